@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.20)
+project(fpjit VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FPJIT_BUILD_CLI "Build the fpjit command (needs Jansson)" ON)
+option(FPJIT_BUILD_TESTS "Build the tests (needs Criterion) and the benchmarks" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(cmake/core.cmake)
+include(cmake/llvm.cmake)
+
+add_library(fpjit SHARED)
+target_link_libraries(fpjit PRIVATE fpjit_core)
+target_include_directories(fpjit PUBLIC include)
+# Our fork handlers and threads must not outlive the code that they run.
+target_link_options(fpjit PRIVATE LINKER:-z,defs LINKER:-z,nodelete)
+add_dependencies(fpjit fpjit-llvm)
+
+find_package(PkgConfig)
+
+if(FPJIT_BUILD_CLI)
+    pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+    file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/*/*.c)
+    add_executable(fpjit-cli ${cli_sources})
+    set_target_properties(fpjit-cli PROPERTIES OUTPUT_NAME fpjit)
+    target_link_libraries(fpjit-cli PRIVATE fpjit fpjit_options PkgConfig::JANSSON m)
+endif()
+
+if(FPJIT_BUILD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+    add_subdirectory(bench)
+endif()

@@ -1,0 +1,31 @@
+# The library's objects. The tests link them directly, and build them a second time for AArch64.
+get_filename_component(FPJIT_ROOT "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The LLVM module is found beside whatever holds the library, so all of it goes to one directory.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_library(fpjit_options INTERFACE)
+target_compile_definitions(fpjit_options INTERFACE _GNU_SOURCE)
+target_include_directories(fpjit_options INTERFACE "${FPJIT_ROOT}/include" "${FPJIT_ROOT}/src")
+# No contraction: the reference must round where it says it does. Assertions cost nothing that counts.
+target_compile_options(fpjit_options INTERFACE
+    -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wno-format-truncation -Wmissing-prototypes
+    -ffp-contract=off -UNDEBUG)
+
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
+    "${FPJIT_ROOT}/src/base/*.c" "${FPJIT_ROOT}/src/ir/*.c" "${FPJIT_ROOT}/src/reference/*.c"
+    "${FPJIT_ROOT}/src/codegen/*.c" "${FPJIT_ROOT}/src/runtime/*.c")
+add_library(fpjit_core OBJECT ${core_sources})
+target_include_directories(fpjit_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+target_link_libraries(fpjit_core PUBLIC fpjit_options Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -1,0 +1,412 @@
+/* fpjit: cast, scale and GEMM kernels for any float format, compiled at run time.
+ *
+ * Conventions:
+ * - A call that can fail returns a status and fills the caller's fpjit_error, which may be NULL.
+ * - A struct that starts with `size` takes sizeof the struct there. Zero is every field's default,
+ *   and a NULL options pointer means all defaults.
+ * - Specs, contexts and kernels may be shared between threads. A graph may be read by many threads
+ *   once it is built.
+ * - The library never prints, exits or installs a signal handler. */
+#ifndef FPJIT_H
+#define FPJIT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FPJIT_API __attribute__((visibility("default")))
+
+#define FPJIT_VERSION "0.1.0"
+
+/* The version of the library that is loaded. */
+FPJIT_API const char *fpjit_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum fpjit_status {
+    FPJIT_OK = 0,
+    FPJIT_ERROR_ARGUMENT = 1,    /* A null pointer, a wrong count, an unknown option. */
+    FPJIT_ERROR_SPEC = 2,        /* A spec that does not parse or has no meaning. */
+    FPJIT_ERROR_GRAPH = 3,       /* IR text or a built graph that does not check. */
+    FPJIT_ERROR_SHAPE = 4,       /* Shapes that disagree. */
+    FPJIT_ERROR_BUFFER = 5,      /* A buffer that is too small, or overlaps another. */
+    FPJIT_ERROR_MEMORY = 6,      /* An allocation failed. */
+    FPJIT_ERROR_COMPILER = 7,    /* The code generator is missing or failed. */
+    FPJIT_ERROR_UNSUPPORTED = 8, /* Meaningful, but not on this machine or in this version. */
+    FPJIT_ERROR_SYSTEM = 9       /* The operating system refused. */
+} fpjit_status;
+
+typedef struct fpjit_error {
+    fpjit_status status;
+    int line, column; /* In IR text, counted from 1. Otherwise 0. */
+    char message[500];
+} fpjit_error;
+
+/* Frees the text or bytes that fpjit_graph_print or fpjit_emit returned. */
+FPJIT_API void fpjit_free(void *memory);
+
+/* ---- Specs: a format, how values round into it, and how they are scaled ---- */
+
+typedef struct fpjit_spec fpjit_spec;
+
+typedef enum fpjit_nan_policy {
+    FPJIT_NAN_DEFAULT = 0,
+    FPJIT_NAN_IEEE = 1,
+    FPJIT_NAN_FN = 2,
+    FPJIT_NAN_FNUZ = 3,
+    FPJIT_NAN_P3109 = 4,
+    FPJIT_NAN_NONE = 5
+} fpjit_nan_policy;
+
+typedef struct fpjit_float_format {
+    size_t size;
+    int exponent_bits, mantissa_bits;
+    bool is_unsigned;
+    bool has_bias; /* Otherwise the NaN policy's usual bias applies. */
+    int bias;
+    fpjit_nan_policy nan;
+    const char *keys; /* Further keys as in a spec string, such as "round=zero,block=32". */
+} fpjit_float_format;
+
+/* A block extent that covers all rows, or all columns. */
+#define FPJIT_WHOLE INT64_MAX
+
+typedef struct fpjit_spec_info {
+    size_t size;
+    int bits;                         /* Of one code. */
+    int exponent_bits, mantissa_bits; /* Both 0 for an integer. */
+    int bias;
+    fpjit_nan_policy nan;
+    bool is_integer, is_signed, is_stochastic;
+    bool has_nan, has_infinity, has_zero, has_negative_zero;
+    uint64_t nan_code, infinity_code, largest_code;
+    double largest, lowest, least_positive;
+    double least_normal;               /* 0 if the format has no normal value. */
+    int64_t block_rows, block_columns; /* Both 0 if the spec is unscaled. */
+    int scale_bytes;                   /* Of one stored scale. */
+    const char *element;               /* The spec of one code, with no scaling. */
+    const char *scale;                 /* The spec of one scale, or NULL. */
+} fpjit_spec_info;
+
+FPJIT_API fpjit_status fpjit_spec_parse(const char *text, fpjit_spec **spec, fpjit_error *error);
+FPJIT_API fpjit_status fpjit_spec_from_format(const fpjit_float_format *format, fpjit_spec **spec,
+                                              fpjit_error *error);
+FPJIT_API void fpjit_spec_free(fpjit_spec *spec);
+
+/* The canonical spelling. Like the strings in fpjit_spec_info, it lives as long as the spec. */
+FPJIT_API const char *fpjit_spec_text(const fpjit_spec *spec);
+FPJIT_API fpjit_status fpjit_spec_describe(const fpjit_spec *spec, fpjit_spec_info *info,
+                                           fpjit_error *error);
+
+/* ---- Tensors: views of the caller's memory ---- */
+
+typedef enum fpjit_device { FPJIT_DEVICE_CPU = 0 } fpjit_device;
+
+typedef enum fpjit_layout {
+    /* Rows follow each other. A row of codes is a bit stream, lowest bit first, padded with zeros
+     * to a whole byte. A scale takes the fewest of 1, 2 or 4 bytes. */
+    FPJIT_LAYOUT_DENSE = 0,
+    /* The same rows, row_stride bytes apart. */
+    FPJIT_LAYOUT_ROWS = 1,
+    /* Each entry in the fewest of 1, 2, 4 or 8 bytes, with both strides given. */
+    FPJIT_LAYOUT_STRIDED = 2
+} fpjit_layout;
+
+/* A matrix of codes or of scales. No alignment is needed. */
+typedef struct fpjit_plane {
+    void *data;
+    size_t bytes;  /* How much of `data` may be touched. */
+    size_t offset; /* Of entry (0, 0) from `data`, which makes room for negative strides. */
+    fpjit_layout layout;
+    int64_t row_stride, column_stride; /* In bytes. */
+} fpjit_plane;
+
+typedef struct fpjit_tensor {
+    size_t size;
+    const fpjit_spec *spec;
+    int64_t rows, columns;
+    fpjit_plane codes;
+    fpjit_plane scales; /* One entry a block, if the spec is scaled. */
+    bool transposed;    /* The tensor is the transpose of what the other fields describe. */
+    fpjit_device device;
+} fpjit_tensor;
+
+/* Describes a dense tensor: sets every field, with the planes' sizes, and leaves `data` NULL. */
+FPJIT_API fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size,
+                                             const fpjit_spec *spec, int64_t rows, int64_t columns,
+                                             fpjit_error *error);
+/* The same, with memory for both planes. */
+FPJIT_API fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size,
+                                             const fpjit_spec *spec, int64_t rows, int64_t columns,
+                                             fpjit_error *error);
+/* Frees what fpjit_tensor_allocate allocated. */
+FPJIT_API void fpjit_tensor_free(fpjit_tensor *tensor);
+
+/* ---- Contexts: threads and caches ---- */
+
+typedef struct fpjit_context fpjit_context;
+
+typedef void fpjit_task(void *argument, int index);
+/* Calls task(argument, i) once for each i in [0, count), on any threads, and returns after all. */
+typedef void fpjit_parallel_for(void *user, int count, fpjit_task *task, void *argument);
+typedef void fpjit_log(void *user, const char *message);
+
+typedef struct fpjit_context_options {
+    size_t size;
+    int threads;     /* Default: $FPJIT_THREADS, else the cores that this process may use. */
+    const char *cpu; /* An instruction set. Default: $FPJIT_CPU, else the best that runs here. */
+    const char *cache_directory; /* Default: $FPJIT_CACHE_DIR, else $XDG_CACHE_HOME/fpjit. */
+    uint64_t cache_bytes;        /* The disk cache's cap. Default: 256 MiB. */
+    bool no_disk_cache;
+    fpjit_parallel_for *parallel_for; /* The host's threads, in place of our pool. */
+    fpjit_log *log; /* Hears of each compile and cache hit. Default: stderr, if $FPJIT_LOG is 1. */
+    void *user;     /* Passed to both callbacks. */
+} fpjit_context_options;
+
+typedef struct fpjit_context_info {
+    size_t size;
+    int threads;
+    const char *cpu;
+    const char *cache_directory; /* NULL if there is no disk cache. */
+    uint64_t compiles, disk_hits, memory_hits;
+    double compile_seconds; /* Spent in all that was not a memory hit. */
+} fpjit_context_info;
+
+typedef struct fpjit_cache_info {
+    size_t size;
+    uint64_t entries, bytes, cap_bytes;
+} fpjit_cache_info;
+
+FPJIT_API fpjit_status fpjit_context_create(const fpjit_context_options *options,
+                                            fpjit_context **context, fpjit_error *error);
+/* Kernels that the caller still holds stay valid. */
+FPJIT_API void fpjit_context_free(fpjit_context *context);
+FPJIT_API fpjit_status fpjit_context_describe(fpjit_context *context, fpjit_context_info *info,
+                                              fpjit_error *error);
+
+/* Both fail, with the reason, if the disk cache is off or its directory is not safe to use. */
+FPJIT_API fpjit_status fpjit_cache_describe(fpjit_context *context, fpjit_cache_info *info,
+                                            fpjit_error *error);
+FPJIT_API fpjit_status fpjit_cache_clear(fpjit_context *context, fpjit_error *error);
+
+/* Opens the CPU code generator and gives its name and version, or says why it cannot. */
+FPJIT_API fpjit_status fpjit_cpu_compiler(const char **version, fpjit_error *error);
+/* The name of each instruction set that code can be generated for, then NULL. */
+FPJIT_API const char *fpjit_cpu_name(size_t index, bool *runs_here);
+
+/* ---- Graphs: what to compute ----
+ *
+ * A builder call that fails returns 0 and the graph keeps that first error, so build the whole
+ * graph and check once, with fpjit_graph_check or fpjit_prepare. The graph copies the specs and
+ * names that it is given. A NULL name is replaced by a number. */
+
+typedef struct fpjit_graph fpjit_graph;
+typedef uint32_t fpjit_value; /* 0 is no value. */
+
+typedef enum fpjit_unary_op { FPJIT_NEG = 0, FPJIT_ABS = 1 } fpjit_unary_op;
+
+typedef enum fpjit_binary_op {
+    FPJIT_ADD = 0,
+    FPJIT_SUB = 1,
+    FPJIT_MUL = 2,
+    FPJIT_DIV = 3,
+    FPJIT_MIN = 4,
+    FPJIT_MAX = 5
+} fpjit_binary_op;
+
+typedef enum fpjit_reduce_op {
+    FPJIT_REDUCE_AMAX = 0,
+    FPJIT_REDUCE_MIN = 1,
+    FPJIT_REDUCE_MAX = 2
+} fpjit_reduce_op;
+
+typedef struct fpjit_gemm_options {
+    size_t size;
+    const fpjit_spec *to;    /* Unscaled. Default: f32. */
+    fpjit_value alpha, beta; /* Constants or parameters. Default: 1. */
+    fpjit_value c;           /* M x N, added after multiplication by beta. */
+    fpjit_value bias;        /* 1 x N, added to every row. */
+} fpjit_gemm_options;
+
+/* NULL if memory runs out. The builder calls accept that, and the check reports it. */
+FPJIT_API fpjit_graph *fpjit_graph_create(void);
+FPJIT_API void fpjit_graph_free(fpjit_graph *graph);
+
+FPJIT_API fpjit_value fpjit_graph_input(fpjit_graph *graph, const char *name,
+                                        const fpjit_spec *spec);
+/* An f32 number that is given at run time. */
+FPJIT_API fpjit_value fpjit_graph_parameter(fpjit_graph *graph, const char *name);
+FPJIT_API fpjit_value fpjit_graph_constant(fpjit_graph *graph, float number);
+FPJIT_API fpjit_value fpjit_graph_transpose(fpjit_graph *graph, fpjit_value x);
+/* The grid of scales that `spec` chooses for x. */
+FPJIT_API fpjit_value fpjit_graph_scale(fpjit_graph *graph, fpjit_value x, const fpjit_spec *spec);
+/* For a scaled spec, `scales` is a grid in its scale format, or 0 to choose the scales from x. */
+FPJIT_API fpjit_value fpjit_graph_cast(fpjit_graph *graph, fpjit_value x, const fpjit_spec *spec,
+                                       fpjit_value scales);
+FPJIT_API fpjit_value fpjit_graph_unary(fpjit_graph *graph, fpjit_unary_op op, fpjit_value x);
+FPJIT_API fpjit_value fpjit_graph_binary(fpjit_graph *graph, fpjit_binary_op op, fpjit_value x,
+                                         fpjit_value y);
+/* One result a block. Either extent may be FPJIT_WHOLE. */
+FPJIT_API fpjit_value fpjit_graph_reduce(fpjit_graph *graph, fpjit_reduce_op op, fpjit_value x,
+                                         int64_t block_rows, int64_t block_columns);
+FPJIT_API fpjit_value fpjit_graph_gemm(fpjit_graph *graph, fpjit_value a, fpjit_value b,
+                                       const fpjit_gemm_options *options);
+/* With a NULL name, the output takes its value's. */
+FPJIT_API void fpjit_graph_output(fpjit_graph *graph, const char *name, fpjit_value x);
+
+FPJIT_API fpjit_status fpjit_graph_check(const fpjit_graph *graph, fpjit_error *error);
+FPJIT_API fpjit_status fpjit_graph_parse(const char *text, size_t length, fpjit_graph **graph,
+                                         fpjit_error *error);
+/* Text that parses back to the same graph. Free it with fpjit_free. */
+FPJIT_API fpjit_status fpjit_graph_print(const fpjit_graph *graph, char **text, fpjit_error *error);
+
+typedef enum fpjit_port {
+    FPJIT_PORT_INPUT = 0,
+    FPJIT_PORT_OUTPUT = 1,
+    FPJIT_PORT_PARAMETER = 2
+} fpjit_port;
+
+/* Ports are counted in the order of their creation. Past the last, the name is NULL. */
+FPJIT_API size_t fpjit_graph_port_count(const fpjit_graph *graph, fpjit_port port);
+FPJIT_API const char *fpjit_graph_port_name(const fpjit_graph *graph, fpjit_port port,
+                                            size_t index);
+/* A new spec, for the caller to free. */
+FPJIT_API fpjit_status fpjit_graph_port_spec(const fpjit_graph *graph, fpjit_port port,
+                                             size_t index, fpjit_spec **spec, fpjit_error *error);
+
+/* ---- Kernels: prepare once, run often ---- */
+
+typedef struct fpjit_kernel fpjit_kernel;
+
+typedef struct fpjit_prepare_options {
+    size_t size;
+    fpjit_device device;
+    /* Tensors like those that will be run: only their layouts and shapes are read. Shapes are
+     * hints, and 0 is no hint. Without an array, every tensor is taken to be dense. */
+    const fpjit_tensor *inputs, *outputs;
+    size_t input_count, output_count;
+} fpjit_prepare_options;
+
+typedef struct fpjit_arguments {
+    size_t size;
+    const fpjit_tensor *inputs, *outputs;
+    size_t input_count, output_count;
+    const float *parameters;
+    size_t parameter_count;
+    const uint64_t *seed; /* Needed if the graph rounds stochastically. */
+    void *workspace;      /* Scratch memory for one run at a time. */
+    size_t workspace_bytes;
+} fpjit_arguments;
+
+typedef struct fpjit_kernel_info {
+    size_t size;
+    int passes; /* Over the elements of its tensors. */
+    size_t code_bytes;
+} fpjit_kernel_info;
+
+/* Compiles the graph, or finds it in a cache. The kernel is right for every shape. */
+FPJIT_API fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
+                                     const fpjit_prepare_options *options, fpjit_kernel **kernel,
+                                     fpjit_error *error);
+FPJIT_API void fpjit_kernel_free(fpjit_kernel *kernel);
+FPJIT_API fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info *info,
+                                             fpjit_error *error);
+
+/* These two read only the shapes of `arguments->inputs`. */
+FPJIT_API fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel,
+                                                 const fpjit_arguments *arguments, size_t output,
+                                                 int64_t *rows, int64_t *columns,
+                                                 fpjit_error *error);
+FPJIT_API fpjit_status fpjit_kernel_workspace(const fpjit_kernel *kernel,
+                                              const fpjit_arguments *arguments, size_t *bytes,
+                                              fpjit_error *error);
+
+/* Never compiles or allocates. It checks everything first, so a failed run has written nothing. */
+FPJIT_API fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
+                                 fpjit_error *error);
+
+/* ---- One-line calls: each builds a graph, prepares it and runs it ---- */
+
+typedef struct fpjit_cast_options {
+    size_t size;
+    const uint64_t *seed;
+    const fpjit_tensor *scales; /* A grid in the scale format, used in place of the spec's rule. */
+} fpjit_cast_options;
+
+typedef struct fpjit_matmul_options {
+    size_t size;
+    const float *alpha; /* Default: 1. */
+    float beta;         /* With 0, the old contents of c are not read. */
+    const fpjit_tensor *bias;
+    const uint64_t *seed;
+} fpjit_matmul_options;
+
+/* Casts x, of any spec, to the spec of q. */
+FPJIT_API fpjit_status fpjit_quantize(fpjit_context *context, const fpjit_tensor *x,
+                                      const fpjit_tensor *q, const fpjit_cast_options *options,
+                                      fpjit_error *error);
+FPJIT_API fpjit_status fpjit_dequantize(fpjit_context *context, const fpjit_tensor *q,
+                                        const fpjit_tensor *y, fpjit_error *error);
+/* Casts x to `spec` and on to the spec of y, and stores nothing in between. */
+FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
+                                      const fpjit_spec *spec, const fpjit_tensor *y,
+                                      const fpjit_cast_options *options, fpjit_error *error);
+/* c = cast(alpha * a * b + beta * c + bias) */
+FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a,
+                                    const fpjit_tensor *b, const fpjit_tensor *c,
+                                    const fpjit_matmul_options *options, fpjit_error *error);
+
+/* ---- Inspection ---- */
+
+typedef enum fpjit_stage {
+    FPJIT_STAGE_SOURCE = 0, /* LLVM IR */
+    FPJIT_STAGE_GRAPH = 1,  /* IR text, with the fused passes in comments */
+    FPJIT_STAGE_LANES = 2,
+    FPJIT_STAGE_ASM = 3,
+    FPJIT_STAGE_OBJECT = 4
+} fpjit_stage;
+
+typedef struct fpjit_emit_options {
+    size_t size;
+    const char *target; /* Any instruction set, or "cpu" (the default) for the context's. */
+    fpjit_stage stage;
+    const fpjit_prepare_options *prepare;
+} fpjit_emit_options;
+
+/* One stage of a compilation, followed by a NUL. Free it with fpjit_free. */
+FPJIT_API fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
+                                  const fpjit_emit_options *options, char **output, size_t *length,
+                                  fpjit_error *error);
+
+typedef void fpjit_progress(void *user, uint64_t done, uint64_t total);
+
+typedef struct fpjit_verify_options {
+    size_t size;
+    uint64_t samples; /* About how many inputs to try, spread over f32. Default: all 2^32. */
+    uint64_t seed;    /* For a stochastic spec. */
+    fpjit_progress *progress;
+    void *user;
+} fpjit_verify_options;
+
+typedef struct fpjit_verify_report {
+    size_t size;
+    uint64_t checked, mismatches;
+    /* One of the mismatches, if there are any. */
+    uint32_t input_bits;
+    uint64_t code, expected_code, scale_code, expected_scale_code;
+} fpjit_verify_report;
+
+/* Holds the compiled cast from f32 against the reference. A mismatch is reported, not an error. */
+FPJIT_API fpjit_status fpjit_verify(fpjit_context *context, const fpjit_spec *spec,
+                                    const fpjit_verify_options *options,
+                                    fpjit_verify_report *report, fpjit_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,75 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* No struct of ours will grow past this, so a larger size was never set. */
+enum { LARGEST_STRUCT = 4096 };
+
+void error_write(fpjit_error *error, fpjit_status status, const char *pattern, ...)
+{
+    if (!error)
+        return;
+    error->status = status;
+    error->line = error->column = 0;
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(error->message, sizeof error->message, pattern, arguments);
+    va_end(arguments);
+}
+
+void error_prefix(fpjit_error *error, const char *pattern, ...)
+{
+    if (!error)
+        return;
+    char context[200];
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(context, sizeof context, pattern, arguments);
+    va_end(arguments);
+
+    fpjit_error old = *error;
+    error_write(error, old.status, "%s: %s", context, old.message);
+    error->line = old.line;
+    error->column = old.column;
+}
+
+static fpjit_status size_of(const void *theirs, const char *name, size_t *size, fpjit_error *error)
+{
+    memcpy(size, theirs, sizeof *size);
+    if (*size <= sizeof *size || *size > LARGEST_STRUCT)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size field is %zu; set it to sizeof(%s)",
+                    *size, name);
+    return FPJIT_OK;
+}
+
+fpjit_status sized_read(void *ours, size_t our_size, const void *theirs, const char *name,
+                        fpjit_error *error)
+{
+    size_t size = 0;
+    if (theirs)
+        TRY(size_of(theirs, name, &size, error));
+    for (size_t i = our_size; i < size; i++)
+        if (((const char *)theirs)[i])
+            return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
+                        "%s sets a field that fpjit " FPJIT_VERSION " does not have", name);
+    if (size < our_size)
+        memset(ours, 0, our_size);
+    if (size)
+        memcpy(ours, theirs, size < our_size ? size : our_size);
+    return FPJIT_OK;
+}
+
+fpjit_status sized_write(void *theirs, const void *ours, size_t our_size, const char *name,
+                         fpjit_error *error)
+{
+    if (!theirs)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the %s is NULL", name);
+    size_t size = 0;
+    TRY(size_of(theirs, name, &size, error));
+    memset(theirs, 0, size);
+    memcpy(theirs, ours, size < our_size ? size : our_size);
+    memcpy(theirs, &size, sizeof size);
+    return FPJIT_OK;
+}

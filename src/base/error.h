@@ -1,0 +1,39 @@
+/* Statuses with messages, and the checks that every public call makes. */
+#ifndef FPJIT_BASE_ERROR_H
+#define FPJIT_BASE_ERROR_H
+
+#include "fpjit.h"
+
+#define PRINTF_LIKE(format_index, first) __attribute__((format(printf, format_index, first)))
+
+void error_write(fpjit_error *error, fpjit_status status, const char *pattern, ...)
+    PRINTF_LIKE(3, 4);
+
+/* A macro, so that the compiler and the analyzer see which status comes back. */
+#define FAIL(error, status, ...) (error_write(error, status, __VA_ARGS__), status)
+#define FAIL_MEMORY(error) FAIL(error, FPJIT_ERROR_MEMORY, "out of memory")
+
+#define TRY(call)                    \
+    do {                             \
+        fpjit_status tried = (call); \
+        if (tried != FPJIT_OK)       \
+            return tried;            \
+    } while (0)
+
+#define REQUIRE(pointer, error)                                               \
+    do {                                                                      \
+        if (!(pointer))                                                       \
+            return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s is NULL", #pointer); \
+    } while (0)
+
+/* Puts "context: " before the message. */
+void error_prefix(fpjit_error *error, const char *pattern, ...) PRINTF_LIKE(2, 3);
+
+/* Copies a caller's struct that starts with its size. NULL and missing fields read as zero. */
+fpjit_status sized_read(void *ours, size_t our_size, const void *theirs, const char *name,
+                        fpjit_error *error);
+/* Fills as much of a caller's struct as both sides know. */
+fpjit_status sized_write(void *theirs, const void *ours, size_t our_size, const char *name,
+                         fpjit_error *error);
+
+#endif

@@ -1,0 +1,44 @@
+#include "codegen/cpu/emit.h"
+
+#include "base/digest.h"
+
+typedef struct module_emitter {
+    writer w;
+    const cpu_target *target;
+} module_emitter;
+
+static void visit_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
+{
+    (void)in;
+    module_emitter *m = argument;
+    emit_stage(&m->w, m->target, step->gemm, at);
+}
+
+cpu_source cpu_emit(const cpu_program *program, arena *memory)
+{
+    const cpu_target *target = program->target;
+    cpu_source source = {.code = {.memory = memory}};
+    module_emitter m = {{.out = &source.code}, target};
+    text_append(&source.code, "target triple = \"%s\"\n\n", target->triple);
+
+    for (int i = 0; i < program->step_count; i++) {
+        const gemm_work *gemm = program->steps[i].gemm;
+        if (gemm && gemm->carry >= 0)
+            emit_tile_function(&m.w, target, gemm, false);
+        if (gemm && gemm->settle >= 0)
+            emit_tile_function(&m.w, target, gemm, true);
+    }
+    cpu_program_visit(program, visit_stage, &m);
+
+    text_append(&source.code,
+                "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"prefer-vector-width\"=\"%d\" }\n"
+                "!0 = !{i32 1}\n",
+                target->llvm_cpu, 32 * target->lanes);
+    digest hash = digest_extend((digest){0}, source.code.data, source.code.length);
+    source.symbol = text_format(memory, "fpjit_%s", digest_spell(hash).digits);
+    text_append(&source.code, "@%s = constant [%d x ptr] [", source.symbol, program->function_count);
+    for (int i = 0; i < program->function_count; i++)
+        text_append(&source.code, "%sptr @function%d", i ? ", " : "", i);
+    text_append(&source.code, "]\n");
+    return source;
+}

@@ -1,0 +1,218 @@
+/* Each pass becomes one sweep over its elements, and small ones that finish its grids. */
+#include "codegen/cpu/program.h"
+
+#include "base/numbers.h"
+#include "codegen/cpu/sweep_builder.h"
+#include "ir/arithmetic.h"
+
+static const extent one_by_one = {1, 1};
+
+static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
+{
+    cpu_step step = {sweep_end(b), gemm};
+    *ARENA_APPEND(b->memory, program->steps, program->step_count) = step;
+}
+
+/* ---- GEMM ---- */
+
+static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numerics *numerics)
+{
+    enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 192, CACHE_LINE = 64, TOTALS_SIDE = 1024 };
+    int entry_bytes = numerics->sum_bits / 8;
+    gemm_schedule s = {.tile_columns = (int)max64(target->tile_columns * 4 / entry_bytes, target->lanes),
+                       .depth = PANEL_ROW_BYTES / entry_bytes,
+                       .panel_columns = PANEL_COLUMNS,
+                       .most_totals = {TOTALS_SIDE, TOTALS_SIDE}};
+    s.tile_rows = target->tile_rows * target->tile_columns * 4 / (s.tile_columns * entry_bytes);
+    if (numerics->sum_bits < numerics->total_bits)
+        s.depth = (int)min64(s.depth, round_down(numerics->exact_terms, cpu_target_step(target)));
+    /* The extra line keeps a tile's rows out of each other's cache sets. */
+    s.a_pitch = s.depth + CACHE_LINE / entry_bytes;
+    if (numerics->summation == SUM_INTEGER_RUNS)
+        s.a_pitch *= 2;
+    return s;
+}
+
+/* Whether the first tensor that a value reads is stored across its rows. */
+static bool is_read_across(const plan *p, int pass_index, fpjit_value value)
+{
+    bool flipped = false;
+    while (!plan_has_stored(p, value, pass_index)) {
+        const node *n = &p->graph->nodes[value];
+        flipped = flipped != (n->op == OP_TRANSPOSE);
+        value = n->operands[node_class(&p->graph->nodes[n->operands[0]]) == CLASS_SCALAR];
+    }
+    return flipped != p->storages[p->storage_of[value]].layout.flipped;
+}
+
+/* Decodes the way the operand is stored, and transposes whole lanes into the panel if need be. */
+static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
+{
+    fpjit_value operand = gemm->node->operands[side];
+    bool flipped = is_read_across(b->plan, b->pass_index, operand);
+    access_kind access = side == GEMM_B ? ACCESS_PANELS : ACCESS_STREAM;
+    plane_use panel = {PLANE_GEMM, flipped, flipped, gemm->numerics.sum_bits};
+
+    sweep_begin(b, (peeled){operand, flipped}, one_by_one, one_by_one);
+    stage_builder *s = elements_begin(b);
+    elements_store(s, panel, access, lower_panel(&s->low, gemm->node, operand, flipped));
+    if (gemm->numerics.summation == SUM_INTEGER_RUNS) {
+        panel.plane = PLANE_GEMM_SCALES;
+        elements_store(s, panel, access, lower_panel_scale(&s->low, gemm->node, operand, flipped));
+    }
+    elements_end(s);
+    return sweep_end(b);
+}
+
+static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value value)
+{
+    gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
+    gemm->node = &b->plan->graph->nodes[value];
+    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node);
+    gemm->schedule = choose_schedule(b->target, &gemm->numerics);
+    gemm->pack_a = build_packing(b, gemm, GEMM_A);
+    gemm->pack_b = build_packing(b, gemm, GEMM_B);
+
+    bool widens = gemm->numerics.sum_bits < gemm->numerics.total_bits;
+    bool in_runs = gemm->numerics.summation == SUM_INTEGER_RUNS;
+    /* A run is carried only if it can cross the end of a panel. */
+    int64_t depth = gemm->schedule.depth;
+    bool runs_fit = depth % gemm->numerics.run_a == 0 || depth % gemm->numerics.run_b == 0;
+    gemm->carry = widens || (in_runs && runs_fit) ? -1 : program->function_count++;
+    gemm->settle = widens || in_runs ? program->function_count++ : -1;
+    return gemm;
+}
+
+/* ---- Passes ---- */
+
+static void store_reduction(sweep_builder *b, const pass_result *result)
+{
+    if (result->keys != NO_STORAGE) {
+        sweep_reduce_partly(b, result->value, result->flipped, plane_of_codes(result->keys));
+        return;
+    }
+    grid_store(sweep_reduce(b, result->value, result->flipped), plane_of_codes(result->storage),
+               result->flipped, b->plan->storages[result->storage].type.element.bits);
+}
+
+/* Returns the scales if they are still to be copied from memory. */
+static grid store_elements(stage_builder *s, const pass_result *result)
+{
+    sweep_builder *b = s->owner;
+    elements_store(s, storage_use(b->plan, result->storage, result->flipped), ACCESS_STREAM,
+                   lower_code(&s->low, result->value, result->flipped));
+    if (!b->plan->storages[result->storage].type.scaled)
+        return (grid){.plane = NO_PLANE};
+    grid scales = lower_scales(&s->low, result->value, result->flipped);
+    if (scales.kind == GRID_STORED)
+        return scales;
+    grid_store(sweep_reduce(b, scales.value, scales.flipped), plane_of_scales(result->storage),
+               result->flipped, scales.scale.bits);
+    return (grid){.plane = NO_PLANE};
+}
+
+static void copy_scales(cpu_program *program, sweep_builder *b, const pass_result *result,
+                        const grid *scales)
+{
+    int bits = container_bits(scales->scale.bits);
+    sweep_begin(b, b->plan->passes[b->pass_index].domain, scales->block, one_by_one);
+    stage_builder *s = elements_begin(b);
+    plane_use from = {.plane = scales->plane, .flipped = scales->flipped, .bits = bits};
+    plane_use to = {.plane = plane_of_scales(result->storage), .flipped = result->flipped, .bits = bits};
+    elements_store(s, to, ACCESS_STREAM, lower_load(&s->low, from, &scales->scale));
+    elements_end(s);
+    add_step(program, b, NULL);
+}
+
+static void finish_reduction(cpu_program *program, sweep_builder *b, const pass_result *result)
+{
+    const plan *p = b->plan;
+    sweep_begin(b, (peeled){result->value, result->flipped}, one_by_one, one_by_one);
+    stage_builder *s = elements_begin(b);
+    lane key = lower_load(&s->low, storage_use(p, result->keys, result->flipped),
+                          &p->storages[result->keys].type.element);
+    elements_store(s, storage_use(p, result->storage, result->flipped), ACCESS_STREAM,
+                   lane_reduction_result(s->low.l, &p->graph->nodes[result->value], key));
+    elements_end(s);
+    add_step(program, b, NULL);
+}
+
+static void build_pass(cpu_program *program, sweep_builder *b)
+{
+    const pass *p = &b->plan->passes[b->pass_index];
+    gemm_work *gemm = p->gemm ? build_gemm(program, b, p->gemm) : NULL;
+    grid *to_copy = ARENA_NEW(b->scratch, grid, (size_t)p->result_count);
+
+    sweep_begin(b, p->domain, one_by_one, p->unit);
+    stage_builder *s = elements_begin(b);
+    for (int i = 0; i < p->result_count; i++) {
+        const pass_result *result = &p->results[i];
+        const node *stored = &b->plan->graph->nodes[b->plan->storages[result->storage].value];
+        to_copy[i].plane = NO_PLANE;
+        if (node_class(stored) == CLASS_REDUCTION)
+            store_reduction(b, result);
+        else
+            to_copy[i] = store_elements(s, result);
+    }
+    elements_end(s);
+    add_step(program, b, gemm);
+
+    for (int i = 0; i < p->result_count; i++) {
+        if (p->results[i].keys != NO_STORAGE)
+            finish_reduction(program, b, &p->results[i]);
+        if (to_copy[i].plane != NO_PLANE)
+            copy_scales(program, b, &p->results[i], &to_copy[i]);
+    }
+}
+
+void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *argument)
+{
+    for (int i = 0; i < program->step_count; i++) {
+        const cpu_step *step = &program->steps[i];
+        const sweep *sweeps[] = {step->gemm ? step->gemm->pack_a : NULL,
+                                 step->gemm ? step->gemm->pack_b : NULL, step->sweep};
+        for (size_t s = 0; s < COUNT_OF(sweeps); s++)
+            for (int p = 0; sweeps[s] && p < sweeps[s]->phase_count; p++)
+                for (int k = 0; k < sweeps[s]->phases[p]->stage_count; k++)
+                    visit(argument, step, sweeps[s], sweeps[s]->phases[p]->stages[k]);
+    }
+}
+
+static void number_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
+{
+    (void)step, (void)in;
+    at->function = ((cpu_program *)argument)->function_count++;
+}
+
+cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory, arena *scratch)
+{
+    cpu_program program = {.target = target};
+    sweep_builder b = {.plan = p, .target = target, .memory = memory, .scratch = scratch};
+    for (b.pass_index = 0; b.pass_index < p->pass_count; b.pass_index++)
+        build_pass(&program, &b);
+    cpu_program_visit(&program, number_stage, &program);
+    return program;
+}
+
+static void print_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
+{
+    static const char *const access_words[] = {
+        [ACCESS_STREAM] = "stream", [ACCESS_PANELS] = "panels", [ACCESS_SPREAD] = "spread",
+        [ACCESS_REDUCE] = "reduce", [ACCESS_FOLD] = "fold",     [ACCESS_MERGE] = "merge"};
+    text *out = argument;
+    text_append(out, "function %d: %s%s\n", at->function, at->body ? "map" : "transposition",
+                in == step->sweep ? "" : ", to pack an operand");
+    for (int i = 0; i < at->slot_count; i++) {
+        const slot *s = &at->slots[i];
+        text_append(out, "  slot %d: %s %s of %d bits, %s %d\n", i, s->writes ? "writes" : "reads",
+                    access_words[s->access], s->bits, s->plane == NO_PLANE ? "buffer" : "plane",
+                    s->plane == NO_PLANE ? s->buffer : s->plane);
+    }
+    if (at->body)
+        lanes_print(at->body, out);
+}
+
+void cpu_program_print_lanes(const cpu_program *program, text *out)
+{
+    cpu_program_visit(program, print_stage, out);
+}

@@ -1,0 +1,148 @@
+/* A plan as CPU work: what code is generated, and how the runtime must call it.
+ *
+ * A sweep covers a matrix with regions, and threads take whole regions. In a region the phases run
+ * in order, each either once or on every tile. A phase is a list of stages, and a stage is one
+ * generated function: a vector loop around a lane program, or a transposition.
+ *
+ * A stage has no code for ragged edges or odd strides. Each of its slots has a buffer in the
+ * thread's scratch memory, and where a plane cannot be used as it lies, the runtime copies the
+ * tile through that buffer. */
+#ifndef FPJIT_CODEGEN_CPU_PROGRAM_H
+#define FPJIT_CODEGEN_CPU_PROGRAM_H
+
+#include "codegen/cpu/target.h"
+#include "codegen/lower.h"
+
+/* Scratch memory with an entry for each block of a tile, or of a region. */
+typedef struct buffer {
+    extent block;
+    bool flipped; /* Its rows are the sweep's columns. */
+    bool spans_region;
+    bool needs_clearing;
+    int entry_bits;
+    extent granule; /* Its stages work on it in pieces of this shape. */
+} buffer;
+
+typedef enum access_kind {
+    ACCESS_STREAM, /* Rows of codes. */
+    ACCESS_PANELS, /* The same, cut into the column panels of a GEMM's right operand. */
+    ACCESS_SPREAD, /* Each position reads its block's entry. */
+    ACCESS_REDUCE, /* Keeps the largest key: a vector a block, or one a column for narrow blocks. */
+    ACCESS_FOLD,   /* Reads what ACCESS_REDUCE left, as one key a block. */
+    ACCESS_MERGE   /* Keys that the runtime then merges into the plane. */
+} access_kind;
+
+typedef struct slot {
+    access_kind access;
+    int bits;
+    bool writes;
+    bool prefetches;
+    int buffer;
+    int plane;          /* Or NO_PLANE, if the buffer is all there is. */
+    bool plane_flipped; /* The buffer's rows are the plane's columns. */
+    extent block;       /* For spreading, reducing and folding. */
+} slot;
+
+typedef struct stage {
+    lane_program *body; /* NULL for a transposition from slot 0 to slot 1. Gone after compilation. */
+    extent block;
+    bool flipped;
+    int vectors;
+    int function;
+    slot *slots;
+    int slot_count;
+} stage;
+
+typedef struct phase {
+    bool tiled;
+    stage **stages;
+    int stage_count;
+} phase;
+
+typedef struct sweep {
+    peeled domain;
+    extent domain_block; /* The sweep has one position for each such block of the domain. */
+    extent unit;         /* Regions start at multiples of this. */
+    int64_t step;        /* Tiles start at multiples of this, along the lanes. */
+    bool transposes, merges;
+    bool may_join_rows; /* Nothing depends on where rows end, if blocks divide them. */
+    phase **phases;
+    int phase_count;
+    buffer *buffers;
+    int buffer_count;
+    int most_slots;
+} sweep;
+
+/* The left panel is rows of `a_pitch` entries. The right one is column panels of `depth` rows.
+ * With SUM_INTEGER_RUNS, a panel of scales in the same layout follows each, at a fixed distance. */
+typedef struct gemm_schedule {
+    int tile_rows, tile_columns; /* In registers. */
+    int depth;                   /* Of K in a panel. */
+    int panel_columns;           /* Of the right operand that stay in the L2 cache. */
+    int a_pitch;
+    extent most_totals; /* Kept by a thread until K is done. */
+} gemm_schedule;
+
+typedef struct gemm_work {
+    const node *node;
+    gemm_numerics numerics;
+    gemm_schedule schedule;
+    sweep *pack_a, *pack_b;
+    /* `carry` leaves the raw sum in memory; `settle` adds it to the total. -1 if not needed. */
+    int carry, settle;
+} gemm_work;
+
+typedef struct cpu_step {
+    sweep *sweep;
+    gemm_work *gemm; /* If set, the sweep runs on each tile of this product's totals. */
+} cpu_step;
+
+typedef struct cpu_program {
+    const cpu_target *target;
+    cpu_step *steps;
+    int step_count;
+    int function_count;
+} cpu_program;
+
+/* Lane programs go to `scratch`, which may be freed once the code is generated. */
+cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory, arena *scratch);
+void cpu_program_print_lanes(const cpu_program *program, text *out);
+
+typedef void stage_visitor(void *argument, const cpu_step *step, const sweep *in, stage *at);
+void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *argument);
+
+static inline int64_t gemm_a_scales_offset(const gemm_schedule *s)
+{
+    return s->a_pitch / 2;
+}
+
+static inline int64_t gemm_b_scales_offset(const gemm_schedule *s)
+{
+    return (int64_t)s->depth * s->panel_columns;
+}
+
+/* ---- How generated functions are called ---- */
+
+typedef struct slot_argument {
+    uintptr_t address; /* For spreading and reducing: where block (0, 0) would be. */
+    int64_t pitch;
+    int64_t hint; /* Reading: how far ahead to prefetch. Writing: whether to bypass the cache. */
+} slot_argument;
+
+typedef struct stage_arguments {
+    extent size, first, whole; /* The piece to do, where it starts, and the sweep's shape. */
+    const uint32_t *words;
+    slot_argument slots[];
+} stage_arguments;
+
+typedef void stage_function(const stage_arguments *arguments);
+/* Adds `depth` products to the sums at `from`, or to zero if that is NULL. */
+typedef void tile_function(int64_t depth, const void *a, const void *b, const void *from, void *to,
+                           int64_t pitch);
+
+typedef union cpu_function {
+    stage_function *stage;
+    tile_function *tile;
+} cpu_function;
+
+#endif

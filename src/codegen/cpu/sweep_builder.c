@@ -1,0 +1,350 @@
+/* A stage or phase is appended when it is finished, so all that it asked for comes before it. */
+#include "codegen/cpu/sweep_builder.h"
+
+#include "base/numbers.h"
+#include "ir/arithmetic.h"
+
+/* Longer bodies are unrolled less: they gain nothing from it, and compile slowly. */
+enum { LONGEST_UNROLLED_BODY = 72 };
+
+static const extent one_by_one = {1, 1};
+static const lower_hooks cpu_hooks;
+
+static int add_buffer(sweep_builder *b, buffer made)
+{
+    *ARENA_APPEND(b->memory, b->sweep->buffers, b->sweep->buffer_count) = made;
+    return b->sweep->buffer_count - 1;
+}
+
+static int add_slot(sweep_builder *b, stage *to, slot made)
+{
+    *ARENA_APPEND(b->memory, to->slots, to->slot_count) = made;
+    if (to->slot_count > b->sweep->most_slots)
+        b->sweep->most_slots = to->slot_count;
+    return to->slot_count - 1;
+}
+
+static void add_stage(sweep_builder *b, phase *to, stage *made)
+{
+    if (made->body && made->body->count > LONGEST_UNROLLED_BODY && made->vectors > 2)
+        made->vectors = 2;
+    *ARENA_APPEND(b->memory, to->stages, to->stage_count) = made;
+}
+
+static void add_phase(sweep_builder *b, phase *made)
+{
+    *ARENA_APPEND(b->memory, b->sweep->phases, b->sweep->phase_count) = made;
+}
+
+static stage_builder *stage_begin(sweep_builder *b, phase *in, extent block, bool flipped)
+{
+    stage_builder *s = ARENA_NEW(b->scratch, stage_builder, 1);
+    *s = (stage_builder){.low = lowering_start(b->plan, b->pass_index, &cpu_hooks, b->scratch),
+                         .owner = b,
+                         .phase = in,
+                         .stage = ARENA_NEW(b->memory, stage, 1),
+                         .buffers = {-1, -1}};
+    *s->stage = (stage){.body = s->low.l,
+                        .block = block,
+                        .flipped = flipped,
+                        .vectors = in->tiled ? b->target->vectors : 1};
+    return s;
+}
+
+/* A buffer in the shape of the stage's own positions. */
+static int stage_buffer(const stage_builder *s, int bits)
+{
+    extent granule = {1, (int64_t)s->stage->vectors * s->owner->target->lanes};
+    return add_buffer(s->owner, (buffer){.block = s->stage->block,
+                                         .flipped = s->stage->flipped,
+                                         .spans_region = !s->phase->tiled,
+                                         .entry_bits = bits,
+                                         .granule = granule});
+}
+
+static lane load_slot(stage_builder *s, slot wanted)
+{
+    int index = add_slot(s->owner, s->stage, wanted);
+    return lane_leaf(s->low.l, LANE_LOAD, lane_integer_type(wanted.bits), (uint64_t)index);
+}
+
+static void store_slot(stage_builder *s, slot wanted, lane value)
+{
+    wanted.writes = true;
+    lane_store_to(s->low.l, add_slot(s->owner, s->stage, wanted), value);
+}
+
+static slot scratch_slot(int buffer_index, int bits)
+{
+    return (slot){.bits = bits, .buffer = buffer_index, .plane = NO_PLANE};
+}
+
+static slot plane_slot(const stage_builder *s, plane_use use, access_kind access)
+{
+    return (slot){.access = access,
+                  .bits = use.bits,
+                  .buffer = stage_buffer(s, use.bits),
+                  .plane = use.plane,
+                  .plane_flipped = use.flipped != s->stage->flipped};
+}
+
+/* ---- Planes that lie across the lanes ---- */
+
+static slot square_slot(sweep_builder *b, int bits, bool flipped)
+{
+    extent granule = {b->target->lanes, cpu_target_step(b->target)};
+    buffer tile = {.block = one_by_one, .flipped = flipped, .entry_bits = bits, .granule = granule};
+    return scratch_slot(add_buffer(b, tile), bits);
+}
+
+static stage *transposition(sweep_builder *b, slot from, slot to)
+{
+    stage *made = ARENA_NEW(b->memory, stage, 1);
+    *made = (stage){.block = one_by_one, .flipped = b->sweep->buffers[from.buffer].flipped, .vectors = 1};
+    to.writes = true;
+    add_slot(b, made, from);
+    add_slot(b, made, to);
+    b->sweep->transposes = true;
+    return made;
+}
+
+/* Whole lanes are transposed, so narrower codes pass through a stage that only packs or unpacks. */
+static slot load_across(stage_builder *s, plane_use use)
+{
+    sweep_builder *b = s->owner;
+    int lane_bits = use.bits > 32 ? 64 : 32;
+    slot across = square_slot(b, lane_bits, true), along = square_slot(b, lane_bits, false);
+    if (use.bits == lane_bits) {
+        across.plane = use.plane;
+        across.plane_flipped = !use.flipped;
+        across.prefetches = true;
+    } else {
+        stage_builder *unpack = stage_begin(b, s->phase, one_by_one, true);
+        slot packed = plane_slot(unpack, use, ACCESS_STREAM);
+        packed.prefetches = true;
+        store_slot(unpack, across, load_slot(unpack, packed));
+        add_stage(b, s->phase, unpack->stage);
+    }
+    add_stage(b, s->phase, transposition(b, across, along));
+    return along;
+}
+
+static slot store_across(stage_builder *s, plane_use use, access_kind access)
+{
+    sweep_builder *b = s->owner;
+    int lane_bits = use.bits > 32 ? 64 : 32;
+    slot across = square_slot(b, lane_bits, true), along = square_slot(b, lane_bits, false);
+    if (use.bits == lane_bits) {
+        across.access = access;
+        across.plane = use.plane;
+        across.plane_flipped = !use.flipped;
+    }
+    *ARENA_APPEND(b->scratch, s->after, s->after_count) = transposition(b, along, across);
+    if (use.bits != lane_bits) {
+        stage_builder *pack = stage_begin(b, s->phase, one_by_one, true);
+        store_slot(pack, plane_slot(pack, use, access), load_slot(pack, across));
+        *ARENA_APPEND(b->scratch, s->after, s->after_count) = pack->stage;
+    }
+    return along;
+}
+
+static lane load_plane(lowering *low, plane_use use)
+{
+    stage_builder *s = (stage_builder *)low;
+    if (!s->phase->tiled) {
+        /* Grids are small, so the runtime gathers them from any layout. */
+        use.bits = container_bits(use.bits);
+        return load_slot(s, plane_slot(s, use, ACCESS_STREAM));
+    }
+    if (use.crosses_memory)
+        return load_slot(s, load_across(s, use));
+    slot along = plane_slot(s, use, ACCESS_STREAM);
+    along.prefetches = true;
+    return load_slot(s, along);
+}
+
+/* ---- Grids ---- */
+
+static stage_builder *find_grid(const sweep_builder *b, const grid *source)
+{
+    for (int i = 0; i < b->grid_count; i++) {
+        const grid *known = &b->grids[i]->source;
+        if (known->kind == source->kind && known->plane == source->plane &&
+            known->value == source->value && known->flipped == source->flipped &&
+            extent_equal(known->block, source->block))
+            return b->grids[i];
+    }
+    return NULL;
+}
+
+static void remember_grid(stage_builder *s, const grid *source)
+{
+    s->source = *source;
+    *ARENA_APPEND(s->owner->scratch, s->owner->grids, s->owner->grid_count) = s;
+}
+
+static stage_builder *decode_grid(sweep_builder *b, const grid *source)
+{
+    stage_builder *s = find_grid(b, source);
+    if (s)
+        return s;
+    s = stage_begin(b, b->prologue, source->block, false);
+    if (source->kind == GRID_VALUE) {
+        s->value = lower_value(&s->low, source->value, source->flipped);
+    } else {
+        plane_use use = {.plane = source->plane, .flipped = source->flipped, .bits = source->scale.bits};
+        s->value = lane_decode(s->low.l, &source->scale, lower_load(&s->low, use, &source->scale));
+    }
+    add_stage(b, b->prologue, s->stage);
+    remember_grid(s, source);
+    return s;
+}
+
+/* Adds the phase that takes the keys, and starts the one that has the largest of each block. */
+static stage_builder *fold_keys(sweep_builder *b, fpjit_value reduction, bool flipped, lane *key)
+{
+    const node *n = &b->plan->graph->nodes[reduction];
+    extent block = extent_flipped(n->target.block, flipped);
+    int width = b->target->lanes;
+
+    stage_builder *taking = elements_begin(b);
+    lane each = lane_reduction_key(taking->low.l, n->op,
+                                   lower_value(&taking->low, n->operands[0], flipped));
+    int bits = lane_type_bits(lane_type_of(taking->low.l, each));
+    bool narrow = block.columns < width;
+    buffer keys = {.block = {block.rows, narrow ? 1 : block.columns},
+                   .spans_region = true,
+                   .entry_bits = narrow ? bits : bits * width,
+                   .granule = {1, narrow ? block.columns : 1}};
+    slot kept = {.access = ACCESS_REDUCE, .bits = bits, .plane = NO_PLANE, .block = block};
+    kept.buffer = add_buffer(b, keys);
+    store_slot(taking, kept, each);
+    elements_end(taking);
+
+    /* Blocks that each lie within one step of the loop are written whole, and need no clearing. */
+    int64_t step = (int64_t)taking->stage->vectors * width;
+    b->sweep->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
+    if (narrow)
+        b->sweep->unit.columns = least_common_multiple(b->sweep->unit.columns, block.columns);
+
+    phase *once = ARENA_NEW(b->memory, phase, 1);
+    stage_builder *folding = stage_begin(b, once, block, false);
+    kept.access = ACCESS_FOLD;
+    *key = load_slot(folding, kept);
+    add_stage(b, once, folding->stage);
+    add_phase(b, once);
+    return folding;
+}
+
+stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flipped)
+{
+    const node *n = &b->plan->graph->nodes[reduction];
+    grid source = {.kind = GRID_CHOSEN, .value = reduction, .flipped = flipped};
+    source.block = extent_flipped(n->target.block, flipped);
+    stage_builder *s = find_grid(b, &source);
+    if (s)
+        return s;
+    lane key = 0;
+    s = fold_keys(b, reduction, flipped, &key);
+    s->code = lane_reduction_result(s->low.l, n, key);
+    s->value = lane_decode(s->low.l, &n->type.element, s->code);
+    remember_grid(s, &source);
+    return s;
+}
+
+void grid_store(stage_builder *s, int plane, bool flipped, int bits)
+{
+    plane_use use = {.plane = plane, .flipped = flipped, .bits = container_bits(bits)};
+    store_slot(s, plane_slot(s, use, ACCESS_STREAM), s->code);
+}
+
+void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, int keys_plane)
+{
+    lane key = 0;
+    stage_builder *s = fold_keys(b, reduction, flipped, &key);
+    int bits = lane_type_bits(lane_type_of(s->low.l, key));
+    plane_use use = {.plane = keys_plane, .flipped = flipped, .bits = bits};
+    store_slot(s, plane_slot(s, use, ACCESS_MERGE), key);
+    b->sweep->merges = true;
+}
+
+static lane spread_grid(lowering *low, const grid *source, bool reciprocal)
+{
+    stage_builder *s = (stage_builder *)low;
+    grid in_sweep = *source;
+    in_sweep.block = (extent){saturating_multiply(s->stage->block.rows, source->block.rows),
+                              saturating_multiply(s->stage->block.columns, source->block.columns)};
+    stage_builder *maker = source->kind == GRID_CHOSEN
+                               ? sweep_reduce(s->owner, source->value, source->flipped)
+                               : decode_grid(s->owner, &in_sweep);
+
+    lane_program *made = maker->low.l;
+    lane_type type = lane_type_of(made, maker->value);
+    int bits = lane_type_bits(type);
+    int *buffer_index = &maker->buffers[reciprocal];
+    if (*buffer_index < 0) {
+        *buffer_index = stage_buffer(maker, bits);
+        store_slot(maker, scratch_slot(*buffer_index, bits),
+                   reciprocal ? lane_binary(made, LANE_FDIV, lane_real(made, type, 1), maker->value)
+                              : maker->value);
+    }
+    slot spread = scratch_slot(*buffer_index, bits);
+    spread.access = ACCESS_SPREAD;
+    spread.block = source->block;
+    return lane_from_bits(low->l, load_slot(s, spread));
+}
+
+static const lower_hooks cpu_hooks = {load_plane, spread_grid};
+
+/* ---- Elements ---- */
+
+stage_builder *elements_begin(sweep_builder *b)
+{
+    phase *tiled = ARENA_NEW(b->memory, phase, 1);
+    tiled->tiled = true;
+    return stage_begin(b, tiled, one_by_one, false);
+}
+
+void elements_store(stage_builder *s, plane_use use, access_kind access, lane value)
+{
+    store_slot(s, use.crosses_memory ? store_across(s, use, access) : plane_slot(s, use, access),
+               value);
+}
+
+void elements_end(stage_builder *s)
+{
+    sweep_builder *b = s->owner;
+    const lane_program *body = s->low.l;
+    if (body->store_count == 0)
+        return;
+    for (lane i = 1; i < body->count; i++)
+        if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
+            b->sweep->may_join_rows = false;
+    add_stage(b, s->phase, s->stage);
+    for (int i = 0; i < s->after_count; i++)
+        add_stage(b, s->phase, s->after[i]);
+    add_phase(b, s->phase);
+}
+
+void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent unit)
+{
+    b->sweep = ARENA_NEW(b->memory, sweep, 1);
+    *b->sweep =
+        (sweep){.domain = domain, .domain_block = domain_block, .unit = unit, .may_join_rows = true};
+    b->grid_count = 0;
+    b->prologue = ARENA_NEW(b->memory, phase, 1);
+    add_phase(b, b->prologue);
+}
+
+sweep *sweep_end(sweep_builder *b)
+{
+    sweep *done = b->sweep;
+    int step = cpu_target_step(b->target);
+    done->step = step;
+    done->unit.columns = least_common_multiple(done->unit.columns, step);
+    if (done->transposes) {
+        done->unit.rows = least_common_multiple(done->unit.rows, step);
+        done->may_join_rows = false;
+    }
+    return done;
+}

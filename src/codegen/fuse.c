@@ -1,0 +1,344 @@
+/* The planner starts by storing only the outputs. Each stored value joins a pass that already
+ * visits some of its operands, or starts a new one. Where even a new pass cannot compute it, the
+ * operand to blame is stored too and planning starts again, so it ends within one try a node. */
+#include "codegen/plan.h"
+
+#include "base/numbers.h"
+
+#include <assert.h>
+
+/* A GEMM keeps a tile of its result, and that tile is a multiple of both a block and this. */
+enum { GEMM_TILE_STEP = 64, LARGEST_GEMM_UNIT = 1024 };
+
+typedef struct planner {
+    plan plan;
+    plan_request request;
+    arena *memory;
+    bool *must_store;
+    uint8_t *seen; /* These two are the cone's, reused by each survey. */
+    peeled *scales;
+    uint8_t **seen_by_pass; /* Reused by each try. */
+} planner;
+
+/* All that one value needs and is not in memory, as seen from that value. */
+typedef struct cone {
+    const plan *plan;
+    int pass_index;
+    uint8_t *seen;
+    peeled *scales; /* That are chosen on the way. */
+    int scale_count;
+    peeled gemm;
+    bool has_lead, lead_flipped; /* The direction in which the first tensor is read. */
+    fpjit_value blamed;
+} cone;
+
+bool cast_chose_own_scales(const fpjit_graph *graph, const node *cast)
+{
+    peeled grid = graph_peel(graph, cast->operands[CAST_SCALES]);
+    if (graph->nodes[grid.value].op != OP_SCALE)
+        return false;
+    peeled measured = graph_peel(graph, graph->nodes[grid.value].operands[0]);
+    peeled source = graph_peel(graph, cast->operands[CAST_SOURCE]);
+    return measured.value == source.value && (measured.flipped != grid.flipped) == source.flipped;
+}
+
+static void blame(cone *c, fpjit_value value)
+{
+    if (!c->blamed)
+        c->blamed = value;
+}
+
+static void need_stored(cone *c, fpjit_value value)
+{
+    value = graph_peel(c->plan->graph, value).value;
+    c->seen[value] |= SEEN_ELSEWHERE;
+    if (!plan_has_stored(c->plan, value, c->pass_index))
+        blame(c, value);
+}
+
+/* Packing runs many times over an operand, so it takes on no product and no reduction. */
+static bool can_pack(cone *c, fpjit_value value)
+{
+    const node *n = &c->plan->graph->nodes[value];
+    bool visited = c->seen[value] & SEEN_ELSEWHERE;
+    c->seen[value] |= SEEN_ELSEWHERE;
+    if (!value || plan_has_stored(c->plan, value, c->pass_index))
+        return true;
+    if (node_class(n) == CLASS_GEMM || node_class(n) == CLASS_REDUCTION)
+        return false;
+    if (visited)
+        return true;
+    if (n->op == OP_CAST && n->type.scaled) {
+        fpjit_value grid = graph_peel(c->plan->graph, n->operands[CAST_SCALES]).value;
+        if (!plan_has_stored(c->plan, grid, c->pass_index) &&
+            c->plan->graph->nodes[grid].op == OP_SCALE)
+            return false;
+        need_stored(c, grid);
+        return can_pack(c, n->operands[CAST_SOURCE]);
+    }
+    return can_pack(c, n->operands[0]) && can_pack(c, n->operands[1]);
+}
+
+/* An operand that cannot be packed is stored in its narrowest form. */
+static fpjit_value narrowest_form(const cone *c, fpjit_value value)
+{
+    const fpjit_graph *graph = c->plan->graph;
+    for (;;) {
+        value = graph_peel(graph, value).value;
+        const node *n = &graph->nodes[value];
+        if (n->op != OP_CAST || n->type.scaled ||
+            n->type.element.bits <= graph->nodes[n->operands[CAST_SOURCE]].type.element.bits)
+            return value;
+        value = n->operands[CAST_SOURCE];
+    }
+}
+
+static void survey(cone *c, fpjit_value value, bool flipped);
+
+static void survey_gemm(cone *c, fpjit_value value, bool flipped)
+{
+    if (c->gemm.value) {
+        blame(c, value);
+        return;
+    }
+    const node *n = &c->plan->graph->nodes[value];
+    c->gemm = (peeled){value, flipped};
+    for (int side = GEMM_A; side <= GEMM_B; side++)
+        if (!can_pack(c, n->operands[side]))
+            blame(c, narrowest_form(c, n->operands[side]));
+    if (n->operands[GEMM_BIAS])
+        need_stored(c, n->operands[GEMM_BIAS]);
+    survey(c, n->operands[GEMM_C], flipped);
+}
+
+static void survey_scales(cone *c, const node *cast, bool flipped)
+{
+    peeled grid = graph_peel(c->plan->graph, cast->operands[CAST_SCALES]);
+    if (plan_has_stored(c->plan, grid.value, c->pass_index) ||
+        !cast_chose_own_scales(c->plan->graph, cast))
+        need_stored(c, grid.value);
+    else
+        c->scales[c->scale_count++] = (peeled){grid.value, grid.flipped != flipped};
+}
+
+static void survey(cone *c, fpjit_value value, bool flipped)
+{
+    const node *n = &c->plan->graph->nodes[value];
+    uint8_t mark = flipped ? SEEN_FLIPPED : SEEN_PLAIN;
+    if (node_class(n) == CLASS_SCALAR || (c->seen[value] & mark))
+        return;
+    c->seen[value] |= mark;
+
+    if (plan_has_stored(c->plan, value, c->pass_index)) {
+        if (!c->has_lead)
+            c->lead_flipped = flipped != c->plan->storages[c->plan->storage_of[value]].layout.flipped;
+        c->has_lead = true;
+    } else if (node_class(n) == CLASS_REDUCTION) {
+        blame(c, value);
+    } else if (n->op == OP_GEMM) {
+        survey_gemm(c, value, flipped);
+    } else if (n->op == OP_CAST) {
+        survey(c, n->operands[CAST_SOURCE], flipped);
+        if (n->type.scaled)
+            survey_scales(c, n, flipped);
+    } else {
+        survey(c, n->operands[0], flipped != (n->op == OP_TRANSPOSE));
+        survey(c, n->operands[1], flipped);
+    }
+}
+
+/* The value whose elements a pass visits in order to store this one. */
+static fpjit_value visited_value(const fpjit_graph *graph, fpjit_value value)
+{
+    const node *n = &graph->nodes[value];
+    return n->op == OP_OUTPUT || node_class(n) == CLASS_REDUCTION ? n->operands[0] : value;
+}
+
+static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
+{
+    const fpjit_graph *graph = pl->plan.graph;
+    cone c = {.plan = &pl->plan, .pass_index = pass_index, .seen = pl->seen, .scales = pl->scales};
+    memset(c.seen, 0, graph->count);
+    survey(&c, visited_value(graph, value), false);
+    return c;
+}
+
+/* Grows the unit to hold whole blocks of a reduction, unless it would then not stay in cache. */
+static bool grow_unit(const planner *pl, const pass *p, peeled reduction, extent *unit)
+{
+    extent block =
+        extent_flipped(pl->plan.graph->nodes[reduction.value].target.block, reduction.flipped);
+    extent grown = {least_common_multiple(unit->rows, block.rows),
+                    least_common_multiple(unit->columns, block.columns)};
+    bool fits = saturating_multiply(grown.rows, grown.columns) <= LONGEST_FUSED_BLOCK;
+    if (p->gemm)
+        fits = least_common_multiple(grown.rows, GEMM_TILE_STEP) <= LARGEST_GEMM_UNIT &&
+               least_common_multiple(grown.columns, GEMM_TILE_STEP) <= LARGEST_GEMM_UNIT;
+    else if (grown.rows == 1 && grown.columns == FPJIT_WHOLE)
+        fits = !pl->request.has_long_rows;
+    if (fits)
+        *unit = grown;
+    return fits;
+}
+
+static uint8_t seen_flipped(uint8_t seen, bool flip)
+{
+    if (!flip)
+        return seen;
+    return (uint8_t)((seen & SEEN_ELSEWHERE) | (seen & SEEN_PLAIN ? SEEN_FLIPPED : 0) |
+                     (seen & SEEN_FLIPPED ? SEEN_PLAIN : 0));
+}
+
+/* Takes the cone into the pass, or names the node that prevents it. */
+static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
+{
+    if (c->gemm.value && (c->gemm.value != p->gemm || c->gemm.flipped != flip))
+        return c->gemm.value;
+    extent unit = p->unit;
+    for (int i = 0; i < c->scale_count; i++)
+        if (!grow_unit(pl, p, (peeled){c->scales[i].value, c->scales[i].flipped != flip}, &unit))
+            return c->scales[i].value;
+    p->unit = unit;
+    for (fpjit_value v = 1; v < pl->plan.graph->count; v++)
+        p->seen[v] |= seen_flipped(c->seen[v], flip);
+    return 0;
+}
+
+static bool shares_work(const planner *pl, const pass *p, const cone *c, bool flip)
+{
+    for (fpjit_value v = 1; v < pl->plan.graph->count; v++)
+        if (p->seen[v] & seen_flipped(c->seen[v], flip) & (SEEN_PLAIN | SEEN_FLIPPED))
+            return true;
+    return false;
+}
+
+static int add_storage(planner *pl, storage s)
+{
+    pl->plan.storages[pl->plan.storage_count] = s;
+    return pl->plan.storage_count++;
+}
+
+static void add_result(planner *pl, int pass_index, fpjit_value value, bool flip)
+{
+    plan *whole = &pl->plan;
+    pass *p = &whole->passes[pass_index];
+    const node *n = &whole->graph->nodes[value];
+    pass_result result = {.value = value, .flipped = flip, .keys = NO_STORAGE};
+    whole->pass_of[value] = pass_index;
+
+    if (n->op == OP_OUTPUT) {
+        result.value = n->operands[0];
+        result.storage = whole->input_count + (int)n->number;
+    } else {
+        bool is_grid = node_class(n) == CLASS_REDUCTION;
+        layout written = {.flipped = flip, .unpacked = is_grid};
+        result.storage = add_storage(pl, (storage){value, n->type, written, false});
+        whole->storage_of[value] = result.storage;
+        if (is_grid && !grow_unit(pl, p, (peeled){value, flip}, &p->unit)) {
+            bool wide = format_is_wide(&whole->graph->nodes[n->operands[0]].type.element);
+            result.keys = add_storage(pl, (storage){value, wide ? spec_f64 : spec_f32, written, true});
+        }
+    }
+    *ARENA_APPEND(pl->memory, p->results, p->result_count) = result;
+}
+
+static bool join_pass(planner *pl, fpjit_value value, int pass_index)
+{
+    pass *p = &pl->plan.passes[pass_index];
+    cone c = survey_for(pl, value, pass_index);
+    if (c.blamed || p->only_copies_grid)
+        return false;
+    for (int flip = 0; flip <= 1; flip++) {
+        if (shares_work(pl, p, &c, flip) && !absorb(pl, p, &c, flip)) {
+            add_result(pl, pass_index, value, flip);
+            return true;
+        }
+    }
+    return false;
+}
+
+static fpjit_value start_pass(planner *pl, fpjit_value value)
+{
+    plan *whole = &pl->plan;
+    const fpjit_graph *graph = whole->graph;
+    cone c = survey_for(pl, value, whole->pass_count);
+    if (c.blamed)
+        return c.blamed;
+    for (int i = 0; i < whole->pass_count; i++)
+        if (c.gemm.value && whole->passes[i].gemm == c.gemm.value)
+            return c.gemm.value;
+
+    bool flip = c.gemm.value ? c.gemm.flipped : c.lead_flipped;
+    fpjit_value visited = visited_value(graph, value);
+    uint8_t **seen = &pl->seen_by_pass[whole->pass_count];
+    *seen = *seen ? memset(*seen, 0, graph->count) : ARENA_NEW(pl->memory, uint8_t, graph->count);
+    pass p = {.domain = {visited, flip}, .gemm = c.gemm.value, .unit = {1, 1}, .seen = *seen};
+    p.only_copies_grid = graph->nodes[value].op == OP_OUTPUT &&
+                         node_class(&graph->nodes[graph_peel(graph, visited).value]) == CLASS_REDUCTION;
+    fpjit_value blamed = absorb(pl, &p, &c, flip);
+    if (blamed)
+        return blamed;
+    whole->passes[whole->pass_count++] = p;
+    add_result(pl, whole->pass_count - 1, value, flip);
+    return 0;
+}
+
+static void start_plan(planner *pl)
+{
+    plan *whole = &pl->plan;
+    const fpjit_graph *graph = whole->graph;
+    whole->storage_count = whole->pass_count = 0;
+    for (int i = 0; i < whole->input_count + whole->output_count; i++)
+        add_storage(pl, (storage){.layout = pl->request.layouts[i]});
+
+    for (fpjit_value v = 0; v < graph->count; v++) {
+        const node *n = &graph->nodes[v];
+        whole->storage_of[v] = n->op == OP_INPUT ? (int)n->number : NO_STORAGE;
+        whole->pass_of[v] = -1;
+        if (n->op != OP_INPUT && n->op != OP_OUTPUT)
+            continue;
+        storage *s = &whole->storages[(int)n->number + (n->op == OP_OUTPUT ? whole->input_count : 0)];
+        s->value = v;
+        s->type = n->type;
+    }
+}
+
+static fpjit_value try_plan(planner *pl)
+{
+    const fpjit_graph *graph = pl->plan.graph;
+    start_plan(pl);
+    for (fpjit_value v = 1; v < graph->count; v++) {
+        if (!pl->must_store[v] && graph->nodes[v].op != OP_OUTPUT)
+            continue;
+        bool joined = false;
+        for (int i = 0; i < pl->plan.pass_count && !joined; i++)
+            joined = join_pass(pl, v, i);
+        fpjit_value blamed = joined ? 0 : start_pass(pl, v);
+        if (blamed)
+            return blamed;
+    }
+    return 0;
+}
+
+plan plan_fuse(const fpjit_graph *graph, plan_request request, arena *memory)
+{
+    planner pl = {.plan = {.graph = graph,
+                           .input_count = (int)graph->port_counts[FPJIT_PORT_INPUT],
+                           .output_count = (int)graph->port_counts[FPJIT_PORT_OUTPUT],
+                           .storages = ARENA_NEW(memory, storage, 2 * (size_t)graph->count),
+                           .passes = ARENA_NEW(memory, pass, graph->count),
+                           .storage_of = ARENA_NEW(memory, int, graph->count),
+                           .pass_of = ARENA_NEW(memory, int, graph->count)},
+                  .request = request,
+                  .memory = memory,
+                  .must_store = ARENA_NEW(memory, bool, graph->count),
+                  .seen = ARENA_NEW(memory, uint8_t, graph->count),
+                  .scales = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
+                  .seen_by_pass = ARENA_NEW(memory, uint8_t *, graph->count)};
+
+    for (fpjit_value blamed = try_plan(&pl); blamed; blamed = try_plan(&pl)) {
+        assert(!pl.must_store[blamed]);
+        pl.must_store[blamed] = true;
+    }
+    return pl.plan;
+}

@@ -1,0 +1,96 @@
+/* Graph values as lane IR. How lanes reach memory is the back end's business, through `hooks`. */
+#ifndef FPJIT_CODEGEN_LOWER_H
+#define FPJIT_CODEGEN_LOWER_H
+
+#include "codegen/plan.h"
+#include "ir/lane.h"
+
+/* Planes are matrices in memory. The first two belong to a GEMM's thread: its panel or its totals,
+ * and the panel's scales. Then each storage has its codes and its scales. */
+enum { NO_PLANE = -1, PLANE_GEMM, PLANE_GEMM_SCALES, PLANE_STORAGES };
+
+static inline int plane_of_codes(int storage_index)
+{
+    return PLANE_STORAGES + 2 * storage_index;
+}
+
+static inline int plane_of_scales(int storage_index)
+{
+    return plane_of_codes(storage_index) + 1;
+}
+
+/* A plane as a lane program sees it. */
+typedef struct plane_use {
+    int plane;
+    bool flipped;        /* The program's rows are the plane's columns. */
+    bool crosses_memory; /* The program's rows do not run the way the plane is stored. */
+    int bits;            /* That a code takes in memory. */
+} plane_use;
+
+typedef enum grid_kind {
+    GRID_STORED, /* Scales in a plane. */
+    GRID_CHOSEN, /* Scales that this pass chooses. */
+    GRID_VALUE   /* A stored value, such as a bias. */
+} grid_kind;
+
+/* A matrix with one entry for each block of the program's positions. */
+typedef struct grid {
+    grid_kind kind;
+    int plane;
+    fpjit_value value;
+    bool flipped;
+    extent block;
+    format scale;
+} grid;
+
+typedef struct lowering lowering;
+
+typedef struct lower_hooks {
+    lane (*load)(lowering *low, plane_use use);
+    /* Each position gets its block's entry, or the reciprocal. */
+    lane (*spread)(lowering *low, const grid *source, bool reciprocal);
+} lower_hooks;
+
+struct lowering {
+    const plan *plan;
+    int pass_index;
+    lane_program *l;
+    const lower_hooks *hooks;
+    lane *codes, *values; /* For each node, plain and flipped. */
+};
+
+lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, arena *memory);
+
+lane lower_code(lowering *low, fpjit_value value, bool flipped);
+lane lower_value(lowering *low, fpjit_value value, bool flipped);
+/* The scales of a value whose type is scaled. */
+grid lower_scales(const lowering *low, fpjit_value value, bool flipped);
+
+plane_use storage_use(const plan *p, int storage_index, bool flipped);
+/* Loads a code, without whatever else its container holds. */
+lane lower_load(lowering *low, plane_use use, const format *f);
+
+/* How a GEMM adds up. Integers add exactly over each run of constant scales. */
+typedef enum summation {
+    SUM_VALUES,       /* Decoded values, in k order. */
+    SUM_INTEGERS,     /* Bare integers; scales are constant along K and apply to the f64 total. */
+    SUM_INTEGER_RUNS, /* Bare integers; each run's sum is scaled and added to the total. */
+} summation;
+
+typedef struct gemm_numerics {
+    summation summation;
+    int sum_bits, total_bits; /* Of the float types. */
+    int64_t run_a, run_b;     /* Lengths along K of the operands' blocks. */
+    int64_t exact_terms;      /* How many integer products the sum can take before it rounds. */
+    int64_t longest_run;      /* That can be added exactly at all. */
+} gemm_numerics;
+
+gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm);
+
+/* What a panel holds of an operand, and for SUM_INTEGER_RUNS what one unit of that is worth. */
+lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped);
+lane lower_panel_scale(lowering *low, const node *gemm, fpjit_value operand, bool flipped);
+/* The code of a GEMM's result, from the total in PLANE_GEMM. */
+lane lower_gemm_result(lowering *low, const node *gemm);
+
+#endif

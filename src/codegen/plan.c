@@ -1,0 +1,59 @@
+/* Questions about a finished plan. */
+#include "codegen/plan.h"
+
+#include "base/numbers.h"
+
+int storage_code_bits(const storage *s)
+{
+    return s->layout.unpacked ? container_bits(s->type.element.bits) : s->type.element.bits;
+}
+
+int plan_count_passes(const plan *p)
+{
+    int count = 0;
+    for (int i = 0; i < p->pass_count; i++)
+        count += !p->passes[i].only_copies_grid;
+    return count;
+}
+
+bool plan_allows_in_place(const plan *p, int input, int output)
+{
+    fpjit_value read = p->storages[input].value;
+    int written = p->input_count + output;
+    int writer = p->pass_of[p->storages[written].value];
+    for (int i = writer + 1; i < p->pass_count; i++)
+        if (p->passes[i].seen[read])
+            return false;
+
+    /* Each element must be read for its own position alone, and the old scales for one result. */
+    const pass *writing = &p->passes[writer];
+    uint8_t seen = writing->seen[read];
+    if (seen && p->storages[input].type.scaled && writing->result_count > 1)
+        return false;
+    for (int i = 0; i < writing->result_count; i++)
+        if (writing->results[i].storage == written)
+            seen &= (uint8_t)~(writing->results[i].flipped ? SEEN_FLIPPED : SEEN_PLAIN);
+    return seen == 0;
+}
+
+void plan_print(const plan *p, text *out)
+{
+    const char **labels = graph_labels(p->graph, out->memory);
+    int number = 0;
+    for (int i = 0; i < p->pass_count; i++) {
+        const pass *at = &p->passes[i];
+        if (at->only_copies_grid)
+            text_append(out, "# then a copy of the grid");
+        else
+            text_append(out, "# pass %d", ++number);
+        if (at->gemm)
+            text_append(out, ", on the product %%%s,", labels[at->gemm]);
+        for (int r = 0; r < at->result_count; r++) {
+            fpjit_value value = p->storages[at->results[r].storage].value;
+            bool is_output = p->graph->nodes[value].op == OP_OUTPUT;
+            text_append(out, "%s %s%s%s", r ? "," : " writes", is_output ? "the output " : "%",
+                        labels[value], is_output ? "" : " to the workspace");
+        }
+        text_append(out, "\n");
+    }
+}

@@ -1,0 +1,80 @@
+/* Fusion: which values go to memory, and which passes compute them. It is the same on any device.
+ *
+ * A pass visits every position of one shape once. Its lanes run along that shape's rows, and a
+ * value is `flipped` in a pass if it appears there transposed. Whatever a pass needs that no
+ * earlier pass stored, it computes on the way. */
+#ifndef FPJIT_CODEGEN_PLAN_H
+#define FPJIT_CODEGEN_PLAN_H
+
+#include "ir/graph.h"
+
+/* What code must know of a tensor's memory when it is compiled. */
+typedef struct layout {
+    uint8_t flipped;  /* Neighbours in memory are neighbours in a column. */
+    uint8_t unpacked; /* Each code fills 1, 2, 4 or 8 bytes. */
+} layout;
+
+/* A tensor in memory: first the inputs, then the outputs, then those in the workspace. */
+typedef struct storage {
+    fpjit_value value; /* Gives the shape. */
+    spec type;
+    layout layout;
+    bool holds_keys; /* Of a reduction in progress; cleared before each run. */
+} storage;
+
+enum { NO_STORAGE = -1 };
+
+typedef struct pass_result {
+    fpjit_value value;
+    bool flipped;
+    int storage;
+    int keys; /* Where parts of blocks are merged, if the pass does not see whole blocks. */
+} pass_result;
+
+enum { SEEN_PLAIN = 1, SEEN_FLIPPED = 2, SEEN_ELSEWHERE = 4 };
+
+typedef struct pass {
+    peeled domain;    /* The value whose shape the pass has. */
+    fpjit_value gemm; /* The product that feeds it, which is never flipped. */
+    extent unit;      /* Pieces of this shape hold whole blocks of the scales that it chooses. */
+    bool only_copies_grid;
+    pass_result *results;
+    int result_count;
+    uint8_t *seen; /* For each node, how the pass uses it. */
+} pass;
+
+typedef struct plan {
+    const fpjit_graph *graph;
+    storage *storages;
+    int storage_count, input_count, output_count;
+    pass *passes;
+    int pass_count;
+    int *storage_of, *pass_of; /* For each node. An input's pass is -1. */
+} plan;
+
+typedef struct plan_request {
+    const layout *layouts; /* Of the inputs, then the outputs. */
+    bool has_long_rows;    /* So that a row is better shared among threads than kept in cache. */
+} plan_request;
+
+enum { LONGEST_FUSED_BLOCK = 1 << 17 };
+
+plan plan_fuse(const fpjit_graph *graph, plan_request request, arena *memory);
+int plan_count_passes(const plan *p);
+void plan_print(const plan *p, text *out);
+/* Whether an output may be written over an input, if both are the very same view. */
+bool plan_allows_in_place(const plan *p, int input, int output);
+
+/* Whether the pass finds the value in memory. */
+static inline bool plan_has_stored(const plan *p, fpjit_value value, int pass_index)
+{
+    return p->storage_of[value] != NO_STORAGE && p->pass_of[value] < pass_index;
+}
+
+/* Whether a cast's scales were chosen from the very tensor that it casts. */
+bool cast_chose_own_scales(const fpjit_graph *graph, const node *cast);
+
+/* The bits that a code takes in memory. */
+int storage_code_bits(const storage *s);
+
+#endif

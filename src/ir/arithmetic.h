@@ -1,0 +1,60 @@
+/* All format arithmetic, written once, as functions that emit lane IR.
+ *
+ * A code is an i32 with zeros above the format's bits (f64's is an i64). A value is an f32, or an
+ * f64 where it may not fit. Code is chosen by a format's properties, never by its name. */
+#ifndef FPJIT_IR_ARITHMETIC_H
+#define FPJIT_IR_ARITHMETIC_H
+
+#include "ir/graph.h"
+#include "ir/lane.h"
+
+/* The layout of the float type that carries a value. */
+typedef struct carrier {
+    lane_type real, integer;
+    int bits, mantissa_bits, bias;
+    int64_t magnitude_mask, infinity;
+} carrier;
+
+static inline carrier carrier_of(lane_type type)
+{
+    if (lane_type_bits(type) == 64)
+        return (carrier){TYPE_F64, TYPE_I64, 64, 52, 1023, INT64_MAX, INT64_C(0x7ff) << 52};
+    return (carrier){TYPE_F32, TYPE_I32, 32, 23, 127, INT32_MAX, INT64_C(0xff) << 23};
+}
+
+/* The bits of |value|. */
+lane lane_magnitude(lane_program *l, lane value);
+/* The same bits as if subnormals were normal: the exponent field may then be 0 or negative. */
+lane lane_normalized(lane_program *l, lane magnitude);
+
+typedef struct cast_input {
+    lane value;
+    /* If set, `value` is a quotient and this is its dividend. Only an infinite dividend is an
+     * infinite input; any other infinite quotient is a finite overflow. */
+    lane dividend;
+    bool is_finite; /* The result for NaN and infinite inputs is of no interest. */
+    bool flipped;   /* Lanes run along the columns of the tensor whose indexes drive the draws. */
+} cast_input;
+
+lane lane_encode(lane_program *l, const format *f, cast_input input);
+lane lane_decode(lane_program *l, const format *f, lane code);
+/* The value of an integer's code before its bias applies. */
+lane lane_decode_integer(lane_program *l, const format *f, lane code);
+
+/* The random integer below 2^bits that belongs to this element. */
+lane lane_draw(lane_program *l, int bits, bool flipped);
+/* The keys that lane_draw reads from the run's words. */
+uint64_t draw_keys(uint64_t seed);
+
+/* A reduction takes the largest unsigned key, which is the same in any order. No value has key 0
+ * unless it is the least possible. */
+lane lane_reduction_key(lane_program *l, graph_op op, lane value);
+/* The code of the reduction's result. */
+lane lane_reduction_result(lane_program *l, const node *reduction, lane key);
+
+/* Whether x / scale is always x * (1 / scale). */
+bool scale_has_exact_reciprocal(const format *scale);
+
+lane lane_elementwise(lane_program *l, graph_op op, lane x, lane y);
+
+#endif

@@ -1,0 +1,108 @@
+/* Codes to values. No operand of a multiplication is subnormal unless the value is, because some
+ * CPUs take a hundred cycles over one. */
+#include "ir/arithmetic.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+enum { WIDTH = 23, BIAS = 127 };
+
+lane lane_decode_integer(lane_program *l, const format *f, lane code)
+{
+    if (f->is_signed)
+        code = lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, 32 - f->bits), 32 - f->bits);
+    return lane_convert(l, code, format_is_wide(f) ? TYPE_F64 : TYPE_F32);
+}
+
+static lane power_of_two(lane_program *l, lane exponent)
+{
+    return lane_from_bits(l, lane_with(l, LANE_SHL, lane_with(l, LANE_ADD, exponent, BIAS), WIDTH));
+}
+
+/* Reads every code as normal, giving n. A subnormal code is really worth 2n less the least normal,
+ * and that is below n for exactly those codes. */
+static lane magnitude_by_rebiasing(lane_program *l, const format *f, lane fields)
+{
+    lane normal = lane_with(l, LANE_ADD, fields, (int64_t)(BIAS - f->bias) << WIDTH);
+    lane twice = lane_binary(l, LANE_FADD, lane_from_bits(l, normal), lane_from_bits(l, normal));
+    lane subnormal = lane_binary(l, LANE_FSUB, twice, lane_real(l, TYPE_F32, ldexp(1, 1 - f->bias)));
+    return lane_binary(l, LANE_SMIN, normal, lane_bits(l, subnormal));
+}
+
+/* For formats at the ends of f32's range. The power comes in two halves, each a normal f32. */
+static lane magnitude_by_multiplying(lane_program *l, const format *f, lane fields)
+{
+    lane field = lane_with(l, LANE_SMAX, lane_with(l, LANE_SHR, fields, WIDTH), 1);
+    lane surplus = lane_with(l, LANE_SHL, lane_with(l, LANE_SUB, field, 1), WIDTH);
+    lane significand = lane_with(l, LANE_SHR, lane_binary(l, LANE_SUB, fields, surplus),
+                                 WIDTH - f->mantissa_bits);
+    lane exponent = lane_with(l, LANE_SUB, field, f->bias + f->mantissa_bits);
+    lane half = lane_with(l, LANE_SAR, exponent, 1);
+    lane value = lane_convert(l, significand, TYPE_F32);
+    value = lane_binary(l, LANE_FMUL, value, power_of_two(l, half));
+    value = lane_binary(l, LANE_FMUL, value, power_of_two(l, lane_binary(l, LANE_SUB, exponent, half)));
+    return lane_bits(l, value);
+}
+
+static lane decode_float(lane_program *l, const format *f, lane code)
+{
+    int shift = WIDTH - f->mantissa_bits;
+    if (f->exponent_bits == 8 && f->bias == BIAS && f->nan == NAN_IEEE)
+        return lane_with(l, LANE_SHL, code, shift);
+
+    /* The exponent and mantissa fields where f32 has its own, under copies of the sign. */
+    lane placed = lane_with(l, LANE_SHL, code, shift);
+    if (f->is_signed)
+        placed = lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, 32 - f->bits),
+                           8 - f->exponent_bits);
+    lane fields = lane_with(l, LANE_AND, placed, (int64_t)low_bits(WIDTH + f->exponent_bits));
+    int64_t largest = (int64_t)format_largest_code(f) << shift;
+
+    lane bits = 0;
+    if (f->bias == BIAS)
+        bits = fields;
+    else if (f->bias < BIAS && 1 - f->bias <= BIAS)
+        bits = magnitude_by_rebiasing(l, f, fields);
+    else
+        bits = magnitude_by_multiplying(l, f, fields);
+
+    lane is_nan = lane_bool(l, false);
+    if (format_has_infinity(f)) {
+        int64_t infinity = largest + (INT64_C(1) << shift);
+        bits = lane_select(l, lane_with(l, LANE_EQUAL, fields, infinity),
+                           lane_bits(l, lane_real(l, TYPE_F32, INFINITY)), bits);
+        largest = infinity;
+    }
+    if (f->is_signed)
+        bits = lane_binary(l, LANE_OR, bits, lane_with(l, LANE_AND, placed, INT32_MIN));
+    if (f->is_signed && !format_has_negative_zero(f))
+        is_nan = lane_with(l, LANE_EQUAL, code, (int64_t)format_nan_code(f));
+    else if (format_has_nan(f))
+        is_nan = lane_above(l, fields, largest);
+    /* All ones is a NaN, and the cheapest: the comparison's own result. */
+    return lane_select(l, is_nan, lane_integer(l, TYPE_I32, -1), bits);
+}
+
+static lane decode_power(lane_program *l, const format *f, lane code)
+{
+    lane bits = lane_with(l, LANE_SMAX, lane_with(l, LANE_SHL, code, WIDTH), 1 << (WIDTH - 1));
+    return lane_select(l, lane_with(l, LANE_EQUAL, code, (int64_t)format_nan_code(f)),
+                       lane_integer(l, TYPE_I32, -1), bits);
+}
+
+lane lane_decode(lane_program *l, const format *f, lane code)
+{
+    switch (f->kind) {
+    case FORMAT_INTEGER: {
+        lane count = lane_decode_integer(l, f, code);
+        return lane_binary(l, LANE_FMUL, count,
+                           lane_real(l, lane_type_of(l, count), ldexp(1, -f->bias)));
+    }
+    case FORMAT_POWER:
+        return lane_from_bits(l, decode_power(l, f, code));
+    case FORMAT_FLOAT:
+        break;
+    }
+    return lane_from_bits(l, f->bits == 64 ? code : decode_float(l, f, code));
+}

@@ -1,0 +1,331 @@
+/* Values to codes. A magnitude is rounded as if the exponent had no upper limit, to a code that
+ * grows with it. Overflow, sign and NaN are then settled on that code. */
+#include "ir/arithmetic.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+typedef struct encoding {
+    lane_program *l;
+    const format *f;
+    carrier from;
+    cast_input input;
+    lane magnitude, negative, is_nan, is_infinite;
+} encoding;
+
+lane lane_magnitude(lane_program *l, lane value)
+{
+    return lane_with(l, LANE_AND, lane_bits(l, value),
+                     carrier_of(lane_type_of(l, value)).magnitude_mask);
+}
+
+lane lane_normalized(lane_program *l, lane magnitude)
+{
+    /* No format reaches f64's subnormals, so those may stay as they are. */
+    if (lane_type_of(l, magnitude) == TYPE_I64)
+        return magnitude;
+    lane as_count = lane_bits(l, lane_convert(l, magnitude, TYPE_F32));
+    return lane_select(l, lane_with(l, LANE_LESS, magnitude, 1 << 23),
+                       lane_with(l, LANE_SUB, as_count, 149 << 23), magnitude);
+}
+
+static lane integer(const encoding *e, int64_t value)
+{
+    return lane_integer(e->l, e->from.integer, value);
+}
+
+static lane code_constant(const encoding *e, uint64_t code)
+{
+    return lane_integer(e->l, TYPE_I32, (int64_t)code);
+}
+
+static lane mask_below(const encoding *e, lane shift)
+{
+    return lane_with(e->l, LANE_SUB, lane_binary(e->l, LANE_SHL, integer(e, 1), shift), 1);
+}
+
+/* Adding half the dropped bits' range, less one unless the tie goes up, then dropping them. */
+static lane shift_to_nearest(const encoding *e, lane bits, lane shift, lane tie_goes_up)
+{
+    lane_program *l = e->l;
+    if (lane_is(l, shift, 0))
+        return bits;
+    lane twice = lane_binary(l, LANE_ADD, mask_below(e, shift), tie_goes_up);
+    lane sum = lane_binary(l, LANE_ADD, bits, lane_with(l, LANE_SHR, twice, 1));
+    return lane_binary(l, LANE_SHR, sum, shift);
+}
+
+static lane shift_to_even(const encoding *e, lane bits, lane shift)
+{
+    lane odd = lane_with(e->l, LANE_AND, lane_binary(e->l, LANE_SHR, bits, shift), 1);
+    return shift_to_nearest(e, bits, shift, odd);
+}
+
+/* Past this many bits, dropping more changes no rounding: all that is left is below a half. */
+static lane useful_shift(const encoding *e, lane shift)
+{
+    return lane_with(e->l, LANE_SMIN, shift, e->from.mantissa_bits + 2);
+}
+
+static lane stochastic_carry(const encoding *e, lane dropped, lane drop, int least_drop)
+{
+    lane_program *l = e->l;
+    int random_bits = e->f->random_bits;
+    lane excess = lane_with(l, LANE_SUB, drop, random_bits);
+    if (least_drop < random_bits) {
+        lane lack = lane_with(l, LANE_SMAX, lane_binary(l, LANE_SUB, integer(e, 0), excess), 0);
+        dropped = lane_binary(l, LANE_SHL, dropped, lack);
+        excess = lane_with(l, LANE_SMAX, excess, 0);
+    }
+    lane place = shift_to_even(e, dropped, useful_shift(e, excess));
+    lane draw = lane_convert(l, lane_draw(l, random_bits, e->input.flipped), e->from.integer);
+    return lane_with(l, LANE_SHR, lane_binary(l, LANE_ADD, place, draw), random_bits);
+}
+
+/* Drops `drop` low bits of a magnitude, in the format's rounding mode. */
+static lane round_off(const encoding *e, lane bits, lane drop, int least_drop)
+{
+    lane_program *l = e->l;
+    lane shift = useful_shift(e, drop);
+    lane mask = mask_below(e, shift);
+    lane kept = lane_binary(l, LANE_SHR, bits, shift);
+    lane dropped = lane_binary(l, LANE_AND, bits, mask);
+    lane zero = integer(e, 0), one = integer(e, 1);
+    lane increment = zero;
+    switch (e->f->round) {
+    case ROUND_EVEN:
+        return shift_to_even(e, bits, shift);
+    case ROUND_AWAY:
+        return shift_to_nearest(e, bits, shift, one);
+    case ROUND_HALF_UP:
+        return shift_to_nearest(e, bits, shift, lane_select(l, e->negative, zero, one));
+    case ROUND_ODD:
+        return lane_binary(l, LANE_OR, kept, lane_binary(l, LANE_UMIN, dropped, one));
+    case ROUND_STOCHASTIC:
+        return lane_binary(l, LANE_ADD, kept, stochastic_carry(e, dropped, drop, least_drop));
+    case ROUND_ZERO:
+        break;
+    case ROUND_UP:
+        increment = lane_select(l, e->negative, zero, mask);
+        break;
+    case ROUND_DOWN:
+        increment = lane_select(l, e->negative, mask, zero);
+        break;
+    }
+    return lane_binary(l, LANE_SHR, lane_binary(l, LANE_ADD, bits, increment), shift);
+}
+
+/* Rounds to a float with this precision and least normal exponent, in any mode. Taking whole
+ * exponents off the magnitude's bits leaves the code with extra low bits; below the least normal
+ * it leaves the significand, of which more must be dropped. */
+static lane round_by_shifting(const encoding *e, int mantissa_bits, int least_exponent)
+{
+    lane_program *l = e->l;
+    int width = e->from.mantissa_bits;
+    int least_field = least_exponent + e->from.bias;
+    bool among_subnormals = least_field < 1;
+
+    lane bits = among_subnormals ? lane_normalized(l, e->magnitude) : e->magnitude;
+    lane field = lane_with(l, LANE_SMIN, lane_with(l, LANE_SAR, bits, width), least_field);
+    if (!among_subnormals)
+        field = least_field == 1 ? integer(e, 1) : lane_with(l, LANE_SMAX, field, 1);
+    lane surplus = lane_with(l, LANE_SHL, lane_with(l, LANE_SUB, field, 1), width);
+    bits = lane_binary(l, LANE_SUB, bits, surplus);
+    if (among_subnormals)
+        bits = lane_select(l, lane_with(l, LANE_EQUAL, e->magnitude, 0), integer(e, 0), bits);
+
+    lane drop = lane_binary(l, LANE_SUB, integer(e, width - mantissa_bits + least_field), field);
+    return round_off(e, bits, drop, width - mantissa_bits);
+}
+
+static lane round_to_power(const encoding *e)
+{
+    int width = e->from.mantissa_bits;
+    lane bits = lane_with(e->l, LANE_SUB, lane_normalized(e->l, e->magnitude),
+                          (int64_t)(e->from.bias - e->f->bias) << width);
+    return round_off(e, lane_with(e->l, LANE_SMAX, bits, 0), integer(e, width), width);
+}
+
+static bool can_round_by_adding(const encoding *e, uint64_t limit)
+{
+    const format *f = e->f;
+    int top_exponent = (int)max64((int64_t)(limit >> f->mantissa_bits), 1) - f->bias;
+    return f->round == ROUND_EVEN && f->kind == FORMAT_FLOAT && f->bias <= e->from.bias &&
+           f->exponent_bits + f->mantissa_bits < e->from.mantissa_bits &&
+           top_exponent + e->from.mantissa_bits - f->mantissa_bits <= e->from.bias;
+}
+
+/* Rounds to nearest even with one float addition. The addend's last place is the format's spacing
+ * at this magnitude, and its low bits are the code where that spacing starts, so the sum's low
+ * bits are the result. Subnormals and ties need nothing more. */
+static lane round_by_adding(const encoding *e, uint64_t limit)
+{
+    lane_program *l = e->l;
+    int width = e->from.mantissa_bits;
+    int drop = width - e->f->mantissa_bits;
+    int64_t least_normal = (int64_t)(1 - e->f->bias + e->from.bias) << width;
+
+    lane top = lane_bits(l, lane_real(l, e->from.real, format_magnitude(e->f, limit)));
+    lane magnitude = lane_binary(l, LANE_SMIN, e->magnitude, top);
+    lane power = lane_with(l, LANE_SMAX, lane_with(l, LANE_AND, magnitude, e->from.infinity),
+                           least_normal);
+    lane addend = lane_with(l, LANE_ADD, power, ((int64_t)drop << width) - (least_normal >> drop));
+    addend = lane_binary(l, LANE_ADD, addend, lane_with(l, LANE_SHR, power, drop));
+    lane sum = lane_binary(l, LANE_FADD, lane_from_bits(l, magnitude), lane_from_bits(l, addend));
+    return lane_with(l, LANE_AND, lane_convert(l, lane_bits(l, sum), TYPE_I32),
+                     (int64_t)low_bits(64 - __builtin_clzll(limit)));
+}
+
+/* Whether a finite overflow goes past the largest value, to infinity or NaN. */
+static lane overflow_goes_past(const encoding *e)
+{
+    if (e->f->overflow != OVERFLOW_IEEE || !format_has_nan(e->f))
+        return lane_bool(e->l, false);
+    switch (e->f->round) {
+    case ROUND_EVEN:
+    case ROUND_AWAY:
+    case ROUND_HALF_UP:
+    case ROUND_STOCHASTIC:
+        break;
+    case ROUND_ZERO:
+    case ROUND_ODD:
+        return lane_bool(e->l, false);
+    case ROUND_UP:
+        return lane_not(e->l, e->negative);
+    case ROUND_DOWN:
+        return e->negative;
+    }
+    return lane_bool(e->l, true);
+}
+
+/* The magnitude's code, or one more than the largest for an overflow that goes past. */
+static lane round_magnitude(const encoding *e, lane goes_past)
+{
+    lane_program *l = e->l;
+    const format *f = e->f;
+    uint64_t largest = format_largest_code(f);
+    uint64_t limit = largest + !lane_is(l, goes_past, false);
+    lane code = 0;
+    if (can_round_by_adding(e, limit)) {
+        code = round_by_adding(e, limit);
+    } else {
+        code = f->kind == FORMAT_POWER ? round_to_power(e)
+                                       : round_by_shifting(e, f->mantissa_bits, 1 - f->bias);
+        lane top = lane_select(l, goes_past, integer(e, (int64_t)largest + 1),
+                               integer(e, (int64_t)largest));
+        code = lane_convert(l, lane_binary(l, LANE_UMIN, code, top), TYPE_I32);
+    }
+    if (f->flushes_subnormals)
+        code = lane_select(l, lane_with(l, LANE_LESS, code, INT64_C(1) << f->mantissa_bits),
+                           code_constant(e, 0), code);
+    return code;
+}
+
+static lane attach_sign(const encoding *e, lane code)
+{
+    lane_program *l = e->l;
+    lane sign = lane_binary(l, LANE_XOR, lane_bits(l, e->input.value), e->magnitude);
+    sign = lane_convert(l, lane_with(l, LANE_SHR, sign, e->from.bits - e->f->bits), TYPE_I32);
+    if (!format_has_negative_zero(e->f))
+        sign = lane_select(l, lane_with(l, LANE_EQUAL, code, 0), code_constant(e, 0), sign);
+    return lane_binary(l, LANE_OR, code, sign);
+}
+
+static lane nan_or_infinite(const encoding *e)
+{
+    if (e->input.dividend || e->input.is_finite)
+        return lane_binary(e->l, LANE_OR, e->is_nan, e->is_infinite);
+    return lane_above(e->l, e->magnitude, e->from.infinity - 1);
+}
+
+static lane encode_float(const encoding *e)
+{
+    lane_program *l = e->l;
+    const format *f = e->f;
+    uint64_t largest = format_largest_code(f);
+    lane goes_past = overflow_goes_past(e);
+    lane code = round_magnitude(e, goes_past);
+
+    bool infinity_goes_past = f->overflow != OVERFLOW_SATURATE && format_has_nan(f);
+    lane becomes_nan = e->is_nan;
+    if (format_has_infinity(f)) {
+        if (infinity_goes_past && !lane_is(l, goes_past, true))
+            code = lane_select(l, e->is_infinite, code_constant(e, largest + 1), code);
+    } else if (infinity_goes_past) {
+        becomes_nan = nan_or_infinite(e);
+        if (!lane_is(l, goes_past, false))
+            becomes_nan = lane_binary(l, LANE_OR, becomes_nan,
+                                      lane_with(l, LANE_EQUAL, code, (int64_t)largest + 1));
+    }
+
+    if (f->is_signed) {
+        code = attach_sign(e, code);
+    } else {
+        lane is_zero = lane_with(l, LANE_EQUAL, f->kind == FORMAT_POWER ? e->magnitude : code, 0);
+        lane past = infinity_goes_past ? lane_binary(l, LANE_OR, goes_past, e->is_infinite)
+                                       : goes_past;
+        lane below_is_nan =
+            lane_binary(l, LANE_OR, e->is_nan, lane_binary(l, LANE_AND, past, lane_not(l, is_zero)));
+        becomes_nan = lane_select(l, e->negative, below_is_nan, becomes_nan);
+        code = lane_select(l, e->negative, code_constant(e, 0), code);
+    }
+    return lane_select(l, becomes_nan,
+                       code_constant(e, format_has_nan(f) ? format_nan_code(f) : largest), code);
+}
+
+/* After the clamp, adding 1.5 * 2^n leaves the two's complement in the sum's low bits. */
+static lane integer_by_adding(const encoding *e, int64_t lowest, int64_t largest)
+{
+    lane_program *l = e->l;
+    lane low = lane_real(l, e->from.real, ldexp((double)lowest, -e->f->bias));
+    lane high = lane_real(l, e->from.real, ldexp((double)largest, -e->f->bias));
+    lane value = e->input.value;
+    value = lane_select(l, lane_binary(l, LANE_FLESS, low, value), value, low);
+    value = lane_select(l, lane_binary(l, LANE_FLESS, value, high), value, high);
+    lane addend = lane_real(l, e->from.real, ldexp(1.5, e->from.mantissa_bits - e->f->bias));
+    return lane_bits(l, lane_binary(l, LANE_FADD, value, addend));
+}
+
+/* An integer is a float whose values are all subnormal. */
+static lane integer_by_shifting(const encoding *e, int64_t lowest, int64_t largest)
+{
+    lane_program *l = e->l;
+    lane count = round_by_shifting(e, e->f->bits, e->f->bits - e->f->bias);
+    lane top = lane_select(l, e->negative, integer(e, -lowest), integer(e, largest));
+    count = lane_binary(l, LANE_UMIN, count, top);
+    return lane_select(l, e->negative, lane_binary(l, LANE_SUB, integer(e, 0), count), count);
+}
+
+static lane encode_integer(const encoding *e)
+{
+    const format *f = e->f;
+    int64_t largest = (int64_t)format_largest_code(f);
+    int64_t lowest = f->is_signed ? -largest - 1 : 0;
+    bool by_adding = f->round == ROUND_EVEN && e->from.mantissa_bits - f->bias <= e->from.bias;
+    lane code = by_adding ? integer_by_adding(e, lowest, largest)
+                          : integer_by_shifting(e, lowest, largest);
+    code = lane_with(e->l, LANE_AND, lane_convert(e->l, code, TYPE_I32), (int64_t)low_bits(f->bits));
+    return lane_select(e->l, e->is_nan, code_constant(e, 0), code);
+}
+
+lane lane_encode(lane_program *l, const format *f, cast_input input)
+{
+    if (format_is_wide(f))
+        input.value = lane_convert(l, input.value, TYPE_F64);
+    if (f->bits == 64)
+        return lane_bits(l, input.value);
+    if (memcmp(f, &spec_f32.element, sizeof *f) == 0)
+        return lane_bits(l, lane_convert(l, input.value, TYPE_F32));
+
+    encoding e = {.l = l, .f = f, .from = carrier_of(lane_type_of(l, input.value)), .input = input};
+    e.magnitude = lane_magnitude(l, input.value);
+    e.negative = lane_with(l, LANE_LESS, lane_bits(l, input.value), 0);
+    e.is_nan = e.is_infinite = lane_bool(l, false);
+    if (!input.is_finite) {
+        lane judged = input.dividend ? lane_magnitude(l, input.dividend) : e.magnitude;
+        e.is_nan = lane_is_nan(l, input.value);
+        e.is_infinite = lane_with(l, LANE_EQUAL, judged, e.from.infinity);
+    }
+    return f->kind == FORMAT_INTEGER ? encode_integer(&e) : encode_float(&e);
+}

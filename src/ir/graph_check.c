@@ -1,0 +1,239 @@
+/* The checker: types when a node is added, and shapes when a kernel runs. */
+#include "ir/graph.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+
+#define GRAPH_FAIL(error, ...) FAIL(error, FPJIT_ERROR_GRAPH, __VA_ARGS__)
+
+typedef enum operand_rule {
+    TENSOR = 1,
+    SCALAR = 2,
+    OPTIONAL = 4,
+} operand_rule;
+
+static fpjit_status check_operand(const fpjit_graph *graph, fpjit_value value, int rule,
+                                  const char *role, fpjit_error *error)
+{
+    if (!value && (rule & OPTIONAL))
+        return FPJIT_OK;
+    if (!value || value >= graph->count || graph->nodes[value].op == OP_OUTPUT)
+        return GRAPH_FAIL(error, "%s is not a value of this graph", role);
+    bool is_scalar = node_class(&graph->nodes[value]) == CLASS_SCALAR;
+    if (is_scalar && !(rule & SCALAR))
+        return GRAPH_FAIL(error, "%s must be a tensor, not a number", role);
+    if (!is_scalar && !(rule & TENSOR))
+        return GRAPH_FAIL(error, "%s must be a constant or a parameter, not a tensor", role);
+    return FPJIT_OK;
+}
+
+static spec arithmetic_type(const fpjit_graph *graph, const node *n)
+{
+    bool wide = format_is_wide(&graph->nodes[n->operands[0]].type.element) ||
+                format_is_wide(&graph->nodes[n->operands[1]].type.element);
+    return wide ? spec_f64 : spec_f32;
+}
+
+static fpjit_status check_cast(const fpjit_graph *graph, const node *n, fpjit_error *error)
+{
+    fpjit_value scales = n->operands[CAST_SCALES];
+    if (!n->type.scaled)
+        return scales ? GRAPH_FAIL(error, "%s has no block, so it takes no scales",
+                                   spec_spell(&n->type).text)
+                      : FPJIT_OK;
+    TRY(check_operand(graph, scales, TENSOR, "the grid of scales", error));
+    const spec *given = &graph->nodes[scales].type;
+    spec wanted = spec_of_format(&n->type.scale);
+    if (!spec_same_storage(given, &wanted))
+        return GRAPH_FAIL(error, "the scales are %s, but the spec's are %s; cast them first",
+                          spec_spell(given).text, spec_spell(&wanted).text);
+
+    peeled grid = graph_peel(graph, scales);
+    const node *chosen = &graph->nodes[grid.value];
+    extent block = extent_flipped(chosen->target.block, grid.flipped);
+    if (chosen->op == OP_SCALE && !extent_equal(block, n->type.block))
+        return GRAPH_FAIL(error, "the scales were chosen for block=%s, but the spec has block=%s",
+                          block_spell(block).text, block_spell(n->type.block).text);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_binary(const fpjit_graph *graph, node *n, fpjit_error *error)
+{
+    TRY(check_operand(graph, n->operands[0], TENSOR | SCALAR, "the first operand", error));
+    bool first_is_scalar = node_class(&graph->nodes[n->operands[0]]) == CLASS_SCALAR;
+    TRY(check_operand(graph, n->operands[1], first_is_scalar ? TENSOR : TENSOR | SCALAR,
+                      first_is_scalar ? "one operand" : "the second operand", error));
+    n->type = arithmetic_type(graph, n);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_error *error)
+{
+    if (n->op == OP_SCALE) {
+        if (!n->target.scaled)
+            return GRAPH_FAIL(error, "%s has no block, so it has no scales",
+                              spec_spell(&n->target).text);
+        n->type = spec_of_format(&n->target.scale);
+        return FPJIT_OK;
+    }
+    int64_t least = min64(n->target.block.rows, n->target.block.columns);
+    int64_t most = max64(n->target.block.rows, n->target.block.columns);
+    bool legal = most == FPJIT_WHOLE ? least == 1 || least == most : most <= LARGEST_BLOCK;
+    if (least < 1 || !legal)
+        return GRAPH_FAIL(error,
+                          "a block is a row, a column, the tensor, or has extents from 1 to %d",
+                          LARGEST_BLOCK);
+    n->type = arithmetic_type(graph, n);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_gemm(const fpjit_graph *graph, const node *n, fpjit_error *error)
+{
+    TRY(check_operand(graph, n->operands[GEMM_B], TENSOR, "the second operand", error));
+    for (int i = GEMM_ALPHA; i < MOST_OPERANDS; i++) {
+        int rule = i == GEMM_ALPHA || i == GEMM_BETA ? SCALAR : TENSOR;
+        TRY(check_operand(graph, n->operands[i], rule | OPTIONAL, gemm_operand_words[i], error));
+    }
+    if (n->operands[GEMM_BETA] && !n->operands[GEMM_C])
+        return GRAPH_FAIL(error, "beta has nothing to multiply without c");
+    if (n->type.scaled)
+        return GRAPH_FAIL(error, "its own result is unscaled; cast that result to %s",
+                          spec_spell(&n->type).text);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *error)
+{
+    op_class class = node_class(n);
+    if (class != CLASS_INPUT && class != CLASS_SCALAR && class != CLASS_BINARY)
+        TRY(check_operand(graph, n->operands[0], TENSOR, "the operand", error));
+    switch (class) {
+    case CLASS_INPUT:
+        break;
+    case CLASS_SCALAR:
+        n->type = spec_f32;
+        break;
+    case CLASS_OUTPUT:
+        n->type = graph->nodes[n->operands[0]].type;
+        break;
+    case CLASS_TRANSPOSE:
+        n->type = spec_transposed(&graph->nodes[n->operands[0]].type);
+        break;
+    case CLASS_UNARY:
+        n->type = arithmetic_type(graph, n);
+        break;
+    case CLASS_CAST:
+        return check_cast(graph, n, error);
+    case CLASS_BINARY:
+        return check_binary(graph, n, error);
+    case CLASS_REDUCTION:
+        return check_reduction(graph, n, error);
+    case CLASS_GEMM:
+        return check_gemm(graph, n, error);
+    }
+    return FPJIT_OK;
+}
+
+fpjit_status graph_check_node(const fpjit_graph *graph, node *n, fpjit_error *error)
+{
+    fpjit_status status = check_types(graph, n, error);
+    if (status != FPJIT_OK)
+        error_prefix(error, "%s", graph_ops[n->op].word);
+    return status;
+}
+
+fpjit_status fpjit_graph_check(const fpjit_graph *graph, fpjit_error *error)
+{
+    if (!graph)
+        return FAIL(error, FPJIT_ERROR_MEMORY,
+                    "the graph is NULL, as when fpjit_graph_create runs out of memory");
+    if (graph->error.status != FPJIT_OK) {
+        if (error)
+            *error = graph->error;
+        return graph->error.status;
+    }
+    if (graph->port_counts[FPJIT_PORT_OUTPUT] == 0)
+        return GRAPH_FAIL(error, "the graph has no output");
+    return FPJIT_OK;
+}
+
+static fpjit_status expect_shape(extent given, extent wanted, const char *role, fpjit_error *error)
+{
+    if (extent_equal(given, wanted))
+        return FPJIT_OK;
+    return FAIL(error, FPJIT_ERROR_SHAPE,
+                "%s is %" PRId64 "x%" PRId64 ", but must be %" PRId64 "x%" PRId64, role, given.rows,
+                given.columns, wanted.rows, wanted.columns);
+}
+
+static fpjit_status gemm_shape(const node *n, const extent *shapes, extent *shape,
+                               fpjit_error *error)
+{
+    extent a = shapes[n->operands[GEMM_A]], b = shapes[n->operands[GEMM_B]];
+    if (a.columns != b.rows)
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "cannot multiply %" PRId64 "x%" PRId64 " by %" PRId64 "x%" PRId64
+                    ": the inner sizes differ",
+                    a.rows, a.columns, b.rows, b.columns);
+    *shape = (extent){a.rows, b.columns};
+    if (n->operands[GEMM_C])
+        TRY(expect_shape(shapes[n->operands[GEMM_C]], *shape, "c", error));
+    if (n->operands[GEMM_BIAS])
+        TRY(expect_shape(shapes[n->operands[GEMM_BIAS]], (extent){1, b.columns}, "bias", error));
+    return FPJIT_OK;
+}
+
+static fpjit_status node_shape(const fpjit_graph *graph, const node *n, const extent *shapes,
+                               extent *shape, fpjit_error *error)
+{
+    extent first = shapes[n->operands[0]], second = shapes[n->operands[1]];
+    switch (node_class(n)) {
+    case CLASS_INPUT:
+        break;
+    case CLASS_SCALAR:
+        *shape = (extent){1, 1};
+        break;
+    case CLASS_OUTPUT:
+    case CLASS_UNARY:
+    case CLASS_TRANSPOSE:
+        *shape = extent_flipped(first, n->op == OP_TRANSPOSE);
+        break;
+    case CLASS_REDUCTION:
+        *shape = extent_grid(first, n->target.block);
+        break;
+    case CLASS_CAST:
+        *shape = first;
+        if (n->type.scaled && first.rows && first.columns)
+            return expect_shape(second, extent_grid(first, n->type.block), "the grid of scales",
+                                error);
+        break;
+    case CLASS_BINARY:
+        *shape = node_class(&graph->nodes[n->operands[0]]) == CLASS_SCALAR ? second : first;
+        if (node_class(&graph->nodes[n->operands[1]]) != CLASS_SCALAR)
+            return expect_shape(second, *shape, "the second operand", error);
+        break;
+    case CLASS_GEMM:
+        return gemm_shape(n, shapes, shape, error);
+    }
+    return FPJIT_OK;
+}
+
+fpjit_status graph_shapes(const fpjit_graph *graph, extent *shapes, fpjit_error *error)
+{
+    shapes[0] = (extent){0, 0};
+    for (fpjit_value v = 1; v < graph->count; v++) {
+        const node *n = &graph->nodes[v];
+        fpjit_status status = node_shape(graph, n, shapes, &shapes[v], error);
+        if (status == FPJIT_OK && saturating_multiply(shapes[v].rows, shapes[v].columns) > MOST_ELEMENTS)
+            status = FAIL(error, FPJIT_ERROR_SHAPE, "the result would have more than 2^53 elements");
+        if (status == FPJIT_OK)
+            continue;
+        if (n->line)
+            error_prefix(error, "%s on line %u", graph_ops[n->op].word, n->line);
+        else
+            error_prefix(error, "%s", graph_ops[n->op].word);
+        return status;
+    }
+    return FPJIT_OK;
+}

@@ -1,0 +1,389 @@
+/* IR text: one statement a line, with comments after '#'. */
+#include "ir/graph.h"
+
+#include "base/numbers.h"
+#include "ir/number_text.h"
+
+typedef struct span {
+    const char *start;
+    size_t length;
+} span;
+
+typedef struct type_alias {
+    span name;
+    spec type;
+} type_alias;
+
+typedef struct parser {
+    span source;
+    fpjit_graph *graph;
+    arena memory;
+    type_alias *aliases;
+    int alias_count;
+    int line;
+    const char *line_start, *line_end; /* The end is before any comment. */
+    const char *at;
+    const char *token; /* Where the next error points. */
+    fpjit_error *error;
+} parser;
+
+#define PARSE_FAIL(p, ...) FAIL((p)->error, FPJIT_ERROR_GRAPH, __VA_ARGS__)
+#define SHOWN(word) (int)min64((int64_t)(word).length, 60), (word).start
+
+static bool is_name_letter(char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+}
+
+static bool span_is(span word, const char *spelling)
+{
+    return strlen(spelling) == word.length && memcmp(word.start, spelling, word.length) == 0;
+}
+
+/* The length of the space at `at`. Text copied from a web page has no-break spaces. */
+static int space_length(const parser *p, const char *at)
+{
+    if (at < p->line_end && (*at == ' ' || *at == '\t'))
+        return 1;
+    return p->line_end - at >= 2 && memcmp(at, "\xc2\xa0", 2) == 0 ? 2 : 0;
+}
+
+static bool at_end(parser *p)
+{
+    while (space_length(p, p->at))
+        p->at += space_length(p, p->at);
+    p->token = p->at;
+    return p->at == p->line_end;
+}
+
+static bool take(parser *p, char c)
+{
+    if (at_end(p) || *p->at != c)
+        return false;
+    p->at++;
+    return true;
+}
+
+static span take_letters(parser *p)
+{
+    span word = {p->at, 0};
+    for (; p->at < p->line_end && is_name_letter(*p->at); p->at++)
+        word.length++;
+    return word;
+}
+
+static span take_word(parser *p)
+{
+    at_end(p);
+    return take_letters(p);
+}
+
+static bool take_keyword(parser *p, const char *keyword)
+{
+    span word = take_word(p);
+    if (!span_is(word, keyword))
+        p->at = word.start;
+    return span_is(word, keyword);
+}
+
+static fpjit_status expected(parser *p, const char *what)
+{
+    if (at_end(p))
+        return PARSE_FAIL(p, "expected %s before the end of the line", what);
+    span rest = {p->at, 0};
+    while (p->at + rest.length < p->line_end && p->at[rest.length] > ' ' && p->at[rest.length] <= '~')
+        rest.length++;
+    if (rest.length == 0)
+        return PARSE_FAIL(p, "expected %s, not the byte 0x%02x", what, (unsigned char)*p->at);
+    return PARSE_FAIL(p, "expected %s, not '%.*s'", what, SHOWN(rest));
+}
+
+static const char *span_string(parser *p, span word)
+{
+    return memcpy(ARENA_NEW(&p->memory, char, word.length + 1), word.start, word.length);
+}
+
+static fpjit_status add(parser *p, node n, const char *name, fpjit_value *value)
+{
+    n.line = (uint32_t)p->line;
+    *value = graph_add(p->graph, n, name);
+    if (!*value)
+        *p->error = p->graph->error;
+    return p->graph->error.status;
+}
+
+/* The text up to a comma, a space or the end of the line. */
+static const char *take_item(parser *p)
+{
+    at_end(p);
+    while (p->at < p->line_end && *p->at && *p->at != ',' && !space_length(p, p->at))
+        p->at++;
+    return span_string(p, (span){p->token, (size_t)(p->at - p->token)});
+}
+
+static fpjit_status parse_number(parser *p, const char *what, uint32_t *bits)
+{
+    float number = 0;
+    if (!number_parse(take_item(p), &number)) {
+        p->at = p->token;
+        return expected(p, what);
+    }
+    *bits = bits_of_float(number);
+    return FPJIT_OK;
+}
+
+static fpjit_status parse_operand(parser *p, fpjit_value *value)
+{
+    if (!take(p, '%')) {
+        node constant = {.op = OP_CONSTANT};
+        TRY(parse_number(p, "a value such as %x, or a number in f32's range", &constant.number));
+        return add(p, constant, NULL, value);
+    }
+    span name = take_letters(p);
+    *value = name.length ? graph_find(p->graph, span_string(p, name), false) : 0;
+    if (!*value)
+        return PARSE_FAIL(p, "%%%.*s is not defined", SHOWN(name));
+    while (p->line_end - p->at >= 2 && memcmp(p->at, ".T", 2) == 0) {
+        p->at += 2;
+        TRY(add(p, (node){.op = OP_TRANSPOSE, .operands = {*value}}, NULL, value));
+    }
+    return FPJIT_OK;
+}
+
+/* A spec may hold spaces, so it runs to the word "with" or the end of the line. */
+static fpjit_status parse_type(parser *p, spec *type)
+{
+    if (at_end(p))
+        return expected(p, "a spec or a type's name");
+    span written = {p->at, 0};
+    while (!at_end(p)) {
+        const char *start = p->at;
+        span word = take_letters(p);
+        if (span_is(word, "with") && start != written.start) {
+            p->at = start;
+            break;
+        }
+        p->at += word.length == 0;
+        written.length = (size_t)(p->at - written.start);
+    }
+    p->token = written.start;
+    for (int i = 0; i < p->alias_count; i++) {
+        span name = p->aliases[i].name;
+        if (name.length == written.length && memcmp(name.start, written.start, name.length) == 0) {
+            *type = p->aliases[i].type;
+            return FPJIT_OK;
+        }
+    }
+    return spec_parse(written.start, written.length, type, p->error);
+}
+
+static fpjit_status parse_type_after(parser *p, const char *keyword, spec *type)
+{
+    if (!take_keyword(p, keyword))
+        return expected(p, text_format(&p->memory, "'%s' and a spec", keyword));
+    return parse_type(p, type);
+}
+
+static fpjit_status parse_cast(parser *p, node *n)
+{
+    TRY(parse_type_after(p, "to", &n->type));
+    if (take_keyword(p, "with"))
+        return parse_operand(p, &n->operands[CAST_SCALES]);
+    if (!n->type.scaled)
+        return FPJIT_OK;
+    node scale = {.op = OP_SCALE, .operands = {n->operands[CAST_SOURCE]}, .target = n->type};
+    return add(p, scale, NULL, &n->operands[CAST_SCALES]);
+}
+
+static fpjit_status parse_second_operand(parser *p, node *n)
+{
+    if (!take(p, ','))
+        return expected(p, "a comma and a second operand");
+    return parse_operand(p, &n->operands[1]);
+}
+
+static fpjit_status parse_gemm(parser *p, node *n)
+{
+    TRY(parse_second_operand(p, n));
+    while (take(p, ',')) {
+        int role = GEMM_ALPHA;
+        while (role < MOST_OPERANDS && !take_keyword(p, gemm_operand_words[role]))
+            role++;
+        if (role == MOST_OPERANDS)
+            return expected(p, "alpha=, beta=, c= or bias=");
+        if (n->operands[role])
+            return PARSE_FAIL(p, "%s is given twice", gemm_operand_words[role]);
+        if (!take(p, '='))
+            return expected(p, "'='");
+        TRY(parse_operand(p, &n->operands[role]));
+    }
+    n->type = spec_f32;
+    return take_keyword(p, "to") ? parse_type(p, &n->type) : FPJIT_OK;
+}
+
+static fpjit_status parse_reduction(parser *p, node *n)
+{
+    if (n->op == OP_SCALE)
+        return parse_type_after(p, "for", &n->target);
+    if (!take_keyword(p, "over"))
+        return expected(p, "'over' and a block");
+    return block_parse(take_item(p), &n->target.block, p->error);
+}
+
+static fpjit_status parse_operands(parser *p, node *n)
+{
+    op_class class = node_class(n);
+    if (class != CLASS_INPUT && class != CLASS_SCALAR)
+        TRY(parse_operand(p, &n->operands[0]));
+    switch (class) {
+    case CLASS_OUTPUT:
+    case CLASS_TRANSPOSE:
+    case CLASS_UNARY:
+        break;
+    case CLASS_INPUT:
+        return parse_type(p, &n->type);
+    case CLASS_SCALAR:
+        return n->op == OP_CONSTANT ? parse_number(p, "a number in f32's range", &n->number)
+                                    : FPJIT_OK;
+    case CLASS_CAST:
+        return parse_cast(p, n);
+    case CLASS_BINARY:
+        return parse_second_operand(p, n);
+    case CLASS_REDUCTION:
+        return parse_reduction(p, n);
+    case CLASS_GEMM:
+        return parse_gemm(p, n);
+    }
+    return FPJIT_OK;
+}
+
+static fpjit_status parse_op(parser *p, graph_op *op)
+{
+    text choices = {.memory = &p->memory};
+    for (int i = 0; i < graph_op_count; i++) {
+        *op = (graph_op)i;
+        if (*op != OP_OUTPUT && take_keyword(p, graph_ops[i].word))
+            return FPJIT_OK;
+    }
+    for (int i = 0; i < graph_op_count; i++)
+        if (i != OP_OUTPUT)
+            text_append(&choices, "%s%s", choices.length ? ", " : "an op (", graph_ops[i].word);
+    text_append(&choices, ")");
+    return expected(p, choices.data);
+}
+
+/* Errors of the checker point at the start of the statement. */
+static fpjit_status finish_statement(parser *p, node n, const char *name, const char *start)
+{
+    if (!at_end(p))
+        return expected(p, "the end of the line");
+    p->token = start;
+    fpjit_value value = 0;
+    return add(p, n, name, &value);
+}
+
+static fpjit_status parse_definition(parser *p, const char *start)
+{
+    span name = take_letters(p);
+    if (!name.length)
+        return expected(p, "a name after '%'");
+    if (!take(p, '='))
+        return expected(p, "'='");
+    node n = {0};
+    TRY(parse_op(p, &n.op));
+    TRY(parse_operands(p, &n));
+    return finish_statement(p, n, span_string(p, name), start);
+}
+
+static fpjit_status parse_output(parser *p, const char *start)
+{
+    node n = {.op = OP_OUTPUT};
+    TRY(parse_operands(p, &n));
+    const char *name = take_keyword(p, "as") ? span_string(p, take_word(p)) : NULL;
+    return finish_statement(p, n, name, start);
+}
+
+static fpjit_status parse_alias(parser *p)
+{
+    type_alias alias = {.name = take_word(p)};
+    if (!alias.name.length)
+        return expected(p, "the type's name");
+    if (p->alias_count == MOST_NODES)
+        return PARSE_FAIL(p, "a program holds at most %d types", MOST_NODES);
+    for (int i = 0; i < p->alias_count; i++)
+        if (span_is(p->aliases[i].name, span_string(p, alias.name)))
+            return PARSE_FAIL(p, "there is already a type named '%.*s'", SHOWN(alias.name));
+    if (!take(p, '='))
+        return expected(p, "'='");
+    TRY(parse_type(p, &alias.type));
+    if (!at_end(p))
+        return expected(p, "the end of the line");
+    *ARENA_APPEND(&p->memory, p->aliases, p->alias_count) = alias;
+    return FPJIT_OK;
+}
+
+static fpjit_status parse_statement(parser *p)
+{
+    if (at_end(p))
+        return FPJIT_OK;
+    const char *start = p->at;
+    if (take(p, '%'))
+        return parse_definition(p, start);
+    if (take_keyword(p, "output"))
+        return parse_output(p, start);
+    if (take_keyword(p, "type"))
+        return parse_alias(p);
+    return expected(p, "'%name = ...', 'type name = ...' or 'output %name'");
+}
+
+static fpjit_status parse_lines(void *argument, fpjit_error *error)
+{
+    parser *p = argument;
+    const char *next = p->source.start, *end = next + p->source.length;
+    if (end - next >= 2 && (memcmp(next, "\xff\xfe", 2) == 0 || memcmp(next, "\xfe\xff", 2) == 0))
+        return PARSE_FAIL(p, "the program is saved as UTF-16; save it as UTF-8");
+    if (end - next >= 3 && memcmp(next, "\xef\xbb\xbf", 3) == 0)
+        next += 3;
+
+    for (p->line = 1; next < end; p->line++) {
+        p->at = p->line_start = next;
+        while (next < end && *next != '\n' && *next != '\r')
+            next++;
+        const char *comment = memchr(p->at, '#', (size_t)(next - p->at));
+        p->line_end = comment ? comment : next;
+        if (next < end)
+            next += end - next >= 2 && memcmp(next, "\r\n", 2) == 0 ? 2 : 1;
+
+        fpjit_status status = parse_statement(p);
+        if (status != FPJIT_OK) {
+            error->line = p->line;
+            error->column = (int)(p->token - p->line_start) + 1;
+            error_prefix(error, "line %d, column %d", error->line, error->column);
+            return status;
+        }
+    }
+    return fpjit_graph_check(p->graph, error);
+}
+
+fpjit_status fpjit_graph_parse(const char *source, size_t length, fpjit_graph **graph,
+                               fpjit_error *error)
+{
+    REQUIRE(graph, error);
+    *graph = NULL;
+    REQUIRE(source, error);
+    if (length > INT32_MAX)
+        return FAIL(error, FPJIT_ERROR_GRAPH, "the program is longer than 2 GiB");
+    fpjit_error unread;
+    parser p = {.source = {source, length}, .error = error ? error : &unread};
+    p.graph = fpjit_graph_create();
+    if (!p.graph)
+        return FAIL_MEMORY(error);
+
+    fpjit_status status = arena_guard(parse_lines, &p, p.error);
+    arena_free(&p.memory);
+    if (status == FPJIT_OK)
+        *graph = p.graph;
+    else
+        fpjit_graph_free(p.graph);
+    return status;
+}

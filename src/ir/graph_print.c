@@ -1,0 +1,131 @@
+/* The graph as IR text. Transposes and constants that have no name are written in place. */
+#include "ir/graph.h"
+
+#include "base/numbers.h"
+#include "ir/number_text.h"
+
+const char **graph_labels(const fpjit_graph *graph, arena *memory)
+{
+    const char **labels = ARENA_NEW(memory, const char *, graph->count);
+    unsigned number = 0;
+    for (fpjit_value v = 0; v < graph->count; v++) {
+        const node *n = &graph->nodes[v];
+        labels[v] = n->name;
+        if (n->name[0] || n->op == OP_TRANSPOSE || n->op == OP_CONSTANT)
+            continue;
+        do
+            labels[v] = text_format(memory, "%u", number++);
+        while (graph_find(graph, labels[v], false));
+    }
+    return labels;
+}
+
+typedef struct printer {
+    const fpjit_graph *graph;
+    const char **labels;
+    text *out;
+} printer;
+
+static void print_operand(const printer *p, const char *before, fpjit_value value)
+{
+    text_append(p->out, "%s", before);
+    int transposes = 0;
+    for (; !p->labels[value][0] && p->graph->nodes[value].op == OP_TRANSPOSE; transposes++)
+        value = p->graph->nodes[value].operands[0];
+    if (p->labels[value][0])
+        text_append(p->out, "%%%s", p->labels[value]);
+    else
+        text_append(p->out, "%s", number_spell(float_of_bits(p->graph->nodes[value].number)).text);
+    for (; transposes > 0; transposes--)
+        text_append(p->out, ".T");
+}
+
+static void print_gemm(const printer *p, const node *n)
+{
+    print_operand(p, ", ", n->operands[GEMM_B]);
+    for (int i = GEMM_ALPHA; i < MOST_OPERANDS; i++) {
+        if (!n->operands[i])
+            continue;
+        text_append(p->out, ", %s", gemm_operand_words[i]);
+        print_operand(p, "=", n->operands[i]);
+    }
+    if (!spec_equal(&n->type, &spec_f32))
+        text_append(p->out, " to %s", spec_spell(&n->type).text);
+}
+
+static void print_node(const printer *p, const node *n, const char *label)
+{
+    if (n->op != OP_OUTPUT)
+        text_append(p->out, "%%%s = ", label);
+    text_append(p->out, "%s", graph_ops[n->op].word);
+    if (n->operands[0])
+        print_operand(p, " ", n->operands[0]);
+
+    switch (node_class(n)) {
+    case CLASS_TRANSPOSE:
+    case CLASS_UNARY:
+        break;
+    case CLASS_INPUT:
+        text_append(p->out, " %s", spec_spell(&n->type).text);
+        break;
+    case CLASS_OUTPUT:
+        if (strcmp(label, p->labels[n->operands[0]]) != 0)
+            text_append(p->out, " as %s", label);
+        break;
+    case CLASS_SCALAR:
+        if (n->op == OP_CONSTANT)
+            text_append(p->out, " %s", number_spell(float_of_bits(n->number)).text);
+        break;
+    case CLASS_CAST:
+        text_append(p->out, " to %s", spec_spell(&n->type).text);
+        if (n->operands[CAST_SCALES])
+            print_operand(p, " with ", n->operands[CAST_SCALES]);
+        break;
+    case CLASS_BINARY:
+        print_operand(p, ", ", n->operands[1]);
+        break;
+    case CLASS_REDUCTION:
+        if (n->op == OP_SCALE)
+            text_append(p->out, " for %s", spec_spell(&n->target).text);
+        else
+            text_append(p->out, " over %s", block_spell(n->target.block).text);
+        break;
+    case CLASS_GEMM:
+        print_gemm(p, n);
+        break;
+    }
+    text_append(p->out, "\n");
+}
+
+void graph_print(const fpjit_graph *graph, text *out)
+{
+    printer p = {graph, graph_labels(graph, out->memory), out};
+    for (fpjit_value v = 1; v < graph->count; v++)
+        if (p.labels[v][0])
+            print_node(&p, &graph->nodes[v], p.labels[v]);
+}
+
+typedef struct print_job {
+    const fpjit_graph *graph;
+    arena memory;
+    char **result;
+} print_job;
+
+static fpjit_status print_guarded(void *argument, fpjit_error *error)
+{
+    print_job *job = argument;
+    text out = {.memory = &job->memory};
+    graph_print(job->graph, &out);
+    return text_export(out.data, out.length, job->result, error);
+}
+
+fpjit_status fpjit_graph_print(const fpjit_graph *graph, char **text_out, fpjit_error *error)
+{
+    REQUIRE(text_out, error);
+    *text_out = NULL;
+    TRY(fpjit_graph_check(graph, error));
+    print_job job = {.graph = graph, .result = text_out};
+    fpjit_status status = arena_guard(print_guarded, &job, error);
+    arena_free(&job.memory);
+    return status;
+}

@@ -1,0 +1,128 @@
+/* Lane IR: straight-line SSA that says what happens to one element.
+ *
+ * A lane is an index into the program. Instructions come after their operands, are folded and
+ * deduplicated as they are emitted, and have no side effects: the list of stores alone decides what
+ * is live. Shift counts are below the type's width. Float arithmetic is IEEE 754, to nearest even. */
+#ifndef FPJIT_IR_LANE_H
+#define FPJIT_IR_LANE_H
+
+#include "base/text.h"
+#include "ir/spec.h"
+
+typedef uint32_t lane; /* 0 is no lane. */
+
+#define LANE_TYPES(X)       \
+    X(TYPE_BOOL, "bool", 1) \
+    X(TYPE_I32, "i32", 32)  \
+    X(TYPE_I64, "i64", 64)  \
+    X(TYPE_F32, "f32", 32)  \
+    X(TYPE_F64, "f64", 64)
+
+typedef enum lane_type { LANE_TYPES(AS_ENUMERATOR) } lane_type;
+
+enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
+
+#define LANE_OPS(X)                                                                  \
+    /* op, word, operands, properties */                                             \
+    X(LANE_CONSTANT, "constant", 0, 0)                                               \
+    X(LANE_LOAD, "load", 0, 0)         /* From a slot, zero-extended. */             \
+    X(LANE_ARGUMENT, "argument", 0, 0) /* One of the run's 32-bit words. */          \
+    X(LANE_INDEX_LOW, "index_low", 0, 0) /* Row-major; column-major if flipped. */   \
+    X(LANE_INDEX_HIGH, "index_high", 0, 0)                                           \
+    X(LANE_ADD, "add", 2, COMMUTES)                                                  \
+    X(LANE_SUB, "sub", 2, 0)                                                         \
+    X(LANE_MUL, "mul", 2, COMMUTES)                                                  \
+    X(LANE_AND, "and", 2, COMMUTES | IDEMPOTENT)                                     \
+    X(LANE_OR, "or", 2, COMMUTES | IDEMPOTENT)                                       \
+    X(LANE_XOR, "xor", 2, COMMUTES)                                                  \
+    X(LANE_SHL, "shl", 2, 0)                                                         \
+    X(LANE_SHR, "shr", 2, 0)                                                         \
+    X(LANE_SAR, "sar", 2, 0)                                                         \
+    X(LANE_UMIN, "umin", 2, COMMUTES | IDEMPOTENT)                                   \
+    X(LANE_SMIN, "smin", 2, COMMUTES | IDEMPOTENT)                                   \
+    X(LANE_SMAX, "smax", 2, COMMUTES | IDEMPOTENT)                                   \
+    X(LANE_EQUAL, "equal", 2, COMMUTES | COMPARES)                                   \
+    X(LANE_LESS, "less", 2, COMPARES) /* Signed. */                                  \
+    X(LANE_FADD, "fadd", 2, COMMUTES)                                                \
+    X(LANE_FSUB, "fsub", 2, 0)                                                       \
+    X(LANE_FMUL, "fmul", 2, COMMUTES)                                                \
+    X(LANE_FDIV, "fdiv", 2, 0)                                                       \
+    X(LANE_FLESS, "fless", 2, COMPARES)                                              \
+    X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                           \
+    X(LANE_SELECT, "select", 3, 0)                                                   \
+    X(LANE_BITCAST, "bitcast", 1, 0)                                                 \
+    X(LANE_WIDEN, "widen", 1, 0)   /* i32 to i64 with zeros, or f32 to f64. */       \
+    X(LANE_NARROW, "narrow", 1, 0) /* i64 to i32, or f64 to f32. */                  \
+    X(LANE_TO_FLOAT, "to_float", 1, 0) /* From a signed integer. */
+
+typedef enum lane_op { LANE_OPS(AS_ENUMERATOR) } lane_op;
+
+typedef struct lane_instruction {
+    uint64_t immediate; /* A constant's bits, a slot, a word's index, or whether flipped. */
+    lane operands[3];
+    lane_op op : 16;
+    lane_type type : 16;
+} lane_instruction;
+
+typedef struct lane_store {
+    int slot;
+    lane value;
+} lane_store;
+
+typedef struct lane_program {
+    arena *memory;
+    lane_instruction *code;
+    uint32_t count;
+    lane *table; /* Open addressing, for deduplication. */
+    uint32_t table_size;
+    lane_store *stores;
+    int store_count;
+} lane_program;
+
+/* The run's words: the two keys made from the seed, then the graph's parameters. */
+enum { WORD_KEY_LOW, WORD_KEY_HIGH, WORD_PARAMETERS };
+
+lane_program *lanes_create(arena *memory);
+/* Marks what the stores depend on. */
+bool *lanes_live(const lane_program *l);
+void lanes_print(const lane_program *l, text *out);
+
+lane lane_leaf(lane_program *l, lane_op op, lane_type type, uint64_t immediate);
+lane lane_binary(lane_program *l, lane_op op, lane a, lane b);
+/* With an integer constant of a's type on the right. */
+lane lane_with(lane_program *l, lane_op op, lane a, int64_t constant);
+lane lane_select(lane_program *l, lane condition, lane yes, lane no);
+/* Widens, narrows or turns an integer into a float. */
+lane lane_convert(lane_program *l, lane a, lane_type type);
+void lane_store_to(lane_program *l, int slot, lane value);
+
+lane lane_integer(lane_program *l, lane_type type, int64_t value);
+lane lane_real(lane_program *l, lane_type type, double value);
+lane lane_bool(lane_program *l, bool value);
+lane lane_not(lane_program *l, lane condition);
+/* Whether a is above a constant, as a signed integer. */
+lane lane_above(lane_program *l, lane a, int64_t constant);
+lane lane_is_nan(lane_program *l, lane value);
+lane lane_bits(lane_program *l, lane value);
+lane lane_from_bits(lane_program *l, lane bits);
+bool lane_is(const lane_program *l, lane a, uint64_t constant);
+
+int lane_type_bits(lane_type type);
+const char *lane_op_word(lane_op op);
+
+static inline lane_type lane_type_of(const lane_program *l, lane a)
+{
+    return l->code[a].type;
+}
+
+static inline bool lane_type_is_float(lane_type type)
+{
+    return type == TYPE_F32 || type == TYPE_F64;
+}
+
+static inline lane_type lane_integer_type(int bits)
+{
+    return bits > 32 ? TYPE_I64 : TYPE_I32;
+}
+
+#endif

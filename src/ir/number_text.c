@@ -1,0 +1,55 @@
+#include "ir/number_text.h"
+
+#include "base/float_mode.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct host_settings {
+    library_float_mode mode;
+    locale_t theirs, ours;
+} host_settings;
+
+static host_settings settings_enter(void)
+{
+    /* The C locale is static in glibc and musl, so this does not allocate. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    return (host_settings){library_float_mode_enter(), uselocale(plain), plain};
+}
+
+static void settings_leave(const host_settings *host)
+{
+    uselocale(host->theirs);
+    if (host->ours)
+        freelocale(host->ours);
+    library_float_mode_leave(&host->mode);
+}
+
+number_text number_spell(float number)
+{
+    host_settings host = settings_enter();
+    number_text out;
+    for (int digits = 6; digits <= 9; digits++) {
+        snprintf(out.text, sizeof out.text, "%.*g", digits, (double)number);
+        if (strtof(out.text, NULL) == number)
+            break;
+    }
+    settings_leave(&host);
+    return out;
+}
+
+bool number_parse(const char *word, float *number)
+{
+    host_settings host = settings_enter();
+    char *end = NULL;
+    errno = 0;
+    *number = strtof(word, &end);
+    bool out_of_range = errno == ERANGE && (isinf(*number) || *number == 0);
+    if (isnan(*number))
+        *number = NAN;
+    settings_leave(&host);
+    return end != word && *end == '\0' && !out_of_range;
+}

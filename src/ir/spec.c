@@ -1,0 +1,164 @@
+/* The facts of a format: defaults, special codes and range. */
+#include "ir/spec.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+_Static_assert(sizeof(format) == 40 && sizeof(spec) == 104, "specs must have no padding");
+
+#define AS_NAME(name, spelling) [name] = (spelling),
+const char *const rounding_names[] = {ROUNDINGS(AS_NAME) NULL};
+const char *const overflow_names[] = {OVERFLOWS(AS_NAME) NULL};
+const char *const nan_policy_names[] = {NAN_POLICIES(AS_NAME) NULL};
+const char *const scale_rule_names[] = {SCALE_RULES(AS_NAME) NULL};
+
+#define IEEE_FORMAT(x, y)                                                                \
+    {.kind = FORMAT_FLOAT, .bits = 1 + (x) + (y), .exponent_bits = (x), .mantissa_bits = (y), \
+     .bias = (1 << ((x) - 1)) - 1, .nan = NAN_IEEE, .round = ROUND_EVEN,                 \
+     .overflow = OVERFLOW_IEEE, .is_signed = true}
+
+const spec spec_f32 = {.element = IEEE_FORMAT(8, 23)};
+const spec spec_f64 = {.element = IEEE_FORMAT(11, 52)};
+
+nan_policy format_default_nan(const format *f)
+{
+    if (!f->is_signed || (f->exponent_bits == 4 && f->mantissa_bits == 3))
+        return NAN_FN;
+    return f->bits >= 8 && f->exponent_bits >= 2 && f->mantissa_bits >= 1 ? NAN_IEEE : NAN_NONE;
+}
+
+int format_default_bias(const format *f)
+{
+    if (f->kind == FORMAT_INTEGER)
+        return 0;
+    int half = 1 << (f->exponent_bits - 1);
+    return f->nan == NAN_FNUZ || f->nan == NAN_P3109 ? half : half - 1;
+}
+
+overflow format_default_overflow(const format *f, bool scaled)
+{
+    if (f->kind == FORMAT_INTEGER)
+        return OVERFLOW_SATURATE;
+    return !scaled && format_has_infinity(f) ? OVERFLOW_IEEE : OVERFLOW_CLAMP;
+}
+
+scale_rule format_default_rule(const format *scale)
+{
+    return scale->mantissa_bits == 0 ? RULE_FLOOR : RULE_ABSMAX;
+}
+
+spec spec_of_format(const format *f)
+{
+    return (spec){.element = *f};
+}
+
+spec spec_transposed(const spec *type)
+{
+    spec flipped = *type;
+    flipped.block = extent_flipped(type->block, true);
+    return flipped;
+}
+
+bool spec_equal(const spec *a, const spec *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+bool format_same_codes(const format *a, const format *b)
+{
+    return a->kind == b->kind && a->bits == b->bits && a->exponent_bits == b->exponent_bits &&
+           a->is_signed == b->is_signed && a->bias == b->bias && a->nan == b->nan;
+}
+
+bool spec_same_storage(const spec *a, const spec *b)
+{
+    return format_same_codes(&a->element, &b->element) && extent_equal(a->block, b->block) &&
+           format_same_codes(&a->scale, &b->scale);
+}
+
+bool format_is_wide(const format *f)
+{
+    return f->bits == 64 || (f->kind == FORMAT_INTEGER && f->bits == 32);
+}
+
+bool format_has_nan(const format *f)
+{
+    return f->nan != NAN_NONE;
+}
+
+bool format_has_infinity(const format *f)
+{
+    return f->nan == NAN_IEEE || f->nan == NAN_P3109;
+}
+
+bool format_has_negative_zero(const format *f)
+{
+    return f->kind == FORMAT_FLOAT && f->is_signed && f->nan != NAN_FNUZ && f->nan != NAN_P3109;
+}
+
+uint64_t format_largest_code(const format *f)
+{
+    uint64_t top = low_bits(f->bits - f->is_signed);
+    uint64_t special = 0;
+    switch (f->nan) {
+    case NAN_NONE:
+    case NAN_FNUZ:
+        break;
+    case NAN_IEEE:
+        special = UINT64_C(1) << f->mantissa_bits;
+        break;
+    case NAN_FN:
+        special = 1;
+        break;
+    case NAN_P3109:
+        special = f->is_signed ? 1 : 2;
+        break;
+    }
+    return top > special ? top - special : 0;
+}
+
+uint64_t format_nan_code(const format *f)
+{
+    uint64_t top = low_bits(f->bits - f->is_signed);
+    switch (f->nan) {
+    case NAN_NONE:
+        break;
+    case NAN_IEEE:
+        return format_largest_code(f) + 1 + (UINT64_C(1) << (f->mantissa_bits - 1));
+    case NAN_FN:
+        return top;
+    case NAN_FNUZ:
+    case NAN_P3109:
+        return f->is_signed ? top + 1 : top;
+    }
+    return 0;
+}
+
+double format_magnitude(const format *f, uint64_t code)
+{
+    if (f->kind == FORMAT_INTEGER)
+        return ldexp((double)code, -f->bias);
+    if (f->kind == FORMAT_POWER)
+        return ldexp(1, (int)code - f->bias);
+    int field = (int)(code >> f->mantissa_bits);
+    uint64_t significand = code & low_bits(f->mantissa_bits);
+    if (field)
+        significand |= UINT64_C(1) << f->mantissa_bits;
+    return ldexp((double)significand, (field ? field : 1) - f->bias - f->mantissa_bits);
+}
+
+double format_largest(const format *f)
+{
+    return format_magnitude(f, format_largest_code(f));
+}
+
+double format_least_positive(const format *f)
+{
+    return format_magnitude(f, f->kind == FORMAT_POWER ? 0 : 1);
+}
+
+extent extent_grid(extent shape, extent block)
+{
+    return (extent){divide_up(shape.rows, block.rows), divide_up(shape.columns, block.columns)};
+}

@@ -1,0 +1,91 @@
+/* The canonical spelling of a spec: its keys in one order, and none that has its default. */
+#include "ir/spec.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+PRINTF_LIKE(2, 3) static void add_key(spec_text *out, const char *pattern, ...)
+{
+    size_t length = strlen(out->text);
+    out->text[length] = strchr(out->text, ':') ? ',' : ':';
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(out->text + length + 1, sizeof out->text - length - 1, pattern, arguments);
+    va_end(arguments);
+}
+
+static spec_text spell_name(const format *f)
+{
+    static const struct {
+        int exponent_bits, mantissa_bits;
+        const char *name;
+    } famous[] = {{11, 52, "f64"}, {8, 23, "f32"}, {8, 10, "tf32"}, {8, 7, "bf16"}, {5, 10, "f16"}};
+
+    spec_text out = {0};
+    const char *sign = f->is_signed || f->kind == FORMAT_POWER ? "" : "u";
+    if (f->kind == FORMAT_INTEGER)
+        snprintf(out.text, sizeof out.text, "%sint%d", sign, f->bits);
+    else
+        snprintf(out.text, sizeof out.text, "%se%dm%d", sign, f->exponent_bits, f->mantissa_bits);
+
+    if (!f->is_signed || f->nan != NAN_IEEE || f->bias != format_default_bias(f))
+        return out;
+    for (size_t i = 0; i < COUNT_OF(famous); i++)
+        if (famous[i].exponent_bits == f->exponent_bits &&
+            famous[i].mantissa_bits == f->mantissa_bits)
+            snprintf(out.text, sizeof out.text, "%s", famous[i].name);
+    return out;
+}
+
+static spec_text spell_format(const format *f, bool scaled)
+{
+    spec_text out = spell_name(f);
+    if (f->bias != format_default_bias(f))
+        add_key(&out, "bias=%d", f->bias);
+    /* Only its nan key tells the ordinary ue8m0 from OCP's. */
+    bool like_power = f->exponent_bits == 8 && f->mantissa_bits == 0;
+    if (f->kind == FORMAT_FLOAT && (like_power || f->nan != format_default_nan(f)))
+        add_key(&out, "nan=%s", nan_policy_names[f->nan]);
+    if (f->round != ROUND_EVEN)
+        add_key(&out, "round=%s", rounding_names[f->round]);
+    if (f->round == ROUND_STOCHASTIC && f->random_bits != DEFAULT_RANDOM_BITS)
+        add_key(&out, "rbits=%d", f->random_bits);
+    if (f->overflow != format_default_overflow(f, scaled))
+        add_key(&out, "overflow=%s", overflow_names[f->overflow]);
+    if (f->flushes_subnormals)
+        add_key(&out, "subnormals=no");
+    return out;
+}
+
+spec_text block_spell(extent block)
+{
+    spec_text out = {0};
+    if (block.rows == FPJIT_WHOLE)
+        snprintf(out.text, sizeof out.text, "%s", block.columns == 1 ? "col" : "tensor");
+    else if (block.columns == FPJIT_WHOLE)
+        snprintf(out.text, sizeof out.text, "row");
+    else if (block.rows == 1)
+        snprintf(out.text, sizeof out.text, "%" PRId64, block.columns);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRId64 "x%" PRId64, block.rows, block.columns);
+    return out;
+}
+
+spec_text spec_spell(const spec *type)
+{
+    spec_text out = spell_format(&type->element, type->scaled);
+    if (!type->scaled)
+        return out;
+    add_key(&out, "block=%s", block_spell(type->block).text);
+    spec_text scale = spell_format(&type->scale, false);
+    if (strchr(scale.text, ':'))
+        add_key(&out, "scale=(%s)", scale.text);
+    else if (strcmp(scale.text, "f32") != 0)
+        add_key(&out, "scale=%s", scale.text);
+    if (type->rule != format_default_rule(&type->scale))
+        add_key(&out, "rule=%s", scale_rule_names[type->rule]);
+    return out;
+}

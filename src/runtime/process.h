@@ -1,0 +1,18 @@
+/* The little state that belongs to the whole process, and its care across fork. */
+#ifndef FPJIT_RUNTIME_PROCESS_H
+#define FPJIT_RUNTIME_PROCESS_H
+
+#include "base/error.h"
+#include "llvm/module.h"
+
+/* Guards the memory caches and the list of pools. It is held briefly, and never while compiling.
+ * fork waits for it, so a child finds those whole. */
+void process_lock(void);
+void process_unlock(void);
+
+/* Opens the LLVM module on first use. It is never closed. */
+fpjit_status process_llvm(const llvm_module **module, fpjit_error *error);
+
+double monotonic_seconds(void);
+
+#endif

@@ -1,0 +1,62 @@
+/* Runs the steps of a CPU program: the loops around the generated functions. */
+#ifndef FPJIT_RUNTIME_SWEEP_H
+#define FPJIT_RUNTIME_SWEEP_H
+
+#include "runtime/kernel.h"
+#include "runtime/view.h"
+
+enum { CACHE_LINE = 64 };
+
+/* What all steps of one run share. */
+typedef struct execution {
+    const fpjit_kernel *kernel;
+    const extent *shapes; /* Of each node. */
+    const view *planes;
+    const uint32_t *words;
+    char *scratch;
+    int64_t scratch_bytes; /* Of each thread. */
+} execution;
+
+/* The scratch that one thread needs, and how many threads are worth using. */
+typedef struct step_needs {
+    int64_t bytes;
+    int threads;
+} step_needs;
+
+step_needs sweep_needs(const fpjit_kernel *kernel, const sweep *s, const extent *shapes);
+void sweep_run(const execution *run, const sweep *s);
+
+step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes);
+void gemm_run(const execution *run, const cpu_step *step);
+
+/* ---- For the GEMM, which runs sweeps on pieces of its matrices ---- */
+
+typedef struct buffer_place {
+    uint8_t *data;
+    int64_t pitch, bytes;
+    bool is_staging; /* During a stage: holds results that are still to be copied to the plane. */
+} buffer_place;
+
+/* One thread's state for one sweep. */
+typedef struct sweeper {
+    const execution *run;
+    const sweep *sweep;
+    extent whole, area, tile, region;
+    view own_planes[PLANE_STORAGES];
+    buffer_place *places;
+    stage_arguments *arguments;
+} sweeper;
+
+extent sweep_shape(const sweep *s, const extent *shapes);
+/* Chooses tiles and regions for areas of up to this size. */
+sweeper sweeper_plan(const sweep *s, extent whole, extent area);
+/* Lays out the scratch and returns its size. With NULL, it only measures. */
+int64_t sweeper_place(sweeper *w, char *scratch);
+/* The area must start at a multiple of the sweep's unit. */
+void sweeper_cover(sweeper *w, window area);
+void sweeper_run_region(sweeper *w, window region);
+
+/* Makes stores that bypassed the cache visible to other threads. */
+void finish_stores(void);
+
+#endif

@@ -1,0 +1,267 @@
+#include "runtime/tensor.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+fpjit_status device_check(fpjit_device device, fpjit_error *error)
+{
+    if (device == FPJIT_DEVICE_CPU)
+        return FPJIT_OK;
+    return FAIL(error, FPJIT_ERROR_UNSUPPORTED, "device %d is unknown; this version runs on the CPU",
+                (int)device);
+}
+
+fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port, const fpjit_tensor *array,
+                                 size_t count, fpjit_error *error)
+{
+    if (count == graph->port_counts[port] && array)
+        return FPJIT_OK;
+    return FAIL(error, FPJIT_ERROR_ARGUMENT, "the graph's %s number %u, but %zu were given",
+                port == FPJIT_PORT_INPUT ? "inputs" : "outputs", graph->port_counts[port],
+                array ? count : 0);
+}
+
+static fpjit_status check_shape(int64_t rows, int64_t columns, fpjit_error *error)
+{
+    if (min64(rows, columns) < 0 ||
+        saturating_multiply(max64(rows, 1), max64(columns, 1)) > MOST_ELEMENTS)
+        return FAIL(error, FPJIT_ERROR_SHAPE, "the shape %" PRId64 "x%" PRId64 " is %s", rows,
+                    columns, min64(rows, columns) < 0 ? "negative" : "too large");
+    return FPJIT_OK;
+}
+
+fpjit_status tensors_read(const fpjit_tensor *array, size_t index, fpjit_tensor *tensor,
+                          fpjit_error *error)
+{
+    const char *at = (const char *)array + index * array->size;
+    TRY(sized_read(tensor, sizeof *tensor, at, "fpjit_tensor", error));
+    return check_shape(tensor->rows, tensor->columns, error);
+}
+
+extent tensor_shape(const fpjit_tensor *tensor)
+{
+    return extent_flipped((extent){tensor->rows, tensor->columns}, tensor->transposed);
+}
+
+spec tensor_type(const fpjit_tensor *tensor)
+{
+    return tensor->transposed ? spec_transposed(&tensor->spec->value) : tensor->spec->value;
+}
+
+static uint64_t magnitude_of(int64_t stride)
+{
+    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
+layout tensor_layout(const fpjit_tensor *tensor, const format *element)
+{
+    const fpjit_plane *codes = &tensor->codes;
+    bool strided = codes->layout == FPJIT_LAYOUT_STRIDED;
+    bool by_columns = strided && tensor->rows != 1 && codes->row_stride != 0 &&
+                      magnitude_of(codes->row_stride) < magnitude_of(codes->column_stride);
+    return (layout){.flipped = by_columns != tensor->transposed,
+                    .unpacked = strided && element->bits != container_bits(element->bits)};
+}
+
+int64_t dense_view(extent shape, int bits, view *rows)
+{
+    int64_t row_bytes = divide_up(saturating_multiply(shape.columns, bits), 8);
+    int64_t bytes = saturating_multiply(shape.rows, row_bytes);
+    *rows = (view){.strides = {saturating_multiply(row_bytes, 8), bits}, .bits = bits};
+    return bytes > LARGEST_PLANE_BYTES ? INT64_MAX : bytes;
+}
+
+/* Each entry has bytes of its own if the axis with the longer stride steps over the other. */
+static bool overlaps_itself(const bound_plane *plane)
+{
+    uint64_t down = magnitude_of(plane->view.strides.rows);
+    uint64_t along = magnitude_of(plane->view.strides.columns);
+    uint64_t bits = (uint64_t)plane->view.bits;
+    uint64_t row_span = (uint64_t)(plane->shape.columns - 1) * along + bits;
+    uint64_t column_span = (uint64_t)(plane->shape.rows - 1) * down + bits;
+    bool one_row = plane->shape.rows == 1, one_column = plane->shape.columns == 1;
+    return !((one_column || along >= bits) && (one_row || down >= row_span)) &&
+           !((one_row || down >= bits) && (one_column || along >= column_span));
+}
+
+static fpjit_status set_strides(const fpjit_plane *plane, bound_plane *bound, fpjit_error *error)
+{
+    extent *strides = &bound->view.strides;
+    bool strided = plane->layout == FPJIT_LAYOUT_STRIDED;
+    if (plane->layout == FPJIT_LAYOUT_DENSE) {
+        if (plane->row_stride || plane->column_stride)
+            return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                        "they have strides, so their layout must be FPJIT_LAYOUT_ROWS or "
+                        "FPJIT_LAYOUT_STRIDED");
+        return FPJIT_OK;
+    }
+    if (!strided && plane->layout != FPJIT_LAYOUT_ROWS)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_layout", (int)plane->layout);
+    if (!strided && plane->column_stride)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "a column stride needs FPJIT_LAYOUT_STRIDED");
+
+    /* The stride of an axis with one entry means nothing, and libraries put anything there. */
+    extent given = {bound->shape.rows > 1 ? plane->row_stride : 0,
+                    bound->shape.columns > 1 ? plane->column_stride : bound->view.bits / 8};
+    if (magnitude_of(given.rows) > (uint64_t)(LARGEST_PLANE_BYTES / bound->shape.rows) ||
+        magnitude_of(given.columns) > (uint64_t)(LARGEST_PLANE_BYTES / bound->shape.columns))
+        return FAIL(error, FPJIT_ERROR_BUFFER, "their strides reach past any buffer");
+    *strides = (extent){8 * given.rows, strided ? 8 * given.columns : strides->columns};
+    return FPJIT_OK;
+}
+
+static fpjit_status check_reach(const fpjit_plane *plane, bound_plane *bound, fpjit_error *error)
+{
+    int64_t down = (bound->shape.rows - 1) * bound->view.strides.rows;
+    int64_t along = (bound->shape.columns - 1) * bound->view.strides.columns;
+    uint64_t before = (uint64_t)-(min64(down, 0) + min64(along, 0)) / 8;
+    uint64_t after = (uint64_t)divide_up(max64(down, 0) + max64(along, 0) + bound->view.bits, 8);
+    if (!plane->data)
+        return FAIL(error, FPJIT_ERROR_BUFFER, "their data is NULL");
+    if (before > plane->offset)
+        return FAIL(error, FPJIT_ERROR_BUFFER,
+                    "their negative strides reach %" PRIu64 " bytes back, but the offset is %zu",
+                    before, plane->offset);
+    if (plane->offset > plane->bytes || after > plane->bytes - plane->offset)
+        return FAIL(error, FPJIT_ERROR_BUFFER,
+                    "the buffer is too small: %" PRId64 "x%" PRId64 " of them need %" PRIu64
+                    " bytes, but it has %zu",
+                    bound->shape.rows, bound->shape.columns, plane->offset + after, plane->bytes);
+    bound->view.address = (uintptr_t)plane->data + plane->offset;
+    bound->start = bound->view.address - before;
+    bound->end = bound->view.address + after;
+    return FPJIT_OK;
+}
+
+static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits, bool writes,
+                               bound_plane *bound, fpjit_error *error)
+{
+    *bound = (bound_plane){.view = view_of_zeros(bits), .shape = shape};
+    if (shape.rows == 0 || shape.columns == 0)
+        return FPJIT_OK;
+    dense_view(shape, bits, &bound->view);
+    TRY(set_strides(plane, bound, error));
+    TRY(check_reach(plane, bound, error));
+    if (writes && overlaps_itself(bound))
+        return FAIL(error, FPJIT_ERROR_BUFFER, "their strides make them overlap each other");
+    return FPJIT_OK;
+}
+
+static fpjit_status bind_named_plane(const fpjit_tensor *tensor, bool scales, int bits, bool writes,
+                                     bound_plane *bound, fpjit_error *error)
+{
+    extent shape = {tensor->rows, tensor->columns};
+    if (scales)
+        shape = extent_grid(shape, tensor->spec->value.block);
+    fpjit_status status =
+        bind_plane(scales ? &tensor->scales : &tensor->codes, shape, bits, writes, bound, error);
+    if (status != FPJIT_OK)
+        error_prefix(error, scales ? "the scales" : "the codes");
+    bound->view = view_flipped(bound->view, tensor->transposed);
+    bound->shape = extent_flipped(bound->shape, tensor->transposed);
+    return status;
+}
+
+fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bool writes,
+                         bound_tensor *bound, fpjit_error *error)
+{
+    TRY(device_check(tensor->device, error));
+    if (!tensor->spec)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
+    spec type = tensor_type(tensor);
+    if (!spec_same_storage(&type, &expected->type))
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is %s, but the graph has %s",
+                    spec_spell(&type).text, spec_spell(&expected->type).text);
+
+    /* Whole bytes can be gathered from any layout, but a bit stream only along its length. */
+    layout found = tensor_layout(tensor, &type.element);
+    int bits = storage_code_bits(expected);
+    if (found.unpacked != expected->layout.unpacked ||
+        (bits % 8 != 0 && found.flipped != expected->layout.flipped))
+        return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                    "it is %s differently from the tensor that the kernel was prepared for; pass "
+                    "one like it to fpjit_prepare",
+                    found.unpacked != expected->layout.unpacked ? "packed" : "transposed");
+
+    TRY(bind_named_plane(tensor, false, bits, writes, &bound->codes, error));
+    bound->scales = (bound_plane){0};
+    if (!type.scaled)
+        return FPJIT_OK;
+    return bind_named_plane(tensor, true, container_bits(type.scale.bits), writes, &bound->scales,
+                            error);
+}
+
+/* Slices of one matrix share a longer stride, and may still use different parts of each period. */
+static bool are_interleaved(const bound_plane *a, const bound_plane *b)
+{
+    uint64_t periods[2], widths[2];
+    for (int i = 0; i < 2; i++) {
+        const bound_plane *p = i ? b : a;
+        bool by_columns = magnitude_of(p->view.strides.rows) < magnitude_of(p->view.strides.columns);
+        extent strides = extent_flipped(p->view.strides, by_columns);
+        uint64_t length = (uint64_t)extent_flipped(p->shape, by_columns).columns;
+        periods[i] = magnitude_of(strides.rows) / 8;
+        widths[i] = ((length - 1) * magnitude_of(strides.columns) + (uint64_t)p->view.bits + 7) / 8;
+    }
+    if (periods[0] != periods[1] || periods[0] == 0)
+        return false;
+    uint64_t distance = (b->start % periods[0] + periods[0] - a->start % periods[0]) % periods[0];
+    return distance >= widths[0] && distance + widths[1] <= periods[0];
+}
+
+bool planes_overlap(const bound_plane *a, const bound_plane *b)
+{
+    return a->start < b->end && b->start < a->end && !are_interleaved(a, b);
+}
+
+bool planes_coincide(const bound_plane *a, const bound_plane *b)
+{
+    return a->view.address == b->view.address && a->view.bits == b->view.bits &&
+           extent_equal(a->shape, b->shape) && extent_equal(a->view.strides, b->view.strides);
+}
+
+fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, const fpjit_spec *type,
+                                   int64_t rows, int64_t columns, fpjit_error *error)
+{
+    REQUIRE(tensor, error);
+    if (!type)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+    TRY(check_shape(rows, columns, error));
+    const spec *value = &type->value;
+    extent shape = {rows, columns};
+    view unused;
+    fpjit_tensor ours = {.spec = type, .rows = rows, .columns = columns};
+    ours.codes.bytes = (size_t)dense_view(shape, value->element.bits, &unused);
+    if (value->scaled)
+        ours.scales.bytes = (size_t)dense_view(extent_grid(shape, value->block),
+                                               container_bits(value->scale.bits), &unused);
+    tensor->size = tensor_size;
+    return sized_write(tensor, &ours, sizeof ours, "fpjit_tensor", error);
+}
+
+static bool allocate_plane(fpjit_plane *plane)
+{
+    return plane->bytes == 0 || posix_memalign(&plane->data, 64, plane->bytes) == 0;
+}
+
+fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size, const fpjit_spec *type,
+                                   int64_t rows, int64_t columns, fpjit_error *error)
+{
+    TRY(fpjit_tensor_describe(tensor, tensor_size, type, rows, columns, error));
+    if (allocate_plane(&tensor->codes) && allocate_plane(&tensor->scales))
+        return FPJIT_OK;
+    fpjit_tensor_free(tensor);
+    return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a %" PRId64 "x%" PRId64 " tensor", rows,
+                columns);
+}
+
+void fpjit_tensor_free(fpjit_tensor *tensor)
+{
+    if (!tensor)
+        return;
+    free(tensor->codes.data);
+    free(tensor->scales.data);
+    tensor->codes.data = tensor->scales.data = NULL;
+}

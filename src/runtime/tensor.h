@@ -1,0 +1,43 @@
+/* The caller's tensors: their checks, and their planes as views. */
+#ifndef FPJIT_RUNTIME_TENSOR_H
+#define FPJIT_RUNTIME_TENSOR_H
+
+#include "codegen/plan.h"
+#include "runtime/view.h"
+
+/* Keeps every count of bits, and their sums, far inside 64 bits. */
+#define LARGEST_PLANE_BYTES (8 * MOST_ELEMENTS)
+
+/* A checked plane, in the tensor's own orientation. */
+typedef struct bound_plane {
+    view view;
+    extent shape;
+    uintptr_t start, end; /* Of the bytes that it touches; equal if it is empty. */
+} bound_plane;
+
+typedef struct bound_tensor {
+    bound_plane codes, scales;
+} bound_tensor;
+
+fpjit_status device_check(fpjit_device device, fpjit_error *error);
+fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port, const fpjit_tensor *array,
+                                 size_t count, fpjit_error *error);
+/* The array's stride is its first tensor's size, which may be an older or newer version's. */
+fpjit_status tensors_read(const fpjit_tensor *array, size_t index, fpjit_tensor *tensor,
+                          fpjit_error *error);
+
+/* These three see through `transposed`. */
+extent tensor_shape(const fpjit_tensor *tensor);
+spec tensor_type(const fpjit_tensor *tensor);
+layout tensor_layout(const fpjit_tensor *tensor, const format *element);
+
+fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bool writes,
+                         bound_tensor *bound, fpjit_error *error);
+
+/* Dense rows at address 0. Returns their size in bytes, or INT64_MAX if that is too large. */
+int64_t dense_view(extent shape, int bits, view *rows);
+
+bool planes_overlap(const bound_plane *a, const bound_plane *b);
+bool planes_coincide(const bound_plane *a, const bound_plane *b);
+
+#endif

@@ -1,0 +1,49 @@
+/* A plane as the runtime sees it, and copies between planes and scratch buffers. These move codes
+ * and never look at what they mean. */
+#ifndef FPJIT_RUNTIME_VIEW_H
+#define FPJIT_RUNTIME_VIEW_H
+
+#include "ir/spec.h"
+
+typedef struct view {
+    uintptr_t address; /* Of entry (0, 0). A view of a thread's own panel may start before it. */
+    extent strides;    /* In bits, which covers packed and strided planes alike. */
+    int bits;
+    bool has_slack;      /* It may be used as it lies, in whole vectors, whatever its size. */
+    bool bypasses_cache; /* It is written once, and too large to stay in cache. */
+} view;
+
+typedef struct window {
+    extent first, size;
+} window;
+
+static inline view view_flipped(view v, bool flip)
+{
+    v.strides = extent_flipped(v.strides, flip);
+    return v;
+}
+
+/* Of the byte in which the entry starts. */
+static inline uintptr_t view_address(const view *v, extent at)
+{
+    return v->address + (uintptr_t)((at.rows * v->strides.rows + at.columns * v->strides.columns) >> 3);
+}
+
+/* Stands in for an empty plane: a GEMM with K = 0 still reads scales, to multiply a total of 0. */
+view view_of_zeros(int bits);
+
+/* Rows of codes of `bits` bits, `pitch` bytes apart. */
+typedef struct tile_buffer {
+    uint8_t *data;
+    int64_t pitch;
+    int bits;
+} tile_buffer;
+
+/* Also clears the rest of each of the buffer's rows. */
+void view_gather(const view *from, window piece, tile_buffer to);
+/* Also clears the unused bits of each row's last byte. Packed rows must start on a byte. */
+void view_scatter(const view *to, window piece, tile_buffer from);
+/* Raises each key in the plane to the buffer's. Other threads may do so at the same time. */
+void view_merge(const view *to, window piece, tile_buffer from);
+
+#endif

@@ -1,0 +1,120 @@
+/* A graph, one node at a time, on the reference's arithmetic. */
+#include "support/support.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static bool is_wide(const matrix *m)
+{
+    return m->type.element.bits == 64 || (m->type.element.kind == FORMAT_INTEGER && m->type.element.bits == 32);
+}
+
+static matrix copy_of(const matrix *m)
+{
+    matrix once = matrix_transposed(m), twice = matrix_transposed(&once);
+    matrix_free(&once);
+    return twice;
+}
+
+static matrix interpret_cast(const trial *t, const node *n, const matrix *values)
+{
+    const matrix *x = &values[n->operands[CAST_SOURCE]];
+    matrix result = matrix_create(&n->type, x->shape);
+    if (result.scales) {
+        extent grid_shape = extent_grid(x->shape, n->type.block);
+        for (int64_t i = 0; i < grid_shape.rows * grid_shape.columns; i++)
+            result.scales[i] = values[n->operands[CAST_SCALES]].codes[i];
+    }
+    fpjit_value grid = n->operands[CAST_SCALES];
+    while (t->graph->nodes[grid].op == OP_TRANSPOSE)
+        grid = t->graph->nodes[grid].operands[0];
+    double *source = matrix_values(x, n->type.element.bits == 64);
+    matrix_encode(&result, source, is_wide(x), t->graph->nodes[grid].op == OP_SCALE, t->seed);
+    free(source);
+    return result;
+}
+
+static matrix interpret_reduction(const node *n, const matrix *x)
+{
+    matrix result = matrix_create(&n->type, extent_grid(x->shape, n->target.block));
+    double *source = matrix_values(x, false);
+    double *reduced = reduce_blocks(n->op, source, x->shape, n->target.block);
+    if (n->op == OP_SCALE) {
+        reference_spec r = reference_spec_of(&n->target);
+        for (int64_t i = 0; i < result.shape.rows * result.shape.columns; i++)
+            result.codes[i] = reference_scale(&r, reduced[i], is_wide(x));
+    } else {
+        matrix_encode(&result, reduced, false, false, 0);
+    }
+    free(source);
+    free(reduced);
+    return result;
+}
+
+/* A double has over twice f32's precision, so rounding this to f32 gives the f32 operation. */
+static double apply(graph_op op, double x, double y)
+{
+    if (op == OP_NEG || op == OP_ABS)
+        return op == OP_NEG ? -x : fabs(x);
+    if (op == OP_MIN || op == OP_MAX)
+        return extreme_of(x, y, op == OP_MAX);
+    if (op == OP_ADD || op == OP_SUB)
+        return op == OP_ADD ? x + y : x - y;
+    return op == OP_MUL ? x * y : x / y;
+}
+
+static matrix interpret_elementwise(const trial *t, const node *n, const matrix *values)
+{
+    fpjit_value first = n->operands[0], second = n->operands[1] ? n->operands[1] : first;
+    bool x_is_scalar = node_class(&t->graph->nodes[first]) == CLASS_SCALAR;
+    bool y_is_scalar = node_class(&t->graph->nodes[second]) == CLASS_SCALAR;
+    matrix result = matrix_create(&n->type, values[x_is_scalar ? second : first].shape);
+    double *x = matrix_values(&values[first], false), *y = matrix_values(&values[second], false);
+    int64_t count = result.shape.rows * result.shape.columns;
+    double *applied = must_allocate((size_t)count, sizeof *applied);
+    for (int64_t i = 0; i < count; i++)
+        applied[i] = apply(n->op, x[x_is_scalar ? 0 : i], y[y_is_scalar ? 0 : i]);
+    matrix_encode(&result, applied, false, false, 0);
+    free(x);
+    free(y);
+    free(applied);
+    return result;
+}
+
+verdict interpret(const trial *t, const matrix *products, matrix *values)
+{
+    for (fpjit_value v = 1; v < t->graph->count; v++) {
+        const node *n = &t->graph->nodes[v];
+        const matrix *first = &values[n->operands[0]];
+        switch (node_class(n)) {
+        case CLASS_INPUT:
+            values[v] = copy_of(&t->inputs[n->number]);
+            break;
+        case CLASS_OUTPUT:
+            values[v] = copy_of(first);
+            break;
+        case CLASS_SCALAR:
+            values[v] = matrix_create(&spec_f32, (extent){1, 1});
+            values[v].codes[0] = n->op == OP_CONSTANT ? n->number : bits_of_float(t->parameters[n->number]);
+            break;
+        case CLASS_TRANSPOSE:
+            values[v] = matrix_transposed(first);
+            break;
+        case CLASS_CAST:
+            values[v] = interpret_cast(t, n, values);
+            break;
+        case CLASS_UNARY:
+        case CLASS_BINARY:
+            values[v] = interpret_elementwise(t, n, values);
+            break;
+        case CLASS_REDUCTION:
+            values[v] = interpret_reduction(n, first);
+            break;
+        case CLASS_GEMM:
+            CHECK(check_product(n, values, products, t->seed));
+            values[v] = copy_of(products++);
+            break;
+        }
+    }
+    return NULL;
+}

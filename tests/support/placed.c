@@ -1,0 +1,170 @@
+/* Puts matrices in memory bit by bit, with none of the library's code. */
+#include "support/support.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { POISON = 0xa5 };
+
+guarded guarded_create(size_t bytes, bool guards_start)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = (bytes + page - 1) / page * page;
+    guarded g = {.mapped = inner + 2 * page, .bytes = bytes};
+    g.mapping = mmap(NULL, g.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (g.mapping == MAP_FAILED || mprotect(g.mapping + page, inner, PROT_READ | PROT_WRITE) != 0)
+        abort();
+    g.data = g.mapping + page + (guards_start ? 0 : inner - bytes);
+    memset(g.data, POISON, bytes);
+    return g;
+}
+
+void guarded_free(guarded *g)
+{
+    if (g->mapping)
+        munmap(g->mapping, g->mapped);
+    g->mapping = NULL;
+}
+
+typedef struct plane_geometry {
+    extent shape, bit_strides;
+    int bits; /* That an entry takes. */
+} plane_geometry;
+
+static plane_geometry geometry_of(const fpjit_plane *plane, extent shape, int bits)
+{
+    if (plane->layout == FPJIT_LAYOUT_STRIDED)
+        return (plane_geometry){shape, {8 * plane->row_stride, 8 * plane->column_stride}, container_bits(bits)};
+    int64_t row_bytes = plane->layout == FPJIT_LAYOUT_ROWS ? plane->row_stride : (shape.columns * bits + 7) / 8;
+    return (plane_geometry){shape, {8 * row_bytes, bits}, bits};
+}
+
+static void roll_strides(dice *d, extent shape, int bits, fpjit_plane *plane)
+{
+    int kind = roll(d, 0, 5);
+    if (kind == 3) {
+        plane->layout = FPJIT_LAYOUT_ROWS;
+        plane->row_stride = ((shape.columns * bits + 7) / 8 + roll(d, 0, 40)) * (roll(d, 0, 3) ? 1 : -1);
+    } else if (kind > 3) {
+        bool by_columns = roll(d, 0, 1);
+        int64_t inner = container_bits(bits) / 8 + (roll(d, 0, 2) ? 0 : roll(d, 1, 5));
+        extent strides = {inner * extent_flipped(shape, by_columns).columns + roll(d, 0, 9), inner};
+        strides = extent_flipped(strides, by_columns);
+        plane->layout = FPJIT_LAYOUT_STRIDED;
+        plane->row_stride = roll(d, 0, 4) ? strides.rows : -strides.rows;
+        plane->column_stride = roll(d, 0, 4) ? strides.columns : -strides.columns;
+    }
+}
+
+static guarded place_plane(dice *d, extent shape, int bits, fpjit_plane *plane)
+{
+    if (d)
+        roll_strides(d, shape, bits, plane);
+    plane_geometry g = geometry_of(plane, shape, bits);
+    if (shape.rows && shape.columns) {
+        int64_t down = (shape.rows - 1) * g.bit_strides.rows, along = (shape.columns - 1) * g.bit_strides.columns;
+        plane->offset = (size_t)(-min64(down, 0) - min64(along, 0)) / 8;
+        plane->bytes = plane->offset + (size_t)(max64(down, 0) + max64(along, 0) + g.bits + 7) / 8;
+    }
+    guarded memory = guarded_create(plane->bytes, d && roll(d, 0, 4) == 0);
+    plane->data = memory.data;
+    return memory;
+}
+
+placed place_empty(const spec *type, extent shape, dice *d)
+{
+    bool transposed = d && roll(d, 0, 3) == 0;
+    spec stored = transposed ? spec_transposed(type) : *type;
+    shape = extent_flipped(shape, transposed);
+    placed p = {.tensor = {.size = sizeof p.tensor,
+                           .spec = spec_handle(&stored),
+                           .rows = shape.rows,
+                           .columns = shape.columns,
+                           .transposed = transposed}};
+    p.codes = place_plane(d, shape, stored.element.bits, &p.tensor.codes);
+    if (stored.scaled)
+        p.scales = place_plane(d, extent_grid(shape, stored.block), container_bits(stored.scale.bits),
+                               &p.tensor.scales);
+    return p;
+}
+
+static plane_geometry placed_geometry(const fpjit_tensor *t, bool scales)
+{
+    const spec *type = &t->spec->value;
+    extent shape = {t->rows, t->columns};
+    plane_geometry g = scales ? geometry_of(&t->scales, extent_grid(shape, type->block), container_bits(type->scale.bits))
+                              : geometry_of(&t->codes, shape, type->element.bits);
+    g.shape = extent_flipped(g.shape, t->transposed);
+    g.bit_strides = extent_flipped(g.bit_strides, t->transposed);
+    return g;
+}
+
+typedef enum transfer { READ, WRITE, ERASE } transfer;
+
+/* ERASE sets the entries' bits to zero, and with them the rest of any byte that they touch. */
+static void transfer_plane(const fpjit_plane *plane, plane_geometry g, uint64_t *codes, transfer kind)
+{
+    uint8_t *bytes = plane->data;
+    for (int64_t i = 0; i < g.shape.rows * g.shape.columns; i++) {
+        int64_t bit = 8 * (int64_t)plane->offset + i / g.shape.columns * g.bit_strides.rows +
+                      i % g.shape.columns * g.bit_strides.columns;
+        for (int done = 0; done < g.bits;) {
+            uint8_t *byte = &bytes[(bit + done) / 8];
+            int skipped = (int)((bit + done) % 8), count = (int)min64(8 - skipped, g.bits - done);
+            uint64_t mask = low_bits(count) << skipped;
+            if (kind == READ)
+                codes[i] |= (*byte & mask) >> skipped << done;
+            else if (kind == WRITE)
+                *byte = (uint8_t)((*byte & ~mask) | (codes[i] >> done << skipped & mask));
+            else
+                *byte = 0;
+            done += count;
+        }
+    }
+}
+
+static void transfer_tensor(const fpjit_tensor *t, const matrix *m, transfer kind)
+{
+    transfer_plane(&t->codes, placed_geometry(t, false), m->codes, kind);
+    if (m->scales)
+        transfer_plane(&t->scales, placed_geometry(t, true), m->scales, kind);
+}
+
+placed place_matrix(const matrix *m, dice *d)
+{
+    placed p = place_empty(&m->type, m->shape, d);
+    transfer_tensor(&p.tensor, m, WRITE);
+    return p;
+}
+
+matrix placed_read(const placed *p)
+{
+    const fpjit_tensor *t = &p->tensor;
+    spec type = t->transposed ? spec_transposed(&t->spec->value) : t->spec->value;
+    matrix m = matrix_create(&type, extent_flipped((extent){t->rows, t->columns}, t->transposed));
+    transfer_tensor(t, &m, READ);
+    return m;
+}
+
+verdict placed_check_gaps(const placed *p)
+{
+    matrix m = placed_read(p);
+    fpjit_tensor clean = p->tensor;
+    uint8_t *codes = must_allocate(p->codes.bytes, 1), *scales = must_allocate(p->scales.bytes, 1);
+    clean.codes.data = memset(codes, POISON, p->codes.bytes);
+    clean.scales.data = memset(scales, POISON, p->scales.bytes);
+    transfer_tensor(&clean, &m, ERASE);
+    transfer_tensor(&clean, &m, WRITE);
+    bool same = memcmp(codes, p->codes.data, p->codes.bytes) == 0 &&
+                (!m.scales || memcmp(scales, p->scales.data, p->scales.bytes) == 0);
+    free(codes);
+    free(scales);
+    matrix_free(&m);
+    return same ? NULL : failure("a gap was written, or a row's last bits were not cleared");
+}
+
+void placed_free(placed *p)
+{
+    guarded_free(&p->codes);
+    guarded_free(&p->scales);
+}

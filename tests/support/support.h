@@ -1,0 +1,125 @@
+/* What the tests share. Nothing here needs Criterion, so it also runs under an emulator. */
+#ifndef FPJIT_TESTS_SUPPORT_H
+#define FPJIT_TESTS_SUPPORT_H
+
+#include "base/numbers.h"
+#include "ir/graph.h"
+#include "reference/reference.h"
+
+/* A check returns NULL, or a message that stays valid until the thread's next failure. */
+typedef const char *verdict;
+verdict failure(const char *pattern, ...) PRINTF_LIKE(1, 2);
+
+#define CHECK(call)              \
+    do {                         \
+        verdict checked = (call); \
+        if (checked)             \
+            return checked;      \
+    } while (0)
+
+/* These end the process if they fail. The memory is zeroed. */
+void *must_allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+spec must_parse(const char *source);
+/* One handle for each spec, which is never freed. */
+const fpjit_spec *spec_handle(const spec *type);
+const fpjit_spec *spec_named(const char *source);
+fpjit_graph *must_parse_graph(const char *source);
+/* With no disk cache. `cpu` may be NULL. */
+fpjit_context *must_create_context(const char *cpu, int threads);
+
+/* ---- Seeded random choices ---- */
+
+typedef struct dice {
+    uint64_t state;
+} dice;
+
+uint64_t roll_bits(dice *d);
+/* From `least` to `most`, both included. */
+int roll(dice *d, int least, int most);
+double roll_uniform(dice *d);
+double roll_normal(dice *d);
+
+typedef struct format_wish {
+    int least_bits, most_bits;
+    int round, overflow; /* -1 for any. */
+    bool floats_only, any_bias;
+} format_wish;
+
+spec roll_format(dice *d, format_wish wish);
+spec roll_scaled(dice *d, const spec *element);
+extent roll_block(dice *d);
+
+/* ---- Tensors as plain arrays ---- */
+
+typedef struct matrix {
+    spec type;
+    extent shape;
+    uint64_t *codes, *scales; /* Row-major. */
+} matrix;
+
+matrix matrix_create(const spec *type, extent shape);
+void matrix_free(matrix *m);
+matrix matrix_transposed(const matrix *m);
+/* The decoded values, from malloc. `in_f64` multiplies by the scales as an f64 destination does. */
+double *matrix_values(const matrix *m, bool in_f64);
+/* The reference's cast of the values, with scales by the spec's rule. */
+matrix matrix_quantize(const double *values, extent shape, const spec *type, uint64_t seed);
+/* Fills in the codes, under the scales that the matrix already has. */
+void matrix_encode(matrix *m, const double *values, bool wide, bool chose_scales, uint64_t seed);
+matrix matrix_random(dice *d, const spec *type, extent shape, bool with_specials);
+verdict matrix_compare(const matrix *actual, const matrix *expected);
+int64_t block_at(extent shape, extent block, int64_t index);
+double extreme_of(double a, double b, bool is_maximum);
+/* From malloc. */
+double *reduce_blocks(graph_op op, const double *values, extent shape, extent block);
+
+/* ---- Tensors in memory that ends, or starts, at a guard page ---- */
+
+typedef struct guarded {
+    uint8_t *mapping, *data;
+    size_t mapped, bytes;
+} guarded;
+
+guarded guarded_create(size_t bytes, bool guards_start);
+void guarded_free(guarded *g);
+
+typedef struct placed {
+    fpjit_tensor tensor;
+    guarded codes, scales;
+} placed;
+
+/* Dense if `d` is NULL, else in a random layout. */
+placed place_empty(const spec *type, extent shape, dice *d);
+placed place_matrix(const matrix *m, dice *d);
+matrix placed_read(const placed *p);
+/* That a kernel wrote nothing between the entries, and cleared the ends of packed rows. */
+verdict placed_check_gaps(const placed *p);
+void placed_free(placed *p);
+
+/* ---- Graphs ---- */
+
+typedef struct trial {
+    const fpjit_graph *graph;
+    const matrix *inputs;
+    const float *parameters;
+    uint64_t seed;
+} trial;
+
+/* Prepares and runs, with layouts from `d`. */
+verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outputs);
+/* Runs, and holds every output against the reference. */
+verdict trial_check(fpjit_context *context, const trial *t, dice *d);
+/* The reference's value of every node. The kernel's own products, in order, stand in for the
+ * GEMMs, whose bits are not defined; each is first held against its bound. */
+verdict interpret(const trial *t, const matrix *products, matrix *values);
+verdict check_product(const node *gemm, const matrix *values, const matrix *actual, uint64_t seed);
+
+/* ---- The conformance tests, for any context ---- */
+
+/* Formats 0 to 23 have each pair of rounding mode and overflow policy, and so on round. */
+spec conformance_format(int number);
+verdict check_format(fpjit_context *context, const spec *type, uint64_t seed);
+verdict check_random_graph(fpjit_context *context, uint64_t seed);
+verdict check_random_gemm(fpjit_context *context, uint64_t seed);
+
+#endif

@@ -1,0 +1,131 @@
+/* Runs a graph through the public API, with every buffer at a guard page. */
+#include "support/support.h"
+
+#include <stdlib.h>
+
+typedef struct trial_state {
+    placed inputs[MOST_PORTS], outputs[MOST_PORTS];
+    fpjit_tensor input_tensors[MOST_PORTS], output_tensors[MOST_PORTS];
+    fpjit_kernel *kernel;
+    guarded workspace;
+} trial_state;
+
+static verdict place_ports(const trial *t, dice *d, trial_state *s)
+{
+    extent shapes[MOST_NODES];
+    for (size_t i = 0; i < t->graph->port_counts[FPJIT_PORT_INPUT]; i++) {
+        s->inputs[i] = place_matrix(&t->inputs[i], d);
+        s->input_tensors[i] = s->inputs[i].tensor;
+        shapes[graph_port(t->graph, FPJIT_PORT_INPUT, i)] = t->inputs[i].shape;
+    }
+    fpjit_error error;
+    if (graph_shapes(t->graph, shapes, &error) != FPJIT_OK)
+        return failure("shapes: %s", error.message);
+    for (size_t i = 0; i < t->graph->port_counts[FPJIT_PORT_OUTPUT]; i++) {
+        fpjit_value port = graph_port(t->graph, FPJIT_PORT_OUTPUT, i);
+        s->outputs[i] = place_empty(&t->graph->nodes[port].type, shapes[port], d);
+        s->output_tensors[i] = s->outputs[i].tensor;
+    }
+    return NULL;
+}
+
+static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
+{
+    fpjit_arguments arguments = {.size = sizeof arguments,
+                                 .inputs = s->input_tensors,
+                                 .outputs = s->output_tensors,
+                                 .input_count = t->graph->port_counts[FPJIT_PORT_INPUT],
+                                 .output_count = t->graph->port_counts[FPJIT_PORT_OUTPUT],
+                                 .parameters = t->parameters,
+                                 .parameter_count = t->graph->port_counts[FPJIT_PORT_PARAMETER],
+                                 .seed = &t->seed};
+    fpjit_prepare_options options = {.size = sizeof options,
+                                     .inputs = arguments.inputs,
+                                     .outputs = arguments.outputs,
+                                     .input_count = arguments.input_count,
+                                     .output_count = arguments.output_count};
+    fpjit_error error;
+    if (fpjit_prepare(context, t->graph, &options, &s->kernel, &error) != FPJIT_OK ||
+        fpjit_kernel_workspace(s->kernel, &arguments, &arguments.workspace_bytes, &error) != FPJIT_OK)
+        return failure("prepare: %s", error.message);
+    s->workspace = guarded_create(arguments.workspace_bytes, false);
+    arguments.workspace = s->workspace.data;
+    if (fpjit_run(s->kernel, &arguments, &error) != FPJIT_OK)
+        return failure("run: %s", error.message);
+    for (size_t i = 0; i < arguments.output_count; i++)
+        CHECK(placed_check_gaps(&s->outputs[i]));
+    return NULL;
+}
+
+verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outputs)
+{
+    trial_state *s = must_allocate(1, sizeof *s);
+    verdict result = place_ports(t, d, s);
+    if (!result)
+        result = execute(context, t, s);
+    for (size_t i = 0; !result && i < t->graph->port_counts[FPJIT_PORT_OUTPUT]; i++)
+        outputs[i] = placed_read(&s->outputs[i]);
+    for (int i = 0; i < MOST_PORTS; i++) {
+        placed_free(&s->inputs[i]);
+        placed_free(&s->outputs[i]);
+    }
+    guarded_free(&s->workspace);
+    fpjit_kernel_free(s->kernel);
+    free(s);
+    return result;
+}
+
+/* A twin of the graph outputs its products. It is planned differently, so it also shows that
+ * fusion changes no bit of them. */
+static verdict run_products(fpjit_context *context, const trial *t, matrix *products)
+{
+    fpjit_graph *twin = fpjit_graph_create();
+    fpjit_value renamed[MOST_NODES] = {0};
+    for (fpjit_value v = 1; v < t->graph->count; v++) {
+        node n = t->graph->nodes[v];
+        if (n.op == OP_OUTPUT)
+            continue;
+        memset(n.name, 0, sizeof n.name);
+        for (int i = 0; i < MOST_OPERANDS; i++)
+            n.operands[i] = renamed[n.operands[i]];
+        renamed[v] = graph_add(twin, n, NULL);
+        if (n.op == OP_GEMM)
+            fpjit_graph_output(twin, NULL, renamed[v]);
+    }
+    trial twin_trial = *t;
+    twin_trial.graph = twin;
+    verdict result = fpjit_graph_port_count(twin, FPJIT_PORT_OUTPUT) ? trial_run(context, &twin_trial, NULL, products) : NULL;
+    fpjit_graph_free(twin);
+    return result;
+}
+
+static verdict compare_outputs(const fpjit_graph *graph, const matrix *outputs, const matrix *values)
+{
+    for (size_t i = 0; i < graph->port_counts[FPJIT_PORT_OUTPUT]; i++) {
+        fpjit_value port = graph_port(graph, FPJIT_PORT_OUTPUT, i);
+        verdict result = matrix_compare(&outputs[i], &values[port]);
+        if (result)
+            return failure("output %s: %s", graph->nodes[port].name, result);
+    }
+    return NULL;
+}
+
+verdict trial_check(fpjit_context *context, const trial *t, dice *d)
+{
+    size_t count = t->graph->count + 2 * MOST_PORTS;
+    matrix *all = must_allocate(count, sizeof *all);
+    matrix *outputs = all, *products = outputs + MOST_PORTS, *values = products + MOST_PORTS;
+    verdict result = trial_run(context, t, d, outputs);
+    result = result ? result : run_products(context, t, products);
+    result = result ? result : interpret(t, products, values);
+    result = result ? result : compare_outputs(t->graph, outputs, values);
+    for (size_t i = 0; i < count; i++)
+        matrix_free(&all[i]);
+    free(all);
+
+    char *program = NULL;
+    if (result && fpjit_graph_print(t->graph, &program, NULL) == FPJIT_OK)
+        result = failure("%s\n%s", result, program);
+    fpjit_free(program);
+    return result;
+}
