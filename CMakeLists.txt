@@ -22,10 +22,17 @@ find_package(PkgConfig)
 
 if(FPJIT_BUILD_CLI)
     pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-    file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/*/*.c)
+    file(GLOB file_sources CONFIGURE_DEPENDS src/cli/files/*.c)
+    add_library(fpjit_files STATIC ${file_sources})
+    target_link_libraries(fpjit_files PUBLIC fpjit fpjit_options PkgConfig::JANSSON m)
+
+    file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
     add_executable(fpjit-cli ${cli_sources})
     set_target_properties(fpjit-cli PROPERTIES OUTPUT_NAME fpjit)
-    target_link_libraries(fpjit-cli PRIVATE fpjit fpjit_options PkgConfig::JANSSON m)
+    target_link_libraries(fpjit-cli PRIVATE fpjit_files)
+
+    add_executable(fpjit-demo demo/demo.c demo/weights.c src/cli/report.c)
+    target_link_libraries(fpjit-demo PRIVATE fpjit_files)
 endif()
 
 if(FPJIT_BUILD_TESTS)

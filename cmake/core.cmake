@@ -17,7 +17,7 @@ target_compile_definitions(fpjit_options INTERFACE _GNU_SOURCE)
 target_include_directories(fpjit_options INTERFACE "${FPJIT_ROOT}/include" "${FPJIT_ROOT}/src")
 # No contraction: the reference must round where it says it does. Assertions cost nothing that counts.
 target_compile_options(fpjit_options INTERFACE
-    -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wno-format-truncation -Wmissing-prototypes
+    -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wno-format-truncation -Wno-missing-field-initializers -Wmissing-prototypes
     -ffp-contract=off -UNDEBUG)
 
 find_package(Threads REQUIRED)

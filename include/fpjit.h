@@ -306,6 +306,7 @@ typedef struct fpjit_kernel_info {
     size_t size;
     int passes; /* Over the elements of its tensors. */
     size_t code_bytes;
+    bool needs_seed;
 } fpjit_kernel_info;
 
 /* Compiles the graph, or finds it in a cache. The kernel is right for every shape. */

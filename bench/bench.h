@@ -1,0 +1,45 @@
+/* The benchmarks. A figure is a ratio of medians, taken in turns in one process. */
+#ifndef FPJIT_BENCH_BENCH_H
+#define FPJIT_BENCH_BENCH_H
+
+#include "support/support.h"
+
+typedef struct contender {
+    void (*run)(void *argument);
+    void *argument;
+    double rest_seconds; /* Afterwards, so that its threads stop spinning. */
+    double median_seconds;
+} contender;
+
+void race(contender *contenders, int count, int rounds);
+double median_of(double *samples, int count);
+
+/* Rows whose label does not hold the command line's filter are passed over. */
+bool is_selected(const char *label);
+void print_heading(const char *title, const char *yardstick);
+/* `target` is the least ratio that must be reached, or 0 if there is none. */
+void print_ratio(const char *label, int threads, double our_seconds, double their_seconds, double target);
+void print_time(const char *label, double seconds, double limit_seconds);
+/* Ends the run if a result is wrong, or a call failed. */
+void insist(verdict result, const char *label);
+void insist_ok(fpjit_status status, const fpjit_error *error);
+
+/* Dense, with normally distributed values. */
+fpjit_tensor random_tensor(fpjit_context *context, const char *written, int64_t rows, int64_t columns);
+fpjit_tensor blank_tensor(const char *written, int64_t rows, int64_t columns);
+
+/* A loop that only reads one tensor's bytes and writes the other's. */
+typedef struct traffic {
+    const fpjit_tensor *from, *to;
+    int threads;
+    bool bypasses_cache, prefetches;
+} traffic;
+
+enum { TRAFFIC_VARIANTS = 4 };
+void traffic_run(void *argument);
+
+void bench_casts(int threads);
+void bench_gemm(const char *openblas_path, int threads);
+void bench_latency(void);
+
+#endif

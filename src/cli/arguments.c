@@ -1,0 +1,143 @@
+/* The command line. getopt_long would take -1.5 for options, and accept abbreviations that any new
+ * option could then break. */
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool misuse(invocation *call, const char *pattern, ...)
+{
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(call->error.message, sizeof call->error.message, pattern, arguments);
+    va_end(arguments);
+    call->is_misuse = true;
+    return false;
+}
+
+/* Takes "--name", "--name=value" or "--name value", and moves `at` past it. */
+static bool take_option(invocation *call, int count, char **words, int *at)
+{
+    const char *name = words[*at] + 2, *value = strchr(name, '=');
+    size_t length = strcspn(name, "=");
+    const option *o = call->command->options;
+    while (o->name && (strlen(o->name) != length || memcmp(o->name, name, length) != 0))
+        o++;
+    if (!o->name)
+        return MISUSE(call, "unknown option '--%.*s'; `fpjit %s --help` lists them", (int)length, name,
+                      call->command->name);
+    if (!o->repeats && option_value(call, o->name))
+        return MISUSE(call, "--%s is given twice", o->name);
+    if (!o->value && value)
+        return MISUSE(call, "--%s takes no value", o->name);
+    if (o->value && !value && *at + 1 == count)
+        return MISUSE(call, "--%s needs a value: %s", o->name, o->value);
+    call->options[call->option_count++] = (given_option){o->name, value ? value + 1 : o->value ? words[++*at] : ""};
+    return true;
+}
+
+bool invocation_parse(invocation *call, int count, char **words)
+{
+    call->operands = (const char **)calloc((size_t)count + 1, sizeof *call->operands);
+    call->options = calloc((size_t)count + 1, sizeof *call->options);
+    if (!call->operands || !call->options)
+        return NO_MEMORY(&call->error);
+    bool only_operands = false;
+    for (int i = 0; i < count; i++) {
+        if (!only_operands && (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0))
+            return call->wants_help = true;
+        if (only_operands || strncmp(words[i], "--", 2) != 0)
+            call->operands[call->operand_count++] = words[i];
+        else if (words[i][2] == '\0')
+            only_operands = true;
+        else if (!take_option(call, count, words, &i))
+            return false;
+    }
+    const command *c = call->command;
+    if (call->operand_count < c->least_operands)
+        return MISUSE(call, "%s needs %s", c->name, c->operands);
+    if (c->most_operands >= 0 && call->operand_count > c->most_operands)
+        return MISUSE(call, "unexpected argument '%s'", call->operands[c->most_operands]);
+    return true;
+}
+
+void invocation_free(invocation *call)
+{
+    for (int i = 0; i < call->spec_count; i++)
+        fpjit_spec_free(call->specs[i]);
+    fpjit_context_free(call->context);
+    free((void *)call->operands);
+    free(call->options);
+}
+
+const char *option_value(const invocation *call, const char *name)
+{
+    for (int i = 0; i < call->option_count; i++)
+        if (strcmp(call->options[i].name, name) == 0)
+            return call->options[i].value;
+    return NULL;
+}
+
+bool option_integer(invocation *call, const char *name, uint64_t *value)
+{
+    const char *word = option_value(call, name);
+    if (!word)
+        return true;
+    char *end = NULL;
+    errno = 0;
+    *value = strtoull(word, &end, strncmp(word, "0x", 2) == 0 ? 16 : 10);
+    if (*word < '0' || *word > '9' || *end || errno)
+        return MISUSE(call, "--%s must be a whole number from 0 to 2^64 - 1, not '%s'", name, word);
+    return true;
+}
+
+bool option_seed(invocation *call, bool is_needed, uint64_t *storage, const uint64_t **seed)
+{
+    *seed = option_value(call, "seed") ? storage : NULL;
+    if (is_needed && !*seed)
+        return MISUSE(call, "stochastic rounding needs a seed; give one with --seed N");
+    return option_integer(call, "seed", storage);
+}
+
+bool parse_number(invocation *call, const char *word, double *number)
+{
+    char *end = NULL;
+    errno = 0;
+    *number = strtod(word, &end);
+    if (end == word || end[strspn(end, " \t\r\n")])
+        return PROBLEM(&call->error, "'%.80s' is not a number; write one like -1.5, 2e-3, 0x1p-7, inf or nan", word);
+    if (errno == ERANGE && (isinf(*number) || *number == 0))
+        return PROBLEM(&call->error, "'%.80s' is outside the range of f64", word);
+    return true;
+}
+
+fpjit_context *call_context(invocation *call)
+{
+    if (!call->context)
+        fpjit_context_create(NULL, &call->context, &call->error);
+    return call->context;
+}
+
+fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
+{
+    fpjit_spec *spec = NULL;
+    if (fpjit_spec_parse(text, &spec, &call->error) != FPJIT_OK)
+        return NULL;
+    call->specs[call->spec_count++] = spec;
+    if (info) {
+        info->size = sizeof *info;
+        fpjit_spec_describe(spec, info, NULL);
+    }
+    return spec;
+}
+
+fpjit_plane plane_of_words(uint64_t *words, int64_t count)
+{
+    return (fpjit_plane){.data = words,
+                         .bytes = (size_t)count * sizeof *words,
+                         .layout = FPJIT_LAYOUT_STRIDED,
+                         .column_stride = sizeof *words};
+}

@@ -1,0 +1,103 @@
+/* What the commands share. They use only the public API. */
+#ifndef FPJIT_CLI_CLI_H
+#define FPJIT_CLI_CLI_H
+
+#include "cli/files/tensor_file.h"
+
+#include <stdio.h>
+
+enum { MOST_OPTIONS = 8 };
+
+typedef struct option {
+    const char *name;
+    const char *value; /* What the help calls its value, or NULL for a flag. */
+    const char *help;
+    bool repeats;
+} option;
+
+typedef struct invocation invocation;
+
+typedef struct command {
+    const char *name, *operands, *summary;
+    int least_operands, most_operands; /* -1 is no limit. */
+    option options[MOST_OPTIONS];
+    bool (*run)(invocation *call);
+} command;
+
+extern const command info_command, cast_command, quantize_command, dequantize_command, run_command,
+    emit_command, verify_command, cache_command, doctor_command;
+
+#define JSON_OPTION {"json", NULL, "print the report as JSON", false}
+#define SEED_OPTION {"seed", "N", "the seed for stochastic rounding", false}
+#define FROM_OPTION {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
+
+typedef struct given_option {
+    const char *name, *value;
+} given_option;
+
+struct invocation {
+    const command *command;
+    const char **operands;
+    int operand_count;
+    given_option *options;
+    int option_count;
+    bool wants_help, is_misuse;
+    fpjit_error error;
+    /* These are made on first use, and freed after the command. */
+    fpjit_context *context;
+    fpjit_spec *specs[4];
+    int spec_count;
+};
+
+/* ---- Arguments ---- */
+
+bool invocation_parse(invocation *call, int count, char **words);
+void invocation_free(invocation *call);
+/* Like problem, for a mistake in the command line. */
+bool misuse(invocation *call, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+#define MISUSE(call, ...) (misuse(call, __VA_ARGS__), false)
+
+/* NULL if it was not given. A flag's value is the empty string. */
+const char *option_value(const invocation *call, const char *name);
+/* Leaves `value` alone if the option was not given. */
+bool option_integer(invocation *call, const char *name, uint64_t *value);
+/* Points `seed` at `storage` if one was given, and fails if one is needed. */
+bool option_seed(invocation *call, bool is_needed, uint64_t *storage, const uint64_t **seed);
+bool parse_number(invocation *call, const char *word, double *number);
+
+/* These return NULL if they fail. */
+fpjit_context *call_context(invocation *call);
+fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info);
+/* Reads IR text from a file, or from standard input for "-". The caller frees the graph. */
+fpjit_graph *read_program(invocation *call, const char *path);
+
+/* ---- Reports ---- */
+
+/* Escapes whatever a terminal would act on. Returns the width that it printed. */
+int print_text(FILE *stream, const char *text);
+void print_note(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
+
+typedef struct short_text {
+    char text[64];
+} short_text;
+
+/* A decimal that reads back as the same double, or as the same f32. */
+short_text number_text(double number, bool is_f32);
+short_text code_text(uint64_t code, int bits);
+short_text shape_text(const shape *s);
+/* JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf". */
+json_t *json_number(double number);
+/* JSON strings must be UTF-8, and a path need not be. */
+json_t *json_text(const char *text);
+/* Takes the reference. */
+bool print_json(invocation *call, json_t *report);
+
+/* One line on standard error, if that is a terminal. It clears itself at the end. */
+void show_progress(void *label, uint64_t done, uint64_t total);
+
+/* ---- Tensors ---- */
+
+/* One row of codes, each in the 1, 2, 4 or 8 bytes at the start of a uint64_t. */
+fpjit_plane plane_of_words(uint64_t *words, int64_t count);
+
+#endif

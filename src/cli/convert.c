@@ -1,0 +1,139 @@
+#include "cli/convert.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool matches(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+static bool is_kept(const invocation *call, const char *name)
+{
+    for (int i = 0; i < call->option_count; i++)
+        if (strcmp(call->options[i].name, "keep") == 0 && matches(call->options[i].value, name))
+            return true;
+    return false;
+}
+
+/* A pattern with a typo would otherwise quantize what the user meant to keep. */
+static bool check_patterns(invocation *call, const tensor_file *file)
+{
+    for (const given_option *o = call->options; o < call->options + call->option_count; o++) {
+        bool is_used = strcmp(o->name, "keep") != 0;
+        for (size_t i = 0; !is_used && i < file->count; i++)
+            is_used = matches(o->value, file->tensors[i].name);
+        if (!is_used)
+            return PROBLEM(&call->error, "--keep '%.120s' matches no tensor in %s", o->value, file->path);
+    }
+    return true;
+}
+
+bool conversion_open(invocation *call, conversion *c, const char *only)
+{
+    const char *raw_spec = option_value(call, "from");
+    if (!check_not_same_file(call->operands[1], call->operands[0], &call->error) ||
+        !tensor_file_open(&c->input, call->operands[0], raw_spec, &call->error) || !check_patterns(call, &c->input))
+        return false;
+    if (raw_spec && (c->input.count != 1 || c->input.tensors[0].dtype))
+        return PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning", c->input.path);
+    if (only && !tensor_file_find(&c->input, only))
+        return PROBLEM(&call->error, "%s has no tensor named '%.120s'", c->input.path, only);
+
+    c->items = calloc(c->input.count + 1, sizeof *c->items);
+    c->results = calloc(c->input.count + 1, sizeof *c->results);
+    if (!c->items || !c->results)
+        return NO_MEMORY(&call->error);
+    for (const named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++) {
+        if (only && strcmp(t->name, only) != 0)
+            continue;
+        c->items[c->count] = (conversion_item){t, false};
+        c->results[c->count] = *t;
+        if (!t->is_quantized && t->dtype)
+            c->results[c->count].spec = NULL;
+        c->count++;
+        c->values_total += (uint64_t)(t->view.rows * t->view.columns);
+    }
+    return call_context(call) != NULL;
+}
+
+/* Another tool's codes are copied as they are, and rounding their scales would spoil them. */
+static bool scales_copied_codes(const invocation *call, const tensor_file *file, const named_tensor *t)
+{
+    if (!strcasestr(t->name, "scal") && !strcasestr(t->name, "absmax"))
+        return false;
+    for (const named_tensor *owner = file->tensors; owner < file->tensors + file->count; owner++)
+        if ((!tensor_is_real(owner) || is_kept(call, owner->name)) && are_foreign_scales(t, owner))
+            return true;
+    return false;
+}
+
+bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to, bool is_quantized)
+{
+    const named_tensor *t = c->items[item].source;
+    if (!tensor_is_real(t) || is_kept(call, t->name))
+        return true;
+    if (scales_copied_codes(call, &c->input, t)) {
+        print_note("'%.200s' looks like the scales of another tool's codes; both are copied unchanged", t->name);
+        return true;
+    }
+    if (!check_no_foreign_scales(&c->input, t, &call->error)) {
+        fpjit_error cause = call->error;
+        problem(&call->error, "%s. --keep copies it unchanged", cause.message);
+        return problem_in(&call->error, "tensor '%s'", t->name);
+    }
+    c->items[item].is_cast = true;
+    c->results[item].spec = to;
+    c->results[item].is_quantized = is_quantized;
+    return true;
+}
+
+bool conversion_create(invocation *call, conversion *c, bool is_quantized)
+{
+    const char *path = call->operands[1];
+    if (!path_is_npy(path))
+        return safetensors_create(&c->output, path, c->results, c->count, c->input.metadata, is_quantized, &call->error);
+    if (c->count != 1)
+        return PROBLEM(&call->error, "a .npy file holds one tensor, and %s has %zu; choose one with --tensor NAME",
+                       c->input.path, c->count);
+    return npy_create(&c->output, path, c->results, &call->error);
+}
+
+static void copy_plane(const fpjit_plane *from, const fpjit_plane *to)
+{
+    if (to->bytes)
+        memcpy(to->data, from->data, to->bytes);
+}
+
+bool conversion_write(invocation *call, conversion *c, size_t item, const uint64_t *seed)
+{
+    const named_tensor *source = c->items[item].source;
+    const fpjit_tensor *result = &c->results[item].view;
+    /* The raw bytes of a .npy file are packed by a cast, even if they keep their format. */
+    if (c->items[item].is_cast || !source->dtype) {
+        fpjit_cast_options options = {.size = sizeof options, .seed = seed};
+        return fpjit_quantize(call->context, &source->view, result, &options, &call->error) == FPJIT_OK ||
+               problem_in(&call->error, "tensor '%s'", source->name);
+    }
+    copy_plane(&source->entry, &result->codes);
+    copy_plane(&source->view.scales, &result->scales);
+    return true;
+}
+
+void conversion_advance(invocation *call, conversion *c, size_t item)
+{
+    const fpjit_tensor *view = &c->items[item].source->view;
+    c->values_done += (uint64_t)(view->rows * view->columns);
+    show_progress((void *)call->command->name, c->values_done, c->values_total);
+    tensor_file_release(&c->input);
+    output_release(&c->output);
+}
+
+void conversion_close(conversion *c)
+{
+    output_close(&c->output);
+    tensor_file_close(&c->input);
+    free(c->items);
+    free(c->results);
+}

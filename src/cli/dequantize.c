@@ -1,0 +1,62 @@
+/* fpjit dequantize: decodes a file's quantized tensors to an ordinary float type. */
+#include "cli/convert.h"
+
+/* Without --to, tensors that the output can hold as they are stay so. */
+static bool needs_decoding(const invocation *call, const named_tensor *t)
+{
+    if (option_value(call, "to") || t->is_quantized || !t->dtype)
+        return true;
+    return t->dtype->bits < 16 || (path_is_npy(call->operands[1]) && !t->dtype->numpy);
+}
+
+static bool dequantize(invocation *call, conversion *c)
+{
+    const char *asked = option_value(call, "to");
+    fpjit_spec_info info;
+    fpjit_spec *to = call_spec(call, asked ? asked : "f32", &info);
+    if (!to)
+        return false;
+    if (!dtype_of_spec(to) || info.is_integer || info.is_stochastic)
+        return MISUSE(call, "--to must be f16, bf16, f32 or f64; for other specs, use fpjit quantize");
+    fpjit_spec *wide = asked ? to : call_spec(call, "f64", NULL);
+    if (!wide || !conversion_open(call, c, option_value(call, "tensor")))
+        return false;
+
+    size_t decoded = 0;
+    for (size_t i = 0; i < c->count; i++) {
+        const named_tensor *t = c->items[i].source;
+        if (needs_decoding(call, t) && !conversion_choose(call, c, i, spec_is_wide(t->spec) ? wide : to, false))
+            return false;
+        decoded += c->items[i].is_cast;
+    }
+    if (!conversion_create(call, c, false))
+        return false;
+    for (size_t i = 0; i < c->count; i++) {
+        if (!conversion_write(call, c, i, NULL))
+            return false;
+        conversion_advance(call, c, i);
+    }
+    if (!output_commit(&c->output, &call->error))
+        return false;
+
+    if (option_value(call, "json"))
+        return print_json(call, json_pack("{s:I, s:I, s:I}", "decoded", (json_int_t)decoded, "copied",
+                                          (json_int_t)(c->count - decoded), "bytes", (json_int_t)c->output.contents.bytes));
+    printf("tensors decoded: %zu, copied unchanged: %zu; %zu bytes out\n", decoded, c->count - decoded,
+           c->output.contents.bytes);
+    return true;
+}
+
+static bool run_dequantize(invocation *call)
+{
+    conversion c = {0};
+    bool done = dequantize(call, &c);
+    conversion_close(&c);
+    return done;
+}
+
+const command dequantize_command = {
+    "dequantize", "IN OUT", "decode a quantized file to .safetensors or .npy", 2, 2,
+    {{"to", "TYPE", "f16, bf16, f32 or f64, for every float tensor (default: f32)", false},
+     {"tensor", "NAME", "write only this tensor", false}, KEEP_OPTION, FROM_OPTION, JSON_OPTION},
+    run_dequantize};

@@ -1,0 +1,43 @@
+/* Other tools store scales as tensors of their own, with no record of how they apply. They are
+ * told by their names: weight_scale, weight_scale_inv, weight.scales, scale_weight, absmax... */
+#include "cli/files/tensor_file.h"
+
+#include <string.h>
+
+/* The length of a name up to and with its last dot: the module that a parameter belongs to. */
+static size_t module_length(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? (size_t)(dot - name) + 1 : 0;
+}
+
+bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner)
+{
+    if (scales == owner || scales->is_quantized || owner->is_quantized || !owner->dtype ||
+        owner->dtype->bits > 8 || strcmp(owner->dtype->name, "BOOL") == 0)
+        return false;
+    const char *name = scales->name;
+    size_t length = strlen(owner->name);
+    size_t shared = strncmp(name, owner->name, length) == 0 ? length : module_length(owner->name);
+    return strncmp(name, owner->name, shared) == 0 &&
+           (strcasestr(name + shared, "scal") || strcasestr(name + shared, "absmax"));
+}
+
+const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t)
+{
+    for (size_t i = 0; t->dtype && t->dtype->is_float && i < file->count; i++)
+        if (are_foreign_scales(&file->tensors[i], t))
+            return &file->tensors[i];
+    return NULL;
+}
+
+bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error)
+{
+    const named_tensor *scales = foreign_scales_of(file, t);
+    if (!scales)
+        return true;
+    return PROBLEM(error,
+                   "it is %s, and '%.100s' looks like its scales. fpjit does not know how another "
+                   "tool applies them, and will not read the codes without them",
+                   t->dtype->name, scales->name);
+}

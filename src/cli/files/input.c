@@ -1,0 +1,130 @@
+/* Opens a file of tensors, and says what it is when it is something else. */
+#include "cli/files/tensor_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool starts_with(const mapping *contents, const char *magic)
+{
+    return contents->bytes >= strlen(magic) && memcmp(contents->data, magic, strlen(magic)) == 0;
+}
+
+/* A header of any possible length has zeros in the top bytes of that length, and then a brace. */
+static bool looks_like_safetensors(const mapping *contents)
+{
+    return contents->bytes > 8 && memcmp(contents->data + 4, "\0\0\0\0{", 5) == 0;
+}
+
+static const char *describe_impostor(const mapping *contents)
+{
+    static const struct {
+        const char *magic, *description;
+    } impostors[] = {
+        {"version https://git-lfs", "a Git LFS pointer, not the weights; run `git lfs pull`"},
+        {"PK\x03\x04", "a zip archive, such as a PyTorch pickle or an .npz; save it as .safetensors or .npy"},
+        {"\x80\x02", "a Python pickle; save it as .safetensors or .npy"},
+        {"\x80\x03", "a Python pickle; save it as .safetensors or .npy"},
+        {"\x80\x04", "a Python pickle; save it as .safetensors or .npy"},
+        {"\x80\x05", "a Python pickle; save it as .safetensors or .npy"},
+        {"GGUF", "a GGUF file; only .safetensors and .npy are read"},
+        {"\x1f\x8b", "compressed with gzip; unpack it first"},
+        {"<!", "a web page, as a failed download leaves"},
+        {"<html", "a web page, as a failed download leaves"},
+        {"{", "JSON; if it is the index of a sharded checkpoint, give each shard in turn"},
+    };
+    for (size_t i = 0; i < sizeof impostors / sizeof *impostors; i++)
+        if (starts_with(contents, impostors[i].magic))
+            return impostors[i].description;
+    return NULL;
+}
+
+static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
+{
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0)
+        return PROBLEM(error, "%s", strerror(errno));
+    if (!S_ISREG(facts.st_mode))
+        return PROBLEM(error, "it is %s; give a .safetensors or .npy file",
+                       S_ISDIR(facts.st_mode) ? "a directory" : "a pipe or a device");
+    if (facts.st_size == 0)
+        return PROBLEM(error, "the file is empty");
+    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (data == MAP_FAILED)
+        return PROBLEM(error, "cannot map it: %s", strerror(errno));
+    file->contents = (mapping){data, (size_t)facts.st_size};
+    return true;
+}
+
+static bool read_contents(tensor_file *file, const char *raw_spec, fpjit_error *error)
+{
+    int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return PROBLEM(error, "%s", strerror(errno));
+    bool mapped = map_contents(file, descriptor, error);
+    close(descriptor);
+    if (!mapped)
+        return false;
+    if (starts_with(&file->contents, "\x93NUMPY"))
+        return npy_read(file, raw_spec, error);
+    const char *impostor = looks_like_safetensors(&file->contents) ? NULL : describe_impostor(&file->contents);
+    return impostor ? PROBLEM(error, "it is %s", impostor) : safetensors_read(file, error);
+}
+
+bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error)
+{
+    *file = (tensor_file){.path = path};
+    return read_contents(file, raw_spec, error) || problem_in(error, "%s", path);
+}
+
+void tensor_file_close(tensor_file *file)
+{
+    for (size_t i = 0; i < file->count; i++)
+        fpjit_spec_free(file->tensors[i].spec);
+    for (size_t i = 0; i < file->copy_count; i++)
+        munmap(file->copies[i].data, file->copies[i].bytes);
+    if (file->contents.data)
+        munmap(file->contents.data, file->contents.bytes);
+    free(file->tensors);
+    free(file->copies);
+    json_decref(file->metadata);
+    json_decref(file->header);
+    *file = (tensor_file){0};
+}
+
+void tensor_file_release(const tensor_file *file)
+{
+    madvise(file->contents.data, file->contents.bytes, MADV_DONTNEED);
+}
+
+named_tensor *tensor_file_find(const tensor_file *file, const char *name)
+{
+    for (size_t i = 0; i < file->count; i++)
+        if (strcmp(file->tensors[i].name, name) == 0)
+            return &file->tensors[i];
+    return NULL;
+}
+
+uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error)
+{
+    mapping *copies = realloc(file->copies, (file->copy_count + 1) * sizeof *copies);
+    if (copies)
+        file->copies = copies;
+    FILE *backing = copies ? tmpfile() : NULL;
+    int failure = backing ? posix_fallocate(fileno(backing), 0, (off_t)bytes) : errno;
+    void *data = MAP_FAILED;
+    if (backing && !failure)
+        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(backing), 0);
+    if (data == MAP_FAILED)
+        problem(error, "cannot make a temporary copy of %zu bytes: %s", bytes, strerror(failure ? failure : errno));
+    else
+        file->copies[file->copy_count++] = (mapping){data, bytes};
+    if (backing)
+        fclose(backing);
+    return data == MAP_FAILED ? NULL : data;
+}

@@ -1,0 +1,157 @@
+/* An output is built in a file with no name, which vanishes however the process ends, and is
+ * renamed into place once it is on disk. A file system that lacks those gets a hidden name. */
+#include "cli/files/tensor_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOST_OPEN_OUTPUTS = 64 };
+
+static char *volatile temporary_paths[MOST_OPEN_OUTPUTS];
+
+static void track(const char *old, char *fresh)
+{
+    for (int i = 0; i < MOST_OPEN_OUTPUTS; i++) {
+        if (temporary_paths[i] == old) {
+            temporary_paths[i] = fresh;
+            return;
+        }
+    }
+}
+
+void outputs_abandon(void)
+{
+    for (int i = 0; i < MOST_OPEN_OUTPUTS; i++)
+        if (temporary_paths[i])
+            unlink(temporary_paths[i]);
+}
+
+bool path_is_npy(const char *path)
+{
+    size_t length = strlen(path);
+    return length >= 4 && strcasecmp(path + length - 4, ".npy") == 0;
+}
+
+bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error)
+{
+    struct stat a, b;
+    if (stat(output_path, &a) == 0 && stat(input_path, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+        return PROBLEM(error, "the output %s is the same file as the input %s; choose another name",
+                       output_path, input_path);
+    return true;
+}
+
+bool output_same_destination(const output_file *a, const output_file *b)
+{
+    return a->path && b->path && strcmp(a->path, b->path) == 0;
+}
+
+/* An absolute path with no links. Through a link, the file that it points to is replaced. */
+static char *resolve(const char *path)
+{
+    char *resolved = realpath(path, NULL), *copy = resolved ? NULL : strdup(path);
+    char *directory = copy ? realpath(dirname(copy), NULL) : NULL;
+    const char *slash = strrchr(path, '/');
+    if (directory && asprintf(&resolved, "%s/%s", directory, slash ? slash + 1 : path) < 0)
+        resolved = NULL;
+    free(directory);
+    free(copy);
+    return resolved;
+}
+
+static bool open_temporary(output_file *out, fpjit_error *error)
+{
+    char *copy = strdup(out->path);
+    const char *directory = copy ? dirname(copy) : NULL;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (!copy || asprintf(&out->temporary_path, "%s/.fpjit-%d-%ld.partial", directory, (int)getpid(), now.tv_nsec) < 0) {
+        out->temporary_path = NULL;
+        free(copy);
+        return NO_MEMORY(error);
+    }
+    track(NULL, out->temporary_path);
+
+    /* Only /proc can give a name to a file that has none. */
+    out->descriptor = access("/proc/self/fd", X_OK) == 0 ? open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666) : -1;
+    out->is_nameless = out->descriptor >= 0;
+    if (!out->is_nameless)
+        out->descriptor = open(out->temporary_path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+    bool opened = out->descriptor >= 0 || PROBLEM(error, "cannot create a file in %s: %s", directory, strerror(errno));
+    free(copy);
+    return opened;
+}
+
+static bool create(output_file *out, const char *path, size_t bytes, fpjit_error *error)
+{
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (!*path || path[strlen(path) - 1] == '/' || (exists && !S_ISREG(old.st_mode)))
+        return PROBLEM(error, "the output must be an ordinary file");
+    if (exists && access(path, W_OK) != 0)
+        return PROBLEM(error, "%s", strerror(errno));
+    out->path = resolve(path);
+    if (!out->path)
+        return PROBLEM(error, "cannot create it: %s", strerror(errno));
+    if (!open_temporary(out, error))
+        return false;
+    if (exists)
+        fchmod(out->descriptor, old.st_mode & 0777);
+
+    /* With the space reserved, a full disk is an error now and not a fault in a kernel. */
+    int failure = posix_fallocate(out->descriptor, 0, (off_t)bytes);
+    if (failure)
+        return PROBLEM(error, "cannot make room for %zu bytes: %s", bytes, strerror(failure));
+    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, out->descriptor, 0);
+    if (data == MAP_FAILED)
+        return PROBLEM(error, "cannot map it: %s", strerror(errno));
+    out->contents = (mapping){data, bytes};
+    return true;
+}
+
+bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error *error)
+{
+    *out = (output_file){.descriptor = -1};
+    return create(out, path, bytes, error) || problem_in(error, "%s", path);
+}
+
+void output_release(const output_file *out)
+{
+    madvise(out->contents.data, out->contents.bytes, MADV_DONTNEED);
+}
+
+bool output_commit(output_file *out, fpjit_error *error)
+{
+    char self[64];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", out->descriptor);
+    if (msync(out->contents.data, out->contents.bytes, MS_SYNC) != 0 || fsync(out->descriptor) != 0 ||
+        (out->is_nameless && linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
+        rename(out->temporary_path, out->path) != 0)
+        return PROBLEM(error, "cannot write %s: %s", out->path, strerror(errno));
+    return true;
+}
+
+void output_close(output_file *out)
+{
+    if (!out->path)
+        return;
+    if (out->contents.data)
+        munmap(out->contents.data, out->contents.bytes);
+    if (out->descriptor >= 0) {
+        close(out->descriptor);
+        unlink(out->temporary_path);
+    }
+    track(out->temporary_path, NULL);
+    free(out->temporary_path);
+    free(out->path);
+    *out = (output_file){0};
+}

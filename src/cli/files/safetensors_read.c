@@ -1,0 +1,247 @@
+/* A safetensors file is the length of a JSON header in 8 bytes, the header, and the data. */
+#include "cli/files/tensor_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_HEADER = 100000000 };
+
+static bool read_shape(const json_t *sizes, shape *out, fpjit_error *error)
+{
+    if (!json_is_array(sizes) || json_array_size(sizes) > MOST_DIMENSIONS)
+        return PROBLEM(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
+    out->rank = (int)json_array_size(sizes);
+    for (int i = 0; i < out->rank; i++) {
+        const json_t *size = json_array_get(sizes, (size_t)i);
+        out->sizes[i] = json_integer_value(size);
+        if (!json_is_integer(size) || out->sizes[i] < 0)
+            return PROBLEM(error, "size %d of its shape is negative or not a whole number", i + 1);
+    }
+    return true;
+}
+
+/* The file packs all rows into one stream, where a kernel wants each to start on a byte. */
+static bool pad_rows(tensor_file *file, named_tensor *t, fpjit_error *error)
+{
+    int64_t row_bits = t->view.columns * t->dtype->bits, row_bytes = (row_bits + 7) / 8;
+    const uint8_t *stream = t->view.codes.data;
+    size_t stream_bytes = t->view.codes.bytes, bytes = (size_t)(t->view.rows * row_bytes);
+    uint8_t *rows = tensor_file_scratch(file, bytes, error);
+    if (!rows)
+        return false;
+    for (int64_t row = 0; row < t->view.rows; row++) {
+        for (int64_t i = 0; i < row_bytes; i++) {
+            size_t at = (size_t)(row * row_bits / 8 + i);
+            unsigned pair = stream[at] | (at + 1 < stream_bytes ? (unsigned)stream[at + 1] << 8 : 0);
+            rows[row * row_bytes + i] = (uint8_t)(pair >> (row * row_bits % 8));
+        }
+    }
+    t->view.codes = (fpjit_plane){.data = rows, .bytes = bytes};
+    return true;
+}
+
+static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error *error)
+{
+    const char *type = NULL;
+    json_t *sizes = NULL;
+    json_int_t start = 0, end = 0;
+    json_error_t reason;
+    if (json_unpack_ex(entry, &reason, 0, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &sizes,
+                       "data_offsets", &start, &end) != 0)
+        return PROBLEM(error, "its entry in the header is damaged: %s", reason.text);
+    t->dtype = dtype_named(type);
+    if (!t->dtype)
+        return PROBLEM(error, "its dtype '%.40s' is unknown", type);
+    int64_t rows = 0, columns = 0;
+    if (!read_shape(sizes, &t->shape, error) || !shape_fold(&t->shape, &rows, &columns, error))
+        return false;
+
+    int64_t bits = rows * columns * t->dtype->bits;
+    if (start < 0 || end < start || bits % 8 != 0 || end - start != bits / 8)
+        return PROBLEM(error, "its offsets, %lld to %lld, disagree with its shape, which needs %.17g bytes",
+                       start, end, (double)bits / 8);
+    if ((uint64_t)end > data.bytes)
+        return PROBLEM(error,
+                       "its offsets pass the end of the file: it ends at %lld, and the data at %zu. "
+                       "Was the file cut short?",
+                       end, data.bytes);
+    return tensor_attach(t, t->dtype->spec, data.data + start, (size_t)(end - start), error);
+}
+
+static int by_position(const void *left, const void *right)
+{
+    const fpjit_plane *a = &(*(const named_tensor *const *)left)->view.codes;
+    const fpjit_plane *b = &(*(const named_tensor *const *)right)->view.codes;
+    if (a->data != b->data)
+        return a->data < b->data ? -1 : 1;
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+static bool check_no_overlap(const tensor_file *file, fpjit_error *error)
+{
+    const named_tensor **sorted = (const named_tensor **)calloc(file->count + 1, sizeof *sorted);
+    if (!sorted)
+        return NO_MEMORY(error);
+    for (size_t i = 0; i < file->count; i++)
+        sorted[i] = &file->tensors[i];
+    qsort((void *)sorted, file->count, sizeof *sorted, by_position);
+    bool apart = true;
+    for (size_t i = 1; apart && i < file->count; i++) {
+        const fpjit_plane *before = &sorted[i - 1]->view.codes;
+        if ((uint8_t *)before->data + before->bytes > (uint8_t *)sorted[i]->view.codes.data)
+            apart = PROBLEM(error, "the offsets of '%.120s' and '%.120s' overlap", sorted[i - 1]->name,
+                            sorted[i]->name);
+    }
+    free((void *)sorted);
+    return apart;
+}
+
+/* ---- Tensors that fpjit quantized ---- */
+
+static named_tensor *indexed(const tensor_file *file, const json_t *positions, const char *name)
+{
+    const json_t *position = json_object_get(positions, name);
+    return position ? &file->tensors[json_integer_value(position)] : NULL;
+}
+
+/* The tensor of scales is folded into its owner, and loses its name. */
+static bool read_quantized(const tensor_file *file, json_t *positions, const char *name, json_t *entry,
+                           fpjit_error *error)
+{
+    const char *spec = NULL, *scales_name = NULL;
+    json_t *sizes = NULL;
+    json_error_t reason;
+    if (json_unpack_ex(entry, &reason, 0, "{s:s, s:o, s?s}", "spec", &spec, "shape", &sizes, "scales",
+                       &scales_name) != 0)
+        return PROBLEM(error, "its entry in " MANIFEST_KEY " is damaged: %s", reason.text);
+    named_tensor *t = indexed(file, positions, name);
+    if (!t)
+        return PROBLEM(error, "it is listed in " MANIFEST_KEY ", but the file has no codes for it");
+    json_object_del(positions, name);
+
+    fpjit_plane codes = t->view.codes;
+    int64_t stored_rows = t->view.rows;
+    if (!read_shape(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error) ||
+        !tensor_measure(t, error))
+        return false;
+    if (codes.bytes != t->view.codes.bytes || stored_rows != t->view.rows)
+        return PROBLEM(error,
+                       "its spec and shape need %zu bytes of codes in %" PRId64
+                       " rows, but the file has %zu in %" PRId64,
+                       t->view.codes.bytes, t->view.rows, codes.bytes, stored_rows);
+    t->view.codes = codes;
+    t->is_quantized = true;
+
+    fpjit_spec_info info = {.size = sizeof info};
+    fpjit_spec_describe(t->spec, &info, NULL);
+    if (!info.scale)
+        return !scales_name || PROBLEM(error, "it has scales, but its spec has no block");
+    named_tensor *scales = scales_name ? indexed(file, positions, scales_name) : NULL;
+    if (!scales)
+        return PROBLEM(error, "its scales are missing from the file");
+    if (scales->view.codes.bytes != t->view.scales.bytes)
+        return PROBLEM(error, "its spec and shape need %zu bytes of scales, but the file has %zu",
+                       t->view.scales.bytes, scales->view.codes.bytes);
+    json_object_del(positions, scales_name);
+    t->view.scales = scales->view.codes;
+    scales->name = NULL;
+    return true;
+}
+
+static bool apply_manifest(tensor_file *file, json_t *manifest, fpjit_error *error)
+{
+    json_t *positions = json_object();
+    bool done = true;
+    for (size_t i = 0; done && i < file->count; i++)
+        done = json_object_set_new(positions, file->tensors[i].name, json_integer((json_int_t)i)) == 0 ||
+               NO_MEMORY(error);
+    for (void *at = json_object_iter(manifest); done && at; at = json_object_iter_next(manifest, at))
+        done = read_quantized(file, positions, json_object_iter_key(at), json_object_iter_value(at), error) ||
+               problem_in(error, "tensor '%s'", json_object_iter_key(at));
+    json_decref(positions);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < file->count; i++) {
+        if (file->tensors[i].name)
+            file->tensors[kept++] = file->tensors[i];
+        else
+            fpjit_spec_free(file->tensors[i].spec);
+    }
+    file->count = kept;
+    return done;
+}
+
+static bool read_metadata(tensor_file *file, fpjit_error *error)
+{
+    json_t *metadata = json_object_get(file->header, "__metadata__");
+    if (!metadata || json_is_null(metadata))
+        return true;
+    if (!json_is_object(metadata))
+        return PROBLEM(error, "its __metadata__ is not a JSON object");
+    file->metadata = json_copy(metadata);
+    json_object_del(file->metadata, VERSION_KEY);
+    json_object_del(file->metadata, MANIFEST_KEY);
+    if (!json_object_get(metadata, VERSION_KEY) && !json_object_get(metadata, MANIFEST_KEY))
+        return true;
+
+    const char *version = json_string_value(json_object_get(metadata, VERSION_KEY));
+    if (!version || strcmp(version, FORMAT_VERSION) != 0)
+        return PROBLEM(error, "its format version is '%.20s', and this fpjit reads version " FORMAT_VERSION,
+                       version ? version : "missing");
+    const char *text = json_string_value(json_object_get(metadata, MANIFEST_KEY));
+    json_t *manifest = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    bool done = json_is_object(manifest) ? apply_manifest(file, manifest, error)
+                                         : PROBLEM(error, "its " MANIFEST_KEY " is missing or damaged");
+    json_decref(manifest);
+    return done;
+}
+
+static bool read_header(tensor_file *file, mapping *data, fpjit_error *error)
+{
+    uint64_t length = 0;
+    if (file->contents.bytes < sizeof length + 2)
+        return PROBLEM(error, "it is too short to be a .safetensors or .npy file");
+    memcpy(&length, file->contents.data, sizeof length);
+    if (length > LONGEST_HEADER)
+        return PROBLEM(error, "it is not a .safetensors or .npy file: its header would be %" PRIu64 " bytes long",
+                       length);
+    if (length > file->contents.bytes - sizeof length)
+        return PROBLEM(error, "its header of %" PRIu64 " bytes passes the end of the file. Was the file cut short?",
+                       length);
+    json_error_t reason;
+    file->header = json_loadb((const char *)file->contents.data + sizeof length, length,
+                              JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
+    if (!json_is_object(file->header))
+        return PROBLEM(error, "its header is not a JSON object: %s", file->header ? "it is a list" : reason.text);
+    *data = (mapping){file->contents.data + sizeof length + length, file->contents.bytes - sizeof length - length};
+    return true;
+}
+
+bool safetensors_read(tensor_file *file, fpjit_error *error)
+{
+    mapping data;
+    if (!read_header(file, &data, error))
+        return false;
+    file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
+    if (!file->tensors)
+        return NO_MEMORY(error);
+    for (void *at = json_object_iter(file->header); at; at = json_object_iter_next(file->header, at)) {
+        const char *name = json_object_iter_key(at);
+        if (strcmp(name, "__metadata__") == 0)
+            continue;
+        named_tensor *t = &file->tensors[file->count++];
+        t->name = name;
+        if (!read_entry(json_object_iter_value(at), data, t, error))
+            return problem_in(error, "tensor '%s'", name);
+    }
+    if (!check_no_overlap(file, error) || !read_metadata(file, error))
+        return false;
+    for (named_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+        t->entry = t->view.codes;
+        bool is_ragged = !t->is_quantized && t->view.rows > 0 && t->view.columns * t->dtype->bits % 8 != 0;
+        if (is_ragged && !pad_rows(file, t, error))
+            return false;
+    }
+    return true;
+}

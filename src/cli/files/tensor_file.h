@@ -1,0 +1,133 @@
+/* Tensors in .safetensors and .npy files. docs/files.md gives the layout of a quantized file.
+ *
+ * Files are mapped, and kernels read and write the mappings, so no tensor passes through the heap. */
+#ifndef FPJIT_CLI_FILES_TENSOR_FILE_H
+#define FPJIT_CLI_FILES_TENSOR_FILE_H
+
+#include "fpjit.h"
+
+#include <jansson.h>
+
+/* Sets the message and returns false. */
+bool problem(fpjit_error *error, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+#define PROBLEM(error, ...) (problem(error, __VA_ARGS__), false)
+#define NO_MEMORY(error) PROBLEM(error, "out of memory")
+/* Puts the context before the message, and returns false. */
+bool problem_in(fpjit_error *error, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+
+typedef struct dtype {
+    const char *name;  /* In safetensors. */
+    const char *numpy; /* Without the byte order, or NULL. */
+    const char *spec;  /* NULL if no kernel reads it. */
+    int bits;
+    bool is_float;
+} dtype;
+
+/* Each returns NULL if there is none. */
+const dtype *dtype_named(const char *name);
+const dtype *dtype_of_numpy(const char *numpy);
+/* Only the types that every reader of these files has: f16 and wider, and the integers. */
+const dtype *dtype_of_spec(const fpjit_spec *spec);
+
+/* Whether it has values that are not f32s. */
+bool spec_is_wide(const fpjit_spec *spec);
+
+enum { MOST_DIMENSIONS = 64 };
+
+typedef struct shape {
+    int rank;
+    int64_t sizes[MOST_DIMENSIONS];
+} shape;
+
+/* Folds the leading dimensions into rows. Fails if the elements cannot be counted in 53 bits. */
+bool shape_fold(const shape *s, int64_t *rows, int64_t *columns, fpjit_error *error);
+
+json_t *shape_json(const shape *s);
+
+typedef struct mapping {
+    uint8_t *data;
+    size_t bytes;
+} mapping;
+
+typedef struct named_tensor {
+    const char *name;
+    shape shape;
+    const dtype *dtype; /* Of the file's own entry. NULL where only `spec` can describe it. */
+    bool is_quantized;  /* The file records its spec. */
+    fpjit_spec *spec;   /* Owned by the file, when read. NULL if no kernel can read it. */
+    fpjit_tensor view;  /* With no spec, `codes` still holds the bytes. */
+    fpjit_plane entry;  /* When read: the codes as a safetensors file holds them. */
+} named_tensor;
+
+/* Whether it holds real numbers, as opposed to indexes, masks and the like. */
+bool tensor_is_real(const named_tensor *t);
+
+/* ---- Reading ---- */
+
+typedef struct tensor_file {
+    const char *path;
+    mapping contents;
+    named_tensor *tensors;
+    size_t count;
+    json_t *metadata; /* The user's own entries, or NULL. */
+    json_t *header;
+    mapping *copies; /* Of tensors that had to be rearranged. */
+    size_t copy_count;
+} tensor_file;
+
+/* `raw_spec` names the format of a .npy file that does not say, and may be NULL. The kind of file
+ * is told from its contents. Close the file even if this fails. */
+bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error);
+void tensor_file_close(tensor_file *file);
+named_tensor *tensor_file_find(const tensor_file *file, const char *name);
+/* Lets the system take back the pages that were read. */
+void tensor_file_release(const tensor_file *file);
+
+/* Whether one tensor looks like the scales of another, whose codes another tool made. */
+bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner);
+/* The first such tensor for a float tensor, or NULL. */
+const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t);
+/* Fails if the tensor has such scales, since its codes alone would give wrong numbers. */
+bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error);
+
+/* For the two readers. */
+bool safetensors_read(tensor_file *file, fpjit_error *error);
+bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error);
+bool tensor_attach(named_tensor *t, const char *spec, void *data, size_t bytes, fpjit_error *error);
+/* Memory backed by a temporary file, which lives as long as `file`. */
+uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error);
+
+/* ---- Writing ---- */
+
+/* A file that gets its name only when it is complete. */
+typedef struct output_file {
+    char *path, *temporary_path;
+    int descriptor;
+    bool is_nameless;
+    mapping contents;
+} output_file;
+
+bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error *error);
+bool output_commit(output_file *out, fpjit_error *error);
+/* Discards the file unless it was committed. */
+void output_close(output_file *out);
+void output_release(const output_file *out);
+/* For signal handlers: removes the temporary files that have names. */
+void outputs_abandon(void);
+bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error);
+bool output_same_destination(const output_file *a, const output_file *b);
+bool path_is_npy(const char *path);
+
+/* Each tensor needs its name, its shape, and a spec or else a dtype. These create the file and
+ * point each tensor's view into it. */
+bool safetensors_create(output_file *out, const char *path, named_tensor *tensors, size_t count,
+                        const json_t *metadata, bool is_quantized, fpjit_error *error);
+bool npy_create(output_file *out, const char *path, named_tensor *tensor, fpjit_error *error);
+/* Sets the view's shape and sizes. */
+bool tensor_measure(named_tensor *t, fpjit_error *error);
+
+#define MANIFEST_KEY "fpjit.tensors"
+#define VERSION_KEY "fpjit.version"
+#define FORMAT_VERSION "1"
+
+#endif

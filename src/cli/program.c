@@ -1,0 +1,51 @@
+/* Reads a program of IR text. */
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_PROGRAM = 16 << 20 };
+
+static bool read_all(const char *path, char *text, size_t *length, fpjit_error *error)
+{
+    FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    if (!stream)
+        return PROBLEM(error, "%s", strerror(errno));
+    *length = fread(text, 1, LONGEST_PROGRAM, stream);
+    bool whole = !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
+    if (stream != stdin)
+        fclose(stream);
+    return whole && (*length < LONGEST_PROGRAM || PROBLEM(error, "at over 16 MiB, it is too long to be IR text"));
+}
+
+/* PowerShell's redirection and Notepad's "Unicode" write UTF-16. */
+static bool convert_utf16(char *text, size_t *length, char *converted, fpjit_error *error)
+{
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return PROBLEM(error, "it is saved as UTF-16; save it as UTF-8");
+    size_t left = *length, room = 2 * (size_t)LONGEST_PROGRAM;
+    char *end = converted;
+    iconv(converter, &text, &left, &end, &room);
+    iconv_close(converter);
+    *length = (size_t)(end - converted);
+    return left == 0 || PROBLEM(error, "it starts as UTF-16, but is not; save it as UTF-8");
+}
+
+fpjit_graph *read_program(invocation *call, const char *path)
+{
+    char *buffer = malloc(3 * (size_t)LONGEST_PROGRAM), *text = buffer;
+    size_t length = 0;
+    bool done = buffer ? read_all(path, text, &length, &call->error) : NO_MEMORY(&call->error);
+    if (done && length >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
+        text += LONGEST_PROGRAM;
+        done = convert_utf16(buffer, &length, text, &call->error);
+    }
+    fpjit_graph *graph = NULL;
+    if (!done || fpjit_graph_parse(text, length, &graph, &call->error) != FPJIT_OK)
+        problem_in(&call->error, "%s", path);
+    free(buffer);
+    return graph;
+}
