@@ -5,12 +5,12 @@
 
 #include <assert.h>
 
-lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, arena *memory)
+lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits, arena *memory)
 {
     size_t entries = 2 * (size_t)p->graph->count;
     return (lowering){.plan = p,
                       .pass_index = pass_index,
-                      .l = lanes_create(memory),
+                      .l = lanes_create(memory, traits),
                       .hooks = hooks,
                       .codes = ARENA_NEW(memory, lane, entries),
                       .values = ARENA_NEW(memory, lane, entries)};
@@ -35,7 +35,8 @@ plane_use storage_use(const plan *p, int storage_index, bool flipped)
 
 lane lower_load(lowering *low, plane_use use, const format *f)
 {
-    return lane_with(low->l, LANE_AND, low->hooks->load(low, use), (int64_t)low_bits(f->bits));
+    lane code = low->hooks->load(low, use);
+    return use.bits > f->bits ? lane_with(low->l, LANE_AND, code, (int64_t)low_bits(f->bits)) : code;
 }
 
 grid lower_scales(const lowering *low, fpjit_value value, bool flipped)
@@ -85,17 +86,17 @@ static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
     grid scales = lower_scales(low, value, flipped);
     bool multiplies = scale_has_exact_reciprocal(&n->type.scale);
     lane factor = low->hooks->spread(low, &scales, multiplies);
-    cast_input quotient = {
-        .value = lane_binary(l, multiplies ? LANE_FMUL : LANE_FDIV, x,
-                             lane_convert(l, factor, lane_type_of(l, x))),
-        .dividend = x,
-        /* A block that holds NaN or infinity has chosen a NaN scale, and gets zeros below. */
-        .is_finite = cast_chose_own_scales(low->plan->graph, n),
-        .flipped = flipped};
-    lane code = lane_encode(l, &n->type.element, quotient);
-    if (node_at(low, graph_peel(low->plan->graph, n->operands[CAST_SCALES]).value)->op != OP_SCALE)
-        return code;
-    return lane_select(l, lane_is_nan(l, factor), lane_integer(l, TYPE_I32, 0), code);
+    cast_input quotient = {.value = lane_binary(l, multiplies ? LANE_FMUL : LANE_FDIV, x,
+                                                lane_convert(l, factor, lane_type_of(l, x))),
+                           .dividend = x,
+                           .flipped = flipped};
+    const node *chosen = node_at(low, graph_peel(low->plan->graph, n->operands[CAST_SCALES]).value);
+    if (chosen->op == OP_SCALE)
+        quotient.clears = lane_is_nan(l, factor);
+    /* A block that holds NaN or infinity has chosen a NaN scale, and is cleared. */
+    quotient.is_finite = cast_chose_own_scales(low->plan->graph, n);
+    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&chosen->target);
+    return lane_encode(l, &n->type.element, quotient);
 }
 
 static lane lower_arithmetic(lowering *low, const node *n, bool flipped)

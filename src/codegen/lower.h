@@ -59,7 +59,7 @@ struct lowering {
     lane *codes, *values; /* For each node, plain and flipped. */
 };
 
-lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, arena *memory);
+lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits, arena *memory);
 
 lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);

@@ -32,6 +32,8 @@ typedef struct cast_input {
     /* If set, `value` is a quotient and this is its dividend. Only an infinite dividend is an
      * infinite input; any other infinite quotient is a finite overflow. */
     lane dividend;
+    lane clears;     /* If set, the code is 0 wherever this is true. */
+    bool is_bounded; /* Below 2^100 in magnitude, wherever the result is of interest. */
     bool is_finite; /* The result for NaN and infinite inputs is of no interest. */
     bool flipped;   /* Lanes run along the columns of the tensor whose indexes drive the draws. */
 } cast_input;
@@ -54,6 +56,9 @@ lane lane_reduction_result(lane_program *l, const node *reduction, lane key);
 
 /* Whether x / scale is always x * (1 / scale). */
 bool scale_has_exact_reciprocal(const format *scale);
+
+/* Whether f32 values divided by their own block's scale stay below 2^100, even if it saturates. */
+bool scale_bounds_quotients(const spec *target);
 
 lane lane_elementwise(lane_program *l, graph_op op, lane x, lane y);
 

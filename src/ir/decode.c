@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { WIDTH = 23, BIAS = 127 };
 
@@ -45,43 +46,75 @@ static lane magnitude_by_multiplying(lane_program *l, const format *f, lane fiel
     return lane_bits(l, value);
 }
 
-static lane decode_float(lane_program *l, const format *f, lane code)
+/* A code moved into the word of a wider float, with its fields where that has its own. */
+typedef struct placed_code {
+    lane code;
+    lane word;   /* With copies of the sign above the fields. */
+    lane fields; /* Without. */
+    int shift;
+} placed_code;
+
+static placed_code place_code(lane_program *l, const format *f, lane code, int exponent_bits)
 {
-    int shift = WIDTH - f->mantissa_bits;
-    if (f->exponent_bits == 8 && f->bias == BIAS && f->nan == NAN_IEEE)
-        return lane_with(l, LANE_SHL, code, shift);
+    int word_bits = lane_type_bits(lane_type_of(l, code)), width = word_bits - 1 - exponent_bits;
+    placed_code p = {.code = code, .shift = width - f->mantissa_bits};
+    p.word = f->is_signed ? lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, word_bits - f->bits),
+                                      exponent_bits - f->exponent_bits)
+                          : lane_with(l, LANE_SHL, code, p.shift);
+    p.fields = lane_with(l, LANE_AND, p.word, (int64_t)low_bits(width + f->exponent_bits));
+    return p;
+}
 
-    /* The exponent and mantissa fields where f32 has its own, under copies of the sign. */
-    lane placed = lane_with(l, LANE_SHL, code, shift);
+/* Gives a finite magnitude its sign, and replaces the special codes. */
+static lane finish_word(lane_program *l, const format *f, placed_code p, lane bits, int64_t infinity)
+{
+    lane_type type = lane_type_of(l, bits);
+    uint64_t last_number = format_largest_code(f) + format_has_infinity(f);
+    if (format_has_infinity(f))
+        bits = lane_select(l, lane_with(l, LANE_EQUAL, p.fields, (int64_t)last_number << p.shift),
+                           lane_integer(l, type, infinity), bits);
     if (f->is_signed)
-        placed = lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, 32 - f->bits),
-                           8 - f->exponent_bits);
-    lane fields = lane_with(l, LANE_AND, placed, (int64_t)low_bits(WIDTH + f->exponent_bits));
-    int64_t largest = (int64_t)format_largest_code(f) << shift;
-
-    lane bits = 0;
-    if (f->bias == BIAS)
-        bits = fields;
-    else if (f->bias < BIAS && 1 - f->bias <= BIAS)
-        bits = magnitude_by_rebiasing(l, f, fields);
-    else
-        bits = magnitude_by_multiplying(l, f, fields);
+        bits = lane_binary(l, LANE_OR, bits,
+                           lane_with(l, LANE_AND, p.word, INT64_C(1) << (lane_type_bits(type) - 1)));
 
     lane is_nan = lane_bool(l, false);
-    if (format_has_infinity(f)) {
-        int64_t infinity = largest + (INT64_C(1) << shift);
-        bits = lane_select(l, lane_with(l, LANE_EQUAL, fields, infinity),
-                           lane_bits(l, lane_real(l, TYPE_F32, INFINITY)), bits);
-        largest = infinity;
-    }
-    if (f->is_signed)
-        bits = lane_binary(l, LANE_OR, bits, lane_with(l, LANE_AND, placed, INT32_MIN));
     if (f->is_signed && !format_has_negative_zero(f))
-        is_nan = lane_with(l, LANE_EQUAL, code, (int64_t)format_nan_code(f));
+        is_nan = lane_with(l, LANE_EQUAL, p.code, (int64_t)format_nan_code(f));
     else if (format_has_nan(f))
-        is_nan = lane_above(l, fields, largest);
+        is_nan = lane_above(l, p.fields, (int64_t)last_number << p.shift);
     /* All ones is a NaN, and the cheapest: the comparison's own result. */
-    return lane_select(l, is_nan, lane_integer(l, TYPE_I32, -1), bits);
+    return lane_select(l, is_nan, lane_integer(l, type, -1), bits);
+}
+
+static bool fits_half(const format *f)
+{
+    return (f->exponent_bits < 5 || (f->exponent_bits == 5 && f->nan == NAN_IEEE)) &&
+           f->mantissa_bits <= 10 && abs(15 - f->bias) < BIAS;
+}
+
+/* The hardware deals with subnormals, and a multiplication with the bias. */
+static lane decode_as_half(lane_program *l, const format *f, lane code)
+{
+    placed_code p = place_code(l, f, lane_convert(l, code, TYPE_I16), 5);
+    lane half = f->exponent_bits == 5 ? p.word : finish_word(l, f, p, p.fields, 0x7c00);
+    lane value = lane_emit(l, LANE_FROM_HALF, TYPE_F32, half, 0, 0);
+    return lane_bits(l, lane_binary(l, LANE_FMUL, value, lane_real(l, TYPE_F32, ldexp(1, 15 - f->bias))));
+}
+
+static lane decode_float(lane_program *l, const format *f, lane code)
+{
+    if (l->traits.has_halves && fits_half(f))
+        return decode_as_half(l, f, code);
+    placed_code p = place_code(l, f, code, 8);
+    if (f->exponent_bits == 8 && f->bias == BIAS && f->nan == NAN_IEEE)
+        return p.word;
+
+    lane magnitude = p.fields;
+    if (f->bias < BIAS && 1 - f->bias <= BIAS)
+        magnitude = magnitude_by_rebiasing(l, f, p.fields);
+    else if (f->bias != BIAS)
+        magnitude = magnitude_by_multiplying(l, f, p.fields);
+    return finish_word(l, f, p, magnitude, carrier_of(TYPE_F32).infinity);
 }
 
 static lane decode_power(lane_program *l, const format *f, lane code)

@@ -11,7 +11,9 @@ typedef struct encoding {
     const format *f;
     carrier from;
     cast_input input;
-    lane magnitude, negative, is_nan, is_infinite;
+    lane_type code_type; /* i8 where sign and NaN are settled on bytes; else i32. */
+    lane magnitude;
+    lane negative, is_nan, is_infinite; /* As wide as the code. */
 } encoding;
 
 lane lane_magnitude(lane_program *l, lane value)
@@ -37,7 +39,24 @@ static lane integer(const encoding *e, int64_t value)
 
 static lane code_constant(const encoding *e, uint64_t code)
 {
-    return lane_integer(e->l, TYPE_I32, (int64_t)code);
+    return lane_integer(e->l, e->code_type, (int64_t)code);
+}
+
+/* A byte with the same sign. */
+static lane saturated_byte(lane_program *l, lane word)
+{
+    lane half = lane_emit(l, LANE_SATURATE, TYPE_I16, word, 0, 0);
+    return lane_emit(l, LANE_SATURATE, TYPE_I8, half, 0, 0);
+}
+
+/* Carries a condition on values over to lanes as wide as the code. */
+static lane for_codes(const encoding *e, lane condition)
+{
+    lane_program *l = e->l;
+    if (e->code_type == TYPE_I32)
+        return condition;
+    lane mask = lane_select(l, condition, lane_integer(l, TYPE_I32, -1), lane_integer(l, TYPE_I32, 0));
+    return lane_with(l, LANE_LESS, saturated_byte(l, mask), 0);
 }
 
 static lane mask_below(const encoding *e, lane shift)
@@ -156,6 +175,24 @@ static bool can_round_by_adding(const encoding *e, uint64_t limit)
            top_exponent + e->from.mantissa_bits - f->mantissa_bits <= e->from.bias;
 }
 
+static lane clamped_magnitude(const encoding *e, uint64_t limit)
+{
+    lane top = lane_real(e->l, e->from.real, format_magnitude(e->f, limit));
+    return lane_binary(e->l, LANE_SMIN, e->magnitude, lane_bits(e->l, top));
+}
+
+static int64_t least_normal_bits(const encoding *e)
+{
+    return (int64_t)(1 - e->f->bias + e->from.bias) << e->from.mantissa_bits;
+}
+
+/* The power of two at which the format's spacing for this magnitude starts. */
+static lane binade_of(const encoding *e, lane magnitude)
+{
+    return lane_with(e->l, LANE_SMAX, lane_with(e->l, LANE_AND, magnitude, e->from.infinity),
+                     least_normal_bits(e));
+}
+
 /* Rounds to nearest even with one float addition. The addend's last place is the format's spacing
  * at this magnitude, and its low bits are the code where that spacing starts, so the sum's low
  * bits are the result. Subnormals and ties need nothing more. */
@@ -164,17 +201,31 @@ static lane round_by_adding(const encoding *e, uint64_t limit)
     lane_program *l = e->l;
     int width = e->from.mantissa_bits;
     int drop = width - e->f->mantissa_bits;
-    int64_t least_normal = (int64_t)(1 - e->f->bias + e->from.bias) << width;
-
-    lane top = lane_bits(l, lane_real(l, e->from.real, format_magnitude(e->f, limit)));
-    lane magnitude = lane_binary(l, LANE_SMIN, e->magnitude, top);
-    lane power = lane_with(l, LANE_SMAX, lane_with(l, LANE_AND, magnitude, e->from.infinity),
-                           least_normal);
-    lane addend = lane_with(l, LANE_ADD, power, ((int64_t)drop << width) - (least_normal >> drop));
+    lane magnitude = clamped_magnitude(e, limit), power = binade_of(e, magnitude);
+    lane addend = lane_with(l, LANE_ADD, power, ((int64_t)drop << width) - (least_normal_bits(e) >> drop));
     addend = lane_binary(l, LANE_ADD, addend, lane_with(l, LANE_SHR, power, drop));
     lane sum = lane_binary(l, LANE_FADD, lane_from_bits(l, magnitude), lane_from_bits(l, addend));
     return lane_with(l, LANE_AND, lane_convert(l, lane_bits(l, sum), TYPE_I32),
                      (int64_t)low_bits(64 - __builtin_clzll(limit)));
+}
+
+/* The same addition in fewer steps, ending in a byte. The sum's high half is its exponent, at bit
+ * 7. Its low half counts steps of the spacing, from a negative start that cancels the exponent of
+ * the least normal. One dot product joins the two. The start is even only if there is a mantissa. */
+static lane round_to_byte(const encoding *e, uint64_t limit)
+{
+    lane_program *l = e->l;
+    int precision = e->f->mantissa_bits, drop = 23 - precision;
+    lane magnitude = e->input.is_bounded ? e->magnitude : clamped_magnitude(e, limit);
+    int64_t start = -(((least_normal_bits(e) >> 23) + drop) << precision);
+    lane factor = lane_integer(l, TYPE_I32, (int64_t)(127 + drop) << 23 | (start & 0xffff));
+    lane sum = lane_emit(l, LANE_FMA, TYPE_F32, lane_from_bits(l, binade_of(e, magnitude)),
+                         lane_from_bits(l, factor), lane_from_bits(l, magnitude));
+
+    lane code = lane_with(l, LANE_DOT_HALVES, lane_bits(l, sum), 1 << 16 | 1 << (7 - precision));
+    code = lane_with(l, LANE_SHR, lane_emit(l, LANE_SATURATE, TYPE_I16, code, 0, 0), 7 - precision);
+    code = lane_emit(l, LANE_SATURATE_UNSIGNED, TYPE_I8, code, 0, 0);
+    return e->input.is_bounded ? lane_with(l, LANE_UMIN, code, (int64_t)limit) : code;
 }
 
 /* Whether a finite overflow goes past the largest value, to infinity or NaN. */
@@ -207,7 +258,9 @@ static lane round_magnitude(const encoding *e, lane goes_past)
     uint64_t largest = format_largest_code(f);
     uint64_t limit = largest + !lane_is(l, goes_past, false);
     lane code = 0;
-    if (can_round_by_adding(e, limit)) {
+    if (e->code_type == TYPE_I8) {
+        code = round_to_byte(e, limit);
+    } else if (can_round_by_adding(e, limit)) {
         code = round_by_adding(e, limit);
     } else {
         code = f->kind == FORMAT_POWER ? round_to_power(e)
@@ -216,17 +269,16 @@ static lane round_magnitude(const encoding *e, lane goes_past)
                                integer(e, (int64_t)largest));
         code = lane_convert(l, lane_binary(l, LANE_UMIN, code, top), TYPE_I32);
     }
-    if (f->flushes_subnormals)
-        code = lane_select(l, lane_with(l, LANE_LESS, code, INT64_C(1) << f->mantissa_bits),
-                           code_constant(e, 0), code);
-    return code;
+    if (!f->flushes_subnormals)
+        return code;
+    lane field = lane_with(l, LANE_AND, code, ~(int64_t)low_bits(f->mantissa_bits));
+    return lane_select(l, lane_with(l, LANE_EQUAL, field, 0), code_constant(e, 0), code);
 }
 
 static lane attach_sign(const encoding *e, lane code)
 {
     lane_program *l = e->l;
-    lane sign = lane_binary(l, LANE_XOR, lane_bits(l, e->input.value), e->magnitude);
-    sign = lane_convert(l, lane_with(l, LANE_SHR, sign, e->from.bits - e->f->bits), TYPE_I32);
+    lane sign = lane_select(l, e->negative, code_constant(e, UINT64_C(1) << (e->f->bits - 1)), code_constant(e, 0));
     if (!format_has_negative_zero(e->f))
         sign = lane_select(l, lane_with(l, LANE_EQUAL, code, 0), code_constant(e, 0), sign);
     return lane_binary(l, LANE_OR, code, sign);
@@ -236,7 +288,7 @@ static lane nan_or_infinite(const encoding *e)
 {
     if (e->input.dividend || e->input.is_finite)
         return lane_binary(e->l, LANE_OR, e->is_nan, e->is_infinite);
-    return lane_above(e->l, e->magnitude, e->from.infinity - 1);
+    return for_codes(e, lane_above(e->l, e->magnitude, e->from.infinity - 1));
 }
 
 static lane encode_float(const encoding *e)
@@ -309,23 +361,34 @@ static lane encode_integer(const encoding *e)
     return lane_select(e->l, e->is_nan, code_constant(e, 0), code);
 }
 
+static lane encode_narrow_format(lane_program *l, const format *f, cast_input input)
+{
+    encoding e = {.l = l, .f = f, .from = carrier_of(lane_type_of(l, input.value)), .input = input};
+    bool on_bytes = l->traits.has_packed_bytes && e.from.bits == 32 && f->bits <= 8 && f->mantissa_bits > 0 &&
+                    can_round_by_adding(&e, format_largest_code(f) + 1);
+    e.code_type = on_bytes ? TYPE_I8 : TYPE_I32;
+    e.magnitude = lane_magnitude(l, input.value);
+    lane bits = lane_bits(l, input.value);
+    e.negative = lane_with(l, LANE_LESS, on_bytes ? saturated_byte(l, bits) : bits, 0);
+    e.is_nan = e.is_infinite = lane_bool(l, false);
+    if (!input.is_finite) {
+        lane judged = input.dividend ? lane_magnitude(l, input.dividend) : e.magnitude;
+        e.is_nan = for_codes(&e, lane_is_nan(l, input.value));
+        e.is_infinite = for_codes(&e, lane_with(l, LANE_EQUAL, judged, e.from.infinity));
+    }
+    lane code = f->kind == FORMAT_INTEGER ? encode_integer(&e) : encode_float(&e);
+    if (input.clears)
+        code = lane_select(l, for_codes(&e, input.clears), code_constant(&e, 0), code);
+    return lane_convert(l, code, TYPE_I32);
+}
+
 lane lane_encode(lane_program *l, const format *f, cast_input input)
 {
     if (format_is_wide(f))
         input.value = lane_convert(l, input.value, TYPE_F64);
     if (f->bits == 64)
         return lane_bits(l, input.value);
-    if (memcmp(f, &spec_f32.element, sizeof *f) == 0)
+    if (memcmp(f, &spec_f32.element, sizeof *f) == 0 && !input.clears)
         return lane_bits(l, lane_convert(l, input.value, TYPE_F32));
-
-    encoding e = {.l = l, .f = f, .from = carrier_of(lane_type_of(l, input.value)), .input = input};
-    e.magnitude = lane_magnitude(l, input.value);
-    e.negative = lane_with(l, LANE_LESS, lane_bits(l, input.value), 0);
-    e.is_nan = e.is_infinite = lane_bool(l, false);
-    if (!input.is_finite) {
-        lane judged = input.dividend ? lane_magnitude(l, input.dividend) : e.magnitude;
-        e.is_nan = lane_is_nan(l, input.value);
-        e.is_infinite = lane_with(l, LANE_EQUAL, judged, e.from.infinity);
-    }
-    return f->kind == FORMAT_INTEGER ? encode_integer(&e) : encode_float(&e);
+    return encode_narrow_format(l, f, input);
 }

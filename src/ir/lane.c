@@ -27,10 +27,11 @@ const char *lane_op_word(lane_op op)
     return op_facts_of[op].word;
 }
 
-lane_program *lanes_create(arena *memory)
+lane_program *lanes_create(arena *memory, lane_traits traits)
 {
     lane_program *l = ARENA_NEW(memory, lane_program, 1);
     l->memory = memory;
+    l->traits = traits;
     ARENA_APPEND(memory, l->code, l->count)->op = LANE_LOAD;
     return l;
 }
@@ -178,6 +179,11 @@ lane lane_select(lane_program *l, lane condition, lane yes, lane no)
         l, (lane_instruction){.op = LANE_SELECT, .type = type, .operands = {condition, yes, no}});
 }
 
+lane lane_emit(lane_program *l, lane_op op, lane_type type, lane a, lane b, lane c)
+{
+    return intern(l, (lane_instruction){.op = op, .type = type, .operands = {a, b, c}});
+}
+
 lane lane_convert(lane_program *l, lane a, lane_type type)
 {
     lane_type from = lane_type_of(l, a);
@@ -186,6 +192,8 @@ lane lane_convert(lane_program *l, lane a, lane_type type)
     assert(lane_type_is_float(type) || !lane_type_is_float(from));
     if (is_constant(l, a) && !lane_type_is_float(type))
         return lane_leaf(l, LANE_CONSTANT, type, l->code[a].immediate);
+    if (l->code[a].op == LANE_WIDEN && !lane_type_is_float(type))
+        return lane_convert(l, l->code[a].operands[0], type);
     lane_op op = lane_type_bits(type) > lane_type_bits(from) ? LANE_WIDEN : LANE_NARROW;
     if (lane_type_is_float(type) && !lane_type_is_float(from))
         op = LANE_TO_FLOAT;
@@ -215,7 +223,7 @@ lane lane_from_bits(lane_program *l, lane bits)
 
 void lane_store_to(lane_program *l, int slot, lane value)
 {
-    lane_store store = {slot, lane_bits(l, value)};
+    lane_store store = {slot, lane_type_is_float(lane_type_of(l, value)) ? lane_bits(l, value) : value};
     *ARENA_APPEND(l->memory, l->stores, l->store_count) = store;
 }
 

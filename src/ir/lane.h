@@ -13,6 +13,8 @@ typedef uint32_t lane; /* 0 is no lane. */
 
 #define LANE_TYPES(X)       \
     X(TYPE_BOOL, "bool", 1) \
+    X(TYPE_I8, "i8", 8)     \
+    X(TYPE_I16, "i16", 16)  \
     X(TYPE_I32, "i32", 32)  \
     X(TYPE_I64, "i64", 64)  \
     X(TYPE_F32, "f32", 32)  \
@@ -49,11 +51,18 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     X(LANE_FDIV, "fdiv", 2, 0)                                                       \
     X(LANE_FLESS, "fless", 2, COMPARES)                                              \
     X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                           \
-    X(LANE_SELECT, "select", 3, 0)                                                   \
-    X(LANE_BITCAST, "bitcast", 1, 0)                                                 \
-    X(LANE_WIDEN, "widen", 1, 0)   /* i32 to i64 with zeros, or f32 to f64. */       \
-    X(LANE_NARROW, "narrow", 1, 0) /* i64 to i32, or f64 to f32. */                  \
-    X(LANE_TO_FLOAT, "to_float", 1, 0) /* From a signed integer. */
+    X(LANE_SELECT, "select", 3, 0) \
+    X(LANE_BITCAST, "bitcast", 1, 0) \
+    X(LANE_WIDEN, "widen", 1, 0) /* An integer with zeros, or f32 to f64. */ \
+    X(LANE_NARROW, "narrow", 1, 0) /* An integer's low bits, or f64 to f32. */ \
+    X(LANE_TO_FLOAT, "to_float", 1, 0) /* From a signed integer. */ \
+    /* Only with has_halves: */ \
+    X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */ \
+    /* Only with has_packed_bytes: */ \
+    X(LANE_FMA, "fma", 3, 0) \
+    X(LANE_DOT_HALVES, "dot_halves", 2, 0) /* low * low + high * high, all signed. */ \
+    X(LANE_SATURATE, "saturate", 1, 0) /* Signed, to half the width. */ \
+    X(LANE_SATURATE_UNSIGNED, "saturate_unsigned", 1, 0) /* From signed. */
 
 typedef enum lane_op { LANE_OPS(AS_ENUMERATOR) } lane_op;
 
@@ -69,8 +78,15 @@ typedef struct lane_store {
     lane value;
 } lane_store;
 
+/* What a device does well. The arithmetic then takes shorter ways to the same bits. */
+typedef struct lane_traits {
+    bool has_halves;       /* An exact conversion from f16, subnormals included. */
+    bool has_packed_bytes; /* Four byte lanes cost as much as one of 32 bits. */
+} lane_traits;
+
 typedef struct lane_program {
     arena *memory;
+    lane_traits traits;
     lane_instruction *code;
     uint32_t count;
     lane *table; /* Open addressing, for deduplication. */
@@ -82,7 +98,7 @@ typedef struct lane_program {
 /* The run's words: the two keys made from the seed, then the graph's parameters. */
 enum { WORD_KEY_LOW, WORD_KEY_HIGH, WORD_PARAMETERS };
 
-lane_program *lanes_create(arena *memory);
+lane_program *lanes_create(arena *memory, lane_traits traits);
 /* Marks what the stores depend on. */
 bool *lanes_live(const lane_program *l);
 void lanes_print(const lane_program *l, text *out);
@@ -92,6 +108,8 @@ lane lane_binary(lane_program *l, lane_op op, lane a, lane b);
 /* With an integer constant of a's type on the right. */
 lane lane_with(lane_program *l, lane_op op, lane a, int64_t constant);
 lane lane_select(lane_program *l, lane condition, lane yes, lane no);
+/* For the ops that have no function of their own. Unused operands are 0. */
+lane lane_emit(lane_program *l, lane_op op, lane_type type, lane a, lane b, lane c);
 /* Widens, narrows or turns an integer into a float. */
 lane lane_convert(lane_program *l, lane a, lane_type type);
 void lane_store_to(lane_program *l, int slot, lane value);

@@ -31,13 +31,15 @@ lane lane_reduction_key(lane_program *l, graph_op op, lane value)
     return lane_select(l, lane_is_nan(l, value), lane_integer(l, lane_type_of(l, key), -1), key);
 }
 
-static lane power_of_two_scale(lane_program *l, const spec *target, lane largest)
+/* The scale's exponent, biased as in f32: 0 stands for 2^-127 or less, and 255 for 2^128 or more. */
+static lane power_of_two_field(lane_program *l, const spec *target, lane largest)
 {
     carrier from = carrier_of(lane_type_of(l, largest));
     int peak_exponent = 0;
     double peak_fraction = 2 * frexp(format_largest(&target->element), &peak_exponent) - 1;
 
-    lane bits = lane_normalized(l, largest);
+    /* Under a peak of 2 or more, every subnormal maximum gets the least scale anyway. */
+    lane bits = peak_exponent > 1 ? largest : lane_normalized(l, largest);
     /* This carries into the exponent exactly when the mantissa is above the peak's. */
     if (target->rule == RULE_FIT)
         bits = lane_binary(l, LANE_ADD, lane_with(l, LANE_SMIN, bits, from.infinity),
@@ -46,34 +48,41 @@ static lane power_of_two_scale(lane_program *l, const spec *target, lane largest
                                             (int64_t)ldexp(peak_fraction, from.mantissa_bits)));
     lane field = lane_convert(l, lane_with(l, LANE_SAR, bits, from.mantissa_bits), TYPE_I32);
     field = lane_with(l, LANE_ADD, field, 127 - from.bias - (peak_exponent - 1));
-    field = lane_with(l, LANE_SMIN, lane_with(l, LANE_SMAX, field, 0), 255);
-    return lane_from_bits(l, lane_with(l, LANE_SHL, field, 23));
+    return lane_with(l, LANE_SMIN, lane_with(l, LANE_SMAX, field, 0), 255);
+}
+
+static lane encode_scale(lane_program *l, format stored, lane scale)
+{
+    stored.overflow = OVERFLOW_SATURATE;
+    double least = stored.flushes_subnormals ? ldexp(1, 1 - stored.bias) : format_least_positive(&stored);
+    lane floor_bits = lane_bits(l, lane_real(l, lane_type_of(l, scale), fmax(least, 0x1p-127)));
+    lane raised = lane_binary(l, LANE_SMAX, lane_magnitude(l, scale), floor_bits);
+    return lane_encode(l, &stored, (cast_input){.value = lane_from_bits(l, raised), .is_finite = true});
+}
+
+static lane scale_by_rule(lane_program *l, const spec *target, lane largest)
+{
+    switch (target->rule) {
+    case RULE_FLOOR:
+    case RULE_FIT:
+        break;
+    case RULE_ABSMAX: {
+        lane value = lane_from_bits(l, largest);
+        lane peak = lane_real(l, lane_type_of(l, value), format_largest(&target->element));
+        return encode_scale(l, target->scale, lane_binary(l, LANE_FDIV, value, peak));
+    }
+    }
+    lane field = power_of_two_field(l, target, largest);
+    if (target->scale.kind == FORMAT_POWER)
+        return lane_with(l, LANE_SMIN, field, (int64_t)format_largest_code(&target->scale));
+    return encode_scale(l, target->scale, lane_from_bits(l, lane_with(l, LANE_SHL, field, 23)));
 }
 
 static lane choose_scale(lane_program *l, const spec *target, lane largest)
 {
-    carrier from = carrier_of(lane_type_of(l, largest));
-    lane scale = 0;
-    switch (target->rule) {
-    case RULE_FLOOR:
-    case RULE_FIT:
-        scale = power_of_two_scale(l, target, largest);
-        break;
-    case RULE_ABSMAX:
-        scale = lane_binary(l, LANE_FDIV, lane_from_bits(l, largest),
-                            lane_real(l, from.real, format_largest(&target->element)));
-        break;
-    }
-    format stored = target->scale;
-    stored.overflow = OVERFLOW_SATURATE;
-    double least = stored.flushes_subnormals ? ldexp(1, 1 - stored.bias)
-                                             : format_least_positive(&stored);
-    lane floor_bits = lane_bits(l, lane_real(l, lane_type_of(l, scale), fmax(least, 0x1p-127)));
-    lane raised = lane_binary(l, LANE_SMAX, lane_magnitude(l, scale), floor_bits);
-    lane code =
-        lane_encode(l, &stored, (cast_input){.value = lane_from_bits(l, raised), .is_finite = true});
-    return lane_select(l, lane_above(l, largest, from.infinity - 1),
-                       lane_integer(l, TYPE_I32, (int64_t)format_nan_code(&stored)), code);
+    lane is_special = lane_above(l, largest, carrier_of(lane_type_of(l, largest)).infinity - 1);
+    return lane_select(l, is_special, lane_integer(l, TYPE_I32, (int64_t)format_nan_code(&target->scale)),
+                       scale_by_rule(l, target, largest));
 }
 
 lane lane_reduction_result(lane_program *l, const node *reduction, lane key)
@@ -89,6 +98,11 @@ lane lane_reduction_result(lane_program *l, const node *reduction, lane key)
 bool scale_has_exact_reciprocal(const format *scale)
 {
     return scale->mantissa_bits == 0 && format_least_positive(scale) >= 0x1p-127;
+}
+
+bool scale_bounds_quotients(const spec *target)
+{
+    return format_largest(&target->scale) >= 0x1p32 && format_largest(&target->element) <= 0x1p96;
 }
 
 static lane extremum(lane_program *l, lane_op pick, lane x, lane y)

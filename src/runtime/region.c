@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 
 /* Shorter pieces would leave too many cache lines half written. */
-enum { SHORTEST_BYPASSING_ROW = 512, BYPASS_ALIGNMENT = 16 };
+enum { SHORTEST_BYPASSING_ROW = 512 };
 
 /* The blocks that a window touches. */
 static inline window blocks_of(window scope, extent block, bool flipped)
@@ -57,11 +57,12 @@ static slot_argument bind_plane(sweeper *w, const slot *s, window scope)
     }
 
     slot_argument direct = {view_address(&plane, piece.first), plane.strides.rows / 8, 0};
-    if (s->prefetches)
+    if (s->prefetch_quarters)
         direct.hint = prefetch_distance(w, &plane, b->flipped);
-    else if (s->writes && plane.bypasses_cache)
-        direct.hint = (direct.address | (uintptr_t)direct.pitch) % BYPASS_ALIGNMENT == 0 &&
-                      piece.size.columns * s->bits / 8 >= SHORTEST_BYPASSING_ROW;
+    if (s->writes && plane.bypasses_cache && piece.size.columns * s->bits / 8 >= SHORTEST_BYPASSING_ROW) {
+        uintptr_t offsets = direct.address | (uintptr_t)direct.pitch;
+        direct.hint = offsets % CACHE_LINE == 0 ? CACHE_LINE : offsets % 16 == 0 ? 16 : 0;
+    }
     return direct;
 }
 

@@ -30,7 +30,7 @@ typedef struct step_emitter {
     int lanes, vectors;
     const gemm_work *gemm;
     operand step;             /* Counted within the row. */
-    operand columns;          /* Of the piece. */
+    operand columns, steps;   /* Of the piece. */
     operand row, column, first_column; /* In the sweep. */
     operand whole_rows, whole_columns;
     operand words;
@@ -39,10 +39,17 @@ typedef struct step_emitter {
 void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at);
 void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm, bool settles);
 
+/* The lane program, for one step. */
+void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_program *body);
+
 /* Where a vector of the step lies in a row of codes, or of panels. */
 operand stream_address(const step_emitter *e, const slot_cursor *at, int vector);
 operand stream_load(const step_emitter *e, const slot_cursor *at, int vector);
-void stream_store(const step_emitter *e, const slot_cursor *at, const operand *vectors);
+/* Two vectors of codes, in 16-bit lanes. */
+bool stream_has_short_load(const slot *s);
+operand stream_load_short(const step_emitter *e, const slot_cursor *at, int vector);
+/* The step's codes come in `count` equal parts. */
+void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count);
 
 /* The index of the block that holds a row or a column. */
 operand block_index(writer *w, operand position, int64_t block_extent);

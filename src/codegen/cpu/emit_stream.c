@@ -3,8 +3,8 @@
 
 #include "base/numbers.h"
 
-/* With more bits than this, a code that starts late in a byte can touch five bytes. */
-enum { WIDEST_IN_FOUR_BYTES = 25 };
+/* The widest codes that fit these many bytes, at whichever bit of the first they start. */
+enum { WIDEST_IN_TWO_BYTES = 9, WIDEST_IN_FOUR_BYTES = 25 };
 
 operand stream_address(const step_emitter *e, const slot_cursor *at, int vector)
 {
@@ -28,35 +28,66 @@ operand stream_address(const step_emitter *e, const slot_cursor *at, int vector)
     return advance(w, advance(w, at->row, panel), within);
 }
 
-/* Loads a window of a power of two bytes, gives each lane the bytes of its code, and shifts. */
+/* Loads the bytes of `span` vectors, and gives each lane the `lane_bytes` from its code's first.
+ * `shifts` gets the bit at which each code starts. Loads are of a power of two bytes: one, if that
+ * fits in the step, and otherwise two that overlap. */
+static operand gather_bytes(const step_emitter *e, const slot_cursor *at, int vector, int span,
+                            int lane_bytes, int *shifts)
+{
+    writer *w = e->w;
+    int bits = at->slot->bits, lanes = span * e->lanes;
+    int wanted = lanes * bits / 8, first = vector * e->lanes * bits / 8, step_bytes = e->vectors * e->lanes * bits / 8;
+    int window = 1;
+    while (window < wanted)
+        window *= 2;
+    bool in_two = window > step_bytes;
+    window /= in_two ? 2 : 1;
+    int start = (int)min64(first, step_bytes - window);
+    operand address = advance_by(w, stream_address(e, at, 0), start);
+
+    bool is_one_word = window <= 4 && lane_bytes == 4;
+    int picks[MOST_SHUFFLED] = {0};
+    for (int i = 0; i < lanes; i++) {
+        int bit = 8 * (first - start) + i * bits;
+        shifts[i] = is_one_word ? bit : bit % 8;
+        for (int k = 0; k < lane_bytes; k++) {
+            int byte = (int)min64(bit / 8 + k, first - start + wanted - 1);
+            picks[i * lane_bytes + k] = byte < window ? byte : byte + 2 * window - wanted;
+        }
+    }
+    if (is_one_word)
+        return broadcast(w, resize(w, load(w, integers(0, 8 * window), address), 32), lanes);
+    operand low = load(w, integers(window, 8), address);
+    operand high = in_two ? load(w, low.type, advance_by(w, address, wanted - window)) : low;
+    return regroup(w, shuffle(w, low, high, picks, lanes * lane_bytes), 8 * lane_bytes);
+}
+
 static operand unpack(const step_emitter *e, const slot_cursor *at, int vector)
 {
     writer *w = e->w;
-    int bits = at->slot->bits, vector_bytes = e->lanes * bits / 8;
-    int window = 1;
-    while (window < vector_bytes)
-        window *= 2;
-    int start = (int)min64((int64_t)vector * vector_bytes, e->vectors * vector_bytes - window);
-    int first_bit = 8 * (vector * vector_bytes - start);
-    operand address = advance_by(w, stream_address(e, at, 0), start);
-
-    int lane_bytes = bits > WIDEST_IN_FOUR_BYTES ? 8 : 4;
-    int picks[MOST_SHUFFLED] = {0}, shifts[MOST_LANES] = {0};
-    for (int i = 0; i < e->lanes; i++) {
-        int bit = first_bit + i * bits;
-        shifts[i] = window <= lane_bytes ? bit : bit % 8;
-        for (int k = 0; k < lane_bytes; k++)
-            picks[i * lane_bytes + k] = (int)min64(bit / 8 + k, window - 1);
-    }
-    operand codes;
-    if (window <= lane_bytes) {
-        codes = broadcast(w, resize(w, load(w, integers(0, 8 * window), address), 32), e->lanes);
-    } else {
-        operand bytes = load(w, integers(window, 8), address);
-        codes = regroup(w, shuffle(w, bytes, bytes, picks, e->lanes * lane_bytes), 8 * lane_bytes);
-    }
+    int bits = at->slot->bits, shifts[MOST_LANES] = {0};
+    operand codes = gather_bytes(e, at, vector, 1, bits > WIDEST_IN_FOUR_BYTES ? 8 : 4, shifts);
     codes = binary(w, "lshr", codes, constant_lanes(w, codes.type, shifts));
     return binary_with(w, "and", resize(w, codes, 32), (int64_t)low_bits(bits));
+}
+
+bool stream_has_short_load(const slot *s)
+{
+    return s->bits <= WIDEST_IN_TWO_BYTES || s->bits == 16;
+}
+
+operand stream_load_short(const step_emitter *e, const slot_cursor *at, int vector)
+{
+    writer *w = e->w;
+    int bits = at->slot->bits, shifts[2 * MOST_LANES] = {0};
+    if (bits == container_bits(bits))
+        return resize(w, load(w, integers(2 * e->lanes, bits), stream_address(e, at, vector)), 16);
+    /* AVX2 can shift 16-bit lanes by different amounts only leftward, by multiplying. */
+    operand codes = gather_bytes(e, at, vector, 2, 2, shifts);
+    for (int i = 0; i < codes.type.lanes; i++)
+        shifts[i] = 16 - bits - shifts[i];
+    codes = binary(w, "shl", codes, constant_lanes(w, codes.type, shifts));
+    return binary_with(w, "lshr", codes, 16 - bits);
 }
 
 operand stream_load(const step_emitter *e, const slot_cursor *at, int vector)
@@ -121,27 +152,32 @@ static void store_pieces(writer *w, const operand *pieces, const operand *addres
         write_line(w, "store %s, %s, %s", pieces[i].typed, addresses[i].typed, manner);
 }
 
-void stream_store(const step_emitter *e, const slot_cursor *at, const operand *vectors)
+void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count)
 {
     writer *w = e->w;
     int bits = at->slot->bits;
-    int count = bits == 32 || bits == 64 ? e->vectors : 1;
-    operand pieces[MOST_VECTORS], addresses[MOST_VECTORS];
-    for (int i = 0; i < count; i++) {
-        pieces[i] = bits == 32 || bits == 64 ? vectors[i]
-                                             : pack(w, concatenate(w, vectors, e->vectors), bits);
-        addresses[i] = stream_address(e, at, i);
+    operand packed, addresses[MOST_VECTORS] = {0};
+    if (bits != 32 && bits != 64) {
+        packed = pack(w, concatenate(w, parts, count), bits);
+        parts = &packed;
+        count = 1;
     }
+    for (int i = 0; i < count; i++)
+        addresses[i] = stream_address(e, at, i);
 
-    bool may_bypass = at->slot->plane >= PLANE_STORAGES && e->vectors > 1 &&
-                      bits == container_bits(bits);
-    if (!may_bypass) {
-        store_pieces(w, pieces, addresses, count, "align 1");
+    int bytes = parts[0].type.lanes * parts[0].type.bits / 8;
+    if (at->slot->plane < PLANE_STORAGES || e->vectors == 1 || bytes < 16 || (bytes & (bytes - 1))) {
+        store_pieces(w, parts, addresses, count, "align 1");
         return;
     }
-    int bypasses = branch_begin(w, compare(w, "ne", at->hint, constant(w, LLVM_I64, 0)));
-    store_pieces(w, pieces, addresses, count, "align 16, !nontemporal !0");
-    branch_else(w, bypasses);
-    store_pieces(w, pieces, addresses, count, "align 1");
-    branch_end(w, bypasses);
+    int is_cached = branch_begin(w, compare(w, "eq", at->hint, constant(w, LLVM_I64, 0)));
+    store_pieces(w, parts, addresses, count, "align 1");
+    branch_else(w, is_cached);
+    int is_aligned = branch_begin(w, compare(w, "sge", at->hint, constant(w, LLVM_I64, min64(bytes, 64))));
+    store_pieces(w, parts, addresses, count,
+                 text_format(w->out->memory, "align %d, !nontemporal !0", (int)min64(bytes, 64)));
+    branch_else(w, is_aligned);
+    store_pieces(w, parts, addresses, count, "align 16, !nontemporal !0");
+    branch_end(w, is_aligned);
+    branch_end(w, is_cached);
 }

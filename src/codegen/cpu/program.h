@@ -36,7 +36,7 @@ typedef struct slot {
     access_kind access;
     int bits;
     bool writes;
-    bool prefetches;
+    int prefetch_start, prefetch_quarters; /* The part of each row that it fetches ahead. */
     int buffer;
     int plane;          /* Or NO_PLANE, if the buffer is all there is. */
     bool plane_flipped; /* The buffer's rows are the plane's columns. */
@@ -126,7 +126,7 @@ static inline int64_t gemm_b_scales_offset(const gemm_schedule *s)
 typedef struct slot_argument {
     uintptr_t address; /* For spreading and reducing: where block (0, 0) would be. */
     int64_t pitch;
-    int64_t hint; /* Reading: how far ahead to prefetch. Writing: whether to bypass the cache. */
+    int64_t hint; /* Reading: how far ahead to prefetch. Writing: the alignment, if the cache is to be bypassed. */
 } slot_argument;
 
 typedef struct stage_arguments {

@@ -24,9 +24,17 @@ static int add_slot(sweep_builder *b, stage *to, slot made)
     return to->slot_count - 1;
 }
 
+static bool is_worth_unrolling(const lane_program *body)
+{
+    for (lane i = 1; i < body->count; i++)
+        if (lane_type_of(body, i) == TYPE_I8)
+            return true;
+    return body->count <= LONGEST_UNROLLED_BODY;
+}
+
 static void add_stage(sweep_builder *b, phase *to, stage *made)
 {
-    if (made->body && made->body->count > LONGEST_UNROLLED_BODY && made->vectors > 2)
+    if (made->vectors > 2 && !is_worth_unrolling(made->body))
         made->vectors = 2;
     *ARENA_APPEND(b->memory, to->stages, to->stage_count) = made;
 }
@@ -39,7 +47,9 @@ static void add_phase(sweep_builder *b, phase *made)
 static stage_builder *stage_begin(sweep_builder *b, phase *in, extent block, bool flipped)
 {
     stage_builder *s = ARENA_NEW(b->scratch, stage_builder, 1);
-    *s = (stage_builder){.low = lowering_start(b->plan, b->pass_index, &cpu_hooks, b->scratch),
+    /* Narrow lanes need a step of several vectors to fill a register. */
+    lane_traits traits = in->tiled ? b->target->traits : (lane_traits){0};
+    *s = (stage_builder){.low = lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
                          .owner = b,
                          .phase = in,
                          .stage = ARENA_NEW(b->memory, stage, 1),
@@ -117,11 +127,11 @@ static slot load_across(stage_builder *s, plane_use use)
     if (use.bits == lane_bits) {
         across.plane = use.plane;
         across.plane_flipped = !use.flipped;
-        across.prefetches = true;
+        across.prefetch_quarters = 4;
     } else {
         stage_builder *unpack = stage_begin(b, s->phase, one_by_one, true);
         slot packed = plane_slot(unpack, use, ACCESS_STREAM);
-        packed.prefetches = true;
+        packed.prefetch_quarters = 4;
         store_slot(unpack, across, load_slot(unpack, packed));
         add_stage(b, s->phase, unpack->stage);
     }
@@ -159,7 +169,7 @@ static lane load_plane(lowering *low, plane_use use)
     if (use.crosses_memory)
         return load_slot(s, load_across(s, use));
     slot along = plane_slot(s, use, ACCESS_STREAM);
-    along.prefetches = true;
+    along.prefetch_quarters = 4;
     return load_slot(s, along);
 }
 
@@ -192,7 +202,7 @@ static stage_builder *decode_grid(sweep_builder *b, const grid *source)
     if (source->kind == GRID_VALUE) {
         s->value = lower_value(&s->low, source->value, source->flipped);
     } else {
-        plane_use use = {.plane = source->plane, .flipped = source->flipped, .bits = source->scale.bits};
+        plane_use use = {.plane = source->plane, .flipped = source->flipped, .bits = container_bits(source->scale.bits)};
         s->value = lane_decode(s->low.l, &source->scale, lower_load(&s->low, use, &source->scale));
     }
     add_stage(b, b->prologue, s->stage);
@@ -336,9 +346,36 @@ void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent un
     add_phase(b, b->prologue);
 }
 
+/* Memory must stay busy through all phases that read a plane. So each prefetches a part of the
+ * next region: the first, a short reduction, one quarter, and the last the rest. */
+static void share_prefetching(const sweep_builder *b)
+{
+    slot **firsts = ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->plan->storage_count));
+    slot **lasts = firsts + plane_of_codes(b->plan->storage_count);
+    for (int p = 0; p < b->sweep->phase_count; p++) {
+        for (int k = 0; k < b->sweep->phases[p]->stage_count; k++) {
+            const stage *at = b->sweep->phases[p]->stages[k];
+            for (slot *s = at->slots; s < at->slots + at->slot_count; s++) {
+                if (!s->prefetch_quarters)
+                    continue;
+                if (lasts[s->plane]) {
+                    lasts[s->plane]->prefetch_quarters = 0;
+                    firsts[s->plane]->prefetch_quarters = 1;
+                    s->prefetch_start = 1;
+                    s->prefetch_quarters = 3;
+                } else {
+                    firsts[s->plane] = s;
+                }
+                lasts[s->plane] = s;
+            }
+        }
+    }
+}
+
 sweep *sweep_end(sweep_builder *b)
 {
     sweep *done = b->sweep;
+    share_prefetching(b);
     int step = cpu_target_step(b->target);
     done->step = step;
     done->unit.columns = least_common_multiple(done->unit.columns, step);

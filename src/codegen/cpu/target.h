@@ -2,7 +2,7 @@
 #ifndef FPJIT_CODEGEN_CPU_TARGET_H
 #define FPJIT_CODEGEN_CPU_TARGET_H
 
-#include "base/error.h"
+#include "ir/lane.h"
 
 typedef struct cpu_target {
     const char *name, *triple, *llvm_cpu;
@@ -11,6 +11,7 @@ typedef struct cpu_target {
     int vectors;   /* In one step of a loop. */
     int tile_rows, tile_columns; /* Of the f32 sums that a GEMM keeps in registers. */
     bool has_fma;
+    lane_traits traits; /* Packed bytes are written in AVX2's own instructions. */
 } cpu_target;
 
 /* NULL past the last. */

@@ -7,7 +7,7 @@
 
 const char *type_name(writer *w, llvm_type type)
 {
-    const char *element = type.bits == 64 ? "double" : "float";
+    const char *element = type.bits == 64 ? "double" : type.bits == 32 ? "float" : "half";
     if (!type.is_float)
         element = type.bits ? text_format(w->out->memory, "i%d", type.bits) : "ptr";
     return type.lanes ? text_format(w->out->memory, "<%d x %s>", type.lanes, element) : element;
@@ -152,16 +152,26 @@ operand broadcast(writer *w, operand scalar, int lanes)
                        first.typed, name, lanes);
 }
 
+static operand consecutive_lanes(writer *w, operand a, operand b, int first, int count)
+{
+    int picks[MOST_SHUFFLED];
+    for (int i = 0; i < MOST_SHUFFLED; i++)
+        picks[i] = first + i;
+    return shuffle(w, a, b, picks, count);
+}
+
+operand slice(writer *w, operand a, int first, int count)
+{
+    return consecutive_lanes(w, a, a, first, count);
+}
+
 operand concatenate(writer *w, const operand *parts, int count)
 {
     if (count == 1)
         return parts[0];
     operand low = concatenate(w, parts, count / 2);
     operand high = concatenate(w, parts + count / 2, count / 2);
-    int picks[MOST_SHUFFLED];
-    for (int i = 0; i < MOST_SHUFFLED; i++)
-        picks[i] = i;
-    return shuffle(w, low, high, picks, 2 * low.type.lanes);
+    return consecutive_lanes(w, low, high, 0, 2 * low.type.lanes);
 }
 
 void exchange_lanes(writer *w, operand *a, operand *b, int span)
@@ -172,6 +182,10 @@ void exchange_lanes(writer *w, operand *a, operand *b, int span)
     for (int i = 0; i < lanes; i++) {
         lower[i] = i & span ? lanes + (i ^ span) : i;
         upper[i] = i & span ? lanes + i : i ^ span;
+        if (span == 1) {
+            lower[i] = (i & 1) * lanes + (i & ~3) + (i & 2) / 2;
+            upper[i] = lower[i] + 2;
+        }
     }
     operand first = shuffle(w, *a, *b, lower, lanes);
     *b = shuffle(w, *a, *b, upper, lanes);

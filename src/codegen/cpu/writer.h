@@ -64,8 +64,10 @@ operand resize(writer *w, operand a, int bits);
 operand regroup(writer *w, operand a, int bits);
 operand broadcast(writer *w, operand scalar, int lanes);
 operand shuffle(writer *w, operand a, operand b, const int *picks, int count);
+operand slice(writer *w, operand a, int first, int count);
 operand concatenate(writer *w, const operand *parts, int count);
-/* One round of a transposition: a's lanes with bit `span` set trade places with b's without. */
+/* One round of a transposition: a's lanes with bit `span` set trade places with b's without.
+ * Round 1 interleaves each four lanes instead, which x86 does in one instruction. */
 void exchange_lanes(writer *w, operand *a, operand *b, int span);
 
 operand advance(writer *w, operand pointer, operand bytes);

@@ -1,0 +1,248 @@
+/* A lane program, widened to vectors.
+ *
+ * A step's lanes are written in parts that each fill a register: one vector of 32-bit lanes, two
+ * of 16-bit lanes, or four of bytes. AVX2 saturates within each half of a register, which shuffles
+ * the lanes. That order is kept, and put right only when the bytes are stored or widened. */
+#include "codegen/cpu/emit.h"
+
+#include "base/numbers.h"
+
+#include <assert.h>
+
+typedef struct widened {
+    operand parts[MOST_VECTORS];
+    int span;  /* Vectors in a part. */
+    int round; /* A lane that needs a whole step of an earlier one waits for the next round. */
+    bool is_shuffled;
+} widened;
+
+typedef struct body_emitter {
+    const step_emitter *step;
+    const slot_cursor *cursors;
+    const lane_program *body;
+    widened *known;
+} body_emitter;
+
+static operand load_slot(const step_emitter *e, const slot_cursor *c, int vector)
+{
+    switch (c->slot->access) {
+    case ACCESS_SPREAD:
+        return spread_load(e, c, vector);
+    case ACCESS_FOLD:
+        return fold_load(e, c);
+    case ACCESS_STREAM:
+    case ACCESS_PANELS:
+    case ACCESS_REDUCE:
+    case ACCESS_MERGE:
+        break;
+    }
+    return stream_load(e, c, vector);
+}
+
+/* 64-bit lanes would halve the speed, so the halves are added apart, with a carry. */
+static operand index_half(const step_emitter *e, int vector, bool flipped, bool high)
+{
+    writer *w = e->w;
+    operand column = binary_with(w, "add", e->column, (int64_t)vector * e->lanes);
+    operand first = flipped ? binary(w, "add", binary(w, "mul", column, e->whole_rows), e->row)
+                            : binary(w, "add", binary(w, "mul", e->row, e->whole_columns), column);
+    operand offsets = lane_numbers(w, integers(e->lanes, 64));
+    if (flipped)
+        offsets = binary(w, "mul", offsets, broadcast(w, e->whole_rows, e->lanes));
+
+    operand low_offsets = resize(w, offsets, 32);
+    operand low = binary(w, "add", broadcast(w, resize(w, first, 32), e->lanes), low_offsets);
+    if (!high)
+        return low;
+    operand upper = broadcast(w, resize(w, binary_with(w, "lshr", first, 32), 32), e->lanes);
+    upper = binary(w, "add", upper, resize(w, binary_with(w, "lshr", offsets, 32), 32));
+    return binary(w, "add", upper, resize(w, compare(w, "ult", low, low_offsets), 32));
+}
+
+static llvm_type part_type(const body_emitter *b, lane value, int span)
+{
+    lane_type type = lane_type_of(b->body, value);
+    return (llvm_type){span * b->step->lanes, lane_type_bits(type), lane_type_is_float(type)};
+}
+
+static operand unshuffle(writer *w, operand bytes)
+{
+    static const int picks[] = {0, 4, 1, 5, 2, 6, 3, 7};
+    assert(bytes.type.lanes == 32 && bytes.type.bits == 8);
+    operand words = regroup(w, bytes, 32);
+    return regroup(w, shuffle(w, words, words, picks, 8), 8);
+}
+
+/* `span` vectors of a lane, in their true order if `in_order`. */
+static operand part_of(const body_emitter *b, lane value, int vector, int span, bool in_order)
+{
+    writer *w = b->step->w;
+    const widened *known = &b->known[value];
+    if (b->body->code[value].op == LANE_CONSTANT)
+        return constant(w, part_type(b, value, span), (int64_t)b->body->code[value].immediate);
+    if (span > known->span)
+        return concatenate(w, known->parts + vector / known->span, span / known->span);
+    operand whole = known->parts[vector / known->span];
+    if (in_order && known->is_shuffled)
+        whole = unshuffle(w, whole);
+    if (span == known->span)
+        return whole;
+    return slice(w, whole, vector % known->span * b->step->lanes, span * b->step->lanes);
+}
+
+static operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y)
+{
+    return write_value(w, type, "call %s @llvm.x86.avx2.%s(%s, %s)", type_name(w, type), name, x.typed, y.typed);
+}
+
+static operand emit_saturation(const body_emitter *b, const lane_instruction *at, llvm_type type, int vector)
+{
+    int half = type.lanes / b->step->lanes / 2;
+    const char *name = type.bits == 16 ? "packssdw" : at->op == LANE_SATURATE ? "packsswb" : "packuswb";
+    return call_avx2(b->step->w, name, type, part_of(b, at->operands[0], vector, half, false),
+                     part_of(b, at->operands[0], vector + half, half, false));
+}
+
+/* Codes that are wanted in 16 bits are unpacked straight into them. */
+static const slot_cursor *short_load_of(const body_emitter *b, const lane_instruction *at)
+{
+    const lane_instruction *source = &b->body->code[at->operands[0]];
+    if (at->op != LANE_NARROW || at->type != TYPE_I16 || source->op != LANE_LOAD)
+        return NULL;
+    const slot_cursor *c = &b->cursors[source->immediate];
+    return stream_has_short_load(c->slot) ? c : NULL;
+}
+
+static operand emit_instruction(const body_emitter *b, lane value, int vector)
+{
+    const step_emitter *e = b->step;
+    writer *w = e->w;
+    const lane_instruction *at = &b->body->code[value];
+    int span = b->known[value].span;
+    llvm_type type = part_type(b, value, span);
+    bool saturates = at->op == LANE_SATURATE || at->op == LANE_SATURATE_UNSIGNED;
+    if (short_load_of(b, at))
+        return stream_load_short(e, short_load_of(b, at), vector);
+    operand in[3] = {0};
+    for (int i = 0; i < 3 && at->operands[i] && !saturates; i++)
+        in[i] = part_of(b, at->operands[i], vector, span, at->op == LANE_WIDEN);
+
+    switch ((lane_op)at->op) {
+    case LANE_CONSTANT:
+        return part_of(b, value, vector, span, true);
+    case LANE_LOAD:
+        return load_slot(e, &b->cursors[at->immediate], vector);
+    case LANE_ARGUMENT:
+        return broadcast(w, load(w, integers(0, 32), advance_by(w, e->words, 4 * (int64_t)at->immediate)), e->lanes);
+    case LANE_INDEX_LOW:
+    case LANE_INDEX_HIGH:
+        return index_half(e, vector, at->immediate, at->op == LANE_INDEX_HIGH);
+    case LANE_ADD:
+    case LANE_SUB:
+    case LANE_MUL:
+    case LANE_AND:
+    case LANE_OR:
+    case LANE_XOR:
+    case LANE_SHL:
+    case LANE_FADD:
+    case LANE_FSUB:
+    case LANE_FMUL:
+    case LANE_FDIV:
+        return binary(w, lane_op_word(at->op), in[0], in[1]);
+    case LANE_SHR:
+        return binary(w, "lshr", in[0], in[1]);
+    case LANE_SAR:
+        return binary(w, "ashr", in[0], in[1]);
+    case LANE_UMIN:
+    case LANE_SMIN:
+    case LANE_SMAX:
+    case LANE_FMA:
+        return intrinsic(w, lane_op_word(at->op), in, at->op == LANE_FMA ? 3 : 2);
+    case LANE_EQUAL:
+        return compare(w, "eq", in[0], in[1]);
+    case LANE_LESS:
+        return compare(w, "slt", in[0], in[1]);
+    case LANE_FLESS:
+        return compare(w, "olt", in[0], in[1]);
+    case LANE_UNORDERED:
+        return compare(w, "uno", in[0], in[1]);
+    case LANE_SELECT:
+        return choose(w, in[0], in[1], in[2]);
+    case LANE_BITCAST:
+        return convert(w, "bitcast", in[0], type);
+    case LANE_WIDEN:
+        return convert(w, type.is_float ? "fpext" : "zext", in[0], type);
+    case LANE_NARROW:
+        return convert(w, type.is_float ? "fptrunc" : "trunc", in[0], type);
+    case LANE_TO_FLOAT:
+        return convert(w, "sitofp", in[0], type);
+    case LANE_FROM_HALF:
+        return convert(w, "fpext", convert(w, "bitcast", in[0], floats(type.lanes, 16)), type);
+    case LANE_DOT_HALVES:
+        return call_avx2(w, "pmadd.wd", type, regroup(w, in[0], 16), regroup(w, in[1], 16));
+    case LANE_SATURATE:
+    case LANE_SATURATE_UNSIGNED:
+        break;
+    }
+    return emit_saturation(b, at, type, vector);
+}
+
+/* Returns the number of rounds. */
+static int schedule_parts(const body_emitter *b)
+{
+    int rounds = 1;
+    for (lane value = 1; value < b->body->count; value++) {
+        const lane_instruction *at = &b->body->code[value];
+        widened *known = &b->known[value];
+        known->span = at->type == TYPE_I8 ? 4 : at->type == TYPE_I16 ? 2 : 1;
+        known->is_shuffled = at->op == LANE_SATURATE;
+        for (int i = 0; i < 3 && at->operands[i]; i++) {
+            const widened *from = &b->known[at->operands[i]];
+            if (at->type == TYPE_BOOL && from->span > known->span)
+                known->span = from->span;
+            known->is_shuffled = known->is_shuffled || (from->is_shuffled && at->op != LANE_WIDEN);
+        }
+        for (int i = 0; i < 3 && at->operands[i]; i++) {
+            const widened *from = &b->known[at->operands[i]];
+            known->round = (int)max64(known->round, from->round + (from->span > known->span));
+        }
+        rounds = (int)max64(rounds, known->round + 1);
+    }
+    return rounds;
+}
+
+static void emit_store(const body_emitter *b, lane_store what)
+{
+    const slot_cursor *c = &b->cursors[what.slot];
+    const lane_instruction *at = &b->body->code[what.value];
+    bool from_bytes = at->op == LANE_WIDEN && lane_type_of(b->body, at->operands[0]) == TYPE_I8 && c->slot->bits <= 8;
+    lane value = from_bytes ? at->operands[0] : what.value;
+    int span = b->known[value].span, count = b->step->vectors / span;
+    operand parts[MOST_VECTORS] = {0};
+    for (int i = 0; i < count; i++)
+        parts[i] = part_of(b, value, i * span, span, true);
+    if (c->slot->access == ACCESS_REDUCE)
+        reduce_store(b->step, c, parts);
+    else
+        stream_store(b->step, c, parts, count);
+}
+
+/* Every load comes before every store, which lets an output overwrite an input. */
+void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_program *body)
+{
+    body_emitter b = {e, cursors, body, ARENA_NEW(e->w->out->memory, widened, body->count)};
+    const bool *live = lanes_live(body);
+    int rounds = schedule_parts(&b);
+    /* A part is written as soon as its last vector comes up, so few registers are live at once. */
+    for (int round = 0; round < rounds; round++) {
+        for (int done = 1; done <= e->vectors; done++) {
+            for (lane value = 1; value < body->count; value++) {
+                widened *known = &b.known[value];
+                if (live[value] && known->round == round && done % known->span == 0)
+                    known->parts[done / known->span - 1] = emit_instruction(&b, value, done - known->span);
+            }
+        }
+    }
+    for (int i = 0; i < body->store_count; i++)
+        emit_store(&b, body->stores[i]);
+}
