@@ -34,13 +34,13 @@ static inline bool is_usable_in_place(const view *plane, const slot *s, window p
            ((piece.size.rows & (granule.rows - 1)) | (piece.size.columns & (granule.columns - 1))) == 0;
 }
 
-/* From a place in this tile to the same place in the next. */
-static int64_t prefetch_distance(const sweeper *w, const view *plane, bool flipped)
+/* From a place in this region to the same place in the next. */
+static int64_t prefetch_distance(const sweeper *w, const view *plane, const buffer *b)
 {
-    extent strides = extent_flipped(plane->strides, flipped);
+    extent strides = extent_flipped(plane->strides, b->flipped);
     if (w->region.columns < w->area.columns)
-        return w->region.columns * strides.columns / 8;
-    return w->region.rows * strides.rows / 8;
+        return divide_down(w->region.columns, b->block.columns) * strides.columns / 8;
+    return divide_down(w->region.rows, b->block.rows) * strides.rows / 8;
 }
 
 static slot_argument bind_plane(sweeper *w, const slot *s, window scope)
@@ -58,7 +58,7 @@ static slot_argument bind_plane(sweeper *w, const slot *s, window scope)
 
     slot_argument direct = {view_address(&plane, piece.first), plane.strides.rows / 8, 0};
     if (s->prefetch_quarters)
-        direct.hint = prefetch_distance(w, &plane, b->flipped);
+        direct.hint = prefetch_distance(w, &plane, b);
     if (s->writes && plane.bypasses_cache && piece.size.columns * s->bits / 8 >= SHORTEST_BYPASSING_ROW) {
         uintptr_t offsets = direct.address | (uintptr_t)direct.pitch;
         direct.hint = offsets % CACHE_LINE == 0 ? CACHE_LINE : offsets % 16 == 0 ? 16 : 0;

@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 
 enum {
-    TILE_ELEMENTS = 4096,     /* Fits the L1 cache as f32, with room for what is made of it. */
+    TILE_ELEMENTS = 8192, /* Spreads the cost of the calls, and is still near when read again. */
     SQUARE_TILE_SIDE = 64,    /* For sweeps that transpose. */
     REGION_ELEMENTS = 32768,  /* Fits the L2 cache, for blocks of many rows. */
     FEWEST_MERGED_ROWS = 32,  /* Spreads the cost of merging a region's keys. */

@@ -49,7 +49,9 @@ operand stream_load(const step_emitter *e, const slot_cursor *at, int vector);
 bool stream_has_short_load(const slot *s);
 operand stream_load_short(const step_emitter *e, const slot_cursor *at, int vector);
 /* The step's codes come in `count` equal parts. */
-void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count);
+void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count, bool is_shuffled);
+/* Undoes the order that two rounds of AVX2's saturation leave, on groups of four codes. */
+operand unshuffle_bytes(writer *w, operand bytes, int group_bytes);
 
 /* The index of the block that holds a row or a column. */
 operand block_index(writer *w, operand position, int64_t block_extent);

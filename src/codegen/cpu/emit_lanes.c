@@ -65,14 +65,6 @@ static llvm_type part_type(const body_emitter *b, lane value, int span)
     return (llvm_type){span * b->step->lanes, lane_type_bits(type), lane_type_is_float(type)};
 }
 
-static operand unshuffle(writer *w, operand bytes)
-{
-    static const int picks[] = {0, 4, 1, 5, 2, 6, 3, 7};
-    assert(bytes.type.lanes == 32 && bytes.type.bits == 8);
-    operand words = regroup(w, bytes, 32);
-    return regroup(w, shuffle(w, words, words, picks, 8), 8);
-}
-
 /* `span` vectors of a lane, in their true order if `in_order`. */
 static operand part_of(const body_emitter *b, lane value, int vector, int span, bool in_order)
 {
@@ -84,15 +76,10 @@ static operand part_of(const body_emitter *b, lane value, int vector, int span, 
         return concatenate(w, known->parts + vector / known->span, span / known->span);
     operand whole = known->parts[vector / known->span];
     if (in_order && known->is_shuffled)
-        whole = unshuffle(w, whole);
+        whole = unshuffle_bytes(w, whole, 4);
     if (span == known->span)
         return whole;
     return slice(w, whole, vector % known->span * b->step->lanes, span * b->step->lanes);
-}
-
-static operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y)
-{
-    return write_value(w, type, "call %s @llvm.x86.avx2.%s(%s, %s)", type_name(w, type), name, x.typed, y.typed);
 }
 
 static operand emit_saturation(const body_emitter *b, const lane_instruction *at, llvm_type type, int vector)
@@ -220,11 +207,11 @@ static void emit_store(const body_emitter *b, lane_store what)
     int span = b->known[value].span, count = b->step->vectors / span;
     operand parts[MOST_VECTORS] = {0};
     for (int i = 0; i < count; i++)
-        parts[i] = part_of(b, value, i * span, span, true);
+        parts[i] = part_of(b, value, i * span, span, false);
     if (c->slot->access == ACCESS_REDUCE)
         reduce_store(b->step, c, parts);
     else
-        stream_store(b->step, c, parts, count);
+        stream_store(b->step, c, parts, count, b->known[value].is_shuffled);
 }
 
 /* Every load comes before every store, which lets an output overwrite an input. */

@@ -145,6 +145,29 @@ static operand pack(writer *w, operand codes, int bits)
     return binary(w, "or", even, place_bytes(w, codes, bits, 1, 2));
 }
 
+operand unshuffle_bytes(writer *w, operand bytes, int group_bytes)
+{
+    static const int groups[] = {0, 4, 1, 5, 2, 6, 3, 7};
+    int picks[32] = {0};
+    for (int i = 0; i < 8 * group_bytes; i++)
+        picks[i] = groups[i / group_bytes] * group_bytes + i % group_bytes;
+    return shuffle(w, bytes, bytes, picks, 8 * group_bytes);
+}
+
+/* Nibbles are put in order last, when there is half as much to move. */
+static operand pack_shuffled(writer *w, operand codes, int bits)
+{
+    if (bits != 4)
+        return pack(w, unshuffle_bytes(w, codes, 4), bits);
+    operand weights = regroup(w, constant(w, integers(16, 16), 0x1001), 8);
+    operand pairs = call_avx2(w, "pmadd.ub.sw", integers(16, 16), codes, weights);
+    operand bytes = regroup(w, pairs, 8);
+    int picks[16];
+    for (int i = 0; i < 16; i++)
+        picks[i] = 2 * i;
+    return unshuffle_bytes(w, shuffle(w, bytes, bytes, picks, 16), 2);
+}
+
 static void store_pieces(writer *w, const operand *pieces, const operand *addresses, int count,
                          const char *manner)
 {
@@ -152,13 +175,13 @@ static void store_pieces(writer *w, const operand *pieces, const operand *addres
         write_line(w, "store %s, %s, %s", pieces[i].typed, addresses[i].typed, manner);
 }
 
-void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count)
+void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count, bool is_shuffled)
 {
     writer *w = e->w;
     int bits = at->slot->bits;
     operand packed, addresses[MOST_VECTORS] = {0};
     if (bits != 32 && bits != 64) {
-        packed = pack(w, concatenate(w, parts, count), bits);
+        packed = is_shuffled ? pack_shuffled(w, parts[0], bits) : pack(w, concatenate(w, parts, count), bits);
         parts = &packed;
         count = 1;
     }

@@ -161,12 +161,10 @@ static slot store_across(stage_builder *s, plane_use use, access_kind access)
 static lane load_plane(lowering *low, plane_use use)
 {
     stage_builder *s = (stage_builder *)low;
-    if (!s->phase->tiled) {
-        /* Grids are small, so the runtime gathers them from any layout. */
+    /* Grids are small, so the runtime gathers them from any layout. */
+    if (!s->phase->tiled)
         use.bits = container_bits(use.bits);
-        return load_slot(s, plane_slot(s, use, ACCESS_STREAM));
-    }
-    if (use.crosses_memory)
+    else if (use.crosses_memory)
         return load_slot(s, load_across(s, use));
     slot along = plane_slot(s, use, ACCESS_STREAM);
     along.prefetch_quarters = 4;

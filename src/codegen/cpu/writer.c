@@ -119,6 +119,11 @@ operand intrinsic(writer *w, const char *name, const operand *operands, int coun
                        type.is_float ? 'f' : 'i', type.bits, list.data);
 }
 
+operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y)
+{
+    return write_value(w, type, "call %s @llvm.x86.avx2.%s(%s, %s)", type_name(w, type), name, x.typed, y.typed);
+}
+
 operand convert(writer *w, const char *op, operand a, llvm_type type)
 {
     if (a.type.lanes == type.lanes && a.type.bits == type.bits && a.type.is_float == type.is_float)
@@ -214,7 +219,7 @@ void store(writer *w, operand value, operand pointer)
 
 void prefetch(writer *w, operand pointer)
 {
-    write_line(w, "call void @llvm.prefetch.p0(%s, i32 0, i32 3, i32 1)", pointer.typed);
+    write_line(w, "call void @llvm.prefetch.p0(%s, i32 0, i32 2, i32 1)", pointer.typed);
 }
 
 operand variable(writer *w, llvm_type type)

@@ -1,4 +1,4 @@
-/* Writes LLVM IR as text. All vectors are generic, so one lowering serves every instruction set. */
+/* Writes LLVM IR as text. Vectors are generic, so one lowering serves every instruction set. */
 #ifndef FPJIT_CODEGEN_CPU_WRITER_H
 #define FPJIT_CODEGEN_CPU_WRITER_H
 
@@ -57,6 +57,7 @@ operand compare(writer *w, const char *predicate, operand a, operand b);
 operand choose(writer *w, operand condition, operand yes, operand no);
 /* Calls llvm.NAME on operands of one type. */
 operand intrinsic(writer *w, const char *name, const operand *operands, int count);
+operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y);
 operand convert(writer *w, const char *op, operand a, llvm_type type);
 /* Truncates, or extends with zeros. */
 operand resize(writer *w, operand a, int bits);
@@ -74,6 +75,7 @@ operand advance(writer *w, operand pointer, operand bytes);
 operand advance_by(writer *w, operand pointer, int64_t bytes);
 operand load(writer *w, llvm_type type, operand pointer);
 void store(writer *w, operand value, operand pointer);
+/* Into the L2 cache: a whole region would push the present one out of L1. */
 void prefetch(writer *w, operand pointer);
 
 /* A variable, which mem2reg turns into a register. Declare it before the first loop or branch. */
