@@ -5,14 +5,10 @@
  * the lanes. That order is kept, and put right only when the bytes are stored or widened. */
 #include "codegen/cpu/emit.h"
 
-#include "base/numbers.h"
-
-#include <assert.h>
 
 typedef struct widened {
     operand parts[MOST_VECTORS];
     int span;  /* Vectors in a part. */
-    int round; /* A lane that needs a whole step of an earlier one waits for the next round. */
     bool is_shuffled;
 } widened;
 
@@ -174,28 +170,17 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     return emit_saturation(b, at, type, vector);
 }
 
-/* Returns the number of rounds. */
-static int schedule_parts(const body_emitter *b)
+static widened choose_parts(const body_emitter *b, const lane_instruction *at)
 {
-    int rounds = 1;
-    for (lane value = 1; value < b->body->count; value++) {
-        const lane_instruction *at = &b->body->code[value];
-        widened *known = &b->known[value];
-        known->span = at->type == TYPE_I8 ? 4 : at->type == TYPE_I16 ? 2 : 1;
-        known->is_shuffled = at->op == LANE_SATURATE;
-        for (int i = 0; i < 3 && at->operands[i]; i++) {
-            const widened *from = &b->known[at->operands[i]];
-            if (at->type == TYPE_BOOL && from->span > known->span)
-                known->span = from->span;
-            known->is_shuffled = known->is_shuffled || (from->is_shuffled && at->op != LANE_WIDEN);
-        }
-        for (int i = 0; i < 3 && at->operands[i]; i++) {
-            const widened *from = &b->known[at->operands[i]];
-            known->round = (int)max64(known->round, from->round + (from->span > known->span));
-        }
-        rounds = (int)max64(rounds, known->round + 1);
+    widened chosen = {.span = at->type == TYPE_I8 ? 4 : at->type == TYPE_I16 ? 2 : 1,
+                      .is_shuffled = at->op == LANE_SATURATE};
+    for (int i = 0; i < 3 && at->operands[i]; i++) {
+        const widened *from = &b->known[at->operands[i]];
+        if (at->type == TYPE_BOOL && from->span > chosen.span)
+            chosen.span = from->span;
+        chosen.is_shuffled = chosen.is_shuffled || (from->is_shuffled && at->op != LANE_WIDEN);
     }
-    return rounds;
+    return chosen;
 }
 
 static void emit_store(const body_emitter *b, lane_store what)
@@ -219,16 +204,11 @@ void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_pro
 {
     body_emitter b = {e, cursors, body, ARENA_NEW(e->w->out->memory, widened, body->count)};
     const bool *live = lanes_live(body);
-    int rounds = schedule_parts(&b);
-    /* A part is written as soon as its last vector comes up, so few registers are live at once. */
-    for (int round = 0; round < rounds; round++) {
-        for (int done = 1; done <= e->vectors; done++) {
-            for (lane value = 1; value < body->count; value++) {
-                widened *known = &b.known[value];
-                if (live[value] && known->round == round && done % known->span == 0)
-                    known->parts[done / known->span - 1] = emit_instruction(&b, value, done - known->span);
-            }
-        }
+    for (lane value = 1; value < body->count; value++) {
+        widened *known = &b.known[value];
+        *known = choose_parts(&b, &body->code[value]);
+        for (int vector = 0; live[value] && vector < e->vectors; vector += known->span)
+            known->parts[vector / known->span] = emit_instruction(&b, value, vector);
     }
     for (int i = 0; i < body->store_count; i++)
         emit_store(&b, body->stores[i]);

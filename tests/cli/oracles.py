@@ -1,0 +1,41 @@
+"""Results and files made with none of fpjit's code."""
+
+import json
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+
+def mx_round_trip(x, element=ml_dtypes.float4_e2m1fn):
+    """OCP MX with its floor rule, along the last axis."""
+    largest = float(ml_dtypes.finfo(element).max)
+    rows = np.atleast_1d(x).astype(np.float64)
+    result = np.empty_like(rows)
+    for start in range(0, rows.shape[-1], 32):
+        block = rows[..., start : start + 32]
+        exponent = np.frexp(np.abs(block).max(axis=-1, keepdims=True))[1] - np.frexp(largest)[1]
+        codes = np.clip(np.ldexp(block, -exponent), -largest, largest).astype(element)
+        result[..., start : start + 32] = np.ldexp(codes.astype(np.float64), exponent)
+    return result.astype(np.float32).reshape(np.shape(x))
+
+
+def write_raw(path, header, data=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def write_entries(path, entries):
+    """A safetensors file from (dtype, shape, bytes), with no padding or alignment."""
+    header, data = {}, b""
+    for name, (dtype, shape, contents) in entries.items():
+        offsets = [len(data), len(data) + len(contents)]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        data += contents
+    write_raw(path, header, data)
+
+
+def read_raw(path):
+    contents = Path(path).read_bytes()
+    end = 8 + int.from_bytes(contents[:8], "little")
+    return json.loads(contents[8:end]), contents[end:]

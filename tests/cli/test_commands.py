@@ -1,0 +1,131 @@
+"""info, cast, verify, cache, doctor, the demo, and the command line itself."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import save_file
+
+ML_DTYPES = [name for name in dir(ml_dtypes) if re.fullmatch(r"float[468]_e\w+|u?int[24]", name)]
+
+
+def test_info(fpjit):
+    printed = fpjit("info", "E4M3 : block=16, scale=e8m0").stdout
+    assert "-448 to 448" in printed
+    assert re.search(r"bits per value +8\.5\n", printed)
+    report = fpjit.json("info", "e3m1:bias=5,nan=fnuz")
+    assert (report["largest"], report["least_positive"], report["nan_code"]) == (6, 2**-5, 16)
+    assert "0x07  6\n" in fpjit("info", "e2m1", "--values").stdout
+    fpjit.fails("info", "f32", "--values", saying="up to 16 bits")
+    fpjit.fails("info", "e4m3:round=nearest", saying="the choices are even, away")
+
+
+@pytest.mark.parametrize("name", ML_DTYPES)
+def test_the_names_of_ml_dtypes_have_the_same_values(fpjit, name):
+    values = np.array(fpjit.json("info", name, "--values")["values"], dtype=np.float64)
+    codes = np.arange(len(values), dtype=np.uint8)
+    assert_array_equal(values, codes.view(getattr(ml_dtypes, name)).astype(np.float64))
+
+
+def test_cast(fpjit):
+    printed = fpjit("cast", "e4m3", "-431.99999999999994", "0x1p-9", "-inf", "1e9", "-0").stdout
+    assert [line.split()[1:] for line in printed.splitlines()] == [
+        ["0xfd", "-416"],
+        ["0x01", "0.001953125"],
+        ["0x7f", "nan"],
+        ["0x7e", "448"],
+        ["0x80", "-0"],
+    ]
+    assert fpjit.json("cast", "mxfp4", 11, 1) == [
+        {"input": 11, "code": "0x07", "value": 12, "scale_code": "0x80"},
+        {"input": 1, "code": "0x01", "value": 1, "scale_code": "0x80"},
+    ]
+    fpjit.fails("cast", "e4m3", "1,5", saying="'1,5' is not a number")
+    fpjit.fails("cast", "e4m3", "1e999", saying="outside the range")
+
+
+def test_stochastic_rounding_needs_a_seed(fpjit):
+    words = ("cast", "int4:round=stochastic", *[0.5] * 40)
+    fpjit.fails(*words, saying="--seed", status=2)
+    assert fpjit(*words, "--seed=1").stdout == fpjit(*words, "--seed", "1").stdout
+    assert fpjit(*words, "--seed=1").stdout != fpjit(*words, "--seed=2").stdout
+
+
+def test_verify(fpjit):
+    report = fpjit.json("verify", "e3m1:bias=5,nan=fnuz", "--samples", 2**20)
+    assert (report["checked"], report["mismatches"]) == (2**20, 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "saying"),
+    [
+        ((), "usage: fpjit COMMAND"),
+        (("quantise",), "unknown command 'quantise'"),
+        (("info",), "info needs SPEC"),
+        (("info", "e4m3", "e5m2"), "unexpected argument 'e5m2'"),
+        (("info", "e4m3", "--value"), "unknown option '--value'"),
+        (("verify", "e4m3", "--samples"), "needs a value"),
+        (("verify", "e4m3", "--samples", "-1"), "whole number"),
+        (("quantize", "a", "b"), "needs --to"),
+        (("quantize", "a", "b.npy", "--to", "e4m3"), ".safetensors"),
+        (("dequantize", "a", "b", "--to", "mxfp4"), "f16, bf16, f32 or f64"),
+        (("cache", "purge"), "info, clear"),
+    ],
+)
+def test_misuse(fpjit, words, saying):
+    fpjit.fails(*words, saying=saying, status=2)
+
+
+def test_help(fpjit):
+    assert "dequantize" in fpjit("--help").stdout
+    assert "--keep PATTERN" in fpjit("quantize", "--help").stdout
+    assert re.fullmatch(r"fpjit \d+\.\d+\.\d+\n", fpjit("--version").stdout)
+
+
+def test_cache_and_log(fpjit, monkeypatch):
+    monkeypatch.setenv("FPJIT_CACHE_DIR", "kernels")
+    monkeypatch.setenv("FPJIT_LOG", "1")
+    assert fpjit("cast", "e2m2", 1).stderr.count("compiled") == 2
+    second = fpjit("cast", "e2m2", 1).stderr
+    assert (second.count("compiled"), second.count("disk cache hit")) == (0, 2)
+    assert fpjit.json("cache", "info")["entries"] == 2
+    assert fpjit.json("cache", "clear")["entries"] == 0
+
+
+def test_doctor_says_what_is_missing(fpjit, monkeypatch):
+    assert all(check["ok"] for check in fpjit.json("doctor").values())
+    for name in ("fpjit", "libfpjit.so"):
+        shutil.copy(fpjit.path.parent / name, name)
+    fpjit.path = Path("fpjit").resolve()
+    assert "libfpjit-llvm.so" in fpjit("doctor", status=1).stdout
+    assert "448" in fpjit("info", "e4m3").stdout
+    monkeypatch.setenv("FPJIT_CPU", "sparc")
+    assert "unknown instruction set" in fpjit("doctor", status=1).stdout
+
+
+def test_only_our_own_symbols_are_exported(fpjit):
+    def exported(name):
+        listing = subprocess.check_output(["nm", "-D", "--defined-only", fpjit.path.parent / name])
+        return set(listing.decode().split()[2::3])
+
+    header = (Path(__file__).parents[2] / "include/fpjit.h").read_text()
+    assert exported("libfpjit.so") == set(re.findall(r"FPJIT_API [^(#]*?(fpjit_\w+)\(", header))
+    assert exported("libfpjit-llvm.so") == {"fpjit_llvm_module"}
+
+
+def test_the_demo_compiles_nothing_the_second_time(demo, monkeypatch, normal):
+    monkeypatch.setenv("FPJIT_CACHE_DIR", os.path.abspath("kernels"))
+    assert "Loaded from the disk cache: 0." in demo().stdout
+    assert "Kernels compiled: 0." in demo().stdout
+
+    save_file({"w": normal(96, 64), "bias": normal(96)}, "model.safetensors")
+    printed = demo("model.safetensors").stdout
+    bits, sqnr = re.search(r"^mxfp4 +(\S+) +(\S+) dB", printed, re.MULTILINE).groups()
+    assert (bits, float(sqnr)) == ("4.25", pytest.approx(18.8, abs=0.5))
+    demo.fails("missing.safetensors", saying="No such file")

@@ -1,0 +1,312 @@
+"""quantize and dequantize."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from oracles import mx_round_trip, read_raw, write_entries, write_raw
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+QUANTIZE = ("quantize", "in.safetensors", "q.safetensors", "--to", "mxfp4")
+QUANTIZE_NPY = ("quantize", "in.npy", "q.safetensors", "--to", "mxfp4")
+
+
+def decoded(fpjit, path="q.safetensors"):
+    fpjit("dequantize", path, "out.safetensors")
+    return load_file("out.safetensors")
+
+
+def test_a_checkpoint_round_trips(fpjit, normal):
+    floats = {
+        "weight": normal(70, 100),
+        "weight.scales": normal(3),
+        "conv": normal(4, 3, 5).astype(np.float16),
+        "wide": normal(33).astype(np.float64),
+        "scalar": normal(),
+        "empty": normal(0),
+        "no columns": normal(3, 0),
+    }
+    others = {"ids": np.arange(5), "mask": np.array([True, False]), "bytes": np.int8([-3])}
+    save_file(floats | others, "in.safetensors", metadata={"format": "pt", "note": 'é "quoted"'})
+    report = fpjit.json(*QUANTIZE)
+
+    with safe_open("q.safetensors", "np") as file:
+        metadata = file.metadata()
+        entry = json.loads(metadata["fpjit.tensors"])["weight"]
+        assert (entry["spec"], entry["shape"]) == ("e2m1:block=32,scale=e8m0", [70, 100])
+        assert (metadata["fpjit.version"], metadata["note"]) == ("1", 'é "quoted"')
+        assert file.get_tensor("weight").shape == (70, 50)
+        assert file.get_tensor(entry["scales"]).shape == (70, 4)
+
+    result = decoded(fpjit)
+    assert result.keys() == (floats | others).keys()
+    for name, x in floats.items():
+        assert_array_equal(result[name], mx_round_trip(x), strict=True)
+    for name, x in others.items():
+        assert_array_equal(result[name], x, strict=True)
+    assert read_raw("out.safetensors")[0]["__metadata__"] == {"format": "pt", "note": 'é "quoted"'}
+
+    x = floats["weight"].astype(np.float64)
+    noise = x - result["weight"]
+    row = next(t for t in report["tensors"] if t["name"] == "weight")
+    assert row["sqnr_db"] == pytest.approx(10 * np.log10((x**2).sum() / (noise**2).sum()))
+    assert row["largest_error"] == np.abs(noise).max()
+    assert row["bits_per_value"] == pytest.approx(8 * 54 / 100)
+
+
+@pytest.mark.parametrize(
+    "spec", ["int3:block=7x5,scale=e4m3", "e4m3:block=col", "e2m2:block=tensor", "int6:block=33"]
+)
+@pytest.mark.parametrize("shape", [(300, 700), (2, 150_001)])
+def test_the_printed_error_is_the_real_one(fpjit, normal, spec, shape):
+    x = normal(*shape)
+    np.save("in.npy", x)
+    total = fpjit.json("quantize", "in.npy", "q.safetensors", "--to", spec)["total"]
+    noise = x.astype(np.float64) - decoded(fpjit)["array"]
+    assert total["rms_error"] == pytest.approx(np.sqrt((noise**2).mean()), rel=1e-6)
+
+
+def test_a_quantized_file_is_a_source_too(fpjit, normal):
+    a, b = normal(8, 64), normal(8, 64)
+    save_file({"a": a, "b[0]": b, "norm": a}, "in.safetensors")
+    fpjit(*QUANTIZE, "--keep", "no*")
+    fpjit("quantize", "q.safetensors", "r.safetensors", "--to", "bf16", "--keep", "b[0]")
+    result = decoded(fpjit, "r.safetensors")
+    assert_array_equal(result["a"], mx_round_trip(a))
+    assert_array_equal(result["b[0]"], mx_round_trip(b))
+    assert_array_equal(result["norm"], a.astype(ml_dtypes.bfloat16).astype(np.float32))
+
+    fpjit("dequantize", "q.safetensors", "a.npy", "--tensor", "a", "--to", "f16")
+    assert_array_equal(np.load("a.npy"), mx_round_trip(a).astype(np.float16), strict=True)
+    fpjit.fails("dequantize", "q.safetensors", "all.npy", saying="--tensor NAME")
+    fpjit.fails("dequantize", "q.safetensors", "a.npy", "--tensor", "c", saying="no tensor named")
+    fpjit.fails(*QUANTIZE, "--keep", "nrom", saying="matches no tensor")
+
+
+def test_files_of_format_version_1_open(fpjit):
+    manifest = {"w": {"spec": "e2m1:block=32,scale=e8m0", "shape": [1, 1, 3], "scales": "w.scales"}}
+    header = {
+        "w": {"dtype": "U8", "shape": [1, 2], "data_offsets": [0, 2]},
+        "w.scales": {"dtype": "U8", "shape": [1, 1], "data_offsets": [2, 3]},
+        "__metadata__": {"fpjit.version": "1", "fpjit.tensors": json.dumps(manifest)},
+    }
+    write_raw("q.safetensors", header, b"\x21\x0f\x80")
+    assert decoded(fpjit)["w"].tolist() == [[[1, 2, -12]]]
+
+
+def test_unpadded_headers_and_misaligned_tensors(fpjit, normal):
+    x = normal(5, 40)
+    for padding in ("", "x", "xx"):
+        entries = {"byte" + padding: ("U8", [1], b"\7"), "x": ("F32", [5, 40], x.tobytes())}
+        write_entries("in.safetensors", entries)
+        fpjit(*QUANTIZE)
+        assert_array_equal(decoded(fpjit)["x"], mx_round_trip(x))
+
+
+def test_narrow_types_of_other_tools(fpjit):
+    nibbles = bytes.fromhex("214365f7")
+    entries = {
+        "a.f4": ("F4", [2, 8], nibbles * 2),
+        "b.odd": ("F4", [2, 3], nibbles[:3]),
+        "c.powers": ("F8_E8M0", [2], b"\x7f\x82"),
+        "d.fp8": ("F8_E4M3", [2], b"\x7e\xb8"),
+        "e.bf16": ("BF16", [1], b"\xc0\x3f"),
+    }
+    write_entries("in.safetensors", entries)
+    fpjit("dequantize", "in.safetensors", "out.safetensors", "--to", "f32")
+    assert {name: x.tolist() for name, x in load_file("out.safetensors").items()} == {
+        "a.f4": [[0.5, 1, 1.5, 2, 3, 4, 6, -6]] * 2,
+        "b.odd": [[0.5, 1, 1.5], [2, 3, 4]],
+        "c.powers": [1, 8],
+        "d.fp8": [448, -1],
+        "e.bf16": [1.5],
+    }
+    fpjit(*QUANTIZE, "--keep", "b.odd")
+    header, data = read_raw("q.safetensors")
+    assert data[slice(*header["b.odd"]["data_offsets"])] == nibbles[:3]
+
+
+@pytest.mark.parametrize("name", ["l.weight_scale_inv", "l.scale_weight", "l.weight.scales"])
+def test_scales_of_other_tools_are_never_ignored(fpjit, name):
+    scale = ("F32", [1], np.float32(0.3).tobytes())
+    write_entries("in.safetensors", {"l.weight": ("F8_E4M3", [1], b"\x7e"), name: scale})
+    fpjit.fails(*QUANTIZE, saying=f"'{name}' looks like its scales")
+    fpjit.fails("dequantize", "in.safetensors", "out.safetensors", saying="looks like its scales")
+
+    write_entries("in.safetensors", {"l.weight": ("U8", [1], b"\x7e"), name: scale})
+    assert "copied unchanged" in fpjit(*QUANTIZE).stderr
+    assert load_file("q.safetensors")[name] == np.float32(0.3)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", ">f8", ">f2"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_way_of_saving_an_array(fpjit, normal, version, dtype, order):
+    x = normal(3, 5, 40).astype(np.float16)
+    with open("in.npy", "wb") as file:
+        np.lib.format.write_array(file, x.astype(dtype, order=order), version)
+    fpjit(*QUANTIZE_NPY)
+    fpjit("dequantize", "q.safetensors", "out.npy")
+    assert_array_equal(np.load("out.npy"), mx_round_trip(x), strict=True)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+def test_arrays_of_ml_dtypes_need_their_format(fpjit, normal, name):
+    x = normal(3, 7).astype(getattr(ml_dtypes, name))
+    np.save("in.npy", x)
+    fpjit.fails(*QUANTIZE_NPY, saying="Name the format with --from")
+    fpjit.fails(*QUANTIZE_NPY, "--from", "f32", saying="cannot be f32")
+    fpjit("dequantize", "in.npy", "out.npy", "--from", name)
+    assert_array_equal(np.load("out.npy"), x.astype(np.float32))
+
+
+def entry(dtype="F32", shape=(2,), offsets=(0, 8)):
+    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+
+
+def quantized(version="1", **fields):
+    record = {"spec": "mxfp8", "shape": [8], "scales": "s"} | fields
+    metadata = {"fpjit.version": version, "fpjit.tensors": json.dumps({"x": record})}
+    return {"x": entry("U8", [8]), "s": entry("U8", [1], [8, 9]), "__metadata__": metadata}
+
+
+@pytest.mark.parametrize(
+    ("header", "saying"),
+    [
+        ({"x": entry(shape=[3])}, "tensor 'x': its offsets, 0 to 8, disagree with its shape"),
+        ({"x": entry(offsets=[8, 16])}, "pass the end"),
+        ({"x": entry(offsets=[-8, 0])}, "disagree"),
+        ({"x": entry(), "y": entry(offsets=[4, 12])}, "overlap"),
+        ({"x": entry(dtype="F128")}, "dtype 'F128' is unknown"),
+        ({"x": entry(shape=[-2, -1])}, "negative"),
+        ({"x": entry(shape=[2**62, 2**62])}, "too large"),
+        ({"x": {"dtype": "F32"}}, "damaged"),
+        (b'{"x": 1, "x": 2}', "duplicate"),
+        (b"{nonsense", "not a JSON object"),
+        (quantized(version="2"), "format version is '2'"),
+        (quantized(spec="e9m9"), "1 to 8 exponent bits"),
+        (quantized(shape=[9]), "need 9 bytes of codes"),
+        (quantized(scales="t"), "scales are missing"),
+        (quantized(scales="x"), "scales are missing"),
+        (quantized(spec="mxfp8:block=2"), "need 4 bytes of scales"),
+        (quantized(spec="e4m3"), "has no block"),
+    ],
+)
+def test_damaged_headers(fpjit, header, saying):
+    write_raw("in.safetensors", header, bytes(12))
+    Path("q.safetensors").write_text("the old output")
+    fpjit.fails(*QUANTIZE, saying=saying)
+
+
+@pytest.mark.parametrize(
+    ("contents", "saying"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
+        (b"PK\3\4" + bytes(40), "PyTorch pickle"),
+        (b"\x80\x04\x95" + bytes(40), "pickle"),
+        (b'{"weight_map": {}}', "sharded checkpoint"),
+        (b"1.0, 2.0, 3.0, 4.0\n", "not a .safetensors or .npy file"),
+        (b"\xff\0\0\0\0\0\0\0{}", "cut short"),
+        (b"\x93NUMPY\x09\0", "version 9"),
+    ],
+)
+def test_other_things_in_place_of_the_file(fpjit, contents, saying):
+    Path("in.safetensors").write_bytes(contents)
+    fpjit.fails(*QUANTIZE, saying=saying)
+
+
+def test_arrays_that_are_not_numbers(fpjit):
+    for array, saying in [(["a"], "type 'U1'"), (np.zeros(1, "f4,f4"), "structured array")]:
+        np.save("in.npy", array)
+        fpjit.fails(*QUANTIZE_NPY, saying=saying)
+
+
+def test_no_damage_causes_a_crash(fpjit, normal):
+    np.save("in.npy", normal(2, 3))
+    fpjit(*QUANTIZE_NPY)
+    generator = np.random.default_rng(2)
+    for name in ("in.npy", "q.safetensors"):
+        whole = Path(name).read_bytes()
+        for length in range(0, len(whole), 7):
+            Path("bad").write_bytes(whole[:length])
+            fpjit.fails("dequantize", "bad", "out.npy", saying="fpjit: bad: ")
+        for _ in range(150):
+            damaged = bytearray(whole)
+            damaged[generator.integers(len(whole))] = generator.choice(list(b"019-,'\"[(\0\xff"))
+            Path("bad").write_bytes(damaged)
+            done = subprocess.run([fpjit.path, "dequantize", "bad", "o.npy"], capture_output=True)
+            assert done.returncode == 0 or (done.returncode == 1 and done.stderr)
+
+
+def test_the_input_is_never_the_output(fpjit, normal):
+    save_file({"x": normal(4)}, "in.safetensors")
+    os.symlink("in.safetensors", "soft.safetensors")
+    os.link("in.safetensors", "hard.safetensors")
+    for name in ("./in.safetensors", "soft.safetensors", "hard.safetensors"):
+        fpjit.fails("quantize", "in.safetensors", name, "--to", "e4m3", saying="same file")
+        fpjit.fails("dequantize", "in.safetensors", name, saying="same file")
+    fpjit.fails("dequantize", "in.safetensors", "missing/x.npy", saying="No such file")
+    fpjit.fails("dequantize", "in.safetensors", ".", saying="ordinary file")
+
+
+def write_zeros(path, count, side):
+    """Sparse, so that it costs no time or disk."""
+    size = 4 * side * side
+    header = {f"w{i}": entry("F32", [side, side], [i * size, (i + 1) * size]) for i in range(count)}
+    write_raw(path, header)
+    os.truncate(path, os.path.getsize(path) + count * size)
+
+
+def limit(kind, amount):
+    return lambda: resource.setrlimit(kind, (amount, amount))
+
+
+def test_a_full_disk_leaves_no_partial_output(fpjit):
+    write_zeros("in.safetensors", 1, 1024)
+    Path("q.safetensors").write_text("the old output")
+    fpjit.fails(*QUANTIZE, saying="cannot make room", preexec_fn=limit(resource.RLIMIT_FSIZE, 10**5))
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_being_stopped_leaves_no_partial_output(fpjit, tmp_path, how):
+    write_zeros("in.safetensors", 64, 2048)
+    with subprocess.Popen([fpjit.path, *QUANTIZE]) as running:
+        maps = Path(f"/proc/{running.pid}/maps")
+        while maps.read_text().count(str(tmp_path)) < 2:
+            assert running.poll() is None
+            time.sleep(0.002)
+        running.send_signal(how)
+    assert running.returncode == -how
+    assert os.listdir() == ["in.safetensors"]
+
+
+def test_memory_does_not_grow_with_a_tensor(fpjit, monkeypatch):
+    monkeypatch.setenv("FPJIT_THREADS", "2")
+    write_zeros("in.safetensors", 1, 8192)
+    small_heap = limit(resource.RLIMIT_DATA, 64 << 20)
+    fpjit(*QUANTIZE[:-1], "e4m3:block=tensor", preexec_fn=small_heap)
+    fpjit("dequantize", "q.safetensors", "out.npy", preexec_fn=small_heap)
+    assert np.load("out.npy", mmap_mode="r").shape == (8192, 8192)
+    os.remove("out.npy")
+
+
+def test_names_stay_text_and_nan_is_reported(fpjit):
+    name = 'a\x1b[31m\n"%s\\é\u202e'
+    save_file({name: np.float32([1, np.nan]), "fine": np.float32([5.5])}, "in.safetensors")
+    printed = fpjit(*QUANTIZE).stdout
+    assert 'a\\x1b[31m\\x0a"%s\\é\\xe2\\x80\\xae' in printed
+    assert "1 that were NaN or infinite, and 1 that became so" in printed
+    report = fpjit.json(*QUANTIZE)
+    assert {t["name"] for t in report["tensors"]} == {name, "fine"}
+    assert report["total"]["rms_error"] == 0.5
+    assert np.isnan(decoded(fpjit)[name]).all()

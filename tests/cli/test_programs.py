@@ -1,0 +1,117 @@
+"""run and emit, on the programs in examples/."""
+
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import mx_round_trip
+from safetensors.numpy import load_file, save_file
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TARGETS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
+
+
+def round_trip(fpjit, x, spec):
+    np.save("plain.npy", x)
+    fpjit("quantize", "plain.npy", "plain.safetensors", "--to", spec)
+    fpjit("dequantize", "plain.safetensors", "plain.npy")
+    return np.load("plain.npy")
+
+
+def test_linear(fpjit, normal):
+    x, w = normal(2, 5, 70).astype(ml_dtypes.bfloat16), normal(9, 70)
+    np.save("x.npy", x)
+    np.save("w.npy", w)
+    fpjit("quantize", "w.npy", "w.safetensors", "--to", "mxfp4")
+    fpjit("run", EXAMPLES / "linear.fpir", "x=x.npy", "w=w.safetensors", "y=y.npy")
+    q = round_trip(fpjit, x.astype(np.float32), "e3m1:bias=5,block=32,scale=e8m0")
+    assert_allclose(np.load("y.npy"), q @ mx_round_trip(w).T, atol=1e-4, strict=True)
+
+
+def test_round_trip(fpjit, normal):
+    x = normal(20, 50)
+    np.save("x.npy", x)
+    words = ("run", EXAMPLES / "round_trip.fpir", "x=x.npy", "rounded=rounded.npy")
+    report = fpjit.json(*words)
+    rounded = round_trip(fpjit, x, "e2m2:block=16,scale=(ue5m3:bias=20)")
+    assert_array_equal(np.load("rounded.npy"), rounded)
+    assert report[1]["values"] == np.abs(rounded - x).max(axis=1).tolist()
+    assert "error: 20x1 f32\n" in fpjit(*words).stdout
+
+
+def test_both_ways(fpjit, normal):
+    x = normal(40, 70).astype(ml_dtypes.float8_e5m2).astype(np.float32)
+    np.save("x.npy", x)
+    words = ("run", EXAMPLES / "both_ways.fpir", "x=x.npy")
+    fpjit.fails(*words, saying="--seed", status=2)
+    fpjit(*words, "rows=q.safetensors", "columns=q.safetensors", "--seed", 1)
+    fpjit("dequantize", "q.safetensors", "out.safetensors")
+    assert_array_equal(load_file("out.safetensors")["rows"], x)
+    assert_array_equal(load_file("out.safetensors")["columns"], x.T)
+    fpjit(*words, "columns=columns.npy", "--seed", 1)
+    assert_array_equal(np.load("columns.npy"), x.T)
+    for other, saying in [("a.npy", "one tensor"), ("./a.npy", "the same file")]:
+        fpjit.fails(*words, "rows=a.npy", f"columns={other}", "--seed=1", saying=saying, status=2)
+
+
+def test_mlp(fpjit, normal):
+    # Small integers keep the first product exact, so the hidden layer rounds alike.
+    x, bias = np.round(normal(6, 32)), np.round(normal(64))
+    up, down = normal(64, 32), normal(32, 64)
+    save_file({"x": x, "bias": bias}, "in.safetensors")
+    save_file({"up": up, "other": down}, "plain.safetensors")
+    fpjit("quantize", "plain.safetensors", "w.safetensors", "--to", "mxfp4")
+    words = ["run", EXAMPLES / "mlp.fpir", "x=in.safetensors", "bias=in.safetensors", "y=y.npy"]
+    words += ["up=w.safetensors", "down=w.safetensors:other"]
+    fpjit.fails(*words, saying="gain=NUMBER", status=2)
+    fpjit(*words, "gain=0.5")
+    hidden = mx_round_trip(np.maximum(x @ mx_round_trip(up).T + bias, 0), ml_dtypes.float8_e4m3fn)
+    assert_allclose(np.load("y.npy"), 0.5 * hidden @ mx_round_trip(down).T + x, atol=1e-4)
+
+
+def test_run_says_what_is_wrong(fpjit, normal):
+    np.save("x.npy", normal(3, 4))
+    np.save("half.npy", normal(4, 4).astype(np.float16))
+    Path("p.fpir").write_text("%a = input f32\n%b = input f32\n%c = gemm %a, %b\noutput %c\n")
+    words = ("run", "p.fpir", "a=x.npy")
+    fpjit.fails(*words, saying="the input 'b' needs a file", status=2)
+    fpjit.fails(*words, "d=x.npy", saying="its names are a, b, c", status=2)
+    fpjit.fails(*words, "b=x.npy", "c=c.npy", saying="line 3: cannot multiply 3x4 by 3x4")
+    fpjit.fails(*words, "b=half.npy", "c=c.npy", saying="it is f16, but the graph has f32")
+    fpjit.fails(*words, "b=x.npy", "c=x.npy", saying="same file")
+    fpjit.fails("run", "-", input="%a = inptu f32", saying="line 1, column 6")
+    fpjit.fails("run", "missing.fpir", saying="missing.fpir: No such file")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_program_saved_on_windows(fpjit, encoding):
+    clean = EXAMPLES / "mlp.fpir"
+    Path("p.fpir").write_text("# café\n" + clean.read_text(), encoding=encoding, newline="\r\n")
+    assert fpjit("emit", "p.fpir").stdout == fpjit("emit", clean).stdout
+
+
+def test_emit_shows_each_stage(fpjit):
+    def stage(name, *more):
+        return fpjit("emit", EXAMPLES / "linear.fpir", "--stage", name, *more).stdout
+
+    assert "# pass 2, on the product %y," in stage("graph")
+    assert fpjit("emit", "-", "--stage=graph", input=stage("graph")).stdout == stage("graph")
+    assert "smax i32" in stage("lanes")
+    assert "<16 x i32>" in stage("source", "--target", "x86-64-v4")
+    for target, register in [("x86-64-v3", "ymm"), ("x86-64-v4", "zmm"), ("aarch64", ".4s")]:
+        lines = stage("asm", "--target", target).splitlines()
+        assert any(("vfmadd" in line or "fmla" in line) and register in line for line in lines)
+    fpjit.fails("emit", EXAMPLES / "linear.fpir", "--target=sm_90", saying="the choices are x86")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.fpir")), ids=lambda path: path.stem)
+def test_objects_need_no_outside_symbols(fpjit, example, target):
+    code = fpjit("emit", example, "--stage=object", "--target", target, text=False).stdout
+    Path("kernel.o").write_bytes(code)
+    symbols = subprocess.check_output(["readelf", "--symbols", "--wide", "kernel.o"], text=True)
+    assert "fpjit_" in symbols
+    assert symbols.count(" UND") == 1  # The table's empty first entry.

@@ -1,0 +1,90 @@
+#include "harness.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+void assert_passes(verdict result, const char *subject)
+{
+    cr_assert(result == NULL, "%s: %s", subject, result);
+}
+
+void assert_ok(fpjit_status status, const fpjit_error *error)
+{
+    cr_assert(status == FPJIT_OK, "%s", error->message);
+}
+
+void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status expected, const char *words)
+{
+    cr_assert(status != FPJIT_OK, "expected an error with \"%s\"", words);
+    cr_assert(status == expected && error->status == expected && strstr(error->message, words),
+              "expected status %d with \"%s\", not %d: %s", expected, words, status, error->message);
+}
+
+void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argument), int argument)
+{
+    int tried = 0;
+    bool runs_here = false;
+    for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++) {
+        if (!runs_here)
+            continue;
+        fpjit_context *context = must_create_context(fpjit_cpu_name(i, NULL), 3);
+        check(context, fpjit_cpu_name(i, NULL), argument);
+        fpjit_context_free(context);
+        tried++;
+    }
+    cr_assert_gt(tried, 0);
+}
+
+fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes, const void *scales)
+{
+    fpjit_tensor t;
+    fpjit_error error;
+    OK(fpjit_tensor_describe(&t, sizeof t, spec_named(written), rows, columns, &error));
+    t.codes.data = (void *)codes;
+    t.scales.data = (void *)scales;
+    return t;
+}
+
+fpjit_tensor tensor_new(const char *written, int64_t rows, int64_t columns)
+{
+    fpjit_tensor t;
+    fpjit_error error;
+    OK(fpjit_tensor_allocate(&t, sizeof t, spec_named(written), rows, columns, &error));
+    return t;
+}
+
+fpjit_tensor tensor_normal(dice *d, int64_t rows, int64_t columns)
+{
+    fpjit_tensor t = tensor_new("f32", rows, columns);
+    for (int64_t i = 0; i < rows * columns; i++)
+        ((float *)t.codes.data)[i] = (float)roll_normal(d);
+    return t;
+}
+
+fpjit_context_info context_facts(fpjit_context *context)
+{
+    fpjit_context_info info = {.size = sizeof info};
+    fpjit_error error;
+    OK(fpjit_context_describe(context, &info, &error));
+    return info;
+}
+
+static char scratch_directory[] = "/tmp/fpjit-test-XXXXXX";
+
+void enter_scratch_directory(void)
+{
+    cr_assert(mkdtemp(scratch_directory) && chdir(scratch_directory) == 0);
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
+{
+    (void)facts, (void)kind, (void)place;
+    return remove(path);
+}
+
+void leave_scratch_directory(void)
+{
+    nftw(scratch_directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}

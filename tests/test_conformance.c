@@ -1,0 +1,188 @@
+/* Compiled kernels against the reference, on every instruction set that this CPU runs.
+ * `fpjit-conform` repeats any one of these by its number. */
+#include "harness.h"
+
+#include <stdio.h>
+
+/* The work is cut in shares so that Criterion can spread it over the cores. */
+enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, SHARES = 4 };
+
+static void expect_number(verdict result, const char *kind, int number, const char *cpu)
+{
+    cr_expect(result == NULL, "fpjit-conform %s %d 1 %s: %s", kind, number, cpu, result);
+}
+
+static void check_formats(fpjit_context *context, const char *cpu, int share)
+{
+    for (int number = share; number < FORMATS; number += SHARES) {
+        spec type = conformance_format(number);
+        expect_number(check_format(context, &type, (uint64_t)number), "formats", number, cpu);
+    }
+}
+
+static void check_graphs(fpjit_context *context, const char *cpu, int share)
+{
+    for (int number = share; number < GRAPHS; number += SHARES)
+        expect_number(check_random_graph(context, (uint64_t)number), "graphs", number, cpu);
+    for (int number = share; number < GEMMS; number += SHARES)
+        expect_number(check_random_gemm(context, (uint64_t)number), "gemms", number, cpu);
+}
+
+#define SHARE(number)                          \
+    Test(conformance, random_formats_##number) \
+    {                                          \
+        on_each_cpu(check_formats, number);    \
+    }                                          \
+    Test(conformance, random_graphs_##number)  \
+    {                                          \
+        on_each_cpu(check_graphs, number);     \
+    }
+
+SHARE(0)
+SHARE(1)
+SHARE(2)
+SHARE(3)
+
+Test(conformance, the_random_formats_cover_every_kind)
+{
+    int exhaustive_floats[8][3] = {0}, by_nan[5] = {0}, by_kind[3] = {0}, by_bits[33] = {0};
+    for (int number = 0; number < FORMATS; number++) {
+        format f = conformance_format(number).element;
+        exhaustive_floats[f.round][f.overflow] += f.bits <= 16 && f.kind == FORMAT_FLOAT;
+        by_nan[f.nan]++;
+        by_kind[f.kind]++;
+        by_bits[f.bits]++;
+    }
+    for (int i = 0; i < 8 * 3; i++)
+        cr_expect_geq(exhaustive_floats[i / 3][i % 3], 4, "%s, %s", rounding_names[i / 3], overflow_names[i % 3]);
+    for (int i = 0; i < 5; i++)
+        cr_expect(by_nan[i] > 20 && by_kind[i % 3] > 3);
+    for (int bits = 1; bits <= 16; bits++)
+        cr_expect_gt(by_bits[bits], 0, "%d bits", bits);
+}
+
+static void check_famous(fpjit_context *context, const char *cpu, int unused)
+{
+    (void)unused;
+    static const char *const names[] = {
+        "f64", "f32", "tf32", "bf16", "f16", "e4m3", "e4m3:overflow=ieee", "e5m2", "e4m3fnuz", "e5m2fnuz", "e3m4",
+        "e2m3", "e3m2", "e2m1", "e8m0", "e8m0:overflow=ieee", "ue8m0:nan=p3109", "binary8p1se", "int32", "int8",
+        "uint16", "f32:round=odd", "f32:overflow=saturate"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        verdict result = check_format(context, &spec_named(names[i])->value, i);
+        cr_expect(result == NULL, "%s on %s: %s", names[i], cpu, result);
+    }
+}
+
+Test(conformance, famous_formats)
+{
+    on_each_cpu(check_famous, 0);
+}
+
+/* The default mode has shorter ways of its own, by bytes and through f16, so it gets every shape. */
+static void check_short_ways(fpjit_context *context, const char *cpu, int unused)
+{
+    (void)unused;
+    dice d = {4};
+    for (int i = 0; i < 80; i++) {
+        spec type = roll_format(&d, (format_wish){2, i % 4 ? 8 : 16, ROUND_EVEN, i % 3, true, i % 2});
+        assert_passes(check_format(context, &type, (uint64_t)i), cpu);
+    }
+}
+
+Test(conformance, nearest_even_on_small_floats)
+{
+    on_each_cpu(check_short_ways, 0);
+}
+
+static void check_widths(fpjit_context *context, const char *cpu, int unused)
+{
+    (void)unused;
+    dice d = {5};
+    for (int bits = 1; bits <= 32; bits++) {
+        spec type = roll_format(&d, (format_wish){bits, bits, ROUND_EVEN, -1, true, false});
+        char program[600];
+        snprintf(program, sizeof program, "%%x = input %s\n%%y = cast %%x to f32\noutput %%y\noutput %%x as a\noutput %%x.T as b",
+                 spec_spell(&type).text);
+        fpjit_graph *graph = must_parse_graph(program);
+        matrix x = matrix_create(&type, (extent){67, 131});
+        for (int i = 0; i < 67 * 131; i++)
+            x.codes[i] = roll_bits(&d) & low_bits(type.element.bits);
+        assert_passes(trial_check(context, &(trial){graph, &x}, NULL), cpu);
+        matrix_free(&x);
+        fpjit_graph_free(graph);
+    }
+}
+
+Test(conformance, every_width_packs_and_transposes)
+{
+    on_each_cpu(check_widths, 0);
+}
+
+/* Each block's maximum comes from its own binade, so scales meet both ends of their range. */
+static void check_scale_ranges(fpjit_context *context, const char *cpu, int unused)
+{
+    (void)unused;
+    dice d = {6};
+    for (int i = 0; i < 60; i++) {
+        spec element = roll_format(&d, (format_wish){2, 10, i % 2 ? ROUND_EVEN : -1, -1, false, i % 3 == 0});
+        spec type = roll_scaled(&d, &element);
+        type.block = (extent){1, 4};
+        const spec *source = i % 5 ? &spec_f32 : &spec_f64;
+        char program[600];
+        snprintf(program, sizeof program, "%%x = input %s\n%%q = cast %%x to %s\n%%y = cast %%q to %s\noutput %%q\noutput %%y",
+                 spec_spell(source).text, spec_spell(&type).text, spec_spell(source).text);
+        fpjit_graph *graph = must_parse_graph(program);
+        matrix x = matrix_create(source, (extent){2048, 8});
+        int fraction_bits = source->element.mantissa_bits;
+        for (int k = 0; k < 2048 * 8; k++) {
+            uint64_t field = (uint64_t)max64(0, k / 8 % (source == &spec_f32 ? 256 : 2048) - roll(&d, 0, 2));
+            uint64_t fraction = (roll_bits(&d) << (fraction_bits - 4) | (k % 16 < 8 ? 0 : roll_bits(&d))) & low_bits(fraction_bits);
+            x.codes[k] = (roll_bits(&d) & 1) << (source->element.bits - 1) | field << fraction_bits | fraction >> (field ? 0 : roll(&d, 0, 20));
+        }
+        assert_passes(trial_check(context, &(trial){graph, &x, NULL, 1}, NULL), cpu);
+        matrix_free(&x);
+        fpjit_graph_free(graph);
+    }
+}
+
+Test(conformance, scales_over_the_whole_range)
+{
+    on_each_cpu(check_scale_ranges, 0);
+}
+
+Test(conformance, verify_samples_plain_and_scaled_specs)
+{
+    static const char *const names[] = {"e4m3", "f32", "e5m2:round=stochastic", "mxfp4", "int4:block=3x5,scale=e4m3"};
+    fpjit_context *context = must_create_context(NULL, 0);
+    fpjit_verify_options options = {.size = sizeof options, .samples = 1500000};
+    fpjit_verify_report report = {.size = sizeof report};
+    fpjit_error error;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        OK(fpjit_verify(context, spec_named(names[i]), &options, &report, &error));
+        cr_expect(report.checked >= options.samples && report.mismatches == 0, "%s", names[i]);
+    }
+    fpjit_context_free(context);
+}
+
+static void skip_first_job(void *first_call, int count, fpjit_task *task, void *argument)
+{
+    for (int i = 0; i < count && !*(bool *)first_call; i++)
+        task(argument, i);
+    *(bool *)first_call = false;
+}
+
+Test(conformance, verify_sees_a_kernel_that_did_no_work)
+{
+    bool first_call = true;
+    fpjit_context_options lazy = {
+        .size = sizeof lazy, .threads = 2, .no_disk_cache = true, .parallel_for = skip_first_job, .user = &first_call};
+    fpjit_context *context = NULL;
+    fpjit_verify_options options = {.size = sizeof options, .samples = 1 << 20};
+    fpjit_verify_report report = {.size = sizeof report};
+    fpjit_error error;
+    OK(fpjit_context_create(&lazy, &context, &error));
+    OK(fpjit_verify(context, spec_named("e4m3"), &options, &report, &error));
+    cr_assert(report.mismatches > 1000 && report.code != report.expected_code);
+    fpjit_context_free(context);
+}

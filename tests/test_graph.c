@@ -1,0 +1,167 @@
+#include "harness.h"
+
+#include <stdio.h>
+
+static void expect_prints(const fpjit_graph *graph, const char *expected)
+{
+    char *printed = NULL;
+    fpjit_error error;
+    OK(fpjit_graph_print(graph, &printed, &error));
+    cr_expect_str_eq(printed, expected);
+    fpjit_free(printed);
+}
+
+static void expect_reprints(const char *source, const char *expected)
+{
+    for (int round = 0; round < 2; round++) {
+        fpjit_graph *graph = must_parse_graph(round ? expected : source);
+        expect_prints(graph, expected);
+        fpjit_graph_free(graph);
+    }
+}
+
+#define LINEAR_LAYER                                     \
+    "%x = input bf16\n"                                  \
+    "%w = input e2m1:block=32,scale=e8m0\n"              \
+    "%s = scale %x for e3m1:bias=5,block=32,scale=e8m0\n" \
+    "%q = cast %x to e3m1:bias=5,block=32,scale=e8m0 with %s\n" \
+    "%y = gemm %q, %w.T\n"                               \
+    "output %y\n"
+
+Test(graph, reads_a_linear_layer_however_it_was_saved)
+{
+    expect_reprints("type act = e3m1:bias=5,block=32,scale=e8m0\n%x = input bf16\n%w = input mxfp4\n"
+                    "%s = scale %x for act\n%q = cast %x to act with %s\n%y = gemm %q, %w.T\noutput %y\n",
+                    LINEAR_LAYER);
+    expect_reprints("\xef\xbb\xbf# caf\xc3\xa9\r\n\r\n\ttype act=E3M1 : bias = 5, block=32, scale=e8m0  # novel\r\n"
+                    "%x=input\xc2\xa0" "bf16\r%w = input mxfp4 \r\n%s = scale %x for act\n"
+                    "%q = cast %x to act  with  %s\n%y = gemm %q,%w.T\n  output %y",
+                    LINEAR_LAYER);
+}
+
+Test(graph, prints_every_op)
+{
+    static const char every_op[] = "%x = input f32\n%p = parameter\n%k = constant 0.1\n%t = transpose %x\n"
+                                   "%a = add %x, %t\n%b = sub -0, %a\n%c = mul %b, %p\n%d = div %c, %k\n"
+                                   "%e = min %d, inf\n%f = max %e, 1.0000001\n%g = neg %f\n%h = abs %g.T.T\n"
+                                   "%i = block_amax %h over col\n%j = block_min %h over 2x3\n"
+                                   "%l = block_max %h over row\n"
+                                   "%m = gemm %x, %h, alpha=%p, beta=2, c=%a, bias=%i to bf16\n"
+                                   "output %m.T as m\noutput %j as least\noutput %l\n";
+    expect_reprints(every_op, every_op);
+}
+
+Test(graph, the_builder_names_what_the_caller_does_not)
+{
+    fpjit_graph *graph = fpjit_graph_create();
+    fpjit_value x = fpjit_graph_input(graph, "0", spec_named("f16"));
+    fpjit_value y = fpjit_graph_input(graph, NULL, spec_named("f16"));
+    fpjit_value sum = fpjit_graph_binary(graph, FPJIT_ADD, x, fpjit_graph_transpose(graph, y));
+    fpjit_graph_output(graph, "q", fpjit_graph_cast(graph, sum, spec_named("int4:block=row"), 0));
+    expect_prints(graph, "%0 = input f16\n%1 = input f16\n%2 = add %0, %1.T\n%3 = scale %2 for int4:block=row\n"
+                         "%4 = cast %2 to int4:block=row with %3\noutput %4 as q\n");
+
+    fpjit_spec *type = NULL;
+    fpjit_error error;
+    cr_expect_eq(fpjit_graph_port_count(graph, FPJIT_PORT_INPUT), 2);
+    cr_expect_str_eq(fpjit_graph_port_name(graph, FPJIT_PORT_OUTPUT, 0), "q");
+    cr_expect_null(fpjit_graph_port_name(graph, FPJIT_PORT_PARAMETER, 0));
+    OK(fpjit_graph_port_spec(graph, FPJIT_PORT_OUTPUT, 0, &type, &error));
+    cr_expect_str_eq(fpjit_spec_text(type), "int4:block=row");
+    fpjit_spec_free(type);
+    fpjit_graph_free(graph);
+}
+
+Test(graph, the_builder_keeps_its_first_error)
+{
+    fpjit_error error;
+    fpjit_graph *graph = fpjit_graph_create();
+    FAILS(fpjit_graph_check(graph, &error), FPJIT_ERROR_GRAPH, "no output");
+    fpjit_value x = fpjit_graph_input(graph, "x", spec_named("f32"));
+    cr_expect_eq(fpjit_graph_scale(graph, x, spec_named("e4m3")), 0);
+    cr_expect_eq(fpjit_graph_transpose(graph, x), 0);
+    fpjit_graph_output(graph, "bad name", 99);
+    FAILS(fpjit_graph_check(graph, &error), FPJIT_ERROR_GRAPH, "scale: e4m3 has no block");
+    fpjit_graph_free(graph);
+
+    graph = fpjit_graph_create();
+    fpjit_graph_transpose(graph, 7);
+    FAILS(fpjit_graph_check(graph, &error), FPJIT_ERROR_GRAPH, "not a value of this graph");
+    fpjit_graph_free(graph);
+
+    graph = fpjit_graph_create();
+    for (x = fpjit_graph_input(graph, "x", spec_named("f32")); x;)
+        x = fpjit_graph_transpose(graph, x);
+    FAILS(fpjit_graph_check(graph, &error), FPJIT_ERROR_GRAPH, "at most 1023 nodes");
+    fpjit_graph_free(graph);
+
+    cr_expect_eq(fpjit_graph_constant(NULL, 1), 0);
+    FAILS(fpjit_graph_check(NULL, &error), FPJIT_ERROR_MEMORY, "NULL");
+}
+
+Test(graph, errors_give_line_column_and_cause)
+{
+    static const struct {
+        const char *line;
+        int column;
+        const char *words;
+    } cases[] = {
+        {"%y = cast %z to e4m3", 11, "%z is not defined"},
+        {"%y = cats %x", 6, "expected an op (input, parameter"},
+        {"%y cast %x", 4, "expected '='"},
+        {"y = neg %x", 1, "'%name = ...'"},
+        {"%x = neg %x", 1, "already a value named 'x'"},
+        {"%y = cast %x e4m3", 14, "expected 'to' and a spec"},
+        {"%y = cast %x to", 16, "before the end of the line"},
+        {"%y = cast %x to e4m3 with %x", 1, "takes no scales"},
+        {"%y = cast %x to mxfp4 with %x", 1, "the scales are f32, but the spec's are e8m0"},
+        {"%y = cast %x to mxfp4:block=16 with %s", 1, "chosen for block=32"},
+        {"%y = cast %x to mxfp4 with %s.T", 1, "chosen for block=32x1"},
+        {"%y = add %x %x", 13, "a comma"},
+        {"%y = add 1, 2", 1, "must be a tensor"},
+        {"%y = add %x, 1e99", 14, "f32's range"},
+        {"%y = add %x, 1,5", 15, "the end of the line"},
+        {"%y = neg %x.t", 12, "the end of the line"},
+        {"%y = gemm %x, %x, gamma=1", 19, "alpha=, beta=, c= or bias="},
+        {"%y = gemm %x, %x, alpha=1, alpha=1", 28, "alpha is given twice"},
+        {"%y = gemm %x, %x, alpha=%x", 1, "a constant or a parameter"},
+        {"%y = gemm %x, %x, beta=1", 1, "without c"},
+        {"%y = gemm %x, %x to mxfp4", 1, "cast that result"},
+        {"output 1", 1, "must be a tensor"},
+        {"%y = \xe2\x80\x9cneg", 6, "the byte 0xe2"},
+    };
+    fpjit_graph *graph = NULL;
+    fpjit_error error;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char source[200];
+        snprintf(source, sizeof source, "%%x = input f32\r\n%%s = scale %%x for mxfp4\n%s\noutput %%x", cases[i].line);
+        FAILS(fpjit_graph_parse(source, strlen(source), &graph, &error), FPJIT_ERROR_GRAPH, cases[i].words);
+        cr_expect(error.line == 3 && error.column == cases[i].column, "%s: %s", cases[i].line, error.message);
+    }
+    FAILS(fpjit_graph_parse("\n%x = input e4m3:nan=yes", 24, &graph, &error), FPJIT_ERROR_SPEC,
+          "line 2, column 12: unknown NaN policy 'yes'");
+    FAILS(fpjit_graph_parse("", 0, &graph, &error), FPJIT_ERROR_GRAPH, "no output");
+    FAILS(fpjit_graph_parse("\xff\xfe%", 4, &graph, &error), FPJIT_ERROR_GRAPH, "UTF-16");
+    cr_assert_null(graph);
+}
+
+Test(graph, damaged_text_never_crashes)
+{
+    static const char letters[] = "%=.,T \n#sxq()\0\xff";
+    dice d = {1};
+    int accepted = 0;
+    for (int i = 0; i < 30000; i++) {
+        size_t length = i % 4 ? strlen(LINEAR_LAYER) : (size_t)roll(&d, 1, (int)strlen(LINEAR_LAYER));
+        guarded source = guarded_create(length, false);
+        memcpy(source.data, LINEAR_LAYER, length);
+        for (int k = roll(&d, 0, 3); k > 0; k--)
+            source.data[roll(&d, 0, (int)length - 1)] = (uint8_t)letters[roll(&d, 0, sizeof letters - 2)];
+        fpjit_graph *graph = NULL;
+        fpjit_error error = {0};
+        accepted += fpjit_graph_parse((char *)source.data, length, &graph, &error) == FPJIT_OK;
+        cr_assert(graph || error.message[0]);
+        fpjit_graph_free(graph);
+        guarded_free(&source);
+    }
+    cr_assert_gt(accepted, 1000);
+}
