@@ -18,14 +18,16 @@ double median_of(double *samples, int count);
 bool is_selected(const char *label);
 void print_heading(const char *title, const char *yardstick);
 /* `target` is the least ratio that must be reached, or 0 if there is none. */
-void print_ratio(const char *label, int threads, double our_seconds, double their_seconds, double target);
+void print_ratio(const char *label, int threads, double our_seconds, double their_seconds,
+                 double target);
 void print_time(const char *label, double seconds, double limit_seconds);
 /* Ends the run if a result is wrong, or a call failed. */
 void insist(verdict result, const char *label);
 void insist_ok(fpjit_status status, const fpjit_error *error);
 
 /* Dense, with normally distributed values. */
-fpjit_tensor random_tensor(fpjit_context *context, const char *written, int64_t rows, int64_t columns);
+fpjit_tensor random_tensor(fpjit_context *context, const char *written, int64_t rows,
+                           int64_t columns);
 fpjit_tensor blank_tensor(const char *written, int64_t rows, int64_t columns);
 
 /* A loop that only reads one tensor's bytes and writes the other's. */

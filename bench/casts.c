@@ -73,10 +73,15 @@ static void race_plain(cast plain, const fpjit_tensor *from, const char *written
 
 static void bench_other_casts(cast plain, int threads)
 {
-    static const char *const others[][2] = {
-        {"f32", "e4m3:round=up"},    {"f32", "e4m3:round=stochastic"},  {"f32", "e2m1:block=16,scale=e4m3"},
-        {"f32", "int8:block=row"},   {"f32", "e4m3:block=128x128"},     {"f32", "e4m3:block=32x1,scale=e8m0"},
-        {"f32", "e4m3:block=tensor"}, {"bf16", "e4m3"},                 {"bf16", "mxfp4"}};
+    static const char *const others[][2] = {{"f32", "e4m3:round=up"},
+                                            {"f32", "e4m3:round=stochastic"},
+                                            {"f32", "e2m1:block=16,scale=e4m3"},
+                                            {"f32", "int8:block=row"},
+                                            {"f32", "e4m3:block=128x128"},
+                                            {"f32", "e4m3:block=32x1,scale=e8m0"},
+                                            {"f32", "e4m3:block=tensor"},
+                                            {"bf16", "e4m3"},
+                                            {"bf16", "mxfp4"}};
     print_heading("Other casts", "e4m3 ms");
     fpjit_tensor half = blank_tensor("bf16", SIDE, SIDE);
     cast_run(&(cast){plain.context, plain.from, &half});
@@ -86,7 +91,8 @@ static void bench_other_casts(cast plain, int threads)
         snprintf(label, sizeof label, "cast %s to %s", others[i][0], others[i][1]);
         if (!is_selected(label))
             continue;
-        race_plain(plain, strcmp(others[i][0], "f32") == 0 ? plain.from : &half, others[i][1], pair);
+        race_plain(plain, strcmp(others[i][0], "f32") == 0 ? plain.from : &half, others[i][1],
+                   pair);
         print_ratio(label, threads, pair[0].median_seconds, pair[1].median_seconds, 0.4);
     }
     fpjit_tensor_free(&half);
@@ -122,7 +128,10 @@ void bench_casts(int threads)
         fpjit_tensor q = blank_tensor(written, SIDE, SIDE);
         cast encode = {context, &x, &q}, decode = {context, &q, &y};
         cast_run(&encode);
-        beside_traffic(decodes ? decode : encode, threads, label, decodes ? 0.85 : q.scales.data ? 0.7 : 0.75);
+        beside_traffic(decodes ? decode : encode, threads, label,
+                       decodes         ? 0.85
+                       : q.scales.data ? 0.7
+                                       : 0.75);
         fpjit_tensor_free(&q);
     }
     fpjit_tensor plain = blank_tensor("e4m3", SIDE, SIDE);

@@ -8,8 +8,9 @@
 enum { SIDE = 2048, ROUNDS = 11, ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
 
 typedef struct openblas {
-    void (*sgemm)(int order, int a_kind, int b_kind, int m, int n, int k, float alpha, const float *a, int a_pitch,
-                  const float *b, int b_pitch, float beta, float *c, int c_pitch);
+    void (*sgemm)(int order, int a_kind, int b_kind, int m, int n, int k, float alpha,
+                  const float *a, int a_pitch, const float *b, int b_pitch, float beta, float *c,
+                  int c_pitch);
     void (*set_threads)(int threads);
     const char *(*describe)(void);
 } openblas;
@@ -52,12 +53,13 @@ static void run_ours(void *argument)
 static void run_theirs(void *argument)
 {
     const product *p = argument;
-    p->blas.sgemm(ROW_MAJOR, p->a.transposed ? TRANSPOSED : AS_IT_IS, p->b.transposed ? TRANSPOSED : AS_IT_IS, SIDE,
-                  SIDE, SIDE, 1, p->a.codes.data, SIDE, p->b.codes.data, SIDE, 0, p->c.codes.data, SIDE);
+    p->blas.sgemm(ROW_MAJOR, p->a.transposed ? TRANSPOSED : AS_IT_IS,
+                  p->b.transposed ? TRANSPOSED : AS_IT_IS, SIDE, SIDE, SIDE, 1, p->a.codes.data,
+                  SIDE, p->b.codes.data, SIDE, 0, p->c.codes.data, SIDE);
 }
 
-static void make_operand(fpjit_context *context, const char *written, bool transposed, fpjit_tensor *ours,
-                         fpjit_tensor *theirs)
+static void make_operand(fpjit_context *context, const char *written, bool transposed,
+                         fpjit_tensor *ours, fpjit_tensor *theirs)
 {
     *ours = random_tensor(context, written, SIDE, SIDE);
     *theirs = blank_tensor("f32", SIDE, SIDE);
@@ -73,7 +75,9 @@ static verdict compare_results(const float *ours, const float *theirs)
         signal += (double)theirs[i] * theirs[i];
         noise += ((double)ours[i] - theirs[i]) * ((double)ours[i] - theirs[i]);
     }
-    return sqrt(noise / signal) < 1e-5 ? NULL : failure("the relative RMS error is %g", sqrt(noise / signal));
+    return sqrt(noise / signal) < 1e-5
+               ? NULL
+               : failure("the relative RMS error is %g", sqrt(noise / signal));
 }
 
 void bench_gemm(const char *openblas_path, int threads)
@@ -91,13 +95,14 @@ void bench_gemm(const char *openblas_path, int threads)
                  {"mxint8", "mxint8", false, true},
                  {"int16", "int16", false, true},
                  {"f64", "f64", false, false}};
-    product ours = {must_create_context(NULL, threads), openblas_open(openblas_path)}, theirs = ours;
+    product ours = {must_create_context(NULL, threads), openblas_open(openblas_path)},
+            theirs = ours;
     ours.blas.set_threads(threads);
     print_heading("GEMM 2048^3", "sgemm ms");
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         char label[100];
-        snprintf(label, sizeof label, "gemm %s%s x %s%s", pairs[i].a, pairs[i].a_transposed ? ".T" : "", pairs[i].b,
-                 pairs[i].b_transposed ? ".T" : "");
+        snprintf(label, sizeof label, "gemm %s%s x %s%s", pairs[i].a,
+                 pairs[i].a_transposed ? ".T" : "", pairs[i].b, pairs[i].b_transposed ? ".T" : "");
         if (!is_selected(label))
             continue;
         make_operand(ours.context, pairs[i].a, pairs[i].a_transposed, &ours.a, &theirs.a);
@@ -108,7 +113,8 @@ void bench_gemm(const char *openblas_path, int threads)
         contender contenders[] = {{run_ours, &ours}, {run_theirs, &theirs, threads > 1 ? 0.15 : 0}};
         race(contenders, 2, ROUNDS);
         insist(compare_results(ours.c.codes.data, theirs.c.codes.data), label);
-        print_ratio(label, threads, contenders[0].median_seconds, contenders[1].median_seconds, 0.9);
+        print_ratio(label, threads, contenders[0].median_seconds, contenders[1].median_seconds,
+                    0.9);
 
         fpjit_tensor *tensors[] = {&ours.a, &ours.b, &ours.c, &theirs.a, &theirs.b, &theirs.c};
         for (size_t k = 0; k < COUNT_OF(tensors); k++)

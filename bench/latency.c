@@ -11,8 +11,9 @@ enum { SAMPLES = 15, CALLS = 20000, TINY = 32 };
 
 static double time_prepare(const fpjit_graph *graph, const char *cache_directory)
 {
-    fpjit_context_options options = {
-        .size = sizeof options, .cache_directory = cache_directory, .no_disk_cache = !cache_directory};
+    fpjit_context_options options = {.size = sizeof options,
+                                     .cache_directory = cache_directory,
+                                     .no_disk_cache = !cache_directory};
     fpjit_context *context = NULL;
     fpjit_kernel *kernel = NULL;
     fpjit_error error;
@@ -25,7 +26,8 @@ static double time_prepare(const fpjit_graph *graph, const char *cache_directory
     return seconds;
 }
 
-static void bench_prepare(const char *label, const char *program, const char *cache_directory, int count, double limit)
+static void bench_prepare(const char *label, const char *program, const char *cache_directory,
+                          int count, double limit)
 {
     if (!is_selected(label))
         return;
@@ -105,11 +107,14 @@ static void bench_warm_calls(void)
 void bench_latency(void)
 {
     printf("Latency\n");
-    bench_prepare("compile the process's first cast, opening LLVM", CAST("f32", "e4m3"), NULL, 1, 40e-3);
+    bench_prepare("compile the process's first cast, opening LLVM", CAST("f32", "e4m3"), NULL, 1,
+                  40e-3);
     bench_prepare("compile f32 to e4m3", CAST("f32", "e4m3"), NULL, SAMPLES, 40e-3);
-    bench_prepare("compile f32 to e3m1:bias=5,nan=fnuz", CAST("f32", "e3m1:bias=5,nan=fnuz"), NULL, SAMPLES, 40e-3);
+    bench_prepare("compile f32 to e3m1:bias=5,nan=fnuz", CAST("f32", "e3m1:bias=5,nan=fnuz"), NULL,
+                  SAMPLES, 40e-3);
     bench_prepare("compile bf16 to mxfp4", CAST("bf16", "mxfp4"), NULL, SAMPLES, 40e-3);
-    bench_prepare("compile f32 to mxfp6:round=stochastic", CAST("f32", "mxfp6:round=stochastic"), NULL, SAMPLES, 40e-3);
+    bench_prepare("compile f32 to mxfp6:round=stochastic", CAST("f32", "mxfp6:round=stochastic"),
+                  NULL, SAMPLES, 40e-3);
     bench_prepare("compile mxfp4 to f32", CAST("mxfp4", "f32"), NULL, SAMPLES, 40e-3);
     bench_prepare("compile f32 x f32.T", GEMM("f32", "f32"), NULL, SAMPLES, 200e-3);
     bench_prepare("compile mxfp6 x mxfp4.T", GEMM("mxfp6", "mxfp4"), NULL, SAMPLES, 200e-3);

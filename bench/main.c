@@ -48,7 +48,8 @@ bool is_selected(const char *label)
 
 void print_heading(const char *title, const char *yardstick)
 {
-    printf("\n%-58s %7s %10s %10s %6s  %s\n", title, "threads", "fpjit ms", yardstick, "ratio", "must reach");
+    printf("\n%-58s %7s %10s %10s %6s  %s\n", title, "threads", "fpjit ms", yardstick, "ratio",
+           "must reach");
 }
 
 static const char *judge(bool is_met)
@@ -58,10 +59,12 @@ static const char *judge(bool is_met)
     return is_met ? "met" : "MISSED";
 }
 
-void print_ratio(const char *label, int threads, double our_seconds, double their_seconds, double target)
+void print_ratio(const char *label, int threads, double our_seconds, double their_seconds,
+                 double target)
 {
     double ratio = their_seconds / our_seconds;
-    printf("%-58s %7d %10.2f %10.2f %6.2f", label, threads, 1e3 * our_seconds, 1e3 * their_seconds, ratio);
+    printf("%-58s %7d %10.2f %10.2f %6.2f", label, threads, 1e3 * our_seconds, 1e3 * their_seconds,
+           ratio);
     if (target > 0)
         printf("  %.2f %s", target, judge(ratio >= target));
     printf("\n");
@@ -73,8 +76,8 @@ void print_time(const char *label, double seconds, double limit_seconds)
     bool is_short = limit_seconds < 1e-3;
     double scale = is_short ? 1e6 : 1e3;
     const char *unit = is_short ? "us" : "ms";
-    printf("%-58s %10.2f %s  at most %g %s %s\n", label, scale * seconds, unit, scale * limit_seconds, unit,
-           judge(seconds <= limit_seconds));
+    printf("%-58s %10.2f %s  at most %g %s %s\n", label, scale * seconds, unit,
+           scale * limit_seconds, unit, judge(seconds <= limit_seconds));
     fflush(stdout);
 }
 
@@ -95,11 +98,13 @@ fpjit_tensor blank_tensor(const char *written, int64_t rows, int64_t columns)
 {
     fpjit_tensor t;
     fpjit_error error;
-    insist_ok(fpjit_tensor_allocate(&t, sizeof t, spec_named(written), rows, columns, &error), &error);
+    insist_ok(fpjit_tensor_allocate(&t, sizeof t, spec_named(written), rows, columns, &error),
+              &error);
     return t;
 }
 
-fpjit_tensor random_tensor(fpjit_context *context, const char *written, int64_t rows, int64_t columns)
+fpjit_tensor random_tensor(fpjit_context *context, const char *written, int64_t rows,
+                           int64_t columns)
 {
     static dice d = {1};
     fpjit_tensor x = blank_tensor("f32", rows, columns), t = blank_tensor(written, rows, columns);

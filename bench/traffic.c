@@ -26,8 +26,8 @@ static inline void put(chunk *to, chunk value, bool bypasses_cache)
 }
 
 /* Inlined with constant counts for the common widths, so that the loops unroll. */
-static inline __attribute__((always_inline)) void move_groups(const traffic *t, int64_t first, int64_t end,
-                                                              int reads, int writes)
+static inline __attribute__((always_inline)) void move_groups(const traffic *t, int64_t first,
+                                                              int64_t end, int reads, int writes)
 {
     const chunk *from = (const chunk *)t->from->codes.data + first * reads;
     chunk *to = (chunk *)t->to->codes.data + first * writes;

@@ -24,10 +24,13 @@ typedef struct candidate {
 #define NOVEL_SPEC "e3m1:bias=5,nan=fnuz,block=16,scale=ue5m3"
 
 static candidate candidates[] = {
-    {.name = "bf16", .spec_text = "bf16"},   {.name = "e4m3 by row", .spec_text = "e4m3:block=row"},
+    {.name = "bf16", .spec_text = "bf16"},
+    {.name = "e4m3 by row", .spec_text = "e4m3:block=row"},
     {.name = "int8 by row", .spec_text = "int8:block=row"},
-    {.name = "mxfp8", .spec_text = "mxfp8"}, {.name = "mxfp6", .spec_text = "mxfp6"},
-    {.name = "novel", .spec_text = NOVEL_SPEC}, {.name = "mxfp4", .spec_text = "mxfp4"},
+    {.name = "mxfp8", .spec_text = "mxfp8"},
+    {.name = "mxfp6", .spec_text = "mxfp6"},
+    {.name = "novel", .spec_text = NOVEL_SPEC},
+    {.name = "mxfp4", .spec_text = "mxfp4"},
 };
 enum { CANDIDATES = sizeof candidates / sizeof *candidates };
 
@@ -55,7 +58,8 @@ static stopwatch stopwatch_read(const demo *d)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (stopwatch){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec, context_info(d).compile_seconds};
+    return (stopwatch){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec,
+                       context_info(d).compile_seconds};
 }
 
 /* Books the time since `start`: compiling to the candidate, and the rest to `work`. */
@@ -84,7 +88,8 @@ static bool multiply(demo *d, const fpjit_tensor *matrix, const fpjit_tensor *pr
 {
     fpjit_tensor transposed = *matrix;
     transposed.transposed = true;
-    return fpjit_matmul(d->context, &d->activations, &transposed, product, NULL, &d->error) == FPJIT_OK;
+    return fpjit_matmul(d->context, &d->activations, &transposed, product, NULL, &d->error) ==
+           FPJIT_OK;
 }
 
 static bool try_candidate(demo *d, const fpjit_tensor *matrix, candidate *c)
@@ -110,9 +115,11 @@ static bool try_candidate(demo *d, const fpjit_tensor *matrix, candidate *c)
 static bool try_matrix(demo *d, const fpjit_tensor *matrix)
 {
     /* A vocabulary's worth of outputs for every token would be most of the demo's memory. */
-    int64_t tokens = matrix->rows * TOKENS <= LARGEST_PRODUCT ? TOKENS : LARGEST_PRODUCT / matrix->rows + 1;
+    int64_t tokens =
+        matrix->rows * TOKENS <= LARGEST_PRODUCT ? TOKENS : LARGEST_PRODUCT / matrix->rows + 1;
     if (!renew(d, &d->activations, d->f32, tokens, matrix->columns) ||
-        !renew(d, &d->exact, d->f32, tokens, matrix->rows) || !renew(d, &d->product, d->f32, tokens, matrix->rows))
+        !renew(d, &d->exact, d->f32, tokens, matrix->rows) ||
+        !renew(d, &d->product, d->f32, tokens, matrix->rows))
         return false;
     fill_seeded(&d->activations, 1, 99);
     bool done = multiply(d, matrix, &d->exact);
@@ -128,35 +135,41 @@ static bool try_matrix(demo *d, const fpjit_tensor *matrix)
 
 static void print_table(const demo *d)
 {
-    printf("%-12s %10s %12s %13s %10s %18s %15s\n", "format", "bits/value", "weight SQNR", "product error", "compile",
-           "quantize", "multiply");
+    printf("%-12s %10s %12s %13s %10s %18s %15s\n", "format", "bits/value", "weight SQNR",
+           "product error", "compile", "quantize", "multiply");
     for (const candidate *c = candidates; c < candidates + CANDIDATES; c++)
         printf("%-12s %10.2f %9.1f dB %12.2f%% %7.0f ms %8.2f Gvalues/s %7.0f GFLOP/s\n", c->name,
                8 * c->bytes / d->values, error_sqnr(&c->weight_error),
-               100 * sqrt(c->product_error.noise / c->product_error.signal), 1e3 * c->compile_seconds,
-               1e-9 * d->values / c->quantize_seconds, 1e-9 * d->operations / c->multiply_seconds);
+               100 * sqrt(c->product_error.noise / c->product_error.signal),
+               1e3 * c->compile_seconds, 1e-9 * d->values / c->quantize_seconds,
+               1e-9 * d->operations / c->multiply_seconds);
 
     fpjit_context_info info = context_info(d);
     printf("\n\"novel\" is " NOVEL_SPEC ", which no hardware has.\n"
-           "The product error is the relative RMS against the unquantized weights, on up to %d tokens.\n",
+           "The product error is the relative RMS against the unquantized weights, on up to %d "
+           "tokens.\n",
            TOKENS);
     if (candidates[0].weight_error.were_not_finite)
-        printf("The errors leave out %" PRIu64 " weights that are NaN or infinite, and all that they reach.\n",
+        printf("The errors leave out %" PRIu64
+               " weights that are NaN or infinite, and all that they reach.\n",
                candidates[0].weight_error.were_not_finite);
-    printf("Kernels compiled: %" PRIu64 ". Loaded from the disk cache: %" PRIu64 ".\n", info.compiles, info.disk_hits);
+    printf("Kernels compiled: %" PRIu64 ". Loaded from the disk cache: %" PRIu64 ".\n",
+           info.compiles, info.disk_hits);
 }
 
 static bool run_demo(demo *d, const char *path)
 {
     if (fpjit_context_create(NULL, &d->context, &d->error) != FPJIT_OK ||
-        fpjit_spec_parse("f32", &d->f32, &d->error) != FPJIT_OK || !weights_open(&d->weights, path, d->f32, &d->error))
+        fpjit_spec_parse("f32", &d->f32, &d->error) != FPJIT_OK ||
+        !weights_open(&d->weights, path, d->f32, &d->error))
         return false;
     for (candidate *c = candidates; c < candidates + CANDIDATES; c++)
         if (fpjit_spec_parse(c->spec_text, &c->spec, &d->error) != FPJIT_OK)
             return false;
 
     fpjit_context_info info = context_info(d);
-    printf("%zu %s matrices, on %d threads of %s code\n\n", d->weights.count, path ? "weight" : "seeded", info.threads, info.cpu);
+    printf("%zu %s matrices, on %d threads of %s code\n\n", d->weights.count,
+           path ? "weight" : "seeded", info.threads, info.cpu);
     fflush(stdout);
     for (size_t i = 0; i < d->weights.count; i++) {
         show_progress("demo", i, d->weights.count);

@@ -21,7 +21,8 @@ static bool make_seeded(weights *w, const fpjit_spec *f32, fpjit_error *error)
         return NO_MEMORY(error);
     for (; w->count < count; w->count++) {
         fpjit_tensor *t = &w->matrices[w->count];
-        if (fpjit_tensor_allocate(t, sizeof *t, f32, shapes[w->count][0], shapes[w->count][1], error) != FPJIT_OK)
+        if (fpjit_tensor_allocate(t, sizeof *t, f32, shapes[w->count][0], shapes[w->count][1],
+                                  error) != FPJIT_OK)
             return false;
         fill_seeded(t, 0.05F, (unsigned short)w->count);
     }

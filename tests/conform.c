@@ -13,7 +13,8 @@ static verdict check(fpjit_context *context, const char *kind, int number)
     if (strcmp(kind, "gemms") == 0)
         return check_random_gemm(context, (uint64_t)number);
     spec type = conformance_format(number);
-    return strcmp(kind, "formats") == 0 ? check_format(context, &type, (uint64_t)number) : "unknown kind";
+    return strcmp(kind, "formats") == 0 ? check_format(context, &type, (uint64_t)number)
+                                        : "unknown kind";
 }
 
 int main(int argc, char **argv)

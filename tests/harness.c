@@ -15,11 +15,13 @@ void assert_ok(fpjit_status status, const fpjit_error *error)
     cr_assert(status == FPJIT_OK, "%s", error->message);
 }
 
-void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status expected, const char *words)
+void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status expected,
+                  const char *words)
 {
     cr_assert(status != FPJIT_OK, "expected an error with \"%s\"", words);
     cr_assert(status == expected && error->status == expected && strstr(error->message, words),
-              "expected status %d with \"%s\", not %d: %s", expected, words, status, error->message);
+              "expected status %d with \"%s\", not %d: %s", expected, words, status,
+              error->message);
 }
 
 void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argument), int argument)
@@ -37,7 +39,8 @@ void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argu
     cr_assert_gt(tried, 0);
 }
 
-fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes, const void *scales)
+fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,
+                       const void *scales)
 {
     fpjit_tensor t;
     fpjit_error error;

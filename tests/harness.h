@@ -8,17 +8,20 @@
 
 void assert_passes(verdict result, const char *subject);
 void assert_ok(fpjit_status status, const fpjit_error *error);
-void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status expected, const char *words);
+void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status expected,
+                  const char *words);
 
 /* These use the caller's `error`. */
 #define OK(call) assert_ok(call, &error)
 #define FAILS(call, status, words) assert_fails(call, &error, status, words)
 
 /* Calls the check with a context for each instruction set that this CPU runs. */
-void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argument), int argument);
+void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argument),
+                 int argument);
 
 /* A dense tensor of the caller's memory. `scales` may be NULL. */
-fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes, const void *scales);
+fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,
+                       const void *scales);
 fpjit_tensor tensor_new(const char *written, int64_t rows, int64_t columns);
 fpjit_tensor tensor_normal(dice *d, int64_t rows, int64_t columns);
 fpjit_context_info context_facts(fpjit_context *context);

@@ -23,8 +23,11 @@ static void keep_log(void *unused, const char *message)
 
 static fpjit_context *open_context(const char *directory, uint64_t cap_bytes)
 {
-    fpjit_context_options options = {
-        .size = sizeof options, .threads = 1, .cache_directory = directory, .cache_bytes = cap_bytes, .log = keep_log};
+    fpjit_context_options options = {.size = sizeof options,
+                                     .threads = 1,
+                                     .cache_directory = directory,
+                                     .cache_bytes = cap_bytes,
+                                     .log = keep_log};
     fpjit_context *context = NULL;
     logged[0] = '\0';
     OK(fpjit_context_create(&options, &context, &error));
@@ -38,7 +41,8 @@ static void cast_with_bias(fpjit_context *context, int bias, int64_t count)
     snprintf(written, sizeof written, "int16:bias=%d", bias);
     float values[64] = {3};
     int16_t codes[64] = {0};
-    fpjit_tensor x = tensor_on("f32", 1, count, values, NULL), q = tensor_on(written, 1, count, codes, NULL);
+    fpjit_tensor x = tensor_on("f32", 1, count, values, NULL),
+                 q = tensor_on(written, 1, count, codes, NULL);
     OK(fpjit_quantize(context, &x, &q, NULL, &error));
     cr_assert_eq(codes[0], 3 << bias);
 }
@@ -71,7 +75,8 @@ Test(cache, memory_first_and_then_disk)
     cast_with_bias(context, 1, 64);
     cast_with_bias(context, 2, 1);
     fpjit_context_info info = context_facts(context);
-    cr_expect(info.compiles == 2 && info.memory_hits == 1 && info.disk_hits == 0 && info.compile_seconds > 0);
+    cr_expect(info.compiles == 2 && info.memory_hits == 1 && info.disk_hits == 0 &&
+              info.compile_seconds > 0);
     cr_expect(strstr(logged, "compiled") && strstr(logged, "memory cache hit"), "%s", logged);
 
     cr_expect_not(compiles_anew("new/cache", 2, 0));
@@ -109,7 +114,8 @@ Test(cache, an_entry_is_as_its_readme_says)
     int file = open(path.text, O_RDONLY);
     ssize_t length = read(file, words, sizeof words);
     close(file);
-    cr_assert(length > 32 && memcmp(words, "fpjit-o1", 8) == 0 && words[1] == (uint64_t)length - 32);
+    cr_assert(length > 32 && memcmp(words, "fpjit-o1", 8) == 0 &&
+              words[1] == (uint64_t)length - 32);
     cr_expect_arr_eq(words + 4, "\177ELF", 4);
 
     digest key = {.low = strtoull(path.text + 18, NULL, 16)};
@@ -180,7 +186,8 @@ Test(cache, memory_holds_a_bounded_number_of_kernels)
     fpjit_context *context = open_context("cache", 0);
     for (int i = 0; i <= REMEMBERED_KERNELS + 1; i++) {
         char program[80];
-        snprintf(program, sizeof program, "%%x = input f32\noutput %%x as y%d", i % (REMEMBERED_KERNELS + 1));
+        snprintf(program, sizeof program, "%%x = input f32\noutput %%x as y%d",
+                 i % (REMEMBERED_KERNELS + 1));
         fpjit_graph *graph = must_parse_graph(program);
         fpjit_kernel *kernel = NULL;
         OK(fpjit_prepare(context, graph, NULL, &kernel, &error));

@@ -54,7 +54,8 @@ Test(conformance, the_random_formats_cover_every_kind)
         by_bits[f.bits]++;
     }
     for (int i = 0; i < 8 * 3; i++)
-        cr_expect_geq(exhaustive_floats[i / 3][i % 3], 4, "%s, %s", rounding_names[i / 3], overflow_names[i % 3]);
+        cr_expect_geq(exhaustive_floats[i / 3][i % 3], 4, "%s, %s", rounding_names[i / 3],
+                      overflow_names[i % 3]);
     for (int i = 0; i < 5; i++)
         cr_expect(by_nan[i] > 20 && by_kind[i % 3] > 3);
     for (int bits = 1; bits <= 16; bits++)
@@ -64,10 +65,29 @@ Test(conformance, the_random_formats_cover_every_kind)
 static void check_famous(fpjit_context *context, const char *cpu, int unused)
 {
     (void)unused;
-    static const char *const names[] = {
-        "f64", "f32", "tf32", "bf16", "f16", "e4m3", "e4m3:overflow=ieee", "e5m2", "e4m3fnuz", "e5m2fnuz", "e3m4",
-        "e2m3", "e3m2", "e2m1", "e8m0", "e8m0:overflow=ieee", "ue8m0:nan=p3109", "binary8p1se", "int32", "int8",
-        "uint16", "f32:round=odd", "f32:overflow=saturate"};
+    static const char *const names[] = {"f64",
+                                        "f32",
+                                        "tf32",
+                                        "bf16",
+                                        "f16",
+                                        "e4m3",
+                                        "e4m3:overflow=ieee",
+                                        "e5m2",
+                                        "e4m3fnuz",
+                                        "e5m2fnuz",
+                                        "e3m4",
+                                        "e2m3",
+                                        "e3m2",
+                                        "e2m1",
+                                        "e8m0",
+                                        "e8m0:overflow=ieee",
+                                        "ue8m0:nan=p3109",
+                                        "binary8p1se",
+                                        "int32",
+                                        "int8",
+                                        "uint16",
+                                        "f32:round=odd",
+                                        "f32:overflow=saturate"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         verdict result = check_format(context, &spec_named(names[i])->value, i);
         cr_expect(result == NULL, "%s on %s: %s", names[i], cpu, result);
@@ -79,13 +99,15 @@ Test(conformance, famous_formats)
     on_each_cpu(check_famous, 0);
 }
 
-/* The default mode has shorter ways of its own, by bytes and through f16, so it gets every shape. */
+/* The default mode has shorter ways of its own, by bytes and through f16, so it gets every shape.
+ */
 static void check_short_ways(fpjit_context *context, const char *cpu, int unused)
 {
     (void)unused;
     dice d = {4};
     for (int i = 0; i < 80; i++) {
-        spec type = roll_format(&d, (format_wish){2, i % 4 ? 8 : 16, ROUND_EVEN, i % 3, true, i % 2});
+        spec type =
+            roll_format(&d, (format_wish){2, i % 4 ? 8 : 16, ROUND_EVEN, i % 3, true, i % 2});
         assert_passes(check_format(context, &type, (uint64_t)i), cpu);
     }
 }
@@ -102,8 +124,10 @@ static void check_widths(fpjit_context *context, const char *cpu, int unused)
     for (int bits = 1; bits <= 32; bits++) {
         spec type = roll_format(&d, (format_wish){bits, bits, ROUND_EVEN, -1, true, false});
         char program[600];
-        snprintf(program, sizeof program, "%%x = input %s\n%%y = cast %%x to f32\noutput %%y\noutput %%x as a\noutput %%x.T as b",
-                 spec_spell(&type).text);
+        snprintf(
+            program, sizeof program,
+            "%%x = input %s\n%%y = cast %%x to f32\noutput %%y\noutput %%x as a\noutput %%x.T as b",
+            spec_spell(&type).text);
         fpjit_graph *graph = must_parse_graph(program);
         matrix x = matrix_create(&type, (extent){67, 131});
         for (int i = 0; i < 67 * 131; i++)
@@ -125,20 +149,27 @@ static void check_scale_ranges(fpjit_context *context, const char *cpu, int unus
     (void)unused;
     dice d = {6};
     for (int i = 0; i < 60; i++) {
-        spec element = roll_format(&d, (format_wish){2, 10, i % 2 ? ROUND_EVEN : -1, -1, false, i % 3 == 0});
+        spec element =
+            roll_format(&d, (format_wish){2, 10, i % 2 ? ROUND_EVEN : -1, -1, false, i % 3 == 0});
         spec type = roll_scaled(&d, &element);
         type.block = (extent){1, 4};
         const spec *source = i % 5 ? &spec_f32 : &spec_f64;
         char program[600];
-        snprintf(program, sizeof program, "%%x = input %s\n%%q = cast %%x to %s\n%%y = cast %%q to %s\noutput %%q\noutput %%y",
-                 spec_spell(source).text, spec_spell(&type).text, spec_spell(source).text);
+        snprintf(
+            program, sizeof program,
+            "%%x = input %s\n%%q = cast %%x to %s\n%%y = cast %%q to %s\noutput %%q\noutput %%y",
+            spec_spell(source).text, spec_spell(&type).text, spec_spell(source).text);
         fpjit_graph *graph = must_parse_graph(program);
         matrix x = matrix_create(source, (extent){2048, 8});
         int fraction_bits = source->element.mantissa_bits;
         for (int k = 0; k < 2048 * 8; k++) {
-            uint64_t field = (uint64_t)max64(0, k / 8 % (source == &spec_f32 ? 256 : 2048) - roll(&d, 0, 2));
-            uint64_t fraction = (roll_bits(&d) << (fraction_bits - 4) | (k % 16 < 8 ? 0 : roll_bits(&d))) & low_bits(fraction_bits);
-            x.codes[k] = (roll_bits(&d) & 1) << (source->element.bits - 1) | field << fraction_bits | fraction >> (field ? 0 : roll(&d, 0, 20));
+            uint64_t field =
+                (uint64_t)max64(0, k / 8 % (source == &spec_f32 ? 256 : 2048) - roll(&d, 0, 2));
+            uint64_t fraction =
+                (roll_bits(&d) << (fraction_bits - 4) | (k % 16 < 8 ? 0 : roll_bits(&d))) &
+                low_bits(fraction_bits);
+            x.codes[k] = (roll_bits(&d) & 1) << (source->element.bits - 1) |
+                         field << fraction_bits | fraction >> (field ? 0 : roll(&d, 0, 20));
         }
         assert_passes(trial_check(context, &(trial){graph, &x, NULL, 1}, NULL), cpu);
         matrix_free(&x);
@@ -153,7 +184,8 @@ Test(conformance, scales_over_the_whole_range)
 
 Test(conformance, verify_samples_plain_and_scaled_specs)
 {
-    static const char *const names[] = {"e4m3", "f32", "e5m2:round=stochastic", "mxfp4", "int4:block=3x5,scale=e4m3"};
+    static const char *const names[] = {"e4m3", "f32", "e5m2:round=stochastic", "mxfp4",
+                                        "int4:block=3x5,scale=e4m3"};
     fpjit_context *context = must_create_context(NULL, 0);
     fpjit_verify_options options = {.size = sizeof options, .samples = 1500000};
     fpjit_verify_report report = {.size = sizeof report};
@@ -175,8 +207,11 @@ static void skip_first_job(void *first_call, int count, fpjit_task *task, void *
 Test(conformance, verify_sees_a_kernel_that_did_no_work)
 {
     bool first_call = true;
-    fpjit_context_options lazy = {
-        .size = sizeof lazy, .threads = 2, .no_disk_cache = true, .parallel_for = skip_first_job, .user = &first_call};
+    fpjit_context_options lazy = {.size = sizeof lazy,
+                                  .threads = 2,
+                                  .no_disk_cache = true,
+                                  .parallel_for = skip_first_job,
+                                  .user = &first_call};
     fpjit_context *context = NULL;
     fpjit_verify_options options = {.size = sizeof options, .samples = 1 << 20};
     fpjit_verify_report report = {.size = sizeof report};

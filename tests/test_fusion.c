@@ -5,9 +5,11 @@
 
 enum { SIDE = 96 };
 
-static fpjit_kernel *prepare_for(fpjit_context *context, const fpjit_graph *graph, const fpjit_tensor *example)
+static fpjit_kernel *prepare_for(fpjit_context *context, const fpjit_graph *graph,
+                                 const fpjit_tensor *example)
 {
-    fpjit_prepare_options options = {.size = sizeof options, .inputs = example, .input_count = example != NULL};
+    fpjit_prepare_options options = {
+        .size = sizeof options, .inputs = example, .input_count = example != NULL};
     fpjit_kernel *kernel = NULL;
     fpjit_error error;
     OK(fpjit_prepare(context, graph, &options, &kernel, &error));
@@ -46,7 +48,8 @@ static void expect_passes(int passes, const char *body)
 Test(fusion, a_scale_with_its_cast)
 {
     expect_passes(1, "%s = scale %x for mxfp8\n%q = cast %x to mxfp8 with %s\noutput %q");
-    expect_passes(1, "%s = scale %x for mxfp8\n%q = cast %x to mxfp8 with %s\noutput %s\noutput %q");
+    expect_passes(1,
+                  "%s = scale %x for mxfp8\n%q = cast %x to mxfp8 with %s\noutput %s\noutput %q");
     expect_passes(1, "%q = cast %x to e4m3:block=128x128\noutput %q");
     expect_passes(1, "%q = cast %x to int8:block=row\noutput %q");
     expect_passes(1, "%q = cast %w to int3:block=7x5,scale=e4m3\noutput %q");
@@ -56,7 +59,8 @@ Test(fusion, a_scale_of_a_whole_column_must_be_known_first)
 {
     expect_passes(2, "%q = cast %x to e4m3:block=tensor\noutput %q");
     expect_passes(2, "%q = cast %x to e4m3:block=col\noutput %q");
-    expect_passes(2, "%a = cast %x to e4m3:block=tensor\n%b = cast %x.T to e5m2:block=row\noutput %a\noutput %b");
+    expect_passes(2, "%a = cast %x to e4m3:block=tensor\n%b = cast %x.T to e5m2:block=row\noutput "
+                     "%a\noutput %b");
     expect_passes(1, "%q = cast %x to e4m3\n%m = block_amax %x over tensor\noutput %q\noutput %m");
 }
 
@@ -64,7 +68,8 @@ Test(fusion, a_cast_with_its_inverse)
 {
     expect_passes(1, "%q = cast %x to e3m1:bias=5\n%y = cast %q to bf16\noutput %y");
     expect_passes(1, "%q = cast %x to mxfp4\n%y = cast %q to bf16\noutput %y");
-    expect_passes(1, "%q = cast %x to mxfp4\n%e = sub %x, %q\n%r = cast %e to mxfp6\noutput %q\noutput %r");
+    expect_passes(
+        1, "%q = cast %x to mxfp4\n%e = sub %x, %q\n%r = cast %e to mxfp6\noutput %q\noutput %r");
 }
 
 Test(fusion, a_cast_with_a_transpose)
@@ -78,7 +83,8 @@ Test(fusion, a_gemm_with_the_decoding_before_and_the_cast_after)
 {
     expect_passes(1, "%y = gemm %x, %w.T\noutput %y");
     expect_passes(1, "%d = cast %w to f32\n%y = gemm %x, %d.T\n%q = cast %y to e4m3\noutput %q");
-    expect_passes(1, "%y = gemm %x, %w.T, alpha=2, c=%x\n%r = max %y, 0\n%q = cast %r to mxfp4\noutput %q");
+    expect_passes(
+        1, "%y = gemm %x, %w.T, alpha=2, c=%x\n%r = max %y, 0\n%q = cast %r to mxfp4\noutput %q");
     expect_passes(1, "%y = gemm %w, %x\n%q = cast %y.T to e4m3:block=128x128\noutput %q");
 }
 
@@ -86,14 +92,18 @@ Test(fusion, what_a_gemm_cannot_take_on)
 {
     expect_passes(2, "%q = cast %x to mxfp6\n%y = gemm %q, %w.T\noutput %y");
     expect_passes(2, "%y = gemm %x, %w.T\n%q = cast %y to e4m3:block=tensor\noutput %q");
-    expect_passes(2, "%y = gemm %x, %w.T\n%r = max %y, 0\n%h = cast %r to mxfp8\n%z = gemm %h, %w\noutput %z");
+    expect_passes(
+        2,
+        "%y = gemm %x, %w.T\n%r = max %y, 0\n%h = cast %r to mxfp8\n%z = gemm %h, %w\noutput %z");
 }
 
 Test(fusion, a_hint_of_very_long_rows_spreads_them_over_threads)
 {
     fpjit_context *context = must_create_context(NULL, 2);
-    fpjit_graph *graph = must_parse_graph("%x = input f32\n%q = cast %x to e4m3:block=row\noutput %q");
-    fpjit_tensor shorter = tensor_on("f32", 8, 4096, NULL, NULL), longer = tensor_on("f32", 2, 300001, NULL, NULL);
+    fpjit_graph *graph =
+        must_parse_graph("%x = input f32\n%q = cast %x to e4m3:block=row\noutput %q");
+    fpjit_tensor shorter = tensor_on("f32", 8, 4096, NULL, NULL),
+                 longer = tensor_on("f32", 2, 300001, NULL, NULL);
     cr_expect_eq(passes_of(context, graph, &shorter), 1);
     cr_expect_eq(passes_of(context, graph, &longer), 2);
     dice d = {2};
@@ -109,7 +119,8 @@ static size_t workspace_for(const char *program, const char *a, const char *b, i
     fpjit_context *context = must_create_context(NULL, 1);
     fpjit_graph *graph = must_parse_graph(program);
     fpjit_kernel *kernel = prepare_for(context, graph, NULL);
-    fpjit_tensor inputs[] = {tensor_on(a, side, side, NULL, NULL), tensor_on(b, side, side, NULL, NULL)};
+    fpjit_tensor inputs[] = {tensor_on(a, side, side, NULL, NULL),
+                             tensor_on(b, side, side, NULL, NULL)};
     fpjit_arguments arguments = {.size = sizeof arguments, .inputs = inputs, .input_count = 2};
     size_t bytes = 0;
     fpjit_error error;
@@ -123,10 +134,14 @@ static size_t workspace_for(const char *program, const char *a, const char *b, i
 Test(fusion, no_packed_operand_is_copied_whole_as_f32)
 {
     enum { LARGE = 16384, PANELS = 8 << 20 };
-    cr_expect_lt(workspace_for("%a = input mxfp4\n%b = input mxfp6\n%c = gemm %a, %b.T\n%q = cast %c to mxfp8\noutput %q",
-                               "mxfp4", "mxfp6", LARGE), PANELS);
+    cr_expect_lt(workspace_for("%a = input mxfp4\n%b = input mxfp6\n%c = gemm %a, %b.T\n%q = cast "
+                               "%c to mxfp8\noutput %q",
+                               "mxfp4", "mxfp6", LARGE),
+                 PANELS);
     /* An operand that is quantized on the way is stored packed: half a byte, and a scale for 32. */
-    cr_expect_lt(workspace_for("%a = input f32\n%b = input f32\n%q = cast %a to mxfp4\n%d = cast %q to f32\n"
-                               "%c = gemm %d, %b\noutput %c", "f32", "f32", LARGE),
-                 (size_t)LARGE * LARGE / 32 * 17 + PANELS);
+    cr_expect_lt(
+        workspace_for("%a = input f32\n%b = input f32\n%q = cast %a to mxfp4\n%d = cast %q to f32\n"
+                      "%c = gemm %d, %b\noutput %c",
+                      "f32", "f32", LARGE),
+        (size_t)LARGE * LARGE / 32 * 17 + PANELS);
 }

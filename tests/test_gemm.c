@@ -3,9 +3,11 @@
 
 #include <math.h>
 
-static fpjit_tensor filled(fpjit_context *context, const char *written, int64_t rows, int64_t columns, double value)
+static fpjit_tensor filled(fpjit_context *context, const char *written, int64_t rows,
+                           int64_t columns, double value)
 {
-    fpjit_tensor x = tensor_on("f64", rows, columns, NULL, NULL), t = tensor_new(written, rows, columns);
+    fpjit_tensor x = tensor_on("f64", rows, columns, NULL, NULL),
+                 t = tensor_new(written, rows, columns);
     x.codes = (fpjit_plane){&value, sizeof value, 0, FPJIT_LAYOUT_STRIDED};
     fpjit_error error;
     OK(fpjit_quantize(context, &x, &t, NULL, &error));
@@ -26,7 +28,8 @@ static double dot(fpjit_context *context, fpjit_tensor a, fpjit_tensor b, const 
     return reference_decode(&r, code);
 }
 
-static double dot_of(fpjit_context *context, const char *a, double x, const char *b, double y, int64_t depth, const char *to)
+static double dot_of(fpjit_context *context, const char *a, double x, const char *b, double y,
+                     int64_t depth, const char *to)
 {
     return dot(context, filled(context, a, 1, depth, x), filled(context, b, 1, depth, y), to);
 }
@@ -42,7 +45,8 @@ static void check_known_sums(fpjit_context *context, const char *cpu, int unused
     cr_expect_eq(dot_of(context, "uint8", 255, "uint8", 255, 33001, "int32"), 255. * 255 * 33001);
     cr_expect_eq(dot_of(context, "uint8", 255, "int8", -128, 70000, "int32"), INT32_MIN);
     cr_expect_eq(dot_of(context, "int8", -128, "int8", -128, 300001, "f64"), 16384. * 300001);
-    cr_expect_eq(dot_of(context, "int16", 32767, "int16", -32767, 1001, "f64"), -32767. * 32767 * 1001);
+    cr_expect_eq(dot_of(context, "int16", 32767, "int16", -32767, 1001, "f64"),
+                 -32767. * 32767 * 1001);
     cr_expect_eq(dot_of(context, "int32", 16777217, "int4", 3, 5, "int32"), 16777217. * 15);
 }
 
@@ -58,7 +62,10 @@ static void check_runs(fpjit_context *context, const char *cpu, int unused)
     static const struct {
         const char *written;
         int run;
-    } cases[] = {{"int8:block=row", 3000}, {"int8:block=32", 32}, {"int8:block=1500", 1500}, {"int16:block=100", 100}};
+    } cases[] = {{"int8:block=row", 3000},
+                 {"int8:block=32", 32},
+                 {"int8:block=1500", 1500},
+                 {"int16:block=100", 100}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         dice d = {i};
         int run = cases[i].run, depth = 3000 / run * run;
@@ -67,8 +74,10 @@ static void check_runs(fpjit_context *context, const char *cpu, int unused)
             x[k] = k % run < run / 2 ? (float)(1 + roll_uniform(&d)) : -x[k - run / 2];
             y[k] = k % run < run / 2 ? (float)(1 + roll_uniform(&d)) : y[k - run / 2];
         }
-        fpjit_tensor a = tensor_new(cases[i].written, 1, depth), b = tensor_new(cases[i].written, 1, depth);
-        fpjit_tensor x_tensor = tensor_on("f32", 1, depth, x, NULL), y_tensor = tensor_on("f32", 1, depth, y, NULL);
+        fpjit_tensor a = tensor_new(cases[i].written, 1, depth),
+                     b = tensor_new(cases[i].written, 1, depth);
+        fpjit_tensor x_tensor = tensor_on("f32", 1, depth, x, NULL),
+                     y_tensor = tensor_on("f32", 1, depth, y, NULL);
         fpjit_error error;
         OK(fpjit_quantize(context, &x_tensor, &a, NULL, &error));
         OK(fpjit_quantize(context, &y_tensor, &b, NULL, &error));
@@ -85,9 +94,11 @@ Test(gemm, refuses_integer_sums_that_could_not_be_exact)
 {
     fpjit_context *context = must_create_context(NULL, 1);
     int32_t wide[2] = {1, 2}, result = 0;
-    fpjit_tensor a = tensor_on("int32", 1, 1, wide, NULL), c = tensor_on("int32", 1, 1, &result, NULL);
+    fpjit_tensor a = tensor_on("int32", 1, 1, wide, NULL),
+                 c = tensor_on("int32", 1, 1, &result, NULL);
     fpjit_error error;
-    FAILS(fpjit_matmul(context, &a, &a, &c, NULL, &error), FPJIT_ERROR_UNSUPPORTED, "cast an operand to f64");
+    FAILS(fpjit_matmul(context, &a, &a, &c, NULL, &error), FPJIT_ERROR_UNSUPPORTED,
+          "cast an operand to f64");
     fpjit_context_free(context);
 }
 
@@ -95,8 +106,10 @@ Test(gemm, scalars_bias_and_empty_shapes)
 {
     fpjit_context *context = must_create_context(NULL, 1);
     float result[4] = {NAN, NAN, INFINITY, NAN};
-    fpjit_tensor a = tensor_on("f32", 2, 1, (float[]){1, 2}, NULL), b = tensor_on("f32", 1, 2, (float[]){3, 4}, NULL);
-    fpjit_tensor c = tensor_on("f32", 2, 2, result, NULL), bias = tensor_on("f32", 1, 2, (float[]){100, 200}, NULL);
+    fpjit_tensor a = tensor_on("f32", 2, 1, (float[]){1, 2}, NULL),
+                 b = tensor_on("f32", 1, 2, (float[]){3, 4}, NULL);
+    fpjit_tensor c = tensor_on("f32", 2, 2, result, NULL),
+                 bias = tensor_on("f32", 1, 2, (float[]){100, 200}, NULL);
     fpjit_matmul_options options = {.size = sizeof options, .alpha = &(float){2}, .bias = &bias};
     fpjit_error error;
     OK(fpjit_matmul(context, &a, &b, &c, &options, &error));
@@ -122,9 +135,12 @@ Test(gemm, adds_to_a_scaled_result_in_place)
     enum { SIDE = 200 };
     fpjit_context *context = must_create_context(NULL, 2);
     fpjit_tensor a = filled(context, "e4m3", SIDE, 4, 2), b = filled(context, "e4m3", 4, SIDE, 4);
-    fpjit_tensor c = filled(context, "mxfp6", SIDE, SIDE, 8), expected = filled(context, "mxfp6", SIDE, SIDE, 56);
+    fpjit_tensor c = filled(context, "mxfp6", SIDE, SIDE, 8),
+                 expected = filled(context, "mxfp6", SIDE, SIDE, 56);
     fpjit_error error;
-    OK(fpjit_matmul(context, &a, &b, &c, &(fpjit_matmul_options){.size = sizeof(fpjit_matmul_options), .beta = 3}, &error));
+    OK(fpjit_matmul(context, &a, &b, &c,
+                    &(fpjit_matmul_options){.size = sizeof(fpjit_matmul_options), .beta = 3},
+                    &error));
     cr_expect_arr_eq(c.codes.data, expected.codes.data, c.codes.bytes);
     cr_expect_arr_eq(c.scales.data, expected.scales.data, c.scales.bytes);
     fpjit_tensor *tensors[] = {&a, &b, &c, &expected};

@@ -20,34 +20,38 @@ static void expect_reprints(const char *source, const char *expected)
     }
 }
 
-#define LINEAR_LAYER                                     \
-    "%x = input bf16\n"                                  \
-    "%w = input e2m1:block=32,scale=e8m0\n"              \
-    "%s = scale %x for e3m1:bias=5,block=32,scale=e8m0\n" \
+#define LINEAR_LAYER                                            \
+    "%x = input bf16\n"                                         \
+    "%w = input e2m1:block=32,scale=e8m0\n"                     \
+    "%s = scale %x for e3m1:bias=5,block=32,scale=e8m0\n"       \
     "%q = cast %x to e3m1:bias=5,block=32,scale=e8m0 with %s\n" \
-    "%y = gemm %q, %w.T\n"                               \
+    "%y = gemm %q, %w.T\n"                                      \
     "output %y\n"
 
 Test(graph, reads_a_linear_layer_however_it_was_saved)
 {
-    expect_reprints("type act = e3m1:bias=5,block=32,scale=e8m0\n%x = input bf16\n%w = input mxfp4\n"
-                    "%s = scale %x for act\n%q = cast %x to act with %s\n%y = gemm %q, %w.T\noutput %y\n",
-                    LINEAR_LAYER);
-    expect_reprints("\xef\xbb\xbf# caf\xc3\xa9\r\n\r\n\ttype act=E3M1 : bias = 5, block=32, scale=e8m0  # novel\r\n"
-                    "%x=input\xc2\xa0" "bf16\r%w = input mxfp4 \r\n%s = scale %x for act\n"
+    expect_reprints(
+        "type act = e3m1:bias=5,block=32,scale=e8m0\n%x = input bf16\n%w = input mxfp4\n"
+        "%s = scale %x for act\n%q = cast %x to act with %s\n%y = gemm %q, %w.T\noutput %y\n",
+        LINEAR_LAYER);
+    expect_reprints("\xef\xbb\xbf# caf\xc3\xa9\r\n\r\n\ttype act=E3M1 : bias = 5, block=32, "
+                    "scale=e8m0  # novel\r\n"
+                    "%x=input\xc2\xa0"
+                    "bf16\r%w = input mxfp4 \r\n%s = scale %x for act\n"
                     "%q = cast %x to act  with  %s\n%y = gemm %q,%w.T\n  output %y",
                     LINEAR_LAYER);
 }
 
 Test(graph, prints_every_op)
 {
-    static const char every_op[] = "%x = input f32\n%p = parameter\n%k = constant 0.1\n%t = transpose %x\n"
-                                   "%a = add %x, %t\n%b = sub -0, %a\n%c = mul %b, %p\n%d = div %c, %k\n"
-                                   "%e = min %d, inf\n%f = max %e, 1.0000001\n%g = neg %f\n%h = abs %g.T.T\n"
-                                   "%i = block_amax %h over col\n%j = block_min %h over 2x3\n"
-                                   "%l = block_max %h over row\n"
-                                   "%m = gemm %x, %h, alpha=%p, beta=2, c=%a, bias=%i to bf16\n"
-                                   "output %m.T as m\noutput %j as least\noutput %l\n";
+    static const char every_op[] =
+        "%x = input f32\n%p = parameter\n%k = constant 0.1\n%t = transpose %x\n"
+        "%a = add %x, %t\n%b = sub -0, %a\n%c = mul %b, %p\n%d = div %c, %k\n"
+        "%e = min %d, inf\n%f = max %e, 1.0000001\n%g = neg %f\n%h = abs %g.T.T\n"
+        "%i = block_amax %h over col\n%j = block_min %h over 2x3\n"
+        "%l = block_max %h over row\n"
+        "%m = gemm %x, %h, alpha=%p, beta=2, c=%a, bias=%i to bf16\n"
+        "output %m.T as m\noutput %j as least\noutput %l\n";
     expect_reprints(every_op, every_op);
 }
 
@@ -58,8 +62,10 @@ Test(graph, the_builder_names_what_the_caller_does_not)
     fpjit_value y = fpjit_graph_input(graph, NULL, spec_named("f16"));
     fpjit_value sum = fpjit_graph_binary(graph, FPJIT_ADD, x, fpjit_graph_transpose(graph, y));
     fpjit_graph_output(graph, "q", fpjit_graph_cast(graph, sum, spec_named("int4:block=row"), 0));
-    expect_prints(graph, "%0 = input f16\n%1 = input f16\n%2 = add %0, %1.T\n%3 = scale %2 for int4:block=row\n"
-                         "%4 = cast %2 to int4:block=row with %3\noutput %4 as q\n");
+    expect_prints(
+        graph,
+        "%0 = input f16\n%1 = input f16\n%2 = add %0, %1.T\n%3 = scale %2 for int4:block=row\n"
+        "%4 = cast %2 to int4:block=row with %3\noutput %4 as q\n");
 
     fpjit_spec *type = NULL;
     fpjit_error error;
@@ -134,9 +140,12 @@ Test(graph, errors_give_line_column_and_cause)
     fpjit_error error;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char source[200];
-        snprintf(source, sizeof source, "%%x = input f32\r\n%%s = scale %%x for mxfp4\n%s\noutput %%x", cases[i].line);
-        FAILS(fpjit_graph_parse(source, strlen(source), &graph, &error), FPJIT_ERROR_GRAPH, cases[i].words);
-        cr_expect(error.line == 3 && error.column == cases[i].column, "%s: %s", cases[i].line, error.message);
+        snprintf(source, sizeof source,
+                 "%%x = input f32\r\n%%s = scale %%x for mxfp4\n%s\noutput %%x", cases[i].line);
+        FAILS(fpjit_graph_parse(source, strlen(source), &graph, &error), FPJIT_ERROR_GRAPH,
+              cases[i].words);
+        cr_expect(error.line == 3 && error.column == cases[i].column, "%s: %s", cases[i].line,
+                  error.message);
     }
     FAILS(fpjit_graph_parse("\n%x = input e4m3:nan=yes", 24, &graph, &error), FPJIT_ERROR_SPEC,
           "line 2, column 12: unknown NaN policy 'yes'");
@@ -151,11 +160,13 @@ Test(graph, damaged_text_never_crashes)
     dice d = {1};
     int accepted = 0;
     for (int i = 0; i < 30000; i++) {
-        size_t length = i % 4 ? strlen(LINEAR_LAYER) : (size_t)roll(&d, 1, (int)strlen(LINEAR_LAYER));
+        size_t length =
+            i % 4 ? strlen(LINEAR_LAYER) : (size_t)roll(&d, 1, (int)strlen(LINEAR_LAYER));
         guarded source = guarded_create(length, false);
         memcpy(source.data, LINEAR_LAYER, length);
         for (int k = roll(&d, 0, 3); k > 0; k--)
-            source.data[roll(&d, 0, (int)length - 1)] = (uint8_t)letters[roll(&d, 0, sizeof letters - 2)];
+            source.data[roll(&d, 0, (int)length - 1)] =
+                (uint8_t)letters[roll(&d, 0, sizeof letters - 2)];
         fpjit_graph *graph = NULL;
         fpjit_error error = {0};
         accepted += fpjit_graph_parse((char *)source.data, length, &graph, &error) == FPJIT_OK;

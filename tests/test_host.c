@@ -27,11 +27,13 @@ static uint64_t do_job(fpjit_context *context, const char *written)
     fpjit_tensor x, q;
     fpjit_spec *f32 = NULL, *type = NULL;
     if (fpjit_spec_parse("f32", &f32, NULL) || fpjit_spec_parse(written, &type, NULL) ||
-        fpjit_tensor_allocate(&x, sizeof x, f32, SIDE, SIDE, NULL) || fpjit_tensor_allocate(&q, sizeof q, type, SIDE, SIDE, NULL))
+        fpjit_tensor_allocate(&x, sizeof x, f32, SIDE, SIDE, NULL) ||
+        fpjit_tensor_allocate(&q, sizeof q, type, SIDE, SIDE, NULL))
         abort();
     dice d = {1};
     for (uint32_t i = 0; i < SIDE * SIDE; i++)
-        ((uint32_t *)x.codes.data)[i] = (uint32_t)(roll_bits(&d) & 0x80ffffff) | (i / SIDE % 2) << 29;
+        ((uint32_t *)x.codes.data)[i] = (uint32_t)(roll_bits(&d) & 0x80ffffff) | (i / SIDE % 2)
+                                                                                     << 29;
     if (fpjit_quantize(context, &x, &q, NULL, NULL) || fpjit_dequantize(context, &q, &x, NULL))
         abort();
     uint64_t hash = 0;
@@ -87,8 +89,11 @@ static void run_backward(void *most_tasks, int count, fpjit_task *task, void *ar
 Test(host, may_bring_its_own_threads)
 {
     int most_tasks = 0;
-    fpjit_context_options options = {
-        .size = sizeof options, .threads = 3, .no_disk_cache = true, .parallel_for = run_backward, .user = &most_tasks};
+    fpjit_context_options options = {.size = sizeof options,
+                                     .threads = 3,
+                                     .no_disk_cache = true,
+                                     .parallel_for = run_backward,
+                                     .user = &most_tasks};
     fpjit_context *context = NULL;
     fpjit_error error;
     OK(fpjit_context_create(&options, &context, &error));
@@ -165,15 +170,18 @@ Test(host, sets_threads_and_instruction_set_by_the_environment)
     fpjit_context *context = NULL;
     fpjit_error error;
     setenv("FPJIT_THREADS", "two", 1);
-    FAILS(fpjit_context_create(NULL, &context, &error), FPJIT_ERROR_ARGUMENT, "FPJIT_THREADS must be from 1");
+    FAILS(fpjit_context_create(NULL, &context, &error), FPJIT_ERROR_ARGUMENT,
+          "FPJIT_THREADS must be from 1");
     setenv("FPJIT_THREADS", "7", 1);
     setenv("FPJIT_CPU", "avx2", 1);
-    FAILS(fpjit_context_create(NULL, &context, &error), FPJIT_ERROR_ARGUMENT, "FPJIT_CPU: unknown instruction set 'avx2'");
+    FAILS(fpjit_context_create(NULL, &context, &error), FPJIT_ERROR_ARGUMENT,
+          "FPJIT_CPU: unknown instruction set 'avx2'");
     bool runs_here = false;
     for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++) {
         setenv("FPJIT_CPU", fpjit_cpu_name(i, NULL), 1);
         if (!runs_here) {
-            FAILS(fpjit_context_create(NULL, &context, &error), FPJIT_ERROR_UNSUPPORTED, "cannot run");
+            FAILS(fpjit_context_create(NULL, &context, &error), FPJIT_ERROR_UNSUPPORTED,
+                  "cannot run");
             continue;
         }
         OK(fpjit_context_create(NULL, &context, &error));

@@ -19,8 +19,10 @@ static fpjit_status check_folding(void *memory, fpjit_error *error)
     cr_expect_eq(lane_binary(l, LANE_ADD, x, y), lane_binary(l, LANE_ADD, y, x));
     cr_expect_neq(lane_binary(l, LANE_SUB, x, y), lane_binary(l, LANE_SUB, y, x));
     cr_expect_eq(lane_with(l, LANE_AND, lane_with(l, LANE_SHL, x, 0), -1), x);
-    cr_expect_eq(lane_select(l, lane_with(l, LANE_LESS, lane_integer(l, TYPE_I32, -1), 0), x, y), x);
-    cr_expect(lane_is(l, lane_with(l, LANE_SAR, lane_integer(l, TYPE_I32, INT32_MIN), 31), UINT32_MAX));
+    cr_expect_eq(lane_select(l, lane_with(l, LANE_LESS, lane_integer(l, TYPE_I32, -1), 0), x, y),
+                 x);
+    cr_expect(
+        lane_is(l, lane_with(l, LANE_SAR, lane_integer(l, TYPE_I32, INT32_MIN), 31), UINT32_MAX));
     cr_expect_eq(lane_bits(l, lane_from_bits(l, x)), x);
 
     lane first = lane_with(l, LANE_XOR, x, 1);
@@ -36,7 +38,8 @@ static int encoding_length(arena *memory, const char *written)
 {
     lane_program *l = lanes_create(memory, (lane_traits){true, true});
     lane value = lane_from_bits(l, lane_leaf(l, LANE_LOAD, TYPE_I32, 0));
-    lane_store_to(l, 1, lane_encode(l, &spec_named(written)->value.element, (cast_input){.value = value}));
+    lane_store_to(
+        l, 1, lane_encode(l, &spec_named(written)->value.element, (cast_input){.value = value}));
     return live_operations(l);
 }
 

@@ -9,7 +9,9 @@ Test(reference, rounds_to_f32_as_the_hardware_does)
     static const struct {
         const char *written;
         int mode;
-    } modes[] = {{"f32", FE_TONEAREST}, {"f32:round=zero", FE_TOWARDZERO}, {"f32:round=up", FE_UPWARD},
+    } modes[] = {{"f32", FE_TONEAREST},
+                 {"f32:round=zero", FE_TOWARDZERO},
+                 {"f32:round=up", FE_UPWARD},
                  {"f32:round=down", FE_DOWNWARD}};
     dice d = {1};
     for (size_t m = 0; m < COUNT_OF(modes); m++) {
@@ -20,7 +22,8 @@ Test(reference, rounds_to_f32_as_the_hardware_does)
             fesetround(modes[m].mode);
             volatile float rounded = (float)x;
             fesetround(FE_TONEAREST);
-            cr_assert_eq(reference_encode(&r, x, 0), bits_of_float(rounded), "%s of %a", modes[m].written, x);
+            cr_assert_eq(reference_encode(&r, x, 0), bits_of_float(rounded), "%s of %a",
+                         modes[m].written, x);
         }
     }
 }
@@ -29,7 +32,8 @@ Test(reference, picks_the_neighbour_that_a_search_finds)
 {
     dice d = {2};
     for (int i = 0; i < 3000; i++) {
-        spec type = roll_format(&d, (format_wish){2, 7, roll(&d, ROUND_EVEN, ROUND_ODD), -1, false, true});
+        spec type =
+            roll_format(&d, (format_wish){2, 7, roll(&d, ROUND_EVEN, ROUND_ODD), -1, false, true});
         type.element.flushes_subnormals = false;
         reference_format r = reference_format_of(&type.element);
         for (uint64_t low = 0; low < r.largest_code; low++) {
@@ -45,7 +49,8 @@ Test(reference, picks_the_neighbour_that_a_search_finds)
                                   [ROUND_ODD] = low % 2 == 0};
             double sign = negative ? -1 : 1, x = sign * (a + (b - a) * quarters / 4);
             cr_assert_eq(reference_decode(&r, reference_encode(&r, x, 0)),
-                         sign * (far_by_mode[type.element.round] ? b : a), "%s of %a", spec_spell(&type).text, x);
+                         sign * (far_by_mode[type.element.round] ? b : a), "%s of %a",
+                         spec_spell(&type).text, x);
         }
     }
 }
@@ -66,7 +71,8 @@ Test(reference, draws_are_uniform_and_unrelated_to_their_neighbours)
     for (size_t s = 0; s < COUNT_OF(steps); s++) {
         int counts[CELLS] = {0};
         for (uint64_t i = 0; i < DRAWS; i++)
-            counts[reference_random(7, i) >> 28 << 4 | reference_random(7 + steps[s][0], i + steps[s][1]) >> 28]++;
+            counts[reference_random(7, i) >> 28 << 4 |
+                   reference_random(7 + steps[s][0], i + steps[s][1]) >> 28]++;
         double chi_square = 0, expected = (double)DRAWS / CELLS;
         for (int i = 0; i < CELLS; i++)
             chi_square += (counts[i] - expected) * (counts[i] - expected) / expected;

@@ -47,18 +47,20 @@ TestSuite(run, .fini = clean_up);
 #define QUANTIZE "%x = input f32\n%q = cast %x to mxfp4\noutput %q"
 
 /* Makes one change to a run that would work, and expects an error with nothing written. */
-#define REFUSES(change, status, words)                                \
-    do {                                                              \
-        prepare(QUANTIZE);                                            \
-        f.codes[0] = 0xee;                                            \
-        change;                                                       \
+#define REFUSES(change, status, words)                                   \
+    do {                                                                 \
+        prepare(QUANTIZE);                                               \
+        f.codes[0] = 0xee;                                               \
+        change;                                                          \
         FAILS(fpjit_run(f.kernel, &f.arguments, &error), status, words); \
-        cr_expect_eq(f.codes[0], 0xee);                               \
+        cr_expect_eq(f.codes[0], 0xee);                                  \
     } while (0)
 
 Test(run, refuses_buffers_that_are_too_small)
 {
-    REFUSES(f.inputs[0].codes.bytes--, FPJIT_ERROR_BUFFER, "input 'x': the codes: the buffer is too small: 2x32 of them need 256 bytes, but it has 255");
+    REFUSES(f.inputs[0].codes.bytes--, FPJIT_ERROR_BUFFER,
+            "input 'x': the codes: the buffer is too small: 2x32 of them need 256 bytes, but it "
+            "has 255");
     REFUSES(f.output.codes.bytes--, FPJIT_ERROR_BUFFER, "output 'q': the codes");
     REFUSES(f.output.scales.bytes--, FPJIT_ERROR_BUFFER, "output 'q': the scales");
     REFUSES(f.output.scales.data = NULL, FPJIT_ERROR_BUFFER, "NULL");
@@ -67,19 +69,26 @@ Test(run, refuses_buffers_that_are_too_small)
     REFUSES(f.arguments.workspace = NULL, FPJIT_ERROR_BUFFER, "the workspace is too small");
 }
 
-static void restride(fpjit_plane *plane, fpjit_layout layout_kind, int64_t row_stride, int64_t column_stride)
+static void restride(fpjit_plane *plane, fpjit_layout layout_kind, int64_t row_stride,
+                     int64_t column_stride)
 {
     *plane = (fpjit_plane){plane->data, plane->bytes, 0, layout_kind, row_stride, column_stride};
 }
 
 Test(run, refuses_strides_that_make_no_sense)
 {
-    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_ROWS, -128, 0), FPJIT_ERROR_BUFFER, "reach 128 bytes back");
-    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_ROWS, 129, 0), FPJIT_ERROR_BUFFER, "too small");
-    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_STRIDED, 4, INT64_MIN), FPJIT_ERROR_BUFFER, "past any buffer");
-    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_DENSE, 128, 4), FPJIT_ERROR_ARGUMENT, "FPJIT_LAYOUT_STRIDED");
-    REFUSES(restride(&f.output.codes, FPJIT_LAYOUT_ROWS, 15, 0), FPJIT_ERROR_BUFFER, "overlap each other");
-    REFUSES(restride(&f.output.codes, FPJIT_LAYOUT_STRIDED, 32, 1), FPJIT_ERROR_ARGUMENT, "packed differently");
+    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_ROWS, -128, 0), FPJIT_ERROR_BUFFER,
+            "reach 128 bytes back");
+    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_ROWS, 129, 0), FPJIT_ERROR_BUFFER,
+            "too small");
+    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_STRIDED, 4, INT64_MIN), FPJIT_ERROR_BUFFER,
+            "past any buffer");
+    REFUSES(restride(&f.inputs[0].codes, FPJIT_LAYOUT_DENSE, 128, 4), FPJIT_ERROR_ARGUMENT,
+            "FPJIT_LAYOUT_STRIDED");
+    REFUSES(restride(&f.output.codes, FPJIT_LAYOUT_ROWS, 15, 0), FPJIT_ERROR_BUFFER,
+            "overlap each other");
+    REFUSES(restride(&f.output.codes, FPJIT_LAYOUT_STRIDED, 32, 1), FPJIT_ERROR_ARGUMENT,
+            "packed differently");
 }
 
 Test(run, refuses_arguments_that_do_not_fit_the_graph)
@@ -87,17 +96,20 @@ Test(run, refuses_arguments_that_do_not_fit_the_graph)
     REFUSES(f.output.columns = 31, FPJIT_ERROR_SHAPE, "it is 2x31, but the result is 2x32");
     REFUSES(f.inputs[0].rows = -1, FPJIT_ERROR_SHAPE, "negative");
     REFUSES(f.inputs[0].rows = INT64_MAX, FPJIT_ERROR_SHAPE, "too large");
-    REFUSES(f.inputs[0].spec = spec_named("int32"), FPJIT_ERROR_ARGUMENT, "it is int32, but the graph has f32");
+    REFUSES(f.inputs[0].spec = spec_named("int32"), FPJIT_ERROR_ARGUMENT,
+            "it is int32, but the graph has f32");
     REFUSES(f.inputs[0].spec = NULL, FPJIT_ERROR_ARGUMENT, "spec is NULL");
     REFUSES(f.inputs[0].size = 0, FPJIT_ERROR_ARGUMENT, "sizeof(fpjit_tensor)");
-    REFUSES(f.inputs[0].device = (fpjit_device)f.arguments.output_count, FPJIT_ERROR_UNSUPPORTED, "device 1");
+    REFUSES(f.inputs[0].device = (fpjit_device)f.arguments.output_count, FPJIT_ERROR_UNSUPPORTED,
+            "device 1");
     REFUSES(f.arguments.input_count = 2, FPJIT_ERROR_ARGUMENT, "inputs number 1, but 2");
     REFUSES(f.arguments.outputs = NULL, FPJIT_ERROR_ARGUMENT, "outputs number 1, but 0");
 
     prepare("%x = input f32\n%q = cast %x to mxfp4:round=stochastic\noutput %q");
     FAILS(fpjit_run(f.kernel, &f.arguments, &error), FPJIT_ERROR_ARGUMENT, "needs a seed");
     prepare("%x = input f32\n%k = parameter\n%y = mul %x, %k\noutput %y");
-    FAILS(fpjit_run(f.kernel, &f.arguments, &error), FPJIT_ERROR_ARGUMENT, "parameters number 1, but 0");
+    FAILS(fpjit_run(f.kernel, &f.arguments, &error), FPJIT_ERROR_ARGUMENT,
+          "parameters number 1, but 0");
     FAILS(fpjit_run(NULL, &f.arguments, &error), FPJIT_ERROR_ARGUMENT, "kernel is NULL");
     cr_expect_eq(fpjit_run(f.kernel, NULL, NULL), FPJIT_ERROR_ARGUMENT);
 }
@@ -112,7 +124,8 @@ Test(run, refuses_shapes_that_disagree)
         {"cast %x to e4m3:block=16 with %y", "the grid of scales is 2x32, but must be 2x2"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char program[200];
-        snprintf(program, sizeof program, "%%x = input f32\n%%y = input f32\n%%z = %s\noutput %%z", cases[i][0]);
+        snprintf(program, sizeof program, "%%x = input f32\n%%y = input f32\n%%z = %s\noutput %%z",
+                 cases[i][0]);
         prepare(program);
         FAILS(fpjit_run(f.kernel, &f.arguments, &error), FPJIT_ERROR_SHAPE, cases[i][1]);
     }
@@ -121,13 +134,16 @@ Test(run, refuses_shapes_that_disagree)
 Test(run, refuses_overlap_unless_it_is_safe)
 {
     REFUSES(f.output.codes.data = f.x + 1, FPJIT_ERROR_BUFFER, "overlaps input 'x'");
-    REFUSES(f.output.scales.data = f.codes + 31, FPJIT_ERROR_BUFFER, "its codes and its scales overlap");
+    REFUSES(f.output.scales.data = f.codes + 31, FPJIT_ERROR_BUFFER,
+            "its codes and its scales overlap");
     REFUSES(f.arguments.workspace = f.codes, FPJIT_ERROR_BUFFER, "overlaps the workspace");
 
     prepare("%x = input f32\n%y = neg %x.T\noutput %y");
     f.output = f.inputs[0] = tensor_on("f32", 8, 8, f.x, NULL);
-    FAILS(fpjit_run(f.kernel, &f.arguments, &error), FPJIT_ERROR_BUFFER, "cannot overwrite in place");
-    FAILS(fpjit_matmul(f.context, &f.output, &f.output, &f.output, NULL, &error), FPJIT_ERROR_BUFFER, "input 'a'");
+    FAILS(fpjit_run(f.kernel, &f.arguments, &error), FPJIT_ERROR_BUFFER,
+          "cannot overwrite in place");
+    FAILS(fpjit_matmul(f.context, &f.output, &f.output, &f.output, NULL, &error),
+          FPJIT_ERROR_BUFFER, "input 'a'");
 
     f.x[9] = 5.5F;
     OK(fpjit_simulate(f.context, &f.output, spec_named("mxfp4"), &f.output, NULL, &error));
@@ -155,7 +171,8 @@ Test(run, one_kernel_serves_every_shape_and_outlives_its_context)
     for (int64_t rows = 1; rows <= 64; rows *= 2) {
         f.inputs[0] = tensor_on("f32", rows, 64 / rows, f.x, NULL);
         extent shape;
-        OK(fpjit_kernel_output_shape(f.kernel, &f.arguments, 0, &shape.rows, &shape.columns, &error));
+        OK(fpjit_kernel_output_shape(f.kernel, &f.arguments, 0, &shape.rows, &shape.columns,
+                                     &error));
         cr_expect(shape.rows == (rows + 2) / 3 && shape.columns == (64 / rows + 4) / 5);
         f.output = tensor_on("f32", shape.rows, shape.columns, f.y, NULL);
         OK(fpjit_run(f.kernel, &f.arguments, &error));
@@ -169,7 +186,8 @@ Test(run, structs_may_be_shorter_or_longer_than_ours)
         fpjit_context_options options;
         uint64_t future;
     } longer = {{.size = sizeof longer, .threads = 5}, 1};
-    FAILS(fpjit_context_create(&longer.options, &f.context, &error), FPJIT_ERROR_UNSUPPORTED, "does not have");
+    FAILS(fpjit_context_create(&longer.options, &f.context, &error), FPJIT_ERROR_UNSUPPORTED,
+          "does not have");
     longer.future = 0;
     OK(fpjit_context_create(&longer.options, &f.context, &error));
     fpjit_context_info shorter = {.size = offsetof(fpjit_context_info, cpu), .cpu = "untouched"};
@@ -190,13 +208,15 @@ static void check_shape(const char *program, extent shape)
 
 Test(run, narrow_wide_and_huge_blocks)
 {
-    static const char *const specs[] = {"e2m1:round=stochastic", "mxfp6:block=4", "int5:block=row", "e4m3:block=col",
-                                        "e4m3:block=tensor", "e2m1:block=1001", "e2m1:block=700x900", "e4m3:block=200001"};
+    static const char *const specs[] = {
+        "e2m1:round=stochastic", "mxfp6:block=4",   "int5:block=row",     "e4m3:block=col",
+        "e4m3:block=tensor",     "e2m1:block=1001", "e2m1:block=700x900", "e4m3:block=200001"};
     static const extent shapes[] = {{40000, 3}, {30000, 8}, {1, 450001}, {3, 70000}, {1500, 1000}};
     f.context = must_create_context(NULL, 3);
     for (size_t i = 0; i < COUNT_OF(specs) * COUNT_OF(shapes); i++) {
         char program[200];
-        snprintf(program, sizeof program, "%%x = input f32\n%%q = cast %%x to %s\noutput %%q", specs[i / COUNT_OF(shapes)]);
+        snprintf(program, sizeof program, "%%x = input f32\n%%q = cast %%x to %s\noutput %%q",
+                 specs[i / COUNT_OF(shapes)]);
         check_shape(program, shapes[i % COUNT_OF(shapes)]);
     }
 }
@@ -212,13 +232,15 @@ static void check_large_output(fpjit_context *context, const char *cpu, int unus
     x.rows = ROWS;
     x.codes.layout = FPJIT_LAYOUT_ROWS;
     for (size_t i = 0; i < 3 * COUNT_OF(specs); i++) {
-        fpjit_tensor one = tensor_new(specs[i / 3], 1, COLUMNS), all = tensor_new(specs[i / 3], ROWS + 1, COLUMNS);
+        fpjit_tensor one = tensor_new(specs[i / 3], 1, COLUMNS),
+                     all = tensor_new(specs[i / 3], ROWS + 1, COLUMNS);
         all.rows = ROWS;
         all.codes.offset = i % 3 == 2 ? 1 : 16 * (i % 3);
         OK(fpjit_quantize(context, &row, &one, NULL, &error));
         OK(fpjit_quantize(context, &x, &all, NULL, &error));
         for (size_t r = 0; r < ROWS; r++)
-            cr_assert_eq(memcmp((char *)all.codes.data + all.codes.offset + r * one.codes.bytes, one.codes.data, one.codes.bytes),
+            cr_assert_eq(memcmp((char *)all.codes.data + all.codes.offset + r * one.codes.bytes,
+                                one.codes.data, one.codes.bytes),
                          0, "%s on %s", specs[i / 3], cpu);
         fpjit_tensor_free(&one);
         fpjit_tensor_free(&all);
@@ -236,7 +258,8 @@ Test(run, draws_follow_the_index_past_two_to_the_32)
     /* One value in 4096 rounds up, so a block's maximum tells of its draws. */
     enum { ROWS = 65540, COLUMNS = 65536, BLOCK = 2048, BLOCKS = COLUMNS / BLOCK };
     f.context = must_create_context(NULL, 0);
-    prepare("%x = input f32\n%q = cast %x to int8:round=stochastic,rbits=12\n%m = block_max %q over 2048\noutput %m");
+    prepare("%x = input f32\n%q = cast %x to int8:round=stochastic,rbits=12\n%m = block_max %q "
+            "over 2048\noutput %m");
     f.x[0] = 0x1p-12F;
     f.inputs[0] = tensor_on("f32", ROWS, COLUMNS, NULL, NULL);
     f.inputs[0].codes = (fpjit_plane){f.x, sizeof(float), 0, FPJIT_LAYOUT_STRIDED};

@@ -6,17 +6,35 @@ Test(spec, has_one_canonical_spelling)
 {
     static const char *const spellings[][2] = {
         {" E3M1 : Bias = 5 , NaN = FNUZ\r\n", "e3m1:bias=5,nan=fnuz"},
-        {"e3m1:nan=fnuz,\xc2\xa0" "bias=+5", "e3m1:bias=5,nan=fnuz"},
+        {"e3m1:nan=fnuz,\xc2\xa0"
+         "bias=+5",
+         "e3m1:bias=5,nan=fnuz"},
         {"e4m3:bias=7,nan=fn,round=even,overflow=clamp,subnormals=yes", "e4m3"},
-        {"e8m23", "f32"}, {"float32", "f32"}, {"fp16", "f16"}, {"torch.bfloat16", "bf16"}, {"e8m10", "tf32"},
-        {"double", "f64"}, {"int32", "int32"}, {"ue8m0", "e8m0"}, {"float8_e8m0fnu", "e8m0"},
-        {"ue8m0:nan=fn", "ue8m0:nan=fn"}, {"f16:nan=fn", "e5m10:nan=fn"}, {"e4m3fn", "e4m3"},
-        {"float8_143", "e4m3:nan=fnuz"}, {"float8_152", "e5m2:nan=fnuz"}, {"float8_e4m3", "e4m3:nan=ieee"},
-        {"float8_e4m3b11fnuz", "e4m3:bias=11,nan=fnuz"}, {"float4_e2m1fn", "e2m1"},
-        {"binary8p3se", "e5m2:nan=p3109"}, {"binary8p4sf", "e4m3:nan=fnuz"},
-        {"binary8p1ue", "ue8m0:nan=p3109"}, {"binary6p3uf", "ue4m2:bias=8"},
-        {"mxfp8", "e4m3:block=32,scale=e8m0"}, {"mxfp8_e5m2", "e5m2:block=32,scale=e8m0"},
-        {"mxfp6", "e2m3:block=32,scale=e8m0"}, {"mxfp6_e3m2", "e3m2:block=32,scale=e8m0"},
+        {"e8m23", "f32"},
+        {"float32", "f32"},
+        {"fp16", "f16"},
+        {"torch.bfloat16", "bf16"},
+        {"e8m10", "tf32"},
+        {"double", "f64"},
+        {"int32", "int32"},
+        {"ue8m0", "e8m0"},
+        {"float8_e8m0fnu", "e8m0"},
+        {"ue8m0:nan=fn", "ue8m0:nan=fn"},
+        {"f16:nan=fn", "e5m10:nan=fn"},
+        {"e4m3fn", "e4m3"},
+        {"float8_143", "e4m3:nan=fnuz"},
+        {"float8_152", "e5m2:nan=fnuz"},
+        {"float8_e4m3", "e4m3:nan=ieee"},
+        {"float8_e4m3b11fnuz", "e4m3:bias=11,nan=fnuz"},
+        {"float4_e2m1fn", "e2m1"},
+        {"binary8p3se", "e5m2:nan=p3109"},
+        {"binary8p4sf", "e4m3:nan=fnuz"},
+        {"binary8p1ue", "ue8m0:nan=p3109"},
+        {"binary6p3uf", "ue4m2:bias=8"},
+        {"mxfp8", "e4m3:block=32,scale=e8m0"},
+        {"mxfp8_e5m2", "e5m2:block=32,scale=e8m0"},
+        {"mxfp6", "e2m3:block=32,scale=e8m0"},
+        {"mxfp6_e3m2", "e3m2:block=32,scale=e8m0"},
         {"mxint8", "int8:bias=6,block=32,scale=e8m0"},
         {"mxfp4:rule=fit,round=stochastic", "e2m1:round=stochastic,block=32,scale=e8m0,rule=fit"},
         {"mxfp4:block=1x16,scale=e4m3,rule=absmax", "e2m1:block=16,scale=e4m3"},
@@ -26,7 +44,8 @@ Test(spec, has_one_canonical_spelling)
     };
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         cr_expect_str_eq(fpjit_spec_text(spec_named(spellings[i][0])), spellings[i][1]);
-        cr_expect_eq(spec_named(spellings[i][0]), spec_named(spellings[i][1]), "%s", spellings[i][0]);
+        cr_expect_eq(spec_named(spellings[i][0]), spec_named(spellings[i][1]), "%s",
+                     spellings[i][0]);
     }
 }
 
@@ -44,28 +63,54 @@ Test(spec, random_specs_parse_back_to_themselves)
 Test(spec, errors_name_the_cause)
 {
     static const char *const cases[][2] = {
-        {"", "empty"}, {"fp8", "unknown format 'fp8'; the choices are eXmY"},
+        {"", "empty"},
+        {"fp8", "unknown format 'fp8'; the choices are eXmY"},
         {"e4m3:colour=red", "unknown key 'colour'; the choices are bias, nan, round"},
-        {"e4m3:bias=1,bias=1", "'bias' is given twice"}, {"e4m3:", "expected key=value"},
-        {"e4m3:bias", "expected key=value"}, {"e4m3:bias=1.5", "whole number"},
+        {"e4m3:bias=1,bias=1", "'bias' is given twice"},
+        {"e4m3:", "expected key=value"},
+        {"e4m3:bias", "expected key=value"},
+        {"e4m3:bias=1.5", "whole number"},
         {"e4m3:round=nearest", "even, away, half-up, zero, up, down, odd, stochastic"},
-        {"e9m2", "1 to 8 exponent bits"}, {"e0m3", "1 to 8 exponent bits"}, {"e2m24", "0 to 23 mantissa"},
-        {"e99999999999999999999m1", "1 to 8 exponent bits"}, {"int1", "2 to 16 bits"}, {"uint32", "2 to 16 bits"},
-        {"e4m3:bias=148", "the bias may be -112 to 147"}, {"int8:bias=-121", "the bias may be -120 to 149"},
-        {"e8m23:nan=fn", "no bias keeps"}, {"e1m0:nan=fn", "no positive finite value"},
-        {"e1m2:nan=ieee", "needs 2 exponent bits"}, {"ue4m4:nan=fnuz", "needs a sign bit"},
-        {"e8m0:bias=100", "OCP's scale type"}, {"e8m0:nan=fn", "OCP's scale type"}, {"ue8m0:bias=127", "OCP's"},
-        {"f64:round=zero", "take no keys"}, {"int32:block=32", "take no keys"}, {"int8:nan=fn", "has no NaN"},
-        {"int8:overflow=ieee", "always saturate"}, {"int8:subnormals=no", "no subnormals"},
-        {"e4m3:rbits=8", "needs round=stochastic"}, {"e4m3:round=stochastic,rbits=25", "from 1 to 24"},
+        {"e9m2", "1 to 8 exponent bits"},
+        {"e0m3", "1 to 8 exponent bits"},
+        {"e2m24", "0 to 23 mantissa"},
+        {"e99999999999999999999m1", "1 to 8 exponent bits"},
+        {"int1", "2 to 16 bits"},
+        {"uint32", "2 to 16 bits"},
+        {"e4m3:bias=148", "the bias may be -112 to 147"},
+        {"int8:bias=-121", "the bias may be -120 to 149"},
+        {"e8m23:nan=fn", "no bias keeps"},
+        {"e1m0:nan=fn", "no positive finite value"},
+        {"e1m2:nan=ieee", "needs 2 exponent bits"},
+        {"ue4m4:nan=fnuz", "needs a sign bit"},
+        {"e8m0:bias=100", "OCP's scale type"},
+        {"e8m0:nan=fn", "OCP's scale type"},
+        {"ue8m0:bias=127", "OCP's"},
+        {"f64:round=zero", "take no keys"},
+        {"int32:block=32", "take no keys"},
+        {"int8:nan=fn", "has no NaN"},
+        {"int8:overflow=ieee", "always saturate"},
+        {"int8:subnormals=no", "no subnormals"},
+        {"e4m3:rbits=8", "needs round=stochastic"},
+        {"e4m3:round=stochastic,rbits=25", "from 1 to 24"},
         {"ue1m1:nan=p3109,subnormals=no", "all of this format's values are subnormal"},
-        {"e4m3:scale=e8m0", "scaling needs block"}, {"e4m3:rule=fit", "scaling needs block"},
-        {"e4m3:block=0", "N, RxC, row, col, tensor"}, {"e4m3:block=4x", "unknown block"},
-        {"e4m3:block=99999999999", "unknown block"}, {"mxfp4:rule=best", "floor, fit, absmax"},
-        {"mxfp4:scale=e2m1", "has a NaN"}, {"mxfp4:scale=int8", "has a NaN"}, {"mxfp4:scale=f64", "up to 32 bits"},
-        {"mxfp4:scale=mxfp8", "not itself scaled"}, {"mxfp4:scale=(e4m3:round=stochastic)", "stochastically"},
-        {"mxfp4:scale=(e4m3:overflow=ieee)", "always saturate"}, {"mxfp4:scale=e4m3:bias=3", "needs brackets"},
-        {"mxfp4:scale=(e4m3", "brackets do not match"}, {"e4m3:bias=\xe2\x88\x92" "1", "not printable ASCII"},
+        {"e4m3:scale=e8m0", "scaling needs block"},
+        {"e4m3:rule=fit", "scaling needs block"},
+        {"e4m3:block=0", "N, RxC, row, col, tensor"},
+        {"e4m3:block=4x", "unknown block"},
+        {"e4m3:block=99999999999", "unknown block"},
+        {"mxfp4:rule=best", "floor, fit, absmax"},
+        {"mxfp4:scale=e2m1", "has a NaN"},
+        {"mxfp4:scale=int8", "has a NaN"},
+        {"mxfp4:scale=f64", "up to 32 bits"},
+        {"mxfp4:scale=mxfp8", "not itself scaled"},
+        {"mxfp4:scale=(e4m3:round=stochastic)", "stochastically"},
+        {"mxfp4:scale=(e4m3:overflow=ieee)", "always saturate"},
+        {"mxfp4:scale=e4m3:bias=3", "needs brackets"},
+        {"mxfp4:scale=(e4m3", "brackets do not match"},
+        {"e4m3:bias=\xe2\x88\x92"
+         "1",
+         "not printable ASCII"},
         {"binary12p2se", "1 to 8 exponent bits"},
     };
     fpjit_spec *parsed = NULL;
@@ -73,7 +118,8 @@ Test(spec, errors_name_the_cause)
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         FAILS(fpjit_spec_parse(cases[i][0], &parsed, &error), FPJIT_ERROR_SPEC, cases[i][1]);
     FAILS(fpjit_spec_parse("nvfp4", &parsed, &error), FPJIT_ERROR_UNSUPPORTED, "tensor scales");
-    FAILS(fpjit_spec_parse("mxfp4:rotate=32", &parsed, &error), FPJIT_ERROR_UNSUPPORTED, "'rotate'");
+    FAILS(fpjit_spec_parse("mxfp4:rotate=32", &parsed, &error), FPJIT_ERROR_UNSUPPORTED,
+          "'rotate'");
     FAILS(fpjit_spec_parse(NULL, &parsed, &error), FPJIT_ERROR_ARGUMENT, "text is NULL");
     cr_assert_null(parsed);
 }
@@ -91,12 +137,18 @@ Test(spec, knows_the_published_ranges)
     static const struct {
         const char *written;
         double lowest, largest, least_positive;
-    } ranges[] = {{"e4m3", -448, 448, 0x1p-9},       {"float8_e4m3", -240, 240, 0x1p-9},
-                  {"e4m3fnuz", -240, 240, 0x1p-10},  {"e5m2", -57344, 57344, 0x1p-16},
-                  {"e2m1", -6, 6, 0.5},              {"e2m3", -7.5, 7.5, 0.125},
-                  {"e3m2", -28, 28, 0.0625},         {"f16", -65504, 65504, 0x1p-24},
-                  {"binary8p4se", -224, 224, 0x1p-10}, {"e8m0", 0x1p-127, 0x1p127, 0x1p-127},
-                  {"mxint8", -2, 127. / 64, 1. / 64}, {"uint4", 0, 15, 1}};
+    } ranges[] = {{"e4m3", -448, 448, 0x1p-9},
+                  {"float8_e4m3", -240, 240, 0x1p-9},
+                  {"e4m3fnuz", -240, 240, 0x1p-10},
+                  {"e5m2", -57344, 57344, 0x1p-16},
+                  {"e2m1", -6, 6, 0.5},
+                  {"e2m3", -7.5, 7.5, 0.125},
+                  {"e3m2", -28, 28, 0.0625},
+                  {"f16", -65504, 65504, 0x1p-24},
+                  {"binary8p4se", -224, 224, 0x1p-10},
+                  {"e8m0", 0x1p-127, 0x1p127, 0x1p-127},
+                  {"mxint8", -2, 127. / 64, 1. / 64},
+                  {"uint4", 0, 15, 1}};
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         fpjit_spec_info info = describe(spec_named(ranges[i].written));
         cr_expect(info.lowest == ranges[i].lowest && info.largest == ranges[i].largest &&
@@ -118,8 +170,9 @@ Test(spec, every_legal_format_holds_only_f32_values)
         cr_assert_eq(spec_export(&type, &handle, NULL), FPJIT_OK);
         fpjit_spec_info info = describe(handle);
         reference_format r = reference_format_of(&type.element);
-        cr_assert(info.largest == reference_decode(&r, r.largest_code) && info.nan_code == r.nan_code &&
-                      (float)info.largest == info.largest && (float)info.lowest == info.lowest &&
+        cr_assert(info.largest == reference_decode(&r, r.largest_code) &&
+                      info.nan_code == r.nan_code && (float)info.largest == info.largest &&
+                      (float)info.lowest == info.lowest &&
                       (float)info.least_positive == info.least_positive && isfinite(info.largest),
                   "%s", fpjit_spec_text(handle));
         fpjit_spec_free(handle);
@@ -145,7 +198,8 @@ Test(spec, can_be_made_from_fields)
     fpjit_spec_free(made);
 
     fields.size = 0;
-    FAILS(fpjit_spec_from_format(&fields, &made, &error), FPJIT_ERROR_ARGUMENT, "sizeof(fpjit_float_format)");
+    FAILS(fpjit_spec_from_format(&fields, &made, &error), FPJIT_ERROR_ARGUMENT,
+          "sizeof(fpjit_float_format)");
 }
 
 Test(spec, damaged_text_never_crashes)

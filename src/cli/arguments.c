@@ -27,15 +27,17 @@ static bool take_option(invocation *call, int count, char **words, int *at)
     while (o->name && (strlen(o->name) != length || memcmp(o->name, name, length) != 0))
         o++;
     if (!o->name)
-        return MISUSE(call, "unknown option '--%.*s'; `fpjit %s --help` lists them", (int)length, name,
-                      call->command->name);
+        return MISUSE(call, "unknown option '--%.*s'; `fpjit %s --help` lists them", (int)length,
+                      name, call->command->name);
     if (!o->repeats && option_value(call, o->name))
         return MISUSE(call, "--%s is given twice", o->name);
     if (!o->value && value)
         return MISUSE(call, "--%s takes no value", o->name);
     if (o->value && !value && *at + 1 == count)
         return MISUSE(call, "--%s needs a value: %s", o->name, o->value);
-    call->options[call->option_count++] = (given_option){o->name, value ? value + 1 : o->value ? words[++*at] : ""};
+    call->options[call->option_count++] = (given_option){o->name, value      ? value + 1
+                                                                  : o->value ? words[++*at]
+                                                                             : ""};
     return true;
 }
 
@@ -108,7 +110,9 @@ bool parse_number(invocation *call, const char *word, double *number)
     errno = 0;
     *number = strtod(word, &end);
     if (end == word || end[strspn(end, " \t\r\n")])
-        return PROBLEM(&call->error, "'%.80s' is not a number; write one like -1.5, 2e-3, 0x1p-7, inf or nan", word);
+        return PROBLEM(&call->error,
+                       "'%.80s' is not a number; write one like -1.5, 2e-3, 0x1p-7, inf or nan",
+                       word);
     if (errno == ERANGE && (isinf(*number) || *number == 0))
         return PROBLEM(&call->error, "'%.80s' is outside the range of f64", word);
     return true;

@@ -21,14 +21,16 @@ static bool compute(invocation *call, cast_row *row)
         if (!parse_number(call, call->operands[i + 1], &row->inputs[i]))
             return false;
 
-    fpjit_tensor x = {.size = sizeof x, .spec = call_spec(call, "f64", NULL), .rows = 1, .columns = row->count};
+    fpjit_tensor x = {
+        .size = sizeof x, .spec = call_spec(call, "f64", NULL), .rows = 1, .columns = row->count};
     fpjit_tensor y = x, q = x;
     x.codes = (fpjit_plane){.data = row->inputs, .bytes = (size_t)row->count * sizeof(double)};
     y.codes = (fpjit_plane){.data = row->values, .bytes = x.codes.bytes};
     q.spec = spec;
     q.codes = plane_of_words(row->codes, row->count);
     q.scales = plane_of_words(row->scale_codes, row->count);
-    return call_context(call) && fpjit_quantize(call->context, &x, &q, &options, &call->error) == FPJIT_OK &&
+    return call_context(call) &&
+           fpjit_quantize(call->context, &x, &q, &options, &call->error) == FPJIT_OK &&
            fpjit_dequantize(call->context, &q, &y, &call->error) == FPJIT_OK;
 }
 
@@ -38,14 +40,17 @@ static bool report(invocation *call, const cast_row *row)
     json_t *list = option_value(call, "json") ? json_array() : NULL;
     for (int i = 0; i < row->count; i++) {
         short_text code = code_text(row->codes[i], info->bits);
-        short_text scale = code_text(info->scale ? row->scale_codes[i / info->block_columns] : 0, 8 * info->scale_bytes);
+        short_text scale = code_text(info->scale ? row->scale_codes[i / info->block_columns] : 0,
+                                     8 * info->scale_bytes);
         if (list) {
-            json_array_append_new(list, json_pack("{s:o, s:s, s:o, s:s*}", "input", json_number(row->inputs[i]),
-                                                  "code", code.text, "value", json_number(row->values[i]),
+            json_array_append_new(list, json_pack("{s:o, s:s, s:o, s:s*}", "input",
+                                                  json_number(row->inputs[i]), "code", code.text,
+                                                  "value", json_number(row->values[i]),
                                                   "scale_code", info->scale ? scale.text : NULL));
             continue;
         }
-        printf("%s\t%s\t%s", number_text(row->inputs[i], false).text, code.text, number_text(row->values[i], false).text);
+        printf("%s\t%s\t%s", number_text(row->inputs[i], false).text, code.text,
+               number_text(row->values[i], false).text);
         printf("%s%s\n", info->scale ? "\tscale " : "", info->scale ? scale.text : "");
     }
     return !list || print_json(call, list);
@@ -59,8 +64,9 @@ static bool run_cast(invocation *call)
                     .values = calloc(count, sizeof(double)),
                     .codes = calloc(count, sizeof(uint64_t)),
                     .scale_codes = calloc(count, sizeof(uint64_t))};
-    bool done = row.inputs && row.values && row.codes && row.scale_codes ? compute(call, &row) && report(call, &row)
-                                                                         : NO_MEMORY(&call->error);
+    bool done = row.inputs && row.values && row.codes && row.scale_codes
+                    ? compute(call, &row) && report(call, &row)
+                    : NO_MEMORY(&call->error);
     free(row.inputs);
     free(row.values);
     free(row.codes);
@@ -68,5 +74,10 @@ static bool run_cast(invocation *call)
     return done;
 }
 
-const command cast_command = {"cast", "SPEC NUMBER...", "a line for each number: input, code in hex, value",
-                              2,      -1,               {SEED_OPTION, JSON_OPTION}, run_cast};
+const command cast_command = {"cast",
+                              "SPEC NUMBER...",
+                              "a line for each number: input, code in hex, value",
+                              2,
+                              -1,
+                              {SEED_OPTION, JSON_OPTION},
+                              run_cast};

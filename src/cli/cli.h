@@ -29,7 +29,8 @@ extern const command info_command, cast_command, quantize_command, dequantize_co
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON", false}
 #define SEED_OPTION {"seed", "N", "the seed for stochastic rounding", false}
-#define FROM_OPTION {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
+#define FROM_OPTION \
+    {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
 
 typedef struct given_option {
     const char *name, *value;

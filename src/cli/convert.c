@@ -25,7 +25,8 @@ static bool check_patterns(invocation *call, const tensor_file *file)
         for (size_t i = 0; !is_used && i < file->count; i++)
             is_used = matches(o->value, file->tensors[i].name);
         if (!is_used)
-            return PROBLEM(&call->error, "--keep '%.120s' matches no tensor in %s", o->value, file->path);
+            return PROBLEM(&call->error, "--keep '%.120s' matches no tensor in %s", o->value,
+                           file->path);
     }
     return true;
 }
@@ -34,10 +35,12 @@ bool conversion_open(invocation *call, conversion *c, const char *only)
 {
     const char *raw_spec = option_value(call, "from");
     if (!check_not_same_file(call->operands[1], call->operands[0], &call->error) ||
-        !tensor_file_open(&c->input, call->operands[0], raw_spec, &call->error) || !check_patterns(call, &c->input))
+        !tensor_file_open(&c->input, call->operands[0], raw_spec, &call->error) ||
+        !check_patterns(call, &c->input))
         return false;
     if (raw_spec && (c->input.count != 1 || c->input.tensors[0].dtype))
-        return PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning", c->input.path);
+        return PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning",
+                       c->input.path);
     if (only && !tensor_file_find(&c->input, only))
         return PROBLEM(&call->error, "%s has no tensor named '%.120s'", c->input.path, only);
 
@@ -59,9 +62,10 @@ bool conversion_open(invocation *call, conversion *c, const char *only)
 }
 
 /* Another tool's codes are copied as they are, and rounding their scales would spoil them. */
-static bool scales_copied_codes(const invocation *call, const tensor_file *file, const named_tensor *t)
+static bool scales_copied_codes(const invocation *call, const tensor_file *file,
+                                const named_tensor *t)
 {
-    if (!strcasestr(t->name, "scal") && !strcasestr(t->name, "absmax"))
+    if (!is_named_like_scales(t->name))
         return false;
     for (const named_tensor *owner = file->tensors; owner < file->tensors + file->count; owner++)
         if ((!tensor_is_real(owner) || is_kept(call, owner->name)) && are_foreign_scales(t, owner))
@@ -69,19 +73,29 @@ static bool scales_copied_codes(const invocation *call, const tensor_file *file,
     return false;
 }
 
-bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to, bool is_quantized)
+bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to,
+                       bool is_quantized)
 {
     const named_tensor *t = c->items[item].source;
     if (!tensor_is_real(t) || is_kept(call, t->name))
         return true;
     if (scales_copied_codes(call, &c->input, t)) {
-        print_note("'%.200s' looks like the scales of another tool's codes; both are copied unchanged", t->name);
+        print_note(
+            "'%.200s' looks like the scales of another tool's codes; both are copied unchanged",
+            t->name);
         return true;
     }
     if (!check_no_foreign_scales(&c->input, t, &call->error)) {
         fpjit_error cause = call->error;
         problem(&call->error, "%s. --keep copies it unchanged", cause.message);
         return problem_in(&call->error, "tensor '%s'", t->name);
+    }
+    /* A sharded checkpoint may keep them in another file. */
+    if (!t->is_quantized && t->dtype && t->dtype->bits <= 8 && !c->has_noted_bare_codes) {
+        print_note("'%.200s' is %s with no scales in this file, so it and any like it are read as "
+                   "they are",
+                   t->name, t->dtype->name);
+        c->has_noted_bare_codes = true;
     }
     c->items[item].is_cast = true;
     c->results[item].spec = to;
@@ -93,10 +107,13 @@ bool conversion_create(invocation *call, conversion *c, bool is_quantized)
 {
     const char *path = call->operands[1];
     if (!path_is_npy(path))
-        return safetensors_create(&c->output, path, c->results, c->count, c->input.metadata, is_quantized, &call->error);
+        return safetensors_create(&c->output, path, c->results, c->count, c->input.metadata,
+                                  is_quantized, &call->error);
     if (c->count != 1)
-        return PROBLEM(&call->error, "a .npy file holds one tensor, and %s has %zu; choose one with --tensor NAME",
-                       c->input.path, c->count);
+        return PROBLEM(
+            &call->error,
+            "a .npy file holds one tensor, and %s has %zu; choose one with --tensor NAME",
+            c->input.path, c->count);
     return npy_create(&c->output, path, c->results, &call->error);
 }
 
@@ -113,7 +130,8 @@ bool conversion_write(invocation *call, conversion *c, size_t item, const uint64
     /* The raw bytes of a .npy file are packed by a cast, even if they keep their format. */
     if (c->items[item].is_cast || !source->dtype) {
         fpjit_cast_options options = {.size = sizeof options, .seed = seed};
-        return fpjit_quantize(call->context, &source->view, result, &options, &call->error) == FPJIT_OK ||
+        return fpjit_quantize(call->context, &source->view, result, &options, &call->error) ==
+                   FPJIT_OK ||
                problem_in(&call->error, "tensor '%s'", source->name);
     }
     copy_plane(&source->entry, &result->codes);

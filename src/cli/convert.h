@@ -4,7 +4,8 @@
 
 #include "cli/cli.h"
 
-#define KEEP_OPTION {"keep", "PATTERN", "copy the tensors that match unchanged; may be repeated", true}
+#define KEEP_OPTION \
+    {"keep", "PATTERN", "copy the tensors that match unchanged; may be repeated", true}
 
 typedef struct conversion_item {
     const named_tensor *source;
@@ -18,12 +19,14 @@ typedef struct conversion {
     named_tensor *results; /* One for each item. Their specs are borrowed. */
     size_t count;
     uint64_t values_done, values_total;
+    bool has_noted_bare_codes;
 } conversion;
 
 /* Opens the first operand, and plans to copy each of its tensors, or only the one named. */
 bool conversion_open(invocation *call, conversion *c, const char *only);
 /* Plans to cast an item, unless it holds no real numbers or the user keeps it. */
-bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to, bool is_quantized);
+bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to,
+                       bool is_quantized);
 /* Creates the second operand. */
 bool conversion_create(invocation *call, conversion *c, bool is_quantized);
 bool conversion_write(invocation *call, conversion *c, size_t item, const uint64_t *seed);

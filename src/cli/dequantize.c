@@ -17,7 +17,8 @@ static bool dequantize(invocation *call, conversion *c)
     if (!to)
         return false;
     if (!dtype_of_spec(to) || info.is_integer || info.is_stochastic)
-        return MISUSE(call, "--to must be f16, bf16, f32 or f64; for other specs, use fpjit quantize");
+        return MISUSE(call,
+                      "--to must be f16, bf16, f32 or f64; for other specs, use fpjit quantize");
     fpjit_spec *wide = asked ? to : call_spec(call, "f64", NULL);
     if (!wide || !conversion_open(call, c, option_value(call, "tensor")))
         return false;
@@ -25,7 +26,8 @@ static bool dequantize(invocation *call, conversion *c)
     size_t decoded = 0;
     for (size_t i = 0; i < c->count; i++) {
         const named_tensor *t = c->items[i].source;
-        if (needs_decoding(call, t) && !conversion_choose(call, c, i, spec_is_wide(t->spec) ? wide : to, false))
+        if (needs_decoding(call, t) &&
+            !conversion_choose(call, c, i, spec_is_wide(t->spec) ? wide : to, false))
             return false;
         decoded += c->items[i].is_cast;
     }
@@ -40,10 +42,11 @@ static bool dequantize(invocation *call, conversion *c)
         return false;
 
     if (option_value(call, "json"))
-        return print_json(call, json_pack("{s:I, s:I, s:I}", "decoded", (json_int_t)decoded, "copied",
-                                          (json_int_t)(c->count - decoded), "bytes", (json_int_t)c->output.contents.bytes));
-    printf("tensors decoded: %zu, copied unchanged: %zu; %zu bytes out\n", decoded, c->count - decoded,
-           c->output.contents.bytes);
+        return print_json(call, json_pack("{s:I, s:I, s:I}", "decoded", (json_int_t)decoded,
+                                          "copied", (json_int_t)(c->count - decoded), "bytes",
+                                          (json_int_t)c->output.contents.bytes));
+    printf("tensors decoded: %zu, copied unchanged: %zu; %zu bytes out\n", decoded,
+           c->count - decoded, c->output.contents.bytes);
     return true;
 }
 
@@ -56,7 +59,14 @@ static bool run_dequantize(invocation *call)
 }
 
 const command dequantize_command = {
-    "dequantize", "IN OUT", "decode a quantized file to .safetensors or .npy", 2, 2,
+    "dequantize",
+    "IN OUT",
+    "decode a quantized file to .safetensors or .npy",
+    2,
+    2,
     {{"to", "TYPE", "f16, bf16, f32 or f64, for every float tensor (default: f32)", false},
-     {"tensor", "NAME", "write only this tensor", false}, KEEP_OPTION, FROM_OPTION, JSON_OPTION},
+     {"tensor", "NAME", "write only this tensor", false},
+     KEEP_OPTION,
+     FROM_OPTION,
+     JSON_OPTION},
     run_dequantize};

@@ -40,8 +40,8 @@ static bool check_targets(invocation *call, fpjit_error *finding)
     char list[sizeof finding->message] = "";
     bool runs_here = false;
     for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++)
-        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s%s", i ? ", " : "", fpjit_cpu_name(i, NULL),
-                 runs_here ? "" : " (emit only)");
+        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s%s", i ? ", " : "",
+                 fpjit_cpu_name(i, NULL), runs_here ? "" : " (emit only)");
     problem(finding, "%s", list);
     return true;
 }
@@ -60,10 +60,12 @@ static bool check_cache(invocation *call, fpjit_error *finding)
 {
     fpjit_context_info info;
     fpjit_cache_info cache = {.size = sizeof cache};
-    if (!describe_context(call, &info, finding) || fpjit_cache_describe(call->context, &cache, finding) != FPJIT_OK)
+    if (!describe_context(call, &info, finding) ||
+        fpjit_cache_describe(call->context, &cache, finding) != FPJIT_OK)
         return false;
     if (access(info.cache_directory, W_OK) != 0)
-        return PROBLEM(finding, "%s is read-only, so new kernels are not kept", info.cache_directory);
+        return PROBLEM(finding, "%s is read-only, so new kernels are not kept",
+                       info.cache_directory);
     problem(finding, "%s, %" PRIu64 " entries", info.cache_directory, cache.entries);
     return true;
 }
@@ -74,10 +76,11 @@ static bool check_kernel(invocation *call, fpjit_error *finding)
     fpjit_verify_report report = {.size = sizeof report};
     fpjit_context_info info;
     if (!describe_context(call, &info, finding) ||
-        fpjit_verify(call->context, call_spec(call, "e4m3", NULL), &options, &report, finding) != FPJIT_OK)
+        fpjit_verify(call->context, call_spec(call, "e4m3", NULL), &options, &report, finding) !=
+            FPJIT_OK)
         return false;
-    problem(finding, "a cast of %" PRIu64 " values differs from the reference in %" PRIu64, report.checked,
-            report.mismatches);
+    problem(finding, "a cast of %" PRIu64 " values differs from the reference in %" PRIu64,
+            report.checked, report.mismatches);
     return report.mismatches == 0;
 }
 
@@ -93,8 +96,9 @@ static bool run_doctor(invocation *call)
     static const struct {
         const char *name;
         check *run;
-    } checks[] = {{"version", check_version},   {"cpu", check_cpu},     {"targets", check_targets},
-                  {"compiler", check_compiler}, {"cache", check_cache}, {"kernel", check_kernel},
+    } checks[] = {{"version", check_version}, {"cpu", check_cpu},
+                  {"targets", check_targets}, {"compiler", check_compiler},
+                  {"cache", check_cache},     {"kernel", check_kernel},
                   {"gpu", check_gpu}};
     json_t *report = option_value(call, "json") ? json_object() : NULL;
     int failures = 0;
@@ -103,7 +107,9 @@ static bool run_doctor(invocation *call)
         bool is_good = checks[i].run(call, &finding);
         failures += !is_good;
         if (report) {
-            json_object_set_new(report, checks[i].name, json_pack("{s:b, s:o}", "ok", is_good, "detail", json_text(finding.message)));
+            json_object_set_new(
+                report, checks[i].name,
+                json_pack("{s:b, s:o}", "ok", is_good, "detail", json_text(finding.message)));
             continue;
         }
         printf("%-9s %s", checks[i].name, is_good ? "" : "PROBLEM: ");
@@ -115,4 +121,5 @@ static bool run_doctor(invocation *call)
     return failures == 0 || PROBLEM(&call->error, "checks that failed: %d", failures);
 }
 
-const command doctor_command = {"doctor", "", "check the CPU, the compiler and the cache", 0, 0, {JSON_OPTION}, run_doctor};
+const command doctor_command = {
+    "doctor", "", "check the CPU, the compiler and the cache", 0, 0, {JSON_OPTION}, run_doctor};

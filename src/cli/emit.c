@@ -18,7 +18,8 @@ static bool choose_stage(invocation *call, fpjit_stage *stage)
             return *stage != FPJIT_STAGE_OBJECT || !isatty(STDOUT_FILENO) ||
                    MISUSE(call, "an object is binary; redirect it to a file");
     }
-    return MISUSE(call, "unknown stage '%s'; the choices are graph, lanes, source, asm, object", asked);
+    return MISUSE(call, "unknown stage '%s'; the choices are graph, lanes, source, asm, object",
+                  asked);
 }
 
 static bool run_emit(invocation *call)
@@ -29,8 +30,9 @@ static bool run_emit(invocation *call)
     fpjit_graph *graph = read_program(call, call->operands[0]);
     char *output = NULL;
     size_t length = 0;
-    bool done = graph && call_context(call) &&
-                fpjit_emit(call->context, graph, &options, &output, &length, &call->error) == FPJIT_OK;
+    bool done =
+        graph && call_context(call) &&
+        fpjit_emit(call->context, graph, &options, &output, &length, &call->error) == FPJIT_OK;
     if (done)
         fwrite(output, 1, length, stdout);
     fpjit_free(output);
@@ -39,7 +41,11 @@ static bool run_emit(invocation *call)
 }
 
 const command emit_command = {
-    "emit", "PROGRAM", "print a stage of a program's compilation", 1, 1,
+    "emit",
+    "PROGRAM",
+    "print a stage of a program's compilation",
+    1,
+    1,
     {{"target", "NAME", "cpu (the default), or an instruction set from `fpjit doctor`", false},
      {"stage", "NAME", "graph, lanes, source (the default), asm or object", false}},
     run_emit};

@@ -41,7 +41,8 @@ static short_text block_text(const fpjit_spec_info *info)
     else if (info->block_columns == FPJIT_WHOLE)
         snprintf(out.text, sizeof out.text, "row");
     else
-        snprintf(out.text, sizeof out.text, "%" PRId64 "x%" PRId64, info->block_rows, info->block_columns);
+        snprintf(out.text, sizeof out.text, "%" PRId64 "x%" PRId64, info->block_rows,
+                 info->block_columns);
     return out;
 }
 
@@ -49,7 +50,8 @@ static short_text block_text(const fpjit_spec_info *info)
 static double *decode_all(invocation *call, const fpjit_spec_info *info)
 {
     if (info->bits > WIDEST_LISTED) {
-        problem(&call->error, "--values lists formats of up to %d bits, and this has %d", WIDEST_LISTED, info->bits);
+        problem(&call->error, "--values lists formats of up to %d bits, and this has %d",
+                WIDEST_LISTED, info->bits);
         return NULL;
     }
     int64_t count = INT64_C(1) << info->bits;
@@ -57,11 +59,14 @@ static double *decode_all(invocation *call, const fpjit_spec_info *info)
     double *values = calloc((size_t)count, sizeof *values);
     for (int64_t i = 0; codes && i < count; i++)
         codes[i] = (uint64_t)i;
-    fpjit_tensor q = {.size = sizeof q, .rows = 1, .columns = count, .codes = plane_of_words(codes, count)};
-    fpjit_tensor y = {.size = sizeof y, .rows = 1, .columns = count, .codes = {values, q.codes.bytes}};
+    fpjit_tensor q = {
+        .size = sizeof q, .rows = 1, .columns = count, .codes = plane_of_words(codes, count)};
+    fpjit_tensor y = {
+        .size = sizeof y, .rows = 1, .columns = count, .codes = {values, q.codes.bytes}};
     q.spec = call_spec(call, info->element, NULL);
     y.spec = call_spec(call, "f64", NULL);
-    bool done = codes && values ? call_context(call) && fpjit_dequantize(call->context, &q, &y, &call->error) == FPJIT_OK
+    bool done = codes && values ? call_context(call) && fpjit_dequantize(call->context, &q, &y,
+                                                                         &call->error) == FPJIT_OK
                                 : NO_MEMORY(&call->error);
     free(codes);
     if (done)
@@ -77,16 +82,19 @@ static json_t *optional_code(bool exists, uint64_t code)
 
 static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, const double *values)
 {
-    json_t *report = json_pack(
-        "{s:s, s:i, s:f, s:b, s:b, s:i, s:i, s:i, s:s, s:f, s:f, s:f, s:o, s:o, s:o, s:b, s:s?, s:s?}", "spec",
-        fpjit_spec_text(spec), "bits", info->bits, "bits_per_value", bits_per_value(info), "integer",
-        info->is_integer, "signed", info->is_signed, "exponent_bits", info->exponent_bits, "mantissa_bits",
-        info->mantissa_bits, "bias", info->bias, "nan", nan_policy_name(info->nan), "largest", info->largest,
-        "lowest", info->lowest, "least_positive", info->least_positive, "least_normal",
-        info->least_normal > 0 ? json_real(info->least_normal) : json_null(), "nan_code",
-        optional_code(info->has_nan, info->nan_code), "infinity_code",
-        optional_code(info->has_infinity, info->infinity_code), "negative_zero", info->has_negative_zero, "block",
-        info->scale ? block_text(info).text : NULL, "scale", info->scale);
+    json_t *report =
+        json_pack("{s:s, s:i, s:f, s:b, s:b, s:i, s:i, s:i, s:s, s:f, s:f, s:f, s:o, s:o, s:o, "
+                  "s:b, s:s?, s:s?}",
+                  "spec", fpjit_spec_text(spec), "bits", info->bits, "bits_per_value",
+                  bits_per_value(info), "integer", info->is_integer, "signed", info->is_signed,
+                  "exponent_bits", info->exponent_bits, "mantissa_bits", info->mantissa_bits,
+                  "bias", info->bias, "nan", nan_policy_name(info->nan), "largest", info->largest,
+                  "lowest", info->lowest, "least_positive", info->least_positive, "least_normal",
+                  info->least_normal > 0 ? json_real(info->least_normal) : json_null(), "nan_code",
+                  optional_code(info->has_nan, info->nan_code), "infinity_code",
+                  optional_code(info->has_infinity, info->infinity_code), "negative_zero",
+                  info->has_negative_zero, "block", info->scale ? block_text(info).text : NULL,
+                  "scale", info->scale);
     if (!values)
         return report;
     json_t *list = json_array();
@@ -104,22 +112,29 @@ static void print_info(const fpjit_spec *spec, const fpjit_spec_info *info)
         printf("code            %d bits: %s integer, times 2^%d\n", info->bits,
                info->is_signed ? "a signed" : "an unsigned", -info->bias);
     else
-        printf("code            %d bits: %d sign, %d exponent, %d mantissa; bias %d, nan=%s\n", info->bits,
-               info->is_signed, info->exponent_bits, info->mantissa_bits, info->bias, nan_policy_name(info->nan));
+        printf("code            %d bits: %d sign, %d exponent, %d mantissa; bias %d, nan=%s\n",
+               info->bits, info->is_signed, info->exponent_bits, info->mantissa_bits, info->bias,
+               nan_policy_name(info->nan));
     if (info->scale)
         printf("scales          %s, one for each %s%s\n", info->scale, block_text(info).text,
-               info->block_rows != FPJIT_WHOLE && info->block_columns != FPJIT_WHOLE ? " block" : "");
+               info->block_rows != FPJIT_WHOLE && info->block_columns != FPJIT_WHOLE ? " block"
+                                                                                     : "");
     printf("bits per value  %g\n", bits_per_value(info));
-    printf("range           %s to %s\n", number_text(info->lowest, is_f32).text, number_text(info->largest, is_f32).text);
+    printf("range           %s to %s\n", number_text(info->lowest, is_f32).text,
+           number_text(info->largest, is_f32).text);
     if (info->least_normal > 0)
         printf("least normal    %s\n", number_text(info->least_normal, is_f32).text);
     printf("least positive  %s\n", number_text(info->least_positive, is_f32).text);
     if (!info->is_integer)
-        printf("precision       %d bits; the step after a power of two is %s of it\n", info->mantissa_bits + 1,
-               number_text(ldexp(1, -info->mantissa_bits), true).text);
-    printf("zero            %s\n", !info->has_zero ? "none" : info->has_negative_zero ? "+0 and -0" : "one, unsigned");
-    printf("NaN             %s\n", info->has_nan ? code_text(info->nan_code, info->bits).text : "none");
-    printf("infinity        %s\n", info->has_infinity ? code_text(info->infinity_code, info->bits).text : "none");
+        printf("precision       %d bits; the step after a power of two is %s of it\n",
+               info->mantissa_bits + 1, number_text(ldexp(1, -info->mantissa_bits), true).text);
+    printf("zero            %s\n", !info->has_zero           ? "none"
+                                   : info->has_negative_zero ? "+0 and -0"
+                                                             : "one, unsigned");
+    printf("NaN             %s\n",
+           info->has_nan ? code_text(info->nan_code, info->bits).text : "none");
+    printf("infinity        %s\n",
+           info->has_infinity ? code_text(info->infinity_code, info->bits).text : "none");
 }
 
 static bool run_info(invocation *call)
@@ -138,12 +153,14 @@ static bool run_info(invocation *call)
     } else {
         print_info(spec, &info);
         for (int i = 0; values && i < 1 << info.bits; i++)
-            printf("%s%s  %s\n", i ? "" : "\n", code_text((uint64_t)i, info.bits).text, number_text(values[i], false).text);
+            printf("%s%s  %s\n", i ? "" : "\n", code_text((uint64_t)i, info.bits).text,
+                   number_text(values[i], false).text);
     }
     free(values);
     return done;
 }
 
 const command info_command = {
-    "info", "SPEC", "a format's range, precision, special codes and bits per value", 1, 1,
-    {{"values", NULL, "also list the value of every code", false}, JSON_OPTION}, run_info};
+    "info",  "SPEC", "a format's range, precision, special codes and bits per value",
+    1,       1,      {{"values", NULL, "also list the value of every code", false}, JSON_OPTION},
+    run_info};

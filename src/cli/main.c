@@ -17,13 +17,16 @@ static void print_overview(FILE *stream)
                     "Cast, scale and GEMM kernels for any float format, compiled at run time.\n\n");
     for (const command *const *c = commands; *c; c++)
         fprintf(stream, "  %-11s %-21s %s\n", (*c)->name, (*c)->operands, (*c)->summary);
-    fprintf(stream, "\nA SPEC is a format with optional keys, such as e4m3, mxfp4 or\n"
-                    "e3m1:bias=5,nan=fnuz,block=32,scale=e8m0. `fpjit COMMAND --help` lists the options.\n");
+    fprintf(
+        stream,
+        "\nA SPEC is a format with optional keys, such as e4m3, mxfp4 or\n"
+        "e3m1:bias=5,nan=fnuz,block=32,scale=e8m0. `fpjit COMMAND --help` lists the options.\n");
 }
 
 static void print_usage(FILE *stream, const command *c)
 {
-    fprintf(stream, "usage: fpjit %s %s%s[OPTION...]\n", c->name, c->operands, *c->operands ? " " : "");
+    fprintf(stream, "usage: fpjit %s %s%s[OPTION...]\n", c->name, c->operands,
+            *c->operands ? " " : "");
 }
 
 static void print_help(const command *c)
@@ -87,7 +90,8 @@ int main(int argc, char **argv)
         printf("fpjit %s\n", fpjit_version());
         return 0;
     }
-    bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0;
+    bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+                      strcmp(argv[1], "help") == 0;
     if (wants_help && argc == 2) {
         print_overview(stdout);
         return 0;
@@ -96,7 +100,8 @@ int main(int argc, char **argv)
     const char *name = argv[1 + wants_help];
     for (const command *const *c = commands; *c; c++)
         if (strcmp((*c)->name, name) == 0)
-            return wants_help ? invoke(*c, 1, (char *[]){"--help"}) : invoke(*c, argc - 2, argv + 2);
+            return wants_help ? invoke(*c, 1, (char *[]){"--help"})
+                              : invoke(*c, argc - 2, argv + 2);
     print_note("unknown command '%s'", name);
     print_overview(stderr);
     return STATUS_MISUSE;

@@ -17,7 +17,8 @@ static bool read_all(const char *path, char *text, size_t *length, fpjit_error *
     bool whole = !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
     if (stream != stdin)
         fclose(stream);
-    return whole && (*length < LONGEST_PROGRAM || PROBLEM(error, "at over 16 MiB, it is too long to be IR text"));
+    return whole && (*length < LONGEST_PROGRAM ||
+                     PROBLEM(error, "at over 16 MiB, it is too long to be IR text"));
 }
 
 /* PowerShell's redirection and Notepad's "Unicode" write UTF-16. */
@@ -39,7 +40,8 @@ fpjit_graph *read_program(invocation *call, const char *path)
     char *buffer = malloc(3 * (size_t)LONGEST_PROGRAM), *text = buffer;
     size_t length = 0;
     bool done = buffer ? read_all(path, text, &length, &call->error) : NO_MEMORY(&call->error);
-    if (done && length >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
+    if (done && length >= 2 &&
+        (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
         text += LONGEST_PROGRAM;
         done = convert_utf16(buffer, &length, text, &call->error);
     }

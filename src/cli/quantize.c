@@ -20,11 +20,12 @@ static double bits_per_value(const outcome *o)
 
 static json_t *outcome_json(const outcome *o)
 {
-    return json_pack("{s:I, s:f, s:o, s:o, s:o, s:I, s:I}", "values", (json_int_t)o->sums.values,
-                     "bits_per_value", bits_per_value(o), "sqnr_db", json_number(error_sqnr(&o->sums)),
-                     "rms_error", json_number(error_rms(&o->sums)), "largest_error", json_number(o->sums.largest),
-                     "were_not_finite", (json_int_t)o->sums.were_not_finite, "became_not_finite",
-                     (json_int_t)o->sums.became_not_finite);
+    return json_pack(
+        "{s:I, s:f, s:o, s:o, s:o, s:I, s:I}", "values", (json_int_t)o->sums.values,
+        "bits_per_value", bits_per_value(o), "sqnr_db", json_number(error_sqnr(&o->sums)),
+        "rms_error", json_number(error_rms(&o->sums)), "largest_error",
+        json_number(o->sums.largest), "were_not_finite", (json_int_t)o->sums.were_not_finite,
+        "became_not_finite", (json_int_t)o->sums.became_not_finite);
 }
 
 static json_t *report_json(const conversion *c, const fpjit_spec *spec, const outcome *outcomes)
@@ -32,8 +33,8 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const ou
     json_t *tensors = json_array();
     for (size_t i = 0; i < c->count; i++) {
         const named_tensor *t = c->items[i].source;
-        json_t *entry = json_pack("{s:s, s:o, s:b}", "name", t->name, "shape", shape_json(&t->shape), "quantized",
-                                  c->items[i].is_cast);
+        json_t *entry = json_pack("{s:s, s:o, s:b}", "name", t->name, "shape",
+                                  shape_json(&t->shape), "quantized", c->items[i].is_cast);
         if (c->items[i].is_cast)
             json_object_update_new(entry, outcome_json(&outcomes[i]));
         json_array_append_new(tensors, entry);
@@ -50,9 +51,11 @@ static void print_row(int name_width, const char *name, const char *shape_column
         printf("  %s\n", o ? "no values" : "copied unchanged");
         return;
     }
-    printf("  %10.3f  %7.2f  %9.3g  %13.3g", bits_per_value(o), error_sqnr(&o->sums), error_rms(&o->sums), o->sums.largest);
+    printf("  %10.3f  %7.2f  %9.3g  %13.3g", bits_per_value(o), error_sqnr(&o->sums),
+           error_rms(&o->sums), o->sums.largest);
     if (o->sums.were_not_finite || o->sums.became_not_finite)
-        printf("  (leaving out %" PRIu64 " that were NaN or infinite, and %" PRIu64 " that became so)",
+        printf("  (leaving out %" PRIu64 " that were NaN or infinite, and %" PRIu64
+               " that became so)",
                o->sums.were_not_finite, o->sums.became_not_finite);
     putchar('\n');
 }
@@ -63,12 +66,14 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const outc
     for (size_t i = 0; i < c->count; i++)
         if (strlen(c->results[i].name) > width && strlen(c->results[i].name) <= WIDEST_NAME_COLUMN)
             width = strlen(c->results[i].name);
-    printf("%-*s  %14s  bits/value  SQNR dB  RMS error  largest error\n", (int)width, "tensor", "shape");
+    printf("%-*s  %14s  bits/value  SQNR dB  RMS error  largest error\n", (int)width, "tensor",
+           "shape");
     for (size_t i = 0; i < c->count; i++)
         print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
                   c->items[i].is_cast ? &outcomes[i] : NULL);
     print_row((int)width, "total", "", &outcomes[c->count]);
-    printf("%s: %zu bytes in, %zu bytes out\n", fpjit_spec_text(spec), c->input.contents.bytes, c->output.contents.bytes);
+    printf("%s: %zu bytes in, %zu bytes out\n", fpjit_spec_text(spec), c->input.contents.bytes,
+           c->output.contents.bytes);
 }
 
 /* The last outcome is the total. */
@@ -79,7 +84,8 @@ static bool write_all(invocation *call, conversion *c, const uint64_t *seed, out
         if (!conversion_write(call, c, i, seed))
             return false;
         if (c->items[i].is_cast) {
-            if (!measure_error(call->context, &c->items[i].source->view, result, &outcomes[i].sums, &call->error))
+            if (!measure_error(call->context, &c->items[i].source->view, result, &outcomes[i].sums,
+                               &call->error))
                 return false;
             outcomes[i].bytes = result->codes.bytes + result->scales.bytes;
             outcomes[c->count].bytes += outcomes[i].bytes;
@@ -95,12 +101,14 @@ static bool quantize(invocation *call, conversion *c)
     if (!option_value(call, "to"))
         return MISUSE(call, "quantize needs --to SPEC, such as --to mxfp4");
     if (path_is_npy(call->operands[1]))
-        return MISUSE(call, "a .npy file cannot hold a spec and scales; name the output .safetensors");
+        return MISUSE(call,
+                      "a .npy file cannot hold a spec and scales; name the output .safetensors");
     fpjit_spec_info info;
     fpjit_spec *spec = call_spec(call, option_value(call, "to"), &info);
     uint64_t seed_value = 0;
     const uint64_t *seed = NULL;
-    if (!spec || !option_seed(call, info.is_stochastic, &seed_value, &seed) || !conversion_open(call, c, NULL))
+    if (!spec || !option_seed(call, info.is_stochastic, &seed_value, &seed) ||
+        !conversion_open(call, c, NULL))
         return false;
     for (size_t i = 0; i < c->count; i++)
         if (!conversion_choose(call, c, i, spec, true))
@@ -126,7 +134,14 @@ static bool run_quantize(invocation *call)
     return done;
 }
 
-const command quantize_command = {
-    "quantize", "IN OUT --to SPEC", ".safetensors or .npy in, .safetensors out; prints the error", 2, 2,
-    {{"to", "SPEC", "the spec for every float tensor", false}, KEEP_OPTION, FROM_OPTION, SEED_OPTION, JSON_OPTION},
-    run_quantize};
+const command quantize_command = {"quantize",
+                                  "IN OUT --to SPEC",
+                                  ".safetensors or .npy in, .safetensors out; prints the error",
+                                  2,
+                                  2,
+                                  {{"to", "SPEC", "the spec for every float tensor", false},
+                                   KEEP_OPTION,
+                                   FROM_OPTION,
+                                   SEED_OPTION,
+                                   JSON_OPTION},
+                                  run_quantize};

@@ -21,8 +21,8 @@ static size_t harmless_length(const unsigned char *text)
         point = point << 6 | (text[i] & 0x3f);
     }
     static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
-    bool is_valid = text[0] >= 0xc2 && text[0] <= 0xf4 && point >= least[length] && point <= 0x10ffff &&
-                    (point < 0xd800 || point > 0xdfff);
+    bool is_valid = text[0] >= 0xc2 && text[0] <= 0xf4 && point >= least[length] &&
+                    point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
     bool reorders = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
     return is_valid && !reorders ? length : 0;
 }
@@ -76,7 +76,8 @@ short_text shape_text(const shape *s)
     short_text out = {"scalar"};
     size_t length = 0;
     for (int i = 0; i < s->rank && length < sizeof out.text; i++)
-        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64, i ? "x" : "", s->sizes[i]);
+        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64,
+                                   i ? "x" : "", s->sizes[i]);
     return out;
 }
 

@@ -33,7 +33,8 @@ static bool list_ports(invocation *call, const fpjit_graph *graph, fpjit_port ki
 /* An output may have an input's name. Then the name is given twice, and the input comes first. */
 static bool bind_argument(invocation *call, program_run *run, const char *word)
 {
-    static const fpjit_port order[PORT_KINDS] = {FPJIT_PORT_INPUT, FPJIT_PORT_PARAMETER, FPJIT_PORT_OUTPUT};
+    static const fpjit_port order[PORT_KINDS] = {FPJIT_PORT_INPUT, FPJIT_PORT_PARAMETER,
+                                                 FPJIT_PORT_OUTPUT};
     const char *name = word + (*word == '%');
     size_t length = strcspn(name, "=");
     if (!name[length] || !name[length + 1])
@@ -43,7 +44,8 @@ static bool bind_argument(invocation *call, program_run *run, const char *word)
     for (int k = 0; k < PORT_KINDS; k++) {
         const run_ports *list = &run->of[order[k]];
         for (run_port *port = list->ports; port < list->ports + list->count; port++) {
-            snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", *known ? ", " : "", port->name);
+            snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s",
+                     *known ? ", " : "", port->name);
             if (strlen(port->name) != length || memcmp(port->name, name, length) != 0)
                 continue;
             is_known = true;
@@ -54,7 +56,8 @@ static bool bind_argument(invocation *call, program_run *run, const char *word)
         }
     }
     return is_known ? MISUSE(call, "'%.*s' is given twice", (int)length, name)
-                    : MISUSE(call, "the program has no '%.*s'; its names are %s", (int)length, name, known);
+                    : MISUSE(call, "the program has no '%.*s'; its names are %s", (int)length, name,
+                             known);
 }
 
 /* Splits FILE:TENSOR at the first colon that ends the name of a file. */
@@ -79,17 +82,19 @@ static bool open_input(run_port *port, fpjit_error *error)
     const char *named = cut_tensor_name(port->path);
     if (!tensor_file_open(&port->file, port->path, fpjit_spec_text(port->spec), error))
         return false;
-    const named_tensor *t = !named && port->file.count == 1 ? port->file.tensors
-                                                            : tensor_file_find(&port->file, named ? named : port->name);
+    const named_tensor *t = !named && port->file.count == 1
+                                ? port->file.tensors
+                                : tensor_file_find(&port->file, named ? named : port->name);
     if (!t)
-        return PROBLEM(error, "%s has no tensor named '%.120s'; choose one with %s=FILE:TENSOR", port->path,
-                       named ? named : port->name, port->name);
+        return PROBLEM(error, "%s has no tensor named '%.120s'; choose one with %s=FILE:TENSOR",
+                       port->path, named ? named : port->name, port->name);
     if (!t->spec)
         return PROBLEM(error, "no kernel reads a tensor of %s", t->dtype->name);
     port->tensor = *t;
     const named_tensor *scales = foreign_scales_of(&port->file, t);
     if (scales)
-        print_note("'%.200s' is read as bare codes: its scales, '%.200s', apply only if the program applies them",
+        print_note("'%.200s' is read as bare codes: its scales, '%.200s', apply only if the "
+                   "program applies them",
                    t->name, scales->name);
     return true;
 }
@@ -106,8 +111,9 @@ static bool read_inputs(invocation *call, program_run *run)
             return problem_in(&call->error, "input '%s'", port->name);
         inputs->views[i] = port->tensor.view;
         for (const run_port *out = outputs->ports; out < outputs->ports + outputs->count; out++)
-            if (out->argument && (!check_not_same_file(out->argument, port->path, &call->error) ||
-                                  !check_not_same_file(out->argument, call->operands[0], &call->error)))
+            if (out->argument &&
+                (!check_not_same_file(out->argument, port->path, &call->error) ||
+                 !check_not_same_file(out->argument, call->operands[0], &call->error)))
                 return false;
     }
     run->parameters = calloc(numbers->count + 1, sizeof *run->parameters);
@@ -117,7 +123,8 @@ static bool read_inputs(invocation *call, program_run *run)
         const run_port *port = &numbers->ports[i];
         double number = 0;
         if (!port->argument)
-            return MISUSE(call, "the parameter '%s' needs a number: %s=NUMBER", port->name, port->name);
+            return MISUSE(call, "the parameter '%s' needs a number: %s=NUMBER", port->name,
+                          port->name);
         if (!parse_number(call, port->argument, &number))
             return false;
         run->parameters[i] = strtof(port->argument, NULL);
@@ -132,7 +139,8 @@ static bool shape_outputs(invocation *call, program_run *run, const fpjit_argume
     run_ports *outputs = &run->of[FPJIT_PORT_OUTPUT];
     for (size_t i = 0; i < outputs->count; i++) {
         int64_t rows = 0, columns = 0;
-        if (fpjit_kernel_output_shape(run->kernel, arguments, i, &rows, &columns, &call->error) != FPJIT_OK)
+        if (fpjit_kernel_output_shape(run->kernel, arguments, i, &rows, &columns, &call->error) !=
+            FPJIT_OK)
             return false;
         shape *s = &outputs->ports[i].tensor.shape;
         bool is_like_first = rows == first->view.rows && (first->shape.rank > 0 || columns == 1);
@@ -146,7 +154,8 @@ static bool shape_outputs(invocation *call, program_run *run, const fpjit_argume
 static bool execute(invocation *call, program_run *run)
 {
     run_ports *inputs = &run->of[FPJIT_PORT_INPUT], *outputs = &run->of[FPJIT_PORT_OUTPUT];
-    fpjit_prepare_options options = {.size = sizeof options, .inputs = inputs->views, .input_count = inputs->count};
+    fpjit_prepare_options options = {
+        .size = sizeof options, .inputs = inputs->views, .input_count = inputs->count};
     fpjit_arguments arguments = {.size = sizeof arguments,
                                  .inputs = inputs->views,
                                  .input_count = inputs->count,
@@ -157,10 +166,13 @@ static bool execute(invocation *call, program_run *run)
     fpjit_kernel_info info = {.size = sizeof info};
     uint64_t seed = 0;
     fpjit_error *error = &call->error;
-    if (!call_context(call) || fpjit_prepare(call->context, run->graph, &options, &run->kernel, error) != FPJIT_OK ||
+    if (!call_context(call) ||
+        fpjit_prepare(call->context, run->graph, &options, &run->kernel, error) != FPJIT_OK ||
         fpjit_kernel_describe(run->kernel, &info, error) != FPJIT_OK ||
-        !option_seed(call, info.needs_seed, &seed, &arguments.seed) || !shape_outputs(call, run, &arguments) ||
-        fpjit_kernel_workspace(run->kernel, &arguments, &arguments.workspace_bytes, error) != FPJIT_OK)
+        !option_seed(call, info.needs_seed, &seed, &arguments.seed) ||
+        !shape_outputs(call, run, &arguments) ||
+        fpjit_kernel_workspace(run->kernel, &arguments, &arguments.workspace_bytes, error) !=
+            FPJIT_OK)
         return false;
     arguments.workspace = run->workspace = malloc(arguments.workspace_bytes);
     if (!run->workspace)
@@ -201,5 +213,10 @@ static bool run_program(invocation *call)
     return done;
 }
 
-const command run_command = {"run", "PROGRAM NAME=FILE...", "run IR text on files; prints the outputs that have none",
-                             1,     -1,                     {SEED_OPTION, JSON_OPTION}, run_program};
+const command run_command = {"run",
+                             "PROGRAM NAME=FILE...",
+                             "run IR text on files; prints the outputs that have none",
+                             1,
+                             -1,
+                             {SEED_OPTION, JSON_OPTION},
+                             run_program};

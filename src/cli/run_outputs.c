@@ -21,7 +21,8 @@ static bool create_safetensors(invocation *call, run_ports *outputs, run_port *f
     for (size_t i = 0; i < outputs->count; i++)
         if (share_file(&outputs->ports[i], first))
             group[count++] = outputs->ports[i].tensor;
-    bool created = safetensors_create(&first->output, first->argument, group, count, NULL, false, &call->error);
+    bool created = safetensors_create(&first->output, first->argument, group, count, NULL, false,
+                                      &call->error);
     for (size_t i = outputs->count; i-- > 0;)
         if (share_file(&outputs->ports[i], first))
             outputs->views[i] = group[--count].view;
@@ -33,8 +34,8 @@ static bool compute_apart(invocation *call, run_port *port, fpjit_tensor *view)
 {
     const fpjit_tensor *size = &port->tensor.view;
     if (!tensor_measure(&port->tensor, &call->error) ||
-        fpjit_tensor_allocate(&port->computed, sizeof port->computed, port->spec, size->rows, size->columns,
-                              &call->error) != FPJIT_OK)
+        fpjit_tensor_allocate(&port->computed, sizeof port->computed, port->spec, size->rows,
+                              size->columns, &call->error) != FPJIT_OK)
         return false;
     *view = port->computed;
     return true;
@@ -73,26 +74,29 @@ bool outputs_create(invocation *call, run_ports *outputs)
         else if (!path_is_npy(port->argument))
             done = first < port || create_safetensors(call, outputs, port);
         else if (first < port)
-            done = MISUSE(call, "a .npy file holds one tensor, but '%s' and '%s' both go to %s", first->name,
-                          port->name, port->argument);
+            done = MISUSE(call, "a .npy file holds one tensor, but '%s' and '%s' both go to %s",
+                          first->name, port->name, port->argument);
         else
             done = create_npy(call, port, f32, &outputs->views[i]);
         for (const run_port *other = outputs->ports; done && other < port; other++)
             if (output_same_destination(&other->output, &port->output))
-                done = MISUSE(call, "%s and %s are the same file; spell them alike", other->argument, port->argument);
+                done = MISUSE(call, "%s and %s are the same file; spell them alike",
+                              other->argument, port->argument);
     }
     return done;
 }
 
 static int64_t next_shown(int64_t index, int64_t count)
 {
-    return index + 1 == SHOWN_EDGE && count > 2 * (int64_t)SHOWN_EDGE ? count - SHOWN_EDGE : index + 1;
+    return index + 1 == SHOWN_EDGE && count > 2 * (int64_t)SHOWN_EDGE ? count - SHOWN_EDGE
+                                                                      : index + 1;
 }
 
 static void print_values(const fpjit_tensor *decoded, bool is_f32)
 {
     const double *values = decoded->codes.data;
-    for (int64_t row = 0; row < decoded->rows && decoded->columns; row = next_shown(row, decoded->rows)) {
+    for (int64_t row = 0; row < decoded->rows && decoded->columns;
+         row = next_shown(row, decoded->rows)) {
         for (int64_t i = 0; i < decoded->columns; i = next_shown(i, decoded->columns))
             printf(" %13s%s", number_text(values[row * decoded->columns + i], is_f32).text,
                    next_shown(i, decoded->columns) > i + 1 ? " ..." : "");
@@ -100,23 +104,29 @@ static void print_values(const fpjit_tensor *decoded, bool is_f32)
     }
 }
 
-static bool report_output(invocation *call, const run_port *port, const fpjit_spec *f64, json_t *list)
+static bool report_output(invocation *call, const run_port *port, const fpjit_spec *f64,
+                          json_t *list)
 {
     fpjit_tensor decoded = {0};
     const fpjit_tensor *codes = &port->computed;
     bool done = port->argument ||
-                (fpjit_tensor_allocate(&decoded, sizeof decoded, f64, codes->rows, codes->columns, &call->error) == FPJIT_OK &&
+                (fpjit_tensor_allocate(&decoded, sizeof decoded, f64, codes->rows, codes->columns,
+                                       &call->error) == FPJIT_OK &&
                  fpjit_dequantize(call->context, codes, &decoded, &call->error) == FPJIT_OK);
     if (done && list) {
         json_t *values = port->argument ? NULL : json_array();
         for (int64_t i = 0; i < decoded.rows * decoded.columns; i++)
             json_array_append_new(values, json_number(((const double *)decoded.codes.data)[i]));
-        json_array_append_new(list, json_pack("{s:s, s:s, s:o, s:o, s:o*}", "name", port->name, "spec",
-                                              fpjit_spec_text(port->spec), "shape", shape_json(&port->tensor.shape),
-                                              "file", json_text(port->argument), "values", values));
+        json_array_append_new(list, json_pack("{s:s, s:s, s:o, s:o, s:o*}", "name", port->name,
+                                              "spec", fpjit_spec_text(port->spec), "shape",
+                                              shape_json(&port->tensor.shape), "file",
+                                              json_text(port->argument), "values", values));
     } else if (done) {
-        printf("%s: %s %s%s", port->name, shape_text(&port->tensor.shape).text, fpjit_spec_text(port->spec),
-               !port->argument ? "" : codes->spec ? ", decoded to f32 in " : ", in ");
+        printf("%s: %s %s%s", port->name, shape_text(&port->tensor.shape).text,
+               fpjit_spec_text(port->spec),
+               !port->argument ? ""
+               : codes->spec   ? ", decoded to f32 in "
+                               : ", in ");
         print_text(stdout, port->argument ? port->argument : "");
         putchar('\n');
         print_values(&decoded, !spec_is_wide(port->spec));
@@ -130,7 +140,8 @@ bool outputs_finish(invocation *call, run_ports *outputs)
     run_port *end = outputs->ports + outputs->count;
     for (run_port *port = outputs->ports; port < end; port++)
         if (port->argument && port->computed.spec &&
-            fpjit_dequantize(call->context, &port->computed, &port->tensor.view, &call->error) != FPJIT_OK)
+            fpjit_dequantize(call->context, &port->computed, &port->tensor.view, &call->error) !=
+                FPJIT_OK)
             return false;
     for (run_port *port = outputs->ports; port < end; port++)
         if (port->output.path && !output_commit(&port->output, &call->error))

@@ -4,41 +4,51 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool describe_mismatch(invocation *call, const fpjit_spec_info *info, const fpjit_verify_report *r)
+static bool describe_mismatch(invocation *call, const fpjit_spec_info *info,
+                              const fpjit_verify_report *r)
 {
     float input = 0;
     memcpy(&input, &r->input_bits, sizeof input);
     if (r->scale_code != r->expected_scale_code)
-        return PROBLEM(&call->error, "the block that holds %a has the scale code 0x%" PRIx64 ", not 0x%" PRIx64,
+        return PROBLEM(&call->error,
+                       "the block that holds %a has the scale code 0x%" PRIx64 ", not 0x%" PRIx64,
                        (double)input, r->scale_code, r->expected_scale_code);
-    return PROBLEM(&call->error, "%a (0x%08" PRIx32 ") gives %s, not %s", (double)input, r->input_bits,
-                   code_text(r->code, info->bits).text, code_text(r->expected_code, info->bits).text);
+    return PROBLEM(&call->error, "%a (0x%08" PRIx32 ") gives %s, not %s", (double)input,
+                   r->input_bits, code_text(r->code, info->bits).text,
+                   code_text(r->expected_code, info->bits).text);
 }
 
 static bool run_verify(invocation *call)
 {
     fpjit_spec_info info;
     const fpjit_spec *spec = call_spec(call, call->operands[0], &info);
-    fpjit_verify_options options = {.size = sizeof options, .progress = show_progress, .user = "verify"};
+    fpjit_verify_options options = {
+        .size = sizeof options, .progress = show_progress, .user = "verify"};
     fpjit_verify_report report = {.size = sizeof report};
     fpjit_context_info context = {.size = sizeof context};
-    if (!spec || !option_integer(call, "samples", &options.samples) || !option_integer(call, "seed", &options.seed) ||
-        !call_context(call) || fpjit_context_describe(call->context, &context, &call->error) != FPJIT_OK ||
+    if (!spec || !option_integer(call, "samples", &options.samples) ||
+        !option_integer(call, "seed", &options.seed) || !call_context(call) ||
+        fpjit_context_describe(call->context, &context, &call->error) != FPJIT_OK ||
         fpjit_verify(call->context, spec, &options, &report, &call->error) != FPJIT_OK)
         return false;
 
     if (!option_value(call, "json"))
-        printf("%s on %s: %" PRIu64 " inputs checked, %" PRIu64 " mismatches\n", fpjit_spec_text(spec), context.cpu,
-               report.checked, report.mismatches);
-    else if (!print_json(call, json_pack("{s:s, s:s, s:I, s:I}", "spec", fpjit_spec_text(spec), "cpu", context.cpu,
-                                         "checked", (json_int_t)report.checked, "mismatches",
-                                         (json_int_t)report.mismatches)))
+        printf("%s on %s: %" PRIu64 " inputs checked, %" PRIu64 " mismatches\n",
+               fpjit_spec_text(spec), context.cpu, report.checked, report.mismatches);
+    else if (!print_json(call, json_pack("{s:s, s:s, s:I, s:I}", "spec", fpjit_spec_text(spec),
+                                         "cpu", context.cpu, "checked", (json_int_t)report.checked,
+                                         "mismatches", (json_int_t)report.mismatches)))
         return false;
     return report.mismatches == 0 || describe_mismatch(call, &info, &report);
 }
 
 const command verify_command = {
-    "verify", "SPEC", "hold the compiled cast against the reference, on every f32", 1, 1,
+    "verify",
+    "SPEC",
+    "hold the compiled cast against the reference, on every f32",
+    1,
+    1,
     {{"samples", "N", "try only about this many inputs", false},
-     {"seed", "N", "the first seed for stochastic rounding (default: 0)", false}, JSON_OPTION},
+     {"seed", "N", "the first seed for stochastic rounding (default: 0)", false},
+     JSON_OPTION},
     run_verify};

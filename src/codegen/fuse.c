@@ -131,7 +131,8 @@ static void survey(cone *c, fpjit_value value, bool flipped)
 
     if (plan_has_stored(c->plan, value, c->pass_index)) {
         if (!c->has_lead)
-            c->lead_flipped = flipped != c->plan->storages[c->plan->storage_of[value]].layout.flipped;
+            c->lead_flipped =
+                flipped != c->plan->storages[c->plan->storage_of[value]].layout.flipped;
         c->has_lead = true;
     } else if (node_class(n) == CLASS_REDUCTION) {
         blame(c, value);
@@ -236,7 +237,8 @@ static void add_result(planner *pl, int pass_index, fpjit_value value, bool flip
         whole->storage_of[value] = result.storage;
         if (is_grid && !grow_unit(pl, p, (peeled){value, flip}, &p->unit)) {
             bool wide = format_is_wide(&whole->graph->nodes[n->operands[0]].type.element);
-            result.keys = add_storage(pl, (storage){value, wide ? spec_f64 : spec_f32, written, true});
+            result.keys =
+                add_storage(pl, (storage){value, wide ? spec_f64 : spec_f32, written, true});
         }
     }
     *ARENA_APPEND(pl->memory, p->results, p->result_count) = result;
@@ -273,8 +275,9 @@ static fpjit_value start_pass(planner *pl, fpjit_value value)
     uint8_t **seen = &pl->seen_by_pass[whole->pass_count];
     *seen = *seen ? memset(*seen, 0, graph->count) : ARENA_NEW(pl->memory, uint8_t, graph->count);
     pass p = {.domain = {visited, flip}, .gemm = c.gemm.value, .unit = {1, 1}, .seen = *seen};
-    p.only_copies_grid = graph->nodes[value].op == OP_OUTPUT &&
-                         node_class(&graph->nodes[graph_peel(graph, visited).value]) == CLASS_REDUCTION;
+    p.only_copies_grid =
+        graph->nodes[value].op == OP_OUTPUT &&
+        node_class(&graph->nodes[graph_peel(graph, visited).value]) == CLASS_REDUCTION;
     fpjit_value blamed = absorb(pl, &p, &c, flip);
     if (blamed)
         return blamed;
@@ -297,7 +300,8 @@ static void start_plan(planner *pl)
         whole->pass_of[v] = -1;
         if (n->op != OP_INPUT && n->op != OP_OUTPUT)
             continue;
-        storage *s = &whole->storages[(int)n->number + (n->op == OP_OUTPUT ? whole->input_count : 0)];
+        storage *s =
+            &whole->storages[(int)n->number + (n->op == OP_OUTPUT ? whole->input_count : 0)];
         s->value = v;
         s->type = n->type;
     }

@@ -5,7 +5,8 @@
 
 #include <assert.h>
 
-lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits, arena *memory)
+lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits,
+                        arena *memory)
 {
     size_t entries = 2 * (size_t)p->graph->count;
     return (lowering){.plan = p,
@@ -36,14 +37,16 @@ plane_use storage_use(const plan *p, int storage_index, bool flipped)
 lane lower_load(lowering *low, plane_use use, const format *f)
 {
     lane code = low->hooks->load(low, use);
-    return use.bits > f->bits ? lane_with(low->l, LANE_AND, code, (int64_t)low_bits(f->bits)) : code;
+    return use.bits > f->bits ? lane_with(low->l, LANE_AND, code, (int64_t)low_bits(f->bits))
+                              : code;
 }
 
 grid lower_scales(const lowering *low, fpjit_value value, bool flipped)
 {
     peeled tensor = graph_peel(low->plan->graph, value);
     const node *n = node_at(low, tensor.value);
-    grid scales = {.kind = GRID_STORED, .flipped = flipped != tensor.flipped, .scale = n->type.scale};
+    grid scales = {
+        .kind = GRID_STORED, .flipped = flipped != tensor.flipped, .scale = n->type.scale};
     scales.block = extent_flipped(n->type.block, scales.flipped);
     if (is_stored(low, tensor.value)) {
         scales.plane = plane_of_scales(low->plan->storage_of[tensor.value]);

@@ -5,9 +5,9 @@
 #include "codegen/plan.h"
 #include "ir/lane.h"
 
-/* Planes are matrices in memory. The first two belong to a GEMM's thread: its panel or its totals,
- * and the panel's scales. Then each storage has its codes and its scales. */
-enum { NO_PLANE = -1, PLANE_GEMM, PLANE_GEMM_SCALES, PLANE_STORAGES };
+/* Planes are matrices in memory. The first belongs to a GEMM's thread: a panel, or its totals.
+ * Then each storage has its codes and its scales. */
+enum { NO_PLANE = -1, PLANE_GEMM, PLANE_STORAGES };
 
 static inline int plane_of_codes(int storage_index)
 {
@@ -59,7 +59,8 @@ struct lowering {
     lane *codes, *values; /* For each node, plain and flipped. */
 };
 
-lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits, arena *memory);
+lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits,
+                        arena *memory);
 
 lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);
@@ -80,16 +81,17 @@ typedef enum summation {
 typedef struct gemm_numerics {
     summation summation;
     int sum_bits, total_bits; /* Of the float types. */
-    int64_t run_a, run_b;     /* Lengths along K of the operands' blocks. */
+    int64_t runs[2];          /* Lengths along K of each side's blocks. */
     int64_t exact_terms;      /* How many integer products the sum can take before it rounds. */
     int64_t longest_run;      /* That can be added exactly at all. */
 } gemm_numerics;
 
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm);
 
-/* What a panel holds of an operand, and for SUM_INTEGER_RUNS what one unit of that is worth. */
+/* What a panel holds of an operand. */
 lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped);
-lane lower_panel_scale(lowering *low, const node *gemm, fpjit_value operand, bool flipped);
+/* What one unit of an integer operand is worth, with a row for each of its blocks along K. */
+lane lower_run_scale(lowering *low, const node *gemm, int side);
 /* The code of a GEMM's result, from the total in PLANE_GEMM. */
 lane lower_gemm_result(lowering *low, const node *gemm);
 

@@ -19,7 +19,8 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm)
     const spec *a = &graph->nodes[gemm->operands[GEMM_A]].type;
     const spec *b = &graph->nodes[gemm->operands[GEMM_B]].type;
     int bits = format_is_wide(&a->element) || format_is_wide(&b->element) ? 64 : 32;
-    gemm_numerics numerics = {SUM_VALUES, bits, bits, FPJIT_WHOLE, FPJIT_WHOLE, INT64_MAX, INT64_MAX};
+    gemm_numerics numerics = {SUM_VALUES, bits,     bits, {FPJIT_WHOLE, FPJIT_WHOLE},
+                              INT64_MAX,  INT64_MAX};
 
     int64_t run_a = a->scaled ? a->block.columns : FPJIT_WHOLE;
     int64_t run_b = b->scaled ? b->block.rows : FPJIT_WHOLE;
@@ -37,8 +38,8 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm)
     } else {
         numerics.summation = SUM_INTEGER_RUNS;
         numerics.sum_bits = numerics.total_bits = exact_in_f32 >= run ? 32 : 64;
-        numerics.run_a = run_a;
-        numerics.run_b = run_b;
+        numerics.runs[GEMM_A] = run_a;
+        numerics.runs[GEMM_B] = run_b;
     }
     numerics.exact_terms = numerics.sum_bits == 32 ? exact_in_f32 : numerics.longest_run;
     return numerics;
@@ -59,16 +60,23 @@ lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flip
     return lane_convert(low->l, entry, float_type(numerics.sum_bits));
 }
 
-lane lower_panel_scale(lowering *low, const node *gemm, fpjit_value operand, bool flipped)
+static lane unit_value(lowering *low, const node *gemm, int side, bool by_run)
 {
     lane_type type = float_type(gemm_numerics_of(low->plan->graph, gemm).total_bits);
-    const spec *stored = &low->plan->graph->nodes[operand].type;
+    const spec *stored = &low->plan->graph->nodes[gemm->operands[side]].type;
     lane unit = lane_real(low->l, type, ldexp(1, -stored->element.bias));
     if (!stored->scaled)
         return unit;
-    grid scales = lower_scales(low, operand, flipped);
+    grid scales = lower_scales(low, gemm->operands[side], by_run && side == GEMM_A);
+    if (by_run)
+        scales.block.rows = 1;
     lane scale = lane_convert(low->l, low->hooks->spread(low, &scales, false), type);
     return lane_binary(low->l, LANE_FMUL, scale, unit);
+}
+
+lane lower_run_scale(lowering *low, const node *gemm, int side)
+{
+    return unit_value(low, gemm, side, true);
 }
 
 static lane load_total(lowering *low, const node *gemm)
@@ -79,9 +87,8 @@ static lane load_total(lowering *low, const node *gemm)
     if (numerics.summation != SUM_INTEGERS)
         return total;
     /* A block that spans all of K picks its scale by row, or by column, in the result too. */
-    lane unit = lane_binary(low->l, LANE_FMUL,
-                            lower_panel_scale(low, gemm, gemm->operands[GEMM_A], false),
-                            lower_panel_scale(low, gemm, gemm->operands[GEMM_B], false));
+    lane unit = lane_binary(low->l, LANE_FMUL, unit_value(low, gemm, GEMM_A, false),
+                            unit_value(low, gemm, GEMM_B, false));
     return lane_binary(low->l, LANE_FMUL, total, unit);
 }
 
@@ -115,7 +122,8 @@ lane lower_gemm_result(lowering *low, const node *gemm)
         result = lane_select(l, ignores_c, result, lane_binary(l, LANE_FADD, result, old));
     }
     if (gemm->operands[GEMM_BIAS]) {
-        grid bias = {.kind = GRID_VALUE, .value = gemm->operands[GEMM_BIAS], .block = {FPJIT_WHOLE, 1}};
+        grid bias = {
+            .kind = GRID_VALUE, .value = gemm->operands[GEMM_BIAS], .block = {FPJIT_WHOLE, 1}};
         result = lane_binary(l, LANE_FADD, result,
                              lane_convert(l, low->hooks->spread(low, &bias, false), type));
     }

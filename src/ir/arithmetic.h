@@ -34,8 +34,8 @@ typedef struct cast_input {
     lane dividend;
     lane clears;     /* If set, the code is 0 wherever this is true. */
     bool is_bounded; /* Below 2^100 in magnitude, wherever the result is of interest. */
-    bool is_finite; /* The result for NaN and infinite inputs is of no interest. */
-    bool flipped;   /* Lanes run along the columns of the tensor whose indexes drive the draws. */
+    bool is_finite;  /* The result for NaN and infinite inputs is of no interest. */
+    bool flipped;    /* Lanes run along the columns of the tensor whose indexes drive the draws. */
 } cast_input;
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);

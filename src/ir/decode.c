@@ -27,7 +27,8 @@ static lane magnitude_by_rebiasing(lane_program *l, const format *f, lane fields
 {
     lane normal = lane_with(l, LANE_ADD, fields, (int64_t)(BIAS - f->bias) << WIDTH);
     lane twice = lane_binary(l, LANE_FADD, lane_from_bits(l, normal), lane_from_bits(l, normal));
-    lane subnormal = lane_binary(l, LANE_FSUB, twice, lane_real(l, TYPE_F32, ldexp(1, 1 - f->bias)));
+    lane subnormal =
+        lane_binary(l, LANE_FSUB, twice, lane_real(l, TYPE_F32, ldexp(1, 1 - f->bias)));
     return lane_binary(l, LANE_SMIN, normal, lane_bits(l, subnormal));
 }
 
@@ -36,13 +37,14 @@ static lane magnitude_by_multiplying(lane_program *l, const format *f, lane fiel
 {
     lane field = lane_with(l, LANE_SMAX, lane_with(l, LANE_SHR, fields, WIDTH), 1);
     lane surplus = lane_with(l, LANE_SHL, lane_with(l, LANE_SUB, field, 1), WIDTH);
-    lane significand = lane_with(l, LANE_SHR, lane_binary(l, LANE_SUB, fields, surplus),
-                                 WIDTH - f->mantissa_bits);
+    lane significand =
+        lane_with(l, LANE_SHR, lane_binary(l, LANE_SUB, fields, surplus), WIDTH - f->mantissa_bits);
     lane exponent = lane_with(l, LANE_SUB, field, f->bias + f->mantissa_bits);
     lane half = lane_with(l, LANE_SAR, exponent, 1);
     lane value = lane_convert(l, significand, TYPE_F32);
     value = lane_binary(l, LANE_FMUL, value, power_of_two(l, half));
-    value = lane_binary(l, LANE_FMUL, value, power_of_two(l, lane_binary(l, LANE_SUB, exponent, half)));
+    value =
+        lane_binary(l, LANE_FMUL, value, power_of_two(l, lane_binary(l, LANE_SUB, exponent, half)));
     return lane_bits(l, value);
 }
 
@@ -58,15 +60,17 @@ static placed_code place_code(lane_program *l, const format *f, lane code, int e
 {
     int word_bits = lane_type_bits(lane_type_of(l, code)), width = word_bits - 1 - exponent_bits;
     placed_code p = {.code = code, .shift = width - f->mantissa_bits};
-    p.word = f->is_signed ? lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, word_bits - f->bits),
-                                      exponent_bits - f->exponent_bits)
-                          : lane_with(l, LANE_SHL, code, p.shift);
+    p.word = f->is_signed
+                 ? lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, word_bits - f->bits),
+                             exponent_bits - f->exponent_bits)
+                 : lane_with(l, LANE_SHL, code, p.shift);
     p.fields = lane_with(l, LANE_AND, p.word, (int64_t)low_bits(width + f->exponent_bits));
     return p;
 }
 
 /* Gives a finite magnitude its sign, and replaces the special codes. */
-static lane finish_word(lane_program *l, const format *f, placed_code p, lane bits, int64_t infinity)
+static lane finish_word(lane_program *l, const format *f, placed_code p, lane bits,
+                        int64_t infinity)
 {
     lane_type type = lane_type_of(l, bits);
     uint64_t last_number = format_largest_code(f) + format_has_infinity(f);
@@ -74,8 +78,9 @@ static lane finish_word(lane_program *l, const format *f, placed_code p, lane bi
         bits = lane_select(l, lane_with(l, LANE_EQUAL, p.fields, (int64_t)last_number << p.shift),
                            lane_integer(l, type, infinity), bits);
     if (f->is_signed)
-        bits = lane_binary(l, LANE_OR, bits,
-                           lane_with(l, LANE_AND, p.word, INT64_C(1) << (lane_type_bits(type) - 1)));
+        bits =
+            lane_binary(l, LANE_OR, bits,
+                        lane_with(l, LANE_AND, p.word, INT64_C(1) << (lane_type_bits(type) - 1)));
 
     lane is_nan = lane_bool(l, false);
     if (f->is_signed && !format_has_negative_zero(f))
@@ -98,7 +103,8 @@ static lane decode_as_half(lane_program *l, const format *f, lane code)
     placed_code p = place_code(l, f, lane_convert(l, code, TYPE_I16), 5);
     lane half = f->exponent_bits == 5 ? p.word : finish_word(l, f, p, p.fields, 0x7c00);
     lane value = lane_emit(l, LANE_FROM_HALF, TYPE_F32, half, 0, 0);
-    return lane_bits(l, lane_binary(l, LANE_FMUL, value, lane_real(l, TYPE_F32, ldexp(1, 15 - f->bias))));
+    return lane_bits(
+        l, lane_binary(l, LANE_FMUL, value, lane_real(l, TYPE_F32, ldexp(1, 15 - f->bias))));
 }
 
 static lane decode_float(lane_program *l, const format *f, lane code)

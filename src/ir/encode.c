@@ -55,7 +55,8 @@ static lane for_codes(const encoding *e, lane condition)
     lane_program *l = e->l;
     if (e->code_type == TYPE_I32)
         return condition;
-    lane mask = lane_select(l, condition, lane_integer(l, TYPE_I32, -1), lane_integer(l, TYPE_I32, 0));
+    lane mask =
+        lane_select(l, condition, lane_integer(l, TYPE_I32, -1), lane_integer(l, TYPE_I32, 0));
     return lane_with(l, LANE_LESS, saturated_byte(l, mask), 0);
 }
 
@@ -202,7 +203,8 @@ static lane round_by_adding(const encoding *e, uint64_t limit)
     int width = e->from.mantissa_bits;
     int drop = width - e->f->mantissa_bits;
     lane magnitude = clamped_magnitude(e, limit), power = binade_of(e, magnitude);
-    lane addend = lane_with(l, LANE_ADD, power, ((int64_t)drop << width) - (least_normal_bits(e) >> drop));
+    lane addend =
+        lane_with(l, LANE_ADD, power, ((int64_t)drop << width) - (least_normal_bits(e) >> drop));
     addend = lane_binary(l, LANE_ADD, addend, lane_with(l, LANE_SHR, power, drop));
     lane sum = lane_binary(l, LANE_FADD, lane_from_bits(l, magnitude), lane_from_bits(l, addend));
     return lane_with(l, LANE_AND, lane_convert(l, lane_bits(l, sum), TYPE_I32),
@@ -211,7 +213,8 @@ static lane round_by_adding(const encoding *e, uint64_t limit)
 
 /* The same addition in fewer steps, ending in a byte. The sum's high half is its exponent, at bit
  * 7. Its low half counts steps of the spacing, from a negative start that cancels the exponent of
- * the least normal. One dot product joins the two. The start is even only if there is a mantissa. */
+ * the least normal. One dot product joins the two. The start is even only if there is a mantissa.
+ */
 static lane round_to_byte(const encoding *e, uint64_t limit)
 {
     lane_program *l = e->l;
@@ -278,7 +281,8 @@ static lane round_magnitude(const encoding *e, lane goes_past)
 static lane attach_sign(const encoding *e, lane code)
 {
     lane_program *l = e->l;
-    lane sign = lane_select(l, e->negative, code_constant(e, UINT64_C(1) << (e->f->bits - 1)), code_constant(e, 0));
+    lane sign = lane_select(l, e->negative, code_constant(e, UINT64_C(1) << (e->f->bits - 1)),
+                            code_constant(e, 0));
     if (!format_has_negative_zero(e->f))
         sign = lane_select(l, lane_with(l, LANE_EQUAL, code, 0), code_constant(e, 0), sign);
     return lane_binary(l, LANE_OR, code, sign);
@@ -315,10 +319,10 @@ static lane encode_float(const encoding *e)
         code = attach_sign(e, code);
     } else {
         lane is_zero = lane_with(l, LANE_EQUAL, f->kind == FORMAT_POWER ? e->magnitude : code, 0);
-        lane past = infinity_goes_past ? lane_binary(l, LANE_OR, goes_past, e->is_infinite)
-                                       : goes_past;
-        lane below_is_nan =
-            lane_binary(l, LANE_OR, e->is_nan, lane_binary(l, LANE_AND, past, lane_not(l, is_zero)));
+        lane past =
+            infinity_goes_past ? lane_binary(l, LANE_OR, goes_past, e->is_infinite) : goes_past;
+        lane below_is_nan = lane_binary(l, LANE_OR, e->is_nan,
+                                        lane_binary(l, LANE_AND, past, lane_not(l, is_zero)));
         becomes_nan = lane_select(l, e->negative, below_is_nan, becomes_nan);
         code = lane_select(l, e->negative, code_constant(e, 0), code);
     }
@@ -355,17 +359,18 @@ static lane encode_integer(const encoding *e)
     int64_t largest = (int64_t)format_largest_code(f);
     int64_t lowest = f->is_signed ? -largest - 1 : 0;
     bool by_adding = f->round == ROUND_EVEN && e->from.mantissa_bits - f->bias <= e->from.bias;
-    lane code = by_adding ? integer_by_adding(e, lowest, largest)
-                          : integer_by_shifting(e, lowest, largest);
-    code = lane_with(e->l, LANE_AND, lane_convert(e->l, code, TYPE_I32), (int64_t)low_bits(f->bits));
+    lane code =
+        by_adding ? integer_by_adding(e, lowest, largest) : integer_by_shifting(e, lowest, largest);
+    code =
+        lane_with(e->l, LANE_AND, lane_convert(e->l, code, TYPE_I32), (int64_t)low_bits(f->bits));
     return lane_select(e->l, e->is_nan, code_constant(e, 0), code);
 }
 
 static lane encode_narrow_format(lane_program *l, const format *f, cast_input input)
 {
     encoding e = {.l = l, .f = f, .from = carrier_of(lane_type_of(l, input.value)), .input = input};
-    bool on_bytes = l->traits.has_packed_bytes && e.from.bits == 32 && f->bits <= 8 && f->mantissa_bits > 0 &&
-                    can_round_by_adding(&e, format_largest_code(f) + 1);
+    bool on_bytes = l->traits.has_packed_bytes && e.from.bits == 32 && f->bits <= 8 &&
+                    f->mantissa_bits > 0 && can_round_by_adding(&e, format_largest_code(f) + 1);
     e.code_type = on_bytes ? TYPE_I8 : TYPE_I32;
     e.magnitude = lane_magnitude(l, input.value);
     lane bits = lane_bits(l, input.value);

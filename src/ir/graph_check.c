@@ -225,8 +225,10 @@ fpjit_status graph_shapes(const fpjit_graph *graph, extent *shapes, fpjit_error 
     for (fpjit_value v = 1; v < graph->count; v++) {
         const node *n = &graph->nodes[v];
         fpjit_status status = node_shape(graph, n, shapes, &shapes[v], error);
-        if (status == FPJIT_OK && saturating_multiply(shapes[v].rows, shapes[v].columns) > MOST_ELEMENTS)
-            status = FAIL(error, FPJIT_ERROR_SHAPE, "the result would have more than 2^53 elements");
+        if (status == FPJIT_OK &&
+            saturating_multiply(shapes[v].rows, shapes[v].columns) > MOST_ELEMENTS)
+            status =
+                FAIL(error, FPJIT_ERROR_SHAPE, "the result would have more than 2^53 elements");
         if (status == FPJIT_OK)
             continue;
         if (n->line)

@@ -91,7 +91,8 @@ static fpjit_status expected(parser *p, const char *what)
     if (at_end(p))
         return PARSE_FAIL(p, "expected %s before the end of the line", what);
     span rest = {p->at, 0};
-    while (p->at + rest.length < p->line_end && p->at[rest.length] > ' ' && p->at[rest.length] <= '~')
+    while (p->at + rest.length < p->line_end && p->at[rest.length] > ' ' &&
+           p->at[rest.length] <= '~')
         rest.length++;
     if (rest.length == 0)
         return PARSE_FAIL(p, "expected %s, not the byte 0x%02x", what, (unsigned char)*p->at);

@@ -149,7 +149,8 @@ lane lane_binary(lane_program *l, lane_op op, lane a, lane b)
     lane_type result_type = properties & COMPARES ? TYPE_BOOL : type;
     uint64_t folded = 0;
     if (is_constant(l, a) && is_constant(l, b) &&
-        fold_constants(op, lane_type_bits(type), l->code[a].immediate, l->code[b].immediate, &folded))
+        fold_constants(op, lane_type_bits(type), l->code[a].immediate, l->code[b].immediate,
+                       &folded))
         return lane_leaf(l, LANE_CONSTANT, result_type, folded);
 
     /* One order for each pair, with a constant on the right. */
@@ -223,7 +224,8 @@ lane lane_from_bits(lane_program *l, lane bits)
 
 void lane_store_to(lane_program *l, int slot, lane value)
 {
-    lane_store store = {slot, lane_type_is_float(lane_type_of(l, value)) ? lane_bits(l, value) : value};
+    lane_store store = {slot,
+                        lane_type_is_float(lane_type_of(l, value)) ? lane_bits(l, value) : value};
     *ARENA_APPEND(l->memory, l->stores, l->store_count) = store;
 }
 

@@ -2,7 +2,8 @@
  *
  * A lane is an index into the program. Instructions come after their operands, are folded and
  * deduplicated as they are emitted, and have no side effects: the list of stores alone decides what
- * is live. Shift counts are below the type's width. Float arithmetic is IEEE 754, to nearest even. */
+ * is live. Shift counts are below the type's width. Float arithmetic is IEEE 754, to nearest even.
+ */
 #ifndef FPJIT_IR_LANE_H
 #define FPJIT_IR_LANE_H
 
@@ -24,44 +25,44 @@ typedef enum lane_type { LANE_TYPES(AS_ENUMERATOR) } lane_type;
 
 enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
 
-#define LANE_OPS(X)                                                                  \
-    /* op, word, operands, properties */                                             \
-    X(LANE_CONSTANT, "constant", 0, 0)                                               \
-    X(LANE_LOAD, "load", 0, 0)         /* From a slot, zero-extended. */             \
-    X(LANE_ARGUMENT, "argument", 0, 0) /* One of the run's 32-bit words. */          \
-    X(LANE_INDEX_LOW, "index_low", 0, 0) /* Row-major; column-major if flipped. */   \
-    X(LANE_INDEX_HIGH, "index_high", 0, 0)                                           \
-    X(LANE_ADD, "add", 2, COMMUTES)                                                  \
-    X(LANE_SUB, "sub", 2, 0)                                                         \
-    X(LANE_MUL, "mul", 2, COMMUTES)                                                  \
-    X(LANE_AND, "and", 2, COMMUTES | IDEMPOTENT)                                     \
-    X(LANE_OR, "or", 2, COMMUTES | IDEMPOTENT)                                       \
-    X(LANE_XOR, "xor", 2, COMMUTES)                                                  \
-    X(LANE_SHL, "shl", 2, 0)                                                         \
-    X(LANE_SHR, "shr", 2, 0)                                                         \
-    X(LANE_SAR, "sar", 2, 0)                                                         \
-    X(LANE_UMIN, "umin", 2, COMMUTES | IDEMPOTENT)                                   \
-    X(LANE_SMIN, "smin", 2, COMMUTES | IDEMPOTENT)                                   \
-    X(LANE_SMAX, "smax", 2, COMMUTES | IDEMPOTENT)                                   \
-    X(LANE_EQUAL, "equal", 2, COMMUTES | COMPARES)                                   \
-    X(LANE_LESS, "less", 2, COMPARES) /* Signed. */                                  \
-    X(LANE_FADD, "fadd", 2, COMMUTES)                                                \
-    X(LANE_FSUB, "fsub", 2, 0)                                                       \
-    X(LANE_FMUL, "fmul", 2, COMMUTES)                                                \
-    X(LANE_FDIV, "fdiv", 2, 0)                                                       \
-    X(LANE_FLESS, "fless", 2, COMPARES)                                              \
-    X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                           \
-    X(LANE_SELECT, "select", 3, 0) \
-    X(LANE_BITCAST, "bitcast", 1, 0) \
-    X(LANE_WIDEN, "widen", 1, 0) /* An integer with zeros, or f32 to f64. */ \
-    X(LANE_NARROW, "narrow", 1, 0) /* An integer's low bits, or f64 to f32. */ \
-    X(LANE_TO_FLOAT, "to_float", 1, 0) /* From a signed integer. */ \
-    /* Only with has_halves: */ \
-    X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */ \
-    /* Only with has_packed_bytes: */ \
-    X(LANE_FMA, "fma", 3, 0) \
+#define LANE_OPS(X)                                                                   \
+    /* op, word, operands, properties */                                              \
+    X(LANE_CONSTANT, "constant", 0, 0)                                                \
+    X(LANE_LOAD, "load", 0, 0)           /* From a slot, zero-extended. */            \
+    X(LANE_ARGUMENT, "argument", 0, 0)   /* One of the run's 32-bit words. */         \
+    X(LANE_INDEX_LOW, "index_low", 0, 0) /* Row-major; column-major if flipped. */    \
+    X(LANE_INDEX_HIGH, "index_high", 0, 0)                                            \
+    X(LANE_ADD, "add", 2, COMMUTES)                                                   \
+    X(LANE_SUB, "sub", 2, 0)                                                          \
+    X(LANE_MUL, "mul", 2, COMMUTES)                                                   \
+    X(LANE_AND, "and", 2, COMMUTES | IDEMPOTENT)                                      \
+    X(LANE_OR, "or", 2, COMMUTES | IDEMPOTENT)                                        \
+    X(LANE_XOR, "xor", 2, COMMUTES)                                                   \
+    X(LANE_SHL, "shl", 2, 0)                                                          \
+    X(LANE_SHR, "shr", 2, 0)                                                          \
+    X(LANE_SAR, "sar", 2, 0)                                                          \
+    X(LANE_UMIN, "umin", 2, COMMUTES | IDEMPOTENT)                                    \
+    X(LANE_SMIN, "smin", 2, COMMUTES | IDEMPOTENT)                                    \
+    X(LANE_SMAX, "smax", 2, COMMUTES | IDEMPOTENT)                                    \
+    X(LANE_EQUAL, "equal", 2, COMMUTES | COMPARES)                                    \
+    X(LANE_LESS, "less", 2, COMPARES) /* Signed. */                                   \
+    X(LANE_FADD, "fadd", 2, COMMUTES)                                                 \
+    X(LANE_FSUB, "fsub", 2, 0)                                                        \
+    X(LANE_FMUL, "fmul", 2, COMMUTES)                                                 \
+    X(LANE_FDIV, "fdiv", 2, 0)                                                        \
+    X(LANE_FLESS, "fless", 2, COMPARES)                                               \
+    X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                            \
+    X(LANE_SELECT, "select", 3, 0)                                                    \
+    X(LANE_BITCAST, "bitcast", 1, 0)                                                  \
+    X(LANE_WIDEN, "widen", 1, 0)       /* An integer with zeros, or f32 to f64. */    \
+    X(LANE_NARROW, "narrow", 1, 0)     /* An integer's low bits, or f64 to f32. */    \
+    X(LANE_TO_FLOAT, "to_float", 1, 0) /* From a signed integer. */                   \
+    /* Only with has_halves: */                                                       \
+    X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */  \
+    /* Only with has_packed_bytes: */                                                 \
+    X(LANE_FMA, "fma", 3, 0)                                                          \
     X(LANE_DOT_HALVES, "dot_halves", 2, 0) /* low * low + high * high, all signed. */ \
-    X(LANE_SATURATE, "saturate", 1, 0) /* Signed, to half the width. */ \
+    X(LANE_SATURATE, "saturate", 1, 0)     /* Signed, to half the width. */           \
     X(LANE_SATURATE_UNSIGNED, "saturate_unsigned", 1, 0) /* From signed. */
 
 typedef enum lane_op { LANE_OPS(AS_ENUMERATOR) } lane_op;

@@ -31,7 +31,8 @@ lane lane_reduction_key(lane_program *l, graph_op op, lane value)
     return lane_select(l, lane_is_nan(l, value), lane_integer(l, lane_type_of(l, key), -1), key);
 }
 
-/* The scale's exponent, biased as in f32: 0 stands for 2^-127 or less, and 255 for 2^128 or more. */
+/* The scale's exponent, biased as in f32: 0 stands for 2^-127 or less, and 255 for 2^128 or more.
+ */
 static lane power_of_two_field(lane_program *l, const spec *target, lane largest)
 {
     carrier from = carrier_of(lane_type_of(l, largest));
@@ -54,10 +55,12 @@ static lane power_of_two_field(lane_program *l, const spec *target, lane largest
 static lane encode_scale(lane_program *l, format stored, lane scale)
 {
     stored.overflow = OVERFLOW_SATURATE;
-    double least = stored.flushes_subnormals ? ldexp(1, 1 - stored.bias) : format_least_positive(&stored);
+    double least =
+        stored.flushes_subnormals ? ldexp(1, 1 - stored.bias) : format_least_positive(&stored);
     lane floor_bits = lane_bits(l, lane_real(l, lane_type_of(l, scale), fmax(least, 0x1p-127)));
     lane raised = lane_binary(l, LANE_SMAX, lane_magnitude(l, scale), floor_bits);
-    return lane_encode(l, &stored, (cast_input){.value = lane_from_bits(l, raised), .is_finite = true});
+    return lane_encode(l, &stored,
+                       (cast_input){.value = lane_from_bits(l, raised), .is_finite = true});
 }
 
 static lane scale_by_rule(lane_program *l, const spec *target, lane largest)
@@ -81,7 +84,8 @@ static lane scale_by_rule(lane_program *l, const spec *target, lane largest)
 static lane choose_scale(lane_program *l, const spec *target, lane largest)
 {
     lane is_special = lane_above(l, largest, carrier_of(lane_type_of(l, largest)).infinity - 1);
-    return lane_select(l, is_special, lane_integer(l, TYPE_I32, (int64_t)format_nan_code(&target->scale)),
+    return lane_select(l, is_special,
+                       lane_integer(l, TYPE_I32, (int64_t)format_nan_code(&target->scale)),
                        scale_by_rule(l, target, largest));
 }
 

@@ -13,10 +13,16 @@ const char *const overflow_names[] = {OVERFLOWS(AS_NAME) NULL};
 const char *const nan_policy_names[] = {NAN_POLICIES(AS_NAME) NULL};
 const char *const scale_rule_names[] = {SCALE_RULES(AS_NAME) NULL};
 
-#define IEEE_FORMAT(x, y)                                                                \
-    {.kind = FORMAT_FLOAT, .bits = 1 + (x) + (y), .exponent_bits = (x), .mantissa_bits = (y), \
-     .bias = (1 << ((x) - 1)) - 1, .nan = NAN_IEEE, .round = ROUND_EVEN,                 \
-     .overflow = OVERFLOW_IEEE, .is_signed = true}
+#define IEEE_FORMAT(x, y)          \
+    {.kind = FORMAT_FLOAT,         \
+     .bits = 1 + (x) + (y),        \
+     .exponent_bits = (x),         \
+     .mantissa_bits = (y),         \
+     .bias = (1 << ((x) - 1)) - 1, \
+     .nan = NAN_IEEE,              \
+     .round = ROUND_EVEN,          \
+     .overflow = OVERFLOW_IEEE,    \
+     .is_signed = true}
 
 const spec spec_f32 = {.element = IEEE_FORMAT(8, 23)};
 const spec spec_f64 = {.element = IEEE_FORMAT(11, 52)};

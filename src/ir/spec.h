@@ -22,11 +22,11 @@
     X(OVERFLOW_CLAMP, "clamp") \
     X(OVERFLOW_SATURATE, "saturate")
 
-#define NAN_POLICIES(X)   \
-    X(NAN_NONE, "none")   \
-    X(NAN_IEEE, "ieee")   \
-    X(NAN_FN, "fn")       \
-    X(NAN_FNUZ, "fnuz")   \
+#define NAN_POLICIES(X) \
+    X(NAN_NONE, "none") \
+    X(NAN_IEEE, "ieee") \
+    X(NAN_FN, "fn")     \
+    X(NAN_FNUZ, "fnuz") \
     X(NAN_P3109, "p3109")
 
 #define SCALE_RULES(X)     \

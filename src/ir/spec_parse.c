@@ -62,6 +62,7 @@ static const struct alias {
     {"float8_e4m3fnuz", "e4m3:nan=fnuz"},
     {"float8_e5m2", "e5m2"},
     {"float8_e5m2fnuz", "e5m2:nan=fnuz"},
+    {"float8_e5m3fnu", "ue5m3"},
     {"float8_e8m0fnu", "e8m0"},
     {"float6_e2m3fn", "e2m3"},
     {"float6_e3m2fn", "e3m2"},
@@ -269,7 +270,8 @@ static fpjit_status read_float_format(const words *given, int64_t x, int64_t y, 
 {
     bool is_signed = given->name[0] != 'u';
     if (x < 1 || x > 8 || y > 23)
-        return SPEC_FAIL(error, "'%.40s': a float has 1 to 8 exponent bits and 0 to 23 mantissa bits",
+        return SPEC_FAIL(error,
+                         "'%.40s': a float has 1 to 8 exponent bits and 0 to 23 mantissa bits",
                          given->name);
     if (x == 8 && y == 0 && (is_signed || !given->values[KEY_NAN]))
         return read_power_format(given, f, error);
@@ -333,7 +335,8 @@ static fpjit_status check_range(const format *f, fpjit_error *error)
         return SPEC_FAIL(error, "with nan=%s no bias keeps every value an exact f32; try nan=ieee",
                          nan_policy_names[f->nan]);
     if (f->bias < least_bias || f->bias > most_bias)
-        return SPEC_FAIL(error, "with bias=%d some values are not exact f32s; the bias may be %d to %d",
+        return SPEC_FAIL(error,
+                         "with bias=%d some values are not exact f32s; the bias may be %d to %d",
                          f->bias, least_bias, most_bias);
     return FPJIT_OK;
 }
@@ -463,7 +466,8 @@ static fpjit_status clean(const char *source, size_t length, char *out, fpjit_er
         if (no_break_space || c == ' ' || (c >= '\t' && c <= '\r'))
             continue;
         if (c < ' ' || c > '~')
-            return SPEC_FAIL(error, "byte %zu of the spec (0x%02x) is not printable ASCII", i + 1, c);
+            return SPEC_FAIL(error, "byte %zu of the spec (0x%02x) is not printable ASCII", i + 1,
+                             c);
         depth += (c == '(') - (c == ')');
         out[kept++] = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
     }

@@ -67,8 +67,9 @@ static bool generate(LLVMModuleRef module, LLVMTargetMachineRef machine, const l
     char *reason = NULL;
     LLVMMemoryBufferRef code = NULL;
     LLVMCodeGenFileType kind = job->wants_assembly ? LLVMAssemblyFile : LLVMObjectFile;
-    if (!succeeded_unless(LLVMTargetMachineEmitToMemoryBuffer(machine, module, kind, &reason, &code),
-                          &reason, message))
+    if (!succeeded_unless(
+            LLVMTargetMachineEmitToMemoryBuffer(machine, module, kind, &reason, &code), &reason,
+            message))
         return false;
     output->length = LLVMGetBufferSize(code);
     output->data = malloc(output->length);
@@ -86,17 +87,20 @@ static bool compile_locked(const llvm_job *job, llvm_output *output, llvm_messag
     LLVMTargetRef target = NULL;
     if (!succeeded_unless(LLVMGetTargetFromTriple(job->triple, &target, &reason), &reason, message))
         return false;
-    LLVMTargetMachineRef machine = LLVMCreateTargetMachine(
-        target, job->triple, job->cpu, "", LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
+    LLVMTargetMachineRef machine =
+        LLVMCreateTargetMachine(target, job->triple, job->cpu, "", LLVMCodeGenLevelDefault,
+                                LLVMRelocPIC, LLVMCodeModelSmall);
     LLVMContextRef context = LLVMContextCreate();
 
     LLVMModuleRef module = NULL;
     LLVMMemoryBufferRef source =
         LLVMCreateMemoryBufferWithMemoryRange(job->source, job->length, "fpjit", true);
-    bool done =
-        succeeded_unless(LLVMParseIRInContext(context, source, &module, &reason), &reason, message) &&
-        succeeded_unless(LLVMVerifyModule(module, LLVMReturnStatusAction, &reason), &reason, message) &&
-        optimise(module, machine, message) && generate(module, machine, job, output, message);
+    bool done = succeeded_unless(LLVMParseIRInContext(context, source, &module, &reason), &reason,
+                                 message) &&
+                succeeded_unless(LLVMVerifyModule(module, LLVMReturnStatusAction, &reason), &reason,
+                                 message) &&
+                optimise(module, machine, message) &&
+                generate(module, machine, job, output, message);
 
     LLVMContextDispose(context);
     LLVMDisposeTargetMachine(machine);

@@ -35,7 +35,8 @@ typedef struct llvm_module {
     const char *version, *options; /* All else that decides what a source compiles to. */
     bool (*compile)(const llvm_job *job, llvm_output *output, llvm_message *message);
     /* Gives the symbol's address. Objects with the same symbol are the same, and load once. */
-    const void *(*load)(const void *object, size_t length, const char *symbol, llvm_message *message);
+    const void *(*load)(const void *object, size_t length, const char *symbol,
+                        llvm_message *message);
     void (*unload)(const void *address);
     void (*before_fork)(void);
     void (*after_fork)(bool in_child);

@@ -91,7 +91,7 @@ reference_format reference_format_of(const format *f)
     r.has_nan = f->nan != NAN_NONE;
     if (f->nan == NAN_IEEE)
         r.nan_code = r.infinity_code + (UINT64_C(1) << f->mantissa_bits) / 2;
-    else
+    else if (r.has_nan)
         r.nan_code = isnan(reference_decode(&r, r.sign_code)) ? r.sign_code : magnitudes - 1;
     return r;
 }

@@ -49,8 +49,8 @@ static fpjit_status choose_target(const char *asked, const cpu_target **target, 
     }
     fpjit_status status = cpu_target_find(name, target, error);
     if (status == FPJIT_OK && !cpu_target_runs_here(*target))
-        status = FAIL(error, FPJIT_ERROR_UNSUPPORTED, "this CPU cannot run %s; its best is %s", name,
-                      cpu_target_best()->name);
+        status = FAIL(error, FPJIT_ERROR_UNSUPPORTED, "this CPU cannot run %s; its best is %s",
+                      name, cpu_target_best()->name);
     if (status != FPJIT_OK && !asked)
         error_prefix(error, "FPJIT_CPU");
     return status;
@@ -139,7 +139,8 @@ fpjit_status fpjit_context_describe(fpjit_context *context, fpjit_context_info *
     return sized_write(info, &ours, sizeof ours, "fpjit_context_info", error);
 }
 
-fpjit_status fpjit_cache_describe(fpjit_context *context, fpjit_cache_info *info, fpjit_error *error)
+fpjit_status fpjit_cache_describe(fpjit_context *context, fpjit_cache_info *info,
+                                  fpjit_error *error)
 {
     REQUIRE(context, error);
     fpjit_cache_info ours;
@@ -225,7 +226,8 @@ spare_workspace context_take_workspace(fpjit_context *context, size_t bytes)
 
 void context_return_workspace(fpjit_context *context, spare_workspace workspace)
 {
-    if (workspace.bytes <= (size_t)LARGEST_SPARE_PER_THREAD * (size_t)pool_threads(context->threads))
+    if (workspace.bytes <=
+        (size_t)LARGEST_SPARE_PER_THREAD * (size_t)pool_threads(context->threads))
         workspace = swap_spare(context, workspace);
     free(workspace.memory);
 }

@@ -65,8 +65,9 @@ static void make_directories(const char *directory)
 static fpjit_status directory_open(const disk_cache *cache, int *directory, fpjit_error *error)
 {
     if (!cache->directory)
-        return FAIL(error, FPJIT_ERROR_SYSTEM,
-                    "the disk cache is off, or none of FPJIT_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
+        return FAIL(
+            error, FPJIT_ERROR_SYSTEM,
+            "the disk cache is off, or none of FPJIT_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
     int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
     *directory = open(cache->directory, flags);
     if (*directory < 0 && errno == ENOENT) {

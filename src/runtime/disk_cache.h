@@ -16,7 +16,8 @@ bool disk_cache_read(const disk_cache *cache, digest key, char **object, size_t 
 bool disk_cache_publish(const disk_cache *cache, digest key, const char *object, size_t length,
                         fpjit_error *reason);
 
-fpjit_status disk_cache_measure(const disk_cache *cache, fpjit_cache_info *info, fpjit_error *error);
+fpjit_status disk_cache_measure(const disk_cache *cache, fpjit_cache_info *info,
+                                fpjit_error *error);
 fpjit_status disk_cache_clear(const disk_cache *cache, fpjit_error *error);
 
 #endif

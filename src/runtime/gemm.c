@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 
-enum { THREAD_PRODUCTS = 1 << 21, DEEPEST_PANEL = 1024 };
+enum { THREAD_PRODUCTS = 1 << 21, DEEPEST_PANEL = 512 };
 
 typedef struct gemm_layout {
     const gemm_work *work;
@@ -15,16 +15,28 @@ typedef struct gemm_layout {
     int threads;
 } gemm_layout;
 
+/* A sweep, and the plane in the thread's scratch that it fills or reads. */
+typedef struct panel {
+    sweeper sweeper;
+    char *data;
+    extent strides; /* In entries. */
+    int bits;
+} panel;
+
 typedef struct gemm_thread {
     const gemm_layout *layout;
-    const cpu_function *functions;
-    sweeper pack_a, pack_b, finish;
-    char *a, *b, *totals, *sums;
+    const execution *run; /* NULL while measuring. */
+    const extent *shapes;
+    char *scratch;
+    int64_t used;
+    panel operands[2], run_scales[2], totals;
+    char *sums; /* Where a sum waits for the next panel of K. */
 } gemm_thread;
 
 /* A stretch of K with constant scales, inside one panel. */
 typedef struct segment {
     int32_t length;
+    uint32_t scales[2]; /* The offset in bytes of its row of each side's scales. */
     bool continues, settles;
 } segment;
 
@@ -78,86 +90,112 @@ static gemm_layout lay_out(const fpjit_kernel *kernel, const cpu_step *step, con
     return g;
 }
 
-static char *take(char *scratch, int64_t *used, int64_t bytes)
+static char *take(gemm_thread *t, int64_t bytes)
 {
-    char *start = scratch ? scratch + *used : NULL;
-    *used += round_up(bytes, CACHE_LINE);
+    char *start = t->scratch ? t->scratch + t->used : NULL;
+    t->used += round_up(bytes, CACHE_LINE);
     return start;
 }
 
-static sweeper plan_sweeper(const sweep *s, const extent *shapes, extent area, char *scratch,
-                            int64_t *used)
+/* `area` is the most that the sweep covers at once, in the sweep's own orientation. */
+static panel place_panel(gemm_thread *t, const sweep *s, extent area, extent strides,
+                         int64_t entries, int bits)
 {
-    sweeper w = sweeper_plan(s, sweep_shape(s, shapes), extent_flipped(area, s->domain.flipped));
-    *used += sweeper_place(&w, scratch ? scratch + *used : NULL);
-    return w;
+    panel p = {sweeper_plan(s, sweep_shape(s, t->shapes), area), take(t, entries * bits / 8),
+               strides, bits};
+    p.sweeper.run = t->run;
+    t->used += sweeper_place(&p.sweeper, take(t, 0));
+    return p;
 }
 
-/* Returns the size of the scratch. With NULL, it only measures. */
-static int64_t place_thread(gemm_thread *t, const cpu_step *step, const extent *shapes, char *scratch)
+/* With no scratch, it only measures. */
+static void place_thread(gemm_thread *t, const cpu_step *step)
 {
     const gemm_layout *g = t->layout;
     const gemm_work *work = g->work;
     const gemm_schedule *s = &work->schedule;
-    int64_t sum_bytes = work->numerics.sum_bits / 8;
-    int64_t rows = max64(round_up(g->tile.rows, s->tile_rows), round_up(g->tile.rows, step->sweep->step));
+    int bits = work->numerics.sum_bits;
+    int64_t rows = round_up(round_up(g->tile.rows, s->tile_rows), step->sweep->step);
     int64_t depth = max64(1, min64(s->depth, g->depth));
-    bool in_runs = work->numerics.summation == SUM_INTEGER_RUNS;
+    int64_t widths[2] = {g->tile.rows, min64(s->panel_columns, g->tile.columns)};
 
-    int64_t used = 0;
-    t->a = take(scratch, &used, rows * s->a_pitch * sum_bytes);
-    t->b = take(scratch, &used, gemm_b_scales_offset(s) * sum_bytes * (1 + in_runs));
-    t->sums = t->totals = take(scratch, &used, rows * g->pitch * work->numerics.total_bits / 8);
-    if (work->carry >= 0 && work->settle >= 0)
-        t->sums = take(scratch, &used, rows * g->pitch * sum_bytes);
-
-    t->pack_a = plan_sweeper(work->pack_a, shapes, (extent){g->tile.rows, depth}, scratch, &used);
-    t->pack_b = plan_sweeper(work->pack_b, shapes,
-                             (extent){depth, min64(s->panel_columns, g->tile.columns)}, scratch, &used);
-    t->finish = sweeper_plan(step->sweep, g->result, g->tile);
-    return used + sweeper_place(&t->finish, scratch ? scratch + used : NULL);
+    const sweep *a = work->pack[GEMM_A], *b = work->pack[GEMM_B];
+    t->operands[GEMM_A] =
+        place_panel(t, a, extent_flipped((extent){widths[GEMM_A], depth}, a->domain.flipped),
+                    (extent){s->a_pitch, 1}, rows * s->a_pitch, bits);
+    /* Pieces of B start on whole column panels, so a column is `depth` entries on from the last. */
+    t->operands[GEMM_B] = place_panel(
+        t, b, extent_flipped((extent){depth, widths[GEMM_B]}, b->domain.flipped),
+        (extent){s->tile_columns, s->depth}, (int64_t)s->depth * s->panel_columns, bits);
+    for (int side = GEMM_A; side <= GEMM_B && work->run_scales[side]; side++) {
+        int64_t runs = divide_up(depth, work->numerics.runs[side]) + 1;
+        int64_t pitch = side == GEMM_A ? rows : s->panel_columns;
+        t->run_scales[side] = place_panel(t, work->run_scales[side], (extent){runs, widths[side]},
+                                          (extent){pitch, 1}, runs * pitch, bits);
+    }
+    t->totals = place_panel(t, step->sweep, g->tile, (extent){g->pitch, 1}, rows * g->pitch,
+                            work->numerics.total_bits);
+    t->sums = work->carry >= 0 && work->settle >= 0 ? take(t, rows * g->pitch * bits / 8)
+                                                    : t->totals.data;
 }
 
 step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
 {
     gemm_layout g = lay_out(kernel, step, shapes);
-    gemm_thread t = {.layout = &g};
-    return g.threads ? (step_needs){place_thread(&t, step, shapes, NULL), g.threads}
-                     : (step_needs){0, 1};
+    gemm_thread t = {.layout = &g, .shapes = shapes};
+    if (g.threads)
+        place_thread(&t, step);
+    return (step_needs){t.used, g.threads};
 }
 
-/* A thread's own plane, placed so that the area's first entry is at `data`. */
-static void aim(sweeper *w, int plane, const char *data, extent entry_strides, int bits, window area)
+/* Runs the sweep on an area of the panel's matrix, whose first entry is then the panel's. */
+static void sweep_panel(panel *p, window area, bool flipped)
 {
-    view own = {.strides = {entry_strides.rows * bits, entry_strides.columns * bits},
-                .bits = bits,
+    view own = {.strides = {p->strides.rows * p->bits, p->strides.columns * p->bits},
+                .bits = p->bits,
                 .has_slack = true};
-    own.address = (uintptr_t)data - view_address(&own, area.first);
-    w->own_planes[plane] = own;
+    own.address = (uintptr_t)p->data - view_address(&own, area.first);
+    p->sweeper.own_plane = own;
+    sweeper_cover(&p->sweeper, (window){extent_flipped(area.first, flipped),
+                                        extent_flipped(area.size, flipped)});
 }
 
-static void pack(sweeper *w, const char *panel, int64_t scales_offset, extent entry_strides, int bits,
-                 window area)
+/* `area` has K down its rows, on either side. */
+static void pack(gemm_thread *t, int side, window area)
 {
-    aim(w, PLANE_GEMM, panel, entry_strides, bits, area);
-    aim(w, PLANE_GEMM_SCALES, panel + scales_offset * bits / 8, entry_strides, bits, area);
-    bool flipped = w->sweep->domain.flipped;
-    sweeper_cover(w, (window){extent_flipped(area.first, flipped), extent_flipped(area.size, flipped)});
+    const gemm_work *work = t->layout->work;
+    window own = {extent_flipped(area.first, side == GEMM_A),
+                  extent_flipped(area.size, side == GEMM_A)};
+    sweep_panel(&t->operands[side], own, work->pack[side]->domain.flipped);
+    if (!work->run_scales[side])
+        return;
+    int64_t run = work->numerics.runs[side], end = divide_up(area.first.rows + area.size.rows, run);
+    area.first.rows /= run;
+    area.size.rows = end - area.first.rows;
+    sweep_panel(&t->run_scales[side], area, false);
 }
 
-static int cut_segments(const gemm_layout *g, int64_t first, int64_t end, segment *segments)
+static int cut_segments(const gemm_thread *t, int64_t first, int64_t end, segment *segments)
 {
-    const gemm_numerics *n = &g->work->numerics;
+    const gemm_numerics *n = &t->layout->work->numerics;
     if (n->summation != SUM_INTEGER_RUNS) {
-        bool settles = g->work->settle >= 0;
-        segments[0] = (segment){(int32_t)(end - first), first > 0 && !settles, settles};
+        bool settles = t->layout->work->settle >= 0;
+        segments[0] = (segment){(int32_t)(end - first), {0, 0}, first > 0 && !settles, settles};
         return 1;
     }
     int count = 0;
     for (int64_t k = first; k < end; k += segments[count++].length) {
-        int64_t left = min64(min64(n->run_a - k % n->run_a, n->run_b - k % n->run_b), g->depth - k);
-        segments[count] = (segment){(int32_t)min64(left, end - k),
-                                    k % n->run_a != 0 && k % n->run_b != 0, left <= end - k};
+        segment *at = &segments[count];
+        int64_t left = t->layout->depth - k;
+        at->continues = true;
+        for (int side = GEMM_A; side <= GEMM_B; side++) {
+            int64_t run = n->runs[side], pitch = t->run_scales[side].strides.rows * n->sum_bits / 8;
+            at->scales[side] = (uint32_t)((k / run - first / run) * pitch);
+            at->continues = at->continues && k % run != 0;
+            left = min64(left, run - k % run);
+        }
+        at->length = (int32_t)min64(left, end - k);
+        at->settles = left <= end - k;
     }
     return count;
 }
@@ -169,32 +207,42 @@ static inline void prefetch_lines(const char *start, int64_t bytes)
 }
 
 /* All register tiles that one packed piece of B meets. */
-static void multiply_panels(const gemm_thread *t, int64_t rows, int64_t first_column, int64_t columns,
-                            const segment *segments, int segment_count)
+static void multiply_panels(const gemm_thread *t, int64_t rows, int64_t first_column,
+                            int64_t columns, const segment *segments, int segment_count)
 {
     const gemm_work *work = t->layout->work;
     const gemm_schedule *s = &work->schedule;
+    const cpu_function *functions = t->run->kernel->functions;
     int64_t pitch = t->layout->pitch;
     int64_t sum_bytes = work->numerics.sum_bits / 8, total_bytes = work->numerics.total_bits / 8;
     int64_t a_bytes = (int64_t)s->tile_rows * s->a_pitch * sum_bytes;
     int64_t a_share = round_up(divide_up(a_bytes, divide_up(columns, s->tile_columns)), CACHE_LINE);
 
     for (int64_t row = 0; row < rows; row += s->tile_rows) {
-        const char *a = t->a + row * s->a_pitch * sum_bytes, *next_a = a + a_bytes;
+        const char *a = t->operands[GEMM_A].data + row * s->a_pitch * sum_bytes,
+                   *next_a = a + a_bytes;
         for (int64_t column = 0; column < columns; column += s->tile_columns, next_a += a_share) {
             int64_t entry = row * pitch + first_column + column;
-            int64_t next = column + s->tile_columns < columns ? entry + s->tile_columns
-                                                              : entry - column + s->tile_rows * pitch;
+            int64_t next = column + s->tile_columns < columns
+                               ? entry + s->tile_columns
+                               : entry - column + s->tile_rows * pitch;
             for (int i = 0; i < s->tile_rows; i++)
-                prefetch_lines(t->totals + (next + i * pitch) * total_bytes, s->tile_columns * total_bytes);
+                prefetch_lines(t->totals.data + (next + i * pitch) * total_bytes,
+                               s->tile_columns * total_bytes);
             prefetch_lines(next_a, a_share);
 
-            const char *left = a, *right = t->b + column * s->depth * sum_bytes;
-            char *sums = t->sums + entry * sum_bytes, *totals = t->totals + entry * total_bytes;
+            const char *left = a, *right = t->operands[GEMM_B].data + column * s->depth * sum_bytes;
+            char *sums = t->sums + entry * sum_bytes,
+                 *totals = t->totals.data + entry * total_bytes;
+            uintptr_t a_scales =
+                (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * sum_bytes);
+            uintptr_t b_scales =
+                (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * sum_bytes);
             for (int i = 0; i < segment_count; i++) {
                 segment at = segments[i];
-                t->functions[at.settles ? work->settle : work->carry].tile(
-                    at.length, left, right, at.continues ? sums : NULL, at.settles ? totals : sums, pitch);
+                functions[at.settles ? work->settle : work->carry].tile(
+                    at.length, left, right, at.continues ? sums : NULL, at.settles ? totals : sums,
+                    pitch, a_scales + at.scales[GEMM_A], b_scales + at.scales[GEMM_B]);
                 left += at.length * sum_bytes;
                 right += at.length * sum_bytes * s->tile_columns;
             }
@@ -206,30 +254,27 @@ static void compute_tile(gemm_thread *t, window tile)
 {
     const gemm_layout *g = t->layout;
     const gemm_schedule *s = &g->work->schedule;
-    int bits = g->work->numerics.sum_bits, total_bits = g->work->numerics.total_bits;
-    int64_t rows = tile.size.rows, padded_rows = round_up(rows, s->tile_rows);
+    int64_t rows = tile.size.rows, spare_rows = round_up(rows, s->tile_rows) - rows;
+    int64_t a_row_bytes = s->a_pitch * g->work->numerics.sum_bits / 8;
     if (g->depth == 0 || g->work->settle >= 0)
-        memset(t->totals, 0, (size_t)(padded_rows * g->pitch * total_bits / 8));
+        memset(t->totals.data, 0, (size_t)((rows + spare_rows) * g->pitch * t->totals.bits / 8));
 
     segment segments[DEEPEST_PANEL];
     for (int64_t k = 0; k < g->depth; k += s->depth) {
         int64_t depth = min64(s->depth, g->depth - k);
-        int segment_count = cut_segments(g, k, k + depth, segments);
-        pack(&t->pack_a, t->a, gemm_a_scales_offset(s), (extent){s->a_pitch, 1}, bits,
-             (window){{tile.first.rows, k}, {rows, depth}});
+        int segment_count = cut_segments(t, k, k + depth, segments);
+        pack(t, GEMM_A, (window){{k, tile.first.rows}, {depth, rows}});
         /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
-        memset(t->a + rows * s->a_pitch * bits / 8, 0, (size_t)((padded_rows - rows) * s->a_pitch * bits / 8));
+        memset(t->operands[GEMM_A].data + rows * a_row_bytes, 0,
+               (size_t)(spare_rows * a_row_bytes));
 
         for (int64_t column = 0; column < tile.size.columns; column += s->panel_columns) {
             int64_t columns = min64(s->panel_columns, tile.size.columns - column);
-            /* Pieces start on whole panels, so a column is `depth` entries on from the last. */
-            pack(&t->pack_b, t->b, gemm_b_scales_offset(s), (extent){s->tile_columns, s->depth}, bits,
-                 (window){{k, tile.first.columns + column}, {depth, columns}});
+            pack(t, GEMM_B, (window){{k, tile.first.columns + column}, {depth, columns}});
             multiply_panels(t, rows, column, columns, segments, segment_count);
         }
     }
-    aim(&t->finish, PLANE_GEMM, t->totals, (extent){g->pitch, 1}, total_bits, tile);
-    sweeper_cover(&t->finish, tile);
+    sweep_panel(&t->totals, tile, false);
 }
 
 typedef struct shared_gemm {
@@ -244,12 +289,12 @@ static void gemm_task(void *argument, int thread)
     shared_gemm *shared = argument;
     const execution *run = shared->run;
     const gemm_layout *g = &shared->layout;
-    gemm_thread t = {.layout = g, .functions = run->kernel->functions};
-    place_thread(&t, shared->step, run->shapes, run->scratch + thread * run->scratch_bytes);
-    t.pack_a.run = t.pack_b.run = t.finish.run = run;
+    gemm_thread t = {g, run, run->shapes, run->scratch + thread * run->scratch_bytes};
+    place_thread(&t, shared->step);
 
     for (int64_t i = shared->next++; i < g->tiles.rows * g->tiles.columns; i = shared->next++) {
-        extent first = {i / g->tiles.columns * g->tile.rows, i % g->tiles.columns * g->tile.columns};
+        extent first = {i / g->tiles.columns * g->tile.rows,
+                        i % g->tiles.columns * g->tile.columns};
         compute_tile(&t, (window){first,
                                   {min64(g->tile.rows, g->result.rows - first.rows),
                                    min64(g->tile.columns, g->result.columns - first.columns)}});
@@ -259,7 +304,8 @@ static void gemm_task(void *argument, int thread)
 
 void gemm_run(const execution *run, const cpu_step *step)
 {
-    shared_gemm shared = {.run = run, .step = step, .layout = lay_out(run->kernel, step, run->shapes)};
+    shared_gemm shared = {
+        .run = run, .step = step, .layout = lay_out(run->kernel, step, run->shapes)};
     if (shared.layout.threads)
         pool_run(run->kernel->threads, shared.layout.threads, gemm_task, &shared);
 }

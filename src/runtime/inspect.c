@@ -75,7 +75,8 @@ fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
     REQUIRE(context, error);
     fpjit_emit_options o;
     TRY(sized_read(&o, sizeof o, options, "fpjit_emit_options", error));
-    inspection job = {.graph = graph, .target = context->target, .stage = o.stage, .output = output};
+    inspection job = {
+        .graph = graph, .target = context->target, .stage = o.stage, .output = output};
     TRY(kernel_request_read(graph, o.prepare, &job.request, error));
     if (o.target && strcmp(o.target, "cpu") != 0)
         TRY(cpu_target_find(o.target, &job.target, error));

@@ -3,8 +3,8 @@
 #define FPJIT_RUNTIME_KERNEL_H
 
 #include "codegen/cpu/program.h"
-#include "llvm/module.h"
 #include "runtime/pool.h"
+#include "llvm/module.h"
 
 #include <stdatomic.h>
 

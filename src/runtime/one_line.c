@@ -79,8 +79,8 @@ static fpjit_status call_begin(call *c, const fpjit_tensor *output, const char *
     return FPJIT_OK;
 }
 
-static fpjit_status call_finish(call *c, fpjit_context *context, const char *name, fpjit_value result,
-                                fpjit_error *error)
+static fpjit_status call_finish(call *c, fpjit_context *context, const char *name,
+                                fpjit_value result, fpjit_error *error)
 {
     fpjit_graph_output(c->graph, name, result);
     fpjit_prepare_options options = {.size = sizeof options,
@@ -118,9 +118,9 @@ fpjit_status fpjit_dequantize(fpjit_context *context, const fpjit_tensor *q, con
     return call_finish(&c, context, "y", cast, error);
 }
 
-fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x, const fpjit_spec *through,
-                            const fpjit_tensor *y, const fpjit_cast_options *options,
-                            fpjit_error *error)
+fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
+                            const fpjit_spec *through, const fpjit_tensor *y,
+                            const fpjit_cast_options *options, fpjit_error *error)
 {
     if (!through)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
@@ -129,7 +129,8 @@ fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x, const
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
     TRY(call_begin(&c, y, "y", o.seed, error));
     fpjit_value rounded = add_cast(&c, add_input(&c, x, "x"), through->value, o.scales);
-    return call_finish(&c, context, "y", add_cast(&c, rounded, tensor_type(&c.output), NULL), error);
+    return call_finish(&c, context, "y", add_cast(&c, rounded, tensor_type(&c.output), NULL),
+                       error);
 }
 
 fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,
@@ -153,5 +154,6 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     if (o.bias)
         gemm.operands[GEMM_BIAS] = add_input(&c, o.bias, "bias");
     fpjit_value product = graph_add(c.graph, gemm, NULL);
-    return call_finish(&c, context, "c", type.scaled ? add_cast(&c, product, type, NULL) : product, error);
+    return call_finish(&c, context, "c", type.scaled ? add_cast(&c, product, type, NULL) : product,
+                       error);
 }

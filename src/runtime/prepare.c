@@ -199,6 +199,6 @@ fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info
     REQUIRE(kernel, error);
     fpjit_kernel_info ours = {.passes = plan_count_passes(&kernel->plan),
                               .code_bytes = kernel->code_bytes,
- .needs_seed = kernel->needs_seed};
+                              .needs_seed = kernel->needs_seed};
     return sized_write(info, &ours, sizeof ours, "fpjit_kernel_info", error);
 }

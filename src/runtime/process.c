@@ -76,7 +76,8 @@ static fpjit_status open_llvm(fpjit_error *error)
     *(void **)&entry = dlsym(library, LLVM_MODULE_SYMBOL);
     const llvm_module *opened = entry ? entry() : NULL;
     if (!opened || opened->interface != LLVM_MODULE_INTERFACE)
-        return FAIL(error, FPJIT_ERROR_COMPILER, "%.300s belongs to another version of fpjit", path);
+        return FAIL(error, FPJIT_ERROR_COMPILER, "%.300s belongs to another version of fpjit",
+                    path);
     llvm = opened;
     return FPJIT_OK;
 }

@@ -22,16 +22,19 @@ static inline window blocks_of(window scope, extent block, bool flipped)
 
 static inline view plane_of(const sweeper *w, const slot *s)
 {
-    const view *planes = s->plane < PLANE_STORAGES ? w->own_planes : w->run->planes;
-    return view_flipped(planes[s->plane], s->plane_flipped);
+    return view_flipped(s->plane == PLANE_GEMM ? w->own_plane : w->run->planes[s->plane],
+                        s->plane_flipped);
 }
 
-static inline bool is_usable_in_place(const view *plane, const slot *s, window piece, extent granule)
+static inline bool is_usable_in_place(const view *plane, const slot *s, window piece,
+                                      extent granule)
 {
     if (plane->has_slack)
         return true;
-    return s->access != ACCESS_MERGE && plane->bits == s->bits && plane->strides.columns == s->bits &&
-           ((piece.size.rows & (granule.rows - 1)) | (piece.size.columns & (granule.columns - 1))) == 0;
+    return s->access != ACCESS_MERGE && plane->bits == s->bits &&
+           plane->strides.columns == s->bits &&
+           ((piece.size.rows & (granule.rows - 1)) |
+            (piece.size.columns & (granule.columns - 1))) == 0;
 }
 
 /* From a place in this region to the same place in the next. */
@@ -59,7 +62,8 @@ static slot_argument bind_plane(sweeper *w, const slot *s, window scope)
     slot_argument direct = {view_address(&plane, piece.first), plane.strides.rows / 8, 0};
     if (s->prefetch_quarters)
         direct.hint = prefetch_distance(w, &plane, b);
-    if (s->writes && plane.bypasses_cache && piece.size.columns * s->bits / 8 >= SHORTEST_BYPASSING_ROW) {
+    if (s->writes && plane.bypasses_cache &&
+        piece.size.columns * s->bits / 8 >= SHORTEST_BYPASSING_ROW) {
         uintptr_t offsets = direct.address | (uintptr_t)direct.pitch;
         direct.hint = offsets % CACHE_LINE == 0 ? CACHE_LINE : offsets % 16 == 0 ? 16 : 0;
     }
@@ -73,7 +77,8 @@ static slot_argument bind_buffer(const sweeper *w, const slot *s, window region)
     slot_argument bound = {(uintptr_t)place->data, place->pitch, 0};
     if (s->access == ACCESS_SPREAD || s->access == ACCESS_REDUCE) {
         extent first = blocks_of(region, b->block, false).first;
-        bound.address -= (uintptr_t)(first.rows * place->pitch + first.columns * (b->entry_bits / 8));
+        bound.address -=
+            (uintptr_t)(first.rows * place->pitch + first.columns * (b->entry_bits / 8));
     }
     return bound;
 }
@@ -124,7 +129,8 @@ static void run_tiles(sweeper *w, const phase *p, window region)
     window tile = region;
     for (int64_t row = 0; row < region.size.rows; row += tile.size.rows) {
         tile.first.rows = region.first.rows + row;
-        tile.size.rows = next_length(region.size.rows - row, w->tile.rows, w->sweep->transposes ? step : 1);
+        tile.size.rows =
+            next_length(region.size.rows - row, w->tile.rows, w->sweep->transposes ? step : 1);
         for (int64_t column = 0; column < region.size.columns; column += tile.size.columns) {
             tile.first.columns = region.first.columns + column;
             tile.size.columns = next_length(region.size.columns - column, w->tile.columns, step);

@@ -1,6 +1,7 @@
 /* fpjit_run: checks the arguments, lays out the workspace, and runs the program's steps.
  *
- * The workspace holds the views of all planes, then the stored values, then each thread's scratch. */
+ * The workspace holds the views of all planes, then the stored values, then each thread's scratch.
+ */
 #include "base/numbers.h"
 #include "ir/arithmetic.h"
 #include "runtime/sweep.h"
@@ -33,11 +34,12 @@ static fpjit_status check_exactness(const fpjit_kernel *kernel, const extent *sh
         if (!gemm)
             continue;
         int64_t run = min64(shapes[gemm->node->operands[GEMM_A]].columns,
-                            min64(gemm->numerics.run_a, gemm->numerics.run_b));
+                            min64(gemm->numerics.runs[GEMM_A], gemm->numerics.runs[GEMM_B]));
         if (run > gemm->numerics.longest_run)
             return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                         "gemm: %" PRId64 " products of such wide integers could pass 2^53 and not "
-                        "add exactly (the limit is %" PRId64 "); cast an operand to f64 to accept rounding",
+                        "add exactly (the limit is %" PRId64
+                        "); cast an operand to f64 to accept rounding",
                         run, gemm->numerics.longest_run);
     }
     return FPJIT_OK;
@@ -49,7 +51,8 @@ static fpjit_status read_shapes(const fpjit_kernel *kernel, const fpjit_argument
     REQUIRE(kernel, error);
     REQUIRE(arguments, error);
     TRY(sized_read(ours, sizeof *ours, arguments, "fpjit_arguments", error));
-    TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_INPUT, ours->inputs, ours->input_count, error));
+    TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_INPUT, ours->inputs, ours->input_count,
+                            error));
     for (int i = 0; i < kernel->plan.input_count; i++) {
         fpjit_tensor input;
         TRY(blame_port(kernel, i, tensors_read(ours->inputs, (size_t)i, &input, error), error));
@@ -78,15 +81,19 @@ static int64_t place_stored_values(const plan *p, const extent *shapes, view *pl
         extent shape = shapes[s->value];
         view codes, scales = {0};
         int64_t start = used;
-        used = place_plane(shape, storage_code_bits(s), s->layout.flipped, (uintptr_t)planes, used, &codes);
+        used = place_plane(shape, storage_code_bits(s), s->layout.flipped, (uintptr_t)planes, used,
+                           &codes);
         if (planes && s->holds_keys)
             memset((void *)codes.address, 0, (size_t)(used - start));
         if (s->type.scaled)
-            used = place_plane(extent_grid(shape, s->type.block), container_bits(s->type.scale.bits),
-                               s->layout.flipped, (uintptr_t)planes, used, &scales);
+            used =
+                place_plane(extent_grid(shape, s->type.block), container_bits(s->type.scale.bits),
+                            s->layout.flipped, (uintptr_t)planes, used, &scales);
         if (planes) {
-            planes[plane_of_codes(i)] = shape.rows && shape.columns ? codes : view_of_zeros(codes.bits);
-            planes[plane_of_scales(i)] = shape.rows && shape.columns ? scales : view_of_zeros(scales.bits);
+            planes[plane_of_codes(i)] =
+                shape.rows && shape.columns ? codes : view_of_zeros(codes.bits);
+            planes[plane_of_scales(i)] =
+                shape.rows && shape.columns ? scales : view_of_zeros(scales.bits);
         }
     }
     return used;
@@ -97,7 +104,8 @@ static fpjit_status lay_out_workspace(const fpjit_kernel *kernel, const extent *
 {
     *out = (workspace_layout){.scratch_start = place_stored_values(&kernel->plan, shapes, NULL)};
     if (out->scratch_start >= LARGEST_PLANE_BYTES)
-        return FAIL(error, FPJIT_ERROR_SHAPE, "these shapes need more workspace than any machine has");
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "these shapes need more workspace than any machine has");
     int threads = 1;
     for (int i = 0; i < kernel->program.step_count; i++) {
         const cpu_step *step = &kernel->program.steps[i];
@@ -143,7 +151,8 @@ fpjit_status fpjit_kernel_workspace(const fpjit_kernel *kernel, const fpjit_argu
 }
 
 static fpjit_status bind_port(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
-                              const extent *shapes, int index, bound_tensor *bound, fpjit_error *error)
+                              const extent *shapes, int index, bound_tensor *bound,
+                              fpjit_error *error)
 {
     const storage *expected = &kernel->plan.storages[index];
     bool writes = index >= kernel->plan.input_count;
@@ -156,7 +165,8 @@ static fpjit_status bind_port(const fpjit_kernel *kernel, const fpjit_arguments 
                     "it is %" PRId64 "x%" PRId64 ", but the result is %" PRId64 "x%" PRId64,
                     given.rows, given.columns, wanted.rows, wanted.columns);
     TRY(tensor_bind(&tensor, expected, writes, bound, error));
-    bound->codes.view.bypasses_cache = bound->codes.end - bound->codes.start >= SMALLEST_BYPASSING_PLANE;
+    bound->codes.view.bypasses_cache =
+        bound->codes.end - bound->codes.start >= SMALLEST_BYPASSING_PLANE;
 
     uintptr_t start = (uintptr_t)arguments->workspace;
     bound_plane workspace = {.start = start, .end = start + arguments->workspace_bytes};
@@ -173,21 +183,25 @@ static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *port
     const plan *p = &kernel->plan;
     bound_tensor *a = &ports[output];
     const bound_tensor *b = &ports[other];
-    bool codes = planes_overlap(&a->codes, &b->codes), scales = planes_overlap(&a->scales, &b->scales);
+    bool codes = planes_overlap(&a->codes, &b->codes),
+         scales = planes_overlap(&a->scales, &b->scales);
     bool crossed = planes_overlap(&a->codes, &b->scales) || planes_overlap(&a->scales, &b->codes);
     if (!codes && !scales && !crossed)
         return FPJIT_OK;
 
-    bool is_same = !crossed && (!codes || planes_coincide(&a->codes, &b->codes)) &&
-                   (!scales || (planes_coincide(&a->scales, &b->scales) &&
-                                extent_equal(p->storages[output].type.block, p->storages[other].type.block)));
-    if (is_same && other < p->input_count && plan_allows_in_place(p, other, output - p->input_count)) {
+    bool is_same =
+        !crossed && (!codes || planes_coincide(&a->codes, &b->codes)) &&
+        (!scales || (planes_coincide(&a->scales, &b->scales) &&
+                     extent_equal(p->storages[output].type.block, p->storages[other].type.block)));
+    if (is_same && other < p->input_count &&
+        plan_allows_in_place(p, other, output - p->input_count)) {
         a->codes.view.bypasses_cache = false;
         return FPJIT_OK;
     }
     const node *port = &kernel->graph.nodes[p->storages[other].value];
-    return FAIL(error, FPJIT_ERROR_BUFFER, "it overlaps %s '%s'%s", graph_ops[port->op].word, port->name,
-                is_same && other < p->input_count ? ", which this graph cannot overwrite in place" : "");
+    return FAIL(
+        error, FPJIT_ERROR_BUFFER, "it overlaps %s '%s'%s", graph_ops[port->op].word, port->name,
+        is_same && other < p->input_count ? ", which this graph cannot overwrite in place" : "");
 }
 
 static fpjit_status bind_ports(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
@@ -197,7 +211,8 @@ static fpjit_status bind_ports(const fpjit_kernel *kernel, const fpjit_arguments
     TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_OUTPUT, arguments->outputs,
                             arguments->output_count, error));
     for (int i = 0; i < p->input_count + p->output_count; i++) {
-        TRY(blame_port(kernel, i, bind_port(kernel, arguments, shapes, i, &ports[i], error), error));
+        TRY(blame_port(kernel, i, bind_port(kernel, arguments, shapes, i, &ports[i], error),
+                       error));
         for (int other = 0; i >= p->input_count && other < i; other++)
             TRY(blame_port(kernel, i, check_overlap(kernel, ports, i, other, error), error));
     }
@@ -210,8 +225,8 @@ static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments
     size_t wanted = kernel->graph.port_counts[FPJIT_PORT_PARAMETER];
     size_t given = arguments->parameters ? arguments->parameter_count : 0;
     if (given != wanted)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the graph's parameters number %zu, but %zu were given",
-                    wanted, given);
+        return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                    "the graph's parameters number %zu, but %zu were given", wanted, given);
     if (kernel->needs_seed && !arguments->seed)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "stochastic rounding needs a seed");
     uint64_t keys = arguments->seed ? draw_keys(*arguments->seed) : 0;
@@ -222,7 +237,8 @@ static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments
     return FPJIT_OK;
 }
 
-fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *arguments, fpjit_error *error)
+fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
+                       fpjit_error *error)
 {
     fpjit_arguments ours;
     extent shapes[MOST_NODES];
@@ -235,7 +251,8 @@ fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *argume
     TRY(lay_out_workspace(kernel, shapes, &needed, error));
     if (!ours.workspace || ours.workspace_bytes < (size_t)needed.total)
         return FAIL(error, FPJIT_ERROR_BUFFER,
-                    "the workspace is too small: these shapes need %" PRId64 " bytes, but it has %zu",
+                    "the workspace is too small: these shapes need %" PRId64
+                    " bytes, but it has %zu",
                     needed.total, ours.workspace ? ours.workspace_bytes : 0);
 
     char *start = (char *)ours.workspace + (-(uintptr_t)ours.workspace & (CACHE_LINE - 1));
@@ -246,7 +263,8 @@ fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *argume
     }
     place_stored_values(&kernel->plan, shapes, planes);
 
-    execution run = {kernel, shapes, planes, words, start + needed.scratch_start, needed.scratch_bytes};
+    execution run = {
+        kernel, shapes, planes, words, start + needed.scratch_start, needed.scratch_bytes};
     for (int i = 0; i < kernel->program.step_count; i++) {
         const cpu_step *step = &kernel->program.steps[i];
         if (step->gemm)

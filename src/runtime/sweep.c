@@ -4,11 +4,11 @@
 #include "base/numbers.h"
 
 enum {
-    TILE_ELEMENTS = 8192, /* Spreads the cost of the calls, and is still near when read again. */
-    SQUARE_TILE_SIDE = 64,    /* For sweeps that transpose. */
-    REGION_ELEMENTS = 32768,  /* Fits the L2 cache, for blocks of many rows. */
-    FEWEST_MERGED_ROWS = 32,  /* Spreads the cost of merging a region's keys. */
-    THREAD_ELEMENTS = 65536,  /* Less than this is not worth waking a thread. */
+    TILE_ELEMENTS = 8192,    /* Spreads the cost of the calls, and is still near when read again. */
+    SQUARE_TILE_SIDE = 64,   /* For sweeps that transpose. */
+    REGION_ELEMENTS = 32768, /* Fits the L2 cache, for blocks of many rows. */
+    FEWEST_MERGED_ROWS = 32, /* Spreads the cost of merging a region's keys. */
+    THREAD_ELEMENTS = 65536, /* Less than this is not worth waking a thread. */
     CLAIM_ELEMENTS = 1 << 19, /* Long runs keep the hardware's prefetcher ahead. */
     CLAIMS_PER_THREAD = 4
 };
@@ -107,8 +107,8 @@ static bool planes_allow_joining(const execution *run, const sweep *s, extent wh
             for (int i = 0; i < at->slot_count; i++) {
                 if (at->slots[i].plane == NO_PLANE || at->block.rows == FPJIT_WHOLE)
                     continue;
-                extent strides =
-                    extent_flipped(run->planes[at->slots[i].plane].strides, at->slots[i].plane_flipped);
+                extent strides = extent_flipped(run->planes[at->slots[i].plane].strides,
+                                                at->slots[i].plane_flipped);
                 if (strides.rows != divide_down(whole.columns, at->block.columns) * strides.columns)
                     return false;
             }
@@ -154,7 +154,8 @@ static void sweep_task(void *argument, int thread)
     sweeper w = shared->planned;
     sweeper_place(&w, w.run->scratch + thread * w.run->scratch_bytes);
     for (;;) {
-        int64_t first = atomic_fetch_add_explicit(&shared->next, shared->claim, memory_order_relaxed);
+        int64_t first =
+            atomic_fetch_add_explicit(&shared->next, shared->claim, memory_order_relaxed);
         int64_t end = min64(first + shared->claim, shared->region_count);
         extent at = {divide_down(first, shared->regions_across), 0};
         at.columns = first - at.rows * shared->regions_across;

@@ -42,7 +42,7 @@ typedef struct sweeper {
     const execution *run;
     const sweep *sweep;
     extent whole, area, tile, region;
-    view own_planes[PLANE_STORAGES];
+    view own_plane;
     buffer_place *places;
     stage_arguments *arguments;
 } sweeper;

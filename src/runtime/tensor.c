@@ -9,12 +9,12 @@ fpjit_status device_check(fpjit_device device, fpjit_error *error)
 {
     if (device == FPJIT_DEVICE_CPU)
         return FPJIT_OK;
-    return FAIL(error, FPJIT_ERROR_UNSUPPORTED, "device %d is unknown; this version runs on the CPU",
-                (int)device);
+    return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
+                "device %d is unknown; this version runs on the CPU", (int)device);
 }
 
-fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port, const fpjit_tensor *array,
-                                 size_t count, fpjit_error *error)
+fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
+                                 const fpjit_tensor *array, size_t count, fpjit_error *error)
 {
     if (count == graph->port_counts[port] && array)
         return FPJIT_OK;
@@ -199,7 +199,8 @@ static bool are_interleaved(const bound_plane *a, const bound_plane *b)
     uint64_t periods[2], widths[2];
     for (int i = 0; i < 2; i++) {
         const bound_plane *p = i ? b : a;
-        bool by_columns = magnitude_of(p->view.strides.rows) < magnitude_of(p->view.strides.columns);
+        bool by_columns =
+            magnitude_of(p->view.strides.rows) < magnitude_of(p->view.strides.columns);
         extent strides = extent_flipped(p->view.strides, by_columns);
         uint64_t length = (uint64_t)extent_flipped(p->shape, by_columns).columns;
         periods[i] = magnitude_of(strides.rows) / 8;
@@ -253,8 +254,8 @@ fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size, con
     if (allocate_plane(&tensor->codes) && allocate_plane(&tensor->scales))
         return FPJIT_OK;
     fpjit_tensor_free(tensor);
-    return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a %" PRId64 "x%" PRId64 " tensor", rows,
-                columns);
+    return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a %" PRId64 "x%" PRId64 " tensor",
+                rows, columns);
 }
 
 void fpjit_tensor_free(fpjit_tensor *tensor)

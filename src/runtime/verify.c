@@ -63,7 +63,8 @@ static void expect_scales(verification *v)
             *largest = bits_of_double(fabsf(x[i]));
     }
     for (int64_t i = 0; i < blocks; i++)
-        v->expected_scales[i] = reference_scale(&v->reference, double_of_bits(v->expected_scales[i]), false);
+        v->expected_scales[i] =
+            reference_scale(&v->reference, double_of_bits(v->expected_scales[i]), false);
 }
 
 static bool are_both_free_nans(const reference_format *f, uint64_t code, uint64_t expected)
@@ -79,11 +80,13 @@ static void compare_rows(void *argument, int task)
     const float *x = v->x.codes.data;
     int64_t end = v->x.rows * (task + 1) / v->tasks * COLUMNS;
     for (int64_t i = v->x.rows * task / v->tasks * COLUMNS; i < end; i++) {
-        uint32_t random = element->f.round == ROUND_STOCHASTIC ? reference_random(v->seed, (uint64_t)i) : 0;
+        uint32_t random =
+            element->f.round == ROUND_STOCHASTIC ? reference_random(v->seed, (uint64_t)i) : 0;
         uint64_t code = read_code(&v->q.codes, i, element->f.bits), expected = 0;
         uint64_t scale_code = 0, expected_scale = 0;
         if (v->type.scaled) {
-            scale_code = read_code(&v->q.scales, block_of(v, i), container_bits(v->type.scale.bits));
+            scale_code =
+                read_code(&v->q.scales, block_of(v, i), container_bits(v->type.scale.bits));
             expected_scale = v->expected_scales[block_of(v, i)];
             double scale = reference_decode(&v->reference.scale, expected_scale);
             if (!isnan(scale))
@@ -91,7 +94,8 @@ static void compare_rows(void *argument, int task)
         } else {
             expected = reference_encode(element, x[i], random);
         }
-        if (scale_code == expected_scale && (code == expected || are_both_free_nans(element, code, expected)))
+        if (scale_code == expected_scale &&
+            (code == expected || are_both_free_nans(element, code, expected)))
             continue;
         v->mismatches++;
         if (!atomic_flag_test_and_set(&v->has_example))
@@ -120,8 +124,9 @@ static fpjit_status verify_matrix(fpjit_context *context, verification *v, fpjit
     return FPJIT_OK;
 }
 
-static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type, const fpjit_spec *f32,
-                               const fpjit_verify_options *o, verification *v, fpjit_error *error)
+static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type,
+                               const fpjit_spec *f32, const fpjit_verify_options *o,
+                               verification *v, fpjit_error *error)
 {
     TRY(fpjit_tensor_allocate(&v->x, sizeof v->x, f32, MOST_ROWS, COLUMNS, error));
     TRY(fpjit_tensor_allocate(&v->q, sizeof v->q, type, MOST_ROWS, COLUMNS, error));

@@ -43,7 +43,8 @@ static void unpack_row(const view *from, extent first, int64_t count, uint8_t *t
         int64_t bit = first.rows * from->strides.rows + (first.columns + i) * from->strides.columns;
         int skipped = (int)(bit & 7);
         uint64_t code = 0;
-        memcpy(&code, (const uint8_t *)from->address + (bit >> 3), (size_t)(skipped + from->bits + 7) / 8);
+        memcpy(&code, (const uint8_t *)from->address + (bit >> 3),
+               (size_t)(skipped + from->bits + 7) / 8);
         code = (code >> skipped) & low_bits(from->bits);
         memcpy(to + i * to_bits / 8, &code, (size_t)to_bits / 8);
     }
@@ -55,7 +56,8 @@ void view_gather(const view *from, window piece, tile_buffer to)
     for (int64_t row = 0; row < piece.size.rows; row++) {
         uint8_t *line = to.data + row * to.pitch;
         if (from->bits != to.bits)
-            unpack_row(from, (extent){piece.first.rows + row, piece.first.columns}, count, line, to.bits);
+            unpack_row(from, (extent){piece.first.rows + row, piece.first.columns}, count, line,
+                       to.bits);
         else if (from->strides.columns == to.bits)
             memcpy(line, entry_at(from, piece, row), (size_t)bytes);
         else
@@ -77,8 +79,8 @@ void view_scatter(const view *to, window piece, tile_buffer from)
         if (to->strides.columns == from.bits)
             memcpy(entry_at(to, piece, row), line, (size_t)bytes);
         else
-            copy_strided(entry_at(to, piece, row), to->strides.columns / 8, line, from.bits / 8, count,
-                         from.bits);
+            copy_strided(entry_at(to, piece, row), to->strides.columns / 8, line, from.bits / 8,
+                         count, from.bits);
     }
 }
 

@@ -26,7 +26,8 @@ static inline view view_flipped(view v, bool flip)
 /* Of the byte in which the entry starts. */
 static inline uintptr_t view_address(const view *v, extent at)
 {
-    return v->address + (uintptr_t)((at.rows * v->strides.rows + at.columns * v->strides.columns) >> 3);
+    return v->address +
+           (uintptr_t)((at.rows * v->strides.rows + at.columns * v->strides.columns) >> 3);
 }
 
 /* Stands in for an empty plane: a GEMM with K = 0 still reads scales, to multiply a total of 0. */

@@ -19,7 +19,9 @@ int main(int argc, char **argv)
     ssize_t length = getdelim(&source, &capacity, '\0', stdin);
     llvm_output object = {0};
     llvm_message message = {"no source"};
-    bool done = length > 0 && llvm->compile(&(llvm_job){source, (size_t)length, argv[1], argv[2], false}, &object, &message);
+    bool done =
+        length > 0 && llvm->compile(&(llvm_job){source, (size_t)length, argv[1], argv[2], false},
+                                    &object, &message);
     if (done)
         done = fwrite(object.data, 1, object.length, stdout) == object.length;
     else

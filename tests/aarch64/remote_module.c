@@ -40,7 +40,8 @@ static bool compile(const llvm_job *job, llvm_output *output, llvm_message *mess
     char *words[] = {getenv("COMPILE_FOR"), (char *)job->triple, (char *)job->cpu, NULL};
     int object = file_holding("", 0);
     struct stat facts;
-    bool done = run_program(words, file_holding(job->source, job->length), object) && fstat(object, &facts) == 0;
+    bool done = run_program(words, file_holding(job->source, job->length), object) &&
+                fstat(object, &facts) == 0;
     if (done) {
         *output = (llvm_output){malloc((size_t)facts.st_size), (size_t)facts.st_size};
         done = output->data && pread(object, output->data, output->length, 0) == facts.st_size;
@@ -50,14 +51,18 @@ static bool compile(const llvm_job *job, llvm_output *output, llvm_message *mess
 }
 
 /* With no libraries and `-z defs`, the link also proves that the code needs no outside symbol. */
-static const void *load(const void *object, size_t length, const char *symbol, llvm_message *message)
+static const void *load(const void *object, size_t length, const char *symbol,
+                        llvm_message *message)
 {
     *message = (llvm_message){"$LINK_WITH failed"};
     static int serial;
     char path[64];
     snprintf(path, sizeof path, "/tmp/fpjit-aarch64-%d-%d.so", (int)getpid(), serial++);
-    char *words[] = {getenv("LINK_WITH"), "-shared", "-nostdlib", "-Wl,-z,defs", "-o", path, "/dev/stdin", NULL};
-    void *library = run_program(words, file_holding(object, length), STDERR_FILENO) ? dlopen(path, RTLD_NOW) : NULL;
+    char *words[] = {getenv("LINK_WITH"), "-shared", "-nostdlib", "-Wl,-z,defs", "-o", path,
+                     "/dev/stdin",        NULL};
+    void *library = run_program(words, file_holding(object, length), STDERR_FILENO)
+                        ? dlopen(path, RTLD_NOW)
+                        : NULL;
     unlink(path);
     return library ? dlsym(library, symbol) : NULL;
 }
@@ -82,6 +87,8 @@ __attribute__((visibility("default"))) llvm_module_entry fpjit_llvm_module;
 
 const llvm_module *fpjit_llvm_module(void)
 {
-    static const llvm_module module = {LLVM_MODULE_INTERFACE, "the host's LLVM", "", compile, load, unload, before_fork, after_fork};
+    static const llvm_module module = {
+        LLVM_MODULE_INTERFACE, "the host's LLVM", "", compile, load, unload,
+        before_fork,           after_fork};
     return &module;
 }

@@ -122,7 +122,8 @@ def test_narrow_types_of_other_tools(fpjit):
         "e.bf16": ("BF16", [1], b"\xc0\x3f"),
     }
     write_entries("in.safetensors", entries)
-    fpjit("dequantize", "in.safetensors", "out.safetensors", "--to", "f32")
+    done = fpjit("dequantize", "in.safetensors", "out.safetensors", "--to", "f32")
+    assert "no scales in this file" in done.stderr
     assert {name: x.tolist() for name, x in load_file("out.safetensors").items()} == {
         "a.f4": [[0.5, 1, 1.5, 2, 3, 4, 6, -6]] * 2,
         "b.odd": [[0.5, 1, 1.5], [2, 3, 4]],
@@ -274,7 +275,9 @@ def limit(kind, amount):
 def test_a_full_disk_leaves_no_partial_output(fpjit):
     write_zeros("in.safetensors", 1, 1024)
     Path("q.safetensors").write_text("the old output")
-    fpjit.fails(*QUANTIZE, saying="cannot make room", preexec_fn=limit(resource.RLIMIT_FSIZE, 10**5))
+    fpjit.fails(
+        *QUANTIZE, saying="cannot make room", preexec_fn=limit(resource.RLIMIT_FSIZE, 10**5)
+    )
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

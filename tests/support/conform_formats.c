@@ -1,4 +1,5 @@
-/* One format's casts against the reference: from every code, every midpoint, and their neighbours. */
+/* One format's casts against the reference: from every code, every midpoint, and their neighbours.
+ */
 #include "support/support.h"
 
 #include <math.h>
@@ -27,7 +28,10 @@ static matrix codes_to_try(dice *d, const spec *type)
     matrix m = matrix_create(type, (extent){1, is_exhaustive ? 1 << bits : SAMPLED_CODES});
     for (int64_t i = 0; i < m.shape.columns; i++) {
         uint64_t edge = ((uint64_t)i / 4 << mantissa_bits) + (uint64_t)i % 4 - 2;
-        m.codes[i] = (is_exhaustive ? (uint64_t)i : i < SAMPLED_CODES / 2 ? edge : roll_bits(d)) & low_bits(bits);
+        m.codes[i] = (is_exhaustive           ? (uint64_t)i
+                      : i < SAMPLED_CODES / 2 ? edge
+                                              : roll_bits(d)) &
+                     low_bits(bits);
     }
     return m;
 }
@@ -38,21 +42,27 @@ static double spacing_above(const format *f, double magnitude)
     if (f->kind == FORMAT_INTEGER)
         return ldexp(1, -f->bias);
     int least = f->kind == FORMAT_POWER ? -127 : 1 - f->bias;
-    return ldexp(1, (magnitude == 0 ? least : (int)max64(ilogb(magnitude), least)) - f->mantissa_bits);
+    return ldexp(1,
+                 (magnitude == 0 ? least : (int)max64(ilogb(magnitude), least)) - f->mantissa_bits);
 }
 
 static matrix points_to_try(dice *d, const matrix *codes, const spec *source)
 {
     reference_format from = reference_format_of(&source->element);
-    uint64_t sign = UINT64_C(1) << (source->element.bits - 1), mask = low_bits(source->element.bits);
-    matrix m = matrix_create(source, (extent){1, codes->shape.columns * POINTS_PER_CODE + OTHER_POINTS});
+    uint64_t sign = UINT64_C(1) << (source->element.bits - 1),
+             mask = low_bits(source->element.bits);
+    matrix m =
+        matrix_create(source, (extent){1, codes->shape.columns * POINTS_PER_CODE + OTHER_POINTS});
     double *values = matrix_values(codes, false);
     uint64_t *next = m.codes;
     for (int64_t i = 0; i < codes->shape.columns; i++) {
-        double value = fabs(values[i]), spacing = isfinite(value) ? spacing_above(&codes->type.element, value) : 0;
-        uint64_t exact = reference_encode(&from, value, 0), middle = reference_encode(&from, value + spacing / 2, 0);
+        double value = fabs(values[i]),
+               spacing = isfinite(value) ? spacing_above(&codes->type.element, value) : 0;
+        uint64_t exact = reference_encode(&from, value, 0),
+                 middle = reference_encode(&from, value + spacing / 2, 0);
         uint64_t between = reference_encode(&from, value + spacing * roll_uniform(d), 0);
-        uint64_t points[POINTS_PER_CODE / 2] = {exact - 1, exact, exact + 1, middle - 1, middle, middle + 1, between};
+        uint64_t points[POINTS_PER_CODE / 2] = {exact - 1, exact,      exact + 1, middle - 1,
+                                                middle,    middle + 1, between};
         for (int k = 0; k < POINTS_PER_CODE; k++)
             *next++ = (points[k / 2] ^ (k % 2 ? sign : 0)) & mask;
     }
@@ -61,7 +71,9 @@ static matrix points_to_try(dice *d, const matrix *codes, const spec *source)
     /* Both ends of every binade of f32 and some beyond, with its subnormals, and then noise. */
     for (int exponent = -160; exponent < 140; exponent++)
         for (uint64_t k = 0; k < 4; k++)
-            *next++ = ((reference_encode(&from, ldexp(1, exponent), 0) - k / 2) ^ (k % 2 ? sign : 0)) & mask;
+            *next++ =
+                ((reference_encode(&from, ldexp(1, exponent), 0) - k / 2) ^ (k % 2 ? sign : 0)) &
+                mask;
     for (uint64_t k = 0; k < 8; k++)
         *next++ = (from.infinity_code - 1 + k / 2) ^ (k % 2 ? sign : 0);
     while (next < m.codes + m.shape.columns)

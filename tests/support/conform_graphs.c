@@ -15,12 +15,14 @@ typedef struct maker {
 
 static spec roll_type(maker *m, int scaled_in_ten)
 {
-    static const char *const famous[] = {"f32",  "f32",  "bf16", "f16",  "e4m3",  "e5m2",
-                                         "e2m1", "int8", "int4", "uint8", "f64", "int32"};
+    static const char *const famous[] = {"f32",  "f32",  "bf16", "f16",   "e4m3", "e5m2",
+                                         "e2m1", "int8", "int4", "uint8", "f64",  "int32"};
     dice *d = &m->d;
     bool is_scaled = roll(d, 0, 9) < scaled_in_ten;
-    spec element = roll(d, 0, 1) ? must_parse(famous[roll(d, 0, (int)COUNT_OF(famous) - (is_scaled ? 3 : 1))])
-                                 : roll_format(d, (format_wish){2, roll(d, 0, 3) ? 9 : 32, -1, -1, false, false});
+    spec element =
+        roll(d, 0, 1)
+            ? must_parse(famous[roll(d, 0, (int)COUNT_OF(famous) - (is_scaled ? 3 : 1))])
+            : roll_format(d, (format_wish){2, roll(d, 0, 3) ? 9 : 32, -1, -1, false, false});
     return is_scaled ? roll_scaled(d, &element) : element;
 }
 
@@ -32,7 +34,8 @@ static fpjit_value with_shape(maker *m, fpjit_value value, extent shape)
 
 static fpjit_value add_input(maker *m, spec type, extent shape)
 {
-    m->inputs[m->graph->port_counts[FPJIT_PORT_INPUT]] = matrix_random(&m->d, &type, shape, m->with_specials);
+    m->inputs[m->graph->port_counts[FPJIT_PORT_INPUT]] =
+        matrix_random(&m->d, &type, shape, m->with_specials);
     return with_shape(m, fpjit_graph_input(m->graph, NULL, spec_handle(&type)), shape);
 }
 
@@ -87,11 +90,13 @@ static fpjit_value add_cast(maker *m, fpjit_value x, spec type)
         if (origin == 0) {
             scales = add_input(m, scale, grid_shape);
         } else if (origin == 1) {
-            fpjit_value flipped = fpjit_graph_scale(m->graph, add_transpose(m, x), spec_handle(&across));
+            fpjit_value flipped =
+                fpjit_graph_scale(m->graph, add_transpose(m, x), spec_handle(&across));
             scales = add_transpose(m, with_shape(m, flipped, extent_flipped(grid_shape, true)));
         } else {
             fpjit_value measured = origin == 2 ? tensor_of_shape(m, shape) : x;
-            scales = with_shape(m, fpjit_graph_scale(m->graph, measured, spec_handle(&type)), grid_shape);
+            scales = with_shape(m, fpjit_graph_scale(m->graph, measured, spec_handle(&type)),
+                                grid_shape);
         }
     }
     return with_shape(m, fpjit_graph_cast(m->graph, x, spec_handle(&type), scales), shape);
@@ -123,7 +128,8 @@ static fpjit_value add_binary(maker *m, fpjit_value x)
     fpjit_value y = roll(&m->d, 0, 2) ? tensor_of_shape(m, m->shapes[x]) : add_scalar(m);
     bool swapped = roll(&m->d, 0, 1);
     fpjit_binary_op op = (fpjit_binary_op)roll(&m->d, FPJIT_ADD, FPJIT_MAX);
-    return with_shape(m, fpjit_graph_binary(m->graph, op, swapped ? y : x, swapped ? x : y), m->shapes[x]);
+    return with_shape(m, fpjit_graph_binary(m->graph, op, swapped ? y : x, swapped ? x : y),
+                      m->shapes[x]);
 }
 
 static fpjit_value add_random_op(maker *m)
@@ -134,16 +140,19 @@ static fpjit_value add_random_op(maker *m)
     if (kind < 5)
         return add_cast(m, x, roll_type(m, 7));
     if (kind < 7)
-        return add_gemm(m, x, tensor_of_shape(m, (extent){shape.columns, m->sizes[roll(&m->d, 0, 2)]}));
+        return add_gemm(m, x,
+                        tensor_of_shape(m, (extent){shape.columns, m->sizes[roll(&m->d, 0, 2)]}));
     if (kind < 9)
         return add_binary(m, x);
     if (kind == 9)
         return add_transpose(m, x);
     if (kind == 10 && roll(&m->d, 0, 1))
-        return with_shape(m, fpjit_graph_unary(m->graph, (fpjit_unary_op)roll(&m->d, 0, 1), x), shape);
+        return with_shape(m, fpjit_graph_unary(m->graph, (fpjit_unary_op)roll(&m->d, 0, 1), x),
+                          shape);
     extent block = roll_block(&m->d);
     fpjit_reduce_op op = (fpjit_reduce_op)roll(&m->d, 0, 2);
-    return with_shape(m, fpjit_graph_reduce(m->graph, op, x, block.rows, block.columns), extent_grid(shape, block));
+    return with_shape(m, fpjit_graph_reduce(m->graph, op, x, block.rows, block.columns),
+                      extent_grid(shape, block));
 }
 
 static maker *maker_create(uint64_t seed)
@@ -156,7 +165,7 @@ static maker *maker_create(uint64_t seed)
     /* Some are large enough for many regions, several threads and more than one panel of K. */
     bool is_large = roll(&m->d, 0, 7) == 0;
     for (int i = 0; i < 3; i++)
-        m->sizes[i] = is_large           ? roll(&m->d, 260, 560)
+        m->sizes[i] = is_large            ? roll(&m->d, 260, 560)
                       : roll(&m->d, 0, 1) ? small[roll(&m->d, 0, (int)COUNT_OF(small) - 1)]
                                           : roll(&m->d, 1, 150);
     return m;
@@ -184,7 +193,8 @@ static verdict maker_finish(maker *m, fpjit_context *context, uint64_t seed)
     fpjit_graph *parsed = NULL;
     verdict result = reparse(m->graph, &parsed);
     if (!result)
-        result = trial_check(context, &(trial){seed % 2 ? parsed : m->graph, m->inputs, m->parameters, seed},
+        result = trial_check(context,
+                             &(trial){seed % 2 ? parsed : m->graph, m->inputs, m->parameters, seed},
                              seed % 5 ? &m->d : NULL);
     for (int i = 0; i < MOST_PORTS; i++)
         matrix_free(&m->inputs[i]);
@@ -208,7 +218,8 @@ verdict check_random_graph(fpjit_context *context, uint64_t seed)
 
 static fpjit_value add_operand(maker *m, extent shape, bool is_integer)
 {
-    static const char *const integers[] = {"int8", "uint8", "int4", "int8:bias=6", "int12", "uint16"};
+    static const char *const integers[] = {"int8",        "uint8", "int4",
+                                           "int8:bias=6", "int12", "uint16"};
     spec type = roll_type(m, 5);
     if (is_integer) {
         type = must_parse(integers[roll(&m->d, 0, (int)COUNT_OF(integers) - 1)]);
@@ -229,6 +240,7 @@ verdict check_random_gemm(fpjit_context *context, uint64_t seed)
     fpjit_value a = add_operand(m, (extent){m->sizes[0], m->sizes[1]}, is_integer);
     fpjit_value b = add_operand(m, (extent){m->sizes[1], m->sizes[2]}, is_integer);
     fpjit_value product = add_gemm(m, a, b);
-    fpjit_graph_output(m->graph, NULL, roll(&m->d, 0, 1) ? product : add_cast(m, product, roll_type(m, 8)));
+    fpjit_graph_output(m->graph, NULL,
+                       roll(&m->d, 0, 1) ? product : add_cast(m, product, roll_type(m, 8)));
     return maker_finish(m, context, seed);
 }

@@ -51,7 +51,8 @@ static spec_text roll_format_text(dice *d, format_wish wish)
     if (round == ROUND_STOCHASTIC && roll(d, 0, 1))
         APPEND(out.text, ",rbits=%d", roll(d, 1, 24));
     if (wish.overflow >= 0 || (!is_integer && roll(d, 0, 1)))
-        APPEND(out.text, ",overflow=%s", overflow_names[wish.overflow < 0 ? roll(d, 0, 2) : wish.overflow]);
+        APPEND(out.text, ",overflow=%s",
+               overflow_names[wish.overflow < 0 ? roll(d, 0, 2) : wish.overflow]);
     if (!is_integer && !is_power) {
         APPEND(out.text, ",nan=%s", nan_policy_names[roll(d, 0, 4)]);
         if (roll(d, 0, 5) == 0)
@@ -60,7 +61,8 @@ static spec_text roll_format_text(dice *d, format_wish wish)
 
     int usual = is_integer ? bits - 3 : 1 << (exponent_bits - 1);
     int kind = is_power ? 0 : roll(d, 0, wish.any_bias ? 4 : 1);
-    int biases[] = {0, usual + roll(d, -3, 3), roll(d, -130, 150), roll(d, 120, 150), roll(d, -130, -95)};
+    int biases[] = {0, usual + roll(d, -3, 3), roll(d, -130, 150), roll(d, 120, 150),
+                    roll(d, -130, -95)};
     if (kind)
         APPEND(out.text, ",bias=%d", biases[kind]);
     return out;
@@ -81,7 +83,8 @@ spec roll_format(dice *d, format_wish wish)
 
 extent roll_block(dice *d)
 {
-    static const int widths[] = {1, 2, 3, 4, 5, 7, 8, 12, 16, 16, 24, 32, 32, 32, 33, 48, 64, 100, 128, 600};
+    static const int widths[] = {1,  2,  3,  4,  5,  7,  8,  12,  16,  16,
+                                 24, 32, 32, 32, 33, 48, 64, 100, 128, 600};
     int last = (int)COUNT_OF(widths) - 1;
     extent block = {1, widths[roll(d, 0, last)]};
     int kind = roll(d, 0, 9);
@@ -102,7 +105,8 @@ spec roll_scaled(dice *d, const spec *element)
         if (roll(d, 0, 1)) {
             APPEND(scale.text, "%s", famous[roll(d, 0, (int)COUNT_OF(famous) - 1)]);
         } else {
-            spec novel = roll_format(d, (format_wish){3, 20, -1, OVERFLOW_SATURATE, true, roll(d, 0, 3) == 0});
+            spec novel = roll_format(
+                d, (format_wish){3, 20, -1, OVERFLOW_SATURATE, true, roll(d, 0, 3) == 0});
             scale = spec_spell(&novel);
         }
         const char *separator = strchr(source.text, ':') ? "," : ":";

@@ -6,7 +6,8 @@
 
 static bool is_wide(const matrix *m)
 {
-    return m->type.element.bits == 64 || (m->type.element.kind == FORMAT_INTEGER && m->type.element.bits == 32);
+    return m->type.element.bits == 64 ||
+           (m->type.element.kind == FORMAT_INTEGER && m->type.element.bits == 32);
 }
 
 static matrix copy_of(const matrix *m)
@@ -95,7 +96,8 @@ verdict interpret(const trial *t, const matrix *products, matrix *values)
             break;
         case CLASS_SCALAR:
             values[v] = matrix_create(&spec_f32, (extent){1, 1});
-            values[v].codes[0] = n->op == OP_CONSTANT ? n->number : bits_of_float(t->parameters[n->number]);
+            values[v].codes[0] =
+                n->op == OP_CONSTANT ? n->number : bits_of_float(t->parameters[n->number]);
             break;
         case CLASS_TRANSPOSE:
             values[v] = matrix_transposed(first);

@@ -55,7 +55,8 @@ double *matrix_values(const matrix *m, bool in_f64)
         values[i] = reference_decode(&r.element, m->codes[i]);
         if (!m->scales)
             continue;
-        double scale = reference_decode(&r.scale, m->scales[block_at(m->shape, m->type.block, (int64_t)i)]);
+        double scale =
+            reference_decode(&r.scale, m->scales[block_at(m->shape, m->type.block, (int64_t)i)]);
         values[i] = in_f64 ? values[i] * scale : (double)((float)values[i] * (float)scale);
     }
     return values;
@@ -84,9 +85,11 @@ void matrix_encode(matrix *m, const double *values, bool wide, bool chose_scales
             m->codes[i] = reference_encode(&r.element, values[i], random);
             continue;
         }
-        double scale = reference_decode(&r.scale, m->scales[block_at(m->shape, m->type.block, (int64_t)i)]);
+        double scale =
+            reference_decode(&r.scale, m->scales[block_at(m->shape, m->type.block, (int64_t)i)]);
         bool is_cleared = chose_scales && isnan(scale);
-        m->codes[i] = is_cleared ? 0 : reference_encode_scaled(&r.element, values[i], scale, wide, random);
+        m->codes[i] =
+            is_cleared ? 0 : reference_encode_scaled(&r.element, values[i], scale, wide, random);
     }
 }
 
@@ -142,8 +145,8 @@ static bool has_free_nans(const format *f)
     return false;
 }
 
-static verdict compare_codes(const char *what, const format *f, extent shape, const uint64_t *actual,
-                             const uint64_t *expected)
+static verdict compare_codes(const char *what, const format *f, extent shape,
+                             const uint64_t *actual, const uint64_t *expected)
 {
     reference_format r = reference_format_of(f);
     bool is_free = has_free_nans(f);
@@ -153,7 +156,8 @@ static verdict compare_codes(const char *what, const format *f, extent shape, co
         double got = reference_decode(&r, actual[i]), wanted = reference_decode(&r, expected[i]);
         if (is_free && isnan(got) && isnan(wanted))
             continue;
-        return failure("%s %zu of %" PRId64 "x%" PRId64 " is 0x%" PRIx64 " (%a), not 0x%" PRIx64 " (%a)",
+        return failure("%s %zu of %" PRId64 "x%" PRId64 " is 0x%" PRIx64 " (%a), not 0x%" PRIx64
+                       " (%a)",
                        what, i, shape.rows, shape.columns, actual[i], got, expected[i], wanted);
     }
     return NULL;

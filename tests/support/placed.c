@@ -12,7 +12,8 @@ guarded guarded_create(size_t bytes, bool guards_start)
     size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = (bytes + page - 1) / page * page;
     guarded g = {.mapped = inner + 2 * page, .bytes = bytes};
     g.mapping = mmap(NULL, g.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (g.mapping == MAP_FAILED || mprotect(g.mapping + page, inner, PROT_READ | PROT_WRITE) != 0)
+    if (g.mapping == MAP_FAILED ||
+        (inner && mprotect(g.mapping + page, inner, PROT_READ | PROT_WRITE) != 0))
         abort();
     g.data = g.mapping + page + (guards_start ? 0 : inner - bytes);
     memset(g.data, POISON, bytes);
@@ -34,8 +35,10 @@ typedef struct plane_geometry {
 static plane_geometry geometry_of(const fpjit_plane *plane, extent shape, int bits)
 {
     if (plane->layout == FPJIT_LAYOUT_STRIDED)
-        return (plane_geometry){shape, {8 * plane->row_stride, 8 * plane->column_stride}, container_bits(bits)};
-    int64_t row_bytes = plane->layout == FPJIT_LAYOUT_ROWS ? plane->row_stride : (shape.columns * bits + 7) / 8;
+        return (plane_geometry){
+            shape, {8 * plane->row_stride, 8 * plane->column_stride}, container_bits(bits)};
+    int64_t row_bytes =
+        plane->layout == FPJIT_LAYOUT_ROWS ? plane->row_stride : (shape.columns * bits + 7) / 8;
     return (plane_geometry){shape, {8 * row_bytes, bits}, bits};
 }
 
@@ -44,7 +47,8 @@ static void roll_strides(dice *d, extent shape, int bits, fpjit_plane *plane)
     int kind = roll(d, 0, 5);
     if (kind == 3) {
         plane->layout = FPJIT_LAYOUT_ROWS;
-        plane->row_stride = ((shape.columns * bits + 7) / 8 + roll(d, 0, 40)) * (roll(d, 0, 3) ? 1 : -1);
+        plane->row_stride =
+            ((shape.columns * bits + 7) / 8 + roll(d, 0, 40)) * (roll(d, 0, 3) ? 1 : -1);
     } else if (kind > 3) {
         bool by_columns = roll(d, 0, 1);
         int64_t inner = container_bits(bits) / 8 + (roll(d, 0, 2) ? 0 : roll(d, 1, 5));
@@ -62,7 +66,8 @@ static guarded place_plane(dice *d, extent shape, int bits, fpjit_plane *plane)
         roll_strides(d, shape, bits, plane);
     plane_geometry g = geometry_of(plane, shape, bits);
     if (shape.rows && shape.columns) {
-        int64_t down = (shape.rows - 1) * g.bit_strides.rows, along = (shape.columns - 1) * g.bit_strides.columns;
+        int64_t down = (shape.rows - 1) * g.bit_strides.rows,
+                along = (shape.columns - 1) * g.bit_strides.columns;
         plane->offset = (size_t)(-min64(down, 0) - min64(along, 0)) / 8;
         plane->bytes = plane->offset + (size_t)(max64(down, 0) + max64(along, 0) + g.bits + 7) / 8;
     }
@@ -83,8 +88,8 @@ placed place_empty(const spec *type, extent shape, dice *d)
                            .transposed = transposed}};
     p.codes = place_plane(d, shape, stored.element.bits, &p.tensor.codes);
     if (stored.scaled)
-        p.scales = place_plane(d, extent_grid(shape, stored.block), container_bits(stored.scale.bits),
-                               &p.tensor.scales);
+        p.scales = place_plane(d, extent_grid(shape, stored.block),
+                               container_bits(stored.scale.bits), &p.tensor.scales);
     return p;
 }
 
@@ -92,7 +97,8 @@ static plane_geometry placed_geometry(const fpjit_tensor *t, bool scales)
 {
     const spec *type = &t->spec->value;
     extent shape = {t->rows, t->columns};
-    plane_geometry g = scales ? geometry_of(&t->scales, extent_grid(shape, type->block), container_bits(type->scale.bits))
+    plane_geometry g = scales ? geometry_of(&t->scales, extent_grid(shape, type->block),
+                                            container_bits(type->scale.bits))
                               : geometry_of(&t->codes, shape, type->element.bits);
     g.shape = extent_flipped(g.shape, t->transposed);
     g.bit_strides = extent_flipped(g.bit_strides, t->transposed);
@@ -102,7 +108,8 @@ static plane_geometry placed_geometry(const fpjit_tensor *t, bool scales)
 typedef enum transfer { READ, WRITE, ERASE } transfer;
 
 /* ERASE sets the entries' bits to zero, and with them the rest of any byte that they touch. */
-static void transfer_plane(const fpjit_plane *plane, plane_geometry g, uint64_t *codes, transfer kind)
+static void transfer_plane(const fpjit_plane *plane, plane_geometry g, uint64_t *codes,
+                           transfer kind)
 {
     uint8_t *bytes = plane->data;
     for (int64_t i = 0; i < g.shape.rows * g.shape.columns; i++) {

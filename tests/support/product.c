@@ -27,7 +27,8 @@ static estimate estimate_entry(const product *p, int64_t row, int64_t column)
     double sum = 0, size = 0, finite_size = 0;
     bool overflows = false;
     for (int64_t k = 0; k < p->depth; k++) {
-        double a = p->operands[GEMM_A][row * p->depth + k], b = p->operands[GEMM_B][column * p->depth + k];
+        double a = p->operands[GEMM_A][row * p->depth + k],
+               b = p->operands[GEMM_B][column * p->depth + k];
         sum += a * b;
         size += fabs(a * b);
         finite_size += isfinite(a * b) ? fabs(a * b) : 0;
@@ -69,23 +70,27 @@ verdict check_product(const node *gemm, const matrix *values, const matrix *actu
 {
     const matrix *a = &values[gemm->operands[GEMM_A]], *b = &values[gemm->operands[GEMM_B]];
     product p = {.depth = a->shape.columns, .columns = b->shape.columns};
-    p.has_integer_operands = a->type.element.kind == FORMAT_INTEGER && b->type.element.kind == FORMAT_INTEGER;
+    p.has_integer_operands =
+        a->type.element.kind == FORMAT_INTEGER && b->type.element.kind == FORMAT_INTEGER;
     p.is_integer = p.has_integer_operands && !a->type.scaled && !b->type.scaled;
     p.operands_are_wide = format_is_wide(&a->type.element) || format_is_wide(&b->type.element);
     p.is_wide = p.operands_are_wide || format_is_wide(&gemm->type.element);
     matrix b_by_columns = matrix_transposed(b);
     for (int i = 0; i < MOST_OPERANDS; i++)
         if (gemm->operands[i])
-            p.operands[i] = matrix_values(i == GEMM_B ? &b_by_columns : &values[gemm->operands[i]], false);
+            p.operands[i] =
+                matrix_values(i == GEMM_B ? &b_by_columns : &values[gemm->operands[i]], false);
 
     reference_format r = reference_format_of(&gemm->type.element);
     verdict result = NULL;
     for (int64_t i = 0; !result && i < a->shape.rows * p.columns; i++) {
         estimate e = estimate_entry(&p, i / p.columns, i % p.columns);
-        if (!e.overflows && !is_within(&r, e, actual->codes[i], reference_random(seed, (uint64_t)i)))
-            result = failure("product (%" PRId64 ", %" PRId64 ") with K = %" PRId64 " is %.9g, not %.9g +- %.3g",
-                             i / p.columns, i % p.columns, p.depth, reference_decode(&r, actual->codes[i]),
-                             e.value, e.slack);
+        if (!e.overflows &&
+            !is_within(&r, e, actual->codes[i], reference_random(seed, (uint64_t)i)))
+            result = failure("product (%" PRId64 ", %" PRId64 ") with K = %" PRId64
+                             " is %.9g, not %.9g +- %.3g",
+                             i / p.columns, i % p.columns, p.depth,
+                             reference_decode(&r, actual->codes[i]), e.value, e.slack);
     }
     for (int i = 0; i < MOST_OPERANDS; i++)
         free(p.operands[i]);

@@ -10,11 +10,11 @@
 typedef const char *verdict;
 verdict failure(const char *pattern, ...) PRINTF_LIKE(1, 2);
 
-#define CHECK(call)              \
-    do {                         \
+#define CHECK(call)               \
+    do {                          \
         verdict checked = (call); \
-        if (checked)             \
-            return checked;      \
+        if (checked)              \
+            return checked;       \
     } while (0)
 
 /* These end the process if they fail. The memory is zeroed. */

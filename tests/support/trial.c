@@ -46,7 +46,8 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
                                      .output_count = arguments.output_count};
     fpjit_error error;
     if (fpjit_prepare(context, t->graph, &options, &s->kernel, &error) != FPJIT_OK ||
-        fpjit_kernel_workspace(s->kernel, &arguments, &arguments.workspace_bytes, &error) != FPJIT_OK)
+        fpjit_kernel_workspace(s->kernel, &arguments, &arguments.workspace_bytes, &error) !=
+            FPJIT_OK)
         return failure("prepare: %s", error.message);
     s->workspace = guarded_create(arguments.workspace_bytes, false);
     arguments.workspace = s->workspace.data;
@@ -94,12 +95,15 @@ static verdict run_products(fpjit_context *context, const trial *t, matrix *prod
     }
     trial twin_trial = *t;
     twin_trial.graph = twin;
-    verdict result = fpjit_graph_port_count(twin, FPJIT_PORT_OUTPUT) ? trial_run(context, &twin_trial, NULL, products) : NULL;
+    verdict result = fpjit_graph_port_count(twin, FPJIT_PORT_OUTPUT)
+                         ? trial_run(context, &twin_trial, NULL, products)
+                         : NULL;
     fpjit_graph_free(twin);
     return result;
 }
 
-static verdict compare_outputs(const fpjit_graph *graph, const matrix *outputs, const matrix *values)
+static verdict compare_outputs(const fpjit_graph *graph, const matrix *outputs,
+                               const matrix *values)
 {
     for (size_t i = 0; i < graph->port_counts[FPJIT_PORT_OUTPUT]; i++) {
         fpjit_value port = graph_port(graph, FPJIT_PORT_OUTPUT, i);

@@ -62,7 +62,8 @@ const dtype *dtype_of_spec(const fpjit_spec *spec)
 bool spec_is_wide(const fpjit_spec *spec)
 {
     fpjit_spec_info info = {.size = sizeof info};
-    return fpjit_spec_describe(spec, &info, NULL) == FPJIT_OK && info.bits >= (info.is_integer ? 32 : 64);
+    return fpjit_spec_describe(spec, &info, NULL) == FPJIT_OK &&
+           info.bits >= (info.is_integer ? 32 : 64);
 }
 
 bool shape_fold(const shape *s, int64_t *rows, int64_t *columns, fpjit_error *error)
@@ -98,7 +99,8 @@ bool tensor_measure(named_tensor *t, fpjit_error *error)
     if (!shape_fold(&t->shape, &rows, &columns, error))
         return false;
     if (t->spec)
-        return fpjit_tensor_describe(&t->view, sizeof t->view, t->spec, rows, columns, error) == FPJIT_OK;
+        return fpjit_tensor_describe(&t->view, sizeof t->view, t->spec, rows, columns, error) ==
+               FPJIT_OK;
     t->view = (fpjit_tensor){.size = sizeof t->view, .rows = rows, .columns = columns};
     t->view.codes.bytes = (size_t)(rows * columns * t->dtype->bits / 8);
     return true;

@@ -11,16 +11,23 @@ static size_t module_length(const char *name)
     return dot ? (size_t)(dot - name) + 1 : 0;
 }
 
+bool is_named_like_scales(const char *name)
+{
+    return strcasestr(name, "scale") || strcasestr(name, "scaling") || strcasestr(name, "absmax");
+}
+
 bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner)
 {
     if (scales == owner || scales->is_quantized || owner->is_quantized || !owner->dtype ||
         owner->dtype->bits > 8 || strcmp(owner->dtype->name, "BOOL") == 0)
         return false;
     const char *name = scales->name;
-    size_t length = strlen(owner->name);
-    size_t shared = strncmp(name, owner->name, length) == 0 ? length : module_length(owner->name);
-    return strncmp(name, owner->name, shared) == 0 &&
-           (strcasestr(name + shared, "scal") || strcasestr(name + shared, "absmax"));
+    size_t length = strlen(owner->name), module = module_length(owner->name);
+    if (strncmp(name, owner->name, length) == 0 && is_named_like_scales(name + length))
+        return true;
+    /* Bytes are often not codes at all, so they claim only what is in their very own module. */
+    return strncmp(name, owner->name, module) == 0 && is_named_like_scales(name + module) &&
+           (owner->dtype->is_float || (module > 0 && module == module_length(name)));
 }
 
 const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t)

@@ -27,7 +27,8 @@ static const char *describe_impostor(const mapping *contents)
         const char *magic, *description;
     } impostors[] = {
         {"version https://git-lfs", "a Git LFS pointer, not the weights; run `git lfs pull`"},
-        {"PK\x03\x04", "a zip archive, such as a PyTorch pickle or an .npz; save it as .safetensors or .npy"},
+        {"PK\x03\x04",
+         "a zip archive, such as a PyTorch pickle or an .npz; save it as .safetensors or .npy"},
         {"\x80\x02", "a Python pickle; save it as .safetensors or .npy"},
         {"\x80\x03", "a Python pickle; save it as .safetensors or .npy"},
         {"\x80\x04", "a Python pickle; save it as .safetensors or .npy"},
@@ -72,7 +73,8 @@ static bool read_contents(tensor_file *file, const char *raw_spec, fpjit_error *
         return false;
     if (starts_with(&file->contents, "\x93NUMPY"))
         return npy_read(file, raw_spec, error);
-    const char *impostor = looks_like_safetensors(&file->contents) ? NULL : describe_impostor(&file->contents);
+    const char *impostor =
+        looks_like_safetensors(&file->contents) ? NULL : describe_impostor(&file->contents);
     return impostor ? PROBLEM(error, "it is %s", impostor) : safetensors_read(file, error);
 }
 
@@ -121,7 +123,8 @@ uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error
     if (backing && !failure)
         data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(backing), 0);
     if (data == MAP_FAILED)
-        problem(error, "cannot make a temporary copy of %zu bytes: %s", bytes, strerror(failure ? failure : errno));
+        problem(error, "cannot make a temporary copy of %zu bytes: %s", bytes,
+                strerror(failure ? failure : errno));
     else
         file->copies[file->copy_count++] = (mapping){data, bytes};
     if (backing)

@@ -21,25 +21,28 @@ static void move_plane(fpjit_plane *plane, int64_t columns, int bits, int64_t ro
         plane->layout = FPJIT_LAYOUT_ROWS;
         plane->row_stride = (columns * bits + 7) / 8;
     }
-    int64_t along = plane->layout == FPJIT_LAYOUT_STRIDED ? column * plane->column_stride : column * bits / 8;
+    int64_t along =
+        plane->layout == FPJIT_LAYOUT_STRIDED ? column * plane->column_stride : column * bits / 8;
     plane->offset += (size_t)(row * plane->row_stride + along);
 }
 
 /* The piece must start at a block's edge, or stay within one block, on each axis. */
-static bool decode_piece(fpjit_context *context, measured *m, int64_t row, int64_t column, int64_t rows,
-                         int64_t columns, fpjit_error *error)
+static bool decode_piece(fpjit_context *context, measured *m, int64_t row, int64_t column,
+                         int64_t rows, int64_t columns, fpjit_error *error)
 {
     fpjit_tensor piece = m->tensor;
     move_plane(&piece.codes, piece.columns, m->info.bits, row, column);
     if (m->info.scale)
-        move_plane(&piece.scales, (piece.columns - 1) / m->info.block_columns + 1, 8 * m->info.scale_bytes,
-                   row / m->info.block_rows, column / m->info.block_columns);
+        move_plane(&piece.scales, (piece.columns - 1) / m->info.block_columns + 1,
+                   8 * m->info.scale_bytes, row / m->info.block_rows,
+                   column / m->info.block_columns);
     piece.rows = m->decoded.rows = rows;
     piece.columns = m->decoded.columns = columns;
     return fpjit_dequantize(context, &piece, &m->decoded, error) == FPJIT_OK;
 }
 
-static void add_piece(const double *original, const double *rounded, int64_t count, error_sums *sums)
+static void add_piece(const double *original, const double *rounded, int64_t count,
+                      error_sums *sums)
 {
     error_sums piece = {.values = (uint64_t)count};
     for (int64_t i = 0; i < count; i++) {
@@ -62,11 +65,13 @@ static int64_t piece_width(const measured pair[2])
     int64_t columns = pair[0].tensor.columns, unit = 8;
     for (int i = 0; i < 2; i++)
         if (pair[i].info.scale && pair[i].info.block_columns < columns && unit < columns)
-            unit = pair[i].info.block_columns <= columns / unit ? unit * pair[i].info.block_columns : columns;
+            unit = pair[i].info.block_columns <= columns / unit ? unit * pair[i].info.block_columns
+                                                                : columns;
     return least_of(columns, (PIECE_VALUES + unit - 1) / unit * unit);
 }
 
-static bool measure_pieces(fpjit_context *context, measured pair[2], error_sums *sums, fpjit_error *error)
+static bool measure_pieces(fpjit_context *context, measured pair[2], error_sums *sums,
+                           fpjit_error *error)
 {
     int64_t rows = pair[0].tensor.rows, columns = pair[0].tensor.columns;
     int64_t width = pair[0].decoded.columns, most_rows = pair[0].decoded.rows;
@@ -80,14 +85,15 @@ static bool measure_pieces(fpjit_context *context, measured pair[2], error_sums 
             if (!decode_piece(context, &pair[0], row, column, height, length, error) ||
                 !decode_piece(context, &pair[1], row, column, height, length, error))
                 return false;
-            add_piece(pair[0].decoded.codes.data, pair[1].decoded.codes.data, height * length, sums);
+            add_piece(pair[0].decoded.codes.data, pair[1].decoded.codes.data, height * length,
+                      sums);
         }
     }
     return true;
 }
 
-bool measure_error(fpjit_context *context, const fpjit_tensor *original, const fpjit_tensor *rounded,
-                   error_sums *sums, fpjit_error *error)
+bool measure_error(fpjit_context *context, const fpjit_tensor *original,
+                   const fpjit_tensor *rounded, error_sums *sums, fpjit_error *error)
 {
     if (original->rows == 0 || original->columns == 0)
         return true;
@@ -97,9 +103,11 @@ bool measure_error(fpjit_context *context, const fpjit_tensor *original, const f
     bool done = fpjit_spec_parse("f64", &f64, error) == FPJIT_OK;
     for (int i = 0; done && i < 2; i++)
         done = fpjit_spec_describe(pair[i].tensor.spec, &pair[i].info, error) == FPJIT_OK;
-    int64_t width = piece_width(pair), height = least_of(original->rows, (PIECE_VALUES + width - 1) / width);
+    int64_t width = piece_width(pair),
+            height = least_of(original->rows, (PIECE_VALUES + width - 1) / width);
     for (int i = 0; done && i < 2; i++)
-        done = fpjit_tensor_allocate(&pair[i].decoded, sizeof(fpjit_tensor), f64, height, width, error) == FPJIT_OK;
+        done = fpjit_tensor_allocate(&pair[i].decoded, sizeof(fpjit_tensor), f64, height, width,
+                                     error) == FPJIT_OK;
     done = done && measure_pieces(context, pair, sums, error);
     fpjit_tensor_free(&pair[0].decoded);
     fpjit_tensor_free(&pair[1].decoded);

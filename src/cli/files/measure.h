@@ -13,8 +13,8 @@ typedef struct error_sums {
 } error_sums;
 
 /* Adds to `sums`. Neither tensor may be transposed. */
-bool measure_error(fpjit_context *context, const fpjit_tensor *original, const fpjit_tensor *rounded,
-                   error_sums *sums, fpjit_error *error);
+bool measure_error(fpjit_context *context, const fpjit_tensor *original,
+                   const fpjit_tensor *rounded, error_sums *sums, fpjit_error *error);
 void error_sums_add(error_sums *total, const error_sums *part);
 /* In dB: infinite if there is no error, and NaN if there was nothing to measure. */
 double error_sqnr(const error_sums *sums);

@@ -117,17 +117,19 @@ static bool attach_raw(named_tensor *t, const npy_header *header, const char *sp
                        size_t bytes, fpjit_error *error)
 {
     if (!spec)
-        return PROBLEM(error,
-                       "its type is '%s', which does not say what the bytes mean (ml_dtypes arrays are "
-                       "saved so). Name the format with --from, such as --from %s",
-                       header->type, header->type[1] == '2' ? "bfloat16" : "float8_e4m3fn");
+        return PROBLEM(
+            error,
+            "its type is '%s', which does not say what the bytes mean (ml_dtypes arrays are "
+            "saved so). Name the format with --from, such as --from %s",
+            header->type, header->type[1] == '2' ? "bfloat16" : "float8_e4m3fn");
     if (!tensor_attach(t, spec, data, bytes, error))
         return false;
     fpjit_spec_info info = {.size = sizeof info};
     fpjit_spec_describe(t->spec, &info, NULL);
     int size = header->type[1] - '0';
     if (info.scale || (info.bits + 7) / 8 != size)
-        return PROBLEM(error, "its type '%s' holds unscaled codes of up to %d bits, so it cannot be %s",
+        return PROBLEM(error,
+                       "its type '%s' holds unscaled codes of up to %d bits, so it cannot be %s",
                        header->type, 8 * size, fpjit_spec_text(t->spec));
     t->view.codes.layout = FPJIT_LAYOUT_STRIDED;
     t->view.codes.row_stride = t->view.columns * size;
@@ -139,19 +141,25 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
 {
     npy_header header = {0};
     int64_t rows = 0, columns = 0;
-    if (!read_header(&file->contents, &header, error) || !shape_fold(&header.shape, &rows, &columns, error))
+    if (!read_header(&file->contents, &header, error) ||
+        !shape_fold(&header.shape, &rows, &columns, error))
         return false;
     const dtype *type = dtype_of_numpy(header.type);
-    bool is_raw = strcmp(header.type, "V1") == 0 || strcmp(header.type, "V2") == 0 || strcmp(header.type, "f1") == 0;
+    bool is_raw = strcmp(header.type, "V1") == 0 || strcmp(header.type, "V2") == 0 ||
+                  strcmp(header.type, "f1") == 0;
     if (!type && !is_raw)
-        return PROBLEM(error, "its type '%s' is not one that is read; save it as float16, float32 or float64",
-                       header.type);
+        return PROBLEM(
+            error, "its type '%s' is not one that is read; save it as float16, float32 or float64",
+            header.type);
 
-    size_t size = (size_t)(type ? type->bits / 8 : header.type[1] - '0'), count = (size_t)(rows * columns);
+    size_t size = (size_t)(type ? type->bits / 8 : header.type[1] - '0'),
+           count = (size_t)(rows * columns);
     size_t present = file->contents.bytes - header.data_start;
     if (present != count * size)
-        return PROBLEM(error, "its shape needs %zu bytes of data, but the file has %zu. %s", count * size,
-                       present, present < count * size ? "Was the file cut short?" : "Does it hold several arrays?");
+        return PROBLEM(error, "its shape needs %zu bytes of data, but the file has %zu. %s",
+                       count * size, present,
+                       present < count * size ? "Was the file cut short?"
+                                              : "Does it hold several arrays?");
     uint8_t *data = file->contents.data + header.data_start;
     if (count && (header.big_endian || (header.fortran_order && header.shape.rank > 1))) {
         uint8_t *copy = tensor_file_scratch(file, present, error);
@@ -183,9 +191,11 @@ bool npy_create(output_file *out, const char *path, named_tensor *t, fpjit_error
     char header[2048] = "\x93NUMPY\x01";
     int start = MAGIC_BYTES + 4, length = start;
     length += snprintf(header + length, sizeof header - (size_t)length,
-                       "{'descr': '%c%s', 'fortran_order': False, 'shape': (", type->bits > 8 ? '<' : '|', type->numpy);
+                       "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                       type->bits > 8 ? '<' : '|', type->numpy);
     for (int i = 0; i < t->shape.rank; i++)
-        length += snprintf(header + length, sizeof header - (size_t)length, "%" PRId64 ", ", t->shape.sizes[i]);
+        length += snprintf(header + length, sizeof header - (size_t)length, "%" PRId64 ", ",
+                           t->shape.sizes[i]);
     length += snprintf(header + length, sizeof header - (size_t)length, "), }");
     while ((length + 1) % HEADER_ALIGNMENT != 0)
         header[length++] = ' ';

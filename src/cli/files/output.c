@@ -44,7 +44,8 @@ bool path_is_npy(const char *path)
 bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error)
 {
     struct stat a, b;
-    if (stat(output_path, &a) == 0 && stat(input_path, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+    if (stat(output_path, &a) == 0 && stat(input_path, &b) == 0 && a.st_dev == b.st_dev &&
+        a.st_ino == b.st_ino)
         return PROBLEM(error, "the output %s is the same file as the input %s; choose another name",
                        output_path, input_path);
     return true;
@@ -74,7 +75,8 @@ static bool open_temporary(output_file *out, fpjit_error *error)
     const char *directory = copy ? dirname(copy) : NULL;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    if (!copy || asprintf(&out->temporary_path, "%s/.fpjit-%d-%ld.partial", directory, (int)getpid(), now.tv_nsec) < 0) {
+    if (!copy || asprintf(&out->temporary_path, "%s/.fpjit-%d-%ld.partial", directory,
+                          (int)getpid(), now.tv_nsec) < 0) {
         out->temporary_path = NULL;
         free(copy);
         return NO_MEMORY(error);
@@ -82,11 +84,14 @@ static bool open_temporary(output_file *out, fpjit_error *error)
     track(NULL, out->temporary_path);
 
     /* Only /proc can give a name to a file that has none. */
-    out->descriptor = access("/proc/self/fd", X_OK) == 0 ? open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666) : -1;
+    out->descriptor = access("/proc/self/fd", X_OK) == 0
+                          ? open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666)
+                          : -1;
     out->is_nameless = out->descriptor >= 0;
     if (!out->is_nameless)
         out->descriptor = open(out->temporary_path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
-    bool opened = out->descriptor >= 0 || PROBLEM(error, "cannot create a file in %s: %s", directory, strerror(errno));
+    bool opened = out->descriptor >= 0 ||
+                  PROBLEM(error, "cannot create a file in %s: %s", directory, strerror(errno));
     free(copy);
     return opened;
 }
@@ -133,8 +138,10 @@ bool output_commit(output_file *out, fpjit_error *error)
 {
     char self[64];
     snprintf(self, sizeof self, "/proc/self/fd/%d", out->descriptor);
-    if (msync(out->contents.data, out->contents.bytes, MS_SYNC) != 0 || fsync(out->descriptor) != 0 ||
-        (out->is_nameless && linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
+    if (msync(out->contents.data, out->contents.bytes, MS_SYNC) != 0 ||
+        fsync(out->descriptor) != 0 ||
+        (out->is_nameless &&
+         linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
         rename(out->temporary_path, out->path) != 0)
         return PROBLEM(error, "cannot write %s: %s", out->path, strerror(errno));
     return true;

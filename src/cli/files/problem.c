@@ -21,5 +21,6 @@ bool problem_in(fpjit_error *error, const char *pattern, ...)
     int length = vsnprintf(context, sizeof context, pattern, arguments);
     va_end(arguments);
     fpjit_error cause = *error;
-    return problem(error, "%s%s: %s", context, length >= (int)sizeof context ? "..." : "", cause.message);
+    return problem(error, "%s%s: %s", context, length >= (int)sizeof context ? "..." : "",
+                   cause.message);
 }

@@ -33,7 +33,8 @@ static bool pad_rows(tensor_file *file, named_tensor *t, fpjit_error *error)
     for (int64_t row = 0; row < t->view.rows; row++) {
         for (int64_t i = 0; i < row_bytes; i++) {
             size_t at = (size_t)(row * row_bits / 8 + i);
-            unsigned pair = stream[at] | (at + 1 < stream_bytes ? (unsigned)stream[at + 1] << 8 : 0);
+            unsigned pair =
+                stream[at] | (at + 1 < stream_bytes ? (unsigned)stream[at + 1] << 8 : 0);
             rows[row * row_bytes + i] = (uint8_t)(pair >> (row * row_bits % 8));
         }
     }
@@ -59,13 +60,15 @@ static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error
 
     int64_t bits = rows * columns * t->dtype->bits;
     if (start < 0 || end < start || bits % 8 != 0 || end - start != bits / 8)
-        return PROBLEM(error, "its offsets, %lld to %lld, disagree with its shape, which needs %.17g bytes",
-                       start, end, (double)bits / 8);
+        return PROBLEM(
+            error, "its offsets, %lld to %lld, disagree with its shape, which needs %.17g bytes",
+            start, end, (double)bits / 8);
     if ((uint64_t)end > data.bytes)
-        return PROBLEM(error,
-                       "its offsets pass the end of the file: it ends at %lld, and the data at %zu. "
-                       "Was the file cut short?",
-                       end, data.bytes);
+        return PROBLEM(
+            error,
+            "its offsets pass the end of the file: it ends at %lld, and the data at %zu. "
+            "Was the file cut short?",
+            end, data.bytes);
     return tensor_attach(t, t->dtype->spec, data.data + start, (size_t)(end - start), error);
 }
 
@@ -90,8 +93,8 @@ static bool check_no_overlap(const tensor_file *file, fpjit_error *error)
     for (size_t i = 1; apart && i < file->count; i++) {
         const fpjit_plane *before = &sorted[i - 1]->view.codes;
         if ((uint8_t *)before->data + before->bytes > (uint8_t *)sorted[i]->view.codes.data)
-            apart = PROBLEM(error, "the offsets of '%.120s' and '%.120s' overlap", sorted[i - 1]->name,
-                            sorted[i]->name);
+            apart = PROBLEM(error, "the offsets of '%.120s' and '%.120s' overlap",
+                            sorted[i - 1]->name, sorted[i]->name);
     }
     free((void *)sorted);
     return apart;
@@ -106,14 +109,14 @@ static named_tensor *indexed(const tensor_file *file, const json_t *positions, c
 }
 
 /* The tensor of scales is folded into its owner, and loses its name. */
-static bool read_quantized(const tensor_file *file, json_t *positions, const char *name, json_t *entry,
-                           fpjit_error *error)
+static bool read_quantized(const tensor_file *file, json_t *positions, const char *name,
+                           json_t *entry, fpjit_error *error)
 {
     const char *spec = NULL, *scales_name = NULL;
     json_t *sizes = NULL;
     json_error_t reason;
-    if (json_unpack_ex(entry, &reason, 0, "{s:s, s:o, s?s}", "spec", &spec, "shape", &sizes, "scales",
-                       &scales_name) != 0)
+    if (json_unpack_ex(entry, &reason, 0, "{s:s, s:o, s?s}", "spec", &spec, "shape", &sizes,
+                       "scales", &scales_name) != 0)
         return PROBLEM(error, "its entry in " MANIFEST_KEY " is damaged: %s", reason.text);
     named_tensor *t = indexed(file, positions, name);
     if (!t)
@@ -154,10 +157,13 @@ static bool apply_manifest(tensor_file *file, json_t *manifest, fpjit_error *err
     json_t *positions = json_object();
     bool done = true;
     for (size_t i = 0; done && i < file->count; i++)
-        done = json_object_set_new(positions, file->tensors[i].name, json_integer((json_int_t)i)) == 0 ||
+        done = json_object_set_new(positions, file->tensors[i].name, json_integer((json_int_t)i)) ==
+                   0 ||
                NO_MEMORY(error);
-    for (void *at = json_object_iter(manifest); done && at; at = json_object_iter_next(manifest, at))
-        done = read_quantized(file, positions, json_object_iter_key(at), json_object_iter_value(at), error) ||
+    for (void *at = json_object_iter(manifest); done && at;
+         at = json_object_iter_next(manifest, at))
+        done = read_quantized(file, positions, json_object_iter_key(at), json_object_iter_value(at),
+                              error) ||
                problem_in(error, "tensor '%s'", json_object_iter_key(at));
     json_decref(positions);
 
@@ -187,12 +193,14 @@ static bool read_metadata(tensor_file *file, fpjit_error *error)
 
     const char *version = json_string_value(json_object_get(metadata, VERSION_KEY));
     if (!version || strcmp(version, FORMAT_VERSION) != 0)
-        return PROBLEM(error, "its format version is '%.20s', and this fpjit reads version " FORMAT_VERSION,
-                       version ? version : "missing");
+        return PROBLEM(
+            error, "its format version is '%.20s', and this fpjit reads version " FORMAT_VERSION,
+            version ? version : "missing");
     const char *text = json_string_value(json_object_get(metadata, MANIFEST_KEY));
     json_t *manifest = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
-    bool done = json_is_object(manifest) ? apply_manifest(file, manifest, error)
-                                         : PROBLEM(error, "its " MANIFEST_KEY " is missing or damaged");
+    bool done = json_is_object(manifest)
+                    ? apply_manifest(file, manifest, error)
+                    : PROBLEM(error, "its " MANIFEST_KEY " is missing or damaged");
     json_decref(manifest);
     return done;
 }
@@ -204,17 +212,23 @@ static bool read_header(tensor_file *file, mapping *data, fpjit_error *error)
         return PROBLEM(error, "it is too short to be a .safetensors or .npy file");
     memcpy(&length, file->contents.data, sizeof length);
     if (length > LONGEST_HEADER)
-        return PROBLEM(error, "it is not a .safetensors or .npy file: its header would be %" PRIu64 " bytes long",
+        return PROBLEM(error,
+                       "it is not a .safetensors or .npy file: its header would be %" PRIu64
+                       " bytes long",
                        length);
     if (length > file->contents.bytes - sizeof length)
-        return PROBLEM(error, "its header of %" PRIu64 " bytes passes the end of the file. Was the file cut short?",
+        return PROBLEM(error,
+                       "its header of %" PRIu64
+                       " bytes passes the end of the file. Was the file cut short?",
                        length);
     json_error_t reason;
     file->header = json_loadb((const char *)file->contents.data + sizeof length, length,
                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
     if (!json_is_object(file->header))
-        return PROBLEM(error, "its header is not a JSON object: %s", file->header ? "it is a list" : reason.text);
-    *data = (mapping){file->contents.data + sizeof length + length, file->contents.bytes - sizeof length - length};
+        return PROBLEM(error, "its header is not a JSON object: %s",
+                       file->header ? "it is a list" : reason.text);
+    *data = (mapping){file->contents.data + sizeof length + length,
+                      file->contents.bytes - sizeof length - length};
     return true;
 }
 
@@ -226,7 +240,8 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
     file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
     if (!file->tensors)
         return NO_MEMORY(error);
-    for (void *at = json_object_iter(file->header); at; at = json_object_iter_next(file->header, at)) {
+    for (void *at = json_object_iter(file->header); at;
+         at = json_object_iter_next(file->header, at)) {
         const char *name = json_object_iter_key(at);
         if (strcmp(name, "__metadata__") == 0)
             continue;
@@ -239,7 +254,8 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
         return false;
     for (named_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
         t->entry = t->view.codes;
-        bool is_ragged = !t->is_quantized && t->view.rows > 0 && t->view.columns * t->dtype->bits % 8 != 0;
+        bool is_ragged =
+            !t->is_quantized && t->view.rows > 0 && t->view.columns * t->dtype->bits % 8 != 0;
         if (is_ragged && !pad_rows(file, t, error))
             return false;
     }

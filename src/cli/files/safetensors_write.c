@@ -31,7 +31,8 @@ static int64_t blocks_in(int64_t length, int64_t block)
     return length ? (length - 1) / block + 1 : 0;
 }
 
-static bool add_scales(header_builder *b, named_tensor *t, const fpjit_spec_info *info, json_t *record)
+static bool add_scales(header_builder *b, named_tensor *t, const fpjit_spec_info *info,
+                       json_t *record)
 {
     /* The user may have a tensor of the usual name. */
     char *name = NULL;
@@ -42,7 +43,9 @@ static bool add_scales(header_builder *b, named_tensor *t, const fpjit_spec_info
         if (asprintf(&name, "%s.scales%d", t->name, number) < 0)
             return false;
     }
-    shape grid = {2, {blocks_in(t->view.rows, info->block_rows), blocks_in(t->view.columns, info->block_columns)}};
+    shape grid = {2,
+                  {blocks_in(t->view.rows, info->block_rows),
+                   blocks_in(t->view.columns, info->block_columns)}};
     const char *type = info->scale_bytes == 1 ? "U8" : info->scale_bytes == 2 ? "U16" : "U32";
     bool added = add_entry(b, name, dtype_named(type), &grid, &t->view.scales) &&
                  json_object_set_new(record, "scales", json_string(name)) == 0;
@@ -58,10 +61,12 @@ static bool add_tensor(header_builder *b, named_tensor *t)
 
     fpjit_spec_info info = {.size = sizeof info};
     fpjit_spec_describe(t->spec, &info, NULL);
-    json_t *record = json_pack("{s:s, s:o}", "spec", fpjit_spec_text(t->spec), "shape", shape_json(&t->shape));
+    json_t *record =
+        json_pack("{s:s, s:o}", "spec", fpjit_spec_text(t->spec), "shape", shape_json(&t->shape));
     shape rows = {2, {t->view.rows, (t->view.columns * info.bits + 7) / 8}};
     return json_object_set_new(b->manifest, t->name, record) == 0 &&
-           add_entry(b, t->name, plain ? plain : dtype_named("U8"), plain ? &t->shape : &rows, &t->view.codes) &&
+           add_entry(b, t->name, plain ? plain : dtype_named("U8"), plain ? &t->shape : &rows,
+                     &t->view.codes) &&
            (!info.scale || add_scales(b, t, &info, record));
 }
 
@@ -71,7 +76,8 @@ static bool add_metadata(header_builder *b, const json_t *given, bool is_quantiz
     bool added = metadata != NULL;
     if (added && (is_quantized || json_object_size(b->manifest))) {
         char *manifest = json_dumps(b->manifest, JSON_COMPACT);
-        added = manifest && json_object_set_new(metadata, VERSION_KEY, json_string(FORMAT_VERSION)) == 0 &&
+        added = manifest &&
+                json_object_set_new(metadata, VERSION_KEY, json_string(FORMAT_VERSION)) == 0 &&
                 json_object_set_new(metadata, MANIFEST_KEY, json_string(manifest)) == 0;
         free(manifest);
     }
@@ -92,14 +98,16 @@ static bool assign_offsets(header_builder *b, size_t *total)
             e->offset = *total;
             *total += e->plane->bytes;
             if (json_object_set_new(e->description, "data_offsets",
-                                    json_pack("[II]", (json_int_t)e->offset, (json_int_t)*total)) != 0)
+                                    json_pack("[II]", (json_int_t)e->offset, (json_int_t)*total)) !=
+                0)
                 return false;
         }
     }
     return true;
 }
 
-static bool create(header_builder *b, output_file *out, const char *path, size_t data_bytes, fpjit_error *error)
+static bool create(header_builder *b, output_file *out, const char *path, size_t data_bytes,
+                   fpjit_error *error)
 {
     size_t length = json_dumpb(b->header, NULL, 0, JSON_COMPACT);
     uint64_t padded = (length + 7) / 8 * 8;

@@ -1,6 +1,7 @@
 /* Tensors in .safetensors and .npy files. docs/files.md gives the layout of a quantized file.
  *
- * Files are mapped, and kernels read and write the mappings, so no tensor passes through the heap. */
+ * Files are mapped, and kernels read and write the mappings, so no tensor passes through the heap.
+ */
 #ifndef FPJIT_CLI_FILES_TENSOR_FILE_H
 #define FPJIT_CLI_FILES_TENSOR_FILE_H
 
@@ -77,12 +78,14 @@ typedef struct tensor_file {
 
 /* `raw_spec` names the format of a .npy file that does not say, and may be NULL. The kind of file
  * is told from its contents. Close the file even if this fails. */
-bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error);
+bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec,
+                      fpjit_error *error);
 void tensor_file_close(tensor_file *file);
 named_tensor *tensor_file_find(const tensor_file *file, const char *name);
 /* Lets the system take back the pages that were read. */
 void tensor_file_release(const tensor_file *file);
 
+bool is_named_like_scales(const char *name);
 /* Whether one tensor looks like the scales of another, whose codes another tool made. */
 bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner);
 /* The first such tensor for a float tensor, or NULL. */

@@ -30,13 +30,15 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
     }
     cpu_program_visit(program, visit_stage, &m);
 
-    text_append(&source.code,
-                "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"prefer-vector-width\"=\"%d\" }\n"
-                "!0 = !{i32 1}\n",
-                target->llvm_cpu, 32 * target->lanes);
+    text_append(
+        &source.code,
+        "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"prefer-vector-width\"=\"%d\" }\n"
+        "!0 = !{i32 1}\n",
+        target->llvm_cpu, 32 * target->lanes);
     digest hash = digest_extend((digest){0}, source.code.data, source.code.length);
     source.symbol = text_format(memory, "fpjit_%s", digest_spell(hash).digits);
-    text_append(&source.code, "@%s = constant [%d x ptr] [", source.symbol, program->function_count);
+    text_append(&source.code, "@%s = constant [%d x ptr] [", source.symbol,
+                program->function_count);
     for (int i = 0; i < program->function_count; i++)
         text_append(&source.code, "%sptr @function%d", i ? ", " : "", i);
     text_append(&source.code, "]\n");

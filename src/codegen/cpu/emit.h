@@ -29,8 +29,8 @@ typedef struct step_emitter {
     writer *w;
     int lanes, vectors;
     const gemm_work *gemm;
-    operand step;             /* Counted within the row. */
-    operand columns, steps;   /* Of the piece. */
+    operand step;                      /* Counted within the row. */
+    operand columns, steps;            /* Of the piece. */
     operand row, column, first_column; /* In the sweep. */
     operand whole_rows, whole_columns;
     operand words;
@@ -49,7 +49,8 @@ operand stream_load(const step_emitter *e, const slot_cursor *at, int vector);
 bool stream_has_short_load(const slot *s);
 operand stream_load_short(const step_emitter *e, const slot_cursor *at, int vector);
 /* The step's codes come in `count` equal parts. */
-void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count, bool is_shuffled);
+void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count,
+                  bool is_shuffled);
 /* Undoes the order that two rounds of AVX2's saturation leave, on groups of four codes. */
 operand unshuffle_bytes(writer *w, operand bytes, int group_bytes);
 

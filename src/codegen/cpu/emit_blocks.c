@@ -65,7 +65,8 @@ static operand permute(writer *w, operand entries, operand indexes)
 {
     operand result = named(w, entries.type, "poison");
     for (int i = 0; i < entries.type.lanes; i++) {
-        operand index = write_value(w, integers(0, 32), "extractelement %s, i32 %d", indexes.typed, i);
+        operand index =
+            write_value(w, integers(0, 32), "extractelement %s, i32 %d", indexes.typed, i);
         operand entry = write_value(w, integers(0, entries.type.bits), "extractelement %s, %s",
                                     entries.typed, index.typed);
         result = write_value(w, entries.type, "insertelement %s, %s, i32 %d", result.typed,
@@ -122,8 +123,7 @@ static void clear_overhang(const step_emitter *e, const slot_cursor *at, const o
     branch_else(w, is_whole);
     operand limit = broadcast(w, resize(w, left, 32), e->lanes);
     for (int v = 0; v < e->vectors; v++) {
-        operand places =
-            binary_with(w, "add", lane_numbers(w, limit.type), (int64_t)v * e->lanes);
+        operand places = binary_with(w, "add", lane_numbers(w, limit.type), (int64_t)v * e->lanes);
         operand inside = compare(w, "slt", places, limit);
         store(w, choose(w, inside, vectors[v], constant(w, vectors[v].type, 0)), at->keys[v]);
     }
@@ -149,7 +149,8 @@ void reduce_store(const step_emitter *e, const slot_cursor *at, const operand *v
             operand in_first = lanes_in_first_block(e, block.columns, v);
             operand zero = constant(w, keys[v].type, 0);
             keep_larger(w, choose(w, in_first, keys[v], zero), address);
-            keep_larger(w, choose(w, in_first, zero, keys[v]), advance_by(w, address, vector_bytes));
+            keep_larger(w, choose(w, in_first, zero, keys[v]),
+                        advance_by(w, address, vector_bytes));
             continue;
         }
         for (int span = 1; span < together; span *= 2)
@@ -191,7 +192,8 @@ operand fold_load(const step_emitter *e, const slot_cursor *at)
     operand start = advance(w, at->row, binary_with(w, "mul", e->step, e->lanes * vector_bytes));
     operand keys[MOST_LANES] = {0};
     for (int i = 0; i < e->lanes; i++)
-        keys[i] = load(w, integers(e->lanes, at->slot->bits), advance_by(w, start, i * vector_bytes));
+        keys[i] =
+            load(w, integers(e->lanes, at->slot->bits), advance_by(w, start, i * vector_bytes));
     for (int span = 1; span < e->lanes; span *= 2) {
         for (int i = 0; i < e->lanes; i += 2 * span) {
             exchange_lanes(w, &keys[i], &keys[i + span], span);

@@ -21,10 +21,10 @@ static operand multiply_add(const tile_emitter *t, operand x, operand y, operand
     return binary(t->w, "fadd", binary(t->w, "fmul", x, y), sum);
 }
 
-static operand broadcast_a(const tile_emitter *t, operand a, int row, int64_t column)
+static operand broadcast_entry(const tile_emitter *t, operand start, int64_t entry)
 {
-    int64_t entry = (int64_t)row * t->schedule->a_pitch + column;
-    operand value = load(t->w, floats(0, t->row_type.bits), advance_by(t->w, a, entry * t->entry_bytes));
+    operand value =
+        load(t->w, floats(0, t->row_type.bits), advance_by(t->w, start, entry * t->entry_bytes));
     return broadcast(t->w, value, t->row_type.lanes);
 }
 
@@ -38,8 +38,9 @@ static void emit_products(const tile_emitter *t, operand first, operand limit, i
     for (int k = 0; k < unrolled; k++) {
         operand right = load(w, t->row_type, advance_by(w, b, k * row_bytes));
         for (int row = 0; row < t->schedule->tile_rows; row++) {
-            operand left = broadcast_a(t, a, row, k);
-            store(w, multiply_add(t, left, right, load(w, t->row_type, t->sums[row])), t->sums[row]);
+            operand left = broadcast_entry(t, a, (int64_t)row * t->schedule->a_pitch + k);
+            store(w, multiply_add(t, left, right, load(w, t->row_type, t->sums[row])),
+                  t->sums[row]);
         }
     }
     loop_end(w, depth, unrolled);
@@ -59,7 +60,8 @@ static void start_sums(const tile_emitter *t)
         store(w, constant(w, t->row_type, 0), t->sums[row]);
     branch_else(w, is_first);
     for (int row = 0; row < t->schedule->tile_rows; row++)
-        store(w, load(w, t->row_type, row_address(t, "%from", row, t->row_type.bits)), t->sums[row]);
+        store(w, load(w, t->row_type, row_address(t, "%from", row, t->row_type.bits)),
+              t->sums[row]);
     branch_end(w, is_first);
 }
 
@@ -69,9 +71,8 @@ static operand settled(const tile_emitter *t, const gemm_numerics *numerics, int
     writer *w = t->w;
     if (numerics->summation != SUM_INTEGER_RUNS)
         return binary(w, "fadd", convert(w, "fpext", sum, total.type), total);
-    operand left = broadcast_a(t, t->a, row, gemm_a_scales_offset(t->schedule));
-    operand right = load(w, t->row_type,
-                         advance_by(w, t->b, gemm_b_scales_offset(t->schedule) * t->entry_bytes));
+    operand left = broadcast_entry(t, named(w, LLVM_POINTER, "%a_scales"), row);
+    operand right = load(w, t->row_type, named(w, LLVM_POINTER, "%b_scales"));
     return multiply_add(t, binary(w, "fmul", sum, left), right, total);
 }
 
@@ -79,7 +80,8 @@ void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *ge
 {
     const gemm_schedule *s = &gemm->schedule;
     function_begin(w, settles ? gemm->settle : gemm->carry,
-                   "i64 %depth, ptr noalias %a, ptr noalias %b, ptr %from, ptr %to, i64 %pitch");
+                   "i64 %depth, ptr noalias %a, ptr noalias %b, ptr %from, ptr %to, i64 %pitch, "
+                   "ptr noalias %a_scales, ptr noalias %b_scales");
     tile_emitter t = {.w = w,
                       .schedule = s,
                       .has_fma = target->has_fma,

@@ -5,10 +5,9 @@
  * the lanes. That order is kept, and put right only when the bytes are stored or widened. */
 #include "codegen/cpu/emit.h"
 
-
 typedef struct widened {
     operand parts[MOST_VECTORS];
-    int span;  /* Vectors in a part. */
+    int span; /* Vectors in a part. */
     bool is_shuffled;
 } widened;
 
@@ -78,10 +77,13 @@ static operand part_of(const body_emitter *b, lane value, int vector, int span, 
     return slice(w, whole, vector % known->span * b->step->lanes, span * b->step->lanes);
 }
 
-static operand emit_saturation(const body_emitter *b, const lane_instruction *at, llvm_type type, int vector)
+static operand emit_saturation(const body_emitter *b, const lane_instruction *at, llvm_type type,
+                               int vector)
 {
     int half = type.lanes / b->step->lanes / 2;
-    const char *name = type.bits == 16 ? "packssdw" : at->op == LANE_SATURATE ? "packsswb" : "packuswb";
+    const char *name = type.bits == 16           ? "packssdw"
+                       : at->op == LANE_SATURATE ? "packsswb"
+                                                 : "packuswb";
     return call_avx2(b->step->w, name, type, part_of(b, at->operands[0], vector, half, false),
                      part_of(b, at->operands[0], vector + half, half, false));
 }
@@ -116,7 +118,9 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     case LANE_LOAD:
         return load_slot(e, &b->cursors[at->immediate], vector);
     case LANE_ARGUMENT:
-        return broadcast(w, load(w, integers(0, 32), advance_by(w, e->words, 4 * (int64_t)at->immediate)), e->lanes);
+        return broadcast(
+            w, load(w, integers(0, 32), advance_by(w, e->words, 4 * (int64_t)at->immediate)),
+            e->lanes);
     case LANE_INDEX_LOW:
     case LANE_INDEX_HIGH:
         return index_half(e, vector, at->immediate, at->op == LANE_INDEX_HIGH);
@@ -172,7 +176,9 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
 
 static widened choose_parts(const body_emitter *b, const lane_instruction *at)
 {
-    widened chosen = {.span = at->type == TYPE_I8 ? 4 : at->type == TYPE_I16 ? 2 : 1,
+    widened chosen = {.span = at->type == TYPE_I8    ? 4
+                              : at->type == TYPE_I16 ? 2
+                                                     : 1,
                       .is_shuffled = at->op == LANE_SATURATE};
     for (int i = 0; i < 3 && at->operands[i]; i++) {
         const widened *from = &b->known[at->operands[i]];
@@ -187,7 +193,8 @@ static void emit_store(const body_emitter *b, lane_store what)
 {
     const slot_cursor *c = &b->cursors[what.slot];
     const lane_instruction *at = &b->body->code[what.value];
-    bool from_bytes = at->op == LANE_WIDEN && lane_type_of(b->body, at->operands[0]) == TYPE_I8 && c->slot->bits <= 8;
+    bool from_bytes = at->op == LANE_WIDEN && lane_type_of(b->body, at->operands[0]) == TYPE_I8 &&
+                      c->slot->bits <= 8;
     lane value = from_bytes ? at->operands[0] : what.value;
     int span = b->known[value].span, count = b->step->vectors / span;
     operand parts[MOST_VECTORS] = {0};

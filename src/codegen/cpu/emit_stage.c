@@ -41,10 +41,12 @@ static void prefetch_step(const step_emitter *e, const slot_cursor *c)
 {
     writer *w = e->w;
     int64_t quarter = divide_up((int64_t)e->lanes * e->vectors * c->slot->bits, 32);
-    int64_t bytes = quarter * c->slot->prefetch_quarters, lines = divide_up(bytes, CACHE_LINE_BYTES);
+    int64_t bytes = quarter * c->slot->prefetch_quarters,
+            lines = divide_up(bytes, CACHE_LINE_BYTES);
     if (lines == 0)
         return;
-    operand start = binary(w, "add", c->hint, binary_with(w, "mul", e->steps, quarter * c->slot->prefetch_start));
+    operand start = binary(w, "add", c->hint,
+                           binary_with(w, "mul", e->steps, quarter * c->slot->prefetch_start));
     operand ahead = advance(w, advance(w, c->row, start), binary_with(w, "mul", e->step, bytes));
     for (int64_t line = 0; line < lines; line++)
         prefetch(w, advance_by(w, ahead, line * bytes / lines));

@@ -36,7 +36,8 @@ static operand gather_bytes(const step_emitter *e, const slot_cursor *at, int ve
 {
     writer *w = e->w;
     int bits = at->slot->bits, lanes = span * e->lanes;
-    int wanted = lanes * bits / 8, first = vector * e->lanes * bits / 8, step_bytes = e->vectors * e->lanes * bits / 8;
+    int wanted = lanes * bits / 8, first = vector * e->lanes * bits / 8,
+        step_bytes = e->vectors * e->lanes * bits / 8;
     int window = 1;
     while (window < wanted)
         window *= 2;
@@ -175,13 +176,15 @@ static void store_pieces(writer *w, const operand *pieces, const operand *addres
         write_line(w, "store %s, %s, %s", pieces[i].typed, addresses[i].typed, manner);
 }
 
-void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count, bool is_shuffled)
+void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count,
+                  bool is_shuffled)
 {
     writer *w = e->w;
     int bits = at->slot->bits;
     operand packed, addresses[MOST_VECTORS] = {0};
     if (bits != 32 && bits != 64) {
-        packed = is_shuffled ? pack_shuffled(w, parts[0], bits) : pack(w, concatenate(w, parts, count), bits);
+        packed = is_shuffled ? pack_shuffled(w, parts[0], bits)
+                             : pack(w, concatenate(w, parts, count), bits);
         parts = &packed;
         count = 1;
     }
@@ -189,14 +192,16 @@ void stream_store(const step_emitter *e, const slot_cursor *at, const operand *p
         addresses[i] = stream_address(e, at, i);
 
     int bytes = parts[0].type.lanes * parts[0].type.bits / 8;
-    if (at->slot->plane < PLANE_STORAGES || e->vectors == 1 || bytes < 16 || (bytes & (bytes - 1))) {
+    if (at->slot->plane < PLANE_STORAGES || e->vectors == 1 || bytes < 16 ||
+        (bytes & (bytes - 1))) {
         store_pieces(w, parts, addresses, count, "align 1");
         return;
     }
     int is_cached = branch_begin(w, compare(w, "eq", at->hint, constant(w, LLVM_I64, 0)));
     store_pieces(w, parts, addresses, count, "align 1");
     branch_else(w, is_cached);
-    int is_aligned = branch_begin(w, compare(w, "sge", at->hint, constant(w, LLVM_I64, min64(bytes, 64))));
+    int is_aligned =
+        branch_begin(w, compare(w, "sge", at->hint, constant(w, LLVM_I64, min64(bytes, 64))));
     store_pieces(w, parts, addresses, count,
                  text_format(w->out->memory, "align %d, !nontemporal !0", (int)min64(bytes, 64)));
     branch_else(w, is_aligned);

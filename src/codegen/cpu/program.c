@@ -19,7 +19,8 @@ static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numeri
 {
     enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 192, CACHE_LINE = 64, TOTALS_SIDE = 1024 };
     int entry_bytes = numerics->sum_bits / 8;
-    gemm_schedule s = {.tile_columns = (int)max64(target->tile_columns * 4 / entry_bytes, target->lanes),
+    gemm_schedule s = {.tile_columns =
+                           (int)max64(target->tile_columns * 4 / entry_bytes, target->lanes),
                        .depth = PANEL_ROW_BYTES / entry_bytes,
                        .panel_columns = PANEL_COLUMNS,
                        .most_totals = {TOTALS_SIDE, TOTALS_SIDE}};
@@ -28,8 +29,6 @@ static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numeri
         s.depth = (int)min64(s.depth, round_down(numerics->exact_terms, cpu_target_step(target)));
     /* The extra line keeps a tile's rows out of each other's cache sets. */
     s.a_pitch = s.depth + CACHE_LINE / entry_bytes;
-    if (numerics->summation == SUM_INTEGER_RUNS)
-        s.a_pitch *= 2;
     return s;
 }
 
@@ -56,10 +55,17 @@ static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
     sweep_begin(b, (peeled){operand, flipped}, one_by_one, one_by_one);
     stage_builder *s = elements_begin(b);
     elements_store(s, panel, access, lower_panel(&s->low, gemm->node, operand, flipped));
-    if (gemm->numerics.summation == SUM_INTEGER_RUNS) {
-        panel.plane = PLANE_GEMM_SCALES;
-        elements_store(s, panel, access, lower_panel_scale(&s->low, gemm->node, operand, flipped));
-    }
+    elements_end(s);
+    return sweep_end(b);
+}
+
+static sweep *build_run_scales(sweep_builder *b, const gemm_work *gemm, int side)
+{
+    sweep_begin(b, (peeled){gemm->node->operands[side], side == GEMM_A},
+                (extent){gemm->numerics.runs[side], 1}, one_by_one);
+    stage_builder *s = elements_begin(b);
+    elements_store(s, (plane_use){.plane = PLANE_GEMM, .bits = gemm->numerics.total_bits},
+                   ACCESS_STREAM, lower_run_scale(&s->low, gemm->node, side));
     elements_end(s);
     return sweep_end(b);
 }
@@ -70,14 +76,17 @@ static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value
     gemm->node = &b->plan->graph->nodes[value];
     gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node);
     gemm->schedule = choose_schedule(b->target, &gemm->numerics);
-    gemm->pack_a = build_packing(b, gemm, GEMM_A);
-    gemm->pack_b = build_packing(b, gemm, GEMM_B);
-
     bool widens = gemm->numerics.sum_bits < gemm->numerics.total_bits;
     bool in_runs = gemm->numerics.summation == SUM_INTEGER_RUNS;
+    for (int side = GEMM_A; side <= GEMM_B; side++) {
+        gemm->pack[side] = build_packing(b, gemm, side);
+        gemm->run_scales[side] = in_runs ? build_run_scales(b, gemm, side) : NULL;
+    }
+
     /* A run is carried only if it can cross the end of a panel. */
     int64_t depth = gemm->schedule.depth;
-    bool runs_fit = depth % gemm->numerics.run_a == 0 || depth % gemm->numerics.run_b == 0;
+    bool runs_fit =
+        depth % gemm->numerics.runs[GEMM_A] == 0 || depth % gemm->numerics.runs[GEMM_B] == 0;
     gemm->carry = widens || (in_runs && runs_fit) ? -1 : program->function_count++;
     gemm->settle = widens || in_runs ? program->function_count++ : -1;
     return gemm;
@@ -118,7 +127,8 @@ static void copy_scales(cpu_program *program, sweep_builder *b, const pass_resul
     sweep_begin(b, b->plan->passes[b->pass_index].domain, scales->block, one_by_one);
     stage_builder *s = elements_begin(b);
     plane_use from = {.plane = scales->plane, .flipped = scales->flipped, .bits = bits};
-    plane_use to = {.plane = plane_of_scales(result->storage), .flipped = result->flipped, .bits = bits};
+    plane_use to = {
+        .plane = plane_of_scales(result->storage), .flipped = result->flipped, .bits = bits};
     elements_store(s, to, ACCESS_STREAM, lower_load(&s->low, from, &scales->scale));
     elements_end(s);
     add_step(program, b, NULL);
@@ -169,8 +179,9 @@ void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *a
 {
     for (int i = 0; i < program->step_count; i++) {
         const cpu_step *step = &program->steps[i];
-        const sweep *sweeps[] = {step->gemm ? step->gemm->pack_a : NULL,
-                                 step->gemm ? step->gemm->pack_b : NULL, step->sweep};
+        gemm_work gemm = step->gemm ? *step->gemm : (gemm_work){0};
+        const sweep *sweeps[] = {gemm.pack[GEMM_A], gemm.run_scales[GEMM_A], gemm.pack[GEMM_B],
+                                 gemm.run_scales[GEMM_B], step->sweep};
         for (size_t s = 0; s < COUNT_OF(sweeps); s++)
             for (int p = 0; sweeps[s] && p < sweeps[s]->phase_count; p++)
                 for (int k = 0; k < sweeps[s]->phases[p]->stage_count; k++)
@@ -184,7 +195,8 @@ static void number_stage(void *argument, const cpu_step *step, const sweep *in, 
     at->function = ((cpu_program *)argument)->function_count++;
 }
 
-cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory, arena *scratch)
+cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory,
+                              arena *scratch)
 {
     cpu_program program = {.target = target};
     sweep_builder b = {.plan = p, .target = target, .memory = memory, .scratch = scratch};

@@ -44,7 +44,8 @@ typedef struct slot {
 } slot;
 
 typedef struct stage {
-    lane_program *body; /* NULL for a transposition from slot 0 to slot 1. Gone after compilation. */
+    lane_program
+        *body; /* NULL for a transposition from slot 0 to slot 1. Gone after compilation. */
     extent block;
     bool flipped;
     int vectors;
@@ -73,8 +74,7 @@ typedef struct sweep {
     int most_slots;
 } sweep;
 
-/* The left panel is rows of `a_pitch` entries. The right one is column panels of `depth` rows.
- * With SUM_INTEGER_RUNS, a panel of scales in the same layout follows each, at a fixed distance. */
+/* The left panel is rows of `a_pitch` entries. The right one is column panels of `depth` rows. */
 typedef struct gemm_schedule {
     int tile_rows, tile_columns; /* In registers. */
     int depth;                   /* Of K in a panel. */
@@ -87,7 +87,8 @@ typedef struct gemm_work {
     const node *node;
     gemm_numerics numerics;
     gemm_schedule schedule;
-    sweep *pack_a, *pack_b;
+    sweep *pack[2];       /* For each side. */
+    sweep *run_scales[2]; /* Only for SUM_INTEGER_RUNS. */
     /* `carry` leaves the raw sum in memory; `settle` adds it to the total. -1 if not needed. */
     int carry, settle;
 } gemm_work;
@@ -105,28 +106,20 @@ typedef struct cpu_program {
 } cpu_program;
 
 /* Lane programs go to `scratch`, which may be freed once the code is generated. */
-cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory, arena *scratch);
+cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory,
+                              arena *scratch);
 void cpu_program_print_lanes(const cpu_program *program, text *out);
 
 typedef void stage_visitor(void *argument, const cpu_step *step, const sweep *in, stage *at);
 void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *argument);
-
-static inline int64_t gemm_a_scales_offset(const gemm_schedule *s)
-{
-    return s->a_pitch / 2;
-}
-
-static inline int64_t gemm_b_scales_offset(const gemm_schedule *s)
-{
-    return (int64_t)s->depth * s->panel_columns;
-}
 
 /* ---- How generated functions are called ---- */
 
 typedef struct slot_argument {
     uintptr_t address; /* For spreading and reducing: where block (0, 0) would be. */
     int64_t pitch;
-    int64_t hint; /* Reading: how far ahead to prefetch. Writing: the alignment, if the cache is to be bypassed. */
+    int64_t hint; /* Reading: how far ahead to prefetch. Writing: the alignment, if the cache is to
+                     be bypassed. */
 } slot_argument;
 
 typedef struct stage_arguments {
@@ -138,7 +131,7 @@ typedef struct stage_arguments {
 typedef void stage_function(const stage_arguments *arguments);
 /* Adds `depth` products to the sums at `from`, or to zero if that is NULL. */
 typedef void tile_function(int64_t depth, const void *a, const void *b, const void *from, void *to,
-                           int64_t pitch);
+                           int64_t pitch, uintptr_t a_scales, uintptr_t b_scales);
 
 typedef union cpu_function {
     stage_function *stage;

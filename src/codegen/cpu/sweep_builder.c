@@ -49,7 +49,8 @@ static stage_builder *stage_begin(sweep_builder *b, phase *in, extent block, boo
     stage_builder *s = ARENA_NEW(b->scratch, stage_builder, 1);
     /* Narrow lanes need a step of several vectors to fill a register. */
     lane_traits traits = in->tiled ? b->target->traits : (lane_traits){0};
-    *s = (stage_builder){.low = lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
+    *s = (stage_builder){.low =
+                             lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
                          .owner = b,
                          .phase = in,
                          .stage = ARENA_NEW(b->memory, stage, 1),
@@ -110,7 +111,8 @@ static slot square_slot(sweep_builder *b, int bits, bool flipped)
 static stage *transposition(sweep_builder *b, slot from, slot to)
 {
     stage *made = ARENA_NEW(b->memory, stage, 1);
-    *made = (stage){.block = one_by_one, .flipped = b->sweep->buffers[from.buffer].flipped, .vectors = 1};
+    *made = (stage){
+        .block = one_by_one, .flipped = b->sweep->buffers[from.buffer].flipped, .vectors = 1};
     to.writes = true;
     add_slot(b, made, from);
     add_slot(b, made, to);
@@ -200,7 +202,9 @@ static stage_builder *decode_grid(sweep_builder *b, const grid *source)
     if (source->kind == GRID_VALUE) {
         s->value = lower_value(&s->low, source->value, source->flipped);
     } else {
-        plane_use use = {.plane = source->plane, .flipped = source->flipped, .bits = container_bits(source->scale.bits)};
+        plane_use use = {.plane = source->plane,
+                         .flipped = source->flipped,
+                         .bits = container_bits(source->scale.bits)};
         s->value = lane_decode(s->low.l, &source->scale, lower_load(&s->low, use, &source->scale));
     }
     add_stage(b, b->prologue, s->stage);
@@ -337,8 +341,8 @@ void elements_end(stage_builder *s)
 void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent unit)
 {
     b->sweep = ARENA_NEW(b->memory, sweep, 1);
-    *b->sweep =
-        (sweep){.domain = domain, .domain_block = domain_block, .unit = unit, .may_join_rows = true};
+    *b->sweep = (sweep){
+        .domain = domain, .domain_block = domain_block, .unit = unit, .may_join_rows = true};
     b->grid_count = 0;
     b->prologue = ARENA_NEW(b->memory, phase, 1);
     add_phase(b, b->prologue);
@@ -348,7 +352,8 @@ void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent un
  * next region: the first, a short reduction, one quarter, and the last the rest. */
 static void share_prefetching(const sweep_builder *b)
 {
-    slot **firsts = ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->plan->storage_count));
+    slot **firsts =
+        ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->plan->storage_count));
     slot **lasts = firsts + plane_of_codes(b->plan->storage_count);
     for (int p = 0; p < b->sweep->phase_count; p++) {
         for (int k = 0; k < b->sweep->phases[p]->stage_count; k++) {

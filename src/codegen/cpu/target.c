@@ -9,7 +9,16 @@
 /* The first that runs here is the default. */
 static const cpu_target targets[] = {
     {"x86-64-v4", X86, "x86-64-v4", 4, 16, 4, 12, 32, true, {.has_halves = true}},
-    {"x86-64-v3", X86, "x86-64-v3", 3, 8, 4, 6, 16, true, {.has_halves = true, .has_packed_bytes = true}},
+    {"x86-64-v3",
+     X86,
+     "x86-64-v3",
+     3,
+     8,
+     4,
+     6,
+     16,
+     true,
+     {.has_halves = true, .has_packed_bytes = true}},
     {"x86-64-v2", X86, "x86-64-v2", 2, 8, 2, 4, 8, false},
     {"x86-64", X86, "x86-64", 1, 8, 2, 4, 8, false},
     {"aarch64", "aarch64-unknown-linux-gnu", "generic", 0, 8, 2, 6, 16, true, {.has_halves = true}},

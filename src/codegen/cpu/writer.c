@@ -63,7 +63,8 @@ operand constant(writer *w, llvm_type type, int64_t bits)
     arena *memory = w->out->memory;
     if (type.is_float) {
         operand raw = constant(w, integers(type.lanes, type.bits), bits);
-        return named(w, type, text_format(memory, "bitcast (%s to %s)", raw.typed, type_name(w, type)));
+        return named(w, type,
+                     text_format(memory, "bitcast (%s to %s)", raw.typed, type_name(w, type)));
     }
     int64_t value = (int64_t)((uint64_t)bits << (64 - type.bits)) >> (64 - type.bits);
     if (!type.lanes)
@@ -115,13 +116,14 @@ operand intrinsic(writer *w, const char *name, const operand *operands, int coun
     text list = {.memory = w->out->memory};
     for (int i = 0; i < count; i++)
         text_append(&list, "%s%s", i ? ", " : "", operands[i].typed);
-    return write_value(w, type, "call %s @llvm.%s.v%d%c%d(%s)", type_name(w, type), name, type.lanes,
-                       type.is_float ? 'f' : 'i', type.bits, list.data);
+    return write_value(w, type, "call %s @llvm.%s.v%d%c%d(%s)", type_name(w, type), name,
+                       type.lanes, type.is_float ? 'f' : 'i', type.bits, list.data);
 }
 
 operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y)
 {
-    return write_value(w, type, "call %s @llvm.x86.avx2.%s(%s, %s)", type_name(w, type), name, x.typed, y.typed);
+    return write_value(w, type, "call %s @llvm.x86.avx2.%s(%s, %s)", type_name(w, type), name,
+                       x.typed, y.typed);
 }
 
 operand convert(writer *w, const char *op, operand a, llvm_type type)
@@ -245,8 +247,8 @@ void loop_end(writer *w, loop counting, int64_t step)
     write_line(w, "br label %%latch%d", number);
     block_begin(w, "latch", number);
     write_line(w, "%%next%d = add nuw nsw %s, %" PRId64, number, counting.index.typed, step);
-    operand more = write_value(w, integers(0, 1), "icmp slt i64 %%next%d, %s", number,
-                               counting.limit.name);
+    operand more =
+        write_value(w, integers(0, 1), "icmp slt i64 %%next%d, %s", number, counting.limit.name);
     write_line(w, "br %s, label %%loop%d, label %%done%d", more.typed, number, number);
     block_begin(w, "done", number);
 }
