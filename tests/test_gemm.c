@@ -62,10 +62,8 @@ static void check_runs(fpjit_context *context, const char *cpu, int unused)
     static const struct {
         const char *written;
         int run;
-    } cases[] = {{"int8:block=row", 3000},
-                 {"int8:block=32", 32},
-                 {"int8:block=1500", 1500},
-                 {"int16:block=100", 100}};
+    } cases[] = {{"int8:block=row", 3000},  {"int8:block=32", 32},     {"mxint8", 32},
+                 {"mxint8:block=300", 300}, {"int8:block=1500", 1500}, {"int16:block=100", 100}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         dice d = {i};
         int run = cases[i].run, depth = 3000 / run * run;

@@ -73,9 +73,10 @@ lane lower_load(lowering *low, plane_use use, const format *f);
 
 /* How a GEMM adds up. Integers add exactly over each run of constant scales. */
 typedef enum summation {
-    SUM_VALUES,       /* Decoded values, in k order. */
-    SUM_INTEGERS,     /* Bare integers; scales are constant along K and apply to the f64 total. */
-    SUM_INTEGER_RUNS, /* Bare integers; each run's sum is scaled and added to the total. */
+    SUM_VALUES,     /* Decoded values, in k order. */
+    SUM_INTEGERS,   /* Bare integers; scales are constant along K and apply to the f64 total. */
+    SUM_VALUE_RUNS, /* Integers times powers of two, which leave each run's sum exact. */
+    SUM_SCALED_RUNS /* Bare integers; each run's sum is scaled as it is added to the total. */
 } summation;
 
 typedef struct gemm_numerics {

@@ -14,6 +14,11 @@ static int64_t largest_integer(const format *f)
     return (int64_t)format_largest_code(f) + f->is_signed;
 }
 
+static bool has_power_scales(const spec *type)
+{
+    return !type->scaled || type->scale.mantissa_bits == 0;
+}
+
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm)
 {
     const spec *a = &graph->nodes[gemm->operands[GEMM_A]].type;
@@ -36,7 +41,8 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm)
         numerics.sum_bits = exact_in_f32 >= FEWEST_EXACT_TERMS ? 32 : 64;
         numerics.total_bits = 64;
     } else {
-        numerics.summation = SUM_INTEGER_RUNS;
+        numerics.summation =
+            has_power_scales(a) && has_power_scales(b) ? SUM_VALUE_RUNS : SUM_SCALED_RUNS;
         numerics.sum_bits = numerics.total_bits = exact_in_f32 >= run ? 32 : 64;
         numerics.runs[GEMM_A] = run_a;
         numerics.runs[GEMM_B] = run_b;
@@ -54,7 +60,7 @@ lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flip
 {
     gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm);
     const format *f = &low->plan->graph->nodes[operand].type.element;
-    lane entry = numerics.summation == SUM_VALUES
+    lane entry = numerics.summation == SUM_VALUES || numerics.summation == SUM_VALUE_RUNS
                      ? lower_value(low, operand, flipped)
                      : lane_decode_integer(low->l, f, lower_code(low, operand, flipped));
     return lane_convert(low->l, entry, float_type(numerics.sum_bits));

@@ -33,13 +33,6 @@ typedef struct gemm_thread {
     char *sums; /* Where a sum waits for the next panel of K. */
 } gemm_thread;
 
-/* A stretch of K with constant scales, inside one panel. */
-typedef struct segment {
-    int32_t length;
-    uint32_t scales[2]; /* The offset in bytes of its row of each side's scales. */
-    bool continues, settles;
-} segment;
-
 static int64_t tile_side(int64_t length, int64_t pieces, int64_t unit)
 {
     return round_up(divide_up(length, pieces), unit);
@@ -135,8 +128,7 @@ static void place_thread(gemm_thread *t, const cpu_step *step)
     }
     t->totals = place_panel(t, step->sweep, g->tile, (extent){g->pitch, 1}, rows * g->pitch,
                             work->numerics.total_bits);
-    t->sums = work->carry >= 0 && work->settle >= 0 ? take(t, rows * g->pitch * bits / 8)
-                                                    : t->totals.data;
+    t->sums = work->carries && work->settles ? take(t, rows * g->pitch * bits / 8) : t->totals.data;
 }
 
 step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
@@ -178,8 +170,8 @@ static void pack(gemm_thread *t, int side, window area)
 static int cut_segments(const gemm_thread *t, int64_t first, int64_t end, segment *segments)
 {
     const gemm_numerics *n = &t->layout->work->numerics;
-    if (n->summation != SUM_INTEGER_RUNS) {
-        bool settles = t->layout->work->settle >= 0;
+    if (n->summation == SUM_VALUES || n->summation == SUM_INTEGERS) {
+        bool settles = t->layout->work->settles;
         segments[0] = (segment){(int32_t)(end - first), {0, 0}, first > 0 && !settles, settles};
         return 1;
     }
@@ -190,7 +182,7 @@ static int cut_segments(const gemm_thread *t, int64_t first, int64_t end, segmen
         at->continues = true;
         for (int side = GEMM_A; side <= GEMM_B; side++) {
             int64_t run = n->runs[side], pitch = t->run_scales[side].strides.rows * n->sum_bits / 8;
-            at->scales[side] = (uint32_t)((k / run - first / run) * pitch);
+            at->scales[side] = (int32_t)((k / run - first / run) * pitch);
             at->continues = at->continues && k % run != 0;
             left = min64(left, run - k % run);
         }
@@ -200,52 +192,45 @@ static int cut_segments(const gemm_thread *t, int64_t first, int64_t end, segmen
     return count;
 }
 
-static inline void prefetch_lines(const char *start, int64_t bytes)
+static inline void prefetch_lines(uintptr_t start, int64_t bytes)
 {
-    for (int64_t i = 0; i < bytes; i += CACHE_LINE)
-        __builtin_prefetch(start + i);
+    for (uintptr_t line = start; line < start + (uintptr_t)bytes; line += CACHE_LINE)
+        __builtin_prefetch((const void *)line);
 }
 
-/* All register tiles that one packed piece of B meets. */
+/* All register tiles that one packed piece of B meets. Before each, it prefetches the next tile's
+ * totals and a share of the next rows of A. */
 static void multiply_panels(const gemm_thread *t, int64_t rows, int64_t first_column,
-                            int64_t columns, const segment *segments, int segment_count)
+                            int64_t columns, tile_arguments *arguments)
 {
     const gemm_work *work = t->layout->work;
-    const gemm_schedule *s = &work->schedule;
-    const cpu_function *functions = t->run->kernel->functions;
-    int64_t pitch = t->layout->pitch;
-    int64_t sum_bytes = work->numerics.sum_bits / 8, total_bytes = work->numerics.total_bits / 8;
-    int64_t a_bytes = (int64_t)s->tile_rows * s->a_pitch * sum_bytes;
-    int64_t a_share = round_up(divide_up(a_bytes, divide_up(columns, s->tile_columns)), CACHE_LINE);
+    const gemm_schedule s = work->schedule;
+    tile_function *multiply = t->run->kernel->functions[work->function].tile;
+    int64_t pitch = arguments->pitch, sum_bytes = work->numerics.sum_bits / 8,
+            total_bytes = t->totals.bits / 8;
+    int64_t a_bytes = (int64_t)s.tile_rows * s.a_pitch * sum_bytes;
+    int64_t a_share = round_up(divide_up(a_bytes, divide_up(columns, s.tile_columns)), CACHE_LINE);
 
-    for (int64_t row = 0; row < rows; row += s->tile_rows) {
-        const char *a = t->operands[GEMM_A].data + row * s->a_pitch * sum_bytes,
-                   *next_a = a + a_bytes;
-        for (int64_t column = 0; column < columns; column += s->tile_columns, next_a += a_share) {
+    for (int64_t row = 0; row < rows; row += s.tile_rows) {
+        const char *a = t->operands[GEMM_A].data + row * s.a_pitch * sum_bytes;
+        uintptr_t next_a = (uintptr_t)(a + a_bytes);
+        arguments->scales[GEMM_A] =
+            (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * sum_bytes);
+        for (int64_t column = 0; column < columns; column += s.tile_columns) {
             int64_t entry = row * pitch + first_column + column;
-            int64_t next = column + s->tile_columns < columns
-                               ? entry + s->tile_columns
-                               : entry - column + s->tile_rows * pitch;
-            for (int i = 0; i < s->tile_rows; i++)
-                prefetch_lines(t->totals.data + (next + i * pitch) * total_bytes,
-                               s->tile_columns * total_bytes);
+            int64_t next = column + s.tile_columns < columns ? entry + s.tile_columns
+                                                             : entry - column + s.tile_rows * pitch;
+            for (int i = 0; i < s.tile_rows; i++)
+                prefetch_lines((uintptr_t)t->totals.data +
+                                   (uintptr_t)((next + i * pitch) * total_bytes),
+                               s.tile_columns * total_bytes);
             prefetch_lines(next_a, a_share);
+            next_a += (uintptr_t)a_share;
 
-            const char *left = a, *right = t->operands[GEMM_B].data + column * s->depth * sum_bytes;
-            char *sums = t->sums + entry * sum_bytes,
-                 *totals = t->totals.data + entry * total_bytes;
-            uintptr_t a_scales =
-                (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * sum_bytes);
-            uintptr_t b_scales =
+            arguments->scales[GEMM_B] =
                 (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * sum_bytes);
-            for (int i = 0; i < segment_count; i++) {
-                segment at = segments[i];
-                functions[at.settles ? work->settle : work->carry].tile(
-                    at.length, left, right, at.continues ? sums : NULL, at.settles ? totals : sums,
-                    pitch, a_scales + at.scales[GEMM_A], b_scales + at.scales[GEMM_B]);
-                left += at.length * sum_bytes;
-                right += at.length * sum_bytes * s->tile_columns;
-            }
+            multiply(arguments, a, t->operands[GEMM_B].data + column * s.depth * sum_bytes,
+                     t->sums + entry * sum_bytes, t->totals.data + entry * total_bytes);
         }
     }
 }
@@ -256,13 +241,13 @@ static void compute_tile(gemm_thread *t, window tile)
     const gemm_schedule *s = &g->work->schedule;
     int64_t rows = tile.size.rows, spare_rows = round_up(rows, s->tile_rows) - rows;
     int64_t a_row_bytes = s->a_pitch * g->work->numerics.sum_bits / 8;
-    if (g->depth == 0 || g->work->settle >= 0)
+    if (g->depth == 0 || g->work->settles)
         memset(t->totals.data, 0, (size_t)((rows + spare_rows) * g->pitch * t->totals.bits / 8));
 
     segment segments[DEEPEST_PANEL];
     for (int64_t k = 0; k < g->depth; k += s->depth) {
         int64_t depth = min64(s->depth, g->depth - k);
-        int segment_count = cut_segments(t, k, k + depth, segments);
+        tile_arguments arguments = {segments, cut_segments(t, k, k + depth, segments), g->pitch};
         pack(t, GEMM_A, (window){{k, tile.first.rows}, {depth, rows}});
         /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
         memset(t->operands[GEMM_A].data + rows * a_row_bytes, 0,
@@ -271,7 +256,7 @@ static void compute_tile(gemm_thread *t, window tile)
         for (int64_t column = 0; column < tile.size.columns; column += s->panel_columns) {
             int64_t columns = min64(s->panel_columns, tile.size.columns - column);
             pack(t, GEMM_B, (window){{k, tile.first.columns + column}, {depth, columns}});
-            multiply_panels(t, rows, column, columns, segments, segment_count);
+            multiply_panels(t, rows, column, columns, &arguments);
         }
     }
     sweep_panel(&t->totals, tile, false);

@@ -21,13 +21,9 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
     module_emitter m = {{.out = &source.code}, target};
     text_append(&source.code, "target triple = \"%s\"\n\n", target->triple);
 
-    for (int i = 0; i < program->step_count; i++) {
-        const gemm_work *gemm = program->steps[i].gemm;
-        if (gemm && gemm->carry >= 0)
-            emit_tile_function(&m.w, target, gemm, false);
-        if (gemm && gemm->settle >= 0)
-            emit_tile_function(&m.w, target, gemm, true);
-    }
+    for (int i = 0; i < program->step_count; i++)
+        if (program->steps[i].gemm)
+            emit_tile_function(&m.w, target, program->steps[i].gemm);
     cpu_program_visit(program, visit_stage, &m);
 
     text_append(

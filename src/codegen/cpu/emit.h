@@ -37,7 +37,7 @@ typedef struct step_emitter {
 } step_emitter;
 
 void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at);
-void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm, bool settles);
+void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm);
 
 /* The lane program, for one step. */
 void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_program *body);

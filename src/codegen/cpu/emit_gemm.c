@@ -2,17 +2,30 @@
  * takes its products in k order, so no schedule can change a bit of it. */
 #include "codegen/cpu/emit.h"
 
-enum { UNROLLED_DEPTH = 4, MOST_TILE_ROWS = 12 };
+#include <stddef.h>
+
+enum { UNROLLED_DEPTH = 8, MOST_TILE_ROWS = 12 };
 
 typedef struct tile_emitter {
     writer *w;
-    const gemm_schedule *schedule;
+    const gemm_work *gemm;
+    int rows;
     bool has_fma;
     llvm_type row_type; /* A whole row of the tile, which LLVM splits into registers. */
     int64_t entry_bytes;
-    operand a, b, pitch;
-    operand sums[MOST_TILE_ROWS]; /* Variables. */
+    operand arguments, pitch, segment;
+    operand next_k, sums[MOST_TILE_ROWS]; /* Variables. */
 } tile_emitter;
+
+static operand field(const tile_emitter *t, operand record, llvm_type type, size_t offset)
+{
+    return load(t->w, type, advance_by(t->w, record, (int64_t)offset));
+}
+
+static operand segment_flag(const tile_emitter *t, size_t offset)
+{
+    return resize(t->w, field(t, t->segment, integers(0, 8), offset), 1);
+}
 
 static operand multiply_add(const tile_emitter *t, operand x, operand y, operand sum)
 {
@@ -33,12 +46,14 @@ static void emit_products(const tile_emitter *t, operand first, operand limit, i
     writer *w = t->w;
     int64_t row_bytes = t->row_type.lanes * t->entry_bytes;
     loop depth = loop_begin(w, first, limit);
-    operand a = advance(w, t->a, binary_with(w, "mul", depth.index, t->entry_bytes));
-    operand b = advance(w, t->b, binary_with(w, "mul", depth.index, row_bytes));
+    operand a = advance(w, named(w, LLVM_POINTER, "%a"),
+                        binary_with(w, "mul", depth.index, t->entry_bytes));
+    operand b =
+        advance(w, named(w, LLVM_POINTER, "%b"), binary_with(w, "mul", depth.index, row_bytes));
     for (int k = 0; k < unrolled; k++) {
         operand right = load(w, t->row_type, advance_by(w, b, k * row_bytes));
-        for (int row = 0; row < t->schedule->tile_rows; row++) {
-            operand left = broadcast_entry(t, a, (int64_t)row * t->schedule->a_pitch + k);
+        for (int row = 0; row < t->rows; row++) {
+            operand left = broadcast_entry(t, a, (int64_t)row * t->gemm->schedule.a_pitch + k);
             store(w, multiply_add(t, left, right, load(w, t->row_type, t->sums[row])),
                   t->sums[row]);
         }
@@ -55,56 +70,102 @@ static operand row_address(const tile_emitter *t, const char *base, int row, int
 static void start_sums(const tile_emitter *t)
 {
     writer *w = t->w;
-    int is_first = branch_begin(w, write_value(w, integers(0, 1), "icmp eq ptr %%from, null"));
-    for (int row = 0; row < t->schedule->tile_rows; row++)
+    for (int row = 0; row < t->rows; row++)
         store(w, constant(w, t->row_type, 0), t->sums[row]);
-    branch_else(w, is_first);
-    for (int row = 0; row < t->schedule->tile_rows; row++)
-        store(w, load(w, t->row_type, row_address(t, "%from", row, t->row_type.bits)),
+    if (!t->gemm->carries)
+        return;
+    int continues = branch_begin(w, segment_flag(t, offsetof(segment, continues)));
+    for (int row = 0; row < t->rows; row++)
+        store(w, load(w, t->row_type, row_address(t, "%sums", row, t->row_type.bits)),
               t->sums[row]);
-    branch_end(w, is_first);
+    branch_else(w, continues);
+    branch_end(w, continues);
 }
 
-static operand settled(const tile_emitter *t, const gemm_numerics *numerics, int row, operand sum,
-                       operand total)
+static void carry_sums(const tile_emitter *t)
+{
+    for (int row = 0; row < t->rows; row++)
+        store(t->w, load(t->w, t->row_type, t->sums[row]),
+              row_address(t, "%sums", row, t->row_type.bits));
+}
+
+static operand run_scales(const tile_emitter *t, size_t side)
+{
+    operand start = field(t, t->arguments, LLVM_POINTER,
+                          offsetof(tile_arguments, scales) + side * sizeof(uintptr_t));
+    operand offset =
+        field(t, t->segment, integers(0, 32), offsetof(segment, scales) + side * sizeof(int32_t));
+    return advance(t->w, start, resize(t->w, offset, 64));
+}
+
+static void settle_sums(const tile_emitter *t)
 {
     writer *w = t->w;
-    if (numerics->summation != SUM_INTEGER_RUNS)
-        return binary(w, "fadd", convert(w, "fpext", sum, total.type), total);
-    operand left = broadcast_entry(t, named(w, LLVM_POINTER, "%a_scales"), row);
-    operand right = load(w, t->row_type, named(w, LLVM_POINTER, "%b_scales"));
-    return multiply_add(t, binary(w, "fmul", sum, left), right, total);
+    bool is_scaled = t->gemm->numerics.summation == SUM_SCALED_RUNS;
+    llvm_type type = floats(t->row_type.lanes, t->gemm->numerics.total_bits);
+    operand by_row = {0}, by_column = {0};
+    if (is_scaled) {
+        by_row = run_scales(t, GEMM_A);
+        by_column = load(w, t->row_type, run_scales(t, GEMM_B));
+    }
+    for (int row = 0; row < t->rows; row++) {
+        operand address = row_address(t, "%totals", row, type.bits);
+        operand sum = load(w, t->row_type, t->sums[row]), total = load(w, type, address);
+        if (is_scaled)
+            total = multiply_add(t, binary(w, "fmul", sum, broadcast_entry(t, by_row, row)),
+                                 by_column, total);
+        else
+            total = binary(w, "fadd", convert(w, "fpext", sum, type), total);
+        store(w, total, address);
+    }
 }
 
-void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm, bool settles)
+static void finish_sums(const tile_emitter *t)
 {
-    const gemm_schedule *s = &gemm->schedule;
-    function_begin(w, settles ? gemm->settle : gemm->carry,
-                   "i64 %depth, ptr noalias %a, ptr noalias %b, ptr %from, ptr %to, i64 %pitch, "
-                   "ptr noalias %a_scales, ptr noalias %b_scales");
-    tile_emitter t = {.w = w,
-                      .schedule = s,
-                      .has_fma = target->has_fma,
-                      .row_type = floats(s->tile_columns, gemm->numerics.sum_bits),
-                      .entry_bytes = gemm->numerics.sum_bits / 8,
-                      .a = named(w, LLVM_POINTER, "%a"),
-                      .b = named(w, LLVM_POINTER, "%b"),
-                      .pitch = named(w, LLVM_I64, "%pitch")};
-    for (int row = 0; row < s->tile_rows; row++)
-        t.sums[row] = variable(w, t.row_type);
-
-    start_sums(&t);
-    operand depth = named(w, LLVM_I64, "%depth");
-    operand even_part = binary_with(w, "and", depth, -UNROLLED_DEPTH);
-    emit_products(&t, constant(w, LLVM_I64, 0), even_part, UNROLLED_DEPTH);
-    emit_products(&t, even_part, depth, 1);
-
-    llvm_type stored = settles ? floats(s->tile_columns, gemm->numerics.total_bits) : t.row_type;
-    for (int row = 0; row < s->tile_rows; row++) {
-        operand address = row_address(&t, "%to", row, stored.bits);
-        operand sum = load(w, t.row_type, t.sums[row]);
-        store(w, settles ? settled(&t, &gemm->numerics, row, sum, load(w, stored, address)) : sum,
-              address);
+    if (!t->gemm->settles) {
+        carry_sums(t);
+    } else if (!t->gemm->carries) {
+        settle_sums(t);
+    } else {
+        int settles = branch_begin(t->w, segment_flag(t, offsetof(segment, settles)));
+        settle_sums(t);
+        branch_else(t->w, settles);
+        carry_sums(t);
+        branch_end(t->w, settles);
     }
+}
+
+void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm)
+{
+    function_begin(
+        w, gemm->function,
+        "ptr noalias %arguments, ptr noalias %a, ptr noalias %b, ptr %sums, ptr %totals");
+    tile_emitter t = {.w = w,
+                      .gemm = gemm,
+                      .rows = gemm->schedule.tile_rows,
+                      .has_fma = target->has_fma,
+                      .row_type = floats(gemm->schedule.tile_columns, gemm->numerics.sum_bits),
+                      .entry_bytes = gemm->numerics.sum_bits / 8,
+                      .arguments = named(w, LLVM_POINTER, "%arguments")};
+    for (int row = 0; row < t.rows; row++)
+        t.sums[row] = variable(w, t.row_type);
+    t.next_k = variable(w, LLVM_I64);
+    store(w, constant(w, LLVM_I64, 0), t.next_k);
+    t.pitch = field(&t, t.arguments, LLVM_I64, offsetof(tile_arguments, pitch));
+    operand segments = field(&t, t.arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
+    operand count = field(&t, t.arguments, LLVM_I64, offsetof(tile_arguments, segment_count));
+
+    loop each = loop_begin(w, constant(w, LLVM_I64, 0), count);
+    t.segment = advance(w, segments, binary_with(w, "mul", each.index, sizeof(segment)));
+    operand length =
+        resize(w, field(&t, t.segment, integers(0, 32), offsetof(segment, length)), 64);
+    operand first = load(w, LLVM_I64, t.next_k), end = binary(w, "add", first, length);
+    operand even_end = binary(w, "add", first, binary_with(w, "and", length, -UNROLLED_DEPTH));
+    start_sums(&t);
+    emit_products(&t, first, even_end, UNROLLED_DEPTH);
+    emit_products(&t, even_end, end, 1);
+    finish_sums(&t);
+    store(w, end, t.next_k);
+    loop_end(w, each, 1);
     function_end(w);
 }

@@ -17,7 +17,7 @@ static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
 
 static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numerics *numerics)
 {
-    enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 192, CACHE_LINE = 64, TOTALS_SIDE = 1024 };
+    enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 256, CACHE_LINE = 64, TOTALS_SIDE = 1024 };
     int entry_bytes = numerics->sum_bits / 8;
     gemm_schedule s = {.tile_columns =
                            (int)max64(target->tile_columns * 4 / entry_bytes, target->lanes),
@@ -76,19 +76,20 @@ static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value
     gemm->node = &b->plan->graph->nodes[value];
     gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node);
     gemm->schedule = choose_schedule(b->target, &gemm->numerics);
-    bool widens = gemm->numerics.sum_bits < gemm->numerics.total_bits;
-    bool in_runs = gemm->numerics.summation == SUM_INTEGER_RUNS;
+    const gemm_numerics *numerics = &gemm->numerics;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
         gemm->pack[side] = build_packing(b, gemm, side);
-        gemm->run_scales[side] = in_runs ? build_run_scales(b, gemm, side) : NULL;
+        if (numerics->summation == SUM_SCALED_RUNS)
+            gemm->run_scales[side] = build_run_scales(b, gemm, side);
     }
 
-    /* A run is carried only if it can cross the end of a panel. */
+    bool widens = numerics->sum_bits < numerics->total_bits;
     int64_t depth = gemm->schedule.depth;
-    bool runs_fit =
-        depth % gemm->numerics.runs[GEMM_A] == 0 || depth % gemm->numerics.runs[GEMM_B] == 0;
-    gemm->carry = widens || (in_runs && runs_fit) ? -1 : program->function_count++;
-    gemm->settle = widens || in_runs ? program->function_count++ : -1;
+    gemm->carries =
+        !widens && depth % numerics->runs[GEMM_A] != 0 && depth % numerics->runs[GEMM_B] != 0;
+    gemm->settles =
+        widens || numerics->summation == SUM_VALUE_RUNS || numerics->summation == SUM_SCALED_RUNS;
+    gemm->function = program->function_count++;
     return gemm;
 }
 

@@ -88,9 +88,10 @@ typedef struct gemm_work {
     gemm_numerics numerics;
     gemm_schedule schedule;
     sweep *pack[2];       /* For each side. */
-    sweep *run_scales[2]; /* Only for SUM_INTEGER_RUNS. */
-    /* `carry` leaves the raw sum in memory; `settle` adds it to the total. -1 if not needed. */
-    int carry, settle;
+    sweep *run_scales[2]; /* Only for SUM_SCALED_RUNS. */
+    bool carries;         /* A sum may wait in memory for the next panel of K. */
+    bool settles;         /* Sums are added to a separate total. */
+    int function;
 } gemm_work;
 
 typedef struct cpu_step {
@@ -129,9 +130,24 @@ typedef struct stage_arguments {
 } stage_arguments;
 
 typedef void stage_function(const stage_arguments *arguments);
-/* Adds `depth` products to the sums at `from`, or to zero if that is NULL. */
-typedef void tile_function(int64_t depth, const void *a, const void *b, const void *from, void *to,
-                           int64_t pitch, uintptr_t a_scales, uintptr_t b_scales);
+/* A stretch of K with constant scales, inside one panel. */
+typedef struct segment {
+    int32_t length;
+    int32_t scales[2]; /* The offset in bytes of its row of each side's scales. */
+    bool continues;    /* From the sums in memory, and not from zero. */
+    bool settles;      /* Into the totals; otherwise the sums go back to memory. */
+} segment;
+
+typedef struct tile_arguments {
+    const segment *segments;
+    int64_t segment_count;
+    int64_t pitch;       /* Of the sums and the totals, in entries. */
+    uintptr_t scales[2]; /* Of the tile's first row, and of its first column. */
+} tile_arguments;
+
+/* One register tile, over one panel of K. */
+typedef void tile_function(const tile_arguments *arguments, const void *a, const void *b,
+                           void *sums, void *totals);
 
 typedef union cpu_function {
     stage_function *stage;
