@@ -22,14 +22,14 @@ typedef struct product {
 } product;
 
 /* The build on PyPI puts a prefix on every name. */
-static void *find(void *library, const char *name)
+static void find(void *library, const char *name, void *function)
 {
     char prefixed[64];
     snprintf(prefixed, sizeof prefixed, "scipy_%s", name);
     void *address = dlsym(library, prefixed);
     address = address ? address : dlsym(library, name);
     insist(address ? NULL : "OpenBLAS lacks it", name);
-    return address;
+    memcpy(function, &address, sizeof address);
 }
 
 static openblas openblas_open(const char *path)
@@ -37,9 +37,9 @@ static openblas openblas_open(const char *path)
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     insist(library ? NULL : dlerror(), "OpenBLAS");
     openblas blas;
-    *(void **)&blas.sgemm = find(library, "cblas_sgemm");
-    *(void **)&blas.set_threads = find(library, "openblas_set_num_threads");
-    *(void **)&blas.describe = find(library, "openblas_get_config");
+    find(library, "cblas_sgemm", &blas.sgemm);
+    find(library, "openblas_set_num_threads", &blas.set_threads);
+    find(library, "openblas_get_config", &blas.describe);
     return blas;
 }
 

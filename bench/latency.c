@@ -95,8 +95,8 @@ static void bench_warm_calls(void)
                                     .workspace_bytes = sizeof workspace};
     contender calls[] = {{prepare_often, &t}, {launch_often, &t}};
     race(calls, 2, SAMPLES);
-    print_time("prepare from memory", calls[0].median_seconds / CALLS, 2e-6);
-    print_time("launch a cast of 32 values", calls[1].median_seconds / CALLS, 0.3e-6);
+    print_time("prepare from memory", calls[0].median_seconds / (double)CALLS, 2e-6);
+    print_time("launch a cast of 32 values", calls[1].median_seconds / (double)CALLS, 0.3e-6);
     fpjit_tensor_free(&x);
     fpjit_tensor_free(&q);
     fpjit_kernel_free(t.kernel);

@@ -231,7 +231,7 @@ Test(cases, storage)
 {
     fpjit_context *context = must_create_context(NULL, 1);
     fpjit_error error;
-    float values[] = {0.5F, 1, 1.5F, 2, 3, 4, 6, -6}, square[4];
+    float values[] = {0.5F, 1, 1.5F, 2, 3, 4, 6, -6}, square[4] = {0};
     uint8_t codes[4];
     fpjit_tensor x = tensor_on("f32", 1, 8, values, NULL), q = tensor_on("e2m1", 1, 8, codes, NULL);
     OK(fpjit_quantize(context, &x, &q, NULL, &error));
@@ -268,7 +268,8 @@ Test(cases, a_midpoint_rounds_each_way_half_the_time)
     int counts[256] = {0};
     for (int i = 0; i < COUNT; i++)
         counts[((uint8_t *)q.codes.data)[i]]++;
-    cr_expect(counts[4] + counts[5] == COUNT && fabs(counts[4] - COUNT / 2.0) < 2 * sqrt(COUNT));
+    cr_expect(counts[4] + counts[5] == COUNT &&
+              fabs(counts[4] - (double)COUNT / 2) < 2 * sqrt(COUNT));
     fpjit_tensor_free(&q);
     fpjit_context_free(context);
 }

@@ -55,31 +55,47 @@ Test(gemm, known_sums)
     on_each_cpu(check_known_sums, 0);
 }
 
-/* The second half of each run undoes the first, so any rounding inside a run would be left over. */
+static double quantized_dot(fpjit_context *context, const char *written, const float *x,
+                            const float *y, int depth)
+{
+    fpjit_tensor operands[2];
+    for (int side = 0; side < 2; side++) {
+        fpjit_tensor source = tensor_on("f32", 1, depth, side ? y : x, NULL);
+        operands[side] = tensor_new(written, 1, depth);
+        fpjit_error error;
+        OK(fpjit_quantize(context, &source, &operands[side], NULL, &error));
+    }
+    return dot(context, operands[0], operands[1], "f32");
+}
+
+/* A tiny first run is followed by runs whose second half undoes the first. Any rounding inside
+ * those would swamp it. */
 static void check_runs(fpjit_context *context, const char *cpu, int unused)
 {
     (void)unused;
     static const struct {
         const char *written;
-        int run;
-    } cases[] = {{"int8:block=row", 3000},  {"int8:block=32", 32},     {"mxint8", 32},
-                 {"mxint8:block=300", 300}, {"int8:block=1500", 1500}, {"int16:block=100", 100}};
+        int run, tiny;
+    } cases[] = {{"int8:block=row", 3000, 0},
+                 {"int8:block=32", 32, 32},
+                 {"mxint8", 32, 32},
+                 {"mxint8:block=300", 300, 300},
+                 {"int8:block=1500", 1500, 1500},
+                 {"int16:block=100", 100, 100}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         dice d = {i};
         int run = cases[i].run, depth = 3000 / run * run;
-        float x[3000], y[3000];
+        float x[3000] = {0}, y[3000] = {0};
         for (int k = 0; k < depth; k++) {
-            x[k] = k % run < run / 2 ? (float)(1 + roll_uniform(&d)) : -x[k - run / 2];
-            y[k] = k % run < run / 2 ? (float)(1 + roll_uniform(&d)) : y[k - run / 2];
+            bool undoes = k >= cases[i].tiny && k % run >= run / 2;
+            double size = k < cases[i].tiny ? 0x1p-12 : 1;
+            x[k] = undoes ? -x[k - run / 2] : (float)(size * (1 + 0.9 * roll_uniform(&d)));
+            y[k] = undoes ? y[k - run / 2] : (float)(size * (1 + 0.9 * roll_uniform(&d)));
         }
-        fpjit_tensor a = tensor_new(cases[i].written, 1, depth),
-                     b = tensor_new(cases[i].written, 1, depth);
-        fpjit_tensor x_tensor = tensor_on("f32", 1, depth, x, NULL),
-                     y_tensor = tensor_on("f32", 1, depth, y, NULL);
-        fpjit_error error;
-        OK(fpjit_quantize(context, &x_tensor, &a, NULL, &error));
-        OK(fpjit_quantize(context, &y_tensor, &b, NULL, &error));
-        cr_expect_eq(dot(context, a, b, "f32"), 0, "%s on %s", cases[i].written, cpu);
+        double whole = quantized_dot(context, cases[i].written, x, y, depth);
+        double first_run = quantized_dot(context, cases[i].written, x, y, cases[i].tiny);
+        cr_expect(whole == first_run && (whole > 0) == (cases[i].tiny > 0), "%s on %s",
+                  cases[i].written, cpu);
     }
 }
 

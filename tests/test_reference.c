@@ -73,7 +73,7 @@ Test(reference, draws_are_uniform_and_unrelated_to_their_neighbours)
         for (uint64_t i = 0; i < DRAWS; i++)
             counts[reference_random(7, i) >> 28 << 4 |
                    reference_random(7 + steps[s][0], i + steps[s][1]) >> 28]++;
-        double chi_square = 0, expected = (double)DRAWS / CELLS;
+        double chi_square = 0, expected = (double)DRAWS / (double)CELLS;
         for (int i = 0; i < CELLS; i++)
             chi_square += (counts[i] - expected) * (counts[i] - expected) / expected;
         /* With 255 degrees of freedom, each tail holds about one run in 10,000. */

@@ -17,6 +17,11 @@ static inline int64_t max64(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+static inline uint64_t magnitude_of(int64_t a)
+{
+    return a < 0 ? -(uint64_t)a : (uint64_t)a;
+}
+
 /* For a >= 0 and b > 0. Divisors are mostly powers of two, and these run once a tile. */
 static inline int64_t divide_down(int64_t a, int64_t b)
 {
@@ -66,9 +71,10 @@ static inline int64_t least_common_multiple(int64_t a, int64_t b)
     return saturating_multiply(a / divisor, b);
 }
 
+/* For 0 to 64 bits. One shift by 64 would be undefined. */
 static inline uint64_t low_bits(int count)
 {
-    return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
+    return (UINT64_C(1) << count / 2 << (count - count / 2)) - 1;
 }
 
 /* The fewest of 8, 16, 32 or 64 bits that hold a code. */

@@ -41,7 +41,7 @@ static void print_help(const command *c)
 
 static void on_signal(int number)
 {
-    outputs_abandon();
+    outputs_abandon(); // NOLINT(bugprone-signal-handler): it only calls unlink.
     if (number == SIGBUS) {
         static const char message[] = "fpjit: a file was cut short or failed while it was in use\n";
         ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);

@@ -10,12 +10,13 @@ enum { LONGEST_PROGRAM = 16 << 20 };
 
 static bool read_all(const char *path, char *text, size_t *length, fpjit_error *error)
 {
-    FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    bool is_standard_input = strcmp(path, "-") == 0;
+    FILE *stream = is_standard_input ? stdin : fopen(path, "rbe");
     if (!stream)
         return PROBLEM(error, "%s", strerror(errno));
     *length = fread(text, 1, LONGEST_PROGRAM, stream);
     bool whole = !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
-    if (stream != stdin)
+    if (!is_standard_input)
         fclose(stream);
     return whole && (*length < LONGEST_PROGRAM ||
                      PROBLEM(error, "at over 16 MiB, it is too long to be IR text"));

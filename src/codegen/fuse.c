@@ -307,6 +307,17 @@ static void start_plan(planner *pl)
     }
 }
 
+/* Joining a pass before the last of those that store its operands would only repeat their work. */
+static int earliest_useful_pass(const planner *pl, fpjit_value value)
+{
+    cone c = survey_for(pl, value, pl->plan.pass_count);
+    int earliest = 0;
+    for (fpjit_value v = 1; v < value; v++)
+        if (c.seen[v] && pl->plan.pass_of[v] > earliest)
+            earliest = pl->plan.pass_of[v];
+    return earliest;
+}
+
 static fpjit_value try_plan(planner *pl)
 {
     const fpjit_graph *graph = pl->plan.graph;
@@ -315,7 +326,7 @@ static fpjit_value try_plan(planner *pl)
         if (!pl->must_store[v] && graph->nodes[v].op != OP_OUTPUT)
             continue;
         bool joined = false;
-        for (int i = 0; i < pl->plan.pass_count && !joined; i++)
+        for (int i = earliest_useful_pass(pl, v); i < pl->plan.pass_count && !joined; i++)
             joined = join_pass(pl, v, i);
         fpjit_value blamed = joined ? 0 : start_pass(pl, v);
         if (blamed)

@@ -137,7 +137,7 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
     case CLASS_REDUCTION:
         break;
     }
-    assert(!"the planner stores every input and reduction that a pass reads");
+    assert(false && "the planner stores every input and reduction that a pass reads");
     return 0;
 }
 

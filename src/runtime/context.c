@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20, LARGEST_SPARE_PER_THREAD = 32 << 20 };
 
@@ -70,7 +69,7 @@ static fpjit_status choose_directory(const char *asked, char **directory, fpjit_
     if (!base)
         return FPJIT_OK;
     /* An absolute path, so that the cache stays put when the host changes directory. */
-    char *here = base[0] == '/' ? NULL : getcwd(NULL, 0);
+    char *here = base[0] == '/' ? NULL : realpath(".", NULL);
     int length = asprintf(directory, "%s%s%s%s", here ? here : "", here ? "/" : "", base, below);
     free(here);
     if (length >= 0)

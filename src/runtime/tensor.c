@@ -50,11 +50,6 @@ spec tensor_type(const fpjit_tensor *tensor)
     return tensor->transposed ? spec_transposed(&tensor->spec->value) : tensor->spec->value;
 }
 
-static uint64_t magnitude_of(int64_t stride)
-{
-    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
-}
-
 layout tensor_layout(const fpjit_tensor *tensor, const format *element)
 {
     const fpjit_plane *codes = &tensor->codes;
@@ -71,19 +66,6 @@ int64_t dense_view(extent shape, int bits, view *rows)
     int64_t bytes = saturating_multiply(shape.rows, row_bytes);
     *rows = (view){.strides = {saturating_multiply(row_bytes, 8), bits}, .bits = bits};
     return bytes > LARGEST_PLANE_BYTES ? INT64_MAX : bytes;
-}
-
-/* Each entry has bytes of its own if the axis with the longer stride steps over the other. */
-static bool overlaps_itself(const bound_plane *plane)
-{
-    uint64_t down = magnitude_of(plane->view.strides.rows);
-    uint64_t along = magnitude_of(plane->view.strides.columns);
-    uint64_t bits = (uint64_t)plane->view.bits;
-    uint64_t row_span = (uint64_t)(plane->shape.columns - 1) * along + bits;
-    uint64_t column_span = (uint64_t)(plane->shape.rows - 1) * down + bits;
-    bool one_row = plane->shape.rows == 1, one_column = plane->shape.columns == 1;
-    return !((one_column || along >= bits) && (one_row || down >= row_span)) &&
-           !((one_row || down >= bits) && (one_column || along >= column_span));
 }
 
 static fpjit_status set_strides(const fpjit_plane *plane, bound_plane *bound, fpjit_error *error)
@@ -144,7 +126,7 @@ static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits,
     dense_view(shape, bits, &bound->view);
     TRY(set_strides(plane, bound, error));
     TRY(check_reach(plane, bound, error));
-    if (writes && overlaps_itself(bound))
+    if (writes && plane_overlaps_itself(bound))
         return FAIL(error, FPJIT_ERROR_BUFFER, "their strides make them overlap each other");
     return FPJIT_OK;
 }
@@ -191,36 +173,6 @@ fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bo
         return FPJIT_OK;
     return bind_named_plane(tensor, true, container_bits(type.scale.bits), writes, &bound->scales,
                             error);
-}
-
-/* Slices of one matrix share a longer stride, and may still use different parts of each period. */
-static bool are_interleaved(const bound_plane *a, const bound_plane *b)
-{
-    uint64_t periods[2], widths[2];
-    for (int i = 0; i < 2; i++) {
-        const bound_plane *p = i ? b : a;
-        bool by_columns =
-            magnitude_of(p->view.strides.rows) < magnitude_of(p->view.strides.columns);
-        extent strides = extent_flipped(p->view.strides, by_columns);
-        uint64_t length = (uint64_t)extent_flipped(p->shape, by_columns).columns;
-        periods[i] = magnitude_of(strides.rows) / 8;
-        widths[i] = ((length - 1) * magnitude_of(strides.columns) + (uint64_t)p->view.bits + 7) / 8;
-    }
-    if (periods[0] != periods[1] || periods[0] == 0)
-        return false;
-    uint64_t distance = (b->start % periods[0] + periods[0] - a->start % periods[0]) % periods[0];
-    return distance >= widths[0] && distance + widths[1] <= periods[0];
-}
-
-bool planes_overlap(const bound_plane *a, const bound_plane *b)
-{
-    return a->start < b->end && b->start < a->end && !are_interleaved(a, b);
-}
-
-bool planes_coincide(const bound_plane *a, const bound_plane *b)
-{
-    return a->view.address == b->view.address && a->view.bits == b->view.bits &&
-           extent_equal(a->shape, b->shape) && extent_equal(a->view.strides, b->view.strides);
 }
 
 fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, const fpjit_spec *type,

@@ -37,6 +37,7 @@ fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bo
 /* Dense rows at address 0. Returns their size in bytes, or INT64_MAX if that is too large. */
 int64_t dense_view(extent shape, int bits, view *rows);
 
+bool plane_overlaps_itself(const bound_plane *plane);
 bool planes_overlap(const bound_plane *a, const bound_plane *b);
 bool planes_coincide(const bound_plane *a, const bound_plane *b);
 

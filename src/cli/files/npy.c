@@ -92,7 +92,7 @@ static void rearrange(const npy_header *header, const uint8_t *from, uint8_t *to
                       size_t size, size_t word)
 {
     const shape *s = &header->shape;
-    size_t strides[MOST_DIMENSIONS], indexes[MOST_DIMENSIONS] = {0}, stride = size;
+    size_t strides[MOST_DIMENSIONS] = {0}, indexes[MOST_DIMENSIONS] = {0}, stride = size;
     for (int i = 0; i < s->rank; i++) {
         int axis = header->fortran_order ? i : s->rank - 1 - i;
         strides[axis] = stride;
@@ -184,7 +184,7 @@ bool npy_create(output_file *out, const char *path, named_tensor *t, fpjit_error
     const dtype *type = t->spec ? dtype_of_spec(t->spec) : t->dtype;
     if (!type || !type->numpy)
         return PROBLEM(error, "%s: NumPy has no type for %s; write a .safetensors file", path,
-                       t->spec ? fpjit_spec_text(t->spec) : t->dtype->name);
+                       type ? type->name : fpjit_spec_text(t->spec));
     if (!tensor_measure(t, error))
         return false;
 
