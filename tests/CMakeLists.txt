@@ -21,3 +21,9 @@ set_tests_properties(cli PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DI
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     include(aarch64/emulated.cmake)
 endif()
+
+add_executable(fpjit-example "${FPJIT_ROOT}/examples/quantize.c")
+target_link_libraries(fpjit-example PRIVATE fpjit)
+add_test(NAME example COMMAND fpjit-example)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^0.90625 -4\n$"
+    ENVIRONMENT "FPJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/example-cache")

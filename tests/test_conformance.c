@@ -182,6 +182,31 @@ Test(conformance, scales_over_the_whole_range)
     on_each_cpu(check_scale_ranges, 0);
 }
 
+/* Few machines run it, so at least LLVM must accept all that we would ask of it there. */
+Test(conformance, avx512_code_compiles)
+{
+    fpjit_context *context = must_create_context(NULL, 1);
+    fpjit_emit_options options = {
+        .size = sizeof options, .target = "x86-64-v4", .stage = FPJIT_STAGE_OBJECT};
+    dice d = {7};
+    for (int number = 0; number < 96; number++) {
+        spec element = conformance_format(4 * number + number % 4),
+             type = roll_scaled(&d, &element);
+        char program[800], *object = NULL;
+        snprintf(program, sizeof program,
+                 "%%x = input %s\n%%y = %s\n%%q = cast %%y to %s\noutput %%q",
+                 spec_spell(&element).text, number % 3 ? "neg %x.T" : "gemm %x, %x.T",
+                 spec_spell(&type).text);
+        fpjit_graph *graph = must_parse_graph(program);
+        fpjit_error error;
+        OK(fpjit_emit(context, graph, &options, &object, NULL, &error));
+        cr_expect_arr_eq(object, "\177ELF", 4);
+        fpjit_free(object);
+        fpjit_graph_free(graph);
+    }
+    fpjit_context_free(context);
+}
+
 Test(conformance, verify_samples_plain_and_scaled_specs)
 {
     static const char *const names[] = {"e4m3", "f32", "e5m2:round=stochastic", "mxfp4",

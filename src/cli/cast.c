@@ -1,5 +1,6 @@
 /* fpjit cast: numbers from the command line, as one row of f64. */
 #include "cli/cli.h"
+#include "cli/files/measure.h"
 
 #include <stdlib.h>
 
@@ -31,7 +32,7 @@ static bool compute(invocation *call, cast_row *row)
     q.scales = plane_of_words(row->scale_codes, row->count);
     return call_context(call) &&
            fpjit_quantize(call->context, &x, &q, &options, &call->error) == FPJIT_OK &&
-           fpjit_dequantize(call->context, &q, &y, &call->error) == FPJIT_OK;
+           decode_to_f64(call->context, &q, &y, &call->error);
 }
 
 static bool report(invocation *call, const cast_row *row)

@@ -177,8 +177,16 @@ static bool execute(invocation *call, program_run *run)
     arguments.workspace = run->workspace = malloc(arguments.workspace_bytes);
     if (!run->workspace)
         return NO_MEMORY(error);
-    return outputs_create(call, outputs) && fpjit_run(run->kernel, &arguments, error) == FPJIT_OK &&
-           outputs_finish(call, outputs);
+    if (!outputs_create(call, outputs))
+        return false;
+    fpjit_status status = fpjit_run(run->kernel, &arguments, error);
+    /* All else was checked above, so this is an input of another spec. */
+    if (status == FPJIT_ERROR_ARGUMENT) {
+        fpjit_error cause = *error;
+        return PROBLEM(error, "%s; `fpjit quantize IN OUT --to SPEC` converts a file",
+                       cause.message);
+    }
+    return status == FPJIT_OK && outputs_finish(call, outputs);
 }
 
 static void free_ports(run_ports *list)

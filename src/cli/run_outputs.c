@@ -1,5 +1,6 @@
 /* Where the outputs of fpjit run go. A .safetensors file takes the codes, and may take several
  * outputs. A .npy file and the terminal get decoded values where NumPy lacks the format. */
+#include "cli/files/measure.h"
 #include "cli/run.h"
 
 #include <stdlib.h>
@@ -109,10 +110,10 @@ static bool report_output(invocation *call, const run_port *port, const fpjit_sp
 {
     fpjit_tensor decoded = {0};
     const fpjit_tensor *codes = &port->computed;
-    bool done = port->argument ||
-                (fpjit_tensor_allocate(&decoded, sizeof decoded, f64, codes->rows, codes->columns,
-                                       &call->error) == FPJIT_OK &&
-                 fpjit_dequantize(call->context, codes, &decoded, &call->error) == FPJIT_OK);
+    bool done =
+        port->argument || (fpjit_tensor_allocate(&decoded, sizeof decoded, f64, codes->rows,
+                                                 codes->columns, &call->error) == FPJIT_OK &&
+                           decode_to_f64(call->context, codes, &decoded, &call->error));
     if (done && list) {
         json_t *values = port->argument ? NULL : json_array();
         for (int64_t i = 0; i < decoded.rows * decoded.columns; i++)

@@ -72,7 +72,7 @@ def test_the_printed_error_is_the_real_one(fpjit, normal, spec, shape):
     np.save("in.npy", x)
     total = fpjit.json("quantize", "in.npy", "q.safetensors", "--to", spec)["total"]
     noise = x.astype(np.float64) - decoded(fpjit)["array"]
-    assert total["rms_error"] == pytest.approx(np.sqrt((noise**2).mean()), rel=1e-6)
+    assert total["rms_error"] == pytest.approx(np.sqrt((noise**2).mean()), rel=1e-12)
 
 
 def test_a_quantized_file_is_a_source_too(fpjit, normal):

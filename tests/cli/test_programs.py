@@ -80,7 +80,9 @@ def test_run_says_what_is_wrong(fpjit, normal):
     fpjit.fails(*words, saying="the input 'b' needs a file", status=2)
     fpjit.fails(*words, "d=x.npy", saying="its names are a, b, c", status=2)
     fpjit.fails(*words, "b=x.npy", "c=c.npy", saying="line 3: cannot multiply 3x4 by 3x4")
-    fpjit.fails(*words, "b=half.npy", "c=c.npy", saying="it is f16, but the graph has f32")
+    fpjit.fails(
+        *words, "b=half.npy", "c=c.npy", saying="f16, but the graph has f32; `fpjit quantize"
+    )
     fpjit.fails(*words, "b=x.npy", "c=x.npy", saying="same file")
     fpjit.fails("run", "-", input="%a = inptu f32", saying="line 1, column 6")
     fpjit.fails("run", "missing.fpir", saying="missing.fpir: No such file")

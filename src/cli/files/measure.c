@@ -1,5 +1,7 @@
 #include "cli/files/measure.h"
 
+#include "cli/files/tensor_file.h"
+
 #include <math.h>
 
 enum { PIECE_VALUES = 1 << 16 };
@@ -13,6 +15,16 @@ typedef struct measured {
 static int64_t least_of(int64_t a, int64_t b)
 {
     return a < b ? a : b;
+}
+
+bool decode_to_f64(fpjit_context *context, const fpjit_tensor *q, const fpjit_tensor *y,
+                   fpjit_error *error)
+{
+    fpjit_spec *own = NULL;
+    bool done = fpjit_spec_parse(spec_is_wide(q->spec) ? "f64" : "f32", &own, error) == FPJIT_OK &&
+                fpjit_simulate(context, q, own, y, NULL, error) == FPJIT_OK;
+    fpjit_spec_free(own);
+    return done;
 }
 
 static void move_plane(fpjit_plane *plane, int64_t columns, int bits, int64_t row, int64_t column)
@@ -38,7 +50,7 @@ static bool decode_piece(fpjit_context *context, measured *m, int64_t row, int64
                    column / m->info.block_columns);
     piece.rows = m->decoded.rows = rows;
     piece.columns = m->decoded.columns = columns;
-    return fpjit_dequantize(context, &piece, &m->decoded, error) == FPJIT_OK;
+    return decode_to_f64(context, &piece, &m->decoded, error);
 }
 
 static void add_piece(const double *original, const double *rounded, int64_t count,

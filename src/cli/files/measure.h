@@ -4,6 +4,10 @@
 
 #include "fpjit.h"
 
+/* Decodes into an f64 tensor, but multiplies by scales in f32 as an ordinary decode does. */
+bool decode_to_f64(fpjit_context *context, const fpjit_tensor *q, const fpjit_tensor *y,
+                   fpjit_error *error);
+
 /* The sums are over the positions where both values are finite. */
 typedef struct error_sums {
     uint64_t values;
