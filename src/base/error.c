@@ -44,8 +44,8 @@ static fpjit_status size_of(const void *theirs, const char *name, size_t *size, 
     return FPJIT_OK;
 }
 
-fpjit_status sized_read(void *ours, size_t our_size, const void *theirs, const char *name,
-                        fpjit_error *error)
+fpjit_status sized_read_other_size(void *ours, size_t our_size, const void *theirs,
+                                   const char *name, fpjit_error *error)
 {
     size_t size = 0;
     if (theirs)

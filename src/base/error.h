@@ -4,6 +4,8 @@
 
 #include "fpjit.h"
 
+#include <string.h>
+
 #define PRINTF_LIKE(format_index, first) __attribute__((format(printf, format_index, first)))
 
 void error_write(fpjit_error *error, fpjit_status status, const char *pattern, ...)
@@ -29,9 +31,19 @@ void error_write(fpjit_error *error, fpjit_status status, const char *pattern, .
 /* Puts "context: " before the message. */
 void error_prefix(fpjit_error *error, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
+fpjit_status sized_read_other_size(void *ours, size_t our_size, const void *theirs,
+                                   const char *name, fpjit_error *error);
+
 /* Copies a caller's struct that starts with its size. NULL and missing fields read as zero. */
-fpjit_status sized_read(void *ours, size_t our_size, const void *theirs, const char *name,
-                        fpjit_error *error);
+static inline fpjit_status sized_read(void *ours, size_t our_size, const void *theirs,
+                                      const char *name, fpjit_error *error)
+{
+    if (!theirs || memcmp(theirs, &our_size, sizeof our_size) != 0)
+        return sized_read_other_size(ours, our_size, theirs, name, error);
+    memcpy(ours, theirs, our_size);
+    return FPJIT_OK;
+}
+
 /* Fills as much of a caller's struct as both sides know. */
 fpjit_status sized_write(void *theirs, const void *ours, size_t our_size, const char *name,
                          fpjit_error *error);
