@@ -94,6 +94,7 @@ void bench_gemm(const char *openblas_path, int threads)
                  {"int8:block=row", "int8:block=row", false, true},
                  {"mxint8", "mxint8", false, true},
                  {"int8:block=32", "int8:block=32", false, true},
+                 {"int8:block=33", "int8:block=33", false, true},
                  {"int16", "int16", false, true},
                  {"f64", "f64", false, false}};
     product ours = {must_create_context(NULL, threads), openblas_open(openblas_path)},

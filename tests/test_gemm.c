@@ -47,6 +47,8 @@ static void check_known_sums(fpjit_context *context, const char *cpu, int unused
     cr_expect_eq(dot_of(context, "int8", -128, "int8", -128, 300001, "f64"), 16384. * 300001);
     cr_expect_eq(dot_of(context, "int16", 32767, "int16", -32767, 1001, "f64"),
                  -32767. * 32767 * 1001);
+    cr_expect_eq(dot_of(context, "int13", -4096, "int13", -4096, 999, "f64"), 0x1p24 * 999);
+    cr_expect_eq(dot_of(context, "int16", -32768, "uint8", 255, 777, "f64"), -32768. * 255 * 777);
     cr_expect_eq(dot_of(context, "int32", 16777217, "int4", 3, 5, "int32"), 16777217. * 15);
 }
 
@@ -102,6 +104,32 @@ static void check_runs(fpjit_context *context, const char *cpu, int unused)
 Test(gemm, integers_add_exactly_over_each_run_of_scales)
 {
     on_each_cpu(check_runs, 0);
+}
+
+/* The two scales are far apart, so applying either alone to the sum would leave f32's range. */
+static void check_lone_products(fpjit_context *context, const char *cpu, int unused)
+{
+    (void)unused;
+    static const char *const specs[] = {"mxint8",
+                                        "mxint8:block=3",
+                                        "int8:block=32,rule=floor",
+                                        "int8:block=5,rule=fit",
+                                        "int8:block=row,rule=fit",
+                                        "mxfp8"};
+    static const float factors[][2] = {
+        {0x1.8p126F, 0x1p-10F}, {0x1p-100F, 0x1p125F}, {0x1p-70F, 0x1.8p-70F}};
+    for (size_t i = 0; i < COUNT_OF(specs) * COUNT_OF(factors); i++) {
+        const float *pair = factors[i % COUNT_OF(factors)];
+        float x[64] = {[40] = pair[0]}, y[64] = {[40] = pair[1]};
+        const char *written = specs[i / COUNT_OF(factors)];
+        cr_expect_eq(quantized_dot(context, written, x, y, 64), (double)pair[0] * pair[1],
+                     "%s on %s", written, cpu);
+    }
+}
+
+Test(gemm, a_lone_product_of_power_of_two_scales_is_exact)
+{
+    on_each_cpu(check_lone_products, 0);
 }
 
 Test(gemm, refuses_integer_sums_that_could_not_be_exact)

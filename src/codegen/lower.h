@@ -81,13 +81,14 @@ typedef enum summation {
 
 typedef struct gemm_numerics {
     summation summation;
-    int sum_bits, total_bits; /* Of the float types. */
+    int sum_bits, total_bits; /* Of floats, unless the sum is in pairs. */
+    bool in_pairs;            /* Two 16-bit integers at a time go into a 32-bit integer sum. */
     int64_t runs[2];          /* Lengths along K of each side's blocks. */
     int64_t exact_terms;      /* How many integer products the sum can take before it rounds. */
     int64_t longest_run;      /* That can be added exactly at all. */
 } gemm_numerics;
 
-gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm);
+gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits);
 
 /* What a panel holds of an operand. */
 lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* With fewer exact terms than this, emptying an f32 sum costs more than summing in f64. */
+/* With fewer exact terms than this, emptying a 32-bit sum costs more than summing in f64. */
 enum { FEWEST_EXACT_TERMS = 64 };
 
 static int64_t largest_integer(const format *f)
@@ -19,36 +19,42 @@ static bool has_power_scales(const spec *type)
     return !type->scaled || type->scale.mantissa_bits == 0;
 }
 
-gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm)
+static bool fits_pairs(const format *f, int64_t run)
+{
+    return f->bits + !f->is_signed <= 16 && (run == FPJIT_WHOLE || run % 2 == 0);
+}
+
+gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits)
 {
     const spec *a = &graph->nodes[gemm->operands[GEMM_A]].type;
     const spec *b = &graph->nodes[gemm->operands[GEMM_B]].type;
-    int bits = format_is_wide(&a->element) || format_is_wide(&b->element) ? 64 : 32;
-    gemm_numerics numerics = {SUM_VALUES, bits,     bits, {FPJIT_WHOLE, FPJIT_WHOLE},
-                              INT64_MAX,  INT64_MAX};
-
     int64_t run_a = a->scaled ? a->block.columns : FPJIT_WHOLE;
     int64_t run_b = b->scaled ? b->block.rows : FPJIT_WHOLE;
     int64_t run = min64(run_a, run_b);
-    if (a->element.kind != FORMAT_INTEGER || b->element.kind != FORMAT_INTEGER || run == 1)
-        return numerics;
+    if (a->element.kind != FORMAT_INTEGER || b->element.kind != FORMAT_INTEGER || run == 1) {
+        int bits = format_is_wide(&a->element) || format_is_wide(&b->element) ? 64 : 32;
+        return (gemm_numerics){SUM_VALUES, bits,     bits, false, {FPJIT_WHOLE, FPJIT_WHOLE},
+                               INT64_MAX,  INT64_MAX};
+    }
 
     int64_t product = largest_integer(&a->element) * largest_integer(&b->element);
-    int64_t exact_in_f32 = (INT64_C(1) << 24) / product;
-    numerics.longest_run = (INT64_C(1) << 53) / product;
-    if (run == FPJIT_WHOLE) {
-        numerics.summation = SUM_INTEGERS;
-        numerics.sum_bits = exact_in_f32 >= FEWEST_EXACT_TERMS ? 32 : 64;
-        numerics.total_bits = 64;
-    } else {
-        numerics.summation =
-            has_power_scales(a) && has_power_scales(b) ? SUM_VALUE_RUNS : SUM_SCALED_RUNS;
-        numerics.sum_bits = numerics.total_bits = exact_in_f32 >= run ? 32 : 64;
-        numerics.runs[GEMM_A] = run_a;
-        numerics.runs[GEMM_B] = run_b;
-    }
-    numerics.exact_terms = numerics.sum_bits == 32 ? exact_in_f32 : numerics.longest_run;
-    return numerics;
+    int64_t needed_terms = run == FPJIT_WHOLE ? FEWEST_EXACT_TERMS : run;
+    gemm_numerics n = {.summation = run == FPJIT_WHOLE ? SUM_INTEGERS : SUM_SCALED_RUNS,
+                       .total_bits = 64,
+                       .runs = {run_a, run_b},
+                       .longest_run = (INT64_C(1) << 53) / product};
+    n.in_pairs = traits.has_packed_bytes && fits_pairs(&a->element, run_a) &&
+                 fits_pairs(&b->element, run_b) && INT32_MAX / product >= needed_terms;
+    n.exact_terms = (n.in_pairs ? INT32_MAX : 1 << 24) / product;
+    n.sum_bits = n.exact_terms >= needed_terms ? 32 : 64;
+    if (n.sum_bits == 64)
+        n.exact_terms = n.longest_run;
+    if (run == FPJIT_WHOLE)
+        return n;
+    n.total_bits = n.sum_bits;
+    if (!n.in_pairs && has_power_scales(a) && has_power_scales(b))
+        n.summation = SUM_VALUE_RUNS;
+    return n;
 }
 
 static lane_type float_type(int bits)
@@ -58,17 +64,20 @@ static lane_type float_type(int bits)
 
 lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped)
 {
-    gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm);
+    gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
     const format *f = &low->plan->graph->nodes[operand].type.element;
-    lane entry = numerics.summation == SUM_VALUES || numerics.summation == SUM_VALUE_RUNS
-                     ? lower_value(low, operand, flipped)
-                     : lane_decode_integer(low->l, f, lower_code(low, operand, flipped));
-    return lane_convert(low->l, entry, float_type(numerics.sum_bits));
+    lane_type type = float_type(numerics.sum_bits);
+    if (numerics.summation == SUM_VALUES || numerics.summation == SUM_VALUE_RUNS)
+        return lane_convert(low->l, lower_value(low, operand, flipped), type);
+    lane integer = lane_decode_integer(low->l, f, lower_code(low, operand, flipped));
+    return numerics.in_pairs ? lane_with(low->l, LANE_AND, integer, UINT16_MAX)
+                             : lane_convert(low->l, integer, type);
 }
 
 static lane unit_value(lowering *low, const node *gemm, int side, bool by_run)
 {
-    lane_type type = float_type(gemm_numerics_of(low->plan->graph, gemm).total_bits);
+    lane_type type =
+        float_type(gemm_numerics_of(low->plan->graph, gemm, low->l->traits).total_bits);
     const spec *stored = &low->plan->graph->nodes[gemm->operands[side]].type;
     lane unit = lane_real(low->l, type, ldexp(1, -stored->element.bias));
     if (!stored->scaled)
@@ -87,7 +96,7 @@ lane lower_run_scale(lowering *low, const node *gemm, int side)
 
 static lane load_total(lowering *low, const node *gemm)
 {
-    gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm);
+    gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
     plane_use totals = {.plane = PLANE_GEMM, .bits = numerics.total_bits};
     lane total = lane_from_bits(low->l, low->hooks->load(low, totals));
     if (numerics.summation != SUM_INTEGERS)

@@ -40,7 +40,7 @@ typedef struct cast_input {
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);
 lane lane_decode(lane_program *l, const format *f, lane code);
-/* The value of an integer's code before its bias applies. */
+/* An integer's code as an i32, before its bias applies. */
 lane lane_decode_integer(lane_program *l, const format *f, lane code);
 
 /* The random integer below 2^bits that belongs to this element. */

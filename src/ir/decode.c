@@ -11,9 +11,8 @@ enum { WIDTH = 23, BIAS = 127 };
 
 lane lane_decode_integer(lane_program *l, const format *f, lane code)
 {
-    if (f->is_signed)
-        code = lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, 32 - f->bits), 32 - f->bits);
-    return lane_convert(l, code, format_is_wide(f) ? TYPE_F64 : TYPE_F32);
+    int spare_bits = f->is_signed ? 32 - f->bits : 0;
+    return lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, spare_bits), spare_bits);
 }
 
 static lane power_of_two(lane_program *l, lane exponent)
@@ -134,7 +133,8 @@ lane lane_decode(lane_program *l, const format *f, lane code)
 {
     switch (f->kind) {
     case FORMAT_INTEGER: {
-        lane count = lane_decode_integer(l, f, code);
+        lane count = lane_convert(l, lane_decode_integer(l, f, code),
+                                  format_is_wide(f) ? TYPE_F64 : TYPE_F32);
         return lane_binary(l, LANE_FMUL, count,
                            lane_real(l, lane_type_of(l, count), ldexp(1, -f->bias)));
     }

@@ -82,7 +82,7 @@ typedef struct lane_store {
 /* What a device does well. The arithmetic then takes shorter ways to the same bits. */
 typedef struct lane_traits {
     bool has_halves;       /* An exact conversion from f16, subnormals included. */
-    bool has_packed_bytes; /* Four byte lanes cost as much as one of 32 bits. */
+    bool has_packed_bytes; /* Narrow lanes are cheap, and 16-bit pairs have a dot product. */
 } lane_traits;
 
 typedef struct lane_program {

@@ -120,11 +120,16 @@ static void place_thread(gemm_thread *t, const cpu_step *step)
     t->operands[GEMM_B] = place_panel(
         t, b, extent_flipped((extent){depth, widths[GEMM_B]}, b->domain.flipped),
         (extent){s->tile_columns, s->depth}, (int64_t)s->depth * s->panel_columns, bits);
+    if (work->numerics.in_pairs) {
+        t->operands[GEMM_A].strides.rows *= 2;
+        t->operands[GEMM_A].bits = 16;
+    }
     for (int side = GEMM_A; side <= GEMM_B && work->run_scales[side]; side++) {
         int64_t runs = divide_up(depth, work->numerics.runs[side]) + 1;
         int64_t pitch = side == GEMM_A ? rows : s->panel_columns;
-        t->run_scales[side] = place_panel(t, work->run_scales[side], (extent){runs, widths[side]},
-                                          (extent){pitch, 1}, runs * pitch, bits);
+        t->run_scales[side] =
+            place_panel(t, work->run_scales[side], (extent){runs, widths[side]}, (extent){pitch, 1},
+                        runs * pitch, work->numerics.total_bits);
     }
     t->totals = place_panel(t, step->sweep, g->tile, (extent){g->pitch, 1}, rows * g->pitch,
                             work->numerics.total_bits);
@@ -152,6 +157,23 @@ static void sweep_panel(panel *p, window area, bool flipped)
                                         extent_flipped(area.size, flipped)});
 }
 
+/* Each two rows of a column panel of B become one, in place. A last odd row is paired with zeros,
+ * which also cancel whatever follows the end of A's rows. */
+static void pair_rows(const gemm_thread *t, extent size)
+{
+    typedef uint32_t words __attribute__((vector_size(16), may_alias));
+    const gemm_schedule *s = &t->layout->work->schedule;
+    int64_t width = s->tile_columns / 4;
+    for (int64_t column = 0; column < size.columns; column += s->tile_columns) {
+        words *rows = (words *)t->operands[GEMM_B].data + column * s->depth / 4;
+        if (size.rows % 2)
+            memset(rows + size.rows * width, 0, (size_t)width * sizeof *rows);
+        for (int64_t k = 0; k < size.rows; k += 2)
+            for (int64_t i = 0; i < width; i++)
+                rows[k / 2 * width + i] = rows[k * width + i] | rows[(k + 1) * width + i] << 16;
+    }
+}
+
 /* `area` has K down its rows, on either side. */
 static void pack(gemm_thread *t, int side, window area)
 {
@@ -159,6 +181,8 @@ static void pack(gemm_thread *t, int side, window area)
     window own = {extent_flipped(area.first, side == GEMM_A),
                   extent_flipped(area.size, side == GEMM_A)};
     sweep_panel(&t->operands[side], own, work->pack[side]->domain.flipped);
+    if (side == GEMM_B && work->numerics.in_pairs)
+        pair_rows(t, area.size);
     if (!work->run_scales[side])
         return;
     int64_t run = work->numerics.runs[side], end = divide_up(area.first.rows + area.size.rows, run);
@@ -181,7 +205,8 @@ static int cut_segments(const gemm_thread *t, int64_t first, int64_t end, segmen
         int64_t left = t->layout->depth - k;
         at->continues = true;
         for (int side = GEMM_A; side <= GEMM_B; side++) {
-            int64_t run = n->runs[side], pitch = t->run_scales[side].strides.rows * n->sum_bits / 8;
+            int64_t run = n->runs[side],
+                    pitch = t->run_scales[side].strides.rows * n->total_bits / 8;
             at->scales[side] = (int32_t)((k / run - first / run) * pitch);
             at->continues = at->continues && k % run != 0;
             left = min64(left, run - k % run);
@@ -215,7 +240,7 @@ static void multiply_panels(const gemm_thread *t, int64_t rows, int64_t first_co
         const char *a = t->operands[GEMM_A].data + row * s.a_pitch * sum_bytes;
         uintptr_t next_a = (uintptr_t)(a + a_bytes);
         arguments->scales[GEMM_A] =
-            (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * sum_bytes);
+            (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * total_bytes);
         for (int64_t column = 0; column < columns; column += s.tile_columns) {
             int64_t entry = row * pitch + first_column + column;
             int64_t next = column + s.tile_columns < columns ? entry + s.tile_columns
@@ -228,7 +253,7 @@ static void multiply_panels(const gemm_thread *t, int64_t rows, int64_t first_co
             next_a += (uintptr_t)a_share;
 
             arguments->scales[GEMM_B] =
-                (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * sum_bytes);
+                (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * total_bytes);
             multiply(arguments, a, t->operands[GEMM_B].data + column * s.depth * sum_bytes,
                      t->sums + entry * sum_bytes, t->totals.data + entry * total_bytes);
         }
@@ -248,6 +273,8 @@ static void compute_tile(gemm_thread *t, window tile)
     for (int64_t k = 0; k < g->depth; k += s->depth) {
         int64_t depth = min64(s->depth, g->depth - k);
         tile_arguments arguments = {segments, cut_segments(t, k, k + depth, segments), g->pitch};
+        for (int i = 0; g->work->numerics.in_pairs && i < arguments.segment_count; i++)
+            segments[i].length = (segments[i].length + 1) / 2;
         pack(t, GEMM_A, (window){{k, tile.first.rows}, {depth, rows}});
         /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
         memset(t->operands[GEMM_A].data + rows * a_row_bytes, 0,

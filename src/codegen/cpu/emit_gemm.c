@@ -27,18 +27,31 @@ static operand segment_flag(const tile_emitter *t, size_t offset)
     return resize(t->w, field(t, t->segment, integers(0, 8), offset), 1);
 }
 
+static operand add_pairs(writer *w, operand x, operand y, operand sum)
+{
+    enum { LANES = 8 };
+    operand parts[MOST_VECTORS] = {0};
+    for (int i = 0; i < x.type.lanes / LANES; i++)
+        parts[i] = call_avx2(w, "pmadd.wd", integers(LANES, 32),
+                             regroup(w, slice(w, x, i * LANES, LANES), 16),
+                             regroup(w, slice(w, y, i * LANES, LANES), 16));
+    return binary(w, "add", sum, concatenate(w, parts, x.type.lanes / LANES));
+}
+
 static operand multiply_add(const tile_emitter *t, operand x, operand y, operand sum)
 {
+    if (!x.type.is_float)
+        return add_pairs(t->w, x, y, sum);
     if (t->has_fma)
         return intrinsic(t->w, "fma", (operand[]){x, y, sum}, 3);
     return binary(t->w, "fadd", binary(t->w, "fmul", x, y), sum);
 }
 
-static operand broadcast_entry(const tile_emitter *t, operand start, int64_t entry)
+static operand broadcast_entry(writer *w, llvm_type row_type, operand start, int64_t entry)
 {
-    operand value =
-        load(t->w, floats(0, t->row_type.bits), advance_by(t->w, start, entry * t->entry_bytes));
-    return broadcast(t->w, value, t->row_type.lanes);
+    llvm_type scalar = {0, row_type.bits, row_type.is_float};
+    return broadcast(w, load(w, scalar, advance_by(w, start, entry * scalar.bits / 8)),
+                     row_type.lanes);
 }
 
 static void emit_products(const tile_emitter *t, operand first, operand limit, int unrolled)
@@ -53,7 +66,8 @@ static void emit_products(const tile_emitter *t, operand first, operand limit, i
     for (int k = 0; k < unrolled; k++) {
         operand right = load(w, t->row_type, advance_by(w, b, k * row_bytes));
         for (int row = 0; row < t->rows; row++) {
-            operand left = broadcast_entry(t, a, (int64_t)row * t->gemm->schedule.a_pitch + k);
+            operand left =
+                broadcast_entry(w, t->row_type, a, (int64_t)row * t->gemm->schedule.a_pitch + k);
             store(w, multiply_add(t, left, right, load(w, t->row_type, t->sums[row])),
                   t->sums[row]);
         }
@@ -98,6 +112,16 @@ static operand run_scales(const tile_emitter *t, size_t side)
     return advance(t->w, start, resize(t->w, offset, 64));
 }
 
+/* The smaller scale goes first, so nothing overflows on the way to a result that fits. */
+static operand add_scaled(const tile_emitter *t, operand total, operand sum, operand x, operand y)
+{
+    writer *w = t->w;
+    operand bits[2] = {regroup(w, x, x.type.bits), regroup(w, y, y.type.bits)};
+    operand smaller = convert(w, "bitcast", intrinsic(w, "umin", bits, 2), x.type);
+    operand larger = convert(w, "bitcast", intrinsic(w, "umax", bits, 2), x.type);
+    return multiply_add(t, binary(w, "fmul", sum, smaller), larger, total);
+}
+
 static void settle_sums(const tile_emitter *t)
 {
     writer *w = t->w;
@@ -106,16 +130,16 @@ static void settle_sums(const tile_emitter *t)
     operand by_row = {0}, by_column = {0};
     if (is_scaled) {
         by_row = run_scales(t, GEMM_A);
-        by_column = load(w, t->row_type, run_scales(t, GEMM_B));
+        by_column = load(w, type, run_scales(t, GEMM_B));
     }
     for (int row = 0; row < t->rows; row++) {
         operand address = row_address(t, "%totals", row, type.bits);
         operand sum = load(w, t->row_type, t->sums[row]), total = load(w, type, address);
+        sum = convert(w, sum.type.is_float ? "fpext" : "sitofp", sum, type);
         if (is_scaled)
-            total = multiply_add(t, binary(w, "fmul", sum, broadcast_entry(t, by_row, row)),
-                                 by_column, total);
+            total = add_scaled(t, total, sum, broadcast_entry(w, type, by_row, row), by_column);
         else
-            total = binary(w, "fadd", convert(w, "fpext", sum, type), total);
+            total = binary(w, "fadd", sum, total);
         store(w, total, address);
     }
 }
@@ -144,7 +168,8 @@ void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *ge
                       .gemm = gemm,
                       .rows = gemm->schedule.tile_rows,
                       .has_fma = target->has_fma,
-                      .row_type = floats(gemm->schedule.tile_columns, gemm->numerics.sum_bits),
+                      .row_type = {gemm->schedule.tile_columns, gemm->numerics.sum_bits,
+                                   !gemm->numerics.in_pairs},
                       .entry_bytes = gemm->numerics.sum_bits / 8,
                       .arguments = named(w, LLVM_POINTER, "%arguments")};
     for (int row = 0; row < t.rows; row++)
@@ -160,10 +185,14 @@ void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *ge
     operand length =
         resize(w, field(&t, t.segment, integers(0, 32), offsetof(segment, length)), 64);
     operand first = load(w, LLVM_I64, t.next_k), end = binary(w, "add", first, length);
-    operand even_end = binary(w, "add", first, binary_with(w, "and", length, -UNROLLED_DEPTH));
     start_sums(&t);
-    emit_products(&t, first, even_end, UNROLLED_DEPTH);
-    emit_products(&t, even_end, end, 1);
+    /* LLVM would regroup unrolled integer additions, and run out of registers. */
+    if (!gemm->numerics.in_pairs) {
+        operand even_end = binary(w, "add", first, binary_with(w, "and", length, -UNROLLED_DEPTH));
+        emit_products(&t, first, even_end, UNROLLED_DEPTH);
+        first = even_end;
+    }
+    emit_products(&t, first, end, 1);
     finish_sums(&t);
     store(w, end, t.next_k);
     loop_end(w, each, 1);

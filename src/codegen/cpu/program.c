@@ -25,10 +25,10 @@ static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numeri
                        .panel_columns = PANEL_COLUMNS,
                        .most_totals = {TOTALS_SIDE, TOTALS_SIDE}};
     s.tile_rows = target->tile_rows * target->tile_columns * 4 / (s.tile_columns * entry_bytes);
-    if (numerics->sum_bits < numerics->total_bits)
+    if (numerics->summation == SUM_INTEGERS && numerics->sum_bits == 32)
         s.depth = (int)min64(s.depth, round_down(numerics->exact_terms, cpu_target_step(target)));
     /* The extra line keeps a tile's rows out of each other's cache sets. */
-    s.a_pitch = s.depth + CACHE_LINE / entry_bytes;
+    s.a_pitch = (numerics->in_pairs ? s.depth / 2 : s.depth) + CACHE_LINE / entry_bytes;
     return s;
 }
 
@@ -50,7 +50,8 @@ static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
     fpjit_value operand = gemm->node->operands[side];
     bool flipped = is_read_across(b->plan, b->pass_index, operand);
     access_kind access = side == GEMM_B ? ACCESS_PANELS : ACCESS_STREAM;
-    plane_use panel = {PLANE_GEMM, flipped, flipped, gemm->numerics.sum_bits};
+    int bits = side == GEMM_A && gemm->numerics.in_pairs ? 16 : gemm->numerics.sum_bits;
+    plane_use panel = {PLANE_GEMM, flipped, flipped, bits};
 
     sweep_begin(b, (peeled){operand, flipped}, one_by_one, one_by_one);
     stage_builder *s = elements_begin(b);
@@ -74,7 +75,7 @@ static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value
 {
     gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
     gemm->node = &b->plan->graph->nodes[value];
-    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node);
+    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node, b->target->traits);
     gemm->schedule = choose_schedule(b->target, &gemm->numerics);
     const gemm_numerics *numerics = &gemm->numerics;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
@@ -83,7 +84,7 @@ static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value
             gemm->run_scales[side] = build_run_scales(b, gemm, side);
     }
 
-    bool widens = numerics->sum_bits < numerics->total_bits;
+    bool widens = numerics->summation == SUM_INTEGERS && numerics->sum_bits == 32;
     int64_t depth = gemm->schedule.depth;
     gemm->carries =
         !widens && depth % numerics->runs[GEMM_A] != 0 && depth % numerics->runs[GEMM_B] != 0;

@@ -74,7 +74,8 @@ typedef struct sweep {
     int most_slots;
 } sweep;
 
-/* The left panel is rows of `a_pitch` entries. The right one is column panels of `depth` rows. */
+/* The left panel is rows of `a_pitch` entries. The right one is column panels of `depth` rows.
+ * For a sum in pairs, the micro-kernel's entries each hold two neighbours along K. */
 typedef struct gemm_schedule {
     int tile_rows, tile_columns; /* In registers. */
     int depth;                   /* Of K in a panel. */
@@ -132,7 +133,7 @@ typedef struct stage_arguments {
 typedef void stage_function(const stage_arguments *arguments);
 /* A stretch of K with constant scales, inside one panel. */
 typedef struct segment {
-    int32_t length;
+    int32_t length;    /* In the micro-kernel's entries. */
     int32_t scales[2]; /* The offset in bytes of its row of each side's scales. */
     bool continues;    /* From the sums in memory, and not from zero. */
     bool settles;      /* Into the totals; otherwise the sums go back to memory. */
