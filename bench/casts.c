@@ -45,11 +45,13 @@ static void cast_check(cast *c, const char *label)
 
 static void beside_traffic(cast c, int threads, const char *label, double target)
 {
+    /* While one pool's worker still spins, the next pool's would be woken on a busy core. */
+    double rest = threads > 1 ? 0.001 : 0;
     traffic loops[TRAFFIC_VARIANTS];
-    contender contenders[1 + TRAFFIC_VARIANTS] = {{cast_run, &c}};
+    contender contenders[1 + TRAFFIC_VARIANTS] = {{cast_run, &c, rest}};
     for (int i = 0; i < TRAFFIC_VARIANTS; i++) {
         loops[i] = (traffic){c.from, c.to, threads, i & 1, i & 2};
-        contenders[1 + i] = (contender){traffic_run, &loops[i]};
+        contenders[1 + i] = (contender){traffic_run, &loops[i], rest};
     }
     race(contenders, 1 + TRAFFIC_VARIANTS, ROUNDS);
     cast_check(&c, label);
