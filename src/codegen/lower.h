@@ -84,7 +84,7 @@ typedef struct gemm_numerics {
     int sum_bits, total_bits; /* Of floats, unless the sum is in pairs. */
     bool in_pairs;            /* Two 16-bit integers at a time go into a 32-bit integer sum. */
     int64_t runs[2];          /* Lengths along K of each side's blocks. */
-    int64_t exact_terms;      /* How many integer products the sum can take before it rounds. */
+    int64_t exact_terms;      /* How many integer products a 32-bit sum holds exactly. */
     int64_t longest_run;      /* That can be added exactly at all. */
 } gemm_numerics;
 

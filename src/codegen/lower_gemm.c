@@ -47,8 +47,6 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_
                  fits_pairs(&b->element, run_b) && INT32_MAX / product >= needed_terms;
     n.exact_terms = (n.in_pairs ? INT32_MAX : 1 << 24) / product;
     n.sum_bits = n.exact_terms >= needed_terms ? 32 : 64;
-    if (n.sum_bits == 64)
-        n.exact_terms = n.longest_run;
     if (run == FPJIT_WHOLE)
         return n;
     n.total_bits = n.sum_bits;

@@ -5,8 +5,6 @@
 #include "runtime/kernel.h"
 #include "runtime/view.h"
 
-enum { CACHE_LINE = 64 };
-
 /* What all steps of one run share. */
 typedef struct execution {
     const fpjit_kernel *kernel;

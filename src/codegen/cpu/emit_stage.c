@@ -6,8 +6,6 @@
 #include <assert.h>
 #include <stddef.h>
 
-enum { CACHE_LINE_BYTES = 64 };
-
 static operand argument_at(writer *w, llvm_type type, size_t offset)
 {
     return load(w, type, advance_by(w, named(w, LLVM_POINTER, "%arguments"), (int64_t)offset));
@@ -41,8 +39,7 @@ static void prefetch_step(const step_emitter *e, const slot_cursor *c)
 {
     writer *w = e->w;
     int64_t quarter = divide_up((int64_t)e->lanes * e->vectors * c->slot->bits, 32);
-    int64_t bytes = quarter * c->slot->prefetch_quarters,
-            lines = divide_up(bytes, CACHE_LINE_BYTES);
+    int64_t bytes = quarter * c->slot->prefetch_quarters, lines = divide_up(bytes, CACHE_LINE);
     if (lines == 0)
         return;
     operand start = binary(w, "add", c->hint,

@@ -5,8 +5,6 @@
 #include "codegen/cpu/sweep_builder.h"
 #include "ir/arithmetic.h"
 
-static const extent one_by_one = {1, 1};
-
 static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
 {
     cpu_step step = {sweep_end(b), gemm};
@@ -15,9 +13,15 @@ static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
 
 /* ---- GEMM ---- */
 
+/* Such sums are exact only over one panel of K, and then join the total. */
+static bool sums_are_narrower(const gemm_numerics *numerics)
+{
+    return numerics->sum_bits < numerics->total_bits;
+}
+
 static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numerics *numerics)
 {
-    enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 256, CACHE_LINE = 64, TOTALS_SIDE = 1024 };
+    enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 256, TOTALS_SIDE = 1024 };
     int entry_bytes = numerics->sum_bits / 8;
     gemm_schedule s = {.tile_columns =
                            (int)max64(target->tile_columns * 4 / entry_bytes, target->lanes),
@@ -25,7 +29,7 @@ static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numeri
                        .panel_columns = PANEL_COLUMNS,
                        .most_totals = {TOTALS_SIDE, TOTALS_SIDE}};
     s.tile_rows = target->tile_rows * target->tile_columns * 4 / (s.tile_columns * entry_bytes);
-    if (numerics->summation == SUM_INTEGERS && numerics->sum_bits == 32)
+    if (sums_are_narrower(numerics))
         s.depth = (int)min64(s.depth, round_down(numerics->exact_terms, cpu_target_step(target)));
     /* The extra line keeps a tile's rows out of each other's cache sets. */
     s.a_pitch = (numerics->in_pairs ? s.depth / 2 : s.depth) + CACHE_LINE / entry_bytes;
@@ -84,7 +88,7 @@ static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value
             gemm->run_scales[side] = build_run_scales(b, gemm, side);
     }
 
-    bool widens = numerics->summation == SUM_INTEGERS && numerics->sum_bits == 32;
+    bool widens = sums_are_narrower(numerics);
     int64_t depth = gemm->schedule.depth;
     gemm->carries =
         !widens && depth % numerics->runs[GEMM_A] != 0 && depth % numerics->runs[GEMM_B] != 0;

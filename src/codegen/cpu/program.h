@@ -13,6 +13,8 @@
 #include "codegen/cpu/target.h"
 #include "codegen/lower.h"
 
+enum { CACHE_LINE = 64 };
+
 /* Scratch memory with an entry for each block of a tile, or of a region. */
 typedef struct buffer {
     extent block;

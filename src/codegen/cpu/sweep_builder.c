@@ -7,7 +7,6 @@
 /* Longer bodies are unrolled less: they gain nothing from it, and compile slowly. */
 enum { LONGEST_UNROLLED_BODY = 72 };
 
-static const extent one_by_one = {1, 1};
 static const lower_hooks cpu_hooks;
 
 static int add_buffer(sweep_builder *b, buffer made)
