@@ -26,6 +26,10 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
     "${FPJIT_ROOT}/src/base/*.c" "${FPJIT_ROOT}/src/ir/*.c" "${FPJIT_ROOT}/src/reference/*.c"
     "${FPJIT_ROOT}/src/codegen/*.c" "${FPJIT_ROOT}/src/runtime/*.c")
-add_library(fpjit_core OBJECT ${core_sources})
+file(GLOB templates CONFIGURE_DEPENDS "${FPJIT_ROOT}/templates/*.cu")
+add_custom_command(OUTPUT templates.c DEPENDS ${templates} "${FPJIT_ROOT}/cmake/embed.cmake"
+    COMMAND "${CMAKE_COMMAND}" "-DTEMPLATES=${FPJIT_ROOT}/templates" -DOUTPUT=templates.c
+        -P "${FPJIT_ROOT}/cmake/embed.cmake")
+add_library(fpjit_core OBJECT ${core_sources} templates.c)
 target_include_directories(fpjit_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(fpjit_core PUBLIC fpjit_options Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -37,7 +37,8 @@ typedef enum fpjit_status {
     FPJIT_ERROR_MEMORY = 6,      /* An allocation failed. */
     FPJIT_ERROR_COMPILER = 7,    /* The code generator is missing or failed. */
     FPJIT_ERROR_UNSUPPORTED = 8, /* Meaningful, but not on this machine or in this version. */
-    FPJIT_ERROR_SYSTEM = 9       /* The operating system refused. */
+    FPJIT_ERROR_SYSTEM = 9,      /* The operating system refused. */
+    FPJIT_ERROR_DEVICE = 10      /* The GPU's driver is missing or failed. */
 } fpjit_status;
 
 typedef struct fpjit_error {
@@ -102,9 +103,56 @@ FPJIT_API const char *fpjit_spec_text(const fpjit_spec *spec);
 FPJIT_API fpjit_status fpjit_spec_describe(const fpjit_spec *spec, fpjit_spec_info *info,
                                            fpjit_error *error);
 
-/* ---- Tensors: views of the caller's memory ---- */
+/* ---- Devices and their memory ---- */
 
-typedef enum fpjit_device { FPJIT_DEVICE_CPU = 0 } fpjit_device;
+typedef enum fpjit_device_kind { FPJIT_CPU = 0, FPJIT_CUDA = 1 } fpjit_device_kind;
+
+/* All zeros is the CPU. */
+typedef struct fpjit_device {
+    fpjit_device_kind kind;
+    int index; /* Of a GPU, as the driver counts them. */
+} fpjit_device;
+
+/* A CUstream or cudaStream_t of the GPU's primary context. NULL is the legacy default stream. The
+ * CPU ignores it. */
+typedef void *fpjit_stream;
+
+typedef struct fpjit_cuda_info {
+    size_t size;
+    int gpus;
+    int driver_version; /* The newest CUDA that the driver runs: 13000 for 13.0. */
+} fpjit_cuda_info;
+
+typedef struct fpjit_gpu_info {
+    size_t size;
+    const char *name, *target; /* Such as "NVIDIA H100" and "sm_90a". They are never freed. */
+    uint64_t memory_bytes;
+    int multiprocessors;
+} fpjit_gpu_info;
+
+/* "cpu", "cuda" or "cuda:N". */
+FPJIT_API fpjit_status fpjit_device_parse(const char *name, fpjit_device *device,
+                                          fpjit_error *error);
+/* These three open the driver or NVRTC, or say why they cannot and what to install. */
+FPJIT_API fpjit_status fpjit_cuda_describe(fpjit_cuda_info *info, fpjit_error *error);
+FPJIT_API fpjit_status fpjit_gpu_describe(int index, fpjit_gpu_info *info, fpjit_error *error);
+FPJIT_API fpjit_status fpjit_cuda_compiler(const char **version, const char **path,
+                                           fpjit_error *error);
+
+/* With 0 bytes, the memory is NULL. Any other allocator's memory serves a kernel as well. */
+FPJIT_API fpjit_status fpjit_memory_allocate(fpjit_device device, size_t bytes, void **memory,
+                                             fpjit_error *error);
+FPJIT_API void fpjit_memory_free(fpjit_device device, void *memory);
+/* Copies after the stream's earlier work, and returns when that is done. Between two GPUs, the
+ * stream is the source's. */
+FPJIT_API fpjit_status fpjit_memory_copy(fpjit_device to_device, void *to, fpjit_device from_device,
+                                         const void *from, size_t bytes, fpjit_stream stream,
+                                         fpjit_error *error);
+/* Waits for the stream. A fault in a kernel that ran there is reported here. */
+FPJIT_API fpjit_status fpjit_synchronize(fpjit_device device, fpjit_stream stream,
+                                         fpjit_error *error);
+
+/* ---- Tensors: views of the caller's memory ---- */
 
 typedef enum fpjit_layout {
     /* Rows follow each other. A row of codes is a bit stream, lowest bit first, padded with zeros
@@ -143,7 +191,16 @@ FPJIT_API fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor
 FPJIT_API fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size,
                                              const fpjit_spec *spec, int64_t rows, int64_t columns,
                                              fpjit_error *error);
-/* Frees what fpjit_tensor_allocate allocated. */
+/* The same, on any device. */
+FPJIT_API fpjit_status fpjit_tensor_allocate_on(fpjit_device device, fpjit_tensor *tensor,
+                                                size_t tensor_size, const fpjit_spec *spec,
+                                                int64_t rows, int64_t columns, fpjit_error *error);
+/* Allocates a tensor with the original's layout and bytes on any device, as by fpjit_memory_copy.
+ */
+FPJIT_API fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
+                                          const fpjit_tensor *original, fpjit_stream stream,
+                                          fpjit_error *error);
+/* Frees what those three allocated. */
 FPJIT_API void fpjit_tensor_free(fpjit_tensor *tensor);
 
 /* ---- Contexts: threads and caches ---- */
@@ -165,6 +222,9 @@ typedef struct fpjit_context_options {
     fpjit_parallel_for *parallel_for; /* The host's threads, in place of our pool. */
     fpjit_log *log; /* Hears of each compile and cache hit. Default: stderr, if $FPJIT_LOG is 1. */
     void *user;     /* Passed to both callbacks. */
+    /* With a GPU here, the one-line calls and fpjit_call compute on it even if tensors are in the
+     * host's memory. They copy those there and back, and wait. */
+    fpjit_device device;
 } fpjit_context_options;
 
 typedef struct fpjit_context_info {
@@ -174,6 +234,7 @@ typedef struct fpjit_context_info {
     const char *cache_directory; /* NULL if there is no disk cache. */
     uint64_t compiles, disk_hits, memory_hits;
     double compile_seconds; /* Spent in all that was not a memory hit. */
+    fpjit_device device;
 } fpjit_context_info;
 
 typedef struct fpjit_cache_info {
@@ -285,8 +346,8 @@ typedef struct fpjit_kernel fpjit_kernel;
 typedef struct fpjit_prepare_options {
     size_t size;
     fpjit_device device;
-    /* Tensors like those that will be run: only their layouts and shapes are read. Shapes are
-     * hints, and 0 is no hint. Without an array, every tensor is taken to be dense. */
+    /* Tensors like those that will be run: their memory is not read. Shapes and alignments
+     * are hints, and 0 is no hint. Without an array, every tensor is taken to be dense. */
     const fpjit_tensor *inputs, *outputs;
     size_t input_count, output_count;
 } fpjit_prepare_options;
@@ -298,8 +359,9 @@ typedef struct fpjit_arguments {
     const float *parameters;
     size_t parameter_count;
     const uint64_t *seed; /* Needed if the graph rounds stochastically. */
-    void *workspace;      /* Scratch memory for one run at a time. */
+    void *workspace;      /* Scratch memory on the kernel's device, for one run at a time. */
     size_t workspace_bytes;
+    fpjit_stream stream;
 } fpjit_arguments;
 
 typedef struct fpjit_kernel_info {
@@ -307,6 +369,7 @@ typedef struct fpjit_kernel_info {
     int passes; /* Over the elements of its tensors. */
     size_t code_bytes;
     bool needs_seed;
+    fpjit_device device;
 } fpjit_kernel_info;
 
 /* Compiles the graph, or finds it in a cache. The kernel is right for every shape. */
@@ -326,16 +389,23 @@ FPJIT_API fpjit_status fpjit_kernel_workspace(const fpjit_kernel *kernel,
                                               const fpjit_arguments *arguments, size_t *bytes,
                                               fpjit_error *error);
 
-/* Never compiles or allocates. It checks everything first, so a failed run has written nothing. */
+/* Never compiles or allocates. It checks everything first, so a refused run has written nothing.
+ * On a GPU it returns once the work is on the stream, and may be captured into a CUDA graph. */
 FPJIT_API fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
                                  fpjit_error *error);
+/* The same, but it finds a workspace if the arguments have none, and takes tensors in the host's
+ * memory if the kernel is for the context's device. */
+FPJIT_API fpjit_status fpjit_call(fpjit_context *context, const fpjit_kernel *kernel,
+                                  const fpjit_arguments *arguments, fpjit_error *error);
 
-/* ---- One-line calls: each builds a graph, prepares it and runs it ---- */
+/* ---- One-line calls: each builds a graph, prepares it for its tensors' device and calls it ----
+ */
 
 typedef struct fpjit_cast_options {
     size_t size;
     const uint64_t *seed;
     const fpjit_tensor *scales; /* A grid in the scale format, used in place of the spec's rule. */
+    fpjit_stream stream;
 } fpjit_cast_options;
 
 typedef struct fpjit_matmul_options {
@@ -344,6 +414,7 @@ typedef struct fpjit_matmul_options {
     float beta;         /* With 0, the old contents of c are not read. */
     const fpjit_tensor *bias;
     const uint64_t *seed;
+    fpjit_stream stream;
 } fpjit_matmul_options;
 
 /* Casts x, of any spec, to the spec of q. */
@@ -351,7 +422,8 @@ FPJIT_API fpjit_status fpjit_quantize(fpjit_context *context, const fpjit_tensor
                                       const fpjit_tensor *q, const fpjit_cast_options *options,
                                       fpjit_error *error);
 FPJIT_API fpjit_status fpjit_dequantize(fpjit_context *context, const fpjit_tensor *q,
-                                        const fpjit_tensor *y, fpjit_error *error);
+                                        const fpjit_tensor *y, const fpjit_cast_options *options,
+                                        fpjit_error *error);
 /* Casts x to `spec` and on to the spec of y, and stores nothing in between. */
 FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
                                       const fpjit_spec *spec, const fpjit_tensor *y,
@@ -364,16 +436,18 @@ FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *
 /* ---- Inspection ---- */
 
 typedef enum fpjit_stage {
-    FPJIT_STAGE_SOURCE = 0, /* LLVM IR */
+    FPJIT_STAGE_SOURCE = 0, /* LLVM IR, or CUDA C */
     FPJIT_STAGE_GRAPH = 1,  /* IR text, with the fused passes in comments */
     FPJIT_STAGE_LANES = 2,
-    FPJIT_STAGE_ASM = 3,
-    FPJIT_STAGE_OBJECT = 4
+    FPJIT_STAGE_ASM = 3,   /* PTX, for a GPU */
+    FPJIT_STAGE_OBJECT = 4 /* A cubin, for a GPU */
 } fpjit_stage;
 
 typedef struct fpjit_emit_options {
     size_t size;
-    const char *target; /* Any instruction set, or "cpu" (the default) for the context's. */
+    /* An instruction set, a GPU architecture such as "sm_90a", or a device: "cpu" or "cuda:0".
+     * Default: the device in `prepare`. */
+    const char *target;
     fpjit_stage stage;
     const fpjit_prepare_options *prepare;
 } fpjit_emit_options;
@@ -401,7 +475,8 @@ typedef struct fpjit_verify_report {
     uint64_t code, expected_code, scale_code, expected_scale_code;
 } fpjit_verify_report;
 
-/* Holds the compiled cast from f32 against the reference. A mismatch is reported, not an error. */
+/* Holds the cast from f32 on the context's device against the reference. A mismatch is reported,
+ * not an error. */
 FPJIT_API fpjit_status fpjit_verify(fpjit_context *context, const fpjit_spec *spec,
                                     const fpjit_verify_options *options,
                                     fpjit_verify_report *report, fpjit_error *error);

@@ -70,6 +70,8 @@ void invocation_free(invocation *call)
 {
     for (int i = 0; i < call->spec_count; i++)
         fpjit_spec_free(call->specs[i]);
+    if (call->worker != call->context)
+        fpjit_context_free(call->worker);
     fpjit_context_free(call->context);
     free((void *)call->operands);
     free(call->options);
@@ -104,6 +106,14 @@ bool option_seed(invocation *call, bool is_needed, uint64_t *storage, const uint
     return option_integer(call, "seed", storage);
 }
 
+bool option_device(invocation *call)
+{
+    const char *name = option_value(call, "device");
+    if (name && fpjit_device_parse(name, &call->device, &call->error) != FPJIT_OK)
+        call->is_misuse = true;
+    return !call->is_misuse;
+}
+
 bool parse_number(invocation *call, const char *word, double *number)
 {
     char *end = NULL;
@@ -123,6 +133,20 @@ fpjit_context *call_context(invocation *call)
     if (!call->context)
         fpjit_context_create(NULL, &call->context, &call->error);
     return call->context;
+}
+
+fpjit_context *call_worker(invocation *call)
+{
+    if (!option_device(call))
+        return NULL;
+    if (call->worker || !call_context(call))
+        return call->worker;
+    fpjit_context_options options = {.size = sizeof options, .device = call->device};
+    if (call->device.kind == FPJIT_CPU)
+        call->worker = call->context;
+    else
+        fpjit_context_create(&options, &call->worker, &call->error);
+    return call->worker;
 }
 
 fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)

@@ -30,9 +30,9 @@ static bool compute(invocation *call, cast_row *row)
     q.spec = spec;
     q.codes = plane_of_words(row->codes, row->count);
     q.scales = plane_of_words(row->scale_codes, row->count);
-    return call_context(call) &&
-           fpjit_quantize(call->context, &x, &q, &options, &call->error) == FPJIT_OK &&
-           decode_to_f64(call->context, &q, &y, &call->error);
+    return call_worker(call) &&
+           fpjit_quantize(call->worker, &x, &q, &options, &call->error) == FPJIT_OK &&
+           decode_to_f64(call->worker, &q, &y, &call->error);
 }
 
 static bool report(invocation *call, const cast_row *row)
@@ -80,5 +80,5 @@ const command cast_command = {"cast",
                               "a line for each number: input, code in hex, value",
                               2,
                               -1,
-                              {SEED_OPTION, JSON_OPTION},
+                              {DEVICE_OPTION, SEED_OPTION, JSON_OPTION},
                               run_cast};

@@ -28,6 +28,7 @@ extern const command info_command, cast_command, quantize_command, dequantize_co
     emit_command, verify_command, cache_command, doctor_command;
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON", false}
+#define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N", false}
 #define SEED_OPTION {"seed", "N", "the seed for stochastic rounding", false}
 #define FROM_OPTION \
     {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
@@ -46,6 +47,8 @@ struct invocation {
     fpjit_error error;
     /* These are made on first use, and freed after the command. */
     fpjit_context *context;
+    fpjit_context *worker; /* For the command's main job, on the device that the user chose. */
+    fpjit_device device;
     fpjit_spec *specs[4];
     int spec_count;
 };
@@ -64,10 +67,14 @@ const char *option_value(const invocation *call, const char *name);
 bool option_integer(invocation *call, const char *name, uint64_t *value);
 /* Points `seed` at `storage` if one was given, and fails if one is needed. */
 bool option_seed(invocation *call, bool is_needed, uint64_t *storage, const uint64_t **seed);
+/* Sets the call's device. */
+bool option_device(invocation *call);
 bool parse_number(invocation *call, const char *word, double *number);
 
 /* These return NULL if they fail. */
 fpjit_context *call_context(invocation *call);
+/* Makes both contexts. Reports are still worked out on the CPU. */
+fpjit_context *call_worker(invocation *call);
 fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info);
 /* Reads IR text from a file, or from standard input for "-". The caller frees the graph. */
 fpjit_graph *read_program(invocation *call, const char *path);

@@ -58,7 +58,7 @@ bool conversion_open(invocation *call, conversion *c, const char *only)
         c->count++;
         c->values_total += (uint64_t)(t->view.rows * t->view.columns);
     }
-    return call_context(call) != NULL;
+    return call_worker(call) != NULL;
 }
 
 /* Another tool's codes are copied as they are, and rounding their scales would spoil them. */
@@ -130,7 +130,7 @@ bool conversion_write(invocation *call, conversion *c, size_t item, const uint64
     /* The raw bytes of a .npy file are packed by a cast, even if they keep their format. */
     if (c->items[item].is_cast || !source->dtype) {
         fpjit_cast_options options = {.size = sizeof options, .seed = seed};
-        return fpjit_quantize(call->context, &source->view, result, &options, &call->error) ==
+        return fpjit_quantize(call->worker, &source->view, result, &options, &call->error) ==
                    FPJIT_OK ||
                problem_in(&call->error, "tensor '%s'", source->name);
     }

@@ -68,5 +68,6 @@ const command dequantize_command = {
      {"tensor", "NAME", "write only this tensor", false},
      KEEP_OPTION,
      FROM_OPTION,
+     DEVICE_OPTION,
      JSON_OPTION},
     run_dequantize};

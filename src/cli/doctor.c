@@ -70,25 +70,70 @@ static bool check_cache(invocation *call, fpjit_error *finding)
     return true;
 }
 
-static bool check_kernel(invocation *call, fpjit_error *finding)
+static bool try_cast(invocation *call, fpjit_context *context, fpjit_error *finding)
 {
     fpjit_verify_options options = {.size = sizeof options, .samples = TRIAL_SAMPLES};
     fpjit_verify_report report = {.size = sizeof report};
-    fpjit_context_info info;
-    if (!describe_context(call, &info, finding) ||
-        fpjit_verify(call->context, call_spec(call, "e4m3", NULL), &options, &report, finding) !=
-            FPJIT_OK)
+    if (fpjit_verify(context, call_spec(call, "e4m3", NULL), &options, &report, finding) !=
+        FPJIT_OK)
         return false;
     problem(finding, "a cast of %" PRIu64 " values differs from the reference in %" PRIu64,
             report.checked, report.mismatches);
     return report.mismatches == 0;
 }
 
-static bool check_gpu(invocation *call, fpjit_error *finding)
+static bool check_kernel(invocation *call, fpjit_error *finding)
 {
-    (void)call;
-    problem(finding, "not used: this version runs on the CPU only");
+    fpjit_context_info info;
+    return describe_context(call, &info, finding) && try_cast(call, call->context, finding);
+}
+
+/* A machine with no GPU is healthy, unless the user asks for one. */
+static bool may_be_missing(const invocation *call, fpjit_error *finding)
+{
+    fpjit_error cause = *finding;
+    if (call->device.kind == FPJIT_CUDA)
+        return false;
+    problem(finding, "not available: %s", cause.message);
     return true;
+}
+
+static bool check_gpus(invocation *call, fpjit_error *finding)
+{
+    fpjit_cuda_info cuda = {.size = sizeof cuda};
+    if (fpjit_cuda_describe(&cuda, finding) != FPJIT_OK)
+        return may_be_missing(call, finding);
+    char list[sizeof finding->message] = "";
+    for (int i = 0; i < cuda.gpus; i++) {
+        fpjit_gpu_info gpu = {.size = sizeof gpu};
+        if (fpjit_gpu_describe(i, &gpu, finding) != FPJIT_OK)
+            return false;
+        snprintf(list + strlen(list), sizeof list - strlen(list),
+                 "; cuda:%d is %s (%s, %" PRIu64 " GiB)", i, gpu.name, gpu.target,
+                 gpu.memory_bytes >> 30);
+    }
+    problem(finding, "a driver for CUDA %d.%d%s", cuda.driver_version / 1000,
+            cuda.driver_version % 1000 / 10, list);
+    return true;
+}
+
+static bool check_nvrtc(invocation *call, fpjit_error *finding)
+{
+    const char *version = NULL, *path = NULL;
+    if (fpjit_cuda_compiler(&version, &path, finding) != FPJIT_OK)
+        return may_be_missing(call, finding);
+    problem(finding, "%s, %s", version, path);
+    return true;
+}
+
+static bool check_gpu_kernel(invocation *call, fpjit_error *finding)
+{
+    if (call->device.kind == FPJIT_CPU) {
+        problem(finding, "not tried; `fpjit doctor --device cuda` runs one");
+        return true;
+    }
+    return call_worker(call) ? try_cast(call, call->worker, finding)
+                             : PROBLEM(finding, "%s", call->error.message);
 }
 
 static bool run_doctor(invocation *call)
@@ -96,10 +141,12 @@ static bool run_doctor(invocation *call)
     static const struct {
         const char *name;
         check *run;
-    } checks[] = {{"version", check_version}, {"cpu", check_cpu},
-                  {"targets", check_targets}, {"compiler", check_compiler},
-                  {"cache", check_cache},     {"kernel", check_kernel},
-                  {"gpu", check_gpu}};
+    } checks[] = {
+        {"version", check_version},   {"cpu", check_cpu},     {"targets", check_targets},
+        {"compiler", check_compiler}, {"cache", check_cache}, {"kernel", check_kernel},
+        {"gpus", check_gpus},         {"nvrtc", check_nvrtc}, {"gpu_kernel", check_gpu_kernel}};
+    if (!option_device(call))
+        return false;
     json_t *report = option_value(call, "json") ? json_object() : NULL;
     int failures = 0;
     for (size_t i = 0; i < sizeof checks / sizeof *checks; i++) {
@@ -112,7 +159,7 @@ static bool run_doctor(invocation *call)
                 json_pack("{s:b, s:o}", "ok", is_good, "detail", json_text(finding.message)));
             continue;
         }
-        printf("%-9s %s", checks[i].name, is_good ? "" : "PROBLEM: ");
+        printf("%-11s %s", checks[i].name, is_good ? "" : "PROBLEM: ");
         print_text(stdout, finding.message);
         putchar('\n');
     }
@@ -122,4 +169,6 @@ static bool run_doctor(invocation *call)
 }
 
 const command doctor_command = {
-    "doctor", "", "check the CPU, the compiler and the cache", 0, 0, {JSON_OPTION}, run_doctor};
+    "doctor",  "", "check the devices, the compilers and the cache",
+    0,         0,  {{"device", "NAME", "a GPU that must work: cuda or cuda:N", false}, JSON_OPTION},
+    run_doctor};

@@ -65,9 +65,10 @@ static double *decode_all(invocation *call, const fpjit_spec_info *info)
         .size = sizeof y, .rows = 1, .columns = count, .codes = {values, q.codes.bytes}};
     q.spec = call_spec(call, info->element, NULL);
     y.spec = call_spec(call, "f64", NULL);
-    bool done = codes && values ? call_context(call) && fpjit_dequantize(call->context, &q, &y,
-                                                                         &call->error) == FPJIT_OK
-                                : NO_MEMORY(&call->error);
+    bool done = codes && values
+                    ? call_context(call) &&
+                          fpjit_dequantize(call->context, &q, &y, NULL, &call->error) == FPJIT_OK
+                    : NO_MEMORY(&call->error);
     free(codes);
     if (done)
         return values;

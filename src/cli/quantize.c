@@ -142,6 +142,7 @@ const command quantize_command = {"quantize",
                                   {{"to", "SPEC", "the spec for every float tensor", false},
                                    KEEP_OPTION,
                                    FROM_OPTION,
+                                   DEVICE_OPTION,
                                    SEED_OPTION,
                                    JSON_OPTION},
                                   run_quantize};

@@ -11,7 +11,6 @@ typedef struct program_run {
     fpjit_kernel *kernel;
     run_ports of[PORT_KINDS];
     float *parameters;
-    void *workspace;
 } program_run;
 
 static bool list_ports(invocation *call, const fpjit_graph *graph, fpjit_port kind, run_ports *list)
@@ -154,8 +153,12 @@ static bool shape_outputs(invocation *call, program_run *run, const fpjit_argume
 static bool execute(invocation *call, program_run *run)
 {
     run_ports *inputs = &run->of[FPJIT_PORT_INPUT], *outputs = &run->of[FPJIT_PORT_OUTPUT];
-    fpjit_prepare_options options = {
-        .size = sizeof options, .inputs = inputs->views, .input_count = inputs->count};
+    if (!call_worker(call))
+        return false;
+    fpjit_prepare_options options = {.size = sizeof options,
+                                     .device = call->device,
+                                     .inputs = inputs->views,
+                                     .input_count = inputs->count};
     fpjit_arguments arguments = {.size = sizeof arguments,
                                  .inputs = inputs->views,
                                  .input_count = inputs->count,
@@ -166,20 +169,12 @@ static bool execute(invocation *call, program_run *run)
     fpjit_kernel_info info = {.size = sizeof info};
     uint64_t seed = 0;
     fpjit_error *error = &call->error;
-    if (!call_context(call) ||
-        fpjit_prepare(call->context, run->graph, &options, &run->kernel, error) != FPJIT_OK ||
+    if (fpjit_prepare(call->worker, run->graph, &options, &run->kernel, error) != FPJIT_OK ||
         fpjit_kernel_describe(run->kernel, &info, error) != FPJIT_OK ||
         !option_seed(call, info.needs_seed, &seed, &arguments.seed) ||
-        !shape_outputs(call, run, &arguments) ||
-        fpjit_kernel_workspace(run->kernel, &arguments, &arguments.workspace_bytes, error) !=
-            FPJIT_OK)
+        !shape_outputs(call, run, &arguments) || !outputs_create(call, outputs))
         return false;
-    arguments.workspace = run->workspace = malloc(arguments.workspace_bytes);
-    if (!run->workspace)
-        return NO_MEMORY(error);
-    if (!outputs_create(call, outputs))
-        return false;
-    fpjit_status status = fpjit_run(run->kernel, &arguments, error);
+    fpjit_status status = fpjit_call(call->worker, run->kernel, &arguments, error);
     /* All else was checked above, so this is an input of another spec. */
     if (status == FPJIT_ERROR_ARGUMENT) {
         fpjit_error cause = *error;
@@ -215,7 +210,6 @@ static bool run_program(invocation *call)
     for (int kind = 0; kind < PORT_KINDS; kind++)
         free_ports(&run.of[kind]);
     free(run.parameters);
-    free(run.workspace);
     fpjit_kernel_free(run.kernel);
     fpjit_graph_free(run.graph);
     return done;
@@ -226,5 +220,5 @@ const command run_command = {"run",
                              "run IR text on files; prints the outputs that have none",
                              1,
                              -1,
-                             {SEED_OPTION, JSON_OPTION},
+                             {DEVICE_OPTION, SEED_OPTION, JSON_OPTION},
                              run_program};

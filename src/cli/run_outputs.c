@@ -141,8 +141,8 @@ bool outputs_finish(invocation *call, run_ports *outputs)
     run_port *end = outputs->ports + outputs->count;
     for (run_port *port = outputs->ports; port < end; port++)
         if (port->argument && port->computed.spec &&
-            fpjit_dequantize(call->context, &port->computed, &port->tensor.view, &call->error) !=
-                FPJIT_OK)
+            fpjit_dequantize(call->context, &port->computed, &port->tensor.view, NULL,
+                             &call->error) != FPJIT_OK)
             return false;
     for (run_port *port = outputs->ports; port < end; port++)
         if (port->output.path && !output_commit(&port->output, &call->error))

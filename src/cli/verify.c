@@ -27,16 +27,21 @@ static bool run_verify(invocation *call)
     fpjit_verify_report report = {.size = sizeof report};
     fpjit_context_info context = {.size = sizeof context};
     if (!spec || !option_integer(call, "samples", &options.samples) ||
-        !option_integer(call, "seed", &options.seed) || !call_context(call) ||
-        fpjit_context_describe(call->context, &context, &call->error) != FPJIT_OK ||
-        fpjit_verify(call->context, spec, &options, &report, &call->error) != FPJIT_OK)
+        !option_integer(call, "seed", &options.seed) || !call_worker(call) ||
+        fpjit_context_describe(call->worker, &context, &call->error) != FPJIT_OK ||
+        fpjit_verify(call->worker, spec, &options, &report, &call->error) != FPJIT_OK)
         return false;
 
+    fpjit_gpu_info gpu = {.size = sizeof gpu};
+    if (call->device.kind == FPJIT_CUDA &&
+        fpjit_gpu_describe(call->device.index, &gpu, &call->error) != FPJIT_OK)
+        return false;
+    const char *target = gpu.target ? gpu.target : context.cpu;
     if (!option_value(call, "json"))
         printf("%s on %s: %" PRIu64 " inputs checked, %" PRIu64 " mismatches\n",
-               fpjit_spec_text(spec), context.cpu, report.checked, report.mismatches);
+               fpjit_spec_text(spec), target, report.checked, report.mismatches);
     else if (!print_json(call, json_pack("{s:s, s:s, s:I, s:I}", "spec", fpjit_spec_text(spec),
-                                         "cpu", context.cpu, "checked", (json_int_t)report.checked,
+                                         "target", target, "checked", (json_int_t)report.checked,
                                          "mismatches", (json_int_t)report.mismatches)))
         return false;
     return report.mismatches == 0 || describe_mismatch(call, &info, &report);
@@ -50,5 +55,6 @@ const command verify_command = {
     1,
     {{"samples", "N", "try only about this many inputs", false},
      {"seed", "N", "the first seed for stochastic rounding (default: 0)", false},
+     DEVICE_OPTION,
      JSON_OPTION},
     run_verify};

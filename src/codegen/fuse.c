@@ -7,12 +7,10 @@
 
 #include <assert.h>
 
-/* A GEMM keeps a tile of its result, and that tile is a multiple of both a block and this. */
-enum { GEMM_TILE_STEP = 64, LARGEST_GEMM_UNIT = 1024 };
-
 typedef struct planner {
     plan plan;
-    plan_request request;
+    const plan_request *request;
+    unit_limit limit;
     arena *memory;
     bool *must_store;
     uint8_t *seen; /* These two are the cone's, reused by each survey. */
@@ -165,21 +163,22 @@ static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
 }
 
 /* Grows the unit to hold whole blocks of a reduction, unless it would then not stay in cache. */
-static bool grow_unit(const planner *pl, const pass *p, peeled reduction, extent *unit)
+static bool grow_unit(const planner *pl, pass *p, peeled reduction)
 {
     extent block =
         extent_flipped(pl->plan.graph->nodes[reduction.value].target.block, reduction.flipped);
-    extent grown = {least_common_multiple(unit->rows, block.rows),
-                    least_common_multiple(unit->columns, block.columns)};
-    bool fits = saturating_multiply(grown.rows, grown.columns) <= LONGEST_FUSED_BLOCK;
-    if (p->gemm)
-        fits = least_common_multiple(grown.rows, GEMM_TILE_STEP) <= LARGEST_GEMM_UNIT &&
-               least_common_multiple(grown.columns, GEMM_TILE_STEP) <= LARGEST_GEMM_UNIT;
-    else if (grown.rows == 1 && grown.columns == FPJIT_WHOLE)
-        fits = !pl->request.has_long_rows;
-    if (fits)
-        *unit = grown;
-    return fits;
+    pass grown = *p;
+    grown.unit = (extent){least_common_multiple(p->unit.rows, block.rows),
+                          least_common_multiple(p->unit.columns, block.columns)};
+    grown.blocks_per_element += 1 / ((double)block.rows * (double)block.columns);
+    bool fits =
+        grown.unit.rows == 1 && grown.unit.columns == FPJIT_WHOLE
+            ? !pl->request->has_long_rows
+            : saturating_multiply(grown.unit.rows, grown.unit.columns) <= LONGEST_FUSED_BLOCK;
+    if (!(fits || p->gemm) || !pl->limit.allows(pl->limit.target, pl->plan.graph, &grown))
+        return false;
+    *p = grown;
+    return true;
 }
 
 static uint8_t seen_flipped(uint8_t seen, bool flip)
@@ -195,11 +194,11 @@ static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
 {
     if (c->gemm.value && (c->gemm.value != p->gemm || c->gemm.flipped != flip))
         return c->gemm.value;
-    extent unit = p->unit;
+    pass grown = *p;
     for (int i = 0; i < c->scale_count; i++)
-        if (!grow_unit(pl, p, (peeled){c->scales[i].value, c->scales[i].flipped != flip}, &unit))
+        if (!grow_unit(pl, &grown, (peeled){c->scales[i].value, c->scales[i].flipped != flip}))
             return c->scales[i].value;
-    p->unit = unit;
+    *p = grown;
     for (fpjit_value v = 1; v < pl->plan.graph->count; v++)
         p->seen[v] |= seen_flipped(c->seen[v], flip);
     return 0;
@@ -235,7 +234,7 @@ static void add_result(planner *pl, int pass_index, fpjit_value value, bool flip
         layout written = {.flipped = flip, .unpacked = is_grid};
         result.storage = add_storage(pl, (storage){value, n->type, written, false});
         whole->storage_of[value] = result.storage;
-        if (is_grid && !grow_unit(pl, p, (peeled){value, flip}, &p->unit)) {
+        if (is_grid && !grow_unit(pl, p, (peeled){value, flip})) {
             bool wide = format_is_wide(&whole->graph->nodes[n->operands[0]].type.element);
             result.keys =
                 add_storage(pl, (storage){value, wide ? spec_f64 : spec_f32, written, true});
@@ -292,7 +291,7 @@ static void start_plan(planner *pl)
     const fpjit_graph *graph = whole->graph;
     whole->storage_count = whole->pass_count = 0;
     for (int i = 0; i < whole->input_count + whole->output_count; i++)
-        add_storage(pl, (storage){.layout = pl->request.layouts[i]});
+        add_storage(pl, (storage){.layout = pl->request->layouts[i]});
 
     for (fpjit_value v = 0; v < graph->count; v++) {
         const node *n = &graph->nodes[v];
@@ -335,7 +334,8 @@ static fpjit_value try_plan(planner *pl)
     return 0;
 }
 
-plan plan_fuse(const fpjit_graph *graph, plan_request request, arena *memory)
+plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit limit,
+               arena *memory)
 {
     planner pl = {.plan = {.graph = graph,
                            .input_count = (int)graph->port_counts[FPJIT_PORT_INPUT],
@@ -345,6 +345,7 @@ plan plan_fuse(const fpjit_graph *graph, plan_request request, arena *memory)
                            .storage_of = ARENA_NEW(memory, int, graph->count),
                            .pass_of = ARENA_NEW(memory, int, graph->count)},
                   .request = request,
+                  .limit = limit,
                   .memory = memory,
                   .must_store = ARENA_NEW(memory, bool, graph->count),
                   .seen = ARENA_NEW(memory, uint8_t, graph->count),

@@ -41,6 +41,27 @@ lane lower_load(lowering *low, plane_use use, const format *f)
                               : code;
 }
 
+lane lower_stored_scale(lowering *low, const grid *scales)
+{
+    plane_use use = {.plane = scales->plane,
+                     .flipped = scales->flipped,
+                     .bits = container_bits(scales->scale.bits)};
+    return lower_load(low, use, &scales->scale);
+}
+
+lane lower_merged_result(lowering *low, const pass_result *reduction)
+{
+    lane key = lower_load(low, storage_use(low->plan, reduction->keys, reduction->flipped),
+                          &low->plan->storages[reduction->keys].type.element);
+    return lane_reduction_result(low->l, node_at(low, reduction->value), key);
+}
+
+bool grid_equal(const grid *a, const grid *b)
+{
+    return a->kind == b->kind && a->plane == b->plane && a->value == b->value &&
+           a->flipped == b->flipped && extent_equal(a->block, b->block);
+}
+
 grid lower_scales(const lowering *low, fpjit_value value, bool flipped)
 {
     peeled tensor = graph_peel(low->plan->graph, value);

@@ -19,6 +19,13 @@ static inline int plane_of_scales(int storage_index)
     return plane_of_codes(storage_index) + 1;
 }
 
+static inline int storage_of_plane(int plane)
+{
+    return (plane - PLANE_STORAGES) / 2;
+}
+
+static const extent one_by_one = {1, 1};
+
 /* A plane as a lane program sees it. */
 typedef struct plane_use {
     int plane;
@@ -64,12 +71,17 @@ lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks,
 
 lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);
+bool grid_equal(const grid *a, const grid *b);
 /* The scales of a value whose type is scaled. */
 grid lower_scales(const lowering *low, fpjit_value value, bool flipped);
 
 plane_use storage_use(const plan *p, int storage_index, bool flipped);
 /* Loads a code, without whatever else its container holds. */
 lane lower_load(lowering *low, plane_use use, const format *f);
+
+/* These two are for programs with a position for each block. They give codes. */
+lane lower_stored_scale(lowering *low, const grid *scales);
+lane lower_merged_result(lowering *low, const pass_result *reduction);
 
 /* How a GEMM adds up. Integers add exactly over each run of constant scales. */
 typedef enum summation {
@@ -89,6 +101,18 @@ typedef struct gemm_numerics {
 } gemm_numerics;
 
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits);
+
+/* Whether sums are exact only over some terms, and must then join a wider total. */
+static inline bool sums_are_narrower(const gemm_numerics *numerics)
+{
+    return numerics->sum_bits < numerics->total_bits;
+}
+
+static inline bool sums_settle(const gemm_numerics *numerics)
+{
+    return sums_are_narrower(numerics) || numerics->summation == SUM_VALUE_RUNS ||
+           numerics->summation == SUM_SCALED_RUNS;
+}
 
 /* What a panel holds of an operand. */
 lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped);

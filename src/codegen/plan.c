@@ -36,6 +36,18 @@ bool plan_allows_in_place(const plan *p, int input, int output)
     return seen == 0;
 }
 
+bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand)
+{
+    fpjit_value value = operand;
+    bool flipped = false;
+    while (!plan_has_stored(p, value, pass_index)) {
+        const node *n = &p->graph->nodes[value];
+        flipped = flipped != (n->op == OP_TRANSPOSE);
+        value = n->operands[node_class(&p->graph->nodes[n->operands[0]]) == CLASS_SCALAR];
+    }
+    return flipped != p->storages[p->storage_of[value]].layout.flipped;
+}
+
 void plan_print(const plan *p, text *out)
 {
     const char **labels = graph_labels(p->graph, out->memory);

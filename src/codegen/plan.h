@@ -12,6 +12,9 @@
 typedef struct layout {
     uint8_t flipped;  /* Neighbours in memory are neighbours in a column. */
     uint8_t unpacked; /* Each code fills 1, 2, 4 or 8 bytes. */
+    /* Hints for a GPU. Alignments are in bytes, and 0 is the best that matters. */
+    uint8_t start_alignment, row_alignment;
+    uint8_t has_gaps; /* Between its rows. */
 } layout;
 
 /* A tensor in memory: first the inputs, then the outputs, then those in the workspace. */
@@ -37,6 +40,7 @@ typedef struct pass {
     peeled domain;    /* The value whose shape the pass has. */
     fpjit_value gemm; /* The product that feeds it, which is never flipped. */
     extent unit;      /* Pieces of this shape hold whole blocks of the scales that it chooses. */
+    double blocks_per_element; /* Summed over those scales. */
     bool only_copies_grid;
     pass_result *results;
     int result_count;
@@ -52,14 +56,23 @@ typedef struct plan {
     int *storage_of, *pass_of; /* For each node. An input's pass is -1. */
 } plan;
 
+enum { LONGEST_FUSED_BLOCK = 1 << 17, LONGEST_SHORT_ROW = 1024 };
+
+/* All that prepare's options decide. It has no padding, and is hashed as bytes. */
 typedef struct plan_request {
-    const layout *layouts; /* Of the inputs, then the outputs. */
-    bool has_long_rows;    /* So that a row is better shared among threads than kept in cache. */
+    layout layouts[2 * MOST_PORTS]; /* Of the inputs, then the outputs. */
+    uint8_t has_long_rows;  /* So that a row is better shared among threads than kept in cache. */
+    uint8_t has_short_rows; /* Only for a GPU. */
 } plan_request;
 
-enum { LONGEST_FUSED_BLOCK = 1 << 17 };
+/* Whether a target has room for the unit of this pass. */
+typedef struct unit_limit {
+    bool (*allows)(const void *target, const fpjit_graph *graph, const pass *p);
+    const void *target;
+} unit_limit;
 
-plan plan_fuse(const fpjit_graph *graph, plan_request request, arena *memory);
+plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit limit,
+               arena *memory);
 int plan_count_passes(const plan *p);
 void plan_print(const plan *p, text *out);
 /* Whether an output may be written over an input, if both are the very same view. */
@@ -70,6 +83,14 @@ static inline bool plan_has_stored(const plan *p, fpjit_value value, int pass_in
 {
     return p->storage_of[value] != NO_STORAGE && p->pass_of[value] < pass_index;
 }
+
+static inline bool plan_result_is_grid(const plan *p, const pass_result *result)
+{
+    return node_class(&p->graph->nodes[p->storages[result->storage].value]) == CLASS_REDUCTION;
+}
+
+/* Whether the first tensor that a GEMM's operand reads is stored across the operand's rows. */
+bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand);
 
 /* Whether a cast's scales were chosen from the very tensor that it casts. */
 bool cast_chose_own_scales(const fpjit_graph *graph, const node *cast);

@@ -40,6 +40,8 @@ typedef struct cast_input {
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);
 lane lane_decode(lane_program *l, const format *f, lane code);
+/* One over a scale's value. */
+lane lane_decode_reciprocal(lane_program *l, const format *f, lane code);
 /* An integer's code as an i32, before its bias applies. */
 lane lane_decode_integer(lane_program *l, const format *f, lane code);
 

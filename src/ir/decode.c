@@ -3,6 +3,7 @@
 #include "ir/arithmetic.h"
 
 #include "base/numbers.h"
+#include "ir/native.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -108,6 +109,10 @@ static lane decode_as_half(lane_program *l, const format *f, lane code)
 
 static lane decode_float(lane_program *l, const format *f, lane code)
 {
+    /* Wider ones need no more than a shift, or the conversion from f16. */
+    const native_format *way = f->bits <= 8 ? native_twin(l->traits, f) : NULL;
+    if (way)
+        return lane_bits(l, lane_from_native(l, way, f, code));
     if (l->traits.has_halves && fits_half(f))
         return decode_as_half(l, f, code);
     placed_code p = place_code(l, f, code, 8);
@@ -144,4 +149,13 @@ lane lane_decode(lane_program *l, const format *f, lane code)
         break;
     }
     return lane_from_bits(l, f->bits == 64 ? code : decode_float(l, f, code));
+}
+
+lane lane_decode_reciprocal(lane_program *l, const format *f, lane code)
+{
+    if (f->kind != FORMAT_POWER)
+        return lane_binary(l, LANE_FDIV, lane_real(l, TYPE_F32, 1), lane_decode(l, f, code));
+    /* The codes mirror around that of 1, and NaN's wraps round to itself. */
+    lane mirrored = lane_binary(l, LANE_SUB, lane_integer(l, TYPE_I32, 2 * (int64_t)f->bias), code);
+    return lane_decode(l, f, lane_with(l, LANE_AND, mirrored, (int64_t)low_bits(f->bits)));
 }

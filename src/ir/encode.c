@@ -3,6 +3,7 @@
 #include "ir/arithmetic.h"
 
 #include "base/numbers.h"
+#include "ir/native.h"
 
 #include <math.h>
 
@@ -231,6 +232,31 @@ static lane round_to_byte(const encoding *e, uint64_t limit)
     return e->input.is_bounded ? lane_with(l, LANE_UMIN, code, (int64_t)limit) : code;
 }
 
+/* Whether the magnitude rounds to more than this code. On a tie, an odd code goes up. */
+static lane rounds_above(const encoding *e, uint64_t code)
+{
+    double middle = (format_magnitude(e->f, code) + format_magnitude(e->f, code + 1)) / 2;
+    return lane_above(e->l, e->magnitude, bits_of_float((float)middle) - (int64_t)(code & 1));
+}
+
+/* The hardware may go on to higher codes than the format, or stop one short of it. */
+static lane round_natively(const encoding *e, const native_format *way, lane value, uint64_t limit)
+{
+    lane code = lane_to_native(e->l, way, e->f, value);
+    if (limit <= way->top_code)
+        return code;
+    return lane_select(e->l, rounds_above(e, way->top_code), lane_with(e->l, LANE_ADD, code, 1),
+                       code);
+}
+
+/* The midpoint that rounds_above compares with must be a normal f32. */
+static const native_format *rounder_for(const encoding *e, uint64_t limit)
+{
+    if (e->from.bits != 32 || !isnormal((float)format_largest(e->f) / 2))
+        return NULL;
+    return native_rounder(e->l->traits, e->f, limit);
+}
+
 /* Whether a finite overflow goes past the largest value, to infinity or NaN. */
 static lane overflow_goes_past(const encoding *e)
 {
@@ -260,8 +286,12 @@ static lane round_magnitude(const encoding *e, lane goes_past)
     const format *f = e->f;
     uint64_t largest = format_largest_code(f);
     uint64_t limit = largest + !lane_is(l, goes_past, false);
+    const native_format *way = rounder_for(e, limit);
     lane code = 0;
-    if (e->code_type == TYPE_I8) {
+    if (way) {
+        code = round_natively(e, way, lane_from_bits(l, e->magnitude), limit);
+        code = lane_with(l, LANE_UMIN, code, (int64_t)limit);
+    } else if (e->code_type == TYPE_I8) {
         code = round_to_byte(e, limit);
     } else if (can_round_by_adding(e, limit)) {
         code = round_by_adding(e, limit);
@@ -288,6 +318,12 @@ static lane attach_sign(const encoding *e, lane code)
     return lane_binary(l, LANE_OR, code, sign);
 }
 
+static lane code_for_nan(const encoding *e)
+{
+    return code_constant(e,
+                         format_has_nan(e->f) ? format_nan_code(e->f) : format_largest_code(e->f));
+}
+
 static lane nan_or_infinite(const encoding *e)
 {
     if (e->input.dividend || e->input.is_finite)
@@ -295,8 +331,33 @@ static lane nan_or_infinite(const encoding *e)
     return for_codes(e, lane_above(e->l, e->magnitude, e->from.infinity - 1));
 }
 
+/* A format with the hardware's own codes gets its sign from the conversion too. Returns 0 for any
+ * other. */
+static lane encode_as_twin(const encoding *e)
+{
+    lane_program *l = e->l;
+    const format *f = e->f;
+    const native_format *way = native_twin(l->traits, f);
+    uint64_t largest = format_largest_code(f);
+    bool goes_past = lane_is(l, overflow_goes_past(e), true);
+    if (!way || !rounder_for(e, largest) || f->flushes_subnormals ||
+        largest + goes_past < way->top_code)
+        return 0;
+
+    lane code = round_natively(e, way, e->input.value, largest + goes_past);
+    lane becomes_nan = e->is_nan;
+    if (format_has_infinity(f) && f->overflow == OVERFLOW_CLAMP)
+        code = lane_select(l, e->is_infinite, lane_with(l, LANE_ADD, code, 1), code);
+    else if (!format_has_infinity(f) && format_has_nan(f) && f->overflow != OVERFLOW_SATURATE)
+        becomes_nan = goes_past ? rounds_above(e, largest) : nan_or_infinite(e);
+    return lane_select(l, becomes_nan, code_for_nan(e), code);
+}
+
 static lane encode_float(const encoding *e)
 {
+    lane twin = encode_as_twin(e);
+    if (twin)
+        return twin;
     lane_program *l = e->l;
     const format *f = e->f;
     uint64_t largest = format_largest_code(f);
@@ -326,8 +387,7 @@ static lane encode_float(const encoding *e)
         becomes_nan = lane_select(l, e->negative, below_is_nan, becomes_nan);
         code = lane_select(l, e->negative, code_constant(e, 0), code);
     }
-    return lane_select(l, becomes_nan,
-                       code_constant(e, format_has_nan(f) ? format_nan_code(f) : largest), code);
+    return lane_select(l, becomes_nan, code_for_nan(e), code);
 }
 
 /* After the clamp, adding 1.5 * 2^n leaves the two's complement in the sum's low bits. */

@@ -185,6 +185,12 @@ lane lane_emit(lane_program *l, lane_op op, lane_type type, lane a, lane b, lane
     return intern(l, (lane_instruction){.op = op, .type = type, .operands = {a, b, c}});
 }
 
+lane lane_tagged(lane_program *l, lane_op op, lane_type type, lane a, uint64_t immediate)
+{
+    return intern(
+        l, (lane_instruction){.op = op, .type = type, .operands = {a}, .immediate = immediate});
+}
+
 lane lane_convert(lane_program *l, lane a, lane_type type)
 {
     lane_type from = lane_type_of(l, a);
@@ -280,7 +286,8 @@ void lanes_print(const lane_program *l, text *out)
         if (!live[a] || is_constant(l, a))
             continue;
         text_append(out, "    v%u = %s %s", a, op_facts_of[at->op].word, type_facts[at->type].word);
-        if (op_facts_of[at->op].operands == 0)
+        if (op_facts_of[at->op].operands == 0 || at->op == LANE_TO_NATIVE ||
+            at->op == LANE_FROM_NATIVE)
             text_append(out, " %" PRIu64, at->immediate);
         for (int i = 0; i < op_facts_of[at->op].operands; i++) {
             lane operand = at->operands[i];

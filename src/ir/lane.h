@@ -59,6 +59,9 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     X(LANE_TO_FLOAT, "to_float", 1, 0) /* From a signed integer. */                   \
     /* Only with has_halves: */                                                       \
     X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */  \
+    /* Only for the natives in the traits; the immediate says which: */               \
+    X(LANE_TO_NATIVE, "to_native", 1, 0)     /* From f32. */                          \
+    X(LANE_FROM_NATIVE, "from_native", 1, 0) /* To f32. */                            \
     /* Only with has_packed_bytes: */                                                 \
     X(LANE_FMA, "fma", 3, 0)                                                          \
     X(LANE_DOT_HALVES, "dot_halves", 2, 0) /* low * low + high * high, all signed. */ \
@@ -83,6 +86,7 @@ typedef struct lane_store {
 typedef struct lane_traits {
     bool has_halves;       /* An exact conversion from f16, subnormals included. */
     bool has_packed_bytes; /* Narrow lanes are cheap, and 16-bit pairs have a dot product. */
+    unsigned natives;      /* A bit for each conversion of ir/native.h that it has. */
 } lane_traits;
 
 typedef struct lane_program {
@@ -111,6 +115,8 @@ lane lane_with(lane_program *l, lane_op op, lane a, int64_t constant);
 lane lane_select(lane_program *l, lane condition, lane yes, lane no);
 /* For the ops that have no function of their own. Unused operands are 0. */
 lane lane_emit(lane_program *l, lane_op op, lane_type type, lane a, lane b, lane c);
+/* For the ops with one operand and an immediate. */
+lane lane_tagged(lane_program *l, lane_op op, lane_type type, lane a, uint64_t immediate);
 /* Widens, narrows or turns an integer into a float. */
 lane lane_convert(lane_program *l, lane a, lane_type type);
 void lane_store_to(lane_program *l, int slot, lane value);

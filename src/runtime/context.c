@@ -1,5 +1,7 @@
 #include "runtime/context.h"
 
+#include "runtime/cuda/gpu.h"
+#include "runtime/device.h"
 #include "runtime/kernel.h"
 #include "runtime/process.h"
 
@@ -10,13 +12,6 @@
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20, LARGEST_SPARE_PER_THREAD = 32 << 20 };
 
-/* An empty variable counts as unset. A setuid host must not run code from its caller's cache. */
-static const char *setting(const char *name)
-{
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static void log_to_stderr(void *unused, const char *message)
 {
     (void)unused;
@@ -25,7 +20,7 @@ static void log_to_stderr(void *unused, const char *message)
 
 static fpjit_status choose_threads(int asked, int *threads, fpjit_error *error)
 {
-    const char *word = asked ? NULL : setting("FPJIT_THREADS");
+    const char *word = asked ? NULL : process_setting("FPJIT_THREADS");
     char *end = NULL;
     long count = word ? strtol(word, &end, 10) : asked ? asked : usable_cores();
     bool in_range = count >= 1 && count <= MOST_THREADS;
@@ -41,7 +36,7 @@ static fpjit_status choose_threads(int asked, int *threads, fpjit_error *error)
 
 static fpjit_status choose_target(const char *asked, const cpu_target **target, fpjit_error *error)
 {
-    const char *name = asked ? asked : setting("FPJIT_CPU");
+    const char *name = asked ? asked : process_setting("FPJIT_CPU");
     if (!name) {
         *target = cpu_target_best();
         return FPJIT_OK;
@@ -57,13 +52,13 @@ static fpjit_status choose_target(const char *asked, const cpu_target **target, 
 
 static fpjit_status choose_directory(const char *asked, char **directory, fpjit_error *error)
 {
-    const char *base = asked && *asked ? asked : setting("FPJIT_CACHE_DIR"), *below = "";
-    const char *shared = setting("XDG_CACHE_HOME");
+    const char *base = asked && *asked ? asked : process_setting("FPJIT_CACHE_DIR"), *below = "";
+    const char *shared = process_setting("XDG_CACHE_HOME");
     if (!base && shared && shared[0] == '/') {
         base = shared;
         below = "/fpjit";
     } else if (!base) {
-        base = setting("HOME");
+        base = process_setting("HOME");
         below = "/.cache/fpjit";
     }
     if (!base)
@@ -84,11 +79,16 @@ static fpjit_status configure(fpjit_context *context, const fpjit_context_option
     int threads = 0;
     TRY(choose_threads(o->threads, &threads, error));
     TRY(choose_target(o->cpu, &context->target, error));
+    TRY(device_check(o->device, error));
+    context->device = o->device;
+    gpu *device = NULL;
+    if (o->device.kind == FPJIT_CUDA)
+        TRY(gpu_open(o->device.index, &device, error));
     if (!o->no_disk_cache)
         TRY(choose_directory(o->cache_directory, &context->disk.directory, error));
     context->disk.cap_bytes = o->cache_bytes ? o->cache_bytes : DEFAULT_CACHE_BYTES;
 
-    const char *logs = setting("FPJIT_LOG");
+    const char *logs = process_setting("FPJIT_LOG");
     context->log = o->log ? o->log : logs && strcmp(logs, "0") != 0 ? log_to_stderr : NULL;
     context->user = o->user;
     context->threads = pool_create(threads, o->parallel_for, o->user);
@@ -134,6 +134,7 @@ fpjit_status fpjit_context_describe(fpjit_context *context, fpjit_context_info *
     process_unlock();
     ours.threads = pool_threads(context->threads);
     ours.cpu = context->target->name;
+    ours.device = context->device;
     ours.cache_directory = context->disk.directory;
     return sized_write(info, &ours, sizeof ours, "fpjit_context_info", error);
 }

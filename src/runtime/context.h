@@ -22,6 +22,7 @@ typedef struct spare_workspace {
 
 struct fpjit_context {
     const cpu_target *target;
+    fpjit_device device; /* For calls whose tensors are all in the host's memory. */
     pool *threads;
     disk_cache disk;
     fpjit_log *log;

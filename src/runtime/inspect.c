@@ -1,69 +1,78 @@
 /* fpjit_emit: the stages of a compilation, for any target. */
 #include "base/float_mode.h"
-#include "codegen/cpu/emit.h"
 #include "runtime/context.h"
+#include "runtime/device.h"
 #include "runtime/kernel.h"
-#include "runtime/process.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct inspection {
-    const fpjit_graph *graph;
-    kernel_request request;
-    const cpu_target *target;
+    compilation job;
+    fpjit_kernel kernel; /* It is never loaded. */
     fpjit_stage stage;
-    arena memory;
     char **output;
     size_t length;
 } inspection;
 
-static fpjit_status export_text(inspection *job, const text *out, fpjit_error *error)
+static fpjit_status export_text(inspection *at, const text *out, fpjit_error *error)
 {
-    job->length = out->length;
-    return text_export(out->data, out->length, job->output, error);
+    at->length = out->length;
+    return text_export(out->data, out->length, at->output, error);
 }
 
-static fpjit_status export_compiled(inspection *job, const text *source, fpjit_error *error)
+static fpjit_status export_compiled(inspection *at, fpjit_error *error)
 {
-    const llvm_module *llvm = NULL;
-    TRY(process_llvm(&llvm, error));
-    llvm_job work = {source->data, source->length, job->target->triple, job->target->llvm_cpu,
-                     job->stage == FPJIT_STAGE_ASM};
-    llvm_output compiled = {0};
-    llvm_message message;
-    if (!llvm->compile(&work, &compiled, &message))
-        return FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
+    object_code code = {0};
+    TRY(at->kernel.back_end->open_compiler(&at->job, error));
     fpjit_status status =
-        export_text(job, &(text){.data = compiled.data, .length = compiled.length}, error);
-    free(compiled.data);
+        at->kernel.back_end->compile(&at->job, at->stage == FPJIT_STAGE_ASM, &code, error);
+    if (status == FPJIT_OK)
+        status = export_text(at, &(text){.data = code.data, .length = code.length}, error);
+    free(code.data);
     return status;
 }
 
 static fpjit_status inspect(void *argument, fpjit_error *error)
 {
-    inspection *job = argument;
-    plan_request wanted = {job->request.layouts, job->request.has_long_rows};
-    plan fused = plan_fuse(job->graph, wanted, &job->memory);
-    cpu_program program = cpu_program_build(&fused, job->target, &job->memory, &job->memory);
-    text out = {.memory = &job->memory};
-    switch (job->stage) {
+    inspection *at = argument;
+    at->kernel.graph = *at->job.graph;
+    at->kernel.back_end->generate(&at->job);
+    text out = {.memory = &at->job.scratch};
+    switch (at->stage) {
     case FPJIT_STAGE_GRAPH:
-        graph_print(job->graph, &out);
-        plan_print(&fused, &out);
-        return export_text(job, &out, error);
+        graph_print(at->job.graph, &out);
+        plan_print(&at->kernel.plan, &out);
+        return export_text(at, &out, error);
     case FPJIT_STAGE_LANES:
-        cpu_program_print_lanes(&program, &out);
-        return export_text(job, &out, error);
+        at->kernel.back_end->print_lanes(&at->kernel, &out);
+        return export_text(at, &out, error);
     case FPJIT_STAGE_SOURCE:
-        out = cpu_emit(&program, &job->memory).code;
-        return export_text(job, &out, error);
+        return export_text(at, &at->job.source, error);
     case FPJIT_STAGE_ASM:
     case FPJIT_STAGE_OBJECT:
-        out = cpu_emit(&program, &job->memory).code;
-        return export_compiled(job, &out, error);
+        return export_compiled(at, error);
     }
-    return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_stage", (int)job->stage);
+    return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_stage", (int)at->stage);
+}
+
+static fpjit_status choose_target(inspection *at, const char *name, fpjit_device device,
+                                  fpjit_error *error)
+{
+    at->kernel.back_end = &cuda_back_end;
+    if (name && cuda_target_is_meant(name))
+        return cuda_target_parse(name, &at->job.cuda, error);
+    if (name && strncmp(name, "cuda", 4) == 0)
+        TRY(fpjit_device_parse(name, &device, error));
+    else if (name)
+        device = (fpjit_device){FPJIT_CPU};
+    TRY(device_check(device, error));
+    at->kernel.device = device;
+    if (device.kind == FPJIT_CUDA)
+        return cuda_back_end.open_device(&at->job, error);
+    at->kernel.back_end = &cpu_back_end;
+    at->job.cpu = at->job.context->target;
+    return name && strcmp(name, "cpu") != 0 ? cpu_target_find(name, &at->job.cpu, error) : FPJIT_OK;
 }
 
 fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
@@ -74,18 +83,22 @@ fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
     *output = NULL;
     REQUIRE(context, error);
     fpjit_emit_options o;
+    fpjit_prepare_options prepare;
     TRY(sized_read(&o, sizeof o, options, "fpjit_emit_options", error));
-    inspection job = {
-        .graph = graph, .target = context->target, .stage = o.stage, .output = output};
-    TRY(kernel_request_read(graph, o.prepare, &job.request, error));
-    if (o.target && strcmp(o.target, "cpu") != 0)
-        TRY(cpu_target_find(o.target, &job.target, error));
+    TRY(sized_read(&prepare, sizeof prepare, o.prepare, "fpjit_prepare_options", error));
+    inspection at = {.job = {.context = context, .graph = graph, .kernel = &at.kernel},
+                     .stage = o.stage,
+                     .output = output};
+    TRY(choose_target(&at, o.target, prepare.device, error));
+    TRY(request_read(graph, &prepare, at.kernel.back_end == &cuda_back_end, &at.job.request,
+                     error));
 
     library_float_mode host = library_float_mode_enter();
-    fpjit_status status = arena_guard(inspect, &job, error);
+    fpjit_status status = arena_guard(inspect, &at, error);
     library_float_mode_leave(&host);
-    arena_free(&job.memory);
+    arena_free(&at.job.scratch);
+    arena_free(&at.kernel.memory);
     if (length)
-        *length = job.length;
+        *length = at.length;
     return status;
 }

@@ -1,4 +1,4 @@
-/* The one-line calls. Each builds a graph, and goes through fpjit_prepare and fpjit_run. */
+/* The one-line calls. Each builds a graph, and goes through fpjit_prepare and fpjit_call. */
 #include "base/numbers.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
@@ -50,31 +50,27 @@ static fpjit_value add_cast(call *c, fpjit_value x, spec type, const fpjit_tenso
     return graph_add(c->graph, (node){.op = OP_CAST, .operands = {x, scales}, .type = type}, NULL);
 }
 
-static fpjit_status run_with_workspace(fpjit_context *context, const fpjit_kernel *kernel,
-                                       fpjit_arguments *arguments, fpjit_error *error)
+/* That of the first tensor that is not in the host's memory, if there is one. */
+static fpjit_device choose_device(const call *c, const fpjit_context *context)
 {
-    size_t bytes = 0;
-    TRY(fpjit_kernel_workspace(kernel, arguments, &bytes, error));
-    spare_workspace workspace = context_take_workspace(context, bytes);
-    if (!workspace.memory)
-        return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a workspace of %zu bytes", bytes);
-    arguments->workspace = workspace.memory;
-    arguments->workspace_bytes = workspace.bytes;
-    fpjit_status status = fpjit_run(kernel, arguments, error);
-    context_return_workspace(context, workspace);
-    return status;
+    for (size_t i = 0; i < c->arguments.input_count; i++)
+        if (c->inputs[i].device.kind != FPJIT_CPU)
+            return c->inputs[i].device;
+    return c->output.device.kind != FPJIT_CPU || !context ? c->output.device : context->device;
 }
 
 static fpjit_status call_begin(call *c, const fpjit_tensor *output, const char *name,
-                               const uint64_t *seed, fpjit_error *error)
+                               const uint64_t *seed, fpjit_stream stream, fpjit_error *error)
 {
+    memset(c->inputs, 0, sizeof c->inputs);
     TRY(read_tensor(output, name, &c->output, error));
     c->arguments = (fpjit_arguments){.size = sizeof c->arguments,
                                      .inputs = c->inputs,
                                      .outputs = &c->output,
                                      .output_count = 1,
                                      .parameters = c->parameters,
-                                     .seed = seed};
+                                     .seed = seed,
+                                     .stream = stream};
     c->graph = fpjit_graph_create();
     return FPJIT_OK;
 }
@@ -84,7 +80,7 @@ static fpjit_status call_finish(call *c, fpjit_context *context, const char *nam
 {
     fpjit_graph_output(c->graph, name, result);
     fpjit_prepare_options options = {.size = sizeof options,
-                                     .device = c->output.device,
+                                     .device = choose_device(c, context),
                                      .inputs = c->inputs,
                                      .input_count = c->arguments.input_count,
                                      .outputs = &c->output,
@@ -93,29 +89,34 @@ static fpjit_status call_finish(call *c, fpjit_context *context, const char *nam
     fpjit_status status = fpjit_prepare(context, c->graph, &options, &kernel, error);
     fpjit_graph_free(c->graph);
     if (status == FPJIT_OK)
-        status = run_with_workspace(context, kernel, &c->arguments, error);
+        status = fpjit_call(context, kernel, &c->arguments, error);
     fpjit_kernel_free(kernel);
     return status;
+}
+
+static fpjit_status cast_tensor(fpjit_context *context, const fpjit_tensor *from,
+                                const char *from_name, const fpjit_tensor *to, const char *to_name,
+                                const fpjit_cast_options *options, fpjit_error *error)
+{
+    fpjit_cast_options o;
+    call c;
+    TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
+    TRY(call_begin(&c, to, to_name, o.seed, o.stream, error));
+    fpjit_value cast =
+        add_cast(&c, add_input(&c, from, from_name), tensor_type(&c.output), o.scales);
+    return call_finish(&c, context, to_name, cast, error);
 }
 
 fpjit_status fpjit_quantize(fpjit_context *context, const fpjit_tensor *x, const fpjit_tensor *q,
                             const fpjit_cast_options *options, fpjit_error *error)
 {
-    fpjit_cast_options o;
-    call c;
-    TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
-    TRY(call_begin(&c, q, "q", o.seed, error));
-    fpjit_value cast = add_cast(&c, add_input(&c, x, "x"), tensor_type(&c.output), o.scales);
-    return call_finish(&c, context, "q", cast, error);
+    return cast_tensor(context, x, "x", q, "q", options, error);
 }
 
 fpjit_status fpjit_dequantize(fpjit_context *context, const fpjit_tensor *q, const fpjit_tensor *y,
-                              fpjit_error *error)
+                              const fpjit_cast_options *options, fpjit_error *error)
 {
-    call c;
-    TRY(call_begin(&c, y, "y", NULL, error));
-    fpjit_value cast = add_cast(&c, add_input(&c, q, "q"), tensor_type(&c.output), NULL);
-    return call_finish(&c, context, "y", cast, error);
+    return cast_tensor(context, q, "q", y, "y", options, error);
 }
 
 fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
@@ -127,7 +128,7 @@ fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
     fpjit_cast_options o;
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
-    TRY(call_begin(&c, y, "y", o.seed, error));
+    TRY(call_begin(&c, y, "y", o.seed, o.stream, error));
     fpjit_value rounded = add_cast(&c, add_input(&c, x, "x"), through->value, o.scales);
     return call_finish(&c, context, "y", add_cast(&c, rounded, tensor_type(&c.output), NULL),
                        error);
@@ -140,7 +141,7 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     fpjit_matmul_options o;
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_matmul_options", error));
-    TRY(call_begin(&c, result, "c", o.seed, error));
+    TRY(call_begin(&c, result, "c", o.seed, o.stream, error));
     spec type = tensor_type(&c.output);
     node gemm = {.op = OP_GEMM, .type = type.scaled ? spec_f32 : type};
     gemm.operands[GEMM_A] = add_input(&c, a, "a");

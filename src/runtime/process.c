@@ -12,7 +12,7 @@
 #include <string.h>
 #include <time.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, cuda_lock = PTHREAD_MUTEX_INITIALIZER;
 static const llvm_module *llvm;
 static char own_directory[PATH_MAX];
 
@@ -26,8 +26,30 @@ void process_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
+void process_lock_cuda(void)
+{
+    pthread_mutex_lock(&cuda_lock);
+}
+
+void process_unlock_cuda(void)
+{
+    pthread_mutex_unlock(&cuda_lock);
+}
+
+const char *process_setting(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *process_own_directory(void)
+{
+    return own_directory;
+}
+
 static void before_fork(void)
 {
+    process_lock_cuda();
     process_lock();
     if (llvm)
         llvm->before_fork();
@@ -38,6 +60,7 @@ static void after_fork_in_parent(void)
     if (llvm)
         llvm->after_fork(false);
     process_unlock();
+    process_unlock_cuda();
 }
 
 static void after_fork_in_child(void)
@@ -46,6 +69,7 @@ static void after_fork_in_child(void)
         llvm->after_fork(true);
     pools_forget_threads();
     process_unlock();
+    process_unlock_cuda();
 }
 
 /* At load time, because a relative path means something else once the host changes directory. */

@@ -1,17 +1,9 @@
 #include "runtime/tensor.h"
 
 #include "base/numbers.h"
+#include "runtime/device.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-
-fpjit_status device_check(fpjit_device device, fpjit_error *error)
-{
-    if (device == FPJIT_DEVICE_CPU)
-        return FPJIT_OK;
-    return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
-                "device %d is unknown; this version runs on the CPU", (int)device);
-}
 
 fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
                                  const fpjit_tensor *array, size_t count, fpjit_error *error)
@@ -150,6 +142,7 @@ fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bo
                          bound_tensor *bound, fpjit_error *error)
 {
     TRY(device_check(tensor->device, error));
+    bound->is_on_host = tensor->device.kind == FPJIT_CPU;
     if (!tensor->spec)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
     spec type = tensor_type(tensor);
@@ -194,27 +187,75 @@ fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, con
     return sized_write(tensor, &ours, sizeof ours, "fpjit_tensor", error);
 }
 
-static bool allocate_plane(fpjit_plane *plane)
+static fpjit_status allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
 {
-    return plane->bytes == 0 || posix_memalign(&plane->data, 64, plane->bytes) == 0;
+    fpjit_status status =
+        fpjit_memory_allocate(tensor->device, tensor->codes.bytes, &tensor->codes.data, error);
+    if (status == FPJIT_OK)
+        status = fpjit_memory_allocate(tensor->device, tensor->scales.bytes, &tensor->scales.data,
+                                       error);
+    if (status == FPJIT_OK)
+        return FPJIT_OK;
+    fpjit_tensor_free(tensor);
+    error_prefix(error, "a %" PRId64 "x%" PRId64 " tensor", tensor->rows, tensor->columns);
+    return status;
+}
+
+fpjit_status fpjit_tensor_allocate_on(fpjit_device device, fpjit_tensor *tensor, size_t tensor_size,
+                                      const fpjit_spec *type, int64_t rows, int64_t columns,
+                                      fpjit_error *error)
+{
+    TRY(device_check(device, error));
+    TRY(fpjit_tensor_describe(tensor, tensor_size, type, rows, columns, error));
+    if (tensor_size < offsetof(fpjit_tensor, device) + sizeof device)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size must be sizeof(fpjit_tensor)");
+    tensor->device = device;
+    return allocate_planes(tensor, error);
 }
 
 fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size, const fpjit_spec *type,
                                    int64_t rows, int64_t columns, fpjit_error *error)
 {
-    TRY(fpjit_tensor_describe(tensor, tensor_size, type, rows, columns, error));
-    if (allocate_plane(&tensor->codes) && allocate_plane(&tensor->scales))
-        return FPJIT_OK;
-    fpjit_tensor_free(tensor);
-    return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a %" PRId64 "x%" PRId64 " tensor",
-                rows, columns);
+    return fpjit_tensor_allocate_on((fpjit_device){FPJIT_CPU}, tensor, tensor_size, type, rows,
+                                    columns, error);
+}
+
+static fpjit_status copy_plane(fpjit_plane *to, fpjit_device to_device, const fpjit_plane *from,
+                               fpjit_device from_device, fpjit_stream stream, fpjit_error *error)
+{
+    return fpjit_memory_copy(to_device, to->data, from_device, from->data, from->bytes, stream,
+                             error);
+}
+
+fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
+                                const fpjit_tensor *original, fpjit_stream stream,
+                                fpjit_error *error)
+{
+    REQUIRE(copy, error);
+    REQUIRE(original, error);
+    fpjit_tensor from;
+    TRY(device_check(device, error));
+    TRY(tensors_read(original, 0, &from, error));
+    fpjit_tensor made = from;
+    made.device = device;
+    made.codes.data = made.scales.data = NULL;
+    TRY(allocate_planes(&made, error));
+    fpjit_status status = copy_plane(&made.codes, device, &from.codes, from.device, stream, error);
+    if (status == FPJIT_OK)
+        status = copy_plane(&made.scales, device, &from.scales, from.device, stream, error);
+    if (status != FPJIT_OK) {
+        fpjit_tensor_free(&made);
+        return status;
+    }
+    copy->size = original->size;
+    return sized_write(copy, &made, sizeof made, "fpjit_tensor", error);
 }
 
 void fpjit_tensor_free(fpjit_tensor *tensor)
 {
     if (!tensor)
         return;
-    free(tensor->codes.data);
-    free(tensor->scales.data);
+    fpjit_memory_free(tensor->device, tensor->codes.data);
+    fpjit_memory_free(tensor->device, tensor->scales.data);
     tensor->codes.data = tensor->scales.data = NULL;
 }

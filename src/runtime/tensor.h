@@ -17,9 +17,9 @@ typedef struct bound_plane {
 
 typedef struct bound_tensor {
     bound_plane codes, scales;
+    bool is_on_host;
 } bound_tensor;
 
-fpjit_status device_check(fpjit_device device, fpjit_error *error);
 fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
                                  const fpjit_tensor *array, size_t count, fpjit_error *error);
 /* The array's stride is its first tensor's size, which may be an older or newer version's. */

@@ -128,6 +128,7 @@ static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type,
                                const fpjit_spec *f32, const fpjit_verify_options *o,
                                verification *v, fpjit_error *error)
 {
+    TRY(pool_start(context->threads, error));
     TRY(fpjit_tensor_allocate(&v->x, sizeof v->x, f32, MOST_ROWS, COLUMNS, error));
     TRY(fpjit_tensor_allocate(&v->q, sizeof v->q, type, MOST_ROWS, COLUMNS, error));
     v->expected_scales = calloc(v->q.scales.bytes + 1, sizeof *v->expected_scales);

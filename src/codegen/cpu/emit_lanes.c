@@ -5,6 +5,8 @@
  * the lanes. That order is kept, and put right only when the bytes are stored or widened. */
 #include "codegen/cpu/emit.h"
 
+#include <assert.h>
+
 typedef struct widened {
     operand parts[MOST_VECTORS];
     int span; /* Vectors in a part. */
@@ -170,6 +172,9 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     case LANE_SATURATE:
     case LANE_SATURATE_UNSIGNED:
         break;
+    case LANE_TO_NATIVE:
+    case LANE_FROM_NATIVE:
+        assert(false && "no CPU target lists a native format");
     }
     return emit_saturation(b, at, type, vector);
 }

@@ -3,7 +3,6 @@
 
 #include "base/numbers.h"
 #include "codegen/cpu/sweep_builder.h"
-#include "ir/arithmetic.h"
 
 static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
 {
@@ -13,10 +12,13 @@ static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
 
 /* ---- GEMM ---- */
 
-/* Such sums are exact only over one panel of K, and then join the total. */
-static bool sums_are_narrower(const gemm_numerics *numerics)
+/* A GEMM keeps a tile of its result, and that tile is a multiple of both a block and a step. */
+bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
 {
-    return numerics->sum_bits < numerics->total_bits;
+    enum { TILE_STEP = 64, LARGEST_UNIT = 1024 };
+    (void)target, (void)graph;
+    return !p->gemm || (least_common_multiple(p->unit.rows, TILE_STEP) <= LARGEST_UNIT &&
+                        least_common_multiple(p->unit.columns, TILE_STEP) <= LARGEST_UNIT);
 }
 
 static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numerics *numerics)
@@ -36,23 +38,11 @@ static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numeri
     return s;
 }
 
-/* Whether the first tensor that a value reads is stored across its rows. */
-static bool is_read_across(const plan *p, int pass_index, fpjit_value value)
-{
-    bool flipped = false;
-    while (!plan_has_stored(p, value, pass_index)) {
-        const node *n = &p->graph->nodes[value];
-        flipped = flipped != (n->op == OP_TRANSPOSE);
-        value = n->operands[node_class(&p->graph->nodes[n->operands[0]]) == CLASS_SCALAR];
-    }
-    return flipped != p->storages[p->storage_of[value]].layout.flipped;
-}
-
 /* Decodes the way the operand is stored, and transposes whole lanes into the panel if need be. */
 static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
 {
     fpjit_value operand = gemm->node->operands[side];
-    bool flipped = is_read_across(b->plan, b->pass_index, operand);
+    bool flipped = plan_reads_across(b->plan, b->pass_index, operand);
     access_kind access = side == GEMM_B ? ACCESS_PANELS : ACCESS_STREAM;
     int bits = side == GEMM_A && gemm->numerics.in_pairs ? 16 : gemm->numerics.sum_bits;
     plane_use panel = {PLANE_GEMM, flipped, flipped, bits};
@@ -92,8 +82,7 @@ static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value
     int64_t depth = gemm->schedule.depth;
     gemm->carries =
         !widens && depth % numerics->runs[GEMM_A] != 0 && depth % numerics->runs[GEMM_B] != 0;
-    gemm->settles =
-        widens || numerics->summation == SUM_VALUE_RUNS || numerics->summation == SUM_SCALED_RUNS;
+    gemm->settles = sums_settle(numerics);
     gemm->function = program->function_count++;
     return gemm;
 }
@@ -132,10 +121,9 @@ static void copy_scales(cpu_program *program, sweep_builder *b, const pass_resul
     int bits = container_bits(scales->scale.bits);
     sweep_begin(b, b->plan->passes[b->pass_index].domain, scales->block, one_by_one);
     stage_builder *s = elements_begin(b);
-    plane_use from = {.plane = scales->plane, .flipped = scales->flipped, .bits = bits};
     plane_use to = {
         .plane = plane_of_scales(result->storage), .flipped = result->flipped, .bits = bits};
-    elements_store(s, to, ACCESS_STREAM, lower_load(&s->low, from, &scales->scale));
+    elements_store(s, to, ACCESS_STREAM, lower_stored_scale(&s->low, scales));
     elements_end(s);
     add_step(program, b, NULL);
 }
@@ -145,10 +133,8 @@ static void finish_reduction(cpu_program *program, sweep_builder *b, const pass_
     const plan *p = b->plan;
     sweep_begin(b, (peeled){result->value, result->flipped}, one_by_one, one_by_one);
     stage_builder *s = elements_begin(b);
-    lane key = lower_load(&s->low, storage_use(p, result->keys, result->flipped),
-                          &p->storages[result->keys].type.element);
     elements_store(s, storage_use(p, result->storage, result->flipped), ACCESS_STREAM,
-                   lane_reduction_result(s->low.l, &p->graph->nodes[result->value], key));
+                   lower_merged_result(&s->low, result));
     elements_end(s);
     add_step(program, b, NULL);
 }
@@ -163,9 +149,8 @@ static void build_pass(cpu_program *program, sweep_builder *b)
     stage_builder *s = elements_begin(b);
     for (int i = 0; i < p->result_count; i++) {
         const pass_result *result = &p->results[i];
-        const node *stored = &b->plan->graph->nodes[b->plan->storages[result->storage].value];
         to_copy[i].plane = NO_PLANE;
-        if (node_class(stored) == CLASS_REDUCTION)
+        if (plan_result_is_grid(b->plan, result))
             store_reduction(b, result);
         else
             to_copy[i] = store_elements(s, result);

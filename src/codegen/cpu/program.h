@@ -109,6 +109,7 @@ typedef struct cpu_program {
     int function_count;
 } cpu_program;
 
+bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
 /* Lane programs go to `scratch`, which may be freed once the code is generated. */
 cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory,
                               arena *scratch);

@@ -176,13 +176,9 @@ static lane load_plane(lowering *low, plane_use use)
 
 static stage_builder *find_grid(const sweep_builder *b, const grid *source)
 {
-    for (int i = 0; i < b->grid_count; i++) {
-        const grid *known = &b->grids[i]->source;
-        if (known->kind == source->kind && known->plane == source->plane &&
-            known->value == source->value && known->flipped == source->flipped &&
-            extent_equal(known->block, source->block))
+    for (int i = 0; i < b->grid_count; i++)
+        if (grid_equal(&b->grids[i]->source, source))
             return b->grids[i];
-    }
     return NULL;
 }
 
@@ -201,10 +197,7 @@ static stage_builder *decode_grid(sweep_builder *b, const grid *source)
     if (source->kind == GRID_VALUE) {
         s->value = lower_value(&s->low, source->value, source->flipped);
     } else {
-        plane_use use = {.plane = source->plane,
-                         .flipped = source->flipped,
-                         .bits = container_bits(source->scale.bits)};
-        s->value = lane_decode(s->low.l, &source->scale, lower_load(&s->low, use, &source->scale));
+        s->value = lane_decode(s->low.l, &source->scale, lower_stored_scale(&s->low, source));
     }
     add_stage(b, b->prologue, s->stage);
     remember_grid(s, source);

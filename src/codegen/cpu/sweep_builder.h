@@ -4,8 +4,6 @@
 
 #include "codegen/cpu/program.h"
 
-static const extent one_by_one = {1, 1};
-
 typedef struct stage_builder stage_builder;
 
 typedef struct sweep_builder {

@@ -1,6 +1,6 @@
 /* Runs the steps of a CPU program: the loops around the generated functions. */
-#ifndef FPJIT_RUNTIME_SWEEP_H
-#define FPJIT_RUNTIME_SWEEP_H
+#ifndef FPJIT_RUNTIME_CPU_SWEEP_H
+#define FPJIT_RUNTIME_CPU_SWEEP_H
 
 #include "runtime/kernel.h"
 #include "runtime/view.h"

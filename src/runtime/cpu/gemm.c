@@ -1,7 +1,7 @@
 /* The loops around the micro-kernel. A thread takes a tile of the result and keeps its totals
  * until all of K is done, so threads never split K. For each panel of K it packs its rows of A
  * once, and B in pieces that stay in the L2 cache. Then the pass's sweep runs on the totals. */
-#include "runtime/sweep.h"
+#include "runtime/cpu/sweep.h"
 
 #include "base/numbers.h"
 
@@ -74,7 +74,7 @@ static gemm_layout lay_out(const fpjit_kernel *kernel, const cpu_step *step, con
         return g;
     /* Even one row of A costs a whole register tile, and B's packing besides. */
     int64_t products = saturating_multiply((g.result.rows + 16) * g.result.columns, g.depth + 1);
-    g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->threads)));
+    g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->cpu.threads)));
     choose_tiles(&g, (extent){least_common_multiple(step->sweep->unit.rows, step->sweep->step),
                               step->sweep->unit.columns});
     g.tile = (extent){min64(g.tile.rows, g.result.rows), min64(g.tile.columns, g.result.columns)};
@@ -230,7 +230,7 @@ static void multiply_panels(const gemm_thread *t, int64_t rows, int64_t first_co
 {
     const gemm_work *work = t->layout->work;
     const gemm_schedule s = work->schedule;
-    tile_function *multiply = t->run->kernel->functions[work->function].tile;
+    tile_function *multiply = t->run->kernel->cpu.functions[work->function].tile;
     int64_t pitch = arguments->pitch, sum_bytes = work->numerics.sum_bits / 8,
             total_bytes = t->totals.bits / 8;
     int64_t a_bytes = (int64_t)s.tile_rows * s.a_pitch * sum_bytes;
@@ -319,5 +319,5 @@ void gemm_run(const execution *run, const cpu_step *step)
     shared_gemm shared = {
         .run = run, .step = step, .layout = lay_out(run->kernel, step, run->shapes)};
     if (shared.layout.threads)
-        pool_run(run->kernel->threads, shared.layout.threads, gemm_task, &shared);
+        pool_run(run->kernel->cpu.threads, shared.layout.threads, gemm_task, &shared);
 }

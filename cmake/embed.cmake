@@ -1,0 +1,10 @@
+# Run as a script: writes each file of templates/ into OUTPUT as a C string named after it.
+file(GLOB templates "${TEMPLATES}/*.cu")
+set(source "#include \"codegen/cuda/templates.h\"\n")
+foreach(template IN LISTS templates)
+    get_filename_component(name "${template}" NAME_WE)
+    file(READ "${template}" digits HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${digits}")
+    string(APPEND source "const char template_${name}[] = {${bytes}0};\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}")

@@ -1,0 +1,153 @@
+/* Lane IR as statements of CUDA C. Integers are unsigned, and cast where a sign matters. */
+#include "codegen/cuda/emit.h"
+
+#include "ir/native.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+void print_line(printer *out, const char *pattern, ...)
+{
+    out->depth -= pattern[0] == '}';
+    text_append(&out->code, "%*s", pattern[0] ? 4 * out->depth : 0, "");
+    va_list arguments;
+    va_start(arguments, pattern);
+    text_append_list(&out->code, pattern, arguments);
+    va_end(arguments);
+    out->depth += out->code.data[out->code.length - 1] == '{';
+    text_append(&out->code, "\n");
+}
+
+static const char *type_name(lane_type type, arena *memory)
+{
+    if (type == TYPE_BOOL)
+        return "bool";
+    return text_format(memory, "%c%d", lane_type_is_float(type) ? 'f' : 'u', lane_type_bits(type));
+}
+
+static const char *from_bits(lane_type type)
+{
+    return type == TYPE_F64 ? "__longlong_as_double" : "__uint_as_float";
+}
+
+const char *lane_expression(const lane_program *l, lane a, arena *memory)
+{
+    const lane_instruction *at = &l->code[a];
+    if (at->op != LANE_CONSTANT)
+        return text_format(memory, "v%u", a);
+    return text_format(memory, "%s(0x%" PRIx64 "u)",
+                       lane_type_is_float(at->type) ? from_bits(at->type)
+                                                    : type_name(at->type, memory),
+                       at->immediate);
+}
+
+/* $0, $1 and $2 are the operands, $s is the first one's signed type, $i the immediate, and $n the
+ * native format. */
+static const char *pattern_of(const lane_instruction *at)
+{
+    switch (at->op) {
+    case LANE_ADD:
+    case LANE_FADD:
+        return "$0 + $1";
+    case LANE_SUB:
+    case LANE_FSUB:
+        return "$0 - $1";
+    case LANE_MUL:
+    case LANE_FMUL:
+        return "$0 * $1";
+    case LANE_FDIV:
+        return "$0 / $1";
+    case LANE_AND:
+        return "$0 & $1";
+    case LANE_OR:
+        return "$0 | $1";
+    case LANE_XOR:
+        return "$0 ^ $1";
+    case LANE_SHL:
+        return "$0 << $1";
+    case LANE_SHR:
+        return "$0 >> $1";
+    case LANE_SAR:
+        return "($s)$0 >> $1";
+    case LANE_UMIN:
+        return "$0 < $1 ? $0 : $1";
+    case LANE_SMIN:
+        return "($s)$0 < ($s)$1 ? $0 : $1";
+    case LANE_SMAX:
+        return "($s)$0 > ($s)$1 ? $0 : $1";
+    case LANE_EQUAL:
+        return "$0 == $1";
+    case LANE_LESS:
+        return "($s)$0 < ($s)$1";
+    case LANE_FLESS:
+        return "$0 < $1";
+    case LANE_UNORDERED:
+        return at->operands[0] == at->operands[1] ? "$0 != $0" : "$0 != $0 | $1 != $1";
+    case LANE_SELECT:
+        return "$0 ? $1 : $2";
+    case LANE_BITCAST:
+        return at->type == TYPE_F32   ? "__uint_as_float($0)"
+               : at->type == TYPE_F64 ? "__longlong_as_double($0)"
+               : at->type == TYPE_I32 ? "__float_as_uint($0)"
+                                      : "__double_as_longlong($0)";
+    case LANE_WIDEN:
+    case LANE_NARROW:
+        return "$0";
+    case LANE_TO_FLOAT:
+        return "($s)$0";
+    case LANE_FROM_HALF:
+        return "from_f16($0)";
+    case LANE_TO_NATIVE:
+        return "to_$n($0)";
+    case LANE_FROM_NATIVE:
+        return "from_$n($0)";
+    case LANE_ARGUMENT:
+        return "a.words[$i]";
+    case LANE_INDEX_LOW:
+        return "at.index<$i>(h, w)";
+    case LANE_INDEX_HIGH:
+        return "at.index<$i>(h, w) >> 32";
+    case LANE_CONSTANT:
+    case LANE_LOAD:
+    case LANE_FMA:
+    case LANE_DOT_HALVES:
+    case LANE_SATURATE:
+    case LANE_SATURATE_UNSIGNED:
+        break;
+    }
+    assert(false && "no GPU target has packed bytes");
+    return "";
+}
+
+static const char *expand(const lane_program *l, const lane_instruction *at, arena *memory)
+{
+    text made = {.memory = memory};
+    for (const char *next = pattern_of(at); *next; next++) {
+        int plain = (int)strcspn(next, "$");
+        text_append(&made, "%.*s", plain, next);
+        next += plain;
+        if (!*next)
+            break;
+        if (*++next == 's')
+            text_append(&made, "i%d", lane_type_bits(lane_type_of(l, at->operands[0])));
+        else if (*next == 'n')
+            text_append(&made, "%s", native_formats[at->immediate].word);
+        else if (*next == 'i')
+            text_append(&made, "%" PRIu64, at->immediate);
+        else
+            text_append(&made, "%s", lane_expression(l, at->operands[*next - '0'], memory));
+    }
+    return made.data;
+}
+
+void print_statements(printer *out, const lane_program *l, const char *const *loads)
+{
+    arena *memory = out->code.memory;
+    const bool *live = lanes_live(l);
+    for (lane a = 1; a < l->count; a++) {
+        const lane_instruction *at = &l->code[a];
+        if (live[a] && at->op != LANE_CONSTANT)
+            print_line(out, "const %s v%u = %s;", type_name(at->type, memory), a,
+                       at->op == LANE_LOAD ? loads[at->immediate] : expand(l, at, memory));
+    }
+}

@@ -1,0 +1,41 @@
+/* The flows of a CUDA program, for people to read. */
+#include "codegen/cuda/emit.h"
+
+#include <inttypes.h>
+
+static void print_flow(const flow *f, const char *title, text *out)
+{
+    static const char *const words[] = {[MOVE_LOAD] = "load",   [MOVE_LOAD_TOTALS] = "load totals",
+                                        [MOVE_MAP] = "map",     [MOVE_REDUCE] = "reduce",
+                                        [MOVE_MERGE] = "merge", [MOVE_STORE] = "store"};
+    for (int i = 0; i < f->move_count; i++) {
+        const move *m = &f->moves[i];
+        text_append(out, "  %smove %d: %s, for blocks of %s", title, i, words[m->kind],
+                    block_spell(m->block).text);
+        if (move_has_plane(m))
+            text_append(out, ", %d bits%s plane %d", m->bits, m->across ? " across" : " in",
+                        m->slot);
+        for (int k = 0; k < m->input_count; k++)
+            text_append(out, "%s %d.%d", k ? "," : ", from", m->inputs[k].move,
+                        m->inputs[k].result);
+        text_append(out, "\n");
+        if (m->body)
+            lanes_print(m->body, out);
+    }
+}
+
+void cuda_program_print_lanes(const cuda_program *program, text *out)
+{
+    for (int i = 0; i < program->step_count; i++) {
+        const cuda_step *step = &program->steps[i];
+        const cuda_schedule *s = &step->schedule;
+        text_append(out, "step %d: regions of %s, %d threads, patches of %" PRId64 "x%" PRId64 "\n",
+                    i, block_spell(s->region).text, s->threads, s->patch.rows, s->patch.columns);
+        for (int side = GEMM_A; step->gemm && side <= GEMM_B; side++) {
+            print_flow(&step->gemm->panels[side], side == GEMM_A ? "A, " : "B, ", out);
+            print_flow(&step->gemm->run_scales[side],
+                       side == GEMM_A ? "A's scales, " : "B's scales, ", out);
+        }
+        print_flow(&step->flow, "", out);
+    }
+}

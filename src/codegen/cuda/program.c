@@ -1,0 +1,180 @@
+/* Each pass becomes one step over its elements, and small ones that finish its grids. */
+#include "codegen/cuda/program.h"
+
+#include "base/numbers.h"
+#include "codegen/cuda/flow.h"
+#include "codegen/cuda/schedule.h"
+
+typedef struct program_builder {
+    flow_builder flows;
+    cuda_program program;
+    bool has_short_rows;
+    cuda_step step;
+} program_builder;
+
+static void step_begin(program_builder *b, peeled domain, extent domain_block, extent unit)
+{
+    b->step = (cuda_step){.domain = domain, .domain_block = domain_block, .unit = unit};
+    b->flows.step = &b->step;
+}
+
+static void step_end(program_builder *b)
+{
+    schedule_choose(&b->step, b->has_short_rows, b->flows.scratch);
+    *ARENA_APPEND(b->flows.memory, b->program.steps, b->program.step_count) = b->step;
+}
+
+/* ---- GEMM ---- */
+
+/* A thread has registers for 8 x 8 sums only if they are f32 and need no totals beside them. */
+static int gemm_side(const cuda_target *target, const gemm_numerics *numerics)
+{
+    bool has_room = target->shared_bytes >= 128 * 128 * 4 + TABLE_BYTES;
+    return has_room && numerics->total_bits == 32 && !sums_settle(numerics) ? 128 : 64;
+}
+
+bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
+{
+    extent least = {least_common_multiple(p->unit.rows, PANEL_RUN),
+                    least_common_multiple(p->unit.columns, PANEL_RUN)};
+    double keys = (double)least.rows * (double)least.columns * p->blocks_per_element;
+    if (keys * sizeof(uint64_t) > TABLE_BYTES)
+        return false;
+    if (!p->gemm)
+        return true;
+    gemm_numerics numerics =
+        gemm_numerics_of(graph, &graph->nodes[p->gemm], ((const cuda_target *)target)->traits);
+    return max64(least.rows, least.columns) <= gemm_side(target, &numerics);
+}
+
+static void build_operand(flow_builder *b, cuda_gemm *gemm, int side)
+{
+    fpjit_value operand = gemm->node->operands[side];
+    bool flipped = plan_reads_across(b->plan, b->pass_index, operand);
+    gemm->is_along_k[side] = flipped == (side == GEMM_B);
+    flow_begin(b, &gemm->panels[side], true, false);
+    map_builder *m = map_begin(b, one_by_one);
+    map_result(m, lower_panel(&m->low, gemm->node, operand, flipped));
+    map_end(m);
+    if (gemm->numerics.summation != SUM_SCALED_RUNS)
+        return;
+    flow_begin(b, &gemm->run_scales[side], false, false);
+    m = map_begin(b, one_by_one);
+    map_result(m, lower_run_scale(&m->low, gemm->node, side));
+    map_end(m);
+}
+
+static cuda_gemm *build_gemm(program_builder *b, fpjit_value value)
+{
+    const fpjit_graph *graph = b->flows.plan->graph;
+    cuda_gemm *gemm = ARENA_NEW(b->flows.memory, cuda_gemm, 1);
+    gemm->node = &graph->nodes[value];
+    gemm->numerics = gemm_numerics_of(graph, gemm->node, b->flows.traits);
+    gemm->side = gemm_side(&b->program.target, &gemm->numerics);
+    gemm->depth = GEMM_THREADS * PANEL_RUN / gemm->side;
+    for (int side = GEMM_A; side <= GEMM_B; side++)
+        build_operand(&b->flows, gemm, side);
+    return gemm;
+}
+
+/* ---- Passes ---- */
+
+static void store_reduction(flow_builder *b, const pass_result *result)
+{
+    if (result->keys != NO_STORAGE)
+        flow_merge(b, result->value, result->flipped, plane_of_codes(result->keys));
+    else
+        flow_store(b, flow_reduce(b, result->value, result->flipped),
+                   plane_of_codes(result->storage), result->flipped);
+}
+
+/* Returns the scales if they are still to be copied from memory. */
+static grid store_elements(map_builder *m, outlet codes, const pass_result *result)
+{
+    flow_builder *b = m->owner;
+    flow_store(b, codes, plane_of_codes(result->storage), result->flipped);
+    if (!b->plan->storages[result->storage].type.scaled)
+        return (grid){.plane = NO_PLANE};
+    grid scales = lower_scales(&m->low, result->value, result->flipped);
+    if (scales.kind == GRID_STORED)
+        return scales;
+    flow_store(b, flow_reduce(b, scales.value, scales.flipped), plane_of_scales(result->storage),
+               result->flipped);
+    return (grid){.plane = NO_PLANE};
+}
+
+static map_builder *grid_step_begin(program_builder *b, peeled domain, extent domain_block)
+{
+    step_begin(b, domain, domain_block, one_by_one);
+    flow_begin(&b->flows, &b->step.flow, false, false);
+    return map_begin(&b->flows, one_by_one);
+}
+
+static void grid_step_end(program_builder *b, map_builder *m, lane code, int plane, bool flipped)
+{
+    map_result(m, code);
+    flow_store(&b->flows, (outlet){map_end(m)}, plane, flipped);
+    step_end(b);
+}
+
+static void copy_scales(program_builder *b, peeled domain, const pass_result *result,
+                        const grid *scales)
+{
+    map_builder *m = grid_step_begin(b, domain, scales->block);
+    grid_step_end(b, m, lower_stored_scale(&m->low, scales), plane_of_scales(result->storage),
+                  result->flipped);
+}
+
+static void finish_reduction(program_builder *b, const pass_result *result)
+{
+    map_builder *m = grid_step_begin(b, (peeled){result->value, result->flipped}, one_by_one);
+    grid_step_end(b, m, lower_merged_result(&m->low, result), plane_of_codes(result->storage),
+                  result->flipped);
+}
+
+static void build_pass(program_builder *b)
+{
+    flow_builder *flows = &b->flows;
+    const pass *p = &flows->plan->passes[flows->pass_index];
+    step_begin(b, p->domain, one_by_one, p->unit);
+    b->step.gemm = p->gemm ? build_gemm(b, p->gemm) : NULL;
+
+    flow_begin(flows, &b->step.flow, true, true);
+    map_builder *m = map_begin(flows, one_by_one);
+    for (const pass_result *r = p->results; r < p->results + p->result_count; r++)
+        if (!plan_result_is_grid(flows->plan, r))
+            map_result(m, lower_code(&m->low, r->value, r->flipped));
+    outlet codes = {m->low.l->store_count ? map_end(m) : 0};
+
+    grid *to_copy = ARENA_NEW(flows->scratch, grid, (size_t)p->result_count);
+    for (int i = 0; i < p->result_count; i++) {
+        to_copy[i].plane = NO_PLANE;
+        if (plan_result_is_grid(flows->plan, &p->results[i])) {
+            store_reduction(flows, &p->results[i]);
+        } else {
+            to_copy[i] = store_elements(m, codes, &p->results[i]);
+            codes.result++;
+        }
+    }
+    step_end(b);
+
+    for (int i = 0; i < p->result_count; i++) {
+        if (p->results[i].keys != NO_STORAGE)
+            finish_reduction(b, &p->results[i]);
+        if (to_copy[i].plane != NO_PLANE)
+            copy_scales(b, p->domain, &p->results[i], &to_copy[i]);
+    }
+}
+
+cuda_program cuda_program_build(const plan *p, const plan_request *request,
+                                const cuda_target *target, arena *memory, arena *scratch)
+{
+    int word_count = WORD_PARAMETERS + (int)p->graph->port_counts[FPJIT_PORT_PARAMETER];
+    program_builder b = {
+        .flows = {.plan = p, .traits = target->traits, .memory = memory, .scratch = scratch},
+        .program = {.target = *target, .word_count = word_count},
+        .has_short_rows = request->has_short_rows};
+    for (; b.flows.pass_index < p->pass_count; b.flows.pass_index++)
+        build_pass(&b);
+    return b.program;
+}

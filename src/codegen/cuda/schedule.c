@@ -1,0 +1,309 @@
+/* Every candidate gets an estimate of its issue slots for each element, and the cheapest wins. The
+ * weights come from the H100's published rates, not from measurements. */
+#include "codegen/cuda/schedule.h"
+
+#include "base/numbers.h"
+
+#include <assert.h>
+#include <math.h>
+
+enum {
+    SETUP_COST = 90,    /* Finding a patch. */
+    ENTRY_COST = 8,     /* Addressing and moving one entry of a grid. */
+    TABLE_COST = 40,    /* Its barriers. */
+    SECTOR_COST = 10,   /* 32 bytes of device memory. */
+    LINE_COST = 4,      /* Each 128 bytes that an instruction touches. */
+    WRITE_COST = 6,     /* Each sector that an instruction writes to, whole or not. */
+    LONGEST_BODY = 400, /* Past this many operations, a kernel compiles slowly. */
+    LARGEST_CACHED_REGION = 1 << 14,
+    SHORT_ROW = 512,
+    USUAL_SIDE = 4096,
+    LONGEST_JOINED_ROW = 1 << 16
+};
+
+static extent lanes_of(const cuda_schedule *s)
+{
+    return (extent){WARP_LANES / s->lanes_across, s->lanes_across};
+}
+
+static extent tile_of(const cuda_schedule *s)
+{
+    return (extent){s->patch.rows * lanes_of(s).rows * (s->threads / WARP_LANES / s->warps_across),
+                    s->patch.columns * s->lanes_across * s->warps_across};
+}
+
+bool schedule_is_resident(const cuda_schedule *s)
+{
+    return s->region.rows <= tile_of(s).rows && s->region.columns <= tile_of(s).columns;
+}
+
+static bool divides(int64_t part, int64_t whole)
+{
+    return whole == FPJIT_WHOLE || whole % part == 0;
+}
+
+/* ---- Runs ---- */
+
+static int64_t run_bits(const cuda_schedule *s, const move *m)
+{
+    return extent_flipped(s->patch, m->across).columns * m->bits;
+}
+
+static int hinted_alignment(const move *m, bool joins_rows)
+{
+    int start = m->hints.start_alignment ? m->hints.start_alignment : WIDEST_ACCESS;
+    return joins_rows || !m->hints.row_alignment ? start
+                                                 : (int)min64(start, m->hints.row_alignment);
+}
+
+int schedule_piece(const cuda_schedule *s, const move *m, bool joins_rows)
+{
+    int64_t bytes = run_bits(s, m) / 8;
+    return (int)min64(bytes & -bytes, hinted_alignment(m, joins_rows));
+}
+
+bool schedule_stores_in_fours(const cuda_schedule *s, const move *m, bool joins_rows)
+{
+    int64_t bytes = run_bits(s, m) / 8;
+    return m->kind == MOVE_STORE && bytes > 2 && bytes % 4 != 0 &&
+           hinted_alignment(m, joins_rows) >= 4 &&
+           extent_flipped(lanes_of(s), m->across).columns >= 4 &&
+           divides(4 * extent_flipped(s->patch, m->across).columns,
+                   extent_flipped(s->region, m->across).columns);
+}
+
+/* ---- Reductions ---- */
+
+static int64_t group_side(int64_t patch, int64_t lanes, int64_t block, int64_t region)
+{
+    int64_t side = 1;
+    while (side < lanes && divides(2 * side * patch, block) && divides(2 * side * patch, region))
+        side *= 2;
+    return side;
+}
+
+static int64_t table_side(int64_t block, int64_t region)
+{
+    if (block == FPJIT_WHOLE || region == FPJIT_WHOLE)
+        return block == FPJIT_WHOLE ? 1 : INT32_MAX;
+    return region % block == 0 ? region / block : block % region == 0 ? 1 : region / block + 2;
+}
+
+static int gemm_shared_bytes(const cuda_gemm *gemm)
+{
+    if (!gemm)
+        return 0;
+    return (int)max64(2 * gemm->depth * (gemm->side + 4) * gemm->numerics.sum_bits / 8,
+                      gemm->side * gemm->side * gemm->numerics.total_bits / 8);
+}
+
+/* A merge can do without its table, so it gets one only from what the reductions leave. */
+int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *meetings)
+{
+    int64_t start = gemm_shared_bytes(step->gemm), used = 0;
+    for (int turn = 0; turn < 2; turn++) {
+        for (int i = 0; i < step->flow.move_count; i++) {
+            const move *m = &step->flow.moves[i];
+            if (m->kind != (turn ? MOVE_MERGE : MOVE_REDUCE))
+                continue;
+            extent group = {
+                group_side(s->patch.rows, lanes_of(s).rows, m->block.rows, s->region.rows),
+                group_side(s->patch.columns, s->lanes_across, m->block.columns, s->region.columns)};
+            extent table = {table_side(m->block.rows, s->region.rows),
+                            table_side(m->block.columns, s->region.columns)};
+            int64_t bytes = round_up(table.rows * table.columns * m->bits / 8, 8);
+            bool is_whole = (group.rows * s->patch.rows) % m->block.rows == 0 &&
+                            (group.columns * s->patch.columns) % m->block.columns == 0;
+            meetings[i] = (meeting){.group = group};
+            if (is_whole || (turn && used + bytes > TABLE_BYTES))
+                continue;
+            meetings[i] = (meeting){group, table, (int)(start + used)};
+            used = min64(used + bytes, TABLE_BYTES + 1);
+        }
+    }
+    return (int)(start + used);
+}
+
+/* ---- The estimate ---- */
+
+typedef struct search {
+    const cuda_step *step;
+    bool has_short_rows;
+    meeting *meetings;
+    int *lengths; /* Of each move's lane program. */
+} search;
+
+/* For a whole warp, as all costs are. */
+static double runs_cost(const cuda_schedule *s, const move *m)
+{
+    extent lanes = extent_flipped(lanes_of(s), m->across);
+    int64_t bytes = run_bits(s, m) / 8, span = bytes * lanes.columns;
+    int64_t accesses = schedule_stores_in_fours(s, m, false) ? divide_up(bytes, 4)
+                                                             : bytes / schedule_piece(s, m, true);
+    int64_t sectors = lanes.rows * divide_up(span, 32), lines = lanes.rows * divide_up(span, 128);
+    int64_t each = 1 + LINE_COST * lines + (m->kind == MOVE_STORE ? WRITE_COST * sectors : 0);
+    /* Memory is opened in pages, so a tile's short rows are slower than its long ones. */
+    double tile_row = (double)(extent_flipped(tile_of(s), m->across).columns * m->bits) / 8;
+    return (double)extent_flipped(s->patch, m->across).rows *
+           ((double)(3 + accesses * each) + (double)(SECTOR_COST * sectors) * (1 + 32 / tile_row));
+}
+
+static int64_t cells_along(int64_t patch, int64_t block)
+{
+    return divides(patch, block) ? 1 : patch % block == 0 ? patch / block : patch;
+}
+
+/* How many more positions the threads visit than there are, along one axis. */
+static double waste_along(int64_t region, int64_t tile, int64_t usual)
+{
+    if (region == FPJIT_WHOLE)
+        return (double)round_up(usual, tile) / (double)usual;
+    return (double)round_up(region, tile) / (double)region *
+           (1 + (double)region / (2 * (double)usual));
+}
+
+static double estimate(const search *at, const cuda_schedule *s)
+{
+    double cost = SETUP_COST, length = 0;
+    bool visits_twice = false;
+    for (int i = 0; i < at->step->flow.move_count; i++) {
+        const move *m = &at->step->flow.moves[i];
+        const meeting *meets = &at->meetings[i];
+        if (m->in_runs && run_bits(s, m) % 8 != 0)
+            return INFINITY;
+        double cells = (double)(cells_along(s->patch.rows, m->block.rows) *
+                                cells_along(s->patch.columns, m->block.columns));
+        double each = m->kind == MOVE_MAP ? at->lengths[i] : m->in_runs ? 1 : ENTRY_COST;
+        if (m->kind == MOVE_REDUCE || m->kind == MOVE_MERGE)
+            each = 2 * log2((double)(meets->group.rows * meets->group.columns)) +
+                   (meets->table.rows || m->kind == MOVE_MERGE ? 3 * ENTRY_COST : at->lengths[i]);
+        length += cells * each;
+        cost += cells * each + (m->in_runs ? runs_cost(s, m) : 0) +
+                (meets->table.rows ? TABLE_COST : 0);
+        visits_twice = visits_twice || (m->kind == MOVE_REDUCE && meets->table.rows);
+    }
+
+    int64_t usual_row = at->has_short_rows ? SHORT_ROW : USUAL_SIDE;
+    int64_t area =
+        s->region.rows * (s->region.columns == FPJIT_WHOLE ? usual_row : s->region.columns);
+    if (visits_twice && !schedule_is_resident(s))
+        cost *= area > LARGEST_CACHED_REGION ? 1.8 : 1.3;
+    cost *= waste_along(s->region.rows, tile_of(s).rows, USUAL_SIDE) *
+            waste_along(s->region.columns, tile_of(s).columns, usual_row);
+    /* After a GEMM, little time is at stake but the compiler's. */
+    double excess = length / (at->step->gemm ? LONGEST_BODY / 4 : LONGEST_BODY);
+    return cost / (double)(s->patch.rows * s->patch.columns) * (1 + excess * excess / 16) *
+           (s->threads > 256 ? 1.05 : 1);
+}
+
+/* ---- The search ---- */
+
+/* As many units as fill a tile, or fewer if their tables would not fit. */
+static bool choose_region(const search *at, cuda_schedule *s)
+{
+    const cuda_step *step = at->step;
+    extent least = step->gemm ? (extent){PANEL_RUN, PANEL_RUN} : s->patch;
+    extent room = step->gemm ? (extent){step->gemm->side, step->gemm->side} : tile_of(s);
+    extent unit = {least_common_multiple(step->unit.rows, least.rows),
+                   least_common_multiple(step->unit.columns, least.columns)};
+    extent units = {max64(1, room.rows / unit.rows), max64(1, room.columns / unit.columns)};
+    if (least.rows % s->patch.rows != 0 || least.columns % s->patch.columns != 0)
+        return false;
+    for (;;) {
+        s->region = (extent){units.rows * unit.rows, units.columns * unit.columns};
+        if (schedule_meetings(step, s, at->meetings) <= gemm_shared_bytes(step->gemm) + TABLE_BYTES)
+            return true;
+        if (units.rows == 1 && units.columns == 1)
+            return false;
+        *(units.rows > 1 ? &units.rows : &units.columns) /= 2;
+    }
+}
+
+static void try_patch(const search *at, extent patch, cuda_schedule *best, double *least_cost)
+{
+    for (int threads = 256; threads <= (at->step->gemm ? GEMM_THREADS : 512); threads *= 2) {
+        for (int lanes = WARP_LANES; lanes >= 2; lanes /= 2) {
+            for (int warps = 1; warps <= threads / WARP_LANES; warps *= 2) {
+                cuda_schedule s = {patch, lanes, warps, threads};
+                double cost = choose_region(at, &s) ? estimate(at, &s) : INFINITY;
+                if (cost < *least_cost) {
+                    *least_cost = cost;
+                    *best = s;
+                }
+            }
+        }
+    }
+}
+
+static int body_length(const lane_program *body)
+{
+    const bool *live = lanes_live(body);
+    int length = 0;
+    for (lane i = 1; i < body->count; i++) {
+        lane_op op = body->code[i].op;
+        if (live[i] && op != LANE_CONSTANT && op != LANE_LOAD && op != LANE_BITCAST)
+            length +=
+                (op == LANE_FDIV ? 8 : 1) * (lane_type_bits(body->code[i].type) == 64 ? 2 : 1);
+    }
+    return length;
+}
+
+static bool has_columnwise_index(const lane_program *body)
+{
+    for (lane i = 1; body && i < body->count; i++)
+        if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
+            return true;
+    return false;
+}
+
+/* Returns what a row's length must be a multiple of, if nothing is to depend on where rows end. If
+ * something always does, it returns 0. */
+static int64_t plan_joining(cuda_step *step)
+{
+    int64_t unit = 1;
+    for (const move *m = step->flow.moves; m < step->flow.moves + step->flow.move_count; m++) {
+        bool is_one_block = m->block.rows == FPJIT_WHOLE && m->block.columns == FPJIT_WHOLE;
+        if (step->gemm ||
+            (!is_one_block && (m->across || m->block.rows != 1 || has_columnwise_index(m->body))))
+            return 0;
+        unit = is_one_block ? unit : least_common_multiple(unit, m->block.columns);
+        if (!move_has_plane(m))
+            continue;
+        int64_t *known = &step->planes[m->slot].block_columns;
+        if (*known && *known != m->block.columns)
+            return 0;
+        *known = m->block.columns;
+    }
+    return unit <= LONGEST_JOINED_ROW ? unit : 0;
+}
+
+void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
+{
+    enum { LONGEST_SIDE = 16, LARGEST_PATCH = 64 };
+    size_t count = (size_t)step->flow.move_count;
+    search at = {step, has_short_rows, ARENA_NEW(scratch, meeting, count),
+                 ARENA_NEW(scratch, int, count)};
+    bool has_runs = step->gemm != NULL;
+    for (size_t i = 0; i < count; i++) {
+        const move *m = &step->flow.moves[i];
+        at.lengths[i] = m->body ? body_length(m->body) : 0;
+        has_runs = has_runs || m->in_runs;
+    }
+    double least_cost = INFINITY;
+    int64_t longest = has_runs ? LONGEST_SIDE : 1;
+    for (int64_t rows = 1; rows <= longest; rows *= 2)
+        for (int64_t columns = 1; columns <= longest && rows * columns <= LARGEST_PATCH;
+             columns *= 2)
+            try_patch(&at, (extent){rows, columns}, &step->schedule, &least_cost);
+    assert(isfinite(least_cost) && "the planner leaves room for a patch of 8 x 8");
+    step->shared_bytes = schedule_meetings(step, &step->schedule, at.meetings);
+
+    /* The rows of a packed grid must be whole bytes too. */
+    step->join_unit = plan_joining(step);
+    if (step->join_unit)
+        step->joined_columns =
+            least_common_multiple(step->schedule.region.columns, PANEL_RUN * step->join_unit);
+    step->expects_joining = step->join_unit == 1;
+    for (size_t i = 0; i < count; i++)
+        step->expects_joining = step->expects_joining && !step->flow.moves[i].hints.has_gaps;
+}

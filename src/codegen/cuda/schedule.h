@@ -1,0 +1,26 @@
+/* Chooses how a step's threads cover its matrix, and says what follows from that choice. */
+#ifndef FPJIT_CODEGEN_CUDA_SCHEDULE_H
+#define FPJIT_CODEGEN_CUDA_SCHEDULE_H
+
+#include "codegen/cuda/program.h"
+
+/* Sets the schedule, the shared memory and the joining of rows. */
+void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch);
+
+/* Whether one tile covers a region, so that what a thread loads stays in its registers. */
+bool schedule_is_resident(const cuda_schedule *s);
+/* The size in bytes of one access to a run. */
+int schedule_piece(const cuda_schedule *s, const move *m, bool joins_rows);
+bool schedule_stores_in_fours(const cuda_schedule *s, const move *m, bool joins_rows);
+
+/* How a reduction or a merge goes beyond one patch. */
+typedef struct meeting {
+    extent group;     /* Of lanes that shuffle. */
+    extent table;     /* Its entries, or zero if it has none. */
+    int table_offset; /* In shared memory. */
+} meeting;
+
+/* Fills in one for each move. Returns the shared memory that the step needs. */
+int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *meetings);
+
+#endif

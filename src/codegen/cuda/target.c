@@ -1,0 +1,49 @@
+#include "codegen/cuda/target.h"
+
+#include "ir/native.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { FIRST_WITH_OWN_INSTRUCTIONS = 90 };
+
+static cuda_target describe(int capability, bool has_own_instructions)
+{
+    cuda_target target = {.capability = capability,
+                          .shared_bytes = capability < 80 ? 64 << 10 : 99 << 10,
+                          .traits = {.has_halves = true, .natives = 1U << NATIVE_F16}};
+    snprintf(target.name, sizeof target.name, "sm_%d%s", capability,
+             has_own_instructions ? "a" : "");
+    if (capability >= 80)
+        target.traits.natives |= 1U << NATIVE_BF16;
+    if (capability >= 89)
+        target.traits.natives |= 1U << NATIVE_E4M3 | 1U << NATIVE_E5M2;
+    /* Later architectures need not keep these. */
+    if (has_own_instructions && capability >= 100 && capability < 130)
+        target.traits.natives |= 1U << NATIVE_E2M1 | 1U << NATIVE_E2M3 | 1U << NATIVE_E3M2;
+    return target;
+}
+
+cuda_target cuda_target_for(int capability)
+{
+    return describe(capability, capability >= FIRST_WITH_OWN_INSTRUCTIONS);
+}
+
+bool cuda_target_is_meant(const char *name)
+{
+    return strncmp(name, "sm_", 3) == 0;
+}
+
+fpjit_status cuda_target_parse(const char *name, cuda_target *target, fpjit_error *error)
+{
+    size_t digits = strspn(name + 3, "0123456789");
+    int capability = digits <= 3 ? (int)strtol(name + 3, NULL, 10) : 0;
+    *target =
+        describe(capability, capability >= FIRST_WITH_OWN_INSTRUCTIONS && name[3 + digits] == 'a');
+    if (capability >= OLDEST_CAPABILITY && strcmp(name, target->name) == 0)
+        return FPJIT_OK;
+    return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                "'%.40s' is not a GPU target; name sm_%d or a newer one, such as sm_80, sm_89, "
+                "sm_90a, sm_100a or sm_120a",
+                name, OLDEST_CAPABILITY);
+}

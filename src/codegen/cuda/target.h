@@ -1,0 +1,21 @@
+/* The GPU architectures that CUDA code is generated for. */
+#ifndef FPJIT_CODEGEN_CUDA_TARGET_H
+#define FPJIT_CODEGEN_CUDA_TARGET_H
+
+#include "ir/lane.h"
+
+enum { OLDEST_CAPABILITY = 75 };
+
+typedef struct cuda_target {
+    char name[16];    /* As NVRTC takes it, such as sm_90a. */
+    int capability;   /* 90 for compute capability 9.0. */
+    int shared_bytes; /* That a thread block is sure to get. */
+    lane_traits traits;
+} cuda_target;
+
+/* With all of that architecture's own instructions. */
+cuda_target cuda_target_for(int capability);
+bool cuda_target_is_meant(const char *name);
+fpjit_status cuda_target_parse(const char *name, cuda_target *target, fpjit_error *error);
+
+#endif

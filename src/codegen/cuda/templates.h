@@ -1,0 +1,8 @@
+/* The files of templates/, embedded by cmake/embed.cmake. */
+#ifndef FPJIT_CODEGEN_CUDA_TEMPLATES_H
+#define FPJIT_CODEGEN_CUDA_TEMPLATES_H
+
+extern const char template_basics[], template_ptx[], template_patch[], template_runs[],
+    template_blocks[], template_gemm[];
+
+#endif

@@ -1,0 +1,61 @@
+/* The GPUs of this process: their primary contexts, memory and modules. */
+#ifndef FPJIT_RUNTIME_CUDA_GPU_H
+#define FPJIT_RUNTIME_CUDA_GPU_H
+
+#include "runtime/cuda/driver.h"
+#include "runtime/kernel.h"
+
+typedef struct gpu_module gpu_module;
+
+typedef struct gpu {
+    const cuda_driver *driver;
+    CUdevice handle;
+    cuda_target target;
+    char name[128];
+    size_t memory_bytes;
+    int multiprocessors, has_memory_pools;
+    CUcontext context; /* NULL until the GPU is used. It is never released. */
+
+    /* The process lock guards these. */
+    gpu_module *retired;
+    int retired_count;
+} gpu;
+
+fpjit_status gpu_open(int index, gpu **device, fpjit_error *error);
+
+/* Makes a GPU's context current in this thread, whatever the thread had before. */
+typedef struct visit {
+    const gpu *device;
+    bool has_pushed;
+} visit;
+
+fpjit_status visit_begin(const gpu *device, visit *v, fpjit_error *error);
+/* Restores the thread's context. Returns `status`, or its own if only it fails. */
+fpjit_status visit_end(visit v, fpjit_status status, fpjit_error *error);
+
+fpjit_status gpu_allocate(int index, size_t bytes, void **memory, fpjit_error *error);
+void gpu_free(int index, void *memory);
+fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstream stream,
+                      fpjit_error *error);
+fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error);
+
+struct gpu_module {
+    gpu *device;
+    CUmodule handle;
+    atomic_bool was_captured; /* Into a graph, which may run it at any later time. */
+    gpu_module *next_retired;
+    CUfunction steps[];
+};
+
+fpjit_status module_load(gpu *device, const cuda_program *program, const void *cubin,
+                         gpu_module **module, fpjit_error *error);
+/* Never waits, though the module may still be running. A later load frees it. */
+void module_retire(gpu_module *module);
+
+/* The back end's own two. */
+workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes);
+fpjit_status launch_run(const struct bound_run *run, fpjit_error *error);
+/* A run with a workspace of its own, and with copies of the tensors in the host's memory. */
+fpjit_status staged_run(struct bound_run *run, fpjit_error *error);
+
+#endif

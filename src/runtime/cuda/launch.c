@@ -1,0 +1,231 @@
+/* Puts a run on the caller's stream. Nothing here allocates, loads or waits, so it can be captured.
+ *
+ * The workspace holds a line of zeros if a GEMM has K = 0, and then the stored values. */
+#include "base/numbers.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/run.h"
+
+enum { ZEROS_BYTES = 64, LONGEST_GRID_Y = 65535 };
+
+typedef struct launcher {
+    const bound_run *run;
+    const plan *plan;
+    const cuda_driver *driver;
+    CUstream stream;
+    uintptr_t workspace;
+    int64_t starts[2 * MOST_NODES]; /* Of each stored value. */
+} launcher;
+
+typedef struct launch {
+    launch_sizes sizes;
+    unsigned grid[3];
+    launch_plane planes[MOST_STEP_PLANES];
+} launch;
+
+static int64_t depth_of(const cuda_step *step, const extent *shapes)
+{
+    return step->gemm ? shapes[step->gemm->node->operands[GEMM_A]].columns : 0;
+}
+
+/* Such a GEMM still reads scales, to multiply a total of 0. */
+static bool needs_zeros(const cuda_program *program, const extent *shapes)
+{
+    for (int i = 0; i < program->step_count; i++)
+        if (program->steps[i].gemm && depth_of(&program->steps[i], shapes) == 0)
+            return true;
+    return false;
+}
+
+/* With `starts` NULL, it only measures. */
+static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *shapes,
+                                   int64_t *starts)
+{
+    const plan *p = &kernel->plan;
+    int64_t used = needs_zeros(&kernel->cuda.program, shapes) ? ZEROS_BYTES : 0;
+    for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
+        view unused[2];
+        if (starts)
+            starts[i] = used;
+        used = storage_place(&p->storages[i], shapes[p->storages[i].value], WIDEST_ACCESS, 0, used,
+                             unused);
+    }
+    return used;
+}
+
+workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes)
+{
+    int64_t used = place_stored_values(kernel, shapes, NULL);
+    /* The last line lets the start be aligned. */
+    return (workspace_needs){used ? used + CACHE_LINE : 0};
+}
+
+/* Turned the way that its codes lie in memory. */
+static view plane_view(const launcher *l, int plane)
+{
+    int index = storage_of_plane(plane);
+    const storage *s = &l->plan->storages[index];
+    extent shape = l->run->shapes[s->value];
+    view planes[2] = {{.address = l->workspace}, {.address = l->workspace}};
+    if (shape.rows == 0 || shape.columns == 0)
+        return planes[0];
+    if (index < l->plan->input_count + l->plan->output_count) {
+        planes[0] = l->run->ports[index].codes.view;
+        planes[1] = l->run->ports[index].scales.view;
+    } else {
+        storage_place(s, shape, WIDEST_ACCESS, l->workspace, l->starts[index], planes);
+    }
+    return view_flipped(planes[plane == plane_of_scales(index)], s->layout.flipped);
+}
+
+/* The length of a plane's rows, if the step's have this length. 0 if it has but one entry. */
+static int64_t plane_columns(const cuda_step *step, int i, int64_t columns)
+{
+    int64_t block = step->planes[i].block_columns;
+    return block == FPJIT_WHOLE ? 0 : divide_up(columns, block);
+}
+
+static bool can_join_rows(const cuda_step *step, extent shape, const view *views)
+{
+    if (!step->joined_columns || (shape.rows > 1 && shape.columns % step->join_unit != 0))
+        return false;
+    for (int i = 0; i < step->plane_count && shape.rows > 1; i++) {
+        int64_t columns = plane_columns(step, i, shape.columns);
+        if (columns && views[i].strides.rows != columns * views[i].strides.columns)
+            return false;
+    }
+    return true;
+}
+
+static fpjit_status describe_launch(const launcher *l, const cuda_step *step, launch *made,
+                                    fpjit_error *error)
+{
+    const extent *shapes = l->run->shapes;
+    extent shape = extent_grid(extent_flipped(shapes[step->domain.value], step->domain.flipped),
+                               step->domain_block);
+    view views[MOST_STEP_PLANES];
+    for (int i = 0; i < step->plane_count; i++)
+        views[i] = plane_view(l, step->planes[i].plane);
+
+    made->sizes = (launch_sizes){shape, depth_of(step, shapes)};
+    int64_t count = shape.rows * shape.columns, joined = step->joined_columns;
+    bool joins = count > 0 && can_join_rows(step, shape, views);
+    if (joins)
+        made->sizes = (launch_sizes){{count / joined, joined}, 0, count % joined};
+    for (int i = 0; i < step->plane_count; i++) {
+        extent strides = views[i].strides;
+        if (joins)
+            strides.rows = plane_columns(step, i, joined) * strides.columns;
+        made->planes[i] = (launch_plane){views[i].address, {strides.rows / 8, strides.columns / 8}};
+    }
+
+    extent regions = extent_grid(made->sizes.shape, step->schedule.region);
+    regions.rows += made->sizes.tail_columns > 0;
+    int64_t layers = max64(1, divide_up(regions.rows, LONGEST_GRID_Y));
+    if (regions.columns > INT32_MAX || layers > LONGEST_GRID_Y)
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "these shapes need more thread blocks than a GPU can launch");
+    made->grid[0] = count ? (unsigned)regions.columns : 0;
+    made->grid[1] = (unsigned)divide_up(regions.rows, layers);
+    made->grid[2] = (unsigned)layers;
+    return FPJIT_OK;
+}
+
+static fpjit_status launch_step(const launcher *l, int index, fpjit_error *error)
+{
+    const fpjit_kernel *kernel = l->run->kernel;
+    const cuda_step *step = &kernel->cuda.program.steps[index];
+    launch made;
+    TRY(describe_launch(l, step, &made, error));
+    if (made.grid[0] == 0)
+        return FPJIT_OK;
+
+    uint64_t argument[(sizeof made + sizeof l->run->words) / sizeof(uint64_t) + 1];
+    char *next = mempcpy(argument, &made.sizes, sizeof made.sizes);
+    next = mempcpy(next, made.planes, (size_t)step->plane_count * sizeof *made.planes);
+    next = mempcpy(next, l->run->words, (size_t)kernel->cuda.program.word_count * sizeof(uint32_t));
+    memset(next, 0, sizeof(uint32_t));
+    return DRIVER_CALL(l->driver, error, cuLaunchKernel, kernel->cuda.module->steps[index],
+                       made.grid[0], made.grid[1], made.grid[2], (unsigned)step->schedule.threads,
+                       1, 1, (unsigned)step->shared_bytes, l->stream, (void *[]){argument}, NULL);
+}
+
+static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
+{
+    const plan *p = l->plan;
+    if (needs_zeros(&l->run->kernel->cuda.program, l->run->shapes))
+        TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async, l->workspace, 0, ZEROS_BYTES,
+                        l->stream));
+    for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
+        const storage *s = &p->storages[i];
+        extent shape = l->run->shapes[s->value];
+        size_t bytes = (size_t)(shape.rows * shape.columns * storage_code_bits(s) / 8);
+        if (s->holds_keys && bytes)
+            TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async,
+                            l->workspace + (uintptr_t)l->starts[i], 0, bytes, l->stream));
+    }
+    return FPJIT_OK;
+}
+
+/* A kernel that touched the host's memory would ruin the context for the whole process. */
+static fpjit_status check_address(const launcher *l, uintptr_t address, const char *subject,
+                                  fpjit_error *error)
+{
+    CUdeviceptr seen = 0;
+    CUresult result =
+        l->driver->cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+    if (result == CUDA_ERROR_INVALID_VALUE)
+        return FAIL(error, FPJIT_ERROR_BUFFER, "%s not in memory that cuda:%d can reach", subject,
+                    l->run->kernel->device.index);
+    return driver_status(l->driver, "cuPointerGetAttribute", result, error);
+}
+
+static fpjit_status check_addresses(const launcher *l, fpjit_error *error)
+{
+    for (int i = 0; i < l->plan->input_count + l->plan->output_count; i++) {
+        const bound_tensor *port = &l->run->ports[i];
+        fpjit_status status = FPJIT_OK;
+        if (port->codes.end > port->codes.start)
+            status = check_address(l, port->codes.start, "the codes are", error);
+        if (status == FPJIT_OK && port->scales.end > port->scales.start)
+            status = check_address(l, port->scales.start, "the scales are", error);
+        TRY(run_blame_port(l->run->kernel, i, status, error));
+    }
+    return l->run->needs.bytes ? check_address(l, l->workspace, "the workspace is", error)
+                               : FPJIT_OK;
+}
+
+static fpjit_status launch_all(const launcher *l, fpjit_error *error)
+{
+    const fpjit_kernel *kernel = l->run->kernel;
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    TRY(DRIVER_CALL(l->driver, error, cuStreamIsCapturing, l->stream, &capture));
+    /* Memory that a graph allocates does not exist until the graph runs. */
+    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
+        TRY(check_addresses(l, error));
+    else
+        kernel->cuda.module->was_captured = true;
+
+    /* A run that is refused writes nothing, so later steps are checked before the first starts. */
+    launch unused;
+    for (int i = 1; i < kernel->cuda.program.step_count; i++)
+        TRY(describe_launch(l, &kernel->cuda.program.steps[i], &unused, error));
+    TRY(clear_workspace(l, error));
+    for (int i = 0; i < kernel->cuda.program.step_count; i++)
+        TRY(launch_step(l, i, error));
+    return FPJIT_OK;
+}
+
+fpjit_status launch_run(const bound_run *run, fpjit_error *error)
+{
+    const gpu *device = run->kernel->cuda.module->device;
+    launcher l;
+    l.run = run;
+    l.plan = &run->kernel->plan;
+    l.driver = device->driver;
+    l.stream = run->arguments.stream;
+    l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, CACHE_LINE);
+    place_stored_values(run->kernel, run->shapes, l.starts);
+    visit v;
+    TRY(visit_begin(device, &v, error));
+    return visit_end(v, launch_all(&l, error), error);
+}

@@ -1,0 +1,31 @@
+/* A run whose arguments have passed every check, as a back end gets it. */
+#ifndef FPJIT_RUNTIME_RUN_H
+#define FPJIT_RUNTIME_RUN_H
+
+#include "runtime/kernel.h"
+#include "runtime/tensor.h"
+
+typedef struct bound_run {
+    const fpjit_kernel *kernel;
+    fpjit_arguments arguments;
+    workspace_needs needs;
+    extent shapes[MOST_NODES];
+    bound_tensor ports[2 * MOST_PORTS]; /* The inputs, then the outputs. */
+    uint32_t words[WORD_PARAMETERS + MOST_PORTS];
+} bound_run;
+
+/* Checks all but the workspace's size. Tensors must be on the kernel's device, or if `takes_host`
+ * in the host's memory. */
+fpjit_status run_bind(const fpjit_kernel *kernel, const fpjit_arguments *arguments, bool takes_host,
+                      bound_run *run, fpjit_error *error);
+fpjit_status run_check_workspace(const bound_run *run, fpjit_error *error);
+/* Puts the port's name before the message, if the status is a failure. */
+fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit_status status,
+                            fpjit_error *error);
+
+/* Lays out a stored value at `base + used`, and returns the new `used`. Rows of codes that are
+ * longer than `row_step` bytes are padded to a multiple of it. */
+int64_t storage_place(const storage *s, extent shape, int64_t row_step, uintptr_t base,
+                      int64_t used, view planes[2]);
+
+#endif

@@ -1,0 +1,71 @@
+/* What every kernel starts with. No header is included, so that users need no toolkit. */
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef float f32;
+typedef double f64;
+
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+constexpr u32 ALL_LANES = 0xffffffff;
+
+/* The host fills in the next three, as codegen/cuda/program.h describes. */
+
+/* A matrix, turned so that its rows are the ones in memory. Strides are in bytes. Codes that are
+ * not whole bytes follow each other, whatever the column stride. */
+struct plane {
+    u8 *data;
+    i64 row_stride, column_stride;
+};
+
+struct sizes {
+    i64 rows, columns;
+    i64 depth;        /* Of a GEMM. */
+    i64 tail_columns; /* Of one more, shorter row, where the host has joined rows. */
+};
+
+template <int PLANES, int WORDS> struct launch {
+    sizes size;
+    plane planes[PLANES];
+    u32 words[WORDS];
+};
+
+extern __shared__ __align__(16) u8 shared_memory[];
+
+template <class T> INLINE T lesser(T a, T b)
+{
+    return a < b ? a : b;
+}
+
+template <class T> INLINE T greater(T a, T b)
+{
+    return a > b ? a : b;
+}
+
+/* What holds a code of so many bits: in a register, and in memory. */
+template <int BITS> struct holder {
+    typedef u32 lane;
+    typedef typename holder<(BITS <= 8 ? 8 : BITS <= 16 ? 16 : 32)>::entry entry;
+};
+
+#define HOLDER(BITS, LANE, ENTRY)     \
+    template <> struct holder<BITS> { \
+        typedef LANE lane;            \
+        typedef ENTRY entry;          \
+    }
+
+HOLDER(8, u32, u8);
+HOLDER(16, u32, u16);
+HOLDER(32, u32, u32);
+HOLDER(64, u64, u64);
+
+template <int BYTES> INLINE bool is_aligned(const plane &p)
+{
+    return (((u32)(u64)p.data | (u32)p.row_stride) & (BYTES - 1)) == 0;
+}

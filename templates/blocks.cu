@@ -1,0 +1,180 @@
+/* Grids, which have an entry for each block, and the reductions that make them. A reduction takes
+ * the largest key: within a patch, then across a group of lanes, and if the block is larger still,
+ * in a table. */
+
+template <i64 BLOCK> INLINE i64 block_of(i64 position)
+{
+    return BLOCK ? (u64)position / (BLOCK ? BLOCK : 1) : 0;
+}
+
+/* For entries that are packed or misaligned. */
+__device__ __noinline__ u64 load_bytes(const u8 *from, int bytes)
+{
+    u64 bits = 0;
+    ROLLED for (int i = 0; i < bytes; i++) bits |= (u64)from[i] << 8 * i;
+    return bits;
+}
+
+__device__ __noinline__ void store_bytes(u8 *to, int bytes, u64 bits)
+{
+    ROLLED for (int i = 0; i < bytes; i++) to[i] = (u8)(bits >> 8 * i);
+}
+
+/* A plane that is used an entry at a time. Only whole bytes can be stored. */
+template <int BITS, bool ACROSS> struct grid {
+    typedef typename holder<BITS>::lane type;
+    typedef typename holder<BITS>::entry entry;
+    const plane &p;
+
+    INLINE u8 *address(i64 row, i64 column) const
+    {
+        return p.data + (ACROSS ? column : row) * p.row_stride +
+               (ACROSS ? row : column) * p.column_stride;
+    }
+
+    INLINE bool has_aligned_entries() const
+    {
+        return is_aligned<sizeof(entry)>(p) && (p.column_stride & (sizeof(entry) - 1)) == 0;
+    }
+
+    INLINE type load(i64 row, i64 column) const
+    {
+        if constexpr (BITS % 8 != 0) {
+            u64 bit = (ACROSS ? row : column) * BITS;
+            const u8 *first = p.data + (ACROSS ? column : row) * p.row_stride + bit / 8;
+            return (u32)(load_bytes(first, (bit % 8 + BITS + 7) / 8) >> bit % 8) &
+                   ALL_LANES >> (32 - BITS);
+        } else if (BITS == 8 * sizeof(entry) && has_aligned_entries()) {
+            return *(const entry *)address(row, column);
+        } else {
+            return (type)load_bytes(address(row, column), BITS / 8);
+        }
+    }
+
+    INLINE void store(i64 row, i64 column, type code) const
+    {
+        static_assert(BITS == 8 * sizeof(entry), "entries fill their containers");
+        if (has_aligned_entries())
+            *(entry *)address(row, column) = (entry)code;
+        else
+            store_bytes(address(row, column), BITS / 8, code);
+    }
+
+    /* Keys only grow, so an old reading is never too high. Most are then spared the atomic. */
+    INLINE void raise(i64 row, i64 column, type key) const
+    {
+        type *kept = (type *)address(row, column);
+        if (key > *(volatile type *)kept)
+            atomicMax(kept, key);
+    }
+};
+
+/* The part of a grid that one region meets, in shared memory. */
+template <class T, i64 BLOCK_ROWS, i64 BLOCK_COLUMNS, int ROWS, int COLUMNS, int THREADS>
+struct table {
+    T *entries;
+    const region &r;
+
+    INLINE T &at(i64 row, i64 column) const
+    {
+        return entries[(int)(row - block_of<BLOCK_ROWS>(r.row)) * COLUMNS +
+                       (int)(column - block_of<BLOCK_COLUMNS>(r.column))];
+    }
+
+    INLINE T load(i64 row, i64 column) const
+    {
+        return at(row, column);
+    }
+
+    INLINE void raise(i64 row, i64 column, T key) const
+    {
+        atomicMax(&at(row, column), key);
+    }
+
+    template <class F> INLINE void change_each(F change) const
+    {
+        ROLLED for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS) entries[i] =
+            change(entries[i]);
+    }
+
+    INLINE void clear() const
+    {
+        ROLLED for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS) entries[i] = 0;
+    }
+
+    template <bool MERGES, class GRID> INLINE void send_to(const GRID &whole) const
+    {
+        ROLLED for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS)
+        {
+            i64 row = block_of<BLOCK_ROWS>(r.row) + i / COLUMNS;
+            i64 column = block_of<BLOCK_COLUMNS>(r.column) + i % COLUMNS;
+            if (row > block_of<BLOCK_ROWS>(r.row + r.rows - 1) ||
+                column > block_of<BLOCK_COLUMNS>(r.column + r.columns - 1))
+                continue;
+            if constexpr (MERGES)
+                whole.raise(row, column, entries[i]);
+            else
+                whole.store(row, column, (typename GRID::type)entries[i]);
+        }
+    }
+};
+
+#define BLOCK_AT(CELLS, at, h, w) \
+    block_of<CELLS::block_rows>(at.row + h), block_of<CELLS::block_columns>(at.column + w)
+
+template <class CELLS, class SOURCE>
+INLINE void load_cells(CELLS &to, const SOURCE &from, const patch &at)
+{
+    FOR_CELLS(CELLS, h, w)
+    to.at(h, w) = at.holds(h, w) ? (typename CELLS::type)from.load(BLOCK_AT(CELLS, at, h, w)) : 0;
+}
+
+/* The lanes of a warp that meet in a reduction. Their patches lie in one row of blocks, or one
+ * column, or both. */
+template <int DOWN, int ACROSS> struct group {
+    template <class L> static INLINE bool is_led_by_me()
+    {
+        return own_lane_down<L>() % DOWN == 0 && own_lane_across<L>() % ACROSS == 0;
+    }
+
+    /* Each lane of the group gets the largest key of each cell. */
+    template <class CELLS, class KEYS>
+    static INLINE void fold(CELLS &largest, KEYS keys, const patch &at)
+    {
+        typedef typename CELLS::tiles L;
+        if (!at.holds(L::rows - 1, L::columns - 1)) {
+            FOR_CELLS(KEYS, h, w) keys.at(h, w) = at.holds(h, w) ? keys.at(h, w) : 0;
+        }
+        FOR_CELLS(CELLS, h, w) largest.at(h, w) = 0;
+        FOR_CELLS(KEYS, h, w) largest.at(h, w) = greater(largest.at(h, w), keys.at(h, w));
+        FOR_CELLS(CELLS, h, w)
+        {
+            auto &key = largest.at(h, w);
+            UNROLL for (int step = 1; step < ACROSS; step *= 2) key =
+                greater(key, __shfl_xor_sync(ALL_LANES, key, step));
+            UNROLL for (int step = 1; step < DOWN; step *= 2) key =
+                greater(key, __shfl_xor_sync(ALL_LANES, key, step * L::lanes_across));
+        }
+    }
+
+    template <class TARGET, class CELLS>
+    static INLINE void raise(const TARGET &to, CELLS &keys, const patch &at)
+    {
+        if (!is_led_by_me<typename CELLS::tiles>())
+            return;
+        FOR_CELLS(CELLS, h, w)
+        if (at.holds(h, w))
+            to.raise(BLOCK_AT(CELLS, at, h, w), keys.at(h, w));
+    }
+
+    /* For blocks that the group holds whole. */
+    template <class TARGET, class CELLS>
+    static INLINE void store(const TARGET &to, CELLS &codes, const patch &at)
+    {
+        if (!is_led_by_me<typename CELLS::tiles>())
+            return;
+        FOR_CELLS(CELLS, h, w)
+        if (at.holds(h, w))
+            to.store(BLOCK_AT(CELLS, at, h, w), codes.at(h, w));
+    }
+};
