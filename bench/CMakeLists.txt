@@ -1,6 +1,14 @@
-file(GLOB bench_sources CONFIGURE_DEPENDS *.c)
-add_executable(fpjit-bench ${bench_sources})
-target_link_libraries(fpjit-bench PRIVATE fpjit_test_support)
-add_dependencies(fpjit-bench fpjit-llvm)
+add_library(fpjit_bench_common STATIC report.c tensors.c)
+target_link_libraries(fpjit_bench_common PUBLIC fpjit_test_support)
+
+add_executable(fpjit-bench main.c casts.c gemm.c latency.c traffic.c)
 # The yardstick for casts must be as fast as this machine allows.
 set_source_files_properties(traffic.c PROPERTIES COMPILE_OPTIONS -march=native)
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.c)
+add_executable(fpjit-gpu-bench ${gpu_sources} "${FPJIT_ROOT}/tests/gpu/more_driver.c")
+
+foreach(target fpjit-bench fpjit-gpu-bench)
+    target_link_libraries(${target} PRIVATE fpjit_bench_common)
+    add_dependencies(${target} fpjit-llvm)
+endforeach()

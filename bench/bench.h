@@ -15,12 +15,14 @@ void race(contender *contenders, int count, int rounds);
 double median_of(double *samples, int count);
 
 /* Rows whose label does not hold the command line's filter are passed over. */
+void select_rows(const char *words);
 bool is_selected(const char *label);
-void print_heading(const char *title, const char *yardstick);
-/* `target` is the least ratio that must be reached, or 0 if there is none. */
+void print_heading(const char *title, const char *yardstick, bool has_threads);
+/* `target` is the least ratio that must be reached, or 0 if there is none. A GPU has 0 threads. */
 void print_ratio(const char *label, int threads, double our_seconds, double their_seconds,
                  double target);
 void print_time(const char *label, double seconds, double limit_seconds);
+void print_totals(void);
 /* Ends the run if a result is wrong, or a call failed. */
 void insist(verdict result, const char *label);
 void insist_ok(fpjit_status status, const fpjit_error *error);

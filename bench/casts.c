@@ -84,7 +84,7 @@ static void bench_other_casts(cast plain, int threads)
                                             {"f32", "e4m3:block=tensor"},
                                             {"bf16", "e4m3"},
                                             {"bf16", "mxfp4"}};
-    print_heading("Other casts", "e4m3 ms");
+    print_heading("Other casts", "e4m3 ms", true);
     fpjit_tensor half = blank_tensor("bf16", SIDE, SIDE);
     cast_run(&(cast){plain.context, plain.from, &half});
     contender pair[2];
@@ -119,7 +119,7 @@ void bench_casts(int threads)
     static const char *const specs[] = {"e4m3", "e5m2", "e2m1", "mxfp8", "mxfp8_e5m2", "mxfp4"};
     fpjit_context *context = must_create_context(NULL, threads);
     fpjit_tensor x = random_tensor(context, "f32", SIDE, SIDE), y = blank_tensor("f32", SIDE, SIDE);
-    print_heading("Casts of 2^24 values", "traffic ms");
+    print_heading("Casts of 2^24 values", "traffic ms", true);
     for (size_t i = 0; i < 2 * COUNT_OF(specs); i++) {
         const char *written = specs[i % COUNT_OF(specs)];
         bool decodes = i >= COUNT_OF(specs);

@@ -64,7 +64,7 @@ static void make_operand(fpjit_context *context, const char *written, bool trans
     *ours = random_tensor(context, written, SIDE, SIDE);
     *theirs = blank_tensor("f32", SIDE, SIDE);
     fpjit_error error;
-    insist_ok(fpjit_dequantize(context, ours, theirs, &error), &error);
+    insist_ok(fpjit_dequantize(context, ours, theirs, NULL, &error), &error);
     ours->transposed = theirs->transposed = transposed;
 }
 
@@ -100,7 +100,7 @@ void bench_gemm(const char *openblas_path, int threads)
     product ours = {must_create_context(NULL, threads), openblas_open(openblas_path)},
             theirs = ours;
     ours.blas.set_threads(threads);
-    print_heading("GEMM 2048^3", "sgemm ms");
+    print_heading("GEMM 2048^3", "sgemm ms", true);
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         char label[100];
         snprintf(label, sizeof label, "gemm %s%s x %s%s", pairs[i].a,

@@ -1,29 +1,57 @@
+set(FPJIT_TEST_PYTHON python3 CACHE STRING "A Python that has the packages in tests/requirements.txt")
+
 include(conform.cmake)
 add_dependencies(fpjit-conform fpjit-llvm)
+include(gpu/emulator.cmake)
 
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
-add_executable(fpjit-tests harness.c ${test_sources})
+add_executable(fpjit-tests harness.c gpu/rig.c gpu/more_driver.c ${test_sources})
 target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERION)
 add_dependencies(fpjit-tests fpjit-llvm)
 
+set(suites_for_both conformance cases fusion gemm shapes)
+set(suites_for_cuda cuda driver emulator)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
     string(REPLACE "test_" "" suite "${suite}")
-    add_test(NAME ${suite} COMMAND fpjit-tests --filter "${suite}/*")
+    set(command fpjit-tests --filter "${suite}/*")
+    if(suite IN_LIST suites_for_cuda)
+        add_emulated_test(${suite} 90,80 ${command})
+    else()
+        add_test(NAME ${suite} COMMAND ${command})
+    endif()
+    if(suite IN_LIST suites_for_both)
+        add_emulated_test(cuda_${suite} 90 ${command})
+    endif()
+endforeach()
+set_tests_properties(assembly PROPERTIES ENVIRONMENT "FPJIT_NVRTC=${FPJIT_TEST_NVRTC}")
+
+# The other architectures have other conversions, other tiles, or another compiler behind NVRTC.
+add_emulated_test(cuda_other_formats 75,120
+    fpjit-tests --filter "conformance/@(famous_formats|borrowed_conversions_?)")
+foreach(gpu 75 80 89 100 120)
+    math(EXPR first "1000 + 20 * ${gpu}")
+    add_emulated_test(cuda_sm_${gpu} ${gpu} fpjit-conform graphs ${first} 16 cuda)
 endforeach()
 
 # The command line is tested from Python, where NumPy and the safetensors library check its files.
-set(FPJIT_TEST_PYTHON python3 CACHE STRING "A Python that has the packages in tests/requirements.txt")
-add_test(NAME cli COMMAND "${FPJIT_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider "${CMAKE_CURRENT_SOURCE_DIR}/cli")
-set_tests_properties(cli PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DIR}")
+foreach(suite cli gpu)
+    add_test(NAME ${suite}_scripts COMMAND "${FPJIT_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider
+        "${CMAKE_CURRENT_SOURCE_DIR}/${suite}")
+    set_tests_properties(${suite}_scripts PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DIR};${emulated}")
+endforeach()
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     include(aarch64/emulated.cmake)
 endif()
 
 add_executable(fpjit-example "${FPJIT_ROOT}/examples/quantize.c")
+add_executable(fpjit-example-gpu "${FPJIT_ROOT}/examples/gpu.c")
 target_link_libraries(fpjit-example PRIVATE fpjit)
+target_link_libraries(fpjit-example-gpu PRIVATE fpjit)
 add_test(NAME example COMMAND fpjit-example)
-set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^0.90625 -4\n$"
+add_emulated_test(cuda_example 90 fpjit-example-gpu)
+set_tests_properties(example cuda_example PROPERTIES PASS_REGULAR_EXPRESSION "^0.90625 -4\n$")
+set_property(TEST example cuda_example APPEND PROPERTY
     ENVIRONMENT "FPJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/example-cache")

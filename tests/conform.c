@@ -1,6 +1,6 @@
 /* Runs conformance checks by number: under qemu, or to repeat a failure in a debugger.
  *
- *     fpjit-conform formats|graphs|gemms FIRST COUNT [CPU] */
+ *     fpjit-conform formats|graphs|gemms FIRST COUNT [TARGET] */
 #include "support/support.h"
 
 #include <stdio.h>
@@ -20,7 +20,7 @@ static verdict check(fpjit_context *context, const char *kind, int number)
 int main(int argc, char **argv)
 {
     if (argc < 4) {
-        fprintf(stderr, "usage: fpjit-conform formats|graphs|gemms FIRST COUNT [CPU]\n");
+        fprintf(stderr, "usage: fpjit-conform formats|graphs|gemms FIRST COUNT [TARGET]\n");
         return 2;
     }
     int first = (int)strtol(argv[2], NULL, 10), count = (int)strtol(argv[3], NULL, 10), failed = 0;

@@ -24,15 +24,29 @@ void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status ex
               error->message);
 }
 
-void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argument), int argument)
+const char *tested_device(void)
 {
+    const char *name = getenv("FPJIT_TEST_DEVICE");
+    return name && strcmp(name, "cuda") == 0 ? "cuda" : "cpu";
+}
+
+void on_each_target(void (*check)(fpjit_context *context, const char *target, int argument),
+                    int argument)
+{
+    fpjit_cuda_info cuda = {.size = sizeof cuda};
+    fpjit_error error;
+    bool on_gpus = strcmp(tested_device(), "cuda") == 0, runs_here = true;
+    if (on_gpus)
+        OK(fpjit_cuda_describe(&cuda, &error));
     int tried = 0;
-    bool runs_here = false;
-    for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++) {
+    for (int i = 0; on_gpus ? i < cuda.gpus : fpjit_cpu_name((size_t)i, &runs_here) != NULL; i++) {
+        char gpu[32];
+        snprintf(gpu, sizeof gpu, "cuda:%d", i);
+        const char *target = on_gpus ? gpu : fpjit_cpu_name((size_t)i, NULL);
         if (!runs_here)
             continue;
-        fpjit_context *context = must_create_context(fpjit_cpu_name(i, NULL), 3);
-        check(context, fpjit_cpu_name(i, NULL), argument);
+        fpjit_context *context = must_create_context(target, 3);
+        check(context, target, argument);
         fpjit_context_free(context);
         tried++;
     }

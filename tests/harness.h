@@ -15,9 +15,11 @@ void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status ex
 #define OK(call) assert_ok(call, &error)
 #define FAILS(call, status, words) assert_fails(call, &error, status, words)
 
-/* Calls the check with a context for each instruction set that this CPU runs. */
-void on_each_cpu(void (*check)(fpjit_context *context, const char *cpu, int argument),
-                 int argument);
+/* "cuda" if $FPJIT_TEST_DEVICE says so, else "cpu". One body of tests serves both back ends. */
+const char *tested_device(void);
+/* Calls the check with a context for each instruction set that this CPU runs, or for each GPU. */
+void on_each_target(void (*check)(fpjit_context *context, const char *target, int argument),
+                    int argument);
 
 /* A dense tensor of the caller's memory. `scales` may be NULL. */
 fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,

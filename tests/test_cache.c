@@ -103,7 +103,7 @@ static void cast_once(fpjit_context *context, const char *cpu, int unused)
 
 Test(cache, each_instruction_set_has_entries_of_its_own)
 {
-    on_each_cpu(cast_once, 0);
+    on_each_target(cast_once, 0);
 }
 
 Test(cache, an_entry_is_as_its_readme_says)

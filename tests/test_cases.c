@@ -27,14 +27,14 @@ static uint64_t cast_one(fpjit_context *context, const char *to, const char *fro
     return code;
 }
 
-static void expect_code(fpjit_context *context, const char *cpu, cast_case c, const float *scale)
+static void expect_code(fpjit_context *context, const char *target, cast_case c, const float *scale)
 {
     uint64_t code = cast_one(context, c.to, c.from, c.input, scale);
-    cr_expect_eq(code, c.code, "%a from %s to %s on %s gave 0x%" PRIx64, c.input, c.from, c.to, cpu,
-                 code);
+    cr_expect_eq(code, c.code, "%a from %s to %s on %s gave 0x%" PRIx64, c.input, c.from, c.to,
+                 target, code);
 }
 
-static void check_casts(fpjit_context *context, const char *cpu, int unused)
+static void check_casts(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     static const cast_case cases[] = {
@@ -79,15 +79,15 @@ static void check_casts(fpjit_context *context, const char *cpu, int unused)
         {"ue4m4:overflow=ieee", "f32", -1e-9, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        expect_code(context, cpu, cases[i], NULL);
+        expect_code(context, target, cases[i], NULL);
 }
 
 Test(cases, casts)
 {
-    on_each_cpu(check_casts, 0);
+    on_each_target(check_casts, 0);
 }
 
-static void check_graphcore(fpjit_context *context, const char *cpu, int unused)
+static void check_graphcore(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     static const struct {
@@ -111,22 +111,22 @@ static void check_graphcore(fpjit_context *context, const char *cpu, int unused)
         if (i % 3 == 0 && c.input > 65504)
             c.code = 0x80;
         if (cases[i / 3].scale == 1)
-            expect_code(context, cpu, c, NULL);
+            expect_code(context, target, c, NULL);
         char scaled[80];
         snprintf(scaled, sizeof scaled, "%s,block=tensor", c.to);
         c.to = scaled;
-        expect_code(context, cpu, c, &cases[i / 3].scale);
+        expect_code(context, target, c, &cases[i / 3].scale);
     }
     /* A supplied scale is used as it is, and a quotient past f32's range is a finite overflow. */
-    expect_code(context, cpu, (cast_case){"e4m3:block=tensor", "f32", 1e30, 0x7e},
+    expect_code(context, target, (cast_case){"e4m3:block=tensor", "f32", 1e30, 0x7e},
                 &(float){1e-30F});
-    expect_code(context, cpu, (cast_case){"e4m3:block=tensor", "f32", 1, 0x7f}, &(float){NAN});
-    expect_code(context, cpu, (cast_case){"int8:block=tensor", "f32", 45.5, 6}, &(float){7});
+    expect_code(context, target, (cast_case){"e4m3:block=tensor", "f32", 1, 0x7f}, &(float){NAN});
+    expect_code(context, target, (cast_case){"int8:block=tensor", "f32", 45.5, 6}, &(float){7});
 }
 
 Test(cases, supplied_scales)
 {
-    on_each_cpu(check_graphcore, 0);
+    on_each_target(check_graphcore, 0);
 }
 
 typedef struct block_case {
@@ -158,13 +158,13 @@ static void check_block_case(fpjit_context *context, const block_case *c, bool t
     fpjit_error error;
     OK(fpjit_quantize(context, &x, &rounded, NULL, &error));
     OK(fpjit_quantize(context, &rounded, &q, NULL, &error));
-    OK(fpjit_dequantize(context, &q, &y, &error));
+    OK(fpjit_dequantize(context, &q, &y, NULL, &error));
     expect_numbers(values, c->values, (size_t)c->rows * (size_t)c->columns, c->to);
 
     int64_t count = (int64_t)q.scales.bytes * 8 / q.spec->value.scale.bits;
     fpjit_tensor grid = tensor_on(q.spec->scale.text, 1, count, scale_codes, NULL);
     fpjit_tensor decoded = tensor_on("f64", 1, count, scales, NULL);
-    OK(fpjit_dequantize(context, &grid, &decoded, &error));
+    OK(fpjit_dequantize(context, &grid, &decoded, NULL, &error));
     expect_numbers(scales, c->scales, (size_t)count, c->to);
 
     memset(values, 0, sizeof values);
@@ -172,9 +172,9 @@ static void check_block_case(fpjit_context *context, const block_case *c, bool t
     expect_numbers(values, c->values, (size_t)c->rows * (size_t)c->columns, c->to);
 }
 
-static void check_blocks(fpjit_context *context, const char *cpu, int unused)
+static void check_blocks(fpjit_context *context, const char *target, int unused)
 {
-    (void)cpu, (void)unused;
+    (void)target, (void)unused;
     static const block_case cases[] = {
         /* MS-AMP's FP4, with a scale for the tensor, each channel and each token. */
         {"e2m1:block=tensor,rule=fit,round=half-up",
@@ -224,12 +224,12 @@ static void check_blocks(fpjit_context *context, const char *cpu, int unused)
 
 Test(cases, blocks)
 {
-    on_each_cpu(check_blocks, 0);
+    on_each_target(check_blocks, 0);
 }
 
 Test(cases, storage)
 {
-    fpjit_context *context = must_create_context(NULL, 1);
+    fpjit_context *context = must_create_context(tested_device(), 1);
     fpjit_error error;
     float values[] = {0.5F, 1, 1.5F, 2, 3, 4, 6, -6}, square[4] = {0};
     uint8_t codes[4];
@@ -245,7 +245,7 @@ Test(cases, storage)
     x = tensor_on("f32", 2, 2, (float[]){1, 2, 3, 4}, NULL);
     x.transposed = true;
     fpjit_tensor y = tensor_on("f32", 2, 2, square, NULL);
-    OK(fpjit_dequantize(context, &x, &y, &error));
+    OK(fpjit_dequantize(context, &x, &y, NULL, &error));
     cr_expect(square[0] == 1 && square[1] == 3 && square[2] == 2 && square[3] == 4);
 
     cr_expect_eq(tensor_on("e4m3:block=128x128", 576, 7168, NULL, NULL).scales.bytes,
@@ -258,7 +258,7 @@ Test(cases, storage)
 Test(cases, a_midpoint_rounds_each_way_half_the_time)
 {
     enum { COUNT = 100000 };
-    fpjit_context *context = must_create_context(NULL, 0);
+    fpjit_context *context = must_create_context(tested_device(), 0);
     fpjit_tensor x = tensor_on("f32", 1, COUNT, &(float){0x1.2p-14F}, NULL);
     x.codes = (fpjit_plane){x.codes.data, sizeof(float), 0, FPJIT_LAYOUT_STRIDED};
     fpjit_tensor q = tensor_new("e5m2:round=stochastic", 1, COUNT);

@@ -1,4 +1,5 @@
-/* Compiled kernels against the reference, on every instruction set that this CPU runs.
+/* Compiled kernels against the reference, on every instruction set that this CPU runs, or on every
+ * GPU.
  * `fpjit-conform` repeats any one of these by its number. */
 #include "harness.h"
 
@@ -7,35 +8,35 @@
 /* The work is cut in shares so that Criterion can spread it over the cores. */
 enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, SHARES = 4 };
 
-static void expect_number(verdict result, const char *kind, int number, const char *cpu)
+static void expect_number(verdict result, const char *kind, int number, const char *target)
 {
-    cr_expect(result == NULL, "fpjit-conform %s %d 1 %s: %s", kind, number, cpu, result);
+    cr_expect(result == NULL, "fpjit-conform %s %d 1 %s: %s", kind, number, target, result);
 }
 
-static void check_formats(fpjit_context *context, const char *cpu, int share)
+static void check_formats(fpjit_context *context, const char *target, int share)
 {
     for (int number = share; number < FORMATS; number += SHARES) {
         spec type = conformance_format(number);
-        expect_number(check_format(context, &type, (uint64_t)number), "formats", number, cpu);
+        expect_number(check_format(context, &type, (uint64_t)number), "formats", number, target);
     }
 }
 
-static void check_graphs(fpjit_context *context, const char *cpu, int share)
+static void check_graphs(fpjit_context *context, const char *target, int share)
 {
     for (int number = share; number < GRAPHS; number += SHARES)
-        expect_number(check_random_graph(context, (uint64_t)number), "graphs", number, cpu);
+        expect_number(check_random_graph(context, (uint64_t)number), "graphs", number, target);
     for (int number = share; number < GEMMS; number += SHARES)
-        expect_number(check_random_gemm(context, (uint64_t)number), "gemms", number, cpu);
+        expect_number(check_random_gemm(context, (uint64_t)number), "gemms", number, target);
 }
 
 #define SHARE(number)                          \
     Test(conformance, random_formats_##number) \
     {                                          \
-        on_each_cpu(check_formats, number);    \
+        on_each_target(check_formats, number); \
     }                                          \
     Test(conformance, random_graphs_##number)  \
     {                                          \
-        on_each_cpu(check_graphs, number);     \
+        on_each_target(check_graphs, number);  \
     }
 
 SHARE(0)
@@ -62,7 +63,7 @@ Test(conformance, the_random_formats_cover_every_kind)
         cr_expect_gt(by_bits[bits], 0, "%d bits", bits);
 }
 
-static void check_famous(fpjit_context *context, const char *cpu, int unused)
+static void check_famous(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     static const char *const names[] = {"f64",
@@ -90,34 +91,34 @@ static void check_famous(fpjit_context *context, const char *cpu, int unused)
                                         "f32:overflow=saturate"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         verdict result = check_format(context, &spec_named(names[i])->value, i);
-        cr_expect(result == NULL, "%s on %s: %s", names[i], cpu, result);
+        cr_expect(result == NULL, "%s on %s: %s", names[i], target, result);
     }
 }
 
 Test(conformance, famous_formats)
 {
-    on_each_cpu(check_famous, 0);
+    on_each_target(check_famous, 0);
 }
 
 /* The default mode has shorter ways of its own, by bytes and through f16, so it gets every shape.
  */
-static void check_short_ways(fpjit_context *context, const char *cpu, int unused)
+static void check_short_ways(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     dice d = {4};
     for (int i = 0; i < 80; i++) {
         spec type =
             roll_format(&d, (format_wish){2, i % 4 ? 8 : 16, ROUND_EVEN, i % 3, true, i % 2});
-        assert_passes(check_format(context, &type, (uint64_t)i), cpu);
+        assert_passes(check_format(context, &type, (uint64_t)i), target);
     }
 }
 
 Test(conformance, nearest_even_on_small_floats)
 {
-    on_each_cpu(check_short_ways, 0);
+    on_each_target(check_short_ways, 0);
 }
 
-static void check_widths(fpjit_context *context, const char *cpu, int unused)
+static void check_widths(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     dice d = {5};
@@ -132,7 +133,7 @@ static void check_widths(fpjit_context *context, const char *cpu, int unused)
         matrix x = matrix_create(&type, (extent){67, 131});
         for (int i = 0; i < 67 * 131; i++)
             x.codes[i] = roll_bits(&d) & low_bits(type.element.bits);
-        assert_passes(trial_check(context, &(trial){graph, &x}, NULL), cpu);
+        assert_passes(trial_check(context, &(trial){graph, &x}, NULL), target);
         matrix_free(&x);
         fpjit_graph_free(graph);
     }
@@ -140,11 +141,11 @@ static void check_widths(fpjit_context *context, const char *cpu, int unused)
 
 Test(conformance, every_width_packs_and_transposes)
 {
-    on_each_cpu(check_widths, 0);
+    on_each_target(check_widths, 0);
 }
 
 /* Each block's maximum comes from its own binade, so scales meet both ends of their range. */
-static void check_scale_ranges(fpjit_context *context, const char *cpu, int unused)
+static void check_scale_ranges(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     dice d = {6};
@@ -171,7 +172,7 @@ static void check_scale_ranges(fpjit_context *context, const char *cpu, int unus
             x.codes[k] = (roll_bits(&d) & 1) << (source->element.bits - 1) |
                          field << fraction_bits | fraction >> (field ? 0 : roll(&d, 0, 20));
         }
-        assert_passes(trial_check(context, &(trial){graph, &x, NULL, 1}, NULL), cpu);
+        assert_passes(trial_check(context, &(trial){graph, &x, NULL, 1}, NULL), target);
         matrix_free(&x);
         fpjit_graph_free(graph);
     }
@@ -179,39 +180,43 @@ static void check_scale_ranges(fpjit_context *context, const char *cpu, int unus
 
 Test(conformance, scales_over_the_whole_range)
 {
-    on_each_cpu(check_scale_ranges, 0);
+    on_each_target(check_scale_ranges, 0);
 }
 
-/* Few machines run it, so at least LLVM must accept all that we would ask of it there. */
-Test(conformance, avx512_code_compiles)
+/* Every format that may borrow a hardware conversion, with its own bias and with others, near
+ * both ends of f32's range. */
+static void check_borrowed_conversions(fpjit_context *context, const char *target, int share)
 {
-    fpjit_context *context = must_create_context(NULL, 1);
-    fpjit_emit_options options = {
-        .size = sizeof options, .target = "x86-64-v4", .stage = FPJIT_STAGE_OBJECT};
-    dice d = {7};
-    for (int number = 0; number < 96; number++) {
-        spec element = conformance_format(4 * number + number % 4),
-             type = roll_scaled(&d, &element);
-        char program[800], *object = NULL;
-        snprintf(program, sizeof program,
-                 "%%x = input %s\n%%y = %s\n%%q = cast %%y to %s\noutput %%q",
-                 spec_spell(&element).text, number % 3 ? "neg %x.T" : "gemm %x, %x.T",
-                 spec_spell(&type).text);
-        fpjit_graph *graph = must_parse_graph(program);
-        fpjit_error error;
-        OK(fpjit_emit(context, graph, &options, &object, NULL, &error));
-        cr_expect_arr_eq(object, "\177ELF", 4);
-        fpjit_free(object);
-        fpjit_graph_free(graph);
+    static const char *const formats[] = {
+        "e4m3:nan=fn",        "e4m3:nan=fnuz",  "e4m3:nan=ieee", "e4m3:nan=p3109", "e4m3:nan=none",
+        "e4m3:bias=133",      "e4m3:bias=-112", "e5m2:nan=ieee", "e5m2:nan=fn",    "e5m2:bias=3",
+        "e5m2:subnormals=no", "ue4m3:nan=fn",   "e2m1:bias=1",   "e2m1:bias=40",   "e2m1:nan=fnuz",
+        "e2m3:bias=1",        "e3m2:bias=3",    "e3m2:nan=ieee", "e1m3:bias=0",    "e5m10:bias=15",
+        "e5m10:bias=141",     "e4m10:nan=fn",   "e8m7:bias=127", "e7m7:bias=127"};
+    for (size_t i = (size_t)share; i < 3 * COUNT_OF(formats); i += SHARES) {
+        char written[80];
+        snprintf(written, sizeof written, "%s,overflow=%s", formats[i / 3], overflow_names[i % 3]);
+        verdict result = check_format(context, &spec_named(written)->value, i);
+        cr_expect(result == NULL, "%s on %s: %s", written, target, result);
     }
-    fpjit_context_free(context);
 }
+
+#define BORROWED(number)                                    \
+    Test(conformance, borrowed_conversions_##number)        \
+    {                                                       \
+        on_each_target(check_borrowed_conversions, number); \
+    }
+
+BORROWED(0)
+BORROWED(1)
+BORROWED(2)
+BORROWED(3)
 
 Test(conformance, verify_samples_plain_and_scaled_specs)
 {
     static const char *const names[] = {"e4m3", "f32", "e5m2:round=stochastic", "mxfp4",
                                         "int4:block=3x5,scale=e4m3"};
-    fpjit_context *context = must_create_context(NULL, 0);
+    fpjit_context *context = must_create_context(tested_device(), 0);
     fpjit_verify_options options = {.size = sizeof options, .samples = 1500000};
     fpjit_verify_report report = {.size = sizeof report};
     fpjit_error error;

@@ -8,8 +8,10 @@ enum { SIDE = 96 };
 static fpjit_kernel *prepare_for(fpjit_context *context, const fpjit_graph *graph,
                                  const fpjit_tensor *example)
 {
-    fpjit_prepare_options options = {
-        .size = sizeof options, .inputs = example, .input_count = example != NULL};
+    fpjit_prepare_options options = {.size = sizeof options,
+                                     .device = context_device(context),
+                                     .inputs = example,
+                                     .input_count = example != NULL};
     fpjit_kernel *kernel = NULL;
     fpjit_error error;
     OK(fpjit_prepare(context, graph, &options, &kernel, &error));
@@ -31,7 +33,7 @@ static void expect_passes(int passes, const char *body)
     char program[1000];
     snprintf(program, sizeof program, "%%x = input bf16\n%%w = input mxfp4\n%s", body);
     fpjit_graph *graph = must_parse_graph(program);
-    fpjit_context *context = must_create_context(NULL, 2);
+    fpjit_context *context = must_create_context(tested_device(), 2);
     int found = passes_of(context, graph, NULL);
     cr_expect_eq(found, passes, "%d passes, not %d:\n%s", found, passes, body);
 
@@ -99,7 +101,7 @@ Test(fusion, what_a_gemm_cannot_take_on)
 
 Test(fusion, a_hint_of_very_long_rows_spreads_them_over_threads)
 {
-    fpjit_context *context = must_create_context(NULL, 2);
+    fpjit_context *context = must_create_context(tested_device(), 2);
     fpjit_graph *graph =
         must_parse_graph("%x = input f32\n%q = cast %x to e4m3:block=row\noutput %q");
     fpjit_tensor shorter = tensor_on("f32", 8, 4096, NULL, NULL),
@@ -116,7 +118,7 @@ Test(fusion, a_hint_of_very_long_rows_spreads_them_over_threads)
 
 static size_t workspace_for(const char *program, const char *a, const char *b, int64_t side)
 {
-    fpjit_context *context = must_create_context(NULL, 1);
+    fpjit_context *context = must_create_context(tested_device(), 1);
     fpjit_graph *graph = must_parse_graph(program);
     fpjit_kernel *kernel = prepare_for(context, graph, NULL);
     fpjit_tensor inputs[] = {tensor_on(a, side, side, NULL, NULL),

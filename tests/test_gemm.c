@@ -34,9 +34,9 @@ static double dot_of(fpjit_context *context, const char *a, double x, const char
     return dot(context, filled(context, a, 1, depth, x), filled(context, b, 1, depth, y), to);
 }
 
-static void check_known_sums(fpjit_context *context, const char *cpu, int unused)
+static void check_known_sums(fpjit_context *context, const char *target, int unused)
 {
-    (void)cpu, (void)unused;
+    (void)target, (void)unused;
     cr_expect_eq(dot_of(context, "uint8", 255, "int8", 127, 2, "f32"), 64770);
     cr_expect_eq(dot_of(context, "e5m2", 1. / 32, "e5m2", 3, 8192, "f32"), 768);
     cr_expect_eq(dot_of(context, "mxfp4", 1, "mxfp4", 1, 96, "f32"), 96);
@@ -54,7 +54,7 @@ static void check_known_sums(fpjit_context *context, const char *cpu, int unused
 
 Test(gemm, known_sums)
 {
-    on_each_cpu(check_known_sums, 0);
+    on_each_target(check_known_sums, 0);
 }
 
 static double quantized_dot(fpjit_context *context, const char *written, const float *x,
@@ -72,7 +72,7 @@ static double quantized_dot(fpjit_context *context, const char *written, const f
 
 /* A tiny first run is followed by runs whose second half undoes the first. Any rounding inside
  * those would swamp it. */
-static void check_runs(fpjit_context *context, const char *cpu, int unused)
+static void check_runs(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     static const struct {
@@ -97,17 +97,17 @@ static void check_runs(fpjit_context *context, const char *cpu, int unused)
         double whole = quantized_dot(context, cases[i].written, x, y, depth);
         double first_run = quantized_dot(context, cases[i].written, x, y, cases[i].tiny);
         cr_expect(whole == first_run && (whole > 0) == (cases[i].tiny > 0), "%s on %s",
-                  cases[i].written, cpu);
+                  cases[i].written, target);
     }
 }
 
 Test(gemm, integers_add_exactly_over_each_run_of_scales)
 {
-    on_each_cpu(check_runs, 0);
+    on_each_target(check_runs, 0);
 }
 
 /* The two scales are far apart, so applying either alone to the sum would leave f32's range. */
-static void check_lone_products(fpjit_context *context, const char *cpu, int unused)
+static void check_lone_products(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     static const char *const specs[] = {"mxint8",
@@ -123,18 +123,18 @@ static void check_lone_products(fpjit_context *context, const char *cpu, int unu
         float x[64] = {[40] = pair[0]}, y[64] = {[40] = pair[1]};
         const char *written = specs[i / COUNT_OF(factors)];
         cr_expect_eq(quantized_dot(context, written, x, y, 64), (double)pair[0] * pair[1],
-                     "%s on %s", written, cpu);
+                     "%s on %s", written, target);
     }
 }
 
 Test(gemm, a_lone_product_of_power_of_two_scales_is_exact)
 {
-    on_each_cpu(check_lone_products, 0);
+    on_each_target(check_lone_products, 0);
 }
 
 Test(gemm, refuses_integer_sums_that_could_not_be_exact)
 {
-    fpjit_context *context = must_create_context(NULL, 1);
+    fpjit_context *context = must_create_context(tested_device(), 1);
     int32_t wide[2] = {1, 2}, result = 0;
     fpjit_tensor a = tensor_on("int32", 1, 1, wide, NULL),
                  c = tensor_on("int32", 1, 1, &result, NULL);
@@ -146,7 +146,7 @@ Test(gemm, refuses_integer_sums_that_could_not_be_exact)
 
 Test(gemm, scalars_bias_and_empty_shapes)
 {
-    fpjit_context *context = must_create_context(NULL, 1);
+    fpjit_context *context = must_create_context(tested_device(), 1);
     float result[4] = {NAN, NAN, INFINITY, NAN};
     fpjit_tensor a = tensor_on("f32", 2, 1, (float[]){1, 2}, NULL),
                  b = tensor_on("f32", 1, 2, (float[]){3, 4}, NULL);
@@ -175,7 +175,7 @@ Test(gemm, scalars_bias_and_empty_shapes)
 Test(gemm, adds_to_a_scaled_result_in_place)
 {
     enum { SIDE = 200 };
-    fpjit_context *context = must_create_context(NULL, 2);
+    fpjit_context *context = must_create_context(tested_device(), 2);
     fpjit_tensor a = filled(context, "e4m3", SIDE, 4, 2), b = filled(context, "e4m3", 4, SIDE, 4);
     fpjit_tensor c = filled(context, "mxfp6", SIDE, SIDE, 8),
                  expected = filled(context, "mxfp6", SIDE, SIDE, 56);
@@ -193,7 +193,7 @@ Test(gemm, adds_to_a_scaled_result_in_place)
 
 static fpjit_tensor product_on(int threads, const fpjit_tensor *a, const fpjit_tensor *b)
 {
-    fpjit_context *context = must_create_context(NULL, threads);
+    fpjit_context *context = must_create_context(tested_device(), threads);
     fpjit_tensor c = tensor_new("f32", a->rows, b->columns);
     fpjit_error error;
     OK(fpjit_matmul(context, a, b, &c, NULL, &error));

@@ -34,7 +34,8 @@ static uint64_t do_job(fpjit_context *context, const char *written)
     for (uint32_t i = 0; i < SIDE * SIDE; i++)
         ((uint32_t *)x.codes.data)[i] = (uint32_t)(roll_bits(&d) & 0x80ffffff) | (i / SIDE % 2)
                                                                                      << 29;
-    if (fpjit_quantize(context, &x, &q, NULL, NULL) || fpjit_dequantize(context, &q, &x, NULL))
+    if (fpjit_quantize(context, &x, &q, NULL, NULL) ||
+        fpjit_dequantize(context, &q, &x, NULL, NULL))
         abort();
     uint64_t hash = 0;
     for (int i = 0; i < SIDE * SIDE; i++)

@@ -2,7 +2,6 @@
 #include "harness.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 typedef struct fixture {
     fpjit_context *context;
@@ -100,8 +99,10 @@ Test(run, refuses_arguments_that_do_not_fit_the_graph)
             "it is int32, but the graph has f32");
     REFUSES(f.inputs[0].spec = NULL, FPJIT_ERROR_ARGUMENT, "spec is NULL");
     REFUSES(f.inputs[0].size = 0, FPJIT_ERROR_ARGUMENT, "sizeof(fpjit_tensor)");
-    REFUSES(f.inputs[0].device = (fpjit_device)f.arguments.output_count, FPJIT_ERROR_UNSUPPORTED,
-            "device 1");
+    REFUSES(f.inputs[0].device.kind = (fpjit_device_kind)f.inputs[0].rows, FPJIT_ERROR_UNSUPPORTED,
+            "2 is not a kind of device");
+    REFUSES(f.inputs[0].device.kind = FPJIT_CUDA, FPJIT_ERROR_ARGUMENT,
+            "input 'x': it is on cuda:0, but the kernel is on cpu");
     REFUSES(f.arguments.input_count = 2, FPJIT_ERROR_ARGUMENT, "inputs number 1, but 2");
     REFUSES(f.arguments.outputs = NULL, FPJIT_ERROR_ARGUMENT, "outputs number 1, but 0");
 
@@ -155,10 +156,10 @@ Test(run, refuses_overlap_unless_it_is_safe)
     restride(&left.codes, FPJIT_LAYOUT_ROWS, 32, 0);
     right.codes = left.codes;
     right.codes.offset = 16;
-    OK(fpjit_dequantize(f.context, &left, &right, &error));
+    OK(fpjit_dequantize(f.context, &left, &right, NULL, &error));
     cr_expect_eq(f.x[13], 6);
     right.codes.offset = 12;
-    FAILS(fpjit_dequantize(f.context, &left, &right, &error), FPJIT_ERROR_BUFFER, "overlaps");
+    FAILS(fpjit_dequantize(f.context, &left, &right, NULL, &error), FPJIT_ERROR_BUFFER, "overlaps");
 }
 
 Test(run, one_kernel_serves_every_shape_and_outlives_its_context)
@@ -196,33 +197,8 @@ Test(run, structs_may_be_shorter_or_longer_than_ours)
     cr_expect_str_eq(shorter.cpu, "untouched");
 }
 
-static void check_shape(const char *program, extent shape)
-{
-    fpjit_graph *graph = must_parse_graph(program);
-    dice d = {(uint64_t)shape.rows};
-    matrix x = matrix_random(&d, &spec_f32, shape, false);
-    assert_passes(trial_check(f.context, &(trial){graph, &x, NULL, 3}, NULL), program);
-    matrix_free(&x);
-    fpjit_graph_free(graph);
-}
-
-Test(run, narrow_wide_and_huge_blocks)
-{
-    static const char *const specs[] = {
-        "e2m1:round=stochastic", "mxfp6:block=4",   "int5:block=row",     "e4m3:block=col",
-        "e4m3:block=tensor",     "e2m1:block=1001", "e2m1:block=700x900", "e4m3:block=200001"};
-    static const extent shapes[] = {{40000, 3}, {30000, 8}, {1, 450001}, {3, 70000}, {1500, 1000}};
-    f.context = must_create_context(NULL, 3);
-    for (size_t i = 0; i < COUNT_OF(specs) * COUNT_OF(shapes); i++) {
-        char program[200];
-        snprintf(program, sizeof program, "%%x = input f32\n%%q = cast %%x to %s\noutput %%q",
-                 specs[i / COUNT_OF(shapes)]);
-        check_shape(program, shapes[i % COUNT_OF(shapes)]);
-    }
-}
-
 /* Large outputs bypass the cache, with other stores for each alignment. */
-static void check_large_output(fpjit_context *context, const char *cpu, int unused)
+static void check_large_output(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
     enum { ROWS = 4200, COLUMNS = 4096 };
@@ -241,7 +217,7 @@ static void check_large_output(fpjit_context *context, const char *cpu, int unus
         for (size_t r = 0; r < ROWS; r++)
             cr_assert_eq(memcmp((char *)all.codes.data + all.codes.offset + r * one.codes.bytes,
                                 one.codes.data, one.codes.bytes),
-                         0, "%s on %s", specs[i / 3], cpu);
+                         0, "%s on %s", specs[i / 3], target);
         fpjit_tensor_free(&one);
         fpjit_tensor_free(&all);
     }
@@ -250,30 +226,5 @@ static void check_large_output(fpjit_context *context, const char *cpu, int unus
 
 Test(run, large_outputs_at_any_alignment)
 {
-    on_each_cpu(check_large_output, 0);
-}
-
-Test(run, draws_follow_the_index_past_two_to_the_32)
-{
-    /* One value in 4096 rounds up, so a block's maximum tells of its draws. */
-    enum { ROWS = 65540, COLUMNS = 65536, BLOCK = 2048, BLOCKS = COLUMNS / BLOCK };
-    f.context = must_create_context(NULL, 0);
-    prepare("%x = input f32\n%q = cast %x to int8:round=stochastic,rbits=12\n%m = block_max %q "
-            "over 2048\noutput %m");
-    f.x[0] = 0x1p-12F;
-    f.inputs[0] = tensor_on("f32", ROWS, COLUMNS, NULL, NULL);
-    f.inputs[0].codes = (fpjit_plane){f.x, sizeof(float), 0, FPJIT_LAYOUT_STRIDED};
-    f.output = tensor_new("f32", ROWS, BLOCKS);
-    f.arguments.seed = &(uint64_t){9};
-    OK(fpjit_kernel_workspace(f.kernel, &f.arguments, &f.arguments.workspace_bytes, &error));
-    f.arguments.workspace = must_allocate(f.arguments.workspace_bytes, 1);
-    OK(fpjit_run(f.kernel, &f.arguments, &error));
-    for (uint64_t block = (uint64_t)(ROWS - 8) * BLOCKS; block < (uint64_t)ROWS * BLOCKS; block++) {
-        bool any = false;
-        for (uint64_t i = block * BLOCK; i < (block + 1) * BLOCK; i++)
-            any = any || reference_random(9, i) >> 20 == 4095;
-        cr_assert_eq(((float *)f.output.codes.data)[block], any);
-    }
-    free(f.arguments.workspace);
-    fpjit_tensor_free(&f.output);
+    on_each_target(check_large_output, 0);
 }

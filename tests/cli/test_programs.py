@@ -106,7 +106,7 @@ def test_emit_shows_each_stage(fpjit):
     for target, register in [("x86-64-v3", "ymm"), ("x86-64-v4", "zmm"), ("aarch64", ".4s")]:
         lines = stage("asm", "--target", target).splitlines()
         assert any(("vfmadd" in line or "fmla" in line) and register in line for line in lines)
-    fpjit.fails("emit", EXAMPLES / "linear.fpir", "--target=sm_90", saying="the choices are x86")
+    fpjit.fails("emit", EXAMPLES / "linear.fpir", "--target=sparc", saying="the choices are x86")
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -71,12 +71,22 @@ fpjit_graph *must_parse_graph(const char *source)
     return graph;
 }
 
-fpjit_context *must_create_context(const char *cpu, int threads)
+fpjit_context *must_create_context(const char *target, int threads)
 {
     fpjit_context_options options = {
-        .size = sizeof options, .cpu = cpu, .threads = threads, .no_disk_cache = true};
+        .size = sizeof options, .threads = threads, .no_disk_cache = true};
+    if (target && fpjit_device_parse(target, &options.device, NULL) != FPJIT_OK)
+        options.cpu = target;
     fpjit_context *context = NULL;
     fpjit_error error;
     insist(fpjit_context_create(&options, &context, &error), "context", &error);
     return context;
+}
+
+fpjit_device context_device(fpjit_context *context)
+{
+    fpjit_context_info info = {.size = sizeof info};
+    fpjit_error error;
+    insist(fpjit_context_describe(context, &info, &error), "context", &error);
+    return info.device;
 }

@@ -24,8 +24,9 @@ spec must_parse(const char *source);
 const fpjit_spec *spec_handle(const spec *type);
 const fpjit_spec *spec_named(const char *source);
 fpjit_graph *must_parse_graph(const char *source);
-/* With no disk cache. `cpu` may be NULL. */
-fpjit_context *must_create_context(const char *cpu, int threads);
+/* With no disk cache. The target is an instruction set, a device such as cuda:0, or NULL. */
+fpjit_context *must_create_context(const char *target, int threads);
+fpjit_device context_device(fpjit_context *context);
 
 /* ---- Seeded random choices ---- */
 
@@ -105,7 +106,7 @@ typedef struct trial {
     uint64_t seed;
 } trial;
 
-/* Prepares and runs, with layouts from `d`. */
+/* Prepares and runs on the context's device, with layouts from `d`. */
 verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outputs);
 /* Runs, and holds every output against the reference. */
 verdict trial_check(fpjit_context *context, const trial *t, dice *d);

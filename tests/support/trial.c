@@ -1,4 +1,5 @@
-/* Runs a graph through the public API, with every buffer at a guard page. */
+/* Runs a graph through the public API, with every buffer at a guard page. For a GPU each is copied,
+ * gaps and all, to the end of an allocation of its own. */
 #include "support/support.h"
 
 #include <stdlib.h>
@@ -8,6 +9,13 @@ typedef struct trial_state {
     fpjit_tensor input_tensors[MOST_PORTS], output_tensors[MOST_PORTS];
     fpjit_kernel *kernel;
     guarded workspace;
+    fpjit_device device;
+    bool keeps_alignment; /* Otherwise the copies are aligned. */
+    struct copied {
+        void *allocation, *data, *home;
+        size_t bytes;
+    } copies[4 * MOST_PORTS + 1];
+    int copy_count;
 } trial_state;
 
 static verdict place_ports(const trial *t, dice *d, trial_state *s)
@@ -29,6 +37,43 @@ static verdict place_ports(const trial *t, dice *d, trial_state *s)
     return NULL;
 }
 
+static verdict move_to_device(trial_state *s, void **data, size_t bytes)
+{
+    if (s->device.kind == FPJIT_CPU || bytes == 0)
+        return NULL;
+    size_t shift = s->keeps_alignment ? (uintptr_t)*data % 64 : 0;
+    struct copied *copy = &s->copies[s->copy_count++];
+    fpjit_error error;
+    if (fpjit_memory_allocate(s->device, shift + bytes, &copy->allocation, &error) != FPJIT_OK)
+        return failure("allocation: %s", error.message);
+    *copy = (struct copied){copy->allocation, (char *)copy->allocation + shift, *data, bytes};
+    *data = copy->data;
+    return fpjit_memory_copy(s->device, copy->data, (fpjit_device){FPJIT_CPU}, copy->home, bytes,
+                             NULL, &error) == FPJIT_OK
+               ? NULL
+               : failure("upload: %s", error.message);
+}
+
+static verdict move_tensors(trial_state *s, fpjit_tensor *tensors, size_t count)
+{
+    for (fpjit_tensor *t = tensors; t < tensors + count; t++) {
+        t->device = s->device;
+        CHECK(move_to_device(s, &t->codes.data, t->codes.bytes));
+        CHECK(move_to_device(s, &t->scales.data, t->scales.bytes));
+    }
+    return NULL;
+}
+
+static verdict bring_home(const trial_state *s)
+{
+    fpjit_error error;
+    for (const struct copied *copy = s->copies; copy < s->copies + s->copy_count; copy++)
+        if (fpjit_memory_copy((fpjit_device){FPJIT_CPU}, copy->home, s->device, copy->data,
+                              copy->bytes, NULL, &error) != FPJIT_OK)
+            return failure("download: %s", error.message);
+    return NULL;
+}
+
 static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
 {
     fpjit_arguments arguments = {.size = sizeof arguments,
@@ -40,10 +85,13 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
                                  .parameter_count = t->graph->port_counts[FPJIT_PORT_PARAMETER],
                                  .seed = &t->seed};
     fpjit_prepare_options options = {.size = sizeof options,
+                                     .device = s->device,
                                      .inputs = arguments.inputs,
                                      .outputs = arguments.outputs,
                                      .input_count = arguments.input_count,
                                      .output_count = arguments.output_count};
+    CHECK(move_tensors(s, s->input_tensors, arguments.input_count));
+    CHECK(move_tensors(s, s->output_tensors, arguments.output_count));
     fpjit_error error;
     if (fpjit_prepare(context, t->graph, &options, &s->kernel, &error) != FPJIT_OK ||
         fpjit_kernel_workspace(s->kernel, &arguments, &arguments.workspace_bytes, &error) !=
@@ -51,8 +99,10 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
         return failure("prepare: %s", error.message);
     s->workspace = guarded_create(arguments.workspace_bytes, false);
     arguments.workspace = s->workspace.data;
+    CHECK(move_to_device(s, &arguments.workspace, arguments.workspace_bytes));
     if (fpjit_run(s->kernel, &arguments, &error) != FPJIT_OK)
         return failure("run: %s", error.message);
+    CHECK(bring_home(s));
     for (size_t i = 0; i < arguments.output_count; i++)
         CHECK(placed_check_gaps(&s->outputs[i]));
     return NULL;
@@ -61,6 +111,8 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
 verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outputs)
 {
     trial_state *s = must_allocate(1, sizeof *s);
+    s->device = context_device(context);
+    s->keeps_alignment = d != NULL;
     verdict result = place_ports(t, d, s);
     if (!result)
         result = execute(context, t, s);
@@ -70,6 +122,8 @@ verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outpu
         placed_free(&s->inputs[i]);
         placed_free(&s->outputs[i]);
     }
+    for (int i = 0; i < s->copy_count; i++)
+        fpjit_memory_free(s->device, s->copies[i].allocation);
     guarded_free(&s->workspace);
     fpjit_kernel_free(s->kernel);
     free(s);

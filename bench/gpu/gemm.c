@@ -1,0 +1,142 @@
+/* Products of M x K activations and N x K weights, beside cuBLAS on bf16 or int8. */
+#include "gpu_bench.h"
+
+#include "cublas.h"
+
+#include <dlfcn.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { CHECKED_ROWS = 4 };
+
+typedef struct gemm_row {
+    const char *a, *b;
+    int m, k, n;
+    double target;
+} gemm_row;
+
+static const gemm_row rows[] = {
+    {"bf16", "mxfp4", 16, 8192, 28672, 2.2},
+    {"bf16", "e3m2", 16, 8192, 28672, 1.5},
+    {"bf16", "e4m3", 16, 8192, 28672, 1.2},
+    {"bf16", "mxfp4", 2048, 8192, 8192, 0.5},
+    {"bf16", "int4:block=128", 2048, 8192, 8192, 0.5},
+    {"mxfp8", "mxfp4", 2048, 8192, 8192, 0.5},
+    {"e4m3:block=128", "e4m3:block=128x128", 4096, 16384, 7168, 1.0},
+    {"int8:block=row", "int8:block=row", 4096, 8192, 8192, 0.5},
+};
+
+#define AS_MEMBER(name, ...) cublasStatus_t (*name)(__VA_ARGS__);
+
+typedef struct cublas {
+    CUBLAS_FUNCTIONS(AS_MEMBER)
+    cublasHandle_t handle;
+} cublas;
+
+typedef struct product {
+    const bench_rig *rig;
+    const cublas *blas;
+    fpjit_tensor a, b, c;
+} product;
+
+static cublas open_cublas(void)
+{
+    cublas blas = {0};
+    void *library = dlopen("libcublas.so.13", RTLD_NOW | RTLD_LOCAL);
+    library = library ? library : dlopen("libcublas.so.12", RTLD_NOW | RTLD_LOCAL);
+    insist(library ? NULL : dlerror(), "cuBLAS");
+#define AS_LOOKUP(name, ...) *(void **)&blas.name = dlsym(library, #name);
+    CUBLAS_FUNCTIONS(AS_LOOKUP)
+    insist(blas.cublasCreate_v2(&blas.handle) == 0 ? NULL : "it did not start", "cuBLAS");
+    return blas;
+}
+
+static void our_run(void *argument)
+{
+    const product *p = argument;
+    fpjit_error error;
+    insist_ok(fpjit_matmul(p->rig->context, &p->a, &p->b, &p->c, NULL, &error), &error);
+}
+
+/* cuBLAS goes by columns, so it is asked for the transpose of C. */
+static void their_run(void *argument)
+{
+    const product *p = argument;
+    bool is_integer = p->a.spec->value.element.kind == FORMAT_INTEGER;
+    const void *one = is_integer ? (const void *)&(int){1} : &(float){1}, *zero = &(int){0};
+    int m = (int)p->c.rows, n = (int)p->c.columns, k = (int)p->a.columns;
+    cudaDataType type = is_integer ? CUDA_R_8I : CUDA_R_16BF;
+    cublasStatus_t status = p->blas->cublasGemmEx(
+        p->blas->handle, CUBLAS_OP_T, CUBLAS_OP_N, n, m, k, one, p->b.codes.data, type, k,
+        p->a.codes.data, type, k, zero, p->c.codes.data, is_integer ? CUDA_R_32I : CUDA_R_16BF, n,
+        is_integer ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    insist(status == 0 ? NULL : failure("status %d", status), "cublasGemmEx");
+}
+
+static product product_create(const bench_rig *rig, const gemm_row *row, const char *a,
+                              const char *b, const char *c)
+{
+    int m = (int)max64(row->m / rig->shrinkage, 1), k = row->k / rig->shrinkage,
+        n = row->n / rig->shrinkage;
+    product p = {rig, NULL, gpu_random(rig, a, m, k), gpu_random(rig, b, n, k), gpu_blank(c, m, n)};
+    p.b.transposed = true;
+    return p;
+}
+
+/* The first rows must be the CPU's, but for the rounding to bf16. Then it frees the tensors. */
+static void product_finish(product *p, const char *label)
+{
+    product at_home = {p->rig, NULL, brought_home(&p->a), brought_home(&p->b)};
+    fpjit_tensor found = brought_home(&p->c);
+    found.rows = at_home.a.rows = min64(found.rows, CHECKED_ROWS);
+    at_home.c = blank_tensor("f64", found.rows, found.columns);
+    our_run(&at_home);
+    fpjit_tensor decoded = blank_tensor("f64", found.rows, found.columns);
+    fpjit_error error;
+    insist_ok(fpjit_dequantize(p->rig->context, &found, &decoded, NULL, &error), &error);
+    double signal = 0, noise = 0;
+    for (int64_t i = 0; i < found.rows * found.columns; i++) {
+        double expected = ((double *)at_home.c.codes.data)[i];
+        signal += expected * expected;
+        noise += pow(((double *)decoded.codes.data)[i] - expected, 2);
+    }
+    insist(sqrt(noise / signal) < 0x1p-7 ? NULL : "the product is not the CPU's", label);
+    fpjit_tensor *tensors[] = {&p->a,      &p->b,      &p->c,  &at_home.a,
+                               &at_home.b, &at_home.c, &found, &decoded};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        fpjit_tensor_free(tensors[i]);
+}
+
+static void measure(const bench_rig *rig, const cublas *blas, const gemm_row *row,
+                    const char *label)
+{
+    product ours = product_create(rig, row, row->a, row->b, "bf16");
+    bool is_integer = ours.a.spec->value.element.kind == FORMAT_INTEGER;
+    const char *plain = is_integer ? "int8" : "bf16";
+    product theirs = product_create(rig, row, plain, plain, is_integer ? "int32" : "bf16");
+    theirs.blas = blas;
+    contender pair[2] = {{our_run, &ours}, {blas->handle ? their_run : our_run, &theirs}};
+    gpu_race(rig, pair, 2);
+    product_finish(&ours, label);
+    product_finish(&theirs, "the yardstick");
+    print_ratio(label, 0, pair[0].median_seconds, pair[1].median_seconds,
+                blas->handle ? row->target : 0);
+}
+
+void bench_gpu_gemm(const bench_rig *rig)
+{
+    /* cuBLAS cannot run on the test driver, so a trial has our own kernel in its place. */
+    bool is_trial = rig->shrinkage > 1;
+    print_heading("GEMM, M x K x N", is_trial ? "again ms" : "cuBLAS ms", false);
+    cublas blas = {0};
+    for (const gemm_row *row = rows; row < rows + COUNT_OF(rows); row++) {
+        char label[100];
+        snprintf(label, sizeof label, "gemm %s x %s, %dx%dx%d", row->a, row->b, row->m, row->k,
+                 row->n);
+        if (!is_selected(label))
+            continue;
+        if (!blas.handle && !is_trial)
+            blas = open_cublas();
+        measure(rig, &blas, row, label);
+    }
+}

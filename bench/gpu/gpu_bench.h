@@ -1,0 +1,36 @@
+/* The GPU's benchmarks. Contenders take turns on the default stream, each from a cold L2 cache, and
+ * are timed by events. */
+#ifndef FPJIT_BENCH_GPU_GPU_BENCH_H
+#define FPJIT_BENCH_GPU_GPU_BENCH_H
+
+#include "../bench.h"
+#include "gpu/more_driver.h"
+#include "runtime/cuda/gpu.h"
+
+typedef struct bench_rig {
+    fpjit_context *context; /* On the CPU, which checks the results. */
+    const cuda_driver *driver;
+    more_driver more;
+    CUevent start, end;
+    void *evictor;
+    size_t evictor_bytes;
+    int rounds;
+    int shrinkage; /* Divides each size. It is 1, but for a trial on the test driver. */
+} bench_rig;
+
+static const fpjit_device the_gpu = {FPJIT_CUDA}, the_host = {FPJIT_CPU};
+
+void insist_cuda(CUresult result, const char *call);
+#define INSIST_CUDA(call) insist_cuda(call, #call)
+
+void gpu_race(const bench_rig *rig, contender *contenders, int count);
+
+fpjit_tensor gpu_blank(const char *written, int64_t rows, int64_t columns);
+/* Normally distributed values, which repeat after some hundreds of rows. */
+fpjit_tensor gpu_random(const bench_rig *rig, const char *written, int64_t rows, int64_t columns);
+fpjit_tensor brought_home(const fpjit_tensor *t);
+
+void bench_gpu_casts(const bench_rig *rig);
+void bench_gpu_gemm(const bench_rig *rig);
+
+#endif

@@ -1,0 +1,136 @@
+/*     fpjit-gpu-bench [FILTER] */
+#include "gpu_bench.h"
+
+#include "runtime/process.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { ROUNDS = 15, DISTINCT_ROWS = 509, COMPILE_ROUNDS = 5 };
+
+void insist_cuda(CUresult result, const char *call)
+{
+    insist(result == CUDA_SUCCESS ? NULL : failure("CUDA error %d", result), call);
+}
+
+/* Filling the cache also keeps the GPU busy while the contender is queued, so the host's time does
+ * not count. */
+void gpu_race(const bench_rig *rig, contender *contenders, int count)
+{
+    double *samples = must_allocate((size_t)count * ROUNDS, sizeof *samples);
+    /* Round -1 compiles, and warms up. */
+    for (int round = -1; round < rig->rounds; round++) {
+        for (int i = 0; i < count; i++) {
+            float milliseconds = 0;
+            INSIST_CUDA(rig->driver->cuMemsetD8Async((CUdeviceptr)rig->evictor, 0,
+                                                     rig->evictor_bytes, NULL));
+            INSIST_CUDA(rig->more.cuEventRecord(rig->start, NULL));
+            contenders[i].run(contenders[i].argument);
+            INSIST_CUDA(rig->more.cuEventRecord(rig->end, NULL));
+            INSIST_CUDA(rig->driver->cuStreamSynchronize(NULL));
+            INSIST_CUDA(rig->more.cuEventElapsedTime(&milliseconds, rig->start, rig->end));
+            if (round >= 0)
+                samples[i * ROUNDS + round] = 1e-3 * milliseconds;
+        }
+    }
+    for (int i = 0; i < count; i++)
+        contenders[i].median_seconds = median_of(samples + (ptrdiff_t)i * ROUNDS, rig->rounds);
+    free(samples);
+}
+
+fpjit_tensor gpu_blank(const char *written, int64_t rows, int64_t columns)
+{
+    fpjit_tensor t;
+    fpjit_error error;
+    insist_ok(
+        fpjit_tensor_allocate_on(the_gpu, &t, sizeof t, spec_named(written), rows, columns, &error),
+        &error);
+    return t;
+}
+
+fpjit_tensor gpu_random(const bench_rig *rig, const char *written, int64_t rows, int64_t columns)
+{
+    fpjit_tensor some = random_tensor(rig->context, "f32", min64(rows, DISTINCT_ROWS), columns);
+    fpjit_tensor all = gpu_blank("f32", rows, columns), t = gpu_blank(written, rows, columns);
+    fpjit_error error;
+    for (size_t done = 0; done < all.codes.bytes; done += some.codes.bytes)
+        insist_ok(fpjit_memory_copy(
+                      the_gpu, (char *)all.codes.data + done, the_host, some.codes.data,
+                      (size_t)min64((int64_t)some.codes.bytes, (int64_t)(all.codes.bytes - done)),
+                      NULL, &error),
+                  &error);
+    insist_ok(fpjit_quantize(rig->context, &all, &t, NULL, &error), &error);
+    insist_ok(fpjit_synchronize(the_gpu, NULL, &error), &error);
+    fpjit_tensor_free(&some);
+    fpjit_tensor_free(&all);
+    return t;
+}
+
+fpjit_tensor brought_home(const fpjit_tensor *t)
+{
+    fpjit_tensor copy;
+    fpjit_error error;
+    insist_ok(fpjit_tensor_clone(the_host, &copy, t, NULL, &error), &error);
+    return copy;
+}
+
+static void time_compile(const bench_rig *rig, const char *label, const char *program, double limit)
+{
+    if (!is_selected(label))
+        return;
+    fpjit_graph *graph = must_parse_graph(program);
+    fpjit_prepare_options options = {.size = sizeof options, .device = the_gpu};
+    double samples[COMPILE_ROUNDS];
+    int rounds = (int)min64(COMPILE_ROUNDS, rig->rounds);
+    for (int i = 0; i < rounds; i++) {
+        fpjit_context *context = must_create_context(NULL, 1);
+        fpjit_kernel *kernel = NULL;
+        fpjit_error error;
+        double start = monotonic_seconds();
+        insist_ok(fpjit_prepare(context, graph, &options, &kernel, &error), &error);
+        samples[i] = monotonic_seconds() - start;
+        fpjit_kernel_free(kernel);
+        fpjit_context_free(context);
+    }
+    print_time(label, median_of(samples, rounds), limit);
+    fpjit_graph_free(graph);
+}
+
+int main(int argc, char **argv)
+{
+    select_rows(argc > 1 ? argv[1] : "");
+    gpu *device = NULL;
+    fpjit_error error;
+    insist_ok(gpu_open(0, &device, &error), &error);
+    bool is_emulated = strstr(device->name, "Emulated") != NULL;
+    bench_rig rig = {.context = must_create_context(NULL, 0),
+                     .driver = device->driver,
+                     .more = must_find_more(device->driver),
+                     .rounds = is_emulated ? 1 : ROUNDS,
+                     .shrinkage = is_emulated ? 64 : 1};
+    printf("%s, %s%s\n", device->name, device->target.name,
+           is_emulated ? ": a trial at small sizes, whose times mean nothing" : "");
+
+    int cache_bytes = 0;
+    INSIST_CUDA(rig.driver->cuCtxPushCurrent(device->context));
+    INSIST_CUDA(rig.driver->cuDeviceGetAttribute(&cache_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+                                                 device->handle));
+    INSIST_CUDA(rig.more.cuEventCreate(&rig.start, 0));
+    INSIST_CUDA(rig.more.cuEventCreate(&rig.end, 0));
+    rig.evictor_bytes = 8 * (size_t)cache_bytes;
+    insist_ok(fpjit_memory_allocate(the_gpu, rig.evictor_bytes, &rig.evictor, &error), &error);
+
+    bench_gpu_casts(&rig);
+    bench_gpu_gemm(&rig);
+    printf("\n");
+    time_compile(&rig, "compile a cast, f32 to e4m3",
+                 "%x = input f32\n%q = cast %x to e4m3\noutput %q", 0.15);
+    time_compile(&rig, "compile a cast, bf16 to mxfp4",
+                 "%x = input bf16\n%q = cast %x to mxfp4\noutput %q", 0.15);
+    time_compile(&rig, "compile a gemm, bf16 x mxfp4",
+                 "%a = input bf16\n%b = input mxfp4\n%c = gemm %a, %b.T to bf16\noutput %c", 1);
+    print_totals();
+    fpjit_memory_free(the_gpu, rig.evictor);
+    fpjit_context_free(rig.context);
+    return 0;
+}

@@ -1,0 +1,142 @@
+/* The instructions that touch memory. Every access must be aligned and within its allocation. */
+#include "gpu/driver/machine.h"
+
+#include <inttypes.h>
+
+/* A generic address has its space in its top byte. Global addresses are generic as they are. */
+enum { WINDOW_SHIFT = 56, SHARED_WINDOW = 1, LOCAL_WINDOW, PARAM_WINDOW };
+
+/* A stamp is the epoch and a thread, or one of these. */
+enum { THREAD_BITS = 12, MANY_THREADS = 0xffe, ATOMICS = 0xfff };
+
+typedef enum access_kind { READS, WRITES, UPDATES } access_kind;
+
+static uint64_t window_of(uint64_t flags)
+{
+    return flags & FLAG(SHARED)  ? SHARED_WINDOW
+           : flags & FLAG(LOCAL) ? LOCAL_WINDOW
+           : flags & FLAG(PARAM) ? PARAM_WINDOW
+                                 : 0;
+}
+
+void run_cvta(warp *w, const instruction *in)
+{
+    uint64_t base = window_of(in->flags) << WINDOW_SHIFT;
+    lanes result;
+    for (int i = 0; i < LANES; i++)
+        result.of[i] = input(w, in, 0)[i] + (in->flags & FLAG(TO) ? -base : base);
+    output(w, in, 0, &result);
+}
+
+static void check_shared(const warp *w, const instruction *in, int lane, uint64_t offset,
+                         size_t bytes, access_kind kind)
+{
+    uint32_t epoch = w->block->epoch,
+             mine = epoch << THREAD_BITS | (uint32_t)(w->first_thread + lane);
+    uint32_t writer = kind == UPDATES ? mine | ATOMICS : mine;
+    for (shadow *s = w->block->shadows + offset / 4;
+         s <= w->block->shadows + (offset + bytes - 1) / 4; s++) {
+        bool others_wrote =
+            s->written >> THREAD_BITS == epoch && s->written != mine && s->written != writer;
+        bool others_read = s->read >> THREAD_BITS == epoch && s->read != mine;
+        if (others_wrote || (kind != READS && others_read))
+            fault(w, in, lane, "a race on shared memory at %" PRIu64, offset);
+        if (kind != WRITES && !s->written)
+            fault(w, in, lane, "shared memory at %" PRIu64 " was never written", offset);
+        if (kind == READS)
+            s->read = others_read ? epoch << THREAD_BITS | MANY_THREADS : mine;
+        else
+            s->written = writer;
+    }
+}
+
+static uint8_t *within(uint8_t *start, uint64_t size, uint64_t offset, size_t bytes)
+{
+    return offset <= size && bytes <= size - offset ? start + offset : NULL;
+}
+
+static inline uint8_t *locate(const warp *w, const instruction *in, int lane, size_t bytes,
+                              access_kind kind)
+{
+    const thread_block *b = w->block;
+    uint64_t address = input(w, in, 0)[lane] + (uint64_t)in->offset, window = window_of(in->flags);
+    if (!(in->flags & SPACE_FLAGS))
+        window = address >> WINDOW_SHIFT;
+    uint64_t offset = (uint32_t)address, local_bytes = (uint64_t)b->module->local_bytes;
+    if (window == PARAM_WINDOW && offset >= CALL_PARAMETERS) {
+        window = LOCAL_WINDOW;
+        offset -= CALL_PARAMETERS;
+    }
+    uint8_t *place = NULL;
+    if (window == SHARED_WINDOW)
+        place = within(b->shared, b->launch->shared_bytes, offset, bytes);
+    else if (window == LOCAL_WINDOW)
+        place = within(w->local + (uint64_t)lane * local_bytes, local_bytes, offset, bytes);
+    else if (window == PARAM_WINDOW)
+        place = kind == READS
+                    ? within(b->launch->parameters, b->launch->parameter_bytes, offset, bytes)
+                    : NULL;
+    else
+        place = device_bytes(b->module->gpu, address, bytes);
+    if (!place || (address & (bytes - 1)))
+        fault(w, in, lane, "%zu bytes at 0x%" PRIx64 " are %s", bytes, address,
+              place ? "misaligned" : "out of bounds");
+    if (window == SHARED_WINDOW)
+        check_shared(w, in, lane, offset, bytes, kind);
+    return place;
+}
+
+/* A constant size makes each copy one move. */
+static inline void copy_small(void *to, const void *from, size_t bytes)
+{
+    if (bytes == 4)
+        memcpy(to, from, 4);
+    else if (bytes == 8)
+        memcpy(to, from, 8);
+    else if (bytes == 1)
+        memcpy(to, from, 1);
+    else
+        memcpy(to, from, 2);
+}
+
+void run_ld(warp *w, const instruction *in)
+{
+    const ptx_type type = *in->type;
+    size_t bytes = (size_t)type.bits / 8;
+    FOR_ACTIVE_LANES(w, lane)
+    {
+        const uint8_t *from = locate(w, in, lane, bytes * (size_t)in->output_count, READS);
+        for (int k = 0; k < in->output_count; k++, from += bytes) {
+            uint64_t bits = 0;
+            copy_small(&bits, from, bytes);
+            w->registers[in->outputs[k]].of[lane] = extended(&type, bits);
+        }
+    }
+}
+
+void run_st(warp *w, const instruction *in)
+{
+    size_t bytes = (size_t)in->type->bits / 8;
+    FOR_ACTIVE_LANES(w, lane)
+    {
+        uint8_t *to = locate(w, in, lane, bytes * (size_t)(in->input_count - 1), WRITES);
+        for (int k = 1; k < in->input_count; k++, to += bytes)
+            copy_small(to, &input(w, in, k)[lane], bytes);
+    }
+}
+
+void run_atom(warp *w, const instruction *in)
+{
+    size_t bytes = (size_t)in->type->bits / 8;
+    if (in->type->class != UNSIGNED || !(in->flags & FLAG(MAX)))
+        fault(w, in, 0, "only unsigned maxima are known");
+    FOR_ACTIVE_LANES(w, lane)
+    {
+        uint8_t *place = locate(w, in, lane, bytes, UPDATES);
+        uint64_t old = 0, offered = extended(in->type, input(w, in, 1)[lane]);
+        copy_small(&old, place, bytes);
+        if (offered > old)
+            copy_small(place, &offered, bytes);
+        w->registers[in->outputs[0]].of[lane] = old;
+    }
+}

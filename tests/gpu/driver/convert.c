@@ -1,0 +1,65 @@
+/* The cvt instruction. */
+#include "gpu/driver/machine.h"
+
+#include "base/numbers.h"
+#include "gpu/driver/narrow.h"
+
+#include <math.h>
+
+static double value_of(const ptx_type *type, uint64_t bits)
+{
+    if (type->exponent_bits)
+        return narrow_decode(type->exponent_bits, type->mantissa_bits, (uint32_t)bits);
+    return type->bits == 64 ? double_of_bits(bits) : float_of_bits((uint32_t)bits);
+}
+
+static uint64_t bits_of(const instruction *in, double value)
+{
+    const ptx_type *type = in->type;
+    if (type->exponent_bits)
+        return narrow_encode(type->exponent_bits, type->mantissa_bits, in->flags & FLAG(SATFINITE),
+                             value);
+    return type->bits == 64 ? bits_of_double(value)
+           : isnan(value)   ? 0x7fffffff
+                            : bits_of_float((float)value);
+}
+
+/* Straight to the type, so that it rounds once. */
+static uint64_t integer_to_float(const instruction *in, uint64_t integer)
+{
+    bool is_signed = in->source_type->class == SIGNED;
+    if (in->type->bits == 64)
+        return bits_of_double(is_signed ? (double)(int64_t)integer : (double)integer);
+    return bits_of_float(is_signed ? (float)(int64_t)integer : (float)integer);
+}
+
+/* Of two sources, the first goes to the high half. */
+static uint64_t converted(const instruction *in, uint64_t a, uint64_t b)
+{
+    const ptx_type *from = in->source_type;
+    if (from->class != FLOAT)
+        return integer_to_float(in, extended(from, a));
+    if (!in->type->is_pair)
+        return bits_of(in, value_of(from, a));
+    uint64_t high = from->is_pair ? a >> from->bits / 2 : a, low = from->is_pair ? a : b;
+    return bits_of(in, value_of(from, high)) << in->type->bits / 2 |
+           bits_of(in, value_of(from, low));
+}
+
+void run_cvt(warp *w, const instruction *in)
+{
+    if (!in->source_type)
+        fault(w, in, 0, "it has no source type");
+    const ptx_type to = *in->type, from = *in->source_type;
+    if (to.class == FLOAT ? from.class != FLOAT && to.exponent_bits : from.class == FLOAT)
+        fault(w, in, 0, "this conversion is not known");
+    const uint64_t *a = input(w, in, 0), *b = input(w, in, 1);
+    lanes result;
+    if (to.class == FLOAT)
+        for (int i = 0; i < LANES; i++)
+            result.of[i] = converted(in, a[i], b[i]);
+    else
+        for (int i = 0; i < LANES; i++)
+            result.of[i] = extended(&to, extended(&from, a[i]));
+    output(w, in, 0, &result);
+}

@@ -1,0 +1,235 @@
+/* Control flow. Of a warp's strands, the one that is furthest behind runs, so they join again as
+ * early as they can. A warp runs until it ends or reaches a barrier. */
+#include "gpu/driver/machine.h"
+
+#include "base/numbers.h"
+
+#include <fenv.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_WARPS = 32 };
+
+void fault(const warp *w, const instruction *in, int lane, const char *pattern, ...)
+{
+    char reason[200];
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(reason, sizeof reason, pattern, arguments);
+    va_end(arguments);
+    trap_spring(w->block->trap, "%s, in thread %d of %s at: %s", reason, w->first_thread + lane,
+                w->block->launch->function->name, in->text);
+}
+
+static void add_strand(warp *w, strand made)
+{
+    if (!made.lanes)
+        return;
+    for (int i = 0; i < w->strand_count; i++) {
+        if (w->strands[i].next == made.next) {
+            w->strands[i] = (strand){made.next, w->strands[i].lanes | made.lanes, false};
+            return;
+        }
+    }
+    w->strands[w->strand_count++] = made;
+}
+
+/* Takes the strand out of the warp's list, and finds where it would next catch up with another. */
+static strand take_strand(warp *w, int *limit)
+{
+    int first = -1;
+    for (int i = 0; i < w->strand_count; i++)
+        if (!w->strands[i].is_waiting && (first < 0 || w->strands[i].next < w->strands[first].next))
+            first = i;
+    if (first < 0)
+        fault(w, &w->block->module->code[w->strands[0].next], __builtin_ctz(w->strands[0].lanes),
+              "a deadlock: the rest of the warp never comes");
+    strand taken = w->strands[first];
+    w->strands[first] = w->strands[--w->strand_count];
+    *limit = INT_MAX;
+    for (int i = 0; i < w->strand_count; i++)
+        if (w->strands[i].next > taken.next && w->strands[i].next < *limit)
+            *limit = w->strands[i].next;
+    return taken;
+}
+
+static uint32_t guard_lanes(const warp *w, const instruction *in)
+{
+    uint64_t mask = 0;
+    for (uint64_t i = 0; i < LANES; i++)
+        mask |= (w->registers[in->guard].of[i] & 1) << i;
+    return (uint32_t)(in->is_negated ? ~mask : mask);
+}
+
+static uint8_t *call_parameter(const warp *w, int lane, int64_t offset)
+{
+    return w->local + (int64_t)lane * w->block->module->local_bytes + offset % CALL_PARAMETERS;
+}
+
+static void call(warp *w, const instruction *in, int from)
+{
+    const ptx_function *f = &w->block->module->functions[in->target];
+    FOR_ACTIVE_LANES(w, lane)
+    {
+        w->registers[f->first_register].of[lane] = (uint64_t)from;
+        for (int k = 0; k < f->parameter_count; k++)
+            memcpy(call_parameter(w, lane, f->parameters[k].offset),
+                   call_parameter(w, lane, (int64_t)input(w, in, k)[lane]),
+                   (size_t)f->parameters[k].bytes);
+    }
+    add_strand(w, (strand){f->start, w->active});
+}
+
+static void leave(warp *w, const instruction *in)
+{
+    const ptx_module *m = w->block->module;
+    const ptx_function *f = &m->functions[in->target];
+    if (f->is_entry) {
+        w->alive &= ~w->active;
+        return;
+    }
+    FOR_ACTIVE_LANES(w, lane)
+    {
+        int from = (int)w->registers[f->first_register].of[lane];
+        memcpy(call_parameter(w, lane, m->code[from].offset),
+               call_parameter(w, lane, f->result.offset), (size_t)f->result.bytes);
+        add_strand(w, (strand){from + 1, 1U << lane});
+    }
+}
+
+/* Returns whether the warp has reached a barrier. */
+static bool run_strand(warp *w, strand s, int limit)
+{
+    for (; s.next != limit; s.next++) {
+        const instruction *in = &w->block->module->code[s.next];
+        w->active = in->guard ? s.lanes & guard_lanes(w, in) : s.lanes;
+        if (!w->active)
+            continue;
+        if (in->control == COLLECTIVE &&
+            (uint32_t)input(w, in, in->input_count - 1)[__builtin_ctz(s.lanes)] != EVERY_LANE)
+            fault(w, in, 0, "only collectives of a whole warp are known");
+        if ((in->control == COLLECTIVE || in->control == BARRIER) && w->active != EVERY_LANE) {
+            s.is_waiting = true;
+            break;
+        }
+        if (in->execute) {
+            in->execute(w, in);
+            continue;
+        }
+        add_strand(w,
+                   (strand){s.next + 1, in->control == BARRIER ? s.lanes : s.lanes & ~w->active});
+        if (in->control == BRANCH)
+            add_strand(w, (strand){in->target, w->active});
+        else if (in->control == CALL)
+            call(w, in, s.next);
+        else if (in->control == RETURN)
+            leave(w, in);
+        return in->control == BARRIER;
+    }
+    add_strand(w, s);
+    return false;
+}
+
+static void run_warp(warp *w)
+{
+    for (bool at_barrier = false; w->alive && !at_barrier;) {
+        int limit = 0;
+        strand next = take_strand(w, &limit);
+        at_barrier = run_strand(w, next, limit);
+    }
+}
+
+static void start_warp(warp *w, const uint64_t position[3])
+{
+    const kernel_launch *launch = w->block->launch;
+    for (int i = 0; i < LANES; i++) {
+        w->registers[THREAD_X].of[i] = (uint64_t)w->first_thread + (uint64_t)i;
+        for (int axis = 0; axis < 3; axis++) {
+            w->registers[BLOCK_X + axis].of[i] = position[axis];
+            w->registers[GRID_X + axis].of[i] = launch->grid[axis];
+        }
+    }
+    w->alive = EVERY_LANE;
+    w->strands[0] = (strand){launch->function->start, EVERY_LANE};
+    w->strand_count = 1;
+}
+
+static void run_block(thread_block *b, warp *warps, uint64_t number)
+{
+    const kernel_launch *launch = b->launch;
+    int count = (int)launch->threads / LANES;
+    uint64_t position[3] = {number % launch->grid[0], number / launch->grid[0] % launch->grid[1],
+                            number / launch->grid[0] / launch->grid[1]};
+    memset(b->shadows, 0, (launch->shared_bytes / 4 + 1) * sizeof *b->shadows);
+    for (int i = 0; i < count; i++)
+        start_warp(&warps[i], position);
+    for (b->epoch = 1; warps[0].alive; b->epoch++) {
+        for (int i = 0; i < count; i++)
+            run_warp(&warps[launch->is_reversed ? count - 1 - i : i]);
+        for (int i = 1; i < count; i++)
+            if (warps[i].alive != warps[0].alive ||
+                (warps[i].alive && warps[i].strands[0].next != warps[0].strands[0].next))
+                trap_spring(b->trap, "warps 0 and %d of %s do not come to the same barrier", i,
+                            launch->function->name);
+    }
+}
+
+static bool run_blocks(thread_block *b, warp *warps)
+{
+    const kernel_launch *launch = b->launch;
+    if (setjmp(b->trap->exit))
+        return false;
+    uint64_t blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+    const char *asked = getenv("TEST_DRIVER_LAST_BLOCKS");
+    uint64_t count = asked ? (uint64_t)min64(strtoll(asked, NULL, 10), (int64_t)blocks) : blocks;
+    for (uint64_t i = 0; i < count; i++)
+        run_block(b, warps, launch->is_reversed ? blocks - 1 - i : blocks - count + i);
+    return true;
+}
+
+/* Kept from launch to launch, since fresh pages would take longer than most kernels. */
+static void *scratch_memory(size_t bytes)
+{
+    static void *memory;
+    static size_t size;
+    if (bytes > size) {
+        free(memory);
+        size = 2 * bytes;
+        if (posix_memalign(&memory, sizeof(lanes), size) != 0)
+            abort();
+    }
+    return memory;
+}
+
+bool machine_run(const kernel_launch *launch, trap *t)
+{
+    const ptx_function *f = launch->function;
+    const ptx_module *m = f->module;
+    size_t count = launch->threads / LANES, registers = (size_t)m->register_count;
+    size_t local_bytes = (size_t)m->local_bytes * LANES,
+           shared_bytes = (size_t)round_up(launch->shared_bytes + 4, 16);
+    size_t lane_count = (size_t)m->constant_count + count * registers;
+    lanes *constants =
+        scratch_memory(lane_count * sizeof(lanes) + 3 * shared_bytes + count * local_bytes);
+    uint8_t *shared = (uint8_t *)(constants + lane_count), *local = shared + 3 * shared_bytes;
+    thread_block block = {launch, m, t, constants, shared, (shadow *)(shared + shared_bytes)};
+    for (int k = 0; k < m->constant_count; k++)
+        for (int i = 0; i < LANES; i++)
+            constants[k].of[i] = m->constants[k];
+
+    warp warps[MOST_WARPS];
+    for (size_t i = 0; i < count; i++) {
+        warps[i] = (warp){&block, (int)i * LANES, constants + m->constant_count + i * registers,
+                          memset(local + i * local_bytes, POISON_BYTE, local_bytes)};
+        memset(warps[i].registers + f->first_register, POISON_BYTE,
+               (size_t)(f->end_register - f->first_register) * sizeof(lanes));
+    }
+    fenv_t host;
+    fegetenv(&host);
+    fesetenv(FE_DFL_ENV);
+    bool finished = run_blocks(&block, warps);
+    fesetenv(&host);
+    return finished;
+}

@@ -1,0 +1,174 @@
+/* Streams, events and graphs. A graph is a stream that never runs, and is never freed. */
+#include "gpu/driver/state.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+struct CUevent_st {
+    double seconds;
+};
+
+static void *copy_of(const void *original, size_t bytes)
+{
+    void *copy = malloc(bytes);
+    if (!copy)
+        abort();
+    return memcpy(copy, original, bytes);
+}
+
+CUstream stream_of(CUstream given)
+{
+    return !given                                ? &current_context()->default_stream
+           : given->context == current_context() ? given
+                                                 : NULL;
+}
+
+CUresult stream_add(CUstream given, work item)
+{
+    CUstream s = stream_of(given);
+    if (!s)
+        return refuse(CUDA_ERROR_INVALID_HANDLE, "the stream is another context's");
+    item.is_in_graph = item.is_in_graph || s->recording;
+    item.next = NULL;
+    s = s->recording ? s->recording : s;
+    if (item.kind == LAUNCH) {
+        item.launch.parameters = copy_of(item.launch.parameters, item.launch.parameter_bytes);
+        item.launch.function->module->pending_launches++;
+    }
+    work *queued = copy_of(&item, sizeof item);
+    *(s->first ? &s->last->next : &s->first) = queued;
+    s->last = queued;
+    return CUDA_SUCCESS;
+}
+
+static bool perform(CUcontext context, work *item, trap *t)
+{
+    if (item->kind == LAUNCH) {
+        item->launch.is_reversed = test_driver.launches++ % 2;
+        return machine_run(&item->launch, t);
+    }
+    if (item->kind != RECORD)
+        return memory_work(context->gpu, item);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    item->event->seconds = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return true;
+}
+
+static CUresult stream_finish(CUstream s)
+{
+    while (s->first) {
+        work *item = s->first;
+        s->first = item->next;
+        trap t = {.message = "a copy, a fill or a release has a bad address"};
+        if (!s->context->has_faulted && !perform(s->context, item, &t)) {
+            s->context->has_faulted = true;
+            refuse(CUDA_ERROR_LAUNCH_FAILED, t.message);
+        }
+        if (item->kind == LAUNCH)
+            item->launch.function->module->pending_launches--;
+        free(item->launch.parameters);
+        free(item);
+    }
+    return s->context->has_faulted ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+}
+
+CUresult context_finish(CUcontext context)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (CUstream s = &context->default_stream; s; s = s->next)
+        result = stream_finish(s);
+    return result;
+}
+
+bool break_captures(CUcontext context)
+{
+    bool any = false;
+    for (CUstream s = &context->default_stream; s; s = s->next) {
+        s->capture_is_broken = s->recording != NULL;
+        any = any || s->capture_is_broken;
+    }
+    return any;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    BEGIN(NEEDS_CONTEXT);
+    if (flags != CU_STREAM_NON_BLOCKING)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUstream head = &current_context()->default_stream;
+    *stream = head->next =
+        copy_of(&(struct CUstream_st){head->context, .next = head->next}, sizeof *head);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    BEGIN(NEEDS_NO_CAPTURE);
+    return stream_of(stream) ? stream_finish(stream_of(stream)) : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    BEGIN(NEEDS_CONTEXT);
+    *status = stream && stream->recording;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+    BEGIN(NEEDS_CONTEXT);
+    if (!stream || stream->recording || mode != CU_STREAM_CAPTURE_MODE_GLOBAL)
+        return CUDA_ERROR_INVALID_VALUE;
+    stream->recording = copy_of(&(struct CUstream_st){stream->context}, sizeof *stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    BEGIN(NEEDS_CONTEXT);
+    bool is_broken = stream->capture_is_broken || !stream->recording;
+    *graph = (CUgraph)stream->recording;
+    stream->recording = NULL;
+    stream->capture_is_broken = false;
+    return is_broken ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *runnable, CUgraph graph, unsigned long long flags)
+{
+    BEGIN(NEEDS_CONTEXT);
+    *runnable = (CUgraphExec)graph;
+    return flags ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream)
+{
+    BEGIN(NEEDS_CONTEXT);
+    CUresult result = CUDA_SUCCESS;
+    for (const work *item = ((CUstream)runnable)->first; item && result == CUDA_SUCCESS;
+         item = item->next)
+        result = stream_add(stream, *item);
+    return result;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    BEGIN(NEEDS_CONTEXT);
+    *event = copy_of(&(struct CUevent_st){0}, sizeof **event);
+    return flags ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    BEGIN(NEEDS_CONTEXT);
+    event->seconds = 0;
+    return stream_add(stream, (work){RECORD, .event = event});
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    BEGIN(NEEDS_CONTEXT);
+    *milliseconds = (float)(1e3 * (end->seconds - start->seconds));
+    return start->seconds > 0 && end->seconds > 0 ? CUDA_SUCCESS
+                                                  : refuse(CUDA_ERROR_INVALID_VALUE, "not ready");
+}

@@ -1,0 +1,98 @@
+/* Stands in for NVRTC before the test driver: the real one compiles, and its PTX is handed on in
+ * place of the cubin.
+ *
+ *   TEST_NVRTC_REAL       the real library
+ *   TEST_NVRTC_ASSEMBLES  unless this is set, the assembler is spared, which saves a third
+ *   TEST_NVRTC_MAJOR      the major version to claim
+ *   TEST_NVRTC_FAULT      OLD=>NEW replaces text in the source, to plant a fault */
+#include "runtime/cuda/nvrtc.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define AS_DECLARATION(name, ...) \
+    __attribute__((visibility("default"))) nvrtcResult name(__VA_ARGS__);
+NVRTC_FUNCTIONS(AS_DECLARATION)
+
+enum { MOST_OPTIONS = 16 };
+
+static nvrtc real;
+
+static void give_up(const char *reason)
+{
+    fprintf(stderr, "the NVRTC wrapper: %s\n", reason);
+    abort();
+}
+
+__attribute__((constructor)) static void open_real(void)
+{
+    const char *path = getenv("TEST_NVRTC_REAL");
+    void *library = dlopen(path ? path : "TEST_NVRTC_REAL is not set", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        give_up(dlerror());
+#define AS_LOOKUP(name, ...) *(void **)&real.name = dlsym(library, #name);
+    NVRTC_FUNCTIONS(AS_LOOKUP)
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name,
+                               int count, const char *const *headers,
+                               const char *const *header_names)
+{
+    const char *fault = getenv("TEST_NVRTC_FAULT"), *arrow = fault ? strstr(fault, "=>") : NULL;
+    const char *place =
+        arrow ? memmem(source, strlen(source), fault, (size_t)(arrow - fault)) : NULL;
+    char *changed = NULL;
+    if (place && asprintf(&changed, "%.*s%s%s", (int)(place - source), source, arrow + 2,
+                          place + (arrow - fault)) < 0)
+        give_up("out of memory");
+    nvrtcResult result = real.nvrtcCreateProgram(program, place ? changed : source, name, count,
+                                                 headers, header_names);
+    free(changed);
+    return result;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
+{
+    static const char real_target[] = "--gpu-architecture=sm_";
+    char virtual_target[64];
+    const char *changed[MOST_OPTIONS];
+    if (count > MOST_OPTIONS)
+        give_up("too many options");
+    for (int i = 0; i < count; i++) {
+        changed[i] = options[i];
+        if (getenv("TEST_NVRTC_ASSEMBLES") ||
+            strncmp(options[i], real_target, strlen(real_target)) != 0)
+            continue;
+        snprintf(virtual_target, sizeof virtual_target, "--gpu-architecture=compute_%s",
+                 options[i] + strlen(real_target));
+        changed[i] = virtual_target;
+    }
+    return real.nvrtcCompileProgram(program, count, changed);
+}
+
+#define FORWARD(name, to, type)                      \
+    nvrtcResult name(nvrtcProgram program, type out) \
+    {                                                \
+        return real.to(program, out);                \
+    }
+
+FORWARD(nvrtcGetProgramLogSize, nvrtcGetProgramLogSize, size_t *)
+FORWARD(nvrtcGetProgramLog, nvrtcGetProgramLog, char *)
+FORWARD(nvrtcGetPTXSize, nvrtcGetPTXSize, size_t *)
+FORWARD(nvrtcGetPTX, nvrtcGetPTX, char *)
+FORWARD(nvrtcGetCUBINSize, nvrtcGetPTXSize, size_t *)
+FORWARD(nvrtcGetCUBIN, nvrtcGetPTX, char *)
+
+nvrtcResult nvrtcVersion(int *major, int *minor)
+{
+    nvrtcResult result = real.nvrtcVersion(major, minor);
+    const char *claimed = getenv("TEST_NVRTC_MAJOR");
+    *major = claimed ? (int)strtol(claimed, NULL, 10) : *major;
+    return result;
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
+{
+    return real.nvrtcDestroyProgram(program);
+}

@@ -1,0 +1,100 @@
+"""`./dev gpu` on a bundle, with the test driver for a GPU and nothing at hand to build with."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from bundle import ROOT, SYSTEM_LIBRARY, libraries_of, pack
+
+TOOLS = ("bash", "cat", "dirname", "gzip", "tar", "uname")
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    home = tmp_path_factory.mktemp("machine")
+    for name in ("include", "src", "templates", "tests", "bench"):
+        shutil.copytree(ROOT / name, home / name)
+    shutil.copy(ROOT / "dev", home)
+    (home / "build").mkdir()
+    pack(Path(os.environ["FPJIT_BUILD"]), home / "build/gpu-bundle.tar.gz")
+    (home / "bin").mkdir()
+    for name in TOOLS:
+        (home / "bin" / name).symlink_to(shutil.which(name))
+    (home / "bin/python3").symlink_to(Path(sys.executable).resolve())
+    return home
+
+
+def dev_gpu(machine, selection, status=0, **settings):
+    report = machine / "build/gpu-report.txt"
+    report.unlink(missing_ok=True)
+    settings |= {"PATH": str(machine / "bin"), "CUDA_HOME": str(machine)}
+    done = subprocess.run(
+        [machine / "dev", "gpu", selection],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return report.read_text() if report.exists() else done.stderr
+
+
+def test_the_bundle_is_small_and_needs_only_the_c_library(machine, tmp_path, monkeypatch):
+    bundle = machine / "build/gpu-bundle.tar.gz"
+    assert bundle.stat().st_size < 40e6
+    with tarfile.open(bundle) as archive:
+        names = archive.getnames()
+    assert any("libcriterion" in name for name in names)
+    assert not any("nvrtc" in name or "libcuda" in name for name in names)
+    assert not any(SYSTEM_LIBRARY.match(Path(name).name) for name in names)
+
+    subprocess.run(["tar", "-xzf", bundle, "-C", tmp_path], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "fpjit"))
+    for program in (tmp_path / "fpjit").glob("fpjit*"):
+        assert all(tmp_path in path.parents for path in libraries_of(program).values())
+
+
+def test_tests_pass_and_a_planted_fault_fails_them(machine):
+    report = dev_gpu(machine, "tests-cases:storage")
+    assert "Emulated sm_90" in report
+    assert "Tested: 1 | Passing: 1" in report
+    assert "WARNING" not in report
+    fault = "? spare_bits : 0=>? 7 : 0"
+    assert "FAILED" in dev_gpu(machine, "tests-cases:storage", status=1, TEST_NVRTC_FAULT=fault)
+
+
+def test_casts_are_verified_and_every_benchmark_runs(machine):
+    assert dev_gpu(machine, "verify").count("on sm_90a: 100352 inputs checked, 0 mismatches") == 7
+    report = dev_gpu(machine, "bench")
+    for words in ("times mean nothing", "mxfp4, transposed", "gemm bf16 x e3m2", "compile a gemm"):
+        assert words in report
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "words"),
+    [
+        (None, 0, "compute-sanitizer is not installed"),
+        ("echo Device not supported; exit 1", 0, "compute-sanitizer refused the device"),
+        ("echo Invalid read; exit 1", 1, "FAILED"),
+        ('shift 2; exec "$@"', 0, "gemms: 3 passed"),
+    ],
+)
+def test_what_the_sanitizer_does_is_reported(machine, script, status, words):
+    stand_in = machine / "bin/compute-sanitizer"
+    stand_in.unlink(missing_ok=True)
+    if script:
+        stand_in.write_text(f"#!/bin/sh\n{script}\n")
+        stand_in.chmod(0o755)
+    assert words in dev_gpu(machine, "sanitizer-racecheck-gemms", status)
+
+
+def test_what_is_wrong_with_the_machine_or_the_bundle_is_said(machine):
+    assert "the driver sees no GPU" in dev_gpu(machine, "", status=1, TEST_DRIVER_GPUS="")
+    assert "tests-conformance" in dev_gpu(machine, "nonsense", status=1)
+    (machine / "templates/runs.cu").write_text("")
+    assert "built from other sources" in dev_gpu(machine, "verify-e2m1")
+    (machine / "build/gpu-bundle.tar.gz").unlink()
+    assert "./dev gpu-bundle" in dev_gpu(machine, "", status=1)

@@ -1,0 +1,129 @@
+/* The test driver must notice faults, or passing through it would prove nothing. */
+#include "gpu/rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Runs the body in two warps, with %rd0 at 256 bytes of memory and %r0 the thread's index. */
+static const char *complaint_about(const char *body)
+{
+    static char source[1000];
+    snprintf(source, sizeof source,
+             ".version 8.0\n.target sm_90a\n.address_size 64\n.extern .shared .align 16 .b8 s[];\n"
+             ".visible .entry k(.param .b64 p) { .reg .b32 %%r<3>; .reg .b64 %%rd<1>; .reg .pred "
+             "%%p<1>;\n"
+             "ld.param.b64 %%rd0, [p]; mov.u32 %%r0, %%tid.x; %s\nEND: ret; }",
+             body);
+    gpu *device = NULL;
+    CUdeviceptr memory = 0;
+    CUmodule module = NULL;
+    CUfunction function = NULL;
+    cr_assert_eq(gpu_open(0, &device, NULL), FPJIT_OK);
+    const cuda_driver *driver = device->driver;
+    CU(driver->cuCtxPushCurrent(device->context));
+    CU(driver->cuMemAlloc(&memory, 256));
+    CUresult result = driver->cuModuleLoadData(&module, source);
+    if (result == CUDA_SUCCESS) {
+        CU(driver->cuModuleGetFunction(&function, module, "k"));
+        CU(driver->cuLaunchKernel(function, 1, 1, 1, 64, 1, 1, 256, NULL, (void *[]){&memory},
+                                  NULL));
+        result = driver->cuStreamSynchronize(NULL);
+    }
+    const char *reason = "";
+    if (result != CUDA_SUCCESS)
+        driver->cuGetErrorString(result, &reason);
+    return reason;
+}
+
+/* A fault ruins the context, so each has a test, and with it a process, of its own. */
+#define REFUSES(name, body, words)                                     \
+    Test(emulator, refuses_##name)                                     \
+    {                                                                  \
+        const char *complaint = complaint_about(body);                 \
+        cr_expect(strstr(complaint, words), "it said: %s", complaint); \
+    }
+
+#define OWN_WORD "shl.b32 %r1, %r0, 2; st.shared.u32 [%r1], %r0;"
+
+REFUSES(an_unknown_instruction, "tanh.approx.f32 %r1, %r0;", "unknown instruction")
+REFUSES(an_unknown_suffix, "add.rn.ftz.f32 %r1, %r0, %r0;", "unknown suffix 'ftz'")
+REFUSES(arithmetic_that_could_be_fused, "mul.f32 %r1, %r0, %r0;", "the rounding is left open")
+REFUSES(a_read_past_the_end, "ld.global.u8 %r1, [%rd0+256];", "out of bounds")
+REFUSES(a_write_before_the_start, "st.global.u32 [%rd0+-4], %r0;", "out of bounds")
+REFUSES(a_misaligned_access, "ld.global.v2.u32 {%r1, %r2}, [%rd0+4];", "misaligned")
+REFUSES(shared_memory_past_the_end, "st.shared.u32 [s+256], %r0;", "out of bounds")
+REFUSES(shared_memory_that_was_never_written, "ld.shared.u32 %r1, [s];", "never written")
+REFUSES(a_race_within_a_warp, OWN_WORD "xor.b32 %r1, %r1, 4; ld.shared.u32 %r2, [%r1];", "a race")
+REFUSES(a_write_over_what_others_still_read,
+        OWN_WORD "bar.sync 0; ld.shared.u32 %r2, [s+252]; st.shared.u32 [%r1], %r2;", "a race")
+REFUSES(a_shuffle_with_lanes_missing,
+        "setp.eq.u32 %p0, %r0, 5; @%p0 bra END; shfl.sync.bfly.b32 %r1, %r0, 1, 31, -1;",
+        "a deadlock")
+REFUSES(a_barrier_that_a_warp_misses, "setp.gt.u32 %p0, %r0, 31; @%p0 bra END; bar.sync 0;",
+        "the same barrier")
+
+Test(emulator, accepts_a_proper_exchange)
+{
+    cr_expect_str_eq(
+        complaint_about(OWN_WORD "bar.sync 0; xor.b32 %r1, %r1, 128; ld.shared.u32 %r2, [%r1];"),
+        "");
+}
+
+/* ---- Faults planted in the kernels' source ---- */
+
+typedef struct planted {
+    const char *fault, *program;
+    extent shape;
+} planted;
+
+static verdict check_planted(const planted *p)
+{
+    fpjit_context *context = must_create_context("cuda", 1);
+    fpjit_graph *graph = must_parse_graph(p->program);
+    dice d = {1};
+    matrix x = matrix_random(&d, &graph->nodes[1].type, p->shape, false);
+    verdict result = trial_check(context, &(trial){graph, &x}, NULL);
+    matrix_free(&x);
+    fpjit_graph_free(graph);
+    fpjit_context_free(context);
+    return result;
+}
+
+/* The conformance check passes, and with the fault it fails, though the source still compiles. */
+static void expect_caught(planted p)
+{
+    assert_passes(check_planted(&p), p.program);
+    setenv("TEST_NVRTC_FAULT", p.fault, 1);
+    verdict result = check_planted(&p);
+    cr_expect(result && !strstr(result, "prepare:"), "%s: %s", p.fault,
+              result ? result : "not caught");
+}
+
+#define CAST(from, to) "%x = input " from "\n%q = cast %x to " to "\noutput %q"
+#define SQUARE(type) "%x = input " type "\n%y = gemm %x, %x.T\noutput %y"
+
+#define CATCHES(name, fault, program, rows, columns)               \
+    Test(emulator, catches_##name)                                 \
+    {                                                              \
+        expect_caught((planted){fault, program, {rows, columns}}); \
+    }
+
+CATCHES(swapped_sources_in_ptx, "x2.f32 %0, 0f00000000, %1;=>x2.f32 %0, %1, 0f00000000;",
+        CAST("f32", "e4m3"), 8, 64)
+CATCHES(a_wrong_type_in_ptx, "cvt.rn.bf16.f32=>cvt.rn.f16.f32", CAST("f32", "bf16"), 8, 64)
+CATCHES(a_wrong_source_in_ptx, "cvt.f32.f16 %0=>cvt.f32.bf16 %0", CAST("e5m2", "f32"), 8, 64)
+CATCHES(a_short_shuffle, "step < ACROSS;=>step < ACROSS / 2;", CAST("f32", "e4m3:block=128"), 16,
+        256)
+CATCHES(a_row_too_many, "if (run >= at.rows)=>if (run > at.rows)", CAST("f32", "e4m3"), 3, 256)
+CATCHES(unmasked_keys, "at.holds(h, w) ? keys.at(h, w) : 0=>keys.at(h, w)",
+        "%x = input f32\n%a = abs %x\n%m = block_min %a over 16\noutput %m", 5, 21)
+CATCHES(a_wrong_neighbour, "words[run][0], ACROSS=>words[0][1], ACROSS", CAST("f32", "e3m3"), 32,
+        256)
+CATCHES(a_lost_tail, "? size.tail_columns : 0=>? 0 : 0", CAST("f32", "e2m1"), 1, 1000)
+CATCHES(dirty_last_bits, "? spare_bits : 0=>? 0 : 0",
+        "%x = input f32\n%y = add %x, 1\n%q = cast %y to e2m0\noutput %q", 3, 5)
+CATCHES(a_table_that_is_not_cleared, "entries[i] = 0;=>;", CAST("f32", "e4m3:block=7x5"), 20, 30)
+CATCHES(a_missing_barrier,
+        "right.decode(a, k);\n                __syncthreads();=>right.decode(a, k);",
+        SQUARE("e4m3"), 20, 40)
+CATCHES(a_late_settling, "settle(end - 1);=>settle(end % depth);", SQUARE("int8:block=8"), 20, 40)
