@@ -13,6 +13,14 @@ typedef double f64;
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+/* Left to itself (0 blocks), the assembler trades registers for more blocks at once. If that makes
+ * it spill, the host compiles again with ANY_REGISTERS. */
+#ifdef ANY_REGISTERS
+#define BOUNDS(THREADS, BLOCKS) __launch_bounds__(THREADS, 1)
+#else
+#define BOUNDS(THREADS, BLOCKS) __launch_bounds__(THREADS, BLOCKS)
+#endif
+
 constexpr u32 ALL_LANES = 0xffffffff;
 
 /* The host fills in the next three, as codegen/cuda/program.h describes. */

@@ -183,6 +183,38 @@ Test(conformance, scales_over_the_whole_range)
     on_each_target(check_scale_ranges, 0);
 }
 
+/* A 24-bit mantissa shows every bit of the quotient, however a device arrives at it. Half the
+ * blocks' scales have mantissas of nearly all ones, which are the hardest to divide by. */
+static void check_quotients(fpjit_context *context, const char *target, int unused)
+{
+    (void)unused;
+    enum { ROWS = 4096, COLUMNS = 64 };
+    static const char *const programs[] = {
+        "%x = input f32\n%q = cast %x to e6m23:block=row\noutput %q",
+        "%x = input f32\n%q = cast %x to e6m23:block=row,scale=(e3m12:round=zero)\noutput %q"};
+    dice d = {8};
+    matrix x = matrix_create(&spec_f32, (extent){ROWS, COLUMNS});
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+        int row = i / COLUMNS, column = i % COLUMNS;
+        uint64_t field =
+            (uint64_t)max64(0, row % 255 - (column == 0 ? 0 : roll(&d, 1, column % 4 ? 3 : 200)));
+        uint64_t fraction = column == 0 && row % 2 ? low_bits(23) - (uint64_t)roll(&d, 0, 8)
+                                                   : roll_bits(&d) & low_bits(23);
+        x.codes[i] = (roll_bits(&d) & 1) << 31 | (column == 1 ? 0 : field << 23 | fraction);
+    }
+    for (size_t i = 0; i < COUNT_OF(programs); i++) {
+        fpjit_graph *graph = must_parse_graph(programs[i]);
+        assert_passes(trial_check(context, &(trial){graph, &x}, NULL), target);
+        fpjit_graph_free(graph);
+    }
+    matrix_free(&x);
+}
+
+Test(conformance, quotients_are_rounded_correctly)
+{
+    on_each_target(check_quotients, 0);
+}
+
 /* Every format that may borrow a hardware conversion, with its own bias and with others, near
  * both ends of f32's range. */
 static void check_borrowed_conversions(fpjit_context *context, const char *target, int share)

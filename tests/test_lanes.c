@@ -36,7 +36,8 @@ static fpjit_status check_folding(void *memory, fpjit_error *error)
 
 static int encoding_length(arena *memory, const char *written)
 {
-    lane_program *l = lanes_create(memory, (lane_traits){true, true});
+    lane_program *l =
+        lanes_create(memory, (lane_traits){.has_halves = true, .has_packed_bytes = true});
     lane value = lane_from_bits(l, lane_leaf(l, LANE_LOAD, TYPE_I32, 0));
     lane_store_to(
         l, 1, lane_encode(l, &spec_named(written)->value.element, (cast_input){.value = value}));

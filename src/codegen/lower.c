@@ -1,7 +1,6 @@
 #include "codegen/lower.h"
 
 #include "base/numbers.h"
-#include "ir/arithmetic.h"
 
 #include <assert.h>
 
@@ -92,9 +91,26 @@ static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type 
     if (!stored->scaled)
         return decoded;
     grid scales = lower_scales(low, value, flipped);
-    lane scale = low->hooks->spread(low, &scales, false);
+    lane scale = low->hooks->spread(low, &scales, SCALE_ITSELF);
     return lane_binary(low->l, LANE_FMUL, lane_convert(low->l, decoded, type),
                        lane_convert(low->l, scale, type));
+}
+
+/* `factor` gets a lane that is NaN wherever the scale is. */
+static lane divide_by_scale(lowering *low, lane x, const grid *scales, bool may_correct,
+                            lane *factor)
+{
+    bool multiplies = scale_has_exact_reciprocal(&scales->scale);
+    if (multiplies || !may_correct) {
+        *factor = low->hooks->spread(low, scales, multiplies ? SCALE_RECIPROCAL : SCALE_ITSELF);
+        return lane_binary(low->l, multiplies ? LANE_FMUL : LANE_FDIV, x,
+                           lane_convert(low->l, *factor, lane_type_of(low->l, x)));
+    }
+    lane minus_normalizer = low->hooks->spread(low, scales, SCALE_MINUS_NORMALIZER);
+    *factor = low->hooks->spread(low, scales, SCALE_NORMALIZED);
+    return lane_divide_by_correcting(
+        low->l, x, minus_normalizer, *factor,
+        low->hooks->spread(low, scales, SCALE_MINUS_NORMALIZED_RECIPROCAL));
 }
 
 static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
@@ -108,18 +124,18 @@ static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
         return lane_encode(l, &n->type.element, (cast_input){.value = x, .flipped = flipped});
 
     grid scales = lower_scales(low, value, flipped);
-    bool multiplies = scale_has_exact_reciprocal(&n->type.scale);
-    lane factor = low->hooks->spread(low, &scales, multiplies);
-    cast_input quotient = {.value = lane_binary(l, multiplies ? LANE_FMUL : LANE_FDIV, x,
-                                                lane_convert(l, factor, lane_type_of(l, x))),
-                           .dividend = x,
-                           .flipped = flipped};
     const node *chosen = node_at(low, graph_peel(low->plan->graph, n->operands[CAST_SCALES]).value);
+    /* A block that holds NaN or infinity has chosen a NaN scale, and is cleared. */
+    cast_input quotient = {
+        .dividend = x, .is_finite = cast_chose_own_scales(low->plan->graph, n), .flipped = flipped};
+    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&chosen->target);
+    bool may_correct = quotient.is_finite && l->traits.has_slow_division &&
+                       lane_type_of(l, x) == TYPE_F32 &&
+                       scale_allows_correcting(&chosen->target, &n->type.element);
+    lane factor = 0;
+    quotient.value = divide_by_scale(low, x, &scales, may_correct, &factor);
     if (chosen->op == OP_SCALE)
         quotient.clears = lane_is_nan(l, factor);
-    /* A block that holds NaN or infinity has chosen a NaN scale, and is cleared. */
-    quotient.is_finite = cast_chose_own_scales(low->plan->graph, n);
-    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&chosen->target);
     return lane_encode(l, &n->type.element, quotient);
 }
 

@@ -3,7 +3,7 @@
 #define FPJIT_CODEGEN_LOWER_H
 
 #include "codegen/plan.h"
-#include "ir/lane.h"
+#include "ir/arithmetic.h"
 
 /* Planes are matrices in memory. The first belongs to a GEMM's thread: a panel, or its totals.
  * Then each storage has its codes and its scales. */
@@ -54,8 +54,8 @@ typedef struct lowering lowering;
 
 typedef struct lower_hooks {
     lane (*load)(lowering *low, plane_use use);
-    /* Each position gets its block's entry, or the reciprocal. */
-    lane (*spread)(lowering *low, const grid *source, bool reciprocal);
+    /* Each position gets its block's entry. Only scales have forms other than themselves. */
+    lane (*spread)(lowering *low, const grid *source, scale_form form);
 } lower_hooks;
 
 struct lowering {

@@ -2,7 +2,6 @@
 #include "codegen/lower.h"
 
 #include "base/numbers.h"
-#include "ir/arithmetic.h"
 
 #include <math.h>
 
@@ -83,7 +82,7 @@ static lane unit_value(lowering *low, const node *gemm, int side, bool by_run)
     grid scales = lower_scales(low, gemm->operands[side], by_run && side == GEMM_A);
     if (by_run)
         scales.block.rows = 1;
-    lane scale = lane_convert(low->l, low->hooks->spread(low, &scales, false), type);
+    lane scale = lane_convert(low->l, low->hooks->spread(low, &scales, SCALE_ITSELF), type);
     return lane_binary(low->l, LANE_FMUL, scale, unit);
 }
 
@@ -138,7 +137,7 @@ lane lower_gemm_result(lowering *low, const node *gemm)
         grid bias = {
             .kind = GRID_VALUE, .value = gemm->operands[GEMM_BIAS], .block = {FPJIT_WHOLE, 1}};
         result = lane_binary(l, LANE_FADD, result,
-                             lane_convert(l, low->hooks->spread(low, &bias, false), type));
+                             lane_convert(l, low->hooks->spread(low, &bias, SCALE_ITSELF), type));
     }
     return lane_encode(l, &gemm->type.element, (cast_input){.value = result});
 }

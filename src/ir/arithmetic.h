@@ -40,8 +40,6 @@ typedef struct cast_input {
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);
 lane lane_decode(lane_program *l, const format *f, lane code);
-/* One over a scale's value. */
-lane lane_decode_reciprocal(lane_program *l, const format *f, lane code);
 /* An integer's code as an i32, before its bias applies. */
 lane lane_decode_integer(lane_program *l, const format *f, lane code);
 
@@ -55,6 +53,25 @@ uint64_t draw_keys(uint64_t seed);
 lane lane_reduction_key(lane_program *l, graph_op op, lane value);
 /* The code of the reduction's result. */
 lane lane_reduction_result(lane_program *l, const node *reduction, lane key);
+
+/* What a block's elements may need of their scale. The last three are for
+ * lane_divide_by_correcting. */
+typedef enum scale_form {
+    SCALE_ITSELF,
+    SCALE_RECIPROCAL,
+    SCALE_MINUS_NORMALIZER,
+    SCALE_NORMALIZED,
+    SCALE_MINUS_NORMALIZED_RECIPROCAL
+} scale_form;
+
+enum { SCALE_FORMS = SCALE_MINUS_NORMALIZED_RECIPROCAL + 1 };
+
+lane lane_scale_form(lane_program *l, const format *f, lane code, scale_form form);
+/* Whether lane_divide_by_correcting gives an f32 the same code as a division by the scale that
+ * `target` chose for its own block. */
+bool scale_allows_correcting(const spec *target, const format *element);
+lane lane_divide_by_correcting(lane_program *l, lane x, lane minus_normalizer, lane normalized,
+                               lane minus_reciprocal);
 
 /* Whether x / scale is always x * (1 / scale). */
 bool scale_has_exact_reciprocal(const format *scale);

@@ -150,12 +150,3 @@ lane lane_decode(lane_program *l, const format *f, lane code)
     }
     return lane_from_bits(l, f->bits == 64 ? code : decode_float(l, f, code));
 }
-
-lane lane_decode_reciprocal(lane_program *l, const format *f, lane code)
-{
-    if (f->kind != FORMAT_POWER)
-        return lane_binary(l, LANE_FDIV, lane_real(l, TYPE_F32, 1), lane_decode(l, f, code));
-    /* The codes mirror around that of 1, and NaN's wraps round to itself. */
-    lane mirrored = lane_binary(l, LANE_SUB, lane_integer(l, TYPE_I32, 2 * (int64_t)f->bias), code);
-    return lane_decode(l, f, lane_with(l, LANE_AND, mirrored, (int64_t)low_bits(f->bits)));
-}

@@ -62,8 +62,9 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     /* Only for the natives in the traits; the immediate says which: */               \
     X(LANE_TO_NATIVE, "to_native", 1, 0)     /* From f32. */                          \
     X(LANE_FROM_NATIVE, "from_native", 1, 0) /* To f32. */                            \
-    /* Only with has_packed_bytes: */                                                 \
+    /* Only with has_packed_bytes or has_slow_division: */                            \
     X(LANE_FMA, "fma", 3, 0)                                                          \
+    /* Only with has_packed_bytes: */                                                 \
     X(LANE_DOT_HALVES, "dot_halves", 2, 0) /* low * low + high * high, all signed. */ \
     X(LANE_SATURATE, "saturate", 1, 0)     /* Signed, to half the width. */           \
     X(LANE_SATURATE_UNSIGNED, "saturate_unsigned", 1, 0) /* From signed. */
@@ -84,9 +85,10 @@ typedef struct lane_store {
 
 /* What a device does well. The arithmetic then takes shorter ways to the same bits. */
 typedef struct lane_traits {
-    bool has_halves;       /* An exact conversion from f16, subnormals included. */
-    bool has_packed_bytes; /* Narrow lanes are cheap, and 16-bit pairs have a dot product. */
-    unsigned natives;      /* A bit for each conversion of ir/native.h that it has. */
+    bool has_halves;        /* An exact conversion from f16, subnormals included. */
+    bool has_packed_bytes;  /* Narrow lanes are cheap, and 16-bit pairs have a dot product. */
+    bool has_slow_division; /* Four multiplications, fused or not, cost less than one. */
+    unsigned natives;       /* A bit for each conversion of ir/native.h that it has. */
 } lane_traits;
 
 typedef struct lane_program {

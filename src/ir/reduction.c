@@ -99,11 +99,6 @@ lane lane_reduction_result(lane_program *l, const node *reduction, lane key)
     return sortable(l, lane_with(l, LANE_XOR, key, key_mask(reduction->op, lane_type_of(l, key))));
 }
 
-bool scale_has_exact_reciprocal(const format *scale)
-{
-    return scale->mantissa_bits == 0 && format_least_positive(scale) >= 0x1p-127;
-}
-
 bool scale_bounds_quotients(const spec *target)
 {
     return format_largest(&target->scale) >= 0x1p32 && format_largest(&target->element) <= 0x1p96;

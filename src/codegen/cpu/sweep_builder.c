@@ -52,8 +52,7 @@ static stage_builder *stage_begin(sweep_builder *b, phase *in, extent block, boo
                              lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
                          .owner = b,
                          .phase = in,
-                         .stage = ARENA_NEW(b->memory, stage, 1),
-                         .buffers = {-1, -1}};
+                         .stage = ARENA_NEW(b->memory, stage, 1)};
     *s->stage = (stage){.body = s->low.l,
                         .block = block,
                         .flipped = flipped,
@@ -197,7 +196,8 @@ static stage_builder *decode_grid(sweep_builder *b, const grid *source)
     if (source->kind == GRID_VALUE) {
         s->value = lower_value(&s->low, source->value, source->flipped);
     } else {
-        s->value = lane_decode(s->low.l, &source->scale, lower_stored_scale(&s->low, source));
+        s->code = lower_stored_scale(&s->low, source);
+        s->value = lane_decode(s->low.l, &source->scale, s->code);
     }
     add_stage(b, b->prologue, s->stage);
     remember_grid(s, source);
@@ -272,7 +272,7 @@ void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, 
     b->sweep->merges = true;
 }
 
-static lane spread_grid(lowering *low, const grid *source, bool reciprocal)
+static lane spread_grid(lowering *low, const grid *source, scale_form form)
 {
     stage_builder *s = (stage_builder *)low;
     grid in_sweep = *source;
@@ -285,14 +285,13 @@ static lane spread_grid(lowering *low, const grid *source, bool reciprocal)
     lane_program *made = maker->low.l;
     lane_type type = lane_type_of(made, maker->value);
     int bits = lane_type_bits(type);
-    int *buffer_index = &maker->buffers[reciprocal];
-    if (*buffer_index < 0) {
-        *buffer_index = stage_buffer(maker, bits);
-        store_slot(maker, scratch_slot(*buffer_index, bits),
-                   reciprocal ? lane_binary(made, LANE_FDIV, lane_real(made, type, 1), maker->value)
-                              : maker->value);
+    if (!maker->buffers[form]) {
+        maker->buffers[form] = 1 + stage_buffer(maker, bits);
+        store_slot(maker, scratch_slot(maker->buffers[form] - 1, bits),
+                   form == SCALE_ITSELF ? maker->value
+                                        : lane_scale_form(made, &source->scale, maker->code, form));
     }
-    slot spread = scratch_slot(*buffer_index, bits);
+    slot spread = scratch_slot(maker->buffers[form] - 1, bits);
     spread.access = ACCESS_SPREAD;
     spread.block = source->block;
     return lane_from_bits(low->l, load_slot(s, spread));

@@ -26,7 +26,7 @@ struct stage_builder {
     int after_count;
     grid source; /* The rest is for a stage that computes a grid. */
     lane code, value;
-    int buffers[2]; /* Of the value and of its reciprocal, or -1. */
+    int buffers[SCALE_FORMS]; /* Each is one more than the buffer of that form, or 0. */
 };
 
 void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent unit);

@@ -333,10 +333,12 @@ static void print_kernel(printer *out, const cuda_step *step, int number)
     schedule_meetings(step, s, e.meetings);
     print_line(out, "typedef tiling<%s, %d, %d, %d> L;", sides(&e, s->patch), s->lanes_across,
                s->warps_across, s->threads);
+    /* Blocks that wait at barriers need company. */
+    int least_blocks = step->gemm || s->threads > GEMM_THREADS ? 2 : 0;
     print_line(out,
-               "extern \"C\" __global__ __launch_bounds__(L::threads) void " STEP_NAME
+               "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
                "(const __grid_constant__ arguments a) {",
-               number);
+               s->threads, least_blocks, number);
     print_line(out, "const region r = own_region<%s>(a.size);", sides(&e, s->region));
     print_line(out, "if (r.columns <= 0) return;");
     if (step->gemm)

@@ -57,6 +57,8 @@ static const char *pattern_of(const lane_instruction *at)
         return "$0 * $1";
     case LANE_FDIV:
         return "$0 / $1";
+    case LANE_FMA:
+        return "fma($0, $1, $2)";
     case LANE_AND:
         return "$0 & $1";
     case LANE_OR:
@@ -109,7 +111,6 @@ static const char *pattern_of(const lane_instruction *at)
         return "at.index<$i>(h, w) >> 32";
     case LANE_CONSTANT:
     case LANE_LOAD:
-    case LANE_FMA:
     case LANE_DOT_HALVES:
     case LANE_SATURATE:
     case LANE_SATURATE_UNSIGNED:

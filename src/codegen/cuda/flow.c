@@ -161,7 +161,7 @@ void flow_store(flow_builder *b, outlet codes, int plane, bool flipped)
     add_move(b, made);
 }
 
-static lane grid_entry(map_builder *m, const grid *source, bool reciprocal)
+static lane grid_entry(map_builder *m, const grid *source, scale_form form)
 {
     if (source->kind == GRID_VALUE)
         return lower_value(&m->low, source->value, source->flipped);
@@ -169,16 +169,16 @@ static lane grid_entry(map_builder *m, const grid *source, bool reciprocal)
                     ? map_input(m, flow_reduce(m->owner, source->value, source->flipped),
                                 source->scale.bits)
                     : lower_stored_scale(&m->low, source);
-    return (reciprocal ? lane_decode_reciprocal : lane_decode)(m->low.l, &source->scale, code);
+    return lane_scale_form(m->low.l, &source->scale, code, form);
 }
 
-static lane spread_grid(lowering *low, const grid *source, bool reciprocal)
+static lane spread_grid(lowering *low, const grid *source, scale_form form)
 {
     map_builder *m = (map_builder *)low;
     map_builder *maker = map_begin(
         m->owner, (extent){saturating_multiply(m->made.block.rows, source->block.rows),
                            saturating_multiply(m->made.block.columns, source->block.columns)});
-    lane entry = grid_entry(maker, source, reciprocal);
+    lane entry = grid_entry(maker, source, form);
     int bits = lane_type_bits(lane_type_of(maker->low.l, entry));
     return lane_from_bits(low->l, map_input(m, map_end_with(maker, entry), bits));
 }

@@ -16,10 +16,12 @@ typedef struct launcher {
     int64_t starts[2 * MOST_NODES]; /* Of each stored value. */
 } launcher;
 
+/* The kernel's argument ends with the run's words, straight after the planes that it has. */
 typedef struct launch {
-    launch_sizes sizes;
     unsigned grid[3];
-    launch_plane planes[MOST_STEP_PLANES];
+    launch_sizes sizes;
+    launch_plane
+        planes[MOST_STEP_PLANES + sizeof((bound_run *)0)->words / sizeof(launch_plane) + 1];
 } launch;
 
 static int64_t depth_of(const cuda_step *step, const extent *shapes)
@@ -78,19 +80,19 @@ static view plane_view(const launcher *l, int plane)
 }
 
 /* The length of a plane's rows, if the step's have this length. 0 if it has but one entry. */
-static int64_t plane_columns(const cuda_step *step, int i, int64_t columns)
+static int64_t plane_columns(const cuda_step *step, int index, int64_t columns)
 {
-    int64_t block = step->planes[i].block_columns;
+    int64_t block = step->planes[index].block_columns;
     return block == FPJIT_WHOLE ? 0 : divide_up(columns, block);
 }
 
-static bool can_join_rows(const cuda_step *step, extent shape, const view *views)
+static bool can_join_rows(const cuda_step *step, extent shape, const launch_plane *planes)
 {
     if (!step->joined_columns || (shape.rows > 1 && shape.columns % step->join_unit != 0))
         return false;
     for (int i = 0; i < step->plane_count && shape.rows > 1; i++) {
         int64_t columns = plane_columns(step, i, shape.columns);
-        if (columns && views[i].strides.rows != columns * views[i].strides.columns)
+        if (columns && planes[i].strides.rows != columns * planes[i].strides.columns)
             return false;
     }
     return true;
@@ -102,20 +104,21 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
     const extent *shapes = l->run->shapes;
     extent shape = extent_grid(extent_flipped(shapes[step->domain.value], step->domain.flipped),
                                step->domain_block);
-    view views[MOST_STEP_PLANES];
-    for (int i = 0; i < step->plane_count; i++)
-        views[i] = plane_view(l, step->planes[i].plane);
+    for (int i = 0; i < step->plane_count; i++) {
+        view in_bits = plane_view(l, step->planes[i].plane);
+        made->planes[i] = (launch_plane){in_bits.address, in_bits.strides};
+    }
 
     made->sizes = (launch_sizes){shape, depth_of(step, shapes)};
     int64_t count = shape.rows * shape.columns, joined = step->joined_columns;
-    bool joins = count > 0 && can_join_rows(step, shape, views);
+    bool joins = count > 0 && can_join_rows(step, shape, made->planes);
     if (joins)
         made->sizes = (launch_sizes){{count / joined, joined}, 0, count % joined};
     for (int i = 0; i < step->plane_count; i++) {
-        extent strides = views[i].strides;
+        extent strides = made->planes[i].strides;
         if (joins)
-            strides.rows = plane_columns(step, i, joined) * strides.columns;
-        made->planes[i] = (launch_plane){views[i].address, {strides.rows / 8, strides.columns / 8}};
+            strides.rows = saturating_multiply(plane_columns(step, i, joined), strides.columns);
+        made->planes[i].strides = (extent){strides.rows / 8, strides.columns / 8};
     }
 
     extent regions = extent_grid(made->sizes.shape, step->schedule.region);
@@ -130,23 +133,18 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
     return FPJIT_OK;
 }
 
-static fpjit_status launch_step(const launcher *l, int index, fpjit_error *error)
+static fpjit_status launch_step(const launcher *l, int index, launch *made, fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
     const cuda_step *step = &kernel->cuda.program.steps[index];
-    launch made;
-    TRY(describe_launch(l, step, &made, error));
-    if (made.grid[0] == 0)
+    TRY(describe_launch(l, step, made, error));
+    if (made->grid[0] == 0)
         return FPJIT_OK;
-
-    uint64_t argument[(sizeof made + sizeof l->run->words) / sizeof(uint64_t) + 1];
-    char *next = mempcpy(argument, &made.sizes, sizeof made.sizes);
-    next = mempcpy(next, made.planes, (size_t)step->plane_count * sizeof *made.planes);
-    next = mempcpy(next, l->run->words, (size_t)kernel->cuda.program.word_count * sizeof(uint32_t));
-    memset(next, 0, sizeof(uint32_t));
+    memcpy(made->planes + step->plane_count, l->run->words, sizeof l->run->words);
     return DRIVER_CALL(l->driver, error, cuLaunchKernel, kernel->cuda.module->steps[index],
-                       made.grid[0], made.grid[1], made.grid[2], (unsigned)step->schedule.threads,
-                       1, 1, (unsigned)step->shared_bytes, l->stream, (void *[]){argument}, NULL);
+                       made->grid[0], made->grid[1], made->grid[2],
+                       (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,
+                       l->stream, (void *[]){&made->sizes}, NULL);
 }
 
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
@@ -206,12 +204,12 @@ static fpjit_status launch_all(const launcher *l, fpjit_error *error)
         kernel->cuda.module->was_captured = true;
 
     /* A run that is refused writes nothing, so later steps are checked before the first starts. */
-    launch unused;
+    launch made;
     for (int i = 1; i < kernel->cuda.program.step_count; i++)
-        TRY(describe_launch(l, &kernel->cuda.program.steps[i], &unused, error));
+        TRY(describe_launch(l, &kernel->cuda.program.steps[i], &made, error));
     TRY(clear_workspace(l, error));
     for (int i = 0; i < kernel->cuda.program.step_count; i++)
-        TRY(launch_step(l, i, error));
+        TRY(launch_step(l, i, &made, error));
     return FPJIT_OK;
 }
 

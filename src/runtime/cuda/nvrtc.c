@@ -7,9 +7,11 @@
 #include <stdlib.h>
 
 /* NVRTC would otherwise fuse a * b + c, and round once where the CPU rounds twice. */
-#define OPTIONS(X)                                                                                 \
-    X("--std=c++17") X("--fmad=false") X("--ftz=false") X("--prec-div=true") X("--ptxas-options=-" \
-                                                                               "v")
+#define OPTIONS(X)                                              \
+    X("--std=c++17")                                            \
+    X("--fmad=false")                                           \
+    X("--ftz=false") X("--prec-div=true") X("--ptxas-options=-" \
+                                            "v")
 
 #define AS_WORDS(option) option " "
 #define AS_ITEM(option) option,
@@ -56,14 +58,15 @@ static fpjit_status explain(const nvrtc *compiler, const cuda_target *target, nv
                 result, first ? first : log);
 }
 
-fpjit_status nvrtc_compile(const nvrtc *compiler, const char *source, const cuda_target *target,
-                           bool wants_ptx, object_code *code, cubin_facts *facts,
-                           fpjit_error *error)
+static fpjit_status compile_once(const nvrtc *compiler, const char *source,
+                                 const cuda_target *target, bool wants_ptx, bool any_registers,
+                                 object_code *code, cubin_facts *facts, fpjit_error *error)
 {
     char architecture[64];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", target->name);
     /* From 12.9 on, NVRTC would start the driver to keep a cache of its own. */
-    const char *options[] = {architecture, OPTIONS(AS_ITEM) "--no-cache"};
+    const char *options[] = {architecture, any_registers ? "-DANY_REGISTERS" : "-UANY_REGISTERS",
+                             OPTIONS(AS_ITEM) "--no-cache"};
     int count = (int)COUNT_OF(options) - (100 * compiler->major + compiler->minor < 1209);
 
     nvrtcProgram program = NULL;
@@ -92,4 +95,16 @@ fpjit_status nvrtc_compile(const nvrtc *compiler, const char *source, const cuda
         result == NVRTC_SUCCESS ? FPJIT_OK : explain(compiler, target, result, notes, error);
     free(log.data);
     return status;
+}
+
+fpjit_status nvrtc_compile(const nvrtc *compiler, const char *source, const cuda_target *target,
+                           bool wants_ptx, object_code *code, cubin_facts *facts,
+                           fpjit_error *error)
+{
+    TRY(compile_once(compiler, source, target, wants_ptx, false, code, facts, error));
+    if (facts->spilled_bytes == 0)
+        return FPJIT_OK;
+    free(code->data);
+    *code = (object_code){0};
+    return compile_once(compiler, source, target, wants_ptx, true, code, facts, error);
 }
