@@ -7,11 +7,12 @@
 #include <stdlib.h>
 
 /* NVRTC would otherwise fuse a * b + c, and round once where the CPU rounds twice. */
-#define OPTIONS(X)                                              \
-    X("--std=c++17")                                            \
-    X("--fmad=false")                                           \
-    X("--ftz=false") X("--prec-div=true") X("--ptxas-options=-" \
-                                            "v")
+#define OPTIONS(X)       \
+    X("--std=c++17")     \
+    X("--fmad=false")    \
+    X("--ftz=false")     \
+    X("--prec-div=true") \
+    X("--ptxas-options=-v")
 
 #define AS_WORDS(option) option " "
 #define AS_ITEM(option) option,

@@ -27,17 +27,46 @@ typedef struct ptx_type {
     bool is_pair;
 } ptx_type;
 
-#define PTX_FLAGS(X)                                                                          \
-    X(GLOBAL, "global")                                                                       \
-    X(SHARED, "shared")                                                                       \
-    X(LOCAL, "local")                                                                         \
-    X(PARAM, "param") X(TO, "to") X(VOLATILE, "volatile") X(NC, "nc") X(V2, "v2") X(V4, "v4") \
-        X(LO, "lo") X(HI, "hi") X(WIDE, "wide") X(RN, "rn") X(SATFINITE, "satfinite")         \
-            X(UNI, "uni") X(SYNC, "sync") X(BFLY, "bfly") X(DOWN, "down") X(ANY, "any")       \
-                X(MAX, "max") X(LEFT, "l") X(RIGHT, "r") X(WRAP, "wrap") X(CLAMP, "clamp")    \
-                    X(EQ, "eq") X(NE, "ne") X(LT, "lt") X(LE, "le") X(GT, "gt") X(GE, "ge")   \
-                        X(EQU, "equ") X(NEU, "neu") X(LTU, "ltu") X(LEU, "leu") X(GTU, "gtu") \
-                            X(GEU, "geu") X(NUM, "num") X(UNORDERED, "nan")
+/* The comparisons are last, from EQ on, with those that hold for NaN from EQU to GEU. */
+#define PTX_FLAGS(X)          \
+    X(GLOBAL, "global")       \
+    X(SHARED, "shared")       \
+    X(LOCAL, "local")         \
+    X(PARAM, "param")         \
+    X(TO, "to")               \
+    X(VOLATILE, "volatile")   \
+    X(NC, "nc")               \
+    X(V2, "v2")               \
+    X(V4, "v4")               \
+    X(LO, "lo")               \
+    X(HI, "hi")               \
+    X(WIDE, "wide")           \
+    X(RN, "rn")               \
+    X(SATFINITE, "satfinite") \
+    X(UNI, "uni")             \
+    X(SYNC, "sync")           \
+    X(BFLY, "bfly")           \
+    X(DOWN, "down")           \
+    X(ANY, "any")             \
+    X(MAX, "max")             \
+    X(LEFT, "l")              \
+    X(RIGHT, "r")             \
+    X(WRAP, "wrap")           \
+    X(CLAMP, "clamp")         \
+    X(EQ, "eq")               \
+    X(NE, "ne")               \
+    X(LT, "lt")               \
+    X(LE, "le")               \
+    X(GT, "gt")               \
+    X(GE, "ge")               \
+    X(EQU, "equ")             \
+    X(NEU, "neu")             \
+    X(LTU, "ltu")             \
+    X(LEU, "leu")             \
+    X(GTU, "gtu")             \
+    X(GEU, "geu")             \
+    X(NUM, "num")             \
+    X(UNORDERED, "nan")
 
 #define AS_FLAG_NUMBER(name, word) FLAG_##name,
 enum { PTX_FLAGS(AS_FLAG_NUMBER) };
