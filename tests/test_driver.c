@@ -39,7 +39,8 @@ static void expect_refusal(fpjit_status status, const char *cause, const char *r
 
 Test(driver, a_missing_driver_is_named_and_looked_for_again)
 {
-    char *test_driver = strdup(getenv("FPJIT_CUDA_DRIVER"));
+    char test_driver[4096];
+    snprintf(test_driver, sizeof test_driver, "%s", getenv("FPJIT_CUDA_DRIVER"));
     setenv("FPJIT_CUDA_DRIVER", "/nowhere/libcuda.so.1", 1);
     expect_refusal(FPJIT_ERROR_DEVICE, "cannot open the CUDA driver (/nowhere/libcuda.so.1",
                    "FPJIT_CUDA_DRIVER");
@@ -53,7 +54,6 @@ Test(driver, a_missing_driver_is_named_and_looked_for_again)
     expect_refusal(FPJIT_ERROR_DEVICE, "the driver sees no GPU", "CUDA_VISIBLE_DEVICES");
     unsetenv("TEST_DRIVER_GPUS");
     OK(cast_on(first_gpu, "e4m3", &error));
-    free(test_driver);
 }
 
 Test(driver, the_toolkits_stub_is_recognised)
@@ -248,8 +248,7 @@ Test(driver, each_failed_call_is_reported_and_does_no_lasting_harm)
         if (!*o.function)
             break;
         o.function[strcspn(o.function, "_")] = '\0';
-        strcat(strcat(failed, o.function),
-               " "); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
+        snprintf(failed + strlen(failed), sizeof failed - strlen(failed), "%s ", o.function);
         /* A cache entry that fails to load is compiled again, and freeing has no status. */
         cr_expect(o.status == FPJIT_OK ||
                       (o.status == FPJIT_ERROR_DEVICE && strstr(o.error.message, o.function) &&

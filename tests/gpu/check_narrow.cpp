@@ -52,8 +52,8 @@ int count_mismatches(const conversion &c)
         mismatches += narrow_encode(c.exponent_bits, c.mantissa_bits, bits <= 8, x) != c.encode(x);
     }
     for (unsigned code = 0; code < 1U << bits; code++) {
-        double ours = narrow_decode(c.exponent_bits, c.mantissa_bits, code),
-               theirs = c.decode(code);
+        const double ours = narrow_decode(c.exponent_bits, c.mantissa_bits, code),
+                     theirs = c.decode(code);
         mismatches += std::isnan(ours)
                           ? !std::isnan(theirs)
                           : ours != theirs || std::signbit(ours) != std::signbit(theirs);

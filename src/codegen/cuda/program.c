@@ -38,7 +38,7 @@ bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *
     extent least = {least_common_multiple(p->unit.rows, PANEL_RUN),
                     least_common_multiple(p->unit.columns, PANEL_RUN)};
     double keys = (double)least.rows * (double)least.columns * p->blocks_per_element;
-    if (keys * sizeof(uint64_t) > TABLE_BYTES)
+    if (keys * sizeof(uint64_t) > (double)TABLE_BYTES)
         return false;
     if (!p->gemm)
         return true;

@@ -20,8 +20,8 @@ typedef struct launcher {
 typedef struct launch {
     unsigned grid[3];
     launch_sizes sizes;
-    launch_plane
-        planes[MOST_STEP_PLANES + sizeof((bound_run *)0)->words / sizeof(launch_plane) + 1];
+    launch_plane planes[MOST_STEP_PLANES];
+    uint32_t room_for_words[WORD_PARAMETERS + MOST_PORTS];
 } launch;
 
 static int64_t depth_of(const cuda_step *step, const extent *shapes)
@@ -140,7 +140,9 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
     TRY(describe_launch(l, step, made, error));
     if (made->grid[0] == 0)
         return FPJIT_OK;
-    memcpy(made->planes + step->plane_count, l->run->words, sizeof l->run->words);
+    memcpy((char *)made + offsetof(launch, planes) +
+               (size_t)step->plane_count * sizeof(launch_plane),
+           l->run->words, sizeof l->run->words);
     return DRIVER_CALL(l->driver, error, cuLaunchKernel, kernel->cuda.module->steps[index],
                        made->grid[0], made->grid[1], made->grid[2],
                        (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,

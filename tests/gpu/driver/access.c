@@ -103,7 +103,7 @@ void run_ld(warp *w, const instruction *in)
 {
     const ptx_type type = *in->type;
     size_t bytes = (size_t)type.bits / 8;
-    FOR_ACTIVE_LANES(w, lane)
+    FOR_ACTIVE_LANES(w)
     {
         const uint8_t *from = locate(w, in, lane, bytes * (size_t)in->output_count, READS);
         for (int k = 0; k < in->output_count; k++, from += bytes) {
@@ -117,7 +117,7 @@ void run_ld(warp *w, const instruction *in)
 void run_st(warp *w, const instruction *in)
 {
     size_t bytes = (size_t)in->type->bits / 8;
-    FOR_ACTIVE_LANES(w, lane)
+    FOR_ACTIVE_LANES(w)
     {
         uint8_t *to = locate(w, in, lane, bytes * (size_t)(in->input_count - 1), WRITES);
         for (int k = 1; k < in->input_count; k++, to += bytes)
@@ -130,7 +130,7 @@ void run_atom(warp *w, const instruction *in)
     size_t bytes = (size_t)in->type->bits / 8;
     if (in->type->class != UNSIGNED || !(in->flags & FLAG(MAX)))
         fault(w, in, 0, "only unsigned maxima are known");
-    FOR_ACTIVE_LANES(w, lane)
+    FOR_ACTIVE_LANES(w)
     {
         uint8_t *place = locate(w, in, lane, bytes, UPDATES);
         uint64_t old = 0, offered = extended(in->type, input(w, in, 1)[lane]);

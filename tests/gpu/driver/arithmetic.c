@@ -182,14 +182,14 @@ static uint64_t funnel(uint64_t flags, uint64_t low, uint64_t high, uint64_t cou
 
 static uint64_t field_of(const ptx_type *type, uint64_t a, uint64_t start, uint64_t length)
 {
-    ptx_type field = {.class = type->class, .bits = (int)min64(length & 0xff, 64)};
+    ptx_type field = {.class = type->class, .bits = (int)min64((uint8_t)length, 64)};
     return field.bits ? extended(&field, shifted_right(type, a, start & 0xff)) : 0;
 }
 
 static uint64_t with_field(uint64_t field, uint64_t base, uint64_t start, uint64_t length)
 {
     uint64_t mask =
-        (start & 0xff) < 64 ? low_bits((int)min64(length & 0xff, 64)) << (start & 63) : 0;
+        (start & 0xff) < 64 ? low_bits((int)min64((uint8_t)length, 64)) << (start & 63) : 0;
     return (base & ~mask) | (field << (start & 63) & mask);
 }
 

@@ -71,7 +71,7 @@ static uint8_t *call_parameter(const warp *w, int lane, int64_t offset)
 static void call(warp *w, const instruction *in, int from)
 {
     const ptx_function *f = &w->block->module->functions[in->target];
-    FOR_ACTIVE_LANES(w, lane)
+    FOR_ACTIVE_LANES(w)
     {
         w->registers[f->first_register].of[lane] = (uint64_t)from;
         for (int k = 0; k < f->parameter_count; k++)
@@ -90,7 +90,7 @@ static void leave(warp *w, const instruction *in)
         w->alive &= ~w->active;
         return;
     }
-    FOR_ACTIVE_LANES(w, lane)
+    FOR_ACTIVE_LANES(w)
     {
         int from = (int)w->registers[f->first_register].of[lane];
         memcpy(call_parameter(w, lane, m->code[from].offset),
@@ -156,10 +156,9 @@ static void start_warp(warp *w, const uint64_t position[3])
     w->strand_count = 1;
 }
 
-static void run_block(thread_block *b, warp *warps, uint64_t number)
+static void run_block(thread_block *b, warp *warps, int count, uint64_t number)
 {
     const kernel_launch *launch = b->launch;
-    int count = (int)launch->threads / LANES;
     uint64_t position[3] = {number % launch->grid[0], number / launch->grid[0] % launch->grid[1],
                             number / launch->grid[0] / launch->grid[1]};
     memset(b->shadows, 0, (launch->shared_bytes / 4 + 1) * sizeof *b->shadows);
@@ -176,7 +175,7 @@ static void run_block(thread_block *b, warp *warps, uint64_t number)
     }
 }
 
-static bool run_blocks(thread_block *b, warp *warps)
+static bool run_blocks(thread_block *b, warp *warps, int warp_count)
 {
     const kernel_launch *launch = b->launch;
     if (setjmp(b->trap->exit))
@@ -185,7 +184,7 @@ static bool run_blocks(thread_block *b, warp *warps)
     const char *asked = getenv("TEST_DRIVER_LAST_BLOCKS");
     uint64_t count = asked ? (uint64_t)min64(strtoll(asked, NULL, 10), (int64_t)blocks) : blocks;
     for (uint64_t i = 0; i < count; i++)
-        run_block(b, warps, launch->is_reversed ? blocks - 1 - i : blocks - count + i);
+        run_block(b, warps, warp_count, launch->is_reversed ? blocks - 1 - i : blocks - count + i);
     return true;
 }
 
@@ -219,17 +218,18 @@ bool machine_run(const kernel_launch *launch, trap *t)
         for (int i = 0; i < LANES; i++)
             constants[k].of[i] = m->constants[k];
 
-    warp warps[MOST_WARPS];
+    warp warps[MOST_WARPS] = {{&block}};
     for (size_t i = 0; i < count; i++) {
-        warps[i] = (warp){&block, (int)i * LANES, constants + m->constant_count + i * registers,
-                          memset(local + i * local_bytes, POISON_BYTE, local_bytes)};
+        warps[i] =
+            (warp){&block, constants + m->constant_count + i * registers,
+                   memset(local + i * local_bytes, POISON_BYTE, local_bytes), (int)i * LANES};
         memset(warps[i].registers + f->first_register, POISON_BYTE,
                (size_t)(f->end_register - f->first_register) * sizeof(lanes));
     }
     fenv_t host;
     fegetenv(&host);
     fesetenv(FE_DFL_ENV);
-    bool finished = run_blocks(&block, warps);
+    bool finished = run_blocks(&block, warps, (int)count);
     fesetenv(&host);
     return finished;
 }

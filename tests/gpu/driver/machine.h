@@ -52,9 +52,9 @@ typedef struct strand {
 
 struct warp {
     thread_block *block;
-    int first_thread;
     lanes *registers;
     uint8_t *local;
+    int first_thread;
     uint32_t alive, active;
     strand strands[LANES];
     int strand_count;
@@ -87,9 +87,9 @@ static inline uint64_t extended(const ptx_type *type, uint64_t bits)
     return ((bits & UINT64_MAX >> (64 - type->bits)) ^ sign) - sign;
 }
 
-#define FOR_ACTIVE_LANES(w, i)                                \
-    for (uint32_t left = (w)->active; left; left &= left - 1) \
-        for (int i = __builtin_ctz(left); (i) >= 0; (i) = -1)
+#define FOR_ACTIVE_LANES(w)                  \
+    for (int lane = 0; lane < LANES; lane++) \
+        if ((w)->active >> lane & 1)
 
 behaviour run_mov, run_add, run_sub, run_mul, run_mad, run_div, run_rem, run_rcp, run_fma, run_neg,
     run_abs, run_copysign, run_min, run_max, run_and, run_or, run_xor, run_not, run_shl, run_shr,
