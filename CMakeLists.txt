@@ -35,6 +35,16 @@ if(FPJIT_BUILD_CLI)
     target_link_libraries(fpjit-demo PRIVATE fpjit_files)
 endif()
 
+# The wheel holds the libraries and the command side by side, inside the Python package.
+if(SKBUILD)
+    foreach(target fpjit fpjit-llvm fpjit-files fpjit-cli)
+        if(TARGET ${target})
+            set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN)
+            install(TARGETS ${target} DESTINATION fpjit)
+        endif()
+    endforeach()
+endif()
+
 if(FPJIT_BUILD_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -41,6 +41,7 @@ foreach(suite cli gpu)
         "${CMAKE_CURRENT_SOURCE_DIR}/${suite}")
     set_tests_properties(${suite}_scripts PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DIR};${emulated}")
 endforeach()
+include(python/python.cmake)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     include(aarch64/emulated.cmake)

@@ -1,0 +1,26 @@
+"""Cast, scale and GEMM kernels for any float format, compiled at run time."""
+
+from . import _c
+from ._casts import dequantize, quantize, simulate
+from ._context import get_num_threads, set_num_threads
+from ._dlpack import Array
+from ._kernel import Kernel, compile
+from ._matmul import matmul
+from ._qtensor import QTensor
+from ._spec import Spec
+
+__version__: str = _c.version().decode()
+
+__all__ = [
+    "Array",
+    "Kernel",
+    "QTensor",
+    "Spec",
+    "compile",
+    "dequantize",
+    "get_num_threads",
+    "matmul",
+    "quantize",
+    "set_num_threads",
+    "simulate",
+]

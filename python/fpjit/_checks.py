@@ -1,0 +1,44 @@
+"""Checks of plain arguments. ctypes would wrap or truncate a bad one without a word."""
+
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+LARGEST_INT = 2**31 - 1
+
+
+def integer(value: Any, name: str, least: int, most: int = LARGEST_INT) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, but it is {number}")
+    return number
+
+
+def seed(value: Any) -> int:
+    return integer(value, "seed", 0, 2**64 - 1)
+
+
+def real(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+
+
+def shape(value: Any) -> tuple[int, ...]:
+    extents = value if isinstance(value, Iterable) else [value]
+    return tuple(integer(extent, "each extent of the shape", 0, 2**62) for extent in extents)
+
+
+def text(value: Any, name: str) -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if "\0" in value:
+        raise ValueError(f"{name} holds a NUL character")
+    return value.encode()

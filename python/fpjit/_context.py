@@ -1,0 +1,25 @@
+"""The process's one context, which holds the threads and the caches."""
+
+from . import _c, _checks
+
+
+def create(threads: int) -> _c.Owned:
+    return _c.Owned(_c.context_free, _c.context_create, _c.ContextOptions(threads=threads))
+
+
+# A call keeps its own reference, so another thread may replace this one meanwhile.
+current = create(0)
+
+
+def set_num_threads(threads: int) -> None:
+    """Sets how many threads later calls use on the CPU. It changes no result."""
+    global current
+    if _checks.integer(threads, "the number of threads", 1) != get_num_threads():
+        current = create(threads)
+
+
+def get_num_threads() -> int:
+    """At first this is $FPJIT_THREADS, else the number of cores that the process may use."""
+    info = _c.ContextInfo()
+    _c.context_describe(current, info)
+    return int(info.threads)

@@ -1,0 +1,117 @@
+"""Scales, zero points and tensor scales that the caller supplies."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arrays import ArrayLike, as_operand, is_literal, locate
+from ._c import STRIDED
+from ._launch import cast, conversion_to_array
+from ._layout import (
+    Operand,
+    array_blueprint,
+    fold,
+    layout_of,
+    plane_dtype_name,
+    plane_shape,
+)
+from ._numpy import NUMPY
+from ._place import Place, Shape, check_together
+from ._spec import F32, Spec, as_spec, container_bytes, with_key, zero_spec
+
+
+def spec_for_grids(spec: Spec, *grids: ArrayLike) -> Spec:
+    """One scale or zero point for a spec that has no block means block=tensor."""
+    given = [grid for grid in grids if grid is not None]
+    if spec.block or not given:
+        return spec
+    if any(math.prod(np.shape(grid)) != 1 for grid in given if not hasattr(grid, "__dlpack__")):
+        raise ValueError(f"{spec} has no block, so it takes only one scale and one zero point")
+    return with_key(spec, "block=tensor")
+
+
+def grid_spec(role: str, spec: Spec) -> Spec:
+    if role == "zeros":
+        return zero_spec(spec)
+    if not spec.scale:
+        raise ValueError(f"{role} needs a scaled spec, but {spec} has no block")
+    return spec.scale if role == "scales" else F32
+
+
+def fit(grid: Operand, shape: Shape, name: str) -> Operand:
+    """The same entries in that shape. One number fills it, and a vector may be a column."""
+    old, (rows, columns) = grid.layout, fold(shape)
+    plane, given = old.planes[0], fold(old.shape)
+    if given == (1, 1) != (rows, columns) and not old.shape:
+        plane = plane._replace(kind=STRIDED, row_stride=0, column_stride=0)
+    elif len(old.shape) == 1 and given == (1, rows) and columns == 1 and plane.kind == STRIDED:
+        plane = plane._replace(row_stride=plane.column_stride, column_stride=0)
+    elif given != (rows, columns):
+        raise ValueError(f"{name} must have the shape {shape}, but has {old.shape}")
+    return Operand(layout_of(old.place, old.spec, shape, (plane,), False), grid.arrays)
+
+
+def convert(grid: Operand, role: str, spec: Spec, home: Place) -> Operand:
+    """A dense copy in the plane's own format."""
+    dtype = plane_dtype_name(role, spec)
+    copy = array_blueprint(home, grid_spec(role, spec), grid.shape, dtype).allocate()
+    cast(grid, copy)
+    return copy
+
+
+def read_numbers(values: ArrayLike, role: str, home: Place) -> Operand:
+    place, array = locate(values, role, home)
+    check_together([home, place])
+    dtype, _, _, _ = place.geometry(array)
+    if place.describe_dtype(dtype)[0] == "int64":  # C has no such format, so it goes as a list.
+        place, array = locate(place.download(array).tolist(), role, home)
+    return as_operand(place, array)
+
+
+def host_values(grid: Operand) -> NDArray[np.float64]:
+    [values] = conversion_to_array(grid.layout, None, as_spec("f64")).run(grid, None)
+    return grid.layout.place.download(values)
+
+
+def check_zeros(given: Operand, stored: Operand) -> None:
+    """A cast would round or saturate a bad zero point without a word."""
+    if not np.array_equal(host_values(given), host_values(stored)):
+        spec = stored.layout.spec
+        raise ValueError(f"zeros must be integers from {spec.min:.0f} to {spec.max:.0f}")
+
+
+def read_grid(values: ArrayLike, role: str, spec: Spec, shape: Shape, home: Place) -> Operand:
+    """The values as that plane of a tensor, with no copy if they are in its format."""
+    wanted = grid_spec(role, spec)
+    grid = fit(read_numbers(values, role, home), plane_shape(role, spec, shape), role)
+    if grid.layout.spec._format == wanted._format:
+        return grid
+    stored = convert(grid, role, spec, home)
+    # On a GPU the check would wait for the stream, which only a literal's upload has done already.
+    if role == "zeros" and (is_literal(values) or not home.is_gpu):
+        check_zeros(grid, stored)
+    return stored
+
+
+def read_scale_codes(codes: ArrayLike, spec: Spec, shape: Shape, home: Place) -> Operand:
+    wanted = grid_spec("scales", spec)
+    place, array = locate_codes(codes, "scale_codes", container_bytes(wanted.bits), home)
+    check_together([home, place])
+    return fit(as_operand(place, array, wanted), plane_shape("scales", spec, shape), "scale_codes")
+
+
+def locate_codes(codes: ArrayLike, name: str, size: int, home: Place = NUMPY) -> tuple[Place, Any]:
+    """Finds an array of unsigned integers of that many bytes."""
+    wanted = f"uint{8 * size}"
+    if is_literal(codes):
+        given = np.asarray(codes)
+        if given.size and (given.dtype.kind not in "iu" or (given != given.astype(wanted)).any()):
+            raise ValueError(f"{name} must be integers that fit {wanted}")
+        return home, home.upload(given.astype(wanted))
+    place, array = locate(codes, name)
+    found, _ = place.describe_dtype(place.geometry(array)[0])
+    if found != wanted:
+        raise TypeError(f"{name} must be {wanted}, not {found}")
+    return place, array

@@ -1,0 +1,136 @@
+"""Kernels from IR text."""
+
+from collections.abc import Mapping
+from ctypes import c_int64, c_size_t
+from functools import cached_property, lru_cache
+from typing import Any
+
+from . import _c, _checks, _context
+from ._graph import Graph
+from ._launch import Launch, examples
+from ._layout import CACHED, Layout, fold
+from ._operands import Result, given_result, new_result, read, read_together
+from ._place import Place, Shape
+from ._spec import Spec
+
+OPTIONS = ("seed", "out")
+
+
+class Kernel:
+    """A compiled graph. Call it with each input and parameter by name."""
+
+    def __init__(self, ir: str, *, device: Any = "cpu") -> None:
+        self._ir, self._graph = ir, Graph(ir)
+        self._device = _c.Device()
+        name = str(device) if hasattr(device, "type") else device  # As a torch.device does.
+        _c.device_parse(_checks.text(name, "the device"), self._device)
+        self._inputs, self._outputs = self._specs(_c.INPUT), self._specs(_c.OUTPUT)
+        self._parameters = self._graph.names(_c.PARAMETER)
+        for option in OPTIONS:
+            if option in (*self._inputs, *self._parameters):
+                raise ValueError(f"rename %{option}: that is the name of an option of the call")
+        self._dense = self._graph.prepare(_c.PrepareOptions(device=self._device))
+
+    def _specs(self, port: int) -> dict[str, Spec]:
+        return {name: self._graph.spec(port, i) for i, name in enumerate(self._graph.names(port))}
+
+    def __repr__(self) -> str:
+        takes, gives = ", ".join([*self._inputs, *self._parameters]), ", ".join(self._outputs)
+        return f"<fpjit.Kernel ({takes}) -> ({gives}) on {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._ir, self.device)
+
+    @property
+    def device(self) -> str:
+        return f"cuda:{self._device.index}" if self._device.kind == _c.CUDA else "cpu"
+
+    @property
+    def inputs(self) -> dict[str, Spec]:
+        return dict(self._inputs)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self._parameters
+
+    @property
+    def outputs(self) -> dict[str, Spec]:
+        return dict(self._outputs)
+
+    @cached_property
+    def source(self) -> str:
+        """The LLVM IR or CUDA C that is generated for dense tensors."""
+        options = _c.EmitOptions(target=self.device.encode())
+        graph, context = self._graph.handle, _context.current
+        return _c.new_text(lambda text: _c.emit(context, graph, options, text, c_size_t()))
+
+    def __call__(self, /, *, seed: int | None = None, out: Any = None, **values: Any) -> Any:
+        """Returns the one output, or else a dict of them by name. `out` takes the same form."""
+        self._check_names(values)
+        parameters = [_checks.real(values[name], name) for name in self._parameters]
+        home, inputs = read_together({name: values[name] for name in self._inputs})
+        if home.device_name != self.device:
+            raise ValueError(f"the kernel is on {self.device}, the arrays on {home.device_name}")
+        layouts = tuple(operand.layout for operand in inputs.values())
+        results = self._make_results(home, output_shapes(self, layouts), out)
+        outputs = [result.operand for result in results.values()]
+        launch = find_launch(self, layouts, tuple(operand.layout for operand in outputs))
+        arrays = [array for operand in (*inputs.values(), *outputs) for array in operand.arrays]
+        launch.run(tuple(arrays), seed, parameters)
+        finished = {name: result.finish() for name, result in results.items()}
+        return finished if len(finished) > 1 else finished.popitem()[1]
+
+    def _check_names(self, values: dict[str, Any]) -> None:
+        names = [*self._inputs, *self._parameters]
+        faults = [f"{name} is missing" for name in names if name not in values]
+        faults += [f"{name} is unknown" for name in values if name not in names]
+        if faults:
+            raise TypeError(f"the kernel takes {', '.join(names)}, but {' and '.join(faults)}")
+
+    def _make_results(self, home: Place, shapes: list[Shape], out: Any) -> dict[str, Result]:
+        if out is None:
+            out = {}
+        elif not isinstance(out, Mapping):
+            if len(self._outputs) > 1:
+                raise TypeError("out must be a dict, because the kernel has several outputs")
+            out = dict.fromkeys(self._outputs, out)
+        for name in out:
+            if name not in self._outputs:
+                raise ValueError(f"the kernel's outputs are {', '.join(self._outputs)}, not {name}")
+        return {
+            name: given_matrix(out[name], spec, shape)
+            if name in out
+            else new_result(home, spec, shape)
+            for (name, spec), shape in zip(self._outputs.items(), shapes, strict=True)
+        }
+
+
+def given_matrix(out: Any, spec: Spec, matrix: Shape) -> Result:
+    """Any shape that folds into the matrix will do."""
+    shape = read(out, "out").shape
+    return given_result(out, spec, shape if fold(shape) == matrix else matrix)
+
+
+@lru_cache(CACHED)
+def output_shapes(kernel: Kernel, inputs: tuple[Layout, ...]) -> list[Shape]:
+    arguments = _c.Arguments(inputs=examples(inputs), input_count=len(inputs))
+    shapes: list[Shape] = []
+    for index in range(len(kernel._outputs)):
+        rows, columns = c_int64(), c_int64()
+        _c.kernel_output_shape(kernel._dense, arguments, index, rows, columns)
+        shapes.append((rows.value, columns.value))
+    return shapes
+
+
+@lru_cache(CACHED)
+def find_launch(kernel: Kernel, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]) -> Launch:
+    return Launch(kernel._graph, inputs, outputs)
+
+
+def restore(ir: str, device: str) -> Kernel:
+    return Kernel(ir, device=device)
+
+
+def compile(ir: str, *, device: Any = "cpu") -> Kernel:
+    """Compiles IR text for "cpu", "cuda" or "cuda:N"."""
+    return Kernel(ir, device=device)

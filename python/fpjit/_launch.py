@@ -1,0 +1,190 @@
+"""Runs kernels. A warm launch only fills in addresses, and makes one call to C."""
+
+from collections.abc import Sequence
+from ctypes import byref, c_float, c_uint64, pointer
+from functools import lru_cache
+from typing import Any
+
+from . import _c, _checks, _context
+from ._graph import Graph, transposed_spec
+from ._layout import (
+    CACHED,
+    Blueprint,
+    Layout,
+    Operand,
+    array_blueprint,
+    data_word,
+    packed_blueprint,
+)
+from ._place import Place, check_together
+from ._spec import Spec
+
+
+def examples(layouts: Sequence[Layout]) -> Any:
+    return (_c.Tensor * len(layouts))(*(layout.example for layout in layouts))
+
+
+class Frame:
+    """The arguments of one launch, which one thread has at a time."""
+
+    def __init__(self, layouts: Sequence[Layout], input_count: int) -> None:
+        self.tensors = examples(layouts)
+        self.words = memoryview(self.tensors).cast("B").cast("Q")
+        self.arguments = _c.Arguments(
+            inputs=self.tensors,
+            input_count=input_count,
+            outputs=pointer(self.tensors[input_count]),
+            output_count=len(layouts) - input_count,
+        )
+        self.error = _c.Error()
+        self.arguments_pointer, self.error_pointer = byref(self.arguments), byref(self.error)
+        self.has_options = False
+
+    def set_options(self, seed: int | None, parameters: Sequence[float], place: Place) -> None:
+        self.arguments.seed = seed_pointer(seed)
+        self.arguments.parameters = (c_float * len(parameters))(*parameters)
+        self.arguments.parameter_count = len(parameters)
+        self.arguments.stream = place.stream()
+        self.has_options = seed is not None
+
+
+class Launch:
+    """A graph's kernel, prepared for the layouts of its inputs and outputs."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:
+        self.layouts, self.input_count = (*inputs, *outputs), len(inputs)
+        check_together([layout.place for layout in self.layouts])
+        self.place = outputs[0].place
+        options = _c.PrepareOptions(
+            device=self.place.device,
+            inputs=examples(inputs),
+            input_count=len(inputs),
+            outputs=examples(outputs),
+            output_count=len(outputs),
+        )
+        self.kernel = graph.prepare(options)
+        planes = [
+            (data_word(index, plane.role), layout.place.address, plane)
+            for index, layout in enumerate(self.layouts)
+            for plane in layout.planes
+        ]
+        self.slots = [
+            (position, word, address, plane.offset)
+            for position, (word, address, plane) in enumerate(planes)
+            if plane.bytes
+        ]
+        self.idle: list[Frame] = []
+
+    def run(
+        self, arrays: tuple[Any, ...], seed: int | None, parameters: Sequence[float] = ()
+    ) -> None:
+        """Takes the array of each plane of each layout."""
+        try:
+            frame = self.idle.pop()
+        except IndexError:
+            frame = Frame(self.layouts, self.input_count)
+        words, place = frame.words, self.place
+        for position, word, address, offset in self.slots:
+            words[word] = address(arrays[position]) - offset
+        if seed is not None or parameters or place.is_gpu or frame.has_options:
+            frame.set_options(seed, parameters, place)
+        context = _context.current
+        if _c.call_unchecked(
+            context._as_parameter_,
+            self.kernel._as_parameter_,
+            frame.arguments_pointer,
+            frame.error_pointer,
+        ):
+            raise frame.error.exception()
+        self.idle.append(frame)
+        if place.is_gpu:
+            place.finish()
+
+
+def seed_pointer(seed: int | None) -> Any:
+    return None if seed is None else pointer(c_uint64(_checks.seed(seed)))
+
+
+def logical_spec(layout: Layout) -> Spec:
+    return transposed_spec(layout.spec) if layout.is_transposed else layout.spec
+
+
+@lru_cache(CACHED)
+def cast_launch(source: Layout, through: Spec | None, target: Layout) -> Launch:
+    lines = [f"%x = input {logical_spec(source)}"]
+    if through:
+        lines.append(f"%rounded = cast %x to {through}")
+    lines.append(f"%out = cast %{'rounded' if through else 'x'} to {logical_spec(target)}")
+    return Launch(Graph("\n".join([*lines, "output %out"])), [source], [target])
+
+
+def cast(
+    source: Operand, target: Operand, through: Spec | None = None, seed: int | None = None
+) -> None:
+    origin, to = source.layout, target.layout
+    if not (origin.has_extra_planes or to.has_extra_planes):
+        cast_launch(origin, through, to).run(source.arrays + target.arrays, seed)
+    elif through:  # IR text has no word for a plane that its spec does not name.
+        call_with_options(_c.simulate, source, through._handle, target, seed=seed)
+    else:
+        call_with_options(_c.quantize, source, target, seed=seed)
+
+
+class Conversion:
+    """A cast into new memory, with all that depends only on layouts worked out beforehand."""
+
+    def __init__(self, source: Layout, through: Spec | None, blueprint: Blueprint) -> None:
+        self.through, self.layout, self.arrays = through, blueprint.layout, blueprint.arrays
+        self.empty = self.layout.place.empty
+        self.launch = None if source.has_extra_planes else cast_launch(source, through, self.layout)
+
+    def run(self, source: Operand, seed: int | None) -> tuple[Any, ...]:
+        """Returns the array of each plane of the result."""
+        empty = self.empty
+        made: tuple[Any, ...] = ()
+        for shape, dtype in self.arrays:
+            made += (empty(shape, dtype),)
+        if self.launch:
+            self.launch.run(source.arrays + made, seed)
+        else:
+            cast(source, Operand(self.layout, made), self.through, seed)
+        return made
+
+
+@lru_cache(CACHED)
+def conversion_to_packed(source: Layout, spec: Spec) -> Conversion:
+    return Conversion(source, None, packed_blueprint(source.place, spec, source.logical_shape, ()))
+
+
+@lru_cache(CACHED)
+def conversion_to_array(source: Layout, through: Spec | None, spec: Spec) -> Conversion:
+    blueprint = array_blueprint(source.place, spec, source.logical_shape, None)
+    return Conversion(source, through, blueprint)
+
+
+def call_with_options(
+    function: Any, *arguments: Any, seed: int | None, **tensors: Operand | None
+) -> None:
+    """Makes a one-line call that ends in fpjit_cast_options."""
+    named = {name: operand for name, operand in tensors.items() if operand}
+    pointers = {name: pointer(operand.tensor()) for name, operand in named.items()}
+    options = _c.CastOptions(seed=seed_pointer(seed), **pointers)
+    call(function, *arguments, options=options, also=list(named.values()))
+
+
+def call(
+    function: Any,
+    *arguments: Any,
+    options: _c.Sized,
+    also: Sequence[Operand] = (),
+    results: Sequence[Any] = (),
+) -> None:
+    """Makes a one-line call on its operands' stream. `also` lists those that the options hold."""
+    operands = [argument for argument in arguments if isinstance(argument, Operand)]
+    places = [operand.layout.place for operand in (*operands, *also)]
+    check_together(places)
+    options.stream = places[0].stream()
+    converted = [given.tensor() if isinstance(given, Operand) else given for given in arguments]
+    function(_context.current, *converted, options, *results)
+    if places[0].is_gpu:
+        places[0].finish()

@@ -1,0 +1,285 @@
+"""Quantized tensors."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from . import _c, _checks
+from ._arrays import ArrayLike, as_operand, locate
+from ._grids import locate_codes, read_grid, read_scale_codes, spec_for_grids
+from ._launch import cast, conversion_to_array, logical_spec
+from ._layout import (
+    NeedsCopyError,
+    Operand,
+    array_blueprint,
+    describe_plane,
+    fold,
+    layout_of,
+    packed_blueprint,
+    packed_shape,
+    plane_dtype_name,
+    plane_shape,
+    roles_of,
+)
+from ._numpy import NUMPY
+from ._place import PAIRED, Place, Shape
+from ._spec import F32, Spec, SpecLike, as_spec, carrier, container_bytes
+from ._torch import torch_place
+
+
+class QTensor:
+    """Codes with their scales. Its arrays share its memory wherever they are stored that way."""
+
+    __slots__ = ("_operand",)
+    _operand: Operand
+
+    def __init__(
+        self,
+        spec: SpecLike,
+        shape: int | Sequence[int],
+        codes: ArrayLike,
+        *,
+        scales: ArrayLike = None,
+        scale_codes: ArrayLike = None,
+        zeros: ArrayLike = None,
+        tensor_scale: ArrayLike = None,
+    ) -> None:
+        """Wraps packed uint8 rows. A scaled spec needs the values of its scales, or their codes."""
+        spec = spec_for_grids(as_spec(spec), scales, scale_codes, zeros)
+        elements = read_packed(codes, spec, _checks.shape(shape))
+        self._operand = assemble(elements, spec, scales, scale_codes, zeros, tensor_scale)
+
+    @staticmethod
+    def from_array(
+        array: ArrayLike,
+        spec: SpecLike = None,
+        *,
+        scales: ArrayLike = None,
+        scale_codes: ArrayLike = None,
+        zeros: ArrayLike = None,
+        tensor_scale: ArrayLike = None,
+    ) -> QTensor:
+        """Wraps the bits of an array, such as one of ml_dtypes or PyTorch.
+
+        A spec adds keys to the array's own format, or names the format of what unpack() gave.
+        """
+        elements = read_elements(array, None if spec is None else as_spec(spec))
+        spec = elements.layout.spec if spec is None else as_spec(spec)
+        spec = spec_for_grids(spec, scales, scale_codes, zeros)
+        return wrap(assemble(elements, spec, scales, scale_codes, zeros, tensor_scale))
+
+    def __repr__(self) -> str:
+        return f"QTensor({str(self.spec)!r}, shape={self.shape}, device={self.device!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._operand.layout.place, self.spec, self.shape, self._host_planes())
+
+    @property
+    def spec(self) -> Spec:
+        return logical_spec(self._operand.layout)
+
+    @property
+    def shape(self) -> Shape:
+        return self._operand.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def device(self) -> str:
+        return self._operand.layout.place.device_name
+
+    @property
+    def nbytes(self) -> int:
+        """Of its packed codes, scales and zero points."""
+        layout = self._operand.layout
+        packed = packed_blueprint(NUMPY, layout.spec, layout.shape, layout.roles)
+        return sum(plane.bytes for plane in packed.layout.planes)
+
+    @property
+    def T(self) -> QTensor:
+        """The transpose of a matrix, in the same memory. Its blocks turn with it."""
+        if self.ndim != 2:
+            raise ValueError(f".T needs a matrix, but the shape is {self.shape}")
+        return wrap(self._operand.transposed())
+
+    @property
+    def codes(self) -> Any:
+        """A uint8 matrix, in which each row is a bit stream with its lowest bit first."""
+        return self._export("codes")
+
+    @property
+    def scale_codes(self) -> Any:
+        """The grid of scales as unsigned integers, or None."""
+        return self._export("scales")
+
+    @property
+    def scales(self) -> Any:
+        """The grid of scales decoded to f32, or None."""
+        layout = self._operand.layout
+        if not layout.spec.scale:
+            return None
+        grid = self._operand.plane("scales", layout.spec.scale)
+        return layout.place.export(conversion_to_array(grid.layout, None, F32).run(grid, None)[0])
+
+    @property
+    def zeros(self) -> Any:
+        """The grid of zero points, or None."""
+        return self._export("zeros")
+
+    @property
+    def tensor_scale(self) -> Any:
+        """A 0-d f32 array, or None."""
+        return self._export("tensor_scale")
+
+    def unpack(self) -> Any:
+        """A new array with each element's code as an unsigned integer."""
+        place, bits = self._operand.layout.place, self.spec.bits
+        return place.export(self._copy_elements(place, f"uint{8 * container_bytes(bits)}"))
+
+    def to_numpy(self) -> NDArray[Any]:
+        """The codes in the dtype of NumPy or ml_dtypes that has their format. No scale applies."""
+        if self._operand.layout.place.is_gpu:
+            return restore(NUMPY, self.spec, self.shape, self._host_planes()).to_numpy()
+        return NUMPY.download(self._to_array(NUMPY))
+
+    def to_torch(self) -> Any:
+        """The codes in the dtype of PyTorch that has their format. No scale applies."""
+        if "torch" not in sys.modules:
+            raise TypeError("import torch before asking for its tensors")
+        place = self._operand.layout.place
+        return self._to_array(torch_place("cuda" if place.is_gpu else "cpu", place.device.index))
+
+    def _to_array(self, place: Place) -> Any:
+        layout = self._operand.layout
+        dtype = place.dtype_for(layout.spec.element)
+        name, _ = place.describe_dtype(dtype)
+        if layout.is_transposed and name != PAIRED:
+            return place.transpose(self.T._to_array(place))
+        if place is layout.place and (layout.spec.bits == 8 or name == PAIRED):
+            [(items, _)] = array_blueprint(place, layout.spec.element, self.shape, name).arrays
+            return place.view(self._stored("codes"), dtype, items)
+        return self._copy_elements(place, name)
+
+    def _copy_elements(self, place: Place, dtype_name: str) -> Any:
+        bits = carrier(self.spec.bits)
+        copy = array_blueprint(place, bits, self.shape, dtype_name).allocate()
+        cast(self._operand.plane("codes", bits), copy)
+        return copy.arrays[0]
+
+    def _export(self, role: str) -> Any:
+        layout = self._operand.layout
+        return layout.place.export(self._stored(role)) if role in layout.roles else None
+
+    def _stored(self, role: str) -> Any:
+        """The plane as fpjit.quantize would have made it: its own array if that is so already."""
+        layout = self._operand.layout
+        place, index = layout.place, layout.roles.index(role)
+        array, name = self._operand.arrays[index], plane_dtype_name(role, layout.spec)
+        dtype, items, _, _ = place.geometry(array)
+        found, size = place.describe_dtype(dtype)
+        if role == "codes":
+            is_packed = fold(items) == packed_shape(layout.spec, layout.shape) and (
+                layout.planes[0].kind != _c.STRIDED or layout.spec.bits == 8
+            )
+            if is_packed and size == 1 and not layout.is_transposed:
+                rows = packed_shape(layout.spec, layout.shape)
+                is_ready = (found, items) == (name, rows)
+                return array if is_ready else place.view(array, place.find_dtype(name), rows)
+            bits = carrier(layout.spec.bits)
+            copy = packed_blueprint(place, bits, self.shape, ()).allocate()
+        elif found == name and items == plane_shape(role, layout.spec, layout.shape):
+            return place.transpose(array) if layout.is_transposed and items else array
+        else:
+            bits = carrier(8 * size)
+            shape = plane_shape(role, self.spec, self.shape)
+            copy = array_blueprint(place, bits, shape, name).allocate()
+        cast(self._operand.plane(role, bits), copy)
+        return copy.arrays[0]
+
+    def _host_planes(self) -> dict[str, NDArray[Any]]:
+        layout = self._operand.layout
+        return {role: layout.place.download(self._stored(role)) for role in layout.roles}
+
+
+def wrap(operand: Operand) -> QTensor:
+    tensor = object.__new__(QTensor)
+    tensor._operand = operand
+    return tensor
+
+
+def restore(place: Place, spec: Spec, shape: Shape, planes: dict[str, NDArray[Any]]) -> QTensor:
+    arrays = {role: place.upload(array) for role, array in planes.items()}
+    grids = {role: arrays.get(role) for role in ("zeros", "tensor_scale")}
+    elements = packed_operand(place, arrays["codes"], spec, shape)
+    return wrap(assemble(elements, spec, None, arrays.get("scales"), **grids))
+
+
+def read_packed(codes: ArrayLike, spec: Spec, shape: Shape) -> Operand:
+    return packed_operand(*locate_codes(codes, "codes", 1), spec, shape)
+
+
+def packed_operand(place: Place, array: Any, spec: Spec, shape: Shape) -> Operand:
+    geometry = place.geometry(array)
+    if fold(geometry[1]) != packed_shape(spec, shape):
+        raise ValueError(
+            f"the packed codes of a tensor of {spec} with the shape {shape} have the shape "
+            f"{packed_shape(spec, shape)}, but these have {geometry[1]}"
+        )
+    try:
+        plane = describe_plane(place, geometry, is_packed=spec.bits != 8)
+    except NeedsCopyError:
+        return packed_operand(place, place.compact(array), spec, shape)
+    return Operand(layout_of(place, spec.element, shape, (plane,), False), (array,))
+
+
+def read_elements(value: ArrayLike, spec: Spec | None) -> Operand:
+    place, array = locate(value, "the array")
+    if spec is None:
+        return as_operand(place, array)
+    name, _ = place.describe_dtype(place.geometry(array)[0])
+    unsigned = f"uint{8 * container_bytes(spec.bits)}"
+    if name != unsigned and as_operand(place, array).layout.spec._format != spec._format:
+        raise TypeError(f"an array of {spec} has that format's dtype or {unsigned}, not {name}")
+    return as_operand(place, array, spec.element)
+
+
+def assemble(
+    elements: Operand,
+    spec: Spec,
+    scales: ArrayLike,
+    scale_codes: ArrayLike,
+    zeros: ArrayLike,
+    tensor_scale: ArrayLike,
+) -> Operand:
+    place, shape = elements.layout.place, elements.shape
+    if scales is not None and scale_codes is not None:
+        raise ValueError("give scales or scale_codes, but not both")
+    parts = {"codes": elements}
+    if scale_codes is not None:
+        parts["scales"] = read_scale_codes(scale_codes, spec, shape, place)
+    for role, values in {"scales": scales, "zeros": zeros, "tensor_scale": tensor_scale}.items():
+        if values is not None:
+            parts[role] = read_grid(values, role, spec, shape, place)
+    for role in roles_of(spec):
+        if role not in parts:
+            raise ValueError(f"a tensor of {spec} needs its {role}")
+    for role, part in parts.items():
+        if part.layout.place is not place:
+            parts[role] = bring(part, plane_dtype_name(role, spec), place)
+    planes = tuple(part.layout.planes[0]._replace(role=role) for role, part in parts.items())
+    arrays = tuple(part.arrays[0] for part in parts.values())
+    return Operand(layout_of(place, spec, shape, planes, False), arrays)
+
+
+def bring(grid: Operand, dtype_name: str, home: Place) -> Operand:
+    """Copies a grid's bits from another library."""
+    bits = carrier(8 * container_bytes(grid.layout.spec.bits))
+    copy = array_blueprint(home, bits, grid.shape, dtype_name).allocate()
+    cast(grid.plane("codes", bits), copy)
+    return copy

@@ -1,0 +1,215 @@
+"""Specs, and the dtypes that stand for them."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _c, _checks
+
+# A Spec, a spec string, or a dtype of NumPy, ml_dtypes or PyTorch.
+SpecLike: TypeAlias = Any
+
+MOST_LISTED_BITS = 24
+
+# Equal specs are one object, so that the caches of the hot path compare them by identity.
+known: dict[Any, Spec] = {}
+
+
+class Spec:
+    """A format, how values round into it and how they are scaled, such as "e3m1:bias=5"."""
+
+    __slots__ = ("_format", "_handle", "_info", "_text")
+    _format: tuple[Any, ...]
+    _handle: _c.Owned
+    _info: _c.SpecInfo
+    _text: str
+
+    def __new__(cls, spec: SpecLike) -> Spec:
+        return as_spec(spec)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Spec({self._text!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self._text,)
+
+    @property
+    def bits(self) -> int:
+        """Of one code."""
+        return int(self._info.bits)
+
+    @property
+    def exponent_bits(self) -> int:
+        """0 for an integer or a table."""
+        return int(self._info.exponent_bits)
+
+    @property
+    def mantissa_bits(self) -> int:
+        """0 for an integer or a table."""
+        return int(self._info.mantissa_bits)
+
+    @property
+    def bias(self) -> int:
+        return int(self._info.bias)
+
+    @property
+    def max(self) -> float:
+        """The largest finite value of one code, before any scaling."""
+        return float(self._info.largest)
+
+    @property
+    def min(self) -> float:
+        """The lowest finite value."""
+        return float(self._info.lowest)
+
+    @property
+    def least_positive(self) -> float:
+        return float(self._info.least_positive)
+
+    @property
+    def least_normal(self) -> float | None:
+        return float(self._info.least_normal) or None
+
+    @property
+    def is_integer(self) -> bool:
+        return bool(self._info.is_integer)
+
+    @property
+    def is_signed(self) -> bool:
+        return bool(self._info.is_signed)
+
+    @property
+    def is_stochastic(self) -> bool:
+        return bool(self._info.is_stochastic)
+
+    @property
+    def has_nan(self) -> bool:
+        return bool(self._info.has_nan)
+
+    @property
+    def has_infinity(self) -> bool:
+        return bool(self._info.has_infinity)
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether each block has a zero point."""
+        return bool(self._info.has_zeros)
+
+    @property
+    def has_tensor_scale(self) -> bool:
+        return bool(self._info.has_tensor_scale)
+
+    @property
+    def block(self) -> tuple[int | None, int | None] | None:
+        """The rows and columns that share a scale, with None for all. None if it is unscaled."""
+        if not self._info.scale:
+            return None
+        rows, columns = self._info.block_rows, self._info.block_columns
+        return None if rows == _c.WHOLE else rows, None if columns == _c.WHOLE else columns
+
+    @property
+    def element(self) -> Spec:
+        """The spec of one code, with no scaling."""
+        return as_spec(self._info.element.decode())
+
+    @property
+    def scale(self) -> Spec | None:
+        """The spec of one scale. None if it is unscaled."""
+        return as_spec(self._info.scale.decode()) if self._info.scale else None
+
+    @property
+    def values(self) -> NDArray[np.float32]:
+        """The value of each code before any scaling, indexed by the code."""
+        from ._casts import decode_codes  # It is built on this module.
+
+        if self.bits > MOST_LISTED_BITS:
+            raise ValueError(f"{self} has 2^{self.bits} codes, which are too many to list")
+        codes = np.arange(1 << self.bits, dtype=f"uint{8 * container_bytes(self.bits)}")
+        return decode_codes(codes, self.element)
+
+
+def container_bytes(bits: int) -> int:
+    return next(size for size in (1, 2, 4, 8) if bits <= 8 * size)
+
+
+def from_handle(handle: _c.Owned) -> Spec:
+    spec = object.__new__(Spec)
+    spec._handle, spec._text = handle, _c.spec_text(handle).decode()
+    spec._info = info = _c.SpecInfo()
+    _c.spec_describe(handle, info)
+    # What gives a code its value, apart from how values are rounded and scaled.
+    spec._format = (
+        (info.bits, info.exponent_bits, info.mantissa_bits, info.bias, info.nan),
+        (info.is_integer, info.is_signed, info.has_zero),
+        tuple(info.table[: info.table_size]),
+    )
+    return known.setdefault(spec._text, spec)
+
+
+def dtype_name(dtype: Any) -> str:
+    """The libraries agree on these names, and the C library knows them as specs."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(dtype, torch.dtype):
+        return str(dtype).removeprefix("torch.")
+    if isinstance(dtype, np.dtype):
+        return dtype.name
+    if dtype is float or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
+        return np.dtype(dtype).name
+    raise TypeError(f"a spec is a Spec, a str or a dtype, not {dtype!r}")
+
+
+def parse(text: str) -> Spec:
+    return from_handle(_c.Owned(_c.spec_free, _c.spec_parse, _checks.text(text, "the spec")))
+
+
+def spec_of_dtype(name: str) -> Spec:
+    try:
+        return as_spec(name)
+    except ValueError:
+        raise TypeError(
+            f"the dtype {name} is no format that fpjit knows: it takes floats of up to 64 bits, "
+            "integers of up to 16 bits, and int32"
+        ) from None
+
+
+def as_spec(spec: SpecLike) -> Spec:
+    if type(spec) is Spec:
+        return spec
+    try:
+        return known[spec]
+    except (KeyError, TypeError):
+        pass
+    found = parse(spec) if isinstance(spec, str) else spec_of_dtype(dtype_name(spec))
+    known[spec] = found
+    return found
+
+
+def with_key(spec: Spec, key: str) -> Spec:
+    return as_spec(f"{spec}{',' if ':' in spec._text else ':'}{key}")
+
+
+def zero_spec(spec: Spec) -> Spec:
+    """The spec of one zero point."""
+    if not spec._info.zero:
+        raise ValueError(f"zero points need a scaled integer format, but the spec is {spec}")
+    return as_spec(spec._info.zero.decode())
+
+
+def carrier(bits: int) -> Spec:
+    """A format whose cast to itself changes no code, which makes that cast a copy of bits."""
+    if bits in (1, 32, 64):
+        return as_spec({1: "ue1m0:nan=none", 32: "int32", 64: "f64"}[bits])
+    if bits <= 16:
+        return as_spec(f"uint{bits}")
+    mantissa_bits = min(bits - 2, 23)
+    return as_spec(f"e{bits - 1 - mantissa_bits}m{mantissa_bits}:nan=none")
+
+
+F32 = as_spec("f32")

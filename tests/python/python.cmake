@@ -1,0 +1,15 @@
+# The package is imported from the source tree, and finds its libraries through FPJIT_BUILD.
+set(python_environment "FPJIT_BUILD=${PROJECT_BINARY_DIR}" "PYTHONPATH=${FPJIT_ROOT}/python"
+    "HYPOTHESIS_STORAGE_DIRECTORY=${PROJECT_BINARY_DIR}/hypothesis" ${emulated} "TEST_DRIVER_GPUS=90,80")
+
+function(add_python_test name)
+    add_test(NAME ${name} COMMAND "${FPJIT_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider ${ARGN}
+        WORKING_DIRECTORY "${FPJIT_ROOT}")
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${python_environment}")
+endfunction()
+
+add_python_test(python tests/python --ignore tests/python/test_install.py)
+add_python_test(python_install tests/python/test_install.py)
+if(EXISTS "${FPJIT_ROOT}/tests/peers")
+    add_python_test(peers tests/peers)
+endif()
