@@ -6,9 +6,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from . import _c, _checks, _context
+from ._arrays import is_literal
 from ._graph import Graph
-from ._launch import Launch, examples
-from ._layout import CACHED, Layout, fold
+from ._launch import Launch, conversion_to_packed, examples
+from ._layout import CACHED, Layout, Operand, fold
 from ._operands import Result, given_result, new_result, read, read_together
 from ._place import Place, Shape
 from ._spec import Spec
@@ -71,6 +72,10 @@ class Kernel:
         home, inputs = read_together({name: values[name] for name in self._inputs})
         if home.device_name != self.device:
             raise ValueError(f"the kernel is on {self.device}, the arrays on {home.device_name}")
+        for name, spec in self._inputs.items():
+            if is_literal(values[name]):  # It has no format of its own.
+                conversion = conversion_to_packed(inputs[name].layout, spec)
+                inputs[name] = Operand(conversion.layout, conversion.run(inputs[name], seed))
         layouts = tuple(operand.layout for operand in inputs.values())
         results = self._make_results(home, output_shapes(self, layouts), out)
         outputs = [result.operand for result in results.values()]

@@ -87,8 +87,10 @@ class Operand:
         old = self.layout
         index = old.roles.index(role)
         shape = plane_shape(role, old.spec, old.shape)
-        planes = (old.planes[index]._replace(role="codes"),)
-        new = layout_of(old.place, spec, shape, planes, old.is_transposed)
+        plane = old.planes[index]._replace(role="codes")
+        if role != "codes" and plane.kind == _c.DENSE:
+            plane = unpacked_plane(spec, shape)
+        new = layout_of(old.place, spec, shape, (plane,), old.is_transposed)
         return Operand(new, (self.arrays[index],))
 
     def tensor(self) -> _c.Tensor:
@@ -183,6 +185,15 @@ def dense_plane(role: str, shape: Shape, size: int) -> Plane:
     return Plane(role, _c.DENSE, 0, 0, 0, size * math.prod(shape), 0)
 
 
+def unpacked_plane(spec: Spec, shape: Shape) -> Plane:
+    """A dense array with one code in each item. C's dense layout would pack narrower codes."""
+    size = container_bytes(spec.bits)
+    plane = dense_plane("codes", shape, size)
+    if spec.bits == 8 * size:
+        return plane
+    return plane._replace(kind=_c.STRIDED, row_stride=size * fold(shape)[1], column_stride=size)
+
+
 def plane_dtype_name(role: str, spec: Spec) -> str:
     info = spec._info
     if role == "zeros":
@@ -209,13 +220,10 @@ def array_blueprint(place: Place, spec: Spec, shape: Shape, dtype_name: str | No
     if spec.block:
         raise ValueError(f"an array cannot hold {spec}, which is scaled")
     dtype = place.find_dtype(dtype_name) if dtype_name else place.dtype_for(spec)
-    items, size = shape, container_bytes(spec.bits)
+    items, plane = shape, unpacked_plane(spec, shape)
     if place.describe_dtype(dtype)[0] == PAIRED:
         if fold(shape)[1] % 2:
             raise ValueError(f"{PAIRED} needs rows of even length, but the shape is {shape}")
         items = (*shape[:-1], shape[-1] // 2)
-    plane = dense_plane("codes", items, size)
-    if items is shape and spec.bits != 8 * size:
-        plane = plane._replace(kind=_c.STRIDED, row_stride=size * fold(shape)[1])
-        plane = plane._replace(column_stride=size)
+        plane = dense_plane("codes", items, 1)
     return Blueprint(layout_of(place, spec, shape, (plane,), False), [(items, dtype)])

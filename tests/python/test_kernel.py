@@ -44,6 +44,10 @@ def test_parameters_seeds_and_several_outputs(normal):
         assert_same_tensor(results["q"], expected)
 
 
+def test_lists_are_cast_to_their_inputs_specs():
+    assert fpjit.compile(LINEAR)(x=[1, 2], w=[[5.5, 1]]).tolist() == [[8]]
+
+
 def test_out(normal):
     x, y = normal(2, 3, 8), np.empty((2, 3, 8), np.float32)
     assert fpjit.compile(SCALED)(x=x, gain=2, seed=0, out={"y": y})["y"] is y

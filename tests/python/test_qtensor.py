@@ -57,6 +57,16 @@ def test_codes_of_any_width_unpack_and_pack(spec):
     assert QTensor.from_array(unpacked, spec).codes.tolist() == packed
 
 
+@pytest.mark.parametrize("scale", ["ue4m3", "e5m6", "tf32"])
+def test_narrow_scales_fill_whole_bytes(scale):
+    x, spec = [[6, 12, 3], [24, 48, 96]], f"e2m1:block=1,scale={scale}"
+    q = fpjit.quantize(x, spec)
+    assert q.scales.tolist() == q.T.scales.T.tolist() == [[1, 2, 0.5], [4, 8, 16]]
+    for grid in ({"scales": q.scales}, {"scale_codes": q.scale_codes}):
+        assert fpjit.dequantize(QTensor(spec, q.shape, q.codes, **grid)).tolist() == x
+    assert_same_tensor(fpjit.quantize(x, spec, scales=q.scales), q)
+
+
 @pytest.mark.parametrize("spec", ["e3m1", "nvfp4", "nf4", "e4m3:block=8,rotate=8"])
 def test_pickles(normal, spec):
     q = fpjit.quantize(normal(3, 24), spec)
