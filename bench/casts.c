@@ -23,9 +23,9 @@ static void cast_run(void *argument)
 
 static matrix first_rows(const fpjit_tensor *t, int64_t rows)
 {
-    placed part = {.tensor = *t};
-    part.tensor.rows = rows;
-    return placed_read(&part);
+    placed slice = {.tensor = *t};
+    slice.tensor.rows = rows;
+    return placed_read(&slice);
 }
 
 static void cast_check(cast *c, const char *label)

@@ -79,7 +79,7 @@ typedef struct fpjit_float_format {
 typedef struct fpjit_spec_info {
     size_t size;
     int bits;                         /* Of one code. */
-    int exponent_bits, mantissa_bits; /* Both 0 for an integer. */
+    int exponent_bits, mantissa_bits; /* Both 0 for an integer or a table. */
     int bias;
     fpjit_nan_policy nan;
     bool is_integer, is_signed, is_stochastic;
@@ -91,6 +91,12 @@ typedef struct fpjit_spec_info {
     int scale_bytes;                   /* Of one stored scale. */
     const char *element;               /* The spec of one code, with no scaling. */
     const char *scale;                 /* The spec of one scale, or NULL. */
+    int table_size;                    /* 0 unless the format is a table. */
+    const float *table;                /* Its values, by code. They are never freed. */
+    bool has_zeros, has_tensor_scale;
+    const char *zero; /* The spec of one zero point, if it is a scaled integer. Else NULL. */
+    int zero_bytes;   /* Of one stored zero point, likewise. */
+    int rotate_rows, rotate_columns; /* Of the runs that are rotated: 1 x 1 if none are. */
 } fpjit_spec_info;
 
 FPJIT_API fpjit_status fpjit_spec_parse(const char *text, fpjit_spec **spec, fpjit_error *error);
@@ -179,7 +185,10 @@ typedef struct fpjit_tensor {
     int64_t rows, columns;
     fpjit_plane codes;
     fpjit_plane scales; /* One entry a block, if the spec is scaled. */
-    bool transposed;    /* The tensor is the transpose of what the other fields describe. */
+    /* These two count if the spec has them, or if their data is set and the spec is scaled. */
+    fpjit_plane zeros;        /* One entry a block, for integers. */
+    fpjit_plane tensor_scale; /* One f32. */
+    bool transposed;          /* The tensor is the transpose of what the other fields describe. */
     fpjit_device device;
 } fpjit_tensor;
 
@@ -187,7 +196,7 @@ typedef struct fpjit_tensor {
 FPJIT_API fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size,
                                              const fpjit_spec *spec, int64_t rows, int64_t columns,
                                              fpjit_error *error);
-/* The same, with memory for both planes. */
+/* The same, with memory for each plane. */
 FPJIT_API fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size,
                                              const fpjit_spec *spec, int64_t rows, int64_t columns,
                                              fpjit_error *error);
@@ -293,6 +302,11 @@ typedef struct fpjit_gemm_options {
     fpjit_value bias;        /* 1 x N, added to every row. */
 } fpjit_gemm_options;
 
+typedef struct fpjit_cast_parts {
+    size_t size;
+    fpjit_value scales, zeros, tensor_scale;
+} fpjit_cast_parts;
+
 /* NULL if memory runs out. The builder calls accept that, and the check reports it. */
 FPJIT_API fpjit_graph *fpjit_graph_create(void);
 FPJIT_API void fpjit_graph_free(fpjit_graph *graph);
@@ -308,6 +322,16 @@ FPJIT_API fpjit_value fpjit_graph_scale(fpjit_graph *graph, fpjit_value x, const
 /* For a scaled spec, `scales` is a grid in its scale format, or 0 to choose the scales from x. */
 FPJIT_API fpjit_value fpjit_graph_cast(fpjit_graph *graph, fpjit_value x, const fpjit_spec *spec,
                                        fpjit_value scales);
+/* The 1 x 1 tensor scale that `spec` chooses for x. */
+FPJIT_API fpjit_value fpjit_graph_tensor_scale(fpjit_graph *graph, fpjit_value x,
+                                               const fpjit_spec *spec);
+/* These are the general forms of scale and cast. Whatever `parts` leaves at 0 is chosen from x. */
+FPJIT_API fpjit_value fpjit_graph_scale_with(fpjit_graph *graph, fpjit_value x,
+                                             const fpjit_spec *spec, const fpjit_cast_parts *parts);
+FPJIT_API fpjit_value fpjit_graph_zeros(fpjit_graph *graph, fpjit_value x, const fpjit_spec *spec,
+                                        const fpjit_cast_parts *parts);
+FPJIT_API fpjit_value fpjit_graph_cast_with(fpjit_graph *graph, fpjit_value x,
+                                            const fpjit_spec *spec, const fpjit_cast_parts *parts);
 FPJIT_API fpjit_value fpjit_graph_unary(fpjit_graph *graph, fpjit_unary_op op, fpjit_value x);
 FPJIT_API fpjit_value fpjit_graph_binary(fpjit_graph *graph, fpjit_binary_op op, fpjit_value x,
                                          fpjit_value y);
@@ -406,6 +430,12 @@ typedef struct fpjit_cast_options {
     const uint64_t *seed;
     const fpjit_tensor *scales; /* A grid in the scale format, used in place of the spec's rule. */
     fpjit_stream stream;
+    /* Likewise a grid in the spec of a zero point, and a 1 x 1 f32. To keep either, the result
+     * needs that plane, even if its spec has none. */
+    const fpjit_tensor *zeros, *tensor_scale;
+    /* Two more results, from the same pass over x. */
+    const fpjit_tensor *amax;      /* 1 x 1, of any unscaled spec: the largest magnitude in x. */
+    const fpjit_tensor *transpose; /* The cast of x's transpose to this tensor's spec. */
 } fpjit_cast_options;
 
 typedef struct fpjit_matmul_options {
@@ -432,6 +462,70 @@ FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor
 FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a,
                                     const fpjit_tensor *b, const fpjit_tensor *c,
                                     const fpjit_matmul_options *options, fpjit_error *error);
+
+/* ---- Training helpers ---- */
+
+/* Delayed scaling: one power-of-two scale for a tensor, from a history of its largest magnitudes.
+ * Its numbers stay on the device that last used it. Use it from one thread and stream at a time. */
+typedef struct fpjit_scaling fpjit_scaling;
+
+typedef struct fpjit_scaling_options {
+    size_t size;
+    int window; /* How many maxima it keeps. Default: 1. */
+    int margin; /* Binades to leave free below the format's largest value. */
+    bool never_in_time;
+} fpjit_scaling_options;
+
+typedef struct fpjit_scaling_info {
+    size_t size;
+    const fpjit_spec *spec; /* Of what it casts to, with block=tensor. It is the state's own. */
+    int window, margin;
+    uint64_t count; /* Of all maxima so far. */
+    bool never_in_time, is_warming_up, is_in_time;
+} fpjit_scaling_info;
+
+/* The spec is unscaled, or has block=tensor and an f32 scale. */
+FPJIT_API fpjit_status fpjit_scaling_create(const fpjit_spec *spec,
+                                            const fpjit_scaling_options *options,
+                                            fpjit_scaling **state, fpjit_error *error);
+FPJIT_API void fpjit_scaling_free(fpjit_scaling *state);
+FPJIT_API fpjit_status fpjit_scaling_describe(const fpjit_scaling *state, fpjit_scaling_info *info,
+                                              fpjit_error *error);
+FPJIT_API void fpjit_scaling_allow_in_time(fpjit_scaling *state, bool allows);
+/* Updates the scale, casts x to q with it, and records x's largest magnitude. q has the state's
+ * spec, and its one scale becomes scale_inv. Of the options it takes the seed, the stream and
+ * `transpose`. */
+FPJIT_API fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scaling *state,
+                                              const fpjit_tensor *x, const fpjit_tensor *q,
+                                              const fpjit_cast_options *options,
+                                              fpjit_error *error);
+/* Waits for the stream that last used the state. `maxima` has room for the window, and gets the
+ * newest first, then zeros. Any of the three may be NULL. */
+FPJIT_API fpjit_status fpjit_scaling_read(const fpjit_scaling *state, float *scale,
+                                          float *scale_inv, float *maxima, fpjit_error *error);
+/* Text that restores the state on any machine. Free it with fpjit_free. */
+FPJIT_API fpjit_status fpjit_scaling_save(const fpjit_scaling *state, char **text,
+                                          fpjit_error *error);
+FPJIT_API fpjit_status fpjit_scaling_restore(const char *text, size_t length, fpjit_scaling **state,
+                                             fpjit_error *error);
+
+/* The n from -31 to 31 for which x * 2^n loses least in an unscaled spec. It waits for the stream.
+ * Of the options it takes the seed and the stream. */
+FPJIT_API fpjit_status fpjit_best_log2_scale(fpjit_context *context, const fpjit_tensor *x,
+                                             const fpjit_spec *spec,
+                                             const fpjit_cast_options *options, int *log2_scale,
+                                             fpjit_error *error);
+
+typedef struct fpjit_dge_options {
+    size_t size;
+    float k, limit; /* Both positive. Defaults: 5 and 3. */
+    fpjit_stream stream;
+} fpjit_dge_options;
+
+/* The differentiable gradient estimator of an unscaled spec at x, cast to the spec of y. */
+FPJIT_API fpjit_status fpjit_dge(fpjit_context *context, const fpjit_tensor *x,
+                                 const fpjit_spec *spec, const fpjit_tensor *y,
+                                 const fpjit_dge_options *options, fpjit_error *error);
 
 /* ---- Inspection ---- */
 
@@ -470,7 +564,8 @@ typedef struct fpjit_verify_options {
 typedef struct fpjit_verify_report {
     size_t size;
     uint64_t checked, mismatches;
-    /* One of the mismatches, if there are any. */
+    /* One of the mismatches, if there are any. If the scale is right, its codes are those of the
+     * zero point or the tensor scale that is not. */
     uint32_t input_bits;
     uint64_t code, expected_code, scale_code, expected_scale_code;
 } fpjit_verify_report;

@@ -1,11 +1,47 @@
 /* Grids, which have an entry for each block, and the reductions that make them. A reduction takes
- * the largest key: within a patch, then across a group of lanes, and if the block is larger still,
- * in a table. */
+ * the largest key, or their sum: within a patch, then across a group of lanes, and if the block is
+ * larger still, in a table. */
 
 template <i64 BLOCK> INLINE i64 block_of(i64 position)
 {
     return BLOCK ? (u64)position / (BLOCK ? BLOCK : 1) : 0;
 }
+
+struct by_maximum {
+    template <class T> static INLINE T of(T a, T b)
+    {
+        return greater(a, b);
+    }
+
+    template <class T> static INLINE void into_table(T *kept, T key)
+    {
+        atomicMax(kept, key);
+    }
+
+    /* Keys only grow, so an old reading is never too high. Most are then spared the atomic. */
+    template <class T> static INLINE void into_memory(T *kept, T key)
+    {
+        if (key > *(volatile T *)kept)
+            atomicMax(kept, key);
+    }
+};
+
+struct by_adding {
+    static INLINE u64 of(u64 a, u64 b)
+    {
+        return __double_as_longlong(__longlong_as_double(a) + __longlong_as_double(b));
+    }
+
+    static INLINE void into_table(u64 *kept, u64 key)
+    {
+        atomicAdd((f64 *)kept, __longlong_as_double(key));
+    }
+
+    static INLINE void into_memory(u64 *kept, u64 key)
+    {
+        into_table(kept, key);
+    }
+};
 
 /* For entries that are packed or misaligned. */
 __device__ __noinline__ u64 load_bytes(const u8 *from, int bytes)
@@ -60,12 +96,9 @@ template <int BITS, bool ACROSS> struct grid {
             store_bytes(address(row, column), BITS / 8, code);
     }
 
-    /* Keys only grow, so an old reading is never too high. Most are then spared the atomic. */
-    INLINE void raise(i64 row, i64 column, type key) const
+    template <class BY> INLINE void raise(i64 row, i64 column, type key) const
     {
-        type *kept = (type *)address(row, column);
-        if (key > *(volatile type *)kept)
-            atomicMax(kept, key);
+        BY::into_memory((type *)address(row, column), key);
     }
 };
 
@@ -86,9 +119,9 @@ struct table {
         return at(row, column);
     }
 
-    INLINE void raise(i64 row, i64 column, T key) const
+    template <class BY> INLINE void raise(i64 row, i64 column, T key) const
     {
-        atomicMax(&at(row, column), key);
+        BY::into_table(&at(row, column), key);
     }
 
     template <class F> INLINE void change_each(F change) const
@@ -102,7 +135,7 @@ struct table {
         ROLLED for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS) entries[i] = 0;
     }
 
-    template <bool MERGES, class GRID> INLINE void send_to(const GRID &whole) const
+    template <class F> INLINE void visit_each(F visit) const
     {
         ROLLED for (int i = threadIdx.x; i < ROWS * COLUMNS; i += THREADS)
         {
@@ -111,11 +144,18 @@ struct table {
             if (row > block_of<BLOCK_ROWS>(r.row + r.rows - 1) ||
                 column > block_of<BLOCK_COLUMNS>(r.column + r.columns - 1))
                 continue;
-            if constexpr (MERGES)
-                whole.raise(row, column, entries[i]);
-            else
-                whole.store(row, column, (typename GRID::type)entries[i]);
+            visit(row, column, entries[i]);
         }
+    }
+
+    template <class BY, class GRID> INLINE void merge_into(const GRID &whole) const
+    {
+        visit_each([&](i64 row, i64 column, T key) { whole.template raise<BY>(row, column, key); });
+    }
+
+    template <class GRID> INLINE void store_to(const GRID &whole) const
+    {
+        visit_each([&](i64 row, i64 column, T code) { whole.store(row, column, code); });
     }
 };
 
@@ -129,31 +169,46 @@ INLINE void load_cells(CELLS &to, const SOURCE &from, const patch &at)
     to.at(h, w) = at.holds(h, w) ? (typename CELLS::type)from.load(BLOCK_AT(CELLS, at, h, w)) : 0;
 }
 
+template <i64 BLOCK> INLINE bool starts_block(i64 position)
+{
+    return position == block_of<BLOCK>(position) * BLOCK;
+}
+
+/* Each entry is stored by the thread that has its block's first position. */
+template <class GRID, class CELLS>
+INLINE void store_cells(const GRID &to, CELLS &codes, const patch &at)
+{
+    FOR_CELLS(CELLS, h, w)
+    if (at.holds(h, w) && starts_block<CELLS::block_rows>(at.row + h) &&
+        starts_block<CELLS::block_columns>(at.column + w))
+        to.store(BLOCK_AT(CELLS, at, h, w), codes.at(h, w));
+}
+
 /* The lanes of a warp that meet in a reduction. Their patches lie in one row of blocks, or one
  * column, or both. */
-template <int DOWN, int ACROSS> struct group {
+template <int DOWN, int ACROSS, class BY> struct group {
     template <class L> static INLINE bool is_led_by_me()
     {
         return own_lane_down<L>() % DOWN == 0 && own_lane_across<L>() % ACROSS == 0;
     }
 
-    /* Each lane of the group gets the largest key of each cell. */
+    /* Each lane of the group gets the joint key of each cell. */
     template <class CELLS, class KEYS>
-    static INLINE void fold(CELLS &largest, KEYS keys, const patch &at)
+    static INLINE void fold(CELLS &joint, KEYS keys, const patch &at)
     {
         typedef typename CELLS::tiles L;
         if (!at.holds(L::rows - 1, L::columns - 1)) {
             FOR_CELLS(KEYS, h, w) keys.at(h, w) = at.holds(h, w) ? keys.at(h, w) : 0;
         }
-        FOR_CELLS(CELLS, h, w) largest.at(h, w) = 0;
-        FOR_CELLS(KEYS, h, w) largest.at(h, w) = greater(largest.at(h, w), keys.at(h, w));
+        FOR_CELLS(CELLS, h, w) joint.at(h, w) = 0;
+        FOR_CELLS(KEYS, h, w) joint.at(h, w) = BY::of(joint.at(h, w), keys.at(h, w));
         FOR_CELLS(CELLS, h, w)
         {
-            auto &key = largest.at(h, w);
+            auto &key = joint.at(h, w);
             UNROLL for (int step = 1; step < ACROSS; step *= 2) key =
-                greater(key, __shfl_xor_sync(ALL_LANES, key, step));
+                BY::of(key, __shfl_xor_sync(ALL_LANES, key, step));
             UNROLL for (int step = 1; step < DOWN; step *= 2) key =
-                greater(key, __shfl_xor_sync(ALL_LANES, key, step * L::lanes_across));
+                BY::of(key, __shfl_xor_sync(ALL_LANES, key, step * L::lanes_across));
         }
     }
 
@@ -164,17 +219,6 @@ template <int DOWN, int ACROSS> struct group {
             return;
         FOR_CELLS(CELLS, h, w)
         if (at.holds(h, w))
-            to.raise(BLOCK_AT(CELLS, at, h, w), keys.at(h, w));
-    }
-
-    /* For blocks that the group holds whole. */
-    template <class TARGET, class CELLS>
-    static INLINE void store(const TARGET &to, CELLS &codes, const patch &at)
-    {
-        if (!is_led_by_me<typename CELLS::tiles>())
-            return;
-        FOR_CELLS(CELLS, h, w)
-        if (at.holds(h, w))
-            to.store(BLOCK_AT(CELLS, at, h, w), codes.at(h, w));
+            to.template raise<BY>(BLOCK_AT(CELLS, at, h, w), keys.at(h, w));
     }
 };

@@ -1,6 +1,6 @@
 /* Runs conformance checks by number: under qemu, or to repeat a failure in a debugger.
  *
- *     fpjit-conform formats|graphs|gemms FIRST COUNT [TARGET] */
+ *     fpjit-conform formats|tables|graphs|recipes|gemms FIRST COUNT [TARGET] */
 #include "support/support.h"
 
 #include <stdio.h>
@@ -12,6 +12,10 @@ static verdict check(fpjit_context *context, const char *kind, int number)
         return check_random_graph(context, (uint64_t)number);
     if (strcmp(kind, "gemms") == 0)
         return check_random_gemm(context, (uint64_t)number);
+    if (strcmp(kind, "recipes") == 0)
+        return check_random_recipe(context, (uint64_t)number);
+    if (strcmp(kind, "tables") == 0)
+        return check_random_table(context, number);
     spec type = conformance_format(number);
     return strcmp(kind, "formats") == 0 ? check_format(context, &type, (uint64_t)number)
                                         : "unknown kind";
@@ -20,7 +24,8 @@ static verdict check(fpjit_context *context, const char *kind, int number)
 int main(int argc, char **argv)
 {
     if (argc < 4) {
-        fprintf(stderr, "usage: fpjit-conform formats|graphs|gemms FIRST COUNT [TARGET]\n");
+        fprintf(stderr,
+                "usage: fpjit-conform formats|tables|graphs|recipes|gemms FIRST COUNT [TARGET]\n");
         return 2;
     }
     int first = (int)strtol(argv[2], NULL, 10), count = (int)strtol(argv[3], NULL, 10), failed = 0;

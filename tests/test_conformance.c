@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 /* The work is cut in shares so that Criterion can spread it over the cores. */
-enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, SHARES = 4 };
+enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, TABLES = 48, RECIPES = 160, SHARES = 4 };
 
 static void expect_number(verdict result, const char *kind, int number, const char *target)
 {
@@ -29,7 +29,19 @@ static void check_graphs(fpjit_context *context, const char *target, int share)
         expect_number(check_random_gemm(context, (uint64_t)number), "gemms", number, target);
 }
 
+static void check_recipes(fpjit_context *context, const char *target, int share)
+{
+    for (int number = share; number < TABLES; number += SHARES)
+        expect_number(check_random_table(context, number), "tables", number, target);
+    for (int number = share; number < RECIPES; number += SHARES)
+        expect_number(check_random_recipe(context, (uint64_t)number), "recipes", number, target);
+}
+
 #define SHARE(number)                          \
+    Test(conformance, random_recipes_##number) \
+    {                                          \
+        on_each_target(check_recipes, number); \
+    }                                          \
     Test(conformance, random_formats_##number) \
     {                                          \
         on_each_target(check_formats, number); \
@@ -224,7 +236,7 @@ static void check_borrowed_conversions(fpjit_context *context, const char *targe
         "e4m3:bias=133",      "e4m3:bias=-112", "e5m2:nan=ieee", "e5m2:nan=fn",    "e5m2:bias=3",
         "e5m2:subnormals=no", "ue4m3:nan=fn",   "e2m1:bias=1",   "e2m1:bias=40",   "e2m1:nan=fnuz",
         "e2m3:bias=1",        "e3m2:bias=3",    "e3m2:nan=ieee", "e1m3:bias=0",    "e5m10:bias=15",
-        "e5m10:bias=141",     "e4m10:nan=fn",   "e8m7:bias=127", "e7m7:bias=127"};
+        "e5m10:bias=140",     "e4m10:nan=fn",   "e8m7:bias=127", "e7m7:bias=127"};
     for (size_t i = (size_t)share; i < 3 * COUNT_OF(formats); i += SHARES) {
         char written[80];
         snprintf(written, sizeof written, "%s,overflow=%s", formats[i / 3], overflow_names[i % 3]);

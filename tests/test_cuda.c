@@ -167,7 +167,7 @@ Test(cuda, memory_in_the_wrong_place_is_refused_before_it_can_fault)
           "input 'x': it is on cpu, but the kernel is on cuda:0");
     x.device = first_gpu;
     FAILS(fpjit_quantize(context, &x, &j.q, NULL, &error), FPJIT_ERROR_BUFFER,
-          "input 'x': the codes are not in memory that cuda:0 can reach");
+          "input 'x': cuda:0 cannot reach the memory of the codes");
 
     static char workspace[4096];
     fpjit_kernel *kernel =
@@ -176,8 +176,7 @@ Test(cuda, memory_in_the_wrong_place_is_refused_before_it_can_fault)
     FAILS(fpjit_run(kernel, &arguments, &error), FPJIT_ERROR_BUFFER, "the workspace is too small");
     arguments.workspace = workspace;
     arguments.workspace_bytes = sizeof workspace;
-    FAILS(fpjit_run(kernel, &arguments, &error), FPJIT_ERROR_BUFFER,
-          "the workspace is not in memory");
+    FAILS(fpjit_run(kernel, &arguments, &error), FPJIT_ERROR_BUFFER, "the memory of the workspace");
     OK(job_start(context, &j, NULL, &error));
     cr_expect(job_is_right(&j, NULL));
 

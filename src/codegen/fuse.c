@@ -13,8 +13,8 @@ typedef struct planner {
     unit_limit limit;
     arena *memory;
     bool *must_store;
-    uint8_t *seen; /* These two are the cone's, reused by each survey. */
-    peeled *scales;
+    uint8_t *seen; /* These three are the cone's, reused by each survey. */
+    peeled *scales, *rotations;
     uint8_t **seen_by_pass; /* Reused by each try. */
 } planner;
 
@@ -23,21 +23,28 @@ typedef struct cone {
     const plan *plan;
     int pass_index;
     uint8_t *seen;
-    peeled *scales; /* That are chosen on the way. */
-    int scale_count;
+    peeled *scales;    /* The reductions that choose grids on the way. */
+    peeled *rotations; /* Outermost first. One is flipped if its runs lie down the columns. */
+    int scale_count, rotation_count;
     peeled gemm;
     bool has_lead, lead_flipped; /* The direction in which the first tensor is read. */
     fpjit_value blamed;
 } cone;
 
-bool cast_chose_own_scales(const fpjit_graph *graph, const node *cast)
+bool grid_measures_source(const fpjit_graph *graph, const node *cast, fpjit_value grid)
 {
-    peeled grid = graph_peel(graph, cast->operands[CAST_SCALES]);
-    if (graph->nodes[grid.value].op != OP_SCALE)
+    peeled root = graph_peel(graph, grid);
+    const node *n = &graph->nodes[root.value];
+    if (n->op != OP_SCALE && node_class(n) != CLASS_FORMULA)
         return false;
-    peeled measured = graph_peel(graph, graph->nodes[grid.value].operands[0]);
+    while (node_class(n) == CLASS_FORMULA)
+        n = &graph->nodes[n->operands[0]];
+    if (node_class(n) != CLASS_REDUCTION ||
+        !extent_equal(extent_flipped(n->target.block, root.flipped), cast->type.block))
+        return false;
+    peeled measured = graph_peel(graph, n->operands[0]);
     peeled source = graph_peel(graph, cast->operands[CAST_SOURCE]);
-    return measured.value == source.value && (measured.flipped != grid.flipped) == source.flipped;
+    return measured.value == source.value && (measured.flipped != root.flipped) == source.flipped;
 }
 
 static void blame(cone *c, fpjit_value value)
@@ -54,7 +61,7 @@ static void need_stored(cone *c, fpjit_value value)
         blame(c, value);
 }
 
-/* Packing runs many times over an operand, so it takes on no product and no reduction. */
+/* Packing runs many times over an operand, so it takes on no product, reduction or rotation. */
 static bool can_pack(cone *c, fpjit_value value)
 {
     const node *n = &c->plan->graph->nodes[value];
@@ -62,16 +69,20 @@ static bool can_pack(cone *c, fpjit_value value)
     c->seen[value] |= SEEN_ELSEWHERE;
     if (!value || plan_has_stored(c->plan, value, c->pass_index))
         return true;
-    if (node_class(n) == CLASS_GEMM || node_class(n) == CLASS_REDUCTION)
+    if (n->op == OP_GEMM || n->op == OP_ROTATE || node_is_grid(n))
         return false;
     if (visited)
         return true;
-    if (n->op == OP_CAST && n->type.scaled) {
-        fpjit_value grid = graph_peel(c->plan->graph, n->operands[CAST_SCALES]).value;
-        if (!plan_has_stored(c->plan, grid, c->pass_index) &&
-            c->plan->graph->nodes[grid].op == OP_SCALE)
-            return false;
-        need_stored(c, grid);
+    if (n->op == OP_CAST) {
+        for (int which = PART_SCALES; which < PARTS; which++) {
+            fpjit_value grid = graph_peel(c->plan->graph, n->operands[which]).value;
+            if (grid && !plan_has_stored(c->plan, grid, c->pass_index) &&
+                node_is_grid(&c->plan->graph->nodes[grid]))
+                return false;
+        }
+        for (int which = PART_SCALES; which < PARTS; which++)
+            if (n->operands[which])
+                need_stored(c, n->operands[which]);
         return can_pack(c, n->operands[CAST_SOURCE]);
     }
     return can_pack(c, n->operands[0]) && can_pack(c, n->operands[1]);
@@ -109,14 +120,45 @@ static void survey_gemm(cone *c, fpjit_value value, bool flipped)
     survey(c, n->operands[GEMM_C], flipped);
 }
 
-static void survey_scales(cone *c, const node *cast, bool flipped)
+/* A grid is chosen on the way only from the elements that its cast visits anyway. The reductions
+ * under a formula are its own, and measure what it does. */
+static void survey_grid(cone *c, const node *cast, fpjit_value value, bool flipped, bool is_own)
 {
-    peeled grid = graph_peel(c->plan->graph, cast->operands[CAST_SCALES]);
-    if (plan_has_stored(c->plan, grid.value, c->pass_index) ||
-        !cast_chose_own_scales(c->plan->graph, cast))
+    const fpjit_graph *graph = c->plan->graph;
+    peeled grid = graph_peel(graph, value);
+    const node *n = &graph->nodes[grid.value];
+    flipped = flipped != grid.flipped;
+    uint8_t mark = flipped ? CHOSEN_FLIPPED : CHOSEN_PLAIN;
+    if (!is_own || plan_has_stored(c->plan, grid.value, c->pass_index)) {
         need_stored(c, grid.value);
-    else
-        c->scales[c->scale_count++] = (peeled){grid.value, grid.flipped != flipped};
+        return;
+    }
+    if (c->seen[grid.value] & mark)
+        return;
+    c->seen[grid.value] |= mark;
+    if (node_class(n) == CLASS_REDUCTION) {
+        survey(c, n->operands[0], flipped);
+        c->scales[c->scale_count++] = (peeled){grid.value, flipped};
+        return;
+    }
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        bool is_given = n->op == OP_ZERO_OF && i == PART_SCALES;
+        if (n->operands[i])
+            survey_grid(c, cast, n->operands[i], flipped,
+                        is_given
+                            ? !grid.flipped && grid_measures_source(graph, cast, n->operands[i])
+                            : !formula_broadcasts(n, i));
+    }
+}
+
+static void survey_cast(cone *c, const node *n, bool flipped)
+{
+    survey(c, n->operands[CAST_SOURCE], flipped);
+    for (int which = PARTS - 1; which > PART_CODES; which--)
+        if (n->operands[which])
+            survey_grid(c, n, n->operands[which], flipped,
+                        which != PART_TENSOR_SCALE &&
+                            grid_measures_source(c->plan->graph, n, n->operands[which]));
 }
 
 static void survey(cone *c, fpjit_value value, bool flipped)
@@ -137,12 +179,16 @@ static void survey(cone *c, fpjit_value value, bool flipped)
     } else if (n->op == OP_GEMM) {
         survey_gemm(c, value, flipped);
     } else if (n->op == OP_CAST) {
-        survey(c, n->operands[CAST_SOURCE], flipped);
-        if (n->type.scaled)
-            survey_scales(c, n, flipped);
+        survey_cast(c, n, flipped);
     } else {
-        survey(c, n->operands[0], flipped != (n->op == OP_TRANSPOSE));
-        survey(c, n->operands[1], flipped);
+        if (n->op == OP_ROTATE)
+            c->rotations[c->rotation_count++] = (peeled){value, flipped != n->target.rotates_down};
+        for (int i = 0; i < MOST_OPERANDS; i++) {
+            if (n->operands[i] && formula_broadcasts(n, i))
+                need_stored(c, n->operands[i]);
+            else
+                survey(c, n->operands[i], flipped != (n->op == OP_TRANSPOSE));
+        }
     }
 }
 
@@ -156,21 +202,28 @@ static fpjit_value visited_value(const fpjit_graph *graph, fpjit_value value)
 static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
 {
     const fpjit_graph *graph = pl->plan.graph;
-    cone c = {.plan = &pl->plan, .pass_index = pass_index, .seen = pl->seen, .scales = pl->scales};
+    cone c = {.plan = &pl->plan,
+              .pass_index = pass_index,
+              .seen = pl->seen,
+              .scales = pl->scales,
+              .rotations = pl->rotations};
     memset(c.seen, 0, graph->count);
     survey(&c, visited_value(graph, value), false);
     return c;
 }
 
-/* Grows the unit to hold whole blocks of a reduction, unless it would then not stay in cache. */
-static bool grow_unit(const planner *pl, pass *p, peeled reduction)
+static extent block_of(const planner *pl, peeled reduction)
 {
-    extent block =
-        extent_flipped(pl->plan.graph->nodes[reduction.value].target.block, reduction.flipped);
+    return extent_flipped(pl->plan.graph->nodes[reduction.value].target.block, reduction.flipped);
+}
+
+/* Grows the unit to hold whole blocks, unless it would then not stay in cache. */
+static bool grow_unit(const planner *pl, pass *p, extent block, bool has_keys)
+{
     pass grown = *p;
     grown.unit = (extent){least_common_multiple(p->unit.rows, block.rows),
                           least_common_multiple(p->unit.columns, block.columns)};
-    grown.blocks_per_element += 1 / ((double)block.rows * (double)block.columns);
+    grown.blocks_per_element += has_keys / ((double)block.rows * (double)block.columns);
     bool fits =
         grown.unit.rows == 1 && grown.unit.columns == FPJIT_WHOLE
             ? !pl->request->has_long_rows
@@ -195,8 +248,18 @@ static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
     if (c->gemm.value && (c->gemm.value != p->gemm || c->gemm.flipped != flip))
         return c->gemm.value;
     pass grown = *p;
+    for (const peeled *r = c->rotations; r < c->rotations + c->rotation_count; r++) {
+        if (p->gemm && c->gemm.value)
+            return c->gemm.value;
+        if (p->gemm || r->flipped != flip ||
+            !grow_unit(pl, &grown, (extent){1, pl->plan.graph->nodes[r->value].target.rotation},
+                       false))
+            return r->value;
+    }
     for (int i = 0; i < c->scale_count; i++)
-        if (!grow_unit(pl, &grown, (peeled){c->scales[i].value, c->scales[i].flipped != flip}))
+        if (!grow_unit(pl, &grown,
+                       block_of(pl, (peeled){c->scales[i].value, c->scales[i].flipped != flip}),
+                       true))
             return c->scales[i].value;
     *p = grown;
     for (fpjit_value v = 1; v < pl->plan.graph->count; v++)
@@ -234,8 +297,9 @@ static void add_result(planner *pl, int pass_index, fpjit_value value, bool flip
         layout written = {.flipped = flip, .unpacked = is_grid};
         result.storage = add_storage(pl, (storage){value, n->type, written, false});
         whole->storage_of[value] = result.storage;
-        if (is_grid && !grow_unit(pl, p, (peeled){value, flip})) {
-            bool wide = format_is_wide(&whole->graph->nodes[n->operands[0]].type.element);
+        if (is_grid && !grow_unit(pl, p, block_of(pl, (peeled){value, flip}), true)) {
+            bool wide = format_is_wide(&n->type.element) ||
+                        format_is_wide(&whole->graph->nodes[n->operands[0]].type.element);
             result.keys =
                 add_storage(pl, (storage){value, wide ? spec_f64 : spec_f32, written, true});
         }
@@ -247,7 +311,7 @@ static bool join_pass(planner *pl, fpjit_value value, int pass_index)
 {
     pass *p = &pl->plan.passes[pass_index];
     cone c = survey_for(pl, value, pass_index);
-    if (c.blamed || p->only_copies_grid)
+    if (c.blamed || p->is_on_grid)
         return false;
     for (int flip = 0; flip <= 1; flip++) {
         if (shares_work(pl, p, &c, flip) && !absorb(pl, p, &c, flip)) {
@@ -269,14 +333,15 @@ static fpjit_value start_pass(planner *pl, fpjit_value value)
         if (c.gemm.value && whole->passes[i].gemm == c.gemm.value)
             return c.gemm.value;
 
-    bool flip = c.gemm.value ? c.gemm.flipped : c.lead_flipped;
+    bool flip = c.gemm.value       ? c.gemm.flipped
+                : c.rotation_count ? c.rotations[0].flipped
+                                   : c.lead_flipped;
     fpjit_value visited = visited_value(graph, value);
     uint8_t **seen = &pl->seen_by_pass[whole->pass_count];
     *seen = *seen ? memset(*seen, 0, graph->count) : ARENA_NEW(pl->memory, uint8_t, graph->count);
     pass p = {.domain = {visited, flip}, .gemm = c.gemm.value, .unit = {1, 1}, .seen = *seen};
-    p.only_copies_grid =
-        graph->nodes[value].op == OP_OUTPUT &&
-        node_class(&graph->nodes[graph_peel(graph, visited).value]) == CLASS_REDUCTION;
+    p.is_on_grid = node_class(&graph->nodes[value]) != CLASS_REDUCTION &&
+                   node_is_grid(&graph->nodes[graph_peel(graph, visited).value]);
     fpjit_value blamed = absorb(pl, &p, &c, flip);
     if (blamed)
         return blamed;
@@ -350,6 +415,7 @@ plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit
                   .must_store = ARENA_NEW(memory, bool, graph->count),
                   .seen = ARENA_NEW(memory, uint8_t, graph->count),
                   .scales = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
+                  .rotations = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
                   .seen_by_pass = ARENA_NEW(memory, uint8_t *, graph->count)};
 
     for (fpjit_value blamed = try_plan(&pl); blamed; blamed = try_plan(&pl)) {

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <assert.h>
+#include <math.h>
 
 lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits,
                         arena *memory)
@@ -40,67 +41,43 @@ lane lower_load(lowering *low, plane_use use, const format *f)
                               : code;
 }
 
-lane lower_stored_scale(lowering *low, const grid *scales)
+static lane lower_zero(lowering *low, fpjit_value value, bool flipped)
 {
-    plane_use use = {.plane = scales->plane,
-                     .flipped = scales->flipped,
-                     .bits = container_bits(scales->scale.bits)};
-    return lower_load(low, use, &scales->scale);
+    grid zeros = lower_part(low, value, flipped, PART_ZEROS);
+    return lane_decode_integer(low->l, &zeros.entry,
+                               lane_bits(low->l, low->hooks->spread(low, &zeros, SCALE_CODE)));
 }
 
-lane lower_merged_result(lowering *low, const pass_result *reduction)
+lane lower_steps(lowering *low, fpjit_value value, bool flipped)
 {
-    lane key = lower_load(low, storage_use(low->plan, reduction->keys, reduction->flipped),
-                          &low->plan->storages[reduction->keys].type.element);
-    return lane_reduction_result(low->l, node_at(low, reduction->value), key);
-}
-
-bool grid_equal(const grid *a, const grid *b)
-{
-    return a->kind == b->kind && a->plane == b->plane && a->value == b->value &&
-           a->flipped == b->flipped && extent_equal(a->block, b->block);
-}
-
-grid lower_scales(const lowering *low, fpjit_value value, bool flipped)
-{
-    peeled tensor = graph_peel(low->plan->graph, value);
-    const node *n = node_at(low, tensor.value);
-    grid scales = {
-        .kind = GRID_STORED, .flipped = flipped != tensor.flipped, .scale = n->type.scale};
-    scales.block = extent_flipped(n->type.block, scales.flipped);
-    if (is_stored(low, tensor.value)) {
-        scales.plane = plane_of_scales(low->plan->storage_of[tensor.value]);
-        return scales;
-    }
-    peeled given = graph_peel(low->plan->graph, n->operands[CAST_SCALES]);
-    scales.flipped = scales.flipped != given.flipped;
-    if (is_stored(low, given.value)) {
-        scales.plane = plane_of_codes(low->plan->storage_of[given.value]);
-    } else {
-        scales.kind = GRID_CHOSEN;
-        scales.value = given.value;
-    }
-    return scales;
+    const spec *stored = &node_at(low, value)->type;
+    lane steps = lane_decode_integer(low->l, &stored->element, lower_code(low, value, flipped));
+    return stored->has_zeros ? lane_binary(low->l, LANE_SUB, steps, lower_zero(low, value, flipped))
+                             : steps;
 }
 
 /* Decodes and scales in `type`, unless the format itself needs more. */
 static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type type)
 {
     const spec *stored = &node_at(low, value)->type;
-    lane decoded = lane_decode(low->l, &stored->element, lower_code(low, value, flipped));
+    lane decoded =
+        stored->has_zeros
+            ? lane_integer_value(low->l, &stored->element, lower_steps(low, value, flipped))
+            : lane_decode(low->l, &stored->element, lower_code(low, value, flipped));
     if (!stored->scaled)
         return decoded;
-    grid scales = lower_scales(low, value, flipped);
+    grid scales = lower_part(low, value, flipped, PART_SCALES);
     lane scale = low->hooks->spread(low, &scales, SCALE_ITSELF);
     return lane_binary(low->l, LANE_FMUL, lane_convert(low->l, decoded, type),
                        lane_convert(low->l, scale, type));
 }
 
 /* `factor` gets a lane that is NaN wherever the scale is. */
-static lane divide_by_scale(lowering *low, lane x, const grid *scales, bool may_correct,
-                            lane *factor)
+static lane divide_by_scale(lowering *low, const spec *type, lane x, const grid *scales,
+                            bool may_correct, lane *factor)
 {
-    bool multiplies = scale_has_exact_reciprocal(&scales->scale);
+    bool multiplies = type->uses_reciprocal ||
+                      (!type->has_tensor_scale && scale_has_exact_reciprocal(&type->scale));
     if (multiplies || !may_correct) {
         *factor = low->hooks->spread(low, scales, multiplies ? SCALE_RECIPROCAL : SCALE_ITSELF);
         return lane_binary(low->l, multiplies ? LANE_FMUL : LANE_FDIV, x,
@@ -113,6 +90,31 @@ static lane divide_by_scale(lowering *low, lane x, const grid *scales, bool may_
         low->hooks->spread(low, scales, SCALE_MINUS_NORMALIZED_RECIPROCAL));
 }
 
+/* The node that applied a scale rule for this cast, or NULL if its scales are supplied. */
+static const node *rule_of(const fpjit_graph *graph, const node *cast)
+{
+    const node *n = &graph->nodes[graph_peel(graph, cast->operands[PART_SCALES]).value];
+    while (n->op == OP_PICK)
+        n = &graph->nodes[n->operands[0]];
+    return n->op == OP_SCALE || n->op == OP_SCALE_OF ? n : NULL;
+}
+
+/* Whether its scales, and its tensor scale with them, were all chosen to fit its own source. */
+static bool fits_its_source(const fpjit_graph *graph, const node *cast, const node *rule)
+{
+    fpjit_value tensor_scale = cast->operands[PART_TENSOR_SCALE];
+    const node *chosen = &graph->nodes[tensor_scale];
+    if (!grid_measures_source(graph, cast, cast->operands[PART_SCALES]) ||
+        tensor_scale != rule->operands[PART_TENSOR_SCALE])
+        return false;
+    return !tensor_scale ||
+           (chosen->op == OP_TENSOR_SCALE && chosen->operands[0] == cast->operands[CAST_SOURCE] &&
+
+            format_same_codes(&chosen->target.scale, &rule->target.scale) &&
+            spec_least_peak(&chosen->target) <= spec_peak(&rule->target) &&
+            scale_has_modest_peaks(&chosen->target));
+}
+
 static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
 {
     lane_program *l = low->l;
@@ -123,19 +125,20 @@ static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
     if (!n->type.scaled)
         return lane_encode(l, &n->type.element, (cast_input){.value = x, .flipped = flipped});
 
-    grid scales = lower_scales(low, value, flipped);
-    const node *chosen = node_at(low, graph_peel(low->plan->graph, n->operands[CAST_SCALES]).value);
+    grid scales = lower_part(low, value, flipped, PART_SCALES);
+    const node *rule = rule_of(low->plan->graph, n);
     /* A block that holds NaN or infinity has chosen a NaN scale, and is cleared. */
-    cast_input quotient = {
-        .dividend = x, .is_finite = cast_chose_own_scales(low->plan->graph, n), .flipped = flipped};
-    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&chosen->target);
+    cast_input quotient = {.dividend = x,
+                           .is_finite = rule && fits_its_source(low->plan->graph, n, rule),
+                           .flipped = flipped};
+    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&rule->target);
     bool may_correct = quotient.is_finite && l->traits.has_slow_division &&
                        lane_type_of(l, x) == TYPE_F32 &&
-                       scale_allows_correcting(&chosen->target, &n->type.element);
+                       scale_allows_correcting(&rule->target, &n->type.element);
     lane factor = 0;
-    quotient.value = divide_by_scale(low, x, &scales, may_correct, &factor);
-    if (chosen->op == OP_SCALE)
-        quotient.clears = lane_is_nan(l, factor);
+    quotient.value = divide_by_scale(low, &n->type, x, &scales, may_correct, &factor);
+    quotient.clears = rule ? lane_is_nan(l, factor) : 0;
+    quotient.zero = n->type.has_zeros ? lower_zero(low, value, flipped) : 0;
     return lane_encode(l, &n->type.element, quotient);
 }
 
@@ -146,6 +149,14 @@ static lane lower_arithmetic(lowering *low, const node *n, bool flipped)
     for (int i = 0; i < 2 && n->operands[i]; i++)
         operands[i] = lane_convert(low->l, lower_value(low, n->operands[i], flipped), type);
     return lane_bits(low->l, lane_elementwise(low->l, n->op, operands[0], operands[1]));
+}
+
+static lane lower_rotation(lowering *low, const node *n, bool flipped)
+{
+    lane sum = low->hooks->butterflies(low, n->operands[0], flipped, n->target.rotation);
+    return lane_bits(low->l,
+                     lane_binary(low->l, LANE_FMUL, sum,
+                                 lane_real(low->l, TYPE_F32, 1 / sqrt(n->target.rotation))));
 }
 
 static lane compute_code(lowering *low, fpjit_value value, bool flipped)
@@ -169,12 +180,17 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
     case CLASS_GEMM:
         assert(!flipped);
         return lower_gemm_result(low, n);
+    case CLASS_REDUCTION:
+        return lower_reduction(low, value, flipped);
+    case CLASS_FORMULA:
+        return lower_formula(low, n, flipped);
+    case CLASS_ROTATION:
+        return lower_rotation(low, n, flipped);
     case CLASS_INPUT:
     case CLASS_OUTPUT:
-    case CLASS_REDUCTION:
         break;
     }
-    assert(false && "the planner stores every input and reduction that a pass reads");
+    assert(false && "the planner stores every input");
     return 0;
 }
 

@@ -6,22 +6,27 @@
 #include "ir/arithmetic.h"
 
 /* Planes are matrices in memory. The first belongs to a GEMM's thread: a panel, or its totals.
- * Then each storage has its codes and its scales. */
+ * Then each storage has one for each part. */
 enum { NO_PLANE = -1, PLANE_GEMM, PLANE_STORAGES };
+
+static inline int plane_of_part(int storage_index, part which)
+{
+    return PLANE_STORAGES + PARTS * storage_index + (int)which;
+}
 
 static inline int plane_of_codes(int storage_index)
 {
-    return PLANE_STORAGES + 2 * storage_index;
-}
-
-static inline int plane_of_scales(int storage_index)
-{
-    return plane_of_codes(storage_index) + 1;
+    return plane_of_part(storage_index, PART_CODES);
 }
 
 static inline int storage_of_plane(int plane)
 {
-    return (plane - PLANE_STORAGES) / 2;
+    return (plane - PLANE_STORAGES) / PARTS;
+}
+
+static inline part part_of_plane(int plane)
+{
+    return (part)((plane - PLANE_STORAGES) % PARTS);
 }
 
 static const extent one_by_one = {1, 1};
@@ -35,9 +40,10 @@ typedef struct plane_use {
 } plane_use;
 
 typedef enum grid_kind {
-    GRID_STORED, /* Scales in a plane. */
-    GRID_CHOSEN, /* Scales that this pass chooses. */
-    GRID_VALUE   /* A stored value, such as a bias. */
+    GRID_STORED,  /* Codes in a plane. */
+    GRID_CHOSEN,  /* A reduction that this pass does. */
+    GRID_FORMULA, /* A value that this pass works out from other grids. */
+    GRID_VALUE    /* A stored tensor with any spec, such as a bias. */
 } grid_kind;
 
 /* A matrix with one entry for each block of the program's positions. */
@@ -47,7 +53,8 @@ typedef struct grid {
     fpjit_value value;
     bool flipped;
     extent block;
-    format scale;
+    format entry;
+    int tensor_plane; /* Of the tensor scale that multiplies its entries, or 0. */
 } grid;
 
 typedef struct lowering lowering;
@@ -56,6 +63,8 @@ typedef struct lower_hooks {
     lane (*load)(lowering *low, plane_use use);
     /* Each position gets its block's entry. Only scales have forms other than themselves. */
     lane (*spread)(lowering *low, const grid *source, scale_form form);
+    /* The butterflies of a rotation along the lanes, on a tensor's f32 values. */
+    lane (*butterflies)(lowering *low, fpjit_value tensor, bool flipped, int length);
 } lower_hooks;
 
 struct lowering {
@@ -71,17 +80,27 @@ lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks,
 
 lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);
-bool grid_equal(const grid *a, const grid *b);
-/* The scales of a value whose type is scaled. */
-grid lower_scales(const lowering *low, fpjit_value value, bool flipped);
+/* An integer's code as an i32, less its zero point. */
+lane lower_steps(lowering *low, fpjit_value value, bool flipped);
 
 plane_use storage_use(const plan *p, int storage_index, bool flipped);
 /* Loads a code, without whatever else its container holds. */
 lane lower_load(lowering *low, plane_use use, const format *f);
 
-/* These two are for programs with a position for each block. They give codes. */
-lane lower_stored_scale(lowering *low, const grid *scales);
+bool grid_equal(const grid *a, const grid *b);
+/* For a part that the value's type has, other than its codes. */
+grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which);
+/* The same for what a pass stores. Returns false if that has no such part. */
+bool lower_result_part(const lowering *low, const pass_result *result, part which, grid *source);
+/* Whether only this pass's visit to the elements can give it. */
+bool grid_needs_elements(const lowering *low, const grid *source);
+
+/* These are for programs with a position for each block. All but the second give codes. */
+lane lower_grid_code(lowering *low, const grid *source);
+lane lower_grid_form(lowering *low, const grid *source, lane code, scale_form form);
+lane lower_reduction(lowering *low, fpjit_value value, bool flipped);
 lane lower_merged_result(lowering *low, const pass_result *reduction);
+lane lower_formula(lowering *low, const node *n, bool flipped);
 
 /* How a GEMM adds up. Integers add exactly over each run of constant scales. */
 typedef enum summation {

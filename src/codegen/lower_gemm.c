@@ -8,19 +8,23 @@
 /* With fewer exact terms than this, emptying a 32-bit sum costs more than summing in f64. */
 enum { FEWEST_EXACT_TERMS = 64 };
 
-static int64_t largest_integer(const format *f)
+/* A supplied zero point may be anything that its container holds. */
+static int64_t largest_integer(const spec *type)
 {
-    return (int64_t)format_largest_code(f) + f->is_signed;
+    const format *f = &type->element;
+    return type->has_zeros ? (int64_t)low_bits(container_bits(f->bits))
+                           : (int64_t)format_largest_code(f) + f->is_signed;
 }
 
 static bool has_power_scales(const spec *type)
 {
-    return !type->scaled || type->scale.mantissa_bits == 0;
+    return !type->scaled || (type->scale.mantissa_bits == 0 && !type->has_tensor_scale);
 }
 
-static bool fits_pairs(const format *f, int64_t run)
+static bool fits_pairs(const spec *type, int64_t run)
 {
-    return f->bits + !f->is_signed <= 16 && (run == FPJIT_WHOLE || run % 2 == 0);
+    return largest_integer(type) <= INT16_MAX + type->element.is_signed &&
+           (run == FPJIT_WHOLE || run % 2 == 0);
 }
 
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits)
@@ -36,14 +40,14 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_
                                INT64_MAX,  INT64_MAX};
     }
 
-    int64_t product = largest_integer(&a->element) * largest_integer(&b->element);
+    int64_t product = largest_integer(a) * largest_integer(b);
     int64_t needed_terms = run == FPJIT_WHOLE ? FEWEST_EXACT_TERMS : run;
     gemm_numerics n = {.summation = run == FPJIT_WHOLE ? SUM_INTEGERS : SUM_SCALED_RUNS,
                        .total_bits = 64,
                        .runs = {run_a, run_b},
                        .longest_run = (INT64_C(1) << 53) / product};
-    n.in_pairs = traits.has_packed_bytes && fits_pairs(&a->element, run_a) &&
-                 fits_pairs(&b->element, run_b) && INT32_MAX / product >= needed_terms;
+    n.in_pairs = traits.has_packed_bytes && fits_pairs(a, run_a) && fits_pairs(b, run_b) &&
+                 INT32_MAX / product >= needed_terms;
     n.exact_terms = (n.in_pairs ? INT32_MAX : 1 << 24) / product;
     n.sum_bits = n.exact_terms >= needed_terms ? 32 : 64;
     if (run == FPJIT_WHOLE)
@@ -62,11 +66,10 @@ static lane_type float_type(int bits)
 lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped)
 {
     gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
-    const format *f = &low->plan->graph->nodes[operand].type.element;
     lane_type type = float_type(numerics.sum_bits);
     if (numerics.summation == SUM_VALUES || numerics.summation == SUM_VALUE_RUNS)
         return lane_convert(low->l, lower_value(low, operand, flipped), type);
-    lane integer = lane_decode_integer(low->l, f, lower_code(low, operand, flipped));
+    lane integer = lower_steps(low, operand, flipped);
     return numerics.in_pairs ? lane_with(low->l, LANE_AND, integer, UINT16_MAX)
                              : lane_convert(low->l, integer, type);
 }
@@ -79,7 +82,7 @@ static lane unit_value(lowering *low, const node *gemm, int side, bool by_run)
     lane unit = lane_real(low->l, type, ldexp(1, -stored->element.bias));
     if (!stored->scaled)
         return unit;
-    grid scales = lower_scales(low, gemm->operands[side], by_run && side == GEMM_A);
+    grid scales = lower_part(low, gemm->operands[side], by_run && side == GEMM_A, PART_SCALES);
     if (by_run)
         scales.block.rows = 1;
     lane scale = lane_convert(low->l, low->hooks->spread(low, &scales, SCALE_ITSELF), type);

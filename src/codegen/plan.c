@@ -8,11 +8,17 @@ int storage_code_bits(const storage *s)
     return s->layout.unpacked ? container_bits(s->type.element.bits) : s->type.element.bits;
 }
 
+int storage_part_bits(const storage *s, part which)
+{
+    return which == PART_CODES ? storage_code_bits(s)
+                               : container_bits(spec_part_format(&s->type, which).bits);
+}
+
 int plan_count_passes(const plan *p)
 {
     int count = 0;
     for (int i = 0; i < p->pass_count; i++)
-        count += !p->passes[i].only_copies_grid;
+        count += !p->passes[i].is_on_grid;
     return count;
 }
 
@@ -54,8 +60,8 @@ void plan_print(const plan *p, text *out)
     int number = 0;
     for (int i = 0; i < p->pass_count; i++) {
         const pass *at = &p->passes[i];
-        if (at->only_copies_grid)
-            text_append(out, "# then a copy of the grid");
+        if (at->is_on_grid)
+            text_append(out, "# then, on a grid alone,");
         else
             text_append(out, "# pass %d", ++number);
         if (at->gemm)

@@ -34,14 +34,21 @@ typedef struct pass_result {
     int keys; /* Where parts of blocks are merged, if the pass does not see whole blocks. */
 } pass_result;
 
-enum { SEEN_PLAIN = 1, SEEN_FLIPPED = 2, SEEN_ELSEWHERE = 4 };
+enum {
+    SEEN_PLAIN = 1,
+    SEEN_FLIPPED = 2,
+    SEEN_ELSEWHERE = 4,
+    CHOSEN_PLAIN = 8,
+    CHOSEN_FLIPPED = 16
+};
 
 typedef struct pass {
     peeled domain;    /* The value whose shape the pass has. */
     fpjit_value gemm; /* The product that feeds it, which is never flipped. */
-    extent unit;      /* Pieces of this shape hold whole blocks of the scales that it chooses. */
+    extent unit; /* Pieces of this shape hold whole blocks of the scales that it chooses, and whole
+                    runs of its rotations. */
     double blocks_per_element; /* Summed over those scales. */
-    bool only_copies_grid;
+    bool is_on_grid;
     pass_result *results;
     int result_count;
     uint8_t *seen; /* For each node, how the pass uses it. */
@@ -92,10 +99,11 @@ static inline bool plan_result_is_grid(const plan *p, const pass_result *result)
 /* Whether the first tensor that a GEMM's operand reads is stored across the operand's rows. */
 bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand);
 
-/* Whether a cast's scales were chosen from the very tensor that it casts. */
-bool cast_chose_own_scales(const fpjit_graph *graph, const node *cast);
+/* Whether a grid comes from the blocks of the very tensor that the cast casts. */
+bool grid_measures_source(const fpjit_graph *graph, const node *cast, fpjit_value grid);
 
 /* The bits that a code takes in memory. */
 int storage_code_bits(const storage *s);
+int storage_part_bits(const storage *s, part which);
 
 #endif

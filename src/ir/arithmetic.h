@@ -27,11 +27,16 @@ lane lane_magnitude(lane_program *l, lane value);
 /* The same bits as if subnormals were normal: the exponent field may then be 0 or negative. */
 lane lane_normalized(lane_program *l, lane magnitude);
 
+/* Turns a float's bits into a signed integer that sorts like the float, with -0 below +0, and
+ * back again. */
+lane lane_sortable(lane_program *l, lane bits);
+
 typedef struct cast_input {
     lane value;
     /* If set, `value` is a quotient and this is its dividend. Only an infinite dividend is an
      * infinite input; any other infinite quotient is a finite overflow. */
     lane dividend;
+    lane zero;       /* If set, an integer's zero point, as an i32. */
     lane clears;     /* If set, the code is 0 wherever this is true. */
     bool is_bounded; /* Below 2^100 in magnitude, wherever the result is of interest. */
     bool is_finite;  /* The result for NaN and infinite inputs is of no interest. */
@@ -40,6 +45,10 @@ typedef struct cast_input {
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);
 lane lane_decode(lane_program *l, const format *f, lane code);
+lane lane_encode_table(lane_program *l, const format *f, cast_input input);
+lane lane_decode_table(lane_program *l, const format *f, lane code);
+/* What so many steps of an integer format are worth. */
+lane lane_integer_value(lane_program *l, const format *f, lane steps);
 /* An integer's code as an i32, before its bias applies. */
 lane lane_decode_integer(lane_program *l, const format *f, lane code);
 
@@ -49,15 +58,32 @@ lane lane_draw(lane_program *l, int bits, bool flipped);
 uint64_t draw_keys(uint64_t seed);
 
 /* A reduction takes the largest unsigned key, which is the same in any order. No value has key 0
- * unless it is the least possible. */
-lane lane_reduction_key(lane_program *l, graph_op op, lane value);
+ * unless it is the least possible. One that sums adds its keys as f64 instead. */
+static inline bool reduction_sums(const node *reduction)
+{
+    return reduction->op == OP_BLOCK_SQUARES;
+}
+
+lane lane_reduction_key(lane_program *l, const node *reduction, lane value);
 /* The code of the reduction's result. */
 lane lane_reduction_result(lane_program *l, const node *reduction, lane key);
 
-/* What a block's elements may need of their scale. The last three are for
- * lane_divide_by_correcting. */
+/* These give codes. `largest` is a magnitude's bits, and the other lanes are values. The tensor
+ * scale may be 0, for none. */
+lane lane_choose_scale(lane_program *l, const spec *target, lane largest, lane tensor_scale);
+lane lane_choose_range_scale(lane_program *l, const spec *target, lane least, lane most);
+lane lane_choose_zero(lane_program *l, const spec *target, lane least, lane scale);
+lane lane_choose_tensor_scale(lane_program *l, const spec *target, lane largest);
+/* `old` is the code of the last one. */
+lane lane_next_scale(lane_program *l, const spec *target, int margin, lane largest, lane old);
+
+lane lane_estimate_gradient(lane_program *l, const format *f, lane x, lane k, lane limit);
+
+/* What a block's elements may need of their scale, times the tensor's if that is set. The last
+ * three are for lane_divide_by_correcting. */
 typedef enum scale_form {
     SCALE_ITSELF,
+    SCALE_CODE,
     SCALE_RECIPROCAL,
     SCALE_MINUS_NORMALIZER,
     SCALE_NORMALIZED,
@@ -66,7 +92,8 @@ typedef enum scale_form {
 
 enum { SCALE_FORMS = SCALE_MINUS_NORMALIZED_RECIPROCAL + 1 };
 
-lane lane_scale_form(lane_program *l, const format *f, lane code, scale_form form);
+lane lane_scale_form(lane_program *l, const format *f, lane code, lane tensor_scale,
+                     scale_form form);
 /* Whether lane_divide_by_correcting gives an f32 the same code as a division by the scale that
  * `target` chose for its own block. */
 bool scale_allows_correcting(const spec *target, const format *element);
@@ -76,6 +103,8 @@ lane lane_divide_by_correcting(lane_program *l, lane x, lane minus_normalizer, l
 /* Whether x / scale is always x * (1 / scale). */
 bool scale_has_exact_reciprocal(const format *scale);
 
+/* Whether all of its peaks are 2^96 or less. */
+bool scale_has_modest_peaks(const spec *target);
 /* Whether f32 values divided by their own block's scale stay below 2^100, even if it saturates. */
 bool scale_bounds_quotients(const spec *target);
 

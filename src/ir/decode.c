@@ -16,6 +16,13 @@ lane lane_decode_integer(lane_program *l, const format *f, lane code)
     return lane_with(l, LANE_SAR, lane_with(l, LANE_SHL, code, spare_bits), spare_bits);
 }
 
+lane lane_integer_value(lane_program *l, const format *f, lane steps)
+{
+    lane count = lane_convert(l, steps, format_is_wide(f) ? TYPE_F64 : TYPE_F32);
+    return lane_binary(l, LANE_FMUL, count,
+                       lane_real(l, lane_type_of(l, count), ldexp(1, -f->bias)));
+}
+
 static lane power_of_two(lane_program *l, lane exponent)
 {
     return lane_from_bits(l, lane_with(l, LANE_SHL, lane_with(l, LANE_ADD, exponent, BIAS), WIDTH));
@@ -137,12 +144,10 @@ static lane decode_power(lane_program *l, const format *f, lane code)
 lane lane_decode(lane_program *l, const format *f, lane code)
 {
     switch (f->kind) {
-    case FORMAT_INTEGER: {
-        lane count = lane_convert(l, lane_decode_integer(l, f, code),
-                                  format_is_wide(f) ? TYPE_F64 : TYPE_F32);
-        return lane_binary(l, LANE_FMUL, count,
-                           lane_real(l, lane_type_of(l, count), ldexp(1, -f->bias)));
-    }
+    case FORMAT_INTEGER:
+        return lane_integer_value(l, f, lane_decode_integer(l, f, code));
+    case FORMAT_TABLE:
+        return lane_decode_table(l, f, code);
     case FORMAT_POWER:
         return lane_from_bits(l, decode_power(l, f, code));
     case FORMAT_FLOAT:

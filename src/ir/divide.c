@@ -3,6 +3,8 @@
 
 #include "base/numbers.h"
 
+#include <float.h>
+
 bool scale_has_exact_reciprocal(const format *scale)
 {
     return scale->mantissa_bits == 0 && format_least_positive(scale) >= 0x1p-127;
@@ -33,35 +35,51 @@ static lane reciprocal_of_power(lane_program *l, const format *f, lane code)
     return lane_decode(l, f, lane_with(l, LANE_AND, mirrored, (int64_t)low_bits(f->bits)));
 }
 
-lane lane_scale_form(lane_program *l, const format *f, lane code, scale_form form)
+/* The product stops at f32's largest value. */
+static lane divisor_of(lane_program *l, lane scale, lane tensor_scale)
 {
-    lane scale = lane_decode(l, f, code);
+    if (!tensor_scale)
+        return scale;
+    lane product = lane_binary(l, LANE_FMUL, scale, tensor_scale),
+         largest = lane_real(l, TYPE_F32, FLT_MAX);
+    return lane_select(l, lane_binary(l, LANE_FLESS, largest, product), largest, product);
+}
+
+lane lane_scale_form(lane_program *l, const format *f, lane code, lane tensor_scale,
+                     scale_form form)
+{
+    lane scale = lane_decode(l, f, code), divisor = divisor_of(l, scale, tensor_scale);
     switch (form) {
     case SCALE_ITSELF:
         break;
+    case SCALE_CODE:
+        return lane_from_bits(l, code);
     case SCALE_RECIPROCAL:
+        if (tensor_scale)
+            return lane_binary(l, LANE_FDIV, reciprocal_of(l, tensor_scale), scale);
         return f->kind == FORMAT_POWER ? reciprocal_of_power(l, f, code) : reciprocal_of(l, scale);
     case SCALE_MINUS_NORMALIZER:
-        return negated(l, normalizer_of(l, scale));
+        return negated(l, normalizer_of(l, divisor));
     case SCALE_NORMALIZED:
-        return lane_binary(l, LANE_FMUL, scale, normalizer_of(l, scale));
+        return lane_binary(l, LANE_FMUL, divisor, normalizer_of(l, divisor));
     case SCALE_MINUS_NORMALIZED_RECIPROCAL:
-        return negated(l, reciprocal_of(l, lane_scale_form(l, f, code, SCALE_NORMALIZED)));
+        return negated(
+            l, reciprocal_of(l, lane_scale_form(l, f, code, tensor_scale, SCALE_NORMALIZED)));
     }
-    return scale;
+    return divisor;
 }
 
 /* A quotient below 2^-100 may be off in its last bits. These roundings cannot tell. */
 static bool ignores_tiny_errors(const format *f)
 {
-    return f->round != ROUND_UP && f->round != ROUND_DOWN && f->round != ROUND_ODD &&
+    return !f->table && f->round != ROUND_UP && f->round != ROUND_DOWN && f->round != ROUND_ODD &&
            format_least_positive(f) >= 0x1p-64;
 }
 
 /* Nothing overflows if a scale that saturates is at least 1, and any other fits its block. */
 bool scale_allows_correcting(const spec *target, const format *element)
 {
-    return format_largest(&target->scale) >= 1 && format_largest(&target->element) <= 0x1p96 &&
+    return format_largest(&target->scale) >= 1 && scale_has_modest_peaks(target) &&
            ignores_tiny_errors(element);
 }
 

@@ -404,26 +404,46 @@ static lane integer_by_adding(const encoding *e, int64_t lowest, int64_t largest
 }
 
 /* An integer is a float whose values are all subnormal. */
-static lane integer_by_shifting(const encoding *e, int64_t lowest, int64_t largest)
+static lane integer_by_shifting(const encoding *e, int bits, int64_t lowest, int64_t largest)
 {
     lane_program *l = e->l;
-    lane count = round_by_shifting(e, e->f->bits, e->f->bits - e->f->bias);
+    lane count = round_by_shifting(e, bits, bits - e->f->bias);
     lane top = lane_select(l, e->negative, integer(e, -lowest), integer(e, largest));
     count = lane_binary(l, LANE_UMIN, count, top);
+    /* Only the wider count before a zero point can reach past the largest f32. */
+    if (bits > e->f->bits && bits - 1 - e->f->bias > e->from.bias)
+        count =
+            lane_select(l, lane_with(l, LANE_EQUAL, e->magnitude, e->from.infinity), top, count);
     return lane_select(l, e->negative, lane_binary(l, LANE_SUB, integer(e, 0), count), count);
+}
+
+/* The low `bits` bits are the rounded count of steps, saturated. */
+static lane count_steps(const encoding *e, int bits, int64_t lowest, int64_t largest)
+{
+    bool by_adding =
+        e->f->round == ROUND_EVEN && e->from.mantissa_bits - e->f->bias <= e->from.bias;
+    return lane_convert(e->l,
+                        by_adding ? integer_by_adding(e, lowest, largest)
+                                  : integer_by_shifting(e, bits, lowest, largest),
+                        TYPE_I32);
 }
 
 static lane encode_integer(const encoding *e)
 {
+    /* No zero point can bring a count of this many bits back into range. */
+    static const format wide = {.kind = FORMAT_INTEGER, .bits = 19, .is_signed = true};
+    lane_program *l = e->l;
     const format *f = e->f;
-    int64_t largest = (int64_t)format_largest_code(f);
+    int64_t largest = (int64_t)format_largest_code(f), reach = (int64_t)format_largest_code(&wide);
     int64_t lowest = f->is_signed ? -largest - 1 : 0;
-    bool by_adding = f->round == ROUND_EVEN && e->from.mantissa_bits - f->bias <= e->from.bias;
-    lane code =
-        by_adding ? integer_by_adding(e, lowest, largest) : integer_by_shifting(e, lowest, largest);
-    code =
-        lane_with(e->l, LANE_AND, lane_convert(e->l, code, TYPE_I32), (int64_t)low_bits(f->bits));
-    return lane_select(e->l, e->is_nan, code_constant(e, 0), code);
+    lane steps = e->input.zero ? count_steps(e, wide.bits, -reach, reach)
+                               : count_steps(e, f->bits, lowest, largest);
+    steps = lane_select(l, e->is_nan, code_constant(e, 0), steps);
+    if (e->input.zero) {
+        steps = lane_binary(l, LANE_ADD, lane_decode_integer(l, &wide, steps), e->input.zero);
+        steps = lane_with(l, LANE_SMIN, lane_with(l, LANE_SMAX, steps, lowest), largest);
+    }
+    return lane_with(l, LANE_AND, steps, (int64_t)low_bits(f->bits));
 }
 
 static lane encode_narrow_format(lane_program *l, const format *f, cast_input input)
@@ -449,6 +469,8 @@ static lane encode_narrow_format(lane_program *l, const format *f, cast_input in
 
 lane lane_encode(lane_program *l, const format *f, cast_input input)
 {
+    if (f->table)
+        return lane_encode_table(l, f, input);
     if (format_is_wide(f))
         input.value = lane_convert(l, input.value, TYPE_F64);
     if (f->bits == 64)

@@ -11,10 +11,12 @@ _Static_assert(sizeof(node) == 2 * sizeof(spec) + 36 + NAME_BYTES, "nodes must h
 
 #define AS_FACTS(op, word, class) [op] = {word, class},
 const op_facts graph_ops[] = {GRAPH_OPS(AS_FACTS)};
-const int graph_op_count = COUNT_OF(graph_ops);
 
 const char *const gemm_operand_words[MOST_OPERANDS] = {
     [GEMM_ALPHA] = "alpha", [GEMM_BETA] = "beta", [GEMM_C] = "c", [GEMM_BIAS] = "bias"};
+
+const char *const part_words[PARTS] = {
+    [PART_ZEROS] = "zeros", [PART_TENSOR_SCALE] = "tensor_scale"};
 
 static const graph_op port_ops[PORT_KINDS] = {[FPJIT_PORT_INPUT] = OP_INPUT,
                                               [FPJIT_PORT_OUTPUT] = OP_OUTPUT,
@@ -72,6 +74,19 @@ fpjit_value graph_port(const fpjit_graph *graph, fpjit_port port, size_t index)
 bool node_is_stochastic(const node *n)
 {
     return (n->op == OP_CAST || n->op == OP_GEMM) && n->type.element.round == ROUND_STOCHASTIC;
+}
+
+extent reduction_block(const node *n)
+{
+    return spec_part_block(&n->target, n->op == OP_TENSOR_SCALE ? PART_TENSOR_SCALE : PART_SCALES);
+}
+
+bool node_takes_part(const node *n, part which)
+{
+    bool uses = n->op == OP_CAST    ? which != PART_CODES
+                : n->op == OP_SCALE ? which == PART_TENSOR_SCALE
+                                    : n->op == OP_ZEROS && which == PART_SCALES;
+    return uses && spec_has_part(n->op == OP_CAST ? &n->type : &n->target, which);
 }
 
 static fpjit_status give_name(const fpjit_graph *graph, node *n, const char *name,
@@ -143,6 +158,27 @@ fpjit_value graph_add(fpjit_graph *graph, node n, const char *name)
     return graph->count - 1;
 }
 
+fpjit_value graph_add_with_parts(fpjit_graph *graph, node n, const char *name)
+{
+    static const struct {
+        part which;
+        graph_op op;
+    } choosers[] = {
+        {PART_TENSOR_SCALE, OP_TENSOR_SCALE}, {PART_SCALES, OP_SCALE}, {PART_ZEROS, OP_ZEROS}};
+    for (size_t i = 0; i < COUNT_OF(choosers); i++) {
+        if (!node_takes_part(&n, choosers[i].which) || n.operands[choosers[i].which])
+            continue;
+        node chooser = {.op = choosers[i].op,
+                        .operands = {n.operands[CAST_SOURCE]},
+                        .target = n.op == OP_CAST ? n.type : n.target,
+                        .line = n.line};
+        for (part other = PART_SCALES; (int)other < PARTS; other++)
+            chooser.operands[other] = node_takes_part(&chooser, other) ? n.operands[other] : 0;
+        n.operands[choosers[i].which] = graph_add_with_parts(graph, chooser, NULL);
+    }
+    return graph_add(graph, n, name);
+}
+
 static fpjit_value refuse(fpjit_graph *graph, const char *reason)
 {
     if (is_open(graph))
@@ -174,22 +210,56 @@ fpjit_value fpjit_graph_transpose(fpjit_graph *graph, fpjit_value x)
     return graph_add(graph, (node){.op = OP_TRANSPOSE, .operands = {x}}, NULL);
 }
 
+static fpjit_value add_for_spec(fpjit_graph *graph, graph_op op, fpjit_value x,
+                                const fpjit_spec *type, const fpjit_cast_parts *parts)
+{
+    fpjit_cast_parts given;
+    if (!is_open(graph) ||
+        sized_read(&given, sizeof given, parts, "fpjit_cast_parts", &graph->error) != FPJIT_OK)
+        return 0;
+    if (!type) {
+        error_write(&graph->error, FPJIT_ERROR_ARGUMENT, "%s: the spec is NULL",
+                    graph_ops[op].word);
+        return 0;
+    }
+    node n = {.op = op, .operands = {x, given.scales, given.zeros, given.tensor_scale}};
+    *(op == OP_CAST ? &n.type : &n.target) = type->value;
+    return graph_add_with_parts(graph, n, NULL);
+}
+
 fpjit_value fpjit_graph_scale(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type)
 {
-    if (!type)
-        return refuse(graph, "scale: the spec is NULL");
-    return graph_add(graph, (node){.op = OP_SCALE, .operands = {x}, .target = type->value}, NULL);
+    return add_for_spec(graph, OP_SCALE, x, type, NULL);
 }
 
 fpjit_value fpjit_graph_cast(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
                              fpjit_value scales)
 {
-    if (!type)
-        return refuse(graph, "cast: the spec is NULL");
-    if (type->value.scaled && !scales)
-        scales = fpjit_graph_scale(graph, x, type);
-    return graph_add(graph, (node){.op = OP_CAST, .operands = {x, scales}, .type = type->value},
-                     NULL);
+    return add_for_spec(graph, OP_CAST, x, type,
+                        &(fpjit_cast_parts){sizeof(fpjit_cast_parts), scales});
+}
+
+fpjit_value fpjit_graph_tensor_scale(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type)
+{
+    return add_for_spec(graph, OP_TENSOR_SCALE, x, type, NULL);
+}
+
+fpjit_value fpjit_graph_scale_with(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
+                                   const fpjit_cast_parts *parts)
+{
+    return add_for_spec(graph, OP_SCALE, x, type, parts);
+}
+
+fpjit_value fpjit_graph_zeros(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
+                              const fpjit_cast_parts *parts)
+{
+    return add_for_spec(graph, OP_ZEROS, x, type, parts);
+}
+
+fpjit_value fpjit_graph_cast_with(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
+                                  const fpjit_cast_parts *parts)
+{
+    return add_for_spec(graph, OP_CAST, x, type, parts);
 }
 
 fpjit_value fpjit_graph_unary(fpjit_graph *graph, fpjit_unary_op op, fpjit_value x)

@@ -35,26 +35,46 @@ static spec arithmetic_type(const fpjit_graph *graph, const node *n)
     return wide ? spec_f64 : spec_f32;
 }
 
-static fpjit_status check_cast(const fpjit_graph *graph, const node *n, fpjit_error *error)
-{
-    fpjit_value scales = n->operands[CAST_SCALES];
-    if (!n->type.scaled)
-        return scales ? GRAPH_FAIL(error, "%s has no block, so it takes no scales",
-                                   spec_spell(&n->type).text)
-                      : FPJIT_OK;
-    TRY(check_operand(graph, scales, TENSOR, "the grid of scales", error));
-    const spec *given = &graph->nodes[scales].type;
-    spec wanted = spec_of_format(&n->type.scale);
-    if (!spec_same_storage(given, &wanted))
-        return GRAPH_FAIL(error, "the scales are %s, but the spec's are %s; cast them first",
-                          spec_spell(given).text, spec_spell(&wanted).text);
+static const char *const part_roles[PARTS] = {NULL, "the grid of scales", "the grid of zero points",
+                                              "the tensor scale"};
+static const char *const part_lacks[PARTS] = {NULL, "block", "zeros=yes", "tensor_scale=yes"};
 
-    peeled grid = graph_peel(graph, scales);
+static fpjit_status check_part(const fpjit_graph *graph, const node *n, const spec *type,
+                               part which, fpjit_error *error)
+{
+    fpjit_value given = n->operands[which];
+    if (given && !spec_has_part(type, which))
+        return GRAPH_FAIL(error, "%.200s has no %s, so it takes no %s", spec_spell(type).text,
+                          part_lacks[which], part_names[which]);
+    if (!node_takes_part(n, which))
+        return given ? GRAPH_FAIL(error, "it does not depend on the %s", part_names[which])
+                     : FPJIT_OK;
+    TRY(check_operand(graph, given, TENSOR, part_roles[which], error));
+    spec wanted = {.element = spec_part_format(type, which)};
+    if (!spec_same_storage(&graph->nodes[given].type, &wanted))
+        return GRAPH_FAIL(error,
+                          which == PART_TENSOR_SCALE
+                              ? "the %s is %.200s, but must be %s; cast it first"
+                              : "the %s are %.200s, but the spec's are %s; cast them first",
+                          part_names[which], spec_spell(&graph->nodes[given].type).text,
+                          spec_spell(&wanted).text);
+
+    peeled grid = graph_peel(graph, given);
     const node *chosen = &graph->nodes[grid.value];
     extent block = extent_flipped(chosen->target.block, grid.flipped);
-    if (chosen->op == OP_SCALE && !extent_equal(block, n->type.block))
-        return GRAPH_FAIL(error, "the scales were chosen for block=%s, but the spec has block=%s",
-                          block_spell(block).text, block_spell(n->type.block).text);
+    if ((chosen->op == OP_SCALE || chosen->op == OP_ZEROS) && which != PART_TENSOR_SCALE &&
+        !extent_equal(block, type->block))
+        return GRAPH_FAIL(error, "the %s were chosen for block=%s, but the spec has block=%s",
+                          part_names[which], block_spell(block).text,
+                          block_spell(type->block).text);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_parts(const fpjit_graph *graph, const node *n, const spec *type,
+                                fpjit_error *error)
+{
+    for (part which = PART_SCALES; (int)which < PARTS; which++)
+        TRY(check_part(graph, n, type, which, error));
     return FPJIT_OK;
 }
 
@@ -70,12 +90,15 @@ static fpjit_status check_binary(const fpjit_graph *graph, node *n, fpjit_error 
 
 static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_error *error)
 {
-    if (n->op == OP_SCALE) {
-        if (!n->target.scaled)
-            return GRAPH_FAIL(error, "%s has no block, so it has no scales",
-                              spec_spell(&n->target).text);
-        n->type = spec_of_format(&n->target.scale);
-        return FPJIT_OK;
+    if (node_chooses_part(n)) {
+        part chosen = n->op == OP_SCALE   ? PART_SCALES
+                      : n->op == OP_ZEROS ? PART_ZEROS
+                                          : PART_TENSOR_SCALE;
+        if (!spec_has_part(&n->target, chosen))
+            return GRAPH_FAIL(error, "%.200s has no %s, so it has no %s",
+                              spec_spell(&n->target).text, part_lacks[chosen], part_names[chosen]);
+        n->type = (spec){.element = spec_part_format(&n->target, chosen)};
+        return check_parts(graph, n, &n->target, error);
     }
     int64_t least = min64(n->target.block.rows, n->target.block.columns);
     int64_t most = max64(n->target.block.rows, n->target.block.columns);
@@ -84,7 +107,7 @@ static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_err
         return GRAPH_FAIL(error,
                           "a block is a row, a column, the tensor, or has extents from 1 to %d",
                           LARGEST_BLOCK);
-    n->type = arithmetic_type(graph, n);
+    n->type = n->op == OP_BLOCK_SQUARES ? spec_f64 : arithmetic_type(graph, n);
     return FPJIT_OK;
 }
 
@@ -97,8 +120,9 @@ static fpjit_status check_gemm(const fpjit_graph *graph, const node *n, fpjit_er
     }
     if (n->operands[GEMM_BETA] && !n->operands[GEMM_C])
         return GRAPH_FAIL(error, "beta has nothing to multiply without c");
-    if (n->type.scaled)
-        return GRAPH_FAIL(error, "its own result is unscaled; cast that result to %s",
+    if (n->type.scaled || n->type.rotation)
+        return GRAPH_FAIL(error,
+                          "its own result is unscaled and not rotated; cast that result to %s",
                           spec_spell(&n->type).text);
     return FPJIT_OK;
 }
@@ -110,7 +134,9 @@ static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *
         TRY(check_operand(graph, n->operands[0], TENSOR, "the operand", error));
     switch (class) {
     case CLASS_INPUT:
+    case CLASS_FORMULA:
         break;
+    case CLASS_ROTATION:
     case CLASS_SCALAR:
         n->type = spec_f32;
         break;
@@ -124,7 +150,7 @@ static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *
         n->type = arithmetic_type(graph, n);
         break;
     case CLASS_CAST:
-        return check_cast(graph, n, error);
+        return check_parts(graph, n, &n->type, error);
     case CLASS_BINARY:
         return check_binary(graph, n, error);
     case CLASS_REDUCTION:
@@ -184,6 +210,39 @@ static fpjit_status gemm_shape(const node *n, const extent *shapes, extent *shap
     return FPJIT_OK;
 }
 
+static fpjit_status check_part_shapes(const node *n, const spec *type, const extent *shapes,
+                                      fpjit_error *error)
+{
+    extent source = shapes[n->operands[CAST_SOURCE]];
+    for (part which = PART_SCALES; (int)which < PARTS && source.rows && source.columns; which++)
+        if (node_takes_part(n, which))
+            TRY(expect_shape(shapes[n->operands[which]],
+                             extent_grid(source, spec_part_block(type, which)), part_roles[which],
+                             error));
+    return FPJIT_OK;
+}
+
+static fpjit_status check_rotation(const spec *type, extent shape, fpjit_error *error)
+{
+    int64_t length = extent_flipped(shape, type->rotates_down).columns;
+    if (!type->rotation || length % type->rotation == 0)
+        return FPJIT_OK;
+    return FAIL(error, FPJIT_ERROR_SHAPE, "rotate=%d does not divide the %s length, %" PRId64,
+                type->rotation, type->rotates_down ? "column" : "row", length);
+}
+
+/* The library makes these, but a grid that it took from the caller may have any shape. */
+static fpjit_status check_formula_shapes(const node *n, const extent *shapes, fpjit_error *error)
+{
+    extent first = shapes[n->operands[0]];
+    part given = n->op == OP_ZERO_OF ? PART_SCALES : PART_TENSOR_SCALE;
+    if ((n->op != OP_SCALE_OF && n->op != OP_ZERO_OF) || !n->operands[given] || !first.rows ||
+        !first.columns)
+        return FPJIT_OK;
+    return expect_shape(shapes[n->operands[given]], given == PART_SCALES ? first : (extent){1, 1},
+                        part_roles[given], error);
+}
+
 static fpjit_status node_shape(const fpjit_graph *graph, const node *n, const extent *shapes,
                                extent *shape, fpjit_error *error)
 {
@@ -200,14 +259,17 @@ static fpjit_status node_shape(const fpjit_graph *graph, const node *n, const ex
         *shape = extent_flipped(first, n->op == OP_TRANSPOSE);
         break;
     case CLASS_REDUCTION:
-        *shape = extent_grid(first, n->target.block);
-        break;
+        *shape = extent_grid(first, reduction_block(n));
+        return check_part_shapes(n, &n->target, shapes, error);
     case CLASS_CAST:
         *shape = first;
-        if (n->type.scaled && first.rows && first.columns)
-            return expect_shape(second, extent_grid(first, n->type.block), "the grid of scales",
-                                error);
-        break;
+        return check_part_shapes(n, &n->type, shapes, error);
+    case CLASS_FORMULA:
+        *shape = first;
+        return check_formula_shapes(n, shapes, error);
+    case CLASS_ROTATION:
+        *shape = first;
+        return check_rotation(&n->target, first, error);
     case CLASS_BINARY:
         *shape = node_class(&graph->nodes[n->operands[0]]) == CLASS_SCALAR ? second : first;
         if (node_class(&graph->nodes[n->operands[1]]) != CLASS_SCALAR)
@@ -225,6 +287,8 @@ fpjit_status graph_shapes(const fpjit_graph *graph, extent *shapes, fpjit_error 
     for (fpjit_value v = 1; v < graph->count; v++) {
         const node *n = &graph->nodes[v];
         fpjit_status status = node_shape(graph, n, shapes, &shapes[v], error);
+        if (status == FPJIT_OK && n->type.rotation)
+            status = check_rotation(&n->type, shapes[v], error);
         if (status == FPJIT_OK &&
             saturating_multiply(shapes[v].rows, shapes[v].columns) > MOST_ELEMENTS)
             status =

@@ -107,7 +107,7 @@ static const char *span_string(parser *p, span word)
 static fpjit_status add(parser *p, node n, const char *name, fpjit_value *value)
 {
     n.line = (uint32_t)p->line;
-    *value = graph_add(p->graph, n, name);
+    *value = graph_add_with_parts(p->graph, n, name);
     if (!*value)
         *p->error = p->graph->error;
     return p->graph->error.status;
@@ -185,15 +185,29 @@ static fpjit_status parse_type_after(parser *p, const char *keyword, spec *type)
     return parse_type(p, type);
 }
 
-static fpjit_status parse_cast(parser *p, node *n)
+/* What follows "with": the scales, or any other part by its name, or several of those. */
+static fpjit_status parse_parts(parser *p, node *n)
 {
-    TRY(parse_type_after(p, "to", &n->type));
-    if (take_keyword(p, "with"))
-        return parse_operand(p, &n->operands[CAST_SCALES]);
-    if (!n->type.scaled)
+    if (!take_keyword(p, "with"))
         return FPJIT_OK;
-    node scale = {.op = OP_SCALE, .operands = {n->operands[CAST_SOURCE]}, .target = n->type};
-    return add(p, scale, NULL, &n->operands[CAST_SCALES]);
+    do {
+        part which = take_keyword(p, part_words[PART_ZEROS])          ? PART_ZEROS
+                     : take_keyword(p, part_words[PART_TENSOR_SCALE]) ? PART_TENSOR_SCALE
+                                                                      : PART_SCALES;
+        if (n->operands[which])
+            return PARSE_FAIL(p, "it already has its %s", part_names[which]);
+        if (which != PART_SCALES && !take(p, '='))
+            return expected(p, "'='");
+        TRY(parse_operand(p, &n->operands[which]));
+    } while (take(p, ','));
+    return FPJIT_OK;
+}
+
+static fpjit_status parse_for_spec(parser *p, node *n)
+{
+    TRY(n->op == OP_CAST ? parse_type_after(p, "to", &n->type)
+                         : parse_type_after(p, "for", &n->target));
+    return parse_parts(p, n);
 }
 
 static fpjit_status parse_second_operand(parser *p, node *n)
@@ -224,8 +238,8 @@ static fpjit_status parse_gemm(parser *p, node *n)
 
 static fpjit_status parse_reduction(parser *p, node *n)
 {
-    if (n->op == OP_SCALE)
-        return parse_type_after(p, "for", &n->target);
+    if (node_chooses_part(n))
+        return parse_for_spec(p, n);
     if (!take_keyword(p, "over"))
         return expected(p, "'over' and a block");
     return block_parse(take_item(p), &n->target.block, p->error);
@@ -240,6 +254,8 @@ static fpjit_status parse_operands(parser *p, node *n)
     case CLASS_OUTPUT:
     case CLASS_TRANSPOSE:
     case CLASS_UNARY:
+    case CLASS_FORMULA:
+    case CLASS_ROTATION:
         break;
     case CLASS_INPUT:
         return parse_type(p, &n->type);
@@ -247,7 +263,7 @@ static fpjit_status parse_operands(parser *p, node *n)
         return n->op == OP_CONSTANT ? parse_number(p, "a number in f32's range", &n->number)
                                     : FPJIT_OK;
     case CLASS_CAST:
-        return parse_cast(p, n);
+        return parse_for_spec(p, n);
     case CLASS_BINARY:
         return parse_second_operand(p, n);
     case CLASS_REDUCTION:
@@ -261,12 +277,12 @@ static fpjit_status parse_operands(parser *p, node *n)
 static fpjit_status parse_op(parser *p, graph_op *op)
 {
     text choices = {.memory = &p->memory};
-    for (int i = 0; i < graph_op_count; i++) {
+    for (int i = 0; i < PUBLIC_OPS; i++) {
         *op = (graph_op)i;
         if (*op != OP_OUTPUT && take_keyword(p, graph_ops[i].word))
             return FPJIT_OK;
     }
-    for (int i = 0; i < graph_op_count; i++)
+    for (int i = 0; i < PUBLIC_OPS; i++)
         if (i != OP_OUTPUT)
             text_append(&choices, "%s%s", choices.length ? ", " : "an op (", graph_ops[i].word);
     text_append(&choices, ")");

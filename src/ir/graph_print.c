@@ -53,6 +53,20 @@ static void print_gemm(const printer *p, const node *n)
         text_append(p->out, " to %s", spec_spell(&n->type).text);
 }
 
+static void print_for_spec(const printer *p, const node *n)
+{
+    text_append(p->out, " %s %s", n->op == OP_CAST ? "to" : "for",
+                spec_spell(n->op == OP_CAST ? &n->type : &n->target).text);
+    const char *before = " with ";
+    for (int which = PART_SCALES; which < PARTS; which++) {
+        if (!n->operands[which])
+            continue;
+        text_append(p->out, "%s%s", before, part_words[which] ? part_words[which] : "");
+        print_operand(p, part_words[which] ? "=" : "", n->operands[which]);
+        before = ", ";
+    }
+}
+
 static void print_node(const printer *p, const node *n, const char *label)
 {
     if (n->op != OP_OUTPUT)
@@ -64,6 +78,8 @@ static void print_node(const printer *p, const node *n, const char *label)
     switch (node_class(n)) {
     case CLASS_TRANSPOSE:
     case CLASS_UNARY:
+    case CLASS_FORMULA:
+    case CLASS_ROTATION:
         break;
     case CLASS_INPUT:
         text_append(p->out, " %s", spec_spell(&n->type).text);
@@ -77,16 +93,14 @@ static void print_node(const printer *p, const node *n, const char *label)
             text_append(p->out, " %s", number_spell(float_of_bits(n->number)).text);
         break;
     case CLASS_CAST:
-        text_append(p->out, " to %s", spec_spell(&n->type).text);
-        if (n->operands[CAST_SCALES])
-            print_operand(p, " with ", n->operands[CAST_SCALES]);
+        print_for_spec(p, n);
         break;
     case CLASS_BINARY:
         print_operand(p, ", ", n->operands[1]);
         break;
     case CLASS_REDUCTION:
-        if (n->op == OP_SCALE)
-            text_append(p->out, " for %s", spec_spell(&n->target).text);
+        if (node_chooses_part(n))
+            print_for_spec(p, n);
         else
             text_append(p->out, " over %s", block_spell(n->target.block).text);
         break;

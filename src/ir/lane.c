@@ -191,6 +191,19 @@ lane lane_tagged(lane_program *l, lane_op op, lane_type type, lane a, uint64_t i
         l, (lane_instruction){.op = op, .type = type, .operands = {a}, .immediate = immediate});
 }
 
+lane lane_lookup(lane_program *l, lane_type type, const uint64_t *entries, int count, lane index)
+{
+    if (count <= 2)
+        return lane_select(l, lane_with(l, LANE_EQUAL, index, 0),
+                           lane_leaf(l, LANE_CONSTANT, type, entries[0]),
+                           lane_leaf(l, LANE_CONSTANT, type, entries[count - 1]));
+    uint64_t *kept = ARENA_NEW(l->memory, uint64_t, (size_t)count);
+    for (int i = 0; i < count; i++)
+        kept[i] = entries[i] & low_bits(lane_type_bits(type));
+    *ARENA_APPEND(l->memory, l->lookups, l->lookup_count) = (lane_constants){kept, count};
+    return lane_tagged(l, LANE_LOOKUP, type, index, (uint64_t)l->lookup_count - 1);
+}
+
 lane lane_convert(lane_program *l, lane a, lane_type type)
 {
     lane_type from = lane_type_of(l, a);
@@ -286,8 +299,8 @@ void lanes_print(const lane_program *l, text *out)
         if (!live[a] || is_constant(l, a))
             continue;
         text_append(out, "    v%u = %s %s", a, op_facts_of[at->op].word, type_facts[at->type].word);
-        if (op_facts_of[at->op].operands == 0 || at->op == LANE_TO_NATIVE ||
-            at->op == LANE_FROM_NATIVE)
+        if (op_facts_of[at->op].operands == 0 || at->op == LANE_LOOKUP ||
+            at->op == LANE_TO_NATIVE || at->op == LANE_FROM_NATIVE)
             text_append(out, " %" PRIu64, at->immediate);
         for (int i = 0; i < op_facts_of[at->op].operands; i++) {
             lane operand = at->operands[i];

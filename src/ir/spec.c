@@ -5,13 +5,15 @@
 
 #include <math.h>
 
-_Static_assert(sizeof(format) == 40 && sizeof(spec) == 104, "specs must have no padding");
+_Static_assert(sizeof(format) == 48 && sizeof(spec) == 168, "specs must have no padding");
 
 #define AS_NAME(name, spelling) [name] = (spelling),
 const char *const rounding_names[] = {ROUNDINGS(AS_NAME) NULL};
 const char *const overflow_names[] = {OVERFLOWS(AS_NAME) NULL};
 const char *const nan_policy_names[] = {NAN_POLICIES(AS_NAME) NULL};
 const char *const scale_rule_names[] = {SCALE_RULES(AS_NAME) NULL};
+
+const char *const part_names[PARTS] = {"codes", "scales", "zero points", "tensor scale"};
 
 #define IEEE_FORMAT(x, y)          \
     {.kind = FORMAT_FLOAT,         \
@@ -26,6 +28,12 @@ const char *const scale_rule_names[] = {SCALE_RULES(AS_NAME) NULL};
 
 const spec spec_f32 = {.element = IEEE_FORMAT(8, 23)};
 const spec spec_f64 = {.element = IEEE_FORMAT(11, 52)};
+const format format_e8m0 = {.kind = FORMAT_POWER,
+                            .bits = 8,
+                            .exponent_bits = 8,
+                            .bias = 127,
+                            .nan = NAN_FN,
+                            .overflow = OVERFLOW_CLAMP};
 
 nan_policy format_default_nan(const format *f)
 {
@@ -36,7 +44,7 @@ nan_policy format_default_nan(const format *f)
 
 int format_default_bias(const format *f)
 {
-    if (f->kind == FORMAT_INTEGER)
+    if (f->kind == FORMAT_INTEGER || f->kind == FORMAT_TABLE)
         return 0;
     int half = 1 << (f->exponent_bits - 1);
     return f->nan == NAN_FNUZ || f->nan == NAN_P3109 ? half : half - 1;
@@ -44,7 +52,7 @@ int format_default_bias(const format *f)
 
 overflow format_default_overflow(const format *f, bool scaled)
 {
-    if (f->kind == FORMAT_INTEGER)
+    if (f->kind == FORMAT_INTEGER || f->kind == FORMAT_TABLE)
         return OVERFLOW_SATURATE;
     return !scaled && format_has_infinity(f) ? OVERFLOW_IEEE : OVERFLOW_CLAMP;
 }
@@ -52,6 +60,44 @@ overflow format_default_overflow(const format *f, bool scaled)
 scale_rule format_default_rule(const format *scale)
 {
     return scale->mantissa_bits == 0 ? RULE_FLOOR : RULE_ABSMAX;
+}
+
+format spec_part_format(const spec *type, part which)
+{
+    switch (which) {
+    case PART_CODES:
+        break;
+    case PART_SCALES:
+        return type->scale;
+    case PART_ZEROS:
+        return (format){.kind = FORMAT_INTEGER,
+                        .bits = container_bits(type->element.bits),
+                        .overflow = OVERFLOW_SATURATE,
+                        .is_signed = type->element.is_signed};
+    case PART_TENSOR_SCALE:
+        return spec_f32.element;
+    }
+    return type->element;
+}
+
+extent spec_part_block(const spec *type, part which)
+{
+    return which == PART_CODES          ? (extent){1, 1}
+           : which == PART_TENSOR_SCALE ? (extent){FPJIT_WHOLE, FPJIT_WHOLE}
+                                        : type->block;
+}
+
+double spec_peak(const spec *type)
+{
+    return type->peak_count ? type->peaks[0] : format_largest(&type->element);
+}
+
+double spec_least_peak(const spec *type)
+{
+    double least = spec_peak(type);
+    for (int i = 1; i < type->peak_count; i++)
+        least = fmin(least, type->peaks[i]);
+    return least;
 }
 
 spec spec_of_format(const format *f)
@@ -63,6 +109,7 @@ spec spec_transposed(const spec *type)
 {
     spec flipped = *type;
     flipped.block = extent_flipped(type->block, true);
+    flipped.rotates_down = type->rotation && !type->rotates_down;
     return flipped;
 }
 
@@ -74,13 +121,16 @@ bool spec_equal(const spec *a, const spec *b)
 bool format_same_codes(const format *a, const format *b)
 {
     return a->kind == b->kind && a->bits == b->bits && a->exponent_bits == b->exponent_bits &&
-           a->is_signed == b->is_signed && a->bias == b->bias && a->nan == b->nan;
+           a->is_signed == b->is_signed && a->bias == b->bias && a->nan == b->nan &&
+           a->table == b->table;
 }
 
 bool spec_same_storage(const spec *a, const spec *b)
 {
     return format_same_codes(&a->element, &b->element) && extent_equal(a->block, b->block) &&
-           format_same_codes(&a->scale, &b->scale);
+           format_same_codes(&a->scale, &b->scale) && a->has_zeros == b->has_zeros &&
+           a->has_tensor_scale == b->has_tensor_scale && a->rotation == b->rotation &&
+           a->rotates_down == b->rotates_down;
 }
 
 bool format_is_wide(const format *f)
@@ -105,6 +155,8 @@ bool format_has_negative_zero(const format *f)
 
 uint64_t format_largest_code(const format *f)
 {
+    if (f->table)
+        return (uint64_t)f->table->count - 1;
     uint64_t top = low_bits(f->bits - f->is_signed);
     uint64_t special = 0;
     switch (f->nan) {
@@ -143,6 +195,8 @@ uint64_t format_nan_code(const format *f)
 
 double format_magnitude(const format *f, uint64_t code)
 {
+    if (f->table)
+        return f->table->values[code];
     if (f->kind == FORMAT_INTEGER)
         return ldexp((double)code, -f->bias);
     if (f->kind == FORMAT_POWER)
@@ -159,9 +213,18 @@ double format_largest(const format *f)
     return format_magnitude(f, format_largest_code(f));
 }
 
+double format_lowest(const format *f)
+{
+    return f->is_signed ? -format_magnitude(f, format_largest_code(f) + (f->kind == FORMAT_INTEGER))
+                        : format_magnitude(f, 0);
+}
+
 double format_least_positive(const format *f)
 {
-    return format_magnitude(f, f->kind == FORMAT_POWER ? 0 : 1);
+    uint64_t code = 0;
+    while (format_magnitude(f, code) <= 0)
+        code++;
+    return format_magnitude(f, code);
 }
 
 extent extent_grid(extent shape, extent block)

@@ -1,7 +1,8 @@
 /* Formats and specs as plain values.
  *
  * A parsed spec is normal: defaults are filled in and unused fields are zero. The structs have no
- * padding, so equal specs have equal bytes, and they are compared and hashed that way. */
+ * padding, so equal specs have equal bytes, and they are compared and hashed that way. Equal
+ * tables have one address. */
 #ifndef FPJIT_IR_SPEC_H
 #define FPJIT_IR_SPEC_H
 
@@ -29,10 +30,13 @@
     X(NAN_FNUZ, "fnuz") \
     X(NAN_P3109, "p3109")
 
-#define SCALE_RULES(X)     \
-    X(RULE_FLOOR, "floor") \
-    X(RULE_FIT, "fit")     \
-    X(RULE_ABSMAX, "absmax")
+#define SCALE_RULES(X)       \
+    X(RULE_FLOOR, "floor")   \
+    X(RULE_FIT, "fit")       \
+    X(RULE_CEIL, "ceil")     \
+    X(RULE_EVEN, "even")     \
+    X(RULE_ABSMAX, "absmax") \
+    X(RULE_MINMAX, "minmax")
 
 #define AS_ENUMERATOR(name, ...) name,
 typedef enum rounding { ROUNDINGS(AS_ENUMERATOR) } rounding;
@@ -47,10 +51,20 @@ extern const char *const rounding_names[], *const overflow_names[], *const nan_p
 typedef enum format_kind {
     FORMAT_FLOAT,   /* f64 too */
     FORMAT_INTEGER, /* int32 too */
-    FORMAT_POWER    /* e8m0: powers of two, with no zero */
+    FORMAT_POWER,   /* e8m0: powers of two, with no zero */
+    FORMAT_TABLE    /* A code is an index. It counts as unsigned, whatever the values. */
 } format_kind;
 
-enum { DEFAULT_RANDOM_BITS = 16 };
+enum { DEFAULT_RANDOM_BITS = 16, LARGEST_TABLE = 256, MOST_PEAKS = 8, LONGEST_ROTATION = 8192 };
+
+typedef struct value_table {
+    const struct value_table *next;
+    int count;
+    float values[];
+} value_table;
+
+/* The one copy of these values, which is never freed. NULL if memory runs out. */
+const value_table *table_intern(const float *values, int count);
 
 typedef struct format {
     format_kind kind;
@@ -60,6 +74,7 @@ typedef struct format {
     int random_bits;
     overflow overflow;
     uint16_t is_signed, flushes_subnormals;
+    const value_table *table;
 } format;
 
 /* Also a shape or a position. In a block, an extent may be FPJIT_WHOLE. */
@@ -72,9 +87,32 @@ typedef struct spec {
     extent block; /* Zero if unscaled. */
     scale_rule rule;
     int scaled;
+    uint8_t has_zeros, has_tensor_scale, uses_reciprocal;
+    uint8_t peak_count; /* With none, the peak is the format's largest value. */
+    float peaks[MOST_PEAKS];
+    float min_scale;
+    int rotation;     /* The length of a rotated run, or 0. */
+    int rotates_down; /* The runs lie along columns. */
 } spec;
 
-enum { SPEC_TEXT_BYTES = 256, LARGEST_BLOCK = INT32_MAX };
+/* A tensor has a plane for each part that its spec has. A cast's operands are in this order too. */
+typedef enum part { PART_CODES, PART_SCALES, PART_ZEROS, PART_TENSOR_SCALE } part;
+enum { PARTS = PART_TENSOR_SCALE + 1 };
+
+static inline bool spec_has_part(const spec *type, part which)
+{
+    return which == PART_CODES || (which == PART_SCALES  ? type->scaled
+                                   : which == PART_ZEROS ? type->has_zeros
+                                                         : type->has_tensor_scale);
+}
+
+format spec_part_format(const spec *type, part which);
+/* What shares one entry. */
+extent spec_part_block(const spec *type, part which);
+/* As in "the scales are". */
+extern const char *const part_names[PARTS];
+
+enum { SPEC_TEXT_BYTES = 17 * LARGEST_TABLE + 512, LARGEST_BLOCK = INT32_MAX };
 
 typedef struct spec_text {
     char text[SPEC_TEXT_BYTES];
@@ -82,10 +120,11 @@ typedef struct spec_text {
 
 struct fpjit_spec {
     spec value;
-    spec_text canonical, element, scale;
+    const char *canonical, *element, *scale, *zero; /* They follow it in memory. */
 };
 
 extern const spec spec_f32, spec_f64;
+extern const format format_e8m0;
 
 fpjit_status spec_parse(const char *source, size_t length, spec *out, fpjit_error *error);
 fpjit_status block_parse(const char *word, extent *block, fpjit_error *error);
@@ -97,6 +136,10 @@ nan_policy format_default_nan(const format *f);
 int format_default_bias(const format *f);
 overflow format_default_overflow(const format *f, bool scaled);
 scale_rule format_default_rule(const format *scale);
+
+/* The first of its peaks. */
+double spec_peak(const spec *type);
+double spec_least_peak(const spec *type);
 
 /* The format as an unscaled spec. */
 spec spec_of_format(const format *f);
@@ -117,6 +160,7 @@ uint64_t format_nan_code(const format *f);
 /* The value of a code from 0 to the largest, or past it as if the exponent had no limit. */
 double format_magnitude(const format *f, uint64_t code);
 double format_largest(const format *f);
+double format_lowest(const format *f);
 double format_least_positive(const format *f);
 
 static inline extent extent_flipped(extent e, bool flip)

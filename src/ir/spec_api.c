@@ -15,16 +15,30 @@ static const fpjit_nan_policy public_nan_policies[] = {[NAN_NONE] = FPJIT_NAN_NO
 
 fpjit_status spec_export(const spec *type, fpjit_spec **handle, fpjit_error *error)
 {
-    fpjit_spec *made = calloc(1, sizeof *made);
+    spec element = spec_of_format(&type->element), scale = spec_of_format(&type->scale);
+    spec zero = {.element = spec_part_format(type, PART_ZEROS)};
+    bool may_have_zeros = type->scaled && type->element.kind == FORMAT_INTEGER;
+    const spec *spelled[] = {type, &element, type->scaled ? &scale : NULL,
+                             may_have_zeros ? &zero : NULL};
+    spec_text texts[COUNT_OF(spelled)];
+    size_t bytes = sizeof **handle;
+    for (size_t i = 0; i < COUNT_OF(spelled); i++) {
+        if (spelled[i])
+            texts[i] = spec_spell(spelled[i]);
+        bytes += spelled[i] ? strlen(texts[i].text) + 1 : 0;
+    }
+    fpjit_spec *made = calloc(1, bytes);
     if (!made)
         return FAIL_MEMORY(error);
-    spec element = spec_of_format(&type->element);
-    spec scale = spec_of_format(&type->scale);
     made->value = *type;
-    made->canonical = spec_spell(type);
-    made->element = spec_spell(&element);
-    if (type->scaled)
-        made->scale = spec_spell(&scale);
+    const char **places[] = {&made->canonical, &made->element, &made->scale, &made->zero};
+    char *next = (char *)(made + 1);
+    for (size_t i = 0; i < COUNT_OF(spelled); i++) {
+        if (!spelled[i])
+            continue;
+        *places[i] = next;
+        next = mempcpy(next, texts[i].text, strlen(texts[i].text) + 1);
+    }
     *handle = made;
     return FPJIT_OK;
 }
@@ -84,21 +98,25 @@ void fpjit_spec_free(fpjit_spec *handle)
 
 const char *fpjit_spec_text(const fpjit_spec *handle)
 {
-    return handle ? handle->canonical.text : NULL;
+    return handle ? handle->canonical : NULL;
 }
 
 static void describe_range(const format *f, fpjit_spec_info *info)
 {
     float_mode host = float_mode_enter();
-    bool is_integer = f->kind == FORMAT_INTEGER;
     info->largest = format_largest(f);
+    info->lowest = format_lowest(f);
     info->least_positive = format_least_positive(f);
-    if (f->is_signed)
-        info->lowest = -format_magnitude(f, info->largest_code + is_integer);
     if (f->kind == FORMAT_POWER)
-        info->lowest = info->least_normal = info->least_positive;
-    else if (!is_integer && info->largest_code >> f->mantissa_bits)
+        info->least_normal = info->least_positive;
+    else if (f->kind == FORMAT_FLOAT && info->largest_code >> f->mantissa_bits)
         info->least_normal = format_magnitude(f, UINT64_C(1) << f->mantissa_bits);
+    info->is_signed = info->lowest < 0;
+    for (int i = 0; i < info->table_size; i++) {
+        info->has_zero = info->has_zero || info->table[i] == 0;
+        info->has_negative_zero =
+            info->has_negative_zero || bits_of_float(info->table[i]) == 1U << 31;
+    }
     float_mode_leave(host);
 }
 
@@ -116,11 +134,10 @@ fpjit_status fpjit_spec_describe(const fpjit_spec *handle, fpjit_spec_info *info
         .bias = f->bias,
         .nan = public_nan_policies[f->nan],
         .is_integer = f->kind == FORMAT_INTEGER,
-        .is_signed = f->is_signed,
         .is_stochastic = f->round == ROUND_STOCHASTIC,
         .has_nan = format_has_nan(f),
         .has_infinity = format_has_infinity(f),
-        .has_zero = f->kind != FORMAT_POWER,
+        .has_zero = f->kind != FORMAT_POWER && !f->table,
         .has_negative_zero = format_has_negative_zero(f),
         .nan_code = format_nan_code(f),
         .infinity_code = format_has_infinity(f) ? format_largest_code(f) + 1 : 0,
@@ -128,8 +145,16 @@ fpjit_status fpjit_spec_describe(const fpjit_spec *handle, fpjit_spec_info *info
         .block_rows = type->block.rows,
         .block_columns = type->block.columns,
         .scale_bytes = type->scaled ? container_bits(type->scale.bits) / 8 : 0,
-        .element = handle->element.text,
-        .scale = type->scaled ? handle->scale.text : NULL,
+        .element = handle->element,
+        .scale = handle->scale,
+        .table_size = f->table ? f->table->count : 0,
+        .table = f->table ? f->table->values : NULL,
+        .has_zeros = type->has_zeros,
+        .has_tensor_scale = type->has_tensor_scale,
+        .zero = handle->zero,
+        .zero_bytes = handle->zero ? container_bits(f->bits) / 8 : 0,
+        .rotate_rows = type->rotates_down ? type->rotation : 1,
+        .rotate_columns = type->rotation && !type->rotates_down ? type->rotation : 1,
     };
     describe_range(f, &ours);
     return sized_write(info, &ours, sizeof ours, "fpjit_spec_info", error);

@@ -2,6 +2,7 @@
 #include "ir/spec.h"
 
 #include "base/numbers.h"
+#include "ir/number_text.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -17,6 +18,18 @@ PRINTF_LIKE(2, 3) static void add_key(spec_text *out, const char *pattern, ...)
     va_end(arguments);
 }
 
+static void add_numbers(spec_text *out, const char *key, const float *numbers, int count)
+{
+    add_key(out, "%s=%s", key, count > 1 ? "(" : "");
+    size_t length = strlen(out->text);
+    for (int i = 0; i < count; i++)
+        length += (size_t)snprintf(out->text + length, sizeof out->text - length, "%s%s",
+                                   number_spell(numbers[i]).text,
+                                   i + 1 < count ? ","
+                                   : count > 1   ? ")"
+                                                 : "");
+}
+
 static spec_text spell_name(const format *f)
 {
     static const struct {
@@ -24,7 +37,11 @@ static spec_text spell_name(const format *f)
         const char *name;
     } famous[] = {{11, 52, "f64"}, {8, 23, "f32"}, {8, 10, "tf32"}, {8, 7, "bf16"}, {5, 10, "f16"}};
 
-    spec_text out = {0};
+    spec_text out = {"table"};
+    if (f->table) {
+        add_numbers(&out, "values", f->table->values, f->table->count);
+        return out;
+    }
     const char *sign = f->is_signed || f->kind == FORMAT_POWER ? "" : "u";
     if (f->kind == FORMAT_INTEGER)
         snprintf(out.text, sizeof out.text, "%sint%d", sign, f->bits);
@@ -74,18 +91,34 @@ spec_text block_spell(extent block)
     return out;
 }
 
+static void add_scaling(spec_text *out, const spec *type)
+{
+    add_key(out, "block=%s", block_spell(type->block).text);
+    spec_text scale = spell_format(&type->scale, false);
+    if (strchr(scale.text, ':'))
+        add_key(out, "scale=(%s)", scale.text);
+    else if (strcmp(scale.text, "f32") != 0)
+        add_key(out, "scale=%s", scale.text);
+    if (type->rule != format_default_rule(&type->scale))
+        add_key(out, "rule=%s", scale_rule_names[type->rule]);
+    if (type->has_zeros && type->rule != RULE_MINMAX)
+        add_key(out, "zeros=yes");
+    if (type->has_tensor_scale)
+        add_key(out, "tensor_scale=yes");
+    if (type->peak_count)
+        add_numbers(out, "peak", type->peaks, type->peak_count);
+    if (bits_of_float(type->min_scale))
+        add_numbers(out, "min_scale", &type->min_scale, 1);
+    if (type->uses_reciprocal)
+        add_key(out, "reciprocal=yes");
+}
+
 spec_text spec_spell(const spec *type)
 {
     spec_text out = spell_format(&type->element, type->scaled);
-    if (!type->scaled)
-        return out;
-    add_key(&out, "block=%s", block_spell(type->block).text);
-    spec_text scale = spell_format(&type->scale, false);
-    if (strchr(scale.text, ':'))
-        add_key(&out, "scale=(%s)", scale.text);
-    else if (strcmp(scale.text, "f32") != 0)
-        add_key(&out, "scale=%s", scale.text);
-    if (type->rule != format_default_rule(&type->scale))
-        add_key(&out, "rule=%s", scale_rule_names[type->rule]);
+    if (type->scaled)
+        add_scaling(&out, type);
+    if (type->rotation)
+        add_key(&out, "rotate=%d%s", type->rotation, type->rotates_down ? "x1" : "");
     return out;
 }

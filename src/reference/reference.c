@@ -1,6 +1,5 @@
 #include "reference/reference.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -65,6 +64,8 @@ double reference_decode(const reference_format *r, uint64_t code)
     switch (r->f.kind) {
     case FORMAT_INTEGER:
         return decode_integer(&r->f, code);
+    case FORMAT_TABLE:
+        return code < (uint64_t)r->f.table->count ? r->f.table->values[code] : NAN;
     case FORMAT_POWER:
         return code == 255 ? NAN : two_to((int)code - 127);
     case FORMAT_FLOAT:
@@ -82,7 +83,7 @@ reference_format reference_format_of(const format *f)
     for (uint64_t step = magnitudes / 2; step > 0; step /= 2)
         if (isfinite(reference_decode(&r, r.largest_code + step)))
             r.largest_code += step;
-    if (f->kind == FORMAT_INTEGER)
+    if (f->kind == FORMAT_INTEGER || f->table)
         return r;
 
     r.infinity_code = r.largest_code + 1;
@@ -93,16 +94,6 @@ reference_format reference_format_of(const format *f)
         r.nan_code = r.infinity_code + (UINT64_C(1) << f->mantissa_bits) / 2;
     else if (r.has_nan)
         r.nan_code = isnan(reference_decode(&r, r.sign_code)) ? r.sign_code : magnitudes - 1;
-    return r;
-}
-
-reference_spec reference_spec_of(const spec *type)
-{
-    reference_spec r = {.element = reference_format_of(&type->element), .rule = type->rule};
-    if (type->scaled) {
-        r.scale = reference_format_of(&type->scale);
-        r.scale.f.overflow = OVERFLOW_SATURATE;
-    }
     return r;
 }
 
@@ -176,15 +167,37 @@ static uint64_t round_magnitude(const format *f, double x, uint32_t random)
     return f->flushes_subnormals && code < UINT64_C(1) << f->mantissa_bits ? 0 : code;
 }
 
-static uint64_t encode_integer(const reference_format *r, double x, uint32_t random)
+static uint64_t encode_integer(const reference_format *r, double x, double zero, uint32_t random)
 {
-    if (isnan(x))
-        return 0;
-    uint64_t count = round_magnitude(&r->f, x, random);
-    if (x >= 0)
-        return count < r->largest_code ? count : r->largest_code;
-    count = count < r->sign_code ? count : r->sign_code;
-    return count ? 2 * r->sign_code - count : 0;
+    double count = isnan(x) ? 0 : copysign((double)round_magnitude(&r->f, x, random), x);
+    count = fmax(fmin(count + zero, (double)r->largest_code), -(double)r->sign_code);
+    return (uint64_t)(count < 0 ? count + 2 * (double)r->sign_code : count);
+}
+
+/* The sign of (x - a) - (b - x), which doubles may be too short to show directly. */
+static int side_of_midpoint(double x, double a, double b)
+{
+    double large = fabs(a) > fabs(b) ? a : b, small = fabs(a) > fabs(b) ? b : a;
+    long double rest = 2.0L * x - large;
+    if (fabs(x) < 0x1p-8 * fabs(large))
+        return (2.0L * x > (long double)large + small) - (2.0L * x < (long double)large + small);
+    return (rest > small) - (rest < small);
+}
+
+static uint64_t encode_table(const reference_format *r, double x, uint32_t random)
+{
+    const float *values = r->f.table->values;
+    uint64_t upper = 0;
+    while (upper < r->largest_code && !(x <= values[upper]))
+        upper++;
+    if (upper == 0 || !(x < values[upper]))
+        return upper;
+    bool negative = signbit(x);
+    uint64_t near = negative ? upper : upper - 1, far = negative ? upper - 1 : upper;
+    double place = (x - values[near]) / ((double)values[far] - values[near]);
+    if (r->f.round != ROUND_STOCHASTIC)
+        place = 0.5 + 0.25 * side_of_midpoint(x, values[near], values[far]) * (negative ? -1 : 1);
+    return takes_far_neighbour(&r->f, negative, near, place, random) ? far : near;
 }
 
 static bool overflow_gives_largest(const format *f, bool negative, bool infinite)
@@ -221,48 +234,20 @@ static uint64_t encode_float(const reference_format *r, double x, uint32_t rando
     return negative && (code != 0 || r->has_negative_zero) ? r->sign_code + code : code;
 }
 
-uint64_t reference_encode(const reference_format *r, double x, uint32_t random)
+uint64_t reference_encode_from(const reference_format *r, double x, double zero, uint32_t random)
 {
     if (r->f.bits == 64) {
         uint64_t code = 0;
         memcpy(&code, &x, sizeof code);
         return code;
     }
-    return r->f.kind == FORMAT_INTEGER ? encode_integer(r, x, random) : encode_float(r, x, random);
+    if (r->f.table)
+        return encode_table(r, x, random);
+    return r->f.kind == FORMAT_INTEGER ? encode_integer(r, x, zero, random)
+                                       : encode_float(r, x, random);
 }
 
-uint64_t reference_encode_scaled(const reference_format *r, double x, double scale, bool wide,
-                                 uint32_t random)
+uint64_t reference_encode(const reference_format *r, double x, uint32_t random)
 {
-    double quotient = wide ? x / scale : (double)((float)x / (float)scale);
-    if (isinf(quotient) && isfinite(x))
-        quotient = copysign(DBL_MAX, quotient);
-    return reference_encode(r, quotient, random);
-}
-
-static double scale_by_rule(const reference_spec *r, double largest, bool wide)
-{
-    double peak = reference_decode(&r->element, r->element.largest_code);
-    if (largest == 0)
-        return 0;
-    double power = fmin(ldexp(1, ilogb(largest) - ilogb(peak)), 0x1p500);
-    switch (r->rule) {
-    case RULE_FLOOR:
-        return power;
-    case RULE_FIT:
-        return largest <= peak * power ? power : 2 * power;
-    case RULE_ABSMAX:
-        break;
-    }
-    return wide ? largest / peak : (double)((float)largest / (float)peak);
-}
-
-uint64_t reference_scale(const reference_spec *r, double largest, bool wide)
-{
-    if (!isfinite(largest))
-        return r->scale.nan_code;
-    uint64_t least_code = r->scale.f.flushes_subnormals ? UINT64_C(1) << r->scale.f.mantissa_bits
-                                                        : r->scale.f.kind != FORMAT_POWER;
-    double least = fmax(reference_decode(&r->scale, least_code), 0x1p-127);
-    return reference_encode(&r->scale, fmax(scale_by_rule(r, largest, wide), least), 0);
+    return reference_encode_from(r, x, 0, random);
 }

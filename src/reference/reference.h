@@ -15,8 +15,14 @@ typedef struct reference_format {
 
 typedef struct reference_spec {
     reference_format element, scale;
-    scale_rule rule;
+    reference_format zero;
+    spec type;
 } reference_spec;
+
+/* What scales one block. Without those parts, the zero point is 0 and the tensor scale 1. */
+typedef struct reference_block {
+    double scale, zero, tensor_scale;
+} reference_block;
 
 reference_format reference_format_of(const format *f);
 reference_spec reference_spec_of(const spec *type);
@@ -24,12 +30,31 @@ reference_spec reference_spec_of(const spec *type);
 double reference_decode(const reference_format *r, uint64_t code);
 /* `random` is a whole word from reference_random, of which the format takes the top bits. */
 uint64_t reference_encode(const reference_format *r, double x, uint32_t random);
+/* An integer adds the zero point before it saturates. */
+uint64_t reference_encode_from(const reference_format *r, double x, double zero, uint32_t random);
 uint32_t reference_random(uint64_t seed, uint64_t index);
 
-/* `wide` says that the source is f64 or int32, so that the division is in f64. */
-uint64_t reference_encode_scaled(const reference_format *r, double x, double scale, bool wide,
+/* ---- Scaling. `wide` says that the other side is f64 or int32, so that arithmetic is in f64. ----
+ */
+
+uint64_t reference_encode_scaled(const reference_spec *r, reference_block by, double x, bool wide,
                                  uint32_t random);
-/* The code of the scale for a block with this largest magnitude, which is NaN if any value is. */
-uint64_t reference_scale(const reference_spec *r, double largest, bool wide);
+double reference_decode_scaled(const reference_spec *r, reference_block by, uint64_t code,
+                               bool wide);
+
+/* The codes of each part for the values of one block, or for the tensor scale of all. The scale is
+ * for one of the spec's peaks. */
+uint64_t reference_scale(const reference_spec *r, const double *values, int64_t count, int peak,
+                         double tensor_scale, bool wide);
+uint64_t reference_zero(const reference_spec *r, const double *values, int64_t count, double scale,
+                        bool wide);
+double reference_tensor_scale(const reference_spec *r, const double *values, int64_t count,
+                              bool wide);
+/* Of a cast of finite values. `randoms` has one for each. */
+double reference_squared_error(const reference_spec *r, reference_block by, const double *values,
+                               const uint32_t *randoms, int64_t count, bool wide);
+
+/* In place, on `length` values that are `stride` apart. */
+void reference_rotate(double *values, int length, int64_t stride);
 
 #endif

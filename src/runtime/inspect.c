@@ -36,7 +36,7 @@ static fpjit_status export_compiled(inspection *at, fpjit_error *error)
 static fpjit_status inspect(void *argument, fpjit_error *error)
 {
     inspection *at = argument;
-    at->kernel.graph = *at->job.graph;
+    TRY(graph_expand(at->job.graph, &at->kernel.graph, &at->kernel.memory, error));
     at->kernel.back_end->generate(&at->job);
     text out = {.memory = &at->job.scratch};
     switch (at->stage) {

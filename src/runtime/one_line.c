@@ -1,53 +1,91 @@
 /* The one-line calls. Each builds a graph, and goes through fpjit_prepare and fpjit_call. */
+#include "runtime/one_line.h"
+
 #include "base/numbers.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 
-enum { MOST_CALL_INPUTS = 4 };
-
-typedef struct call {
-    fpjit_graph *graph;
-    fpjit_tensor inputs[MOST_CALL_INPUTS], output;
-    float parameters[2];
-    fpjit_arguments arguments;
-} call;
-
-static fpjit_status read_tensor(const fpjit_tensor *given, const char *name, fpjit_tensor *ours,
-                                fpjit_error *error)
+fpjit_status tensor_read_named(const fpjit_tensor *given, const char *name, fpjit_tensor *ours,
+                               fpjit_error *error)
 {
     if (!given)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s is NULL", name);
     fpjit_status status = tensors_read(given, 0, ours, error);
     if (status == FPJIT_OK && !ours->spec)
         status = FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
+    if (status == FPJIT_OK && ours->zeros.data && ours->spec->value.element.kind != FORMAT_INTEGER)
+        status = FAIL(error, FPJIT_ERROR_ARGUMENT, "it has zero points, but only integers can");
     if (status != FPJIT_OK)
         error_prefix(error, "%s", name);
     ours->size = sizeof *ours;
     return status;
 }
 
-/* A tensor that cannot be read becomes the graph's error. */
-static fpjit_value add_input(call *c, const fpjit_tensor *given, const char *name)
+void call_begin(call *c, const uint64_t *seed, fpjit_stream stream)
 {
-    fpjit_tensor *input = &c->inputs[c->arguments.input_count++];
-    if (!c->graph || c->graph->error.status != FPJIT_OK ||
-        read_tensor(given, name, input, &c->graph->error) != FPJIT_OK)
-        return 0;
-    return graph_add(c->graph, (node){.op = OP_INPUT, .type = tensor_type(input)}, name);
+    c->arguments = (fpjit_arguments){.size = sizeof c->arguments,
+                                     .inputs = c->inputs,
+                                     .outputs = c->outputs,
+                                     .parameters = c->parameters,
+                                     .seed = seed,
+                                     .stream = stream};
+    c->graph = fpjit_graph_create();
 }
 
-static fpjit_value add_parameter(call *c, float number, const char *name)
+static bool is_open(const call *c)
+{
+    return c->graph && c->graph->error.status == FPJIT_OK;
+}
+
+#define CALL_FAIL(c, ...) \
+    error_write(is_open(c) ? &(c)->graph->error : NULL, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
+
+/* That of an f32 tensor, if the tensor cannot be read. */
+static spec read_type(call *c, const fpjit_tensor *given, const char *name, fpjit_tensor *ours)
+{
+    return is_open(c) && tensor_read_named(given, name, ours, &c->graph->error) == FPJIT_OK
+               ? tensor_type(ours)
+               : spec_f32;
+}
+
+fpjit_value call_input(call *c, const fpjit_tensor *given, const char *name)
+{
+    spec type = read_type(c, given, name, &c->inputs[c->arguments.input_count++]);
+    return graph_add(c->graph, (node){.op = OP_INPUT, .type = type}, name);
+}
+
+fpjit_value call_parameter(call *c, float number, const char *name)
 {
     c->parameters[c->arguments.parameter_count++] = number;
     return fpjit_graph_parameter(c->graph, name);
 }
 
-static fpjit_value add_cast(call *c, fpjit_value x, spec type, const fpjit_tensor *supplied)
+fpjit_value call_cast(call *c, fpjit_value x, spec type)
 {
-    fpjit_value scales = supplied ? add_input(c, supplied, "scales") : 0;
-    if (type.scaled && !supplied)
-        scales = graph_add(c->graph, (node){.op = OP_SCALE, .operands = {x}, .target = type}, NULL);
-    return graph_add(c->graph, (node){.op = OP_CAST, .operands = {x, scales}, .type = type}, NULL);
+    return graph_add_with_parts(c->graph, (node){.op = OP_CAST, .operands = {x}, .type = type},
+                                NULL);
+}
+
+static spec add_result(call *c, const fpjit_tensor *given, const char *name)
+{
+    return read_type(c, given, name, &c->outputs[c->arguments.output_count++]);
+}
+
+/* Only a spec that has a tensor scale is sure to suit the rule that chooses one. */
+static void check_chosen_parts(call *c, const spec *type, const fpjit_tensor *result,
+                               const char *name)
+{
+    if (is_open(c) && type->has_tensor_scale && !result->spec->value.has_tensor_scale)
+        CALL_FAIL(c,
+                  "%s has a tensor scale, but its spec lacks tensor_scale=yes and none is supplied",
+                  name);
+}
+
+void call_output(call *c, const fpjit_tensor *given, const char *name, fpjit_value value)
+{
+    spec type = add_result(c, given, name);
+    check_chosen_parts(c, &type, given, name);
+    fpjit_graph_output(c->graph, name, call_cast(c, value, type));
 }
 
 /* That of the first tensor that is not in the host's memory, if there is one. */
@@ -56,42 +94,119 @@ static fpjit_device choose_device(const call *c, const fpjit_context *context)
     for (size_t i = 0; i < c->arguments.input_count; i++)
         if (c->inputs[i].device.kind != FPJIT_CPU)
             return c->inputs[i].device;
-    return c->output.device.kind != FPJIT_CPU || !context ? c->output.device : context->device;
+    return c->outputs[0].device.kind != FPJIT_CPU ? c->outputs[0].device : context->device;
 }
 
-static fpjit_status call_begin(call *c, const fpjit_tensor *output, const char *name,
-                               const uint64_t *seed, fpjit_stream stream, fpjit_error *error)
+fpjit_status call_prepare(call *c, fpjit_context *context, fpjit_kernel **kernel,
+                          fpjit_error *error)
 {
-    memset(c->inputs, 0, sizeof c->inputs);
-    TRY(read_tensor(output, name, &c->output, error));
-    c->arguments = (fpjit_arguments){.size = sizeof c->arguments,
-                                     .inputs = c->inputs,
-                                     .outputs = &c->output,
-                                     .output_count = 1,
-                                     .parameters = c->parameters,
-                                     .seed = seed,
-                                     .stream = stream};
-    c->graph = fpjit_graph_create();
-    return FPJIT_OK;
-}
-
-static fpjit_status call_finish(call *c, fpjit_context *context, const char *name,
-                                fpjit_value result, fpjit_error *error)
-{
-    fpjit_graph_output(c->graph, name, result);
     fpjit_prepare_options options = {.size = sizeof options,
-                                     .device = choose_device(c, context),
                                      .inputs = c->inputs,
                                      .input_count = c->arguments.input_count,
-                                     .outputs = &c->output,
-                                     .output_count = 1};
-    fpjit_kernel *kernel = NULL;
-    fpjit_status status = fpjit_prepare(context, c->graph, &options, &kernel, error);
+                                     .outputs = c->outputs,
+                                     .output_count = c->arguments.output_count};
+    if (is_open(c) && context)
+        options.device = choose_device(c, context);
+    fpjit_status status = fpjit_prepare(context, c->graph, &options, kernel, error);
     fpjit_graph_free(c->graph);
+    return status;
+}
+
+fpjit_status call_finish(call *c, fpjit_context *context, fpjit_error *error)
+{
+    fpjit_kernel *kernel = NULL;
+    fpjit_status status = call_prepare(c, context, &kernel, error);
     if (status == FPJIT_OK)
         status = fpjit_call(context, kernel, &c->arguments, error);
     fpjit_kernel_free(kernel);
     return status;
+}
+
+/* ---- Casts ---- */
+
+static fpjit_value cast_with_supplied(call *c, fpjit_value x, spec type,
+                                      const fpjit_cast_options *o)
+{
+    node cast = {.op = OP_CAST, .operands = {x}, .type = type};
+    const fpjit_tensor *supplied[PARTS] = {NULL, o->scales, o->zeros, o->tensor_scale};
+    for (int which = PART_SCALES; which < PARTS; which++)
+        if (supplied[which])
+            cast.operands[which] =
+                call_input(c, supplied[which], part_words[which] ? part_words[which] : "scales");
+    if (o->zeros && type.element.kind != FORMAT_INTEGER)
+        CALL_FAIL(c, "only integers have zero points");
+    if (o->tensor_scale && type.scaled &&
+        (type.rule == RULE_MINMAX || (!o->scales && type.rule != RULE_ABSMAX)))
+        CALL_FAIL(c, "rule=%s cannot choose under a tensor scale", scale_rule_names[type.rule]);
+    return graph_add_with_parts(c->graph, cast, NULL);
+}
+
+static bool is_empty(const fpjit_tensor *t)
+{
+    return t->rows == 0 || t->columns == 0;
+}
+
+static void add_amax(call *c, fpjit_value x, const fpjit_tensor *amax)
+{
+    call_output(c, amax, "amax",
+                fpjit_graph_reduce(c->graph, FPJIT_REDUCE_AMAX, x, FPJIT_WHOLE, FPJIT_WHOLE));
+}
+
+fpjit_status call_amax(fpjit_context *context, const fpjit_tensor *x, const fpjit_tensor *amax,
+                       fpjit_stream stream, fpjit_error *error)
+{
+    static const float zero = 0;
+    fpjit_tensor source, stand_in = {0};
+    TRY(tensor_read_named(x, "x", &source, error));
+    const fpjit_spec *f32 = BARE_SPEC(spec_f32);
+    fpjit_tensor at_home = {sizeof at_home, f32, 1, 1, {(void *)&zero, sizeof zero}};
+    if (is_empty(&source))
+        TRY(fpjit_tensor_clone(source.device, &stand_in, &at_home, stream, error));
+    call c;
+    call_begin(&c, NULL, stream);
+    add_amax(&c, call_input(&c, is_empty(&source) ? &stand_in : &source, "x"), amax);
+    fpjit_status status = call_finish(&c, context, error);
+    if (stand_in.codes.data && status == FPJIT_OK)
+        status = fpjit_synchronize(stand_in.device, stream, error);
+    fpjit_tensor_free(&stand_in);
+    return status;
+}
+
+/* With q's own spec, turned, the transpose has q's very codes. */
+static void add_transpose(call *c, fpjit_value x, fpjit_value q, const fpjit_cast_options *o)
+{
+    spec type = add_result(c, o->transpose, "transpose");
+    spec turned = is_open(c) ? spec_transposed(&c->graph->nodes[q].type) : type;
+    if (spec_equal(&type, &turned)) {
+        fpjit_graph_output(c->graph, "transpose", fpjit_graph_transpose(c->graph, q));
+        return;
+    }
+    if (type.scaled && (o->scales || o->zeros || o->tensor_scale))
+        CALL_FAIL(c, "supplied scales serve the transpose only if it has the same spec, with its "
+                     "blocks turned");
+    check_chosen_parts(c, &type, o->transpose, "transpose");
+    fpjit_graph_output(c->graph, "transpose",
+                       call_cast(c, fpjit_graph_transpose(c->graph, x), type));
+}
+
+static fpjit_status finish_cast(call *c, fpjit_context *context, fpjit_value x, fpjit_value q,
+                                const fpjit_cast_options *o, fpjit_error *error)
+{
+    if (o->transpose)
+        add_transpose(c, x, q, o);
+    /* The blocks of an empty tensor give no maximum. */
+    bool lacks_maximum = o->amax && is_open(c) && is_empty(&c->inputs[0]);
+    if (o->amax && !lacks_maximum)
+        add_amax(c, x, o->amax);
+    TRY(call_finish(c, context, error));
+    return lacks_maximum ? call_amax(context, &c->inputs[0], o->amax, o->stream, error) : FPJIT_OK;
+}
+
+static spec with_supplied_parts(spec type, const fpjit_cast_options *o)
+{
+    type.has_zeros = type.has_zeros || (type.scaled && o->zeros);
+    type.has_tensor_scale = type.has_tensor_scale || (type.scaled && o->tensor_scale);
+    return type;
 }
 
 static fpjit_status cast_tensor(fpjit_context *context, const fpjit_tensor *from,
@@ -101,10 +216,17 @@ static fpjit_status cast_tensor(fpjit_context *context, const fpjit_tensor *from
     fpjit_cast_options o;
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
-    TRY(call_begin(&c, to, to_name, o.seed, o.stream, error));
-    fpjit_value cast =
-        add_cast(&c, add_input(&c, from, from_name), tensor_type(&c.output), o.scales);
-    return call_finish(&c, context, to_name, cast, error);
+    call_begin(&c, o.seed, o.stream);
+    spec own = add_result(&c, to, to_name), type = with_supplied_parts(own, &o);
+    if (is_open(&c) && !is_empty(to) && !spec_equal(&own, &type) &&
+        (!o.zeros || own.element.kind == FORMAT_INTEGER))
+        CALL_FAIL(&c, "%s has no plane for the supplied %s", to_name,
+                  part_names[own.has_zeros == type.has_zeros ? PART_TENSOR_SCALE : PART_ZEROS]);
+    if (!o.tensor_scale)
+        check_chosen_parts(&c, &type, to, to_name);
+    fpjit_value x = call_input(&c, from, from_name), q = cast_with_supplied(&c, x, type, &o);
+    fpjit_graph_output(c.graph, to_name, q);
+    return finish_cast(&c, context, x, q, &o, error);
 }
 
 fpjit_status fpjit_quantize(fpjit_context *context, const fpjit_tensor *x, const fpjit_tensor *q,
@@ -128,11 +250,15 @@ fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
     fpjit_cast_options o;
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
-    TRY(call_begin(&c, y, "y", o.seed, o.stream, error));
-    fpjit_value rounded = add_cast(&c, add_input(&c, x, "x"), through->value, o.scales);
-    return call_finish(&c, context, "y", add_cast(&c, rounded, tensor_type(&c.output), NULL),
-                       error);
+    call_begin(&c, o.seed, o.stream);
+    fpjit_value source = call_input(&c, x, "x");
+    fpjit_value rounded =
+        cast_with_supplied(&c, source, with_supplied_parts(through->value, &o), &o);
+    call_output(&c, y, "y", rounded);
+    return finish_cast(&c, context, source, rounded, &o, error);
 }
+
+/* ---- Products ---- */
 
 fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,
                           const fpjit_tensor *result, const fpjit_matmul_options *options,
@@ -141,20 +267,22 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     fpjit_matmul_options o;
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_matmul_options", error));
-    TRY(call_begin(&c, result, "c", o.seed, o.stream, error));
-    spec type = tensor_type(&c.output);
-    node gemm = {.op = OP_GEMM, .type = type.scaled ? spec_f32 : type};
-    gemm.operands[GEMM_A] = add_input(&c, a, "a");
-    gemm.operands[GEMM_B] = add_input(&c, b, "b");
-    gemm.operands[GEMM_ALPHA] = add_parameter(&c, o.alpha ? *o.alpha : 1, "alpha");
+    call_begin(&c, o.seed, o.stream);
+    spec type = add_result(&c, result, "c");
+    check_chosen_parts(&c, &type, result, "c");
+    bool needs_cast = type.scaled || type.rotation;
+    node gemm = {.op = OP_GEMM, .type = needs_cast ? spec_f32 : type};
+    gemm.operands[GEMM_A] = call_input(&c, a, "a");
+    gemm.operands[GEMM_B] = call_input(&c, b, "b");
+    gemm.operands[GEMM_ALPHA] = call_parameter(&c, o.alpha ? *o.alpha : 1, "alpha");
     /* By its bits, because the host's mode may make a subnormal compare equal to zero. */
     if (bits_of_float(o.beta) << 1) {
-        gemm.operands[GEMM_BETA] = add_parameter(&c, o.beta, "beta");
-        gemm.operands[GEMM_C] = add_input(&c, result, "c");
+        gemm.operands[GEMM_BETA] = call_parameter(&c, o.beta, "beta");
+        gemm.operands[GEMM_C] = call_input(&c, result, "c");
     }
     if (o.bias)
-        gemm.operands[GEMM_BIAS] = add_input(&c, o.bias, "bias");
+        gemm.operands[GEMM_BIAS] = call_input(&c, o.bias, "bias");
     fpjit_value product = graph_add(c.graph, gemm, NULL);
-    return call_finish(&c, context, "c", type.scaled ? add_cast(&c, product, type, NULL) : product,
-                       error);
+    fpjit_graph_output(c.graph, "c", needs_cast ? call_cast(&c, product, type) : product);
+    return call_finish(&c, context, error);
 }

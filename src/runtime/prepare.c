@@ -6,16 +6,12 @@
 #include "runtime/process.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static fpjit_status generate_source(void *argument, fpjit_error *error)
 {
-    (void)error;
     compilation *job = argument;
     fpjit_kernel *kernel = job->kernel;
-    kernel->graph = *job->graph;
-    kernel->graph.nodes = memcpy(ARENA_NEW(&kernel->memory, node, job->graph->count),
-                                 job->graph->nodes, job->graph->count * sizeof(node));
+    TRY(graph_expand(job->graph, &kernel->graph, &kernel->memory, error));
     for (fpjit_value v = 1; v < kernel->graph.count; v++)
         kernel->needs_seed = kernel->needs_seed || node_is_stochastic(&kernel->graph.nodes[v]);
     kernel->back_end->generate(job);

@@ -76,15 +76,17 @@ static int64_t place_plane(extent shape, int bits, bool flipped, int64_t row_ste
 }
 
 int64_t storage_place(const storage *s, extent shape, int64_t row_step, uintptr_t base,
-                      int64_t used, view planes[2])
+                      int64_t used, view planes[PARTS])
 {
-    /* Grids are used an entry at a time. */
-    used = place_plane(shape, storage_code_bits(s), s->layout.flipped,
-                       s->layout.unpacked ? 1 : row_step, base, used, &planes[0]);
-    if (!s->type.scaled)
-        return used;
-    return place_plane(extent_grid(shape, s->type.block), container_bits(s->type.scale.bits),
-                       s->layout.flipped, 1, base, used, &planes[1]);
+    for (part which = PART_CODES; (int)which < PARTS; which++) {
+        /* Grids are used an entry at a time. */
+        int64_t step = which == PART_CODES && !s->layout.unpacked ? row_step : 1;
+        if (spec_has_part(&s->type, which))
+            used = place_plane(extent_grid(shape, spec_part_block(&s->type, which)),
+                               storage_part_bits(s, which), s->layout.flipped, step, base, used,
+                               &planes[which]);
+    }
+    return used;
 }
 
 static fpjit_status measure_workspace(const fpjit_kernel *kernel, const extent *shapes,
@@ -146,15 +148,21 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     if (!device_equal(tensor.device, kernel->device) && !(takes_host && bound->is_on_host))
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is on %s, but the kernel is on %s",
                     device_spell(tensor.device).text, device_spell(kernel->device).text);
-    bound->codes.view.bypasses_cache =
-        bound->codes.end - bound->codes.start >= SMALLEST_BYPASSING_PLANE;
+    bound_plane *planes = bound->planes;
+    planes->view.bypasses_cache = planes->end - planes->start >= SMALLEST_BYPASSING_PLANE;
 
     uintptr_t start = (uintptr_t)arguments->workspace;
     bound_plane workspace = {.start = start, .end = start + arguments->workspace_bytes};
-    if (planes_overlap(&bound->codes, &workspace) || planes_overlap(&bound->scales, &workspace))
-        return FAIL(error, FPJIT_ERROR_BUFFER, "it overlaps the workspace");
-    if (writes && planes_overlap(&bound->codes, &bound->scales))
-        return FAIL(error, FPJIT_ERROR_BUFFER, "its codes and its scales overlap");
+    for (int i = 0; i < PARTS; i++) {
+        if (plane_is_empty(&planes[i]))
+            continue;
+        if (planes_overlap(&planes[i], &workspace))
+            return FAIL(error, FPJIT_ERROR_BUFFER, "it overlaps the workspace");
+        for (int k = 0; writes && k < i; k++)
+            if (planes_overlap(&planes[k], &planes[i]))
+                return FAIL(error, FPJIT_ERROR_BUFFER, "its %s and its %s overlap", part_names[k],
+                            part_names[i]);
+    }
     return FPJIT_OK;
 }
 
@@ -164,19 +172,22 @@ static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *port
     const plan *p = &kernel->plan;
     bound_tensor *a = &ports[output];
     const bound_tensor *b = &ports[other];
-    bool codes = planes_overlap(&a->codes, &b->codes),
-         scales = planes_overlap(&a->scales, &b->scales);
-    bool crossed = planes_overlap(&a->codes, &b->scales) || planes_overlap(&a->scales, &b->codes);
-    if (!codes && !scales && !crossed)
+    bool overlaps = false, is_same = true;
+    for (int i = 0; i < PARTS; i++) {
+        for (int k = 0; k < PARTS && !plane_is_empty(&a->planes[i]); k++) {
+            if (plane_is_empty(&b->planes[k]) || !planes_overlap(&a->planes[i], &b->planes[k]))
+                continue;
+            overlaps = true;
+            is_same = is_same && i == k && planes_coincide(&a->planes[i], &b->planes[k]) &&
+                      extent_equal(spec_part_block(&p->storages[output].type, (part)i),
+                                   spec_part_block(&p->storages[other].type, (part)i));
+        }
+    }
+    if (!overlaps)
         return FPJIT_OK;
-
-    bool is_same =
-        !crossed && (!codes || planes_coincide(&a->codes, &b->codes)) &&
-        (!scales || (planes_coincide(&a->scales, &b->scales) &&
-                     extent_equal(p->storages[output].type.block, p->storages[other].type.block)));
     if (is_same && other < p->input_count &&
         plan_allows_in_place(p, other, output - p->input_count)) {
-        a->codes.view.bypasses_cache = false;
+        a->planes[PART_CODES].view.bypasses_cache = false;
         return FPJIT_OK;
     }
     const node *port = &kernel->graph.nodes[p->storages[other].value];

@@ -26,6 +26,6 @@ fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit
 /* Lays out a stored value at `base + used`, and returns the new `used`. Rows of codes that are
  * longer than `row_step` bytes are padded to a multiple of it. */
 int64_t storage_place(const storage *s, extent shape, int64_t row_step, uintptr_t base,
-                      int64_t used, view planes[2]);
+                      int64_t used, view planes[PARTS]);
 
 #endif

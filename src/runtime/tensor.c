@@ -39,7 +39,17 @@ extent tensor_shape(const fpjit_tensor *tensor)
 
 spec tensor_type(const fpjit_tensor *tensor)
 {
-    return tensor->transposed ? spec_transposed(&tensor->spec->value) : tensor->spec->value;
+    spec type = tensor->transposed ? spec_transposed(&tensor->spec->value) : tensor->spec->value;
+    type.has_zeros = type.has_zeros || (type.scaled && tensor->zeros.data);
+    type.has_tensor_scale = type.has_tensor_scale || (type.scaled && tensor->tensor_scale.data);
+    return type;
+}
+
+fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which)
+{
+    fpjit_plane *planes[PARTS] = {&tensor->codes, &tensor->scales, &tensor->zeros,
+                                  &tensor->tensor_scale};
+    return planes[which];
 }
 
 layout tensor_layout(const fpjit_tensor *tensor, const format *element)
@@ -123,22 +133,28 @@ static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits,
     return FPJIT_OK;
 }
 
-static fpjit_status bind_named_plane(const fpjit_tensor *tensor, bool scales, int bits, bool writes,
-                                     bound_plane *bound, fpjit_error *error)
+static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool writes,
+                              bound_plane *bound, fpjit_error *error)
 {
     extent shape = {tensor->rows, tensor->columns};
-    if (scales)
-        shape = extent_grid(shape, tensor->spec->value.block);
+    if (which != PART_CODES)
+        shape = extent_grid(shape, spec_part_block(&tensor->spec->value, which));
     fpjit_status status =
-        bind_plane(scales ? &tensor->scales : &tensor->codes, shape, bits, writes, bound, error);
+        bind_plane(tensor_plane(tensor, which), shape, bits, writes, bound, error);
     if (status != FPJIT_OK)
-        error_prefix(error, scales ? "the scales" : "the codes");
+        error_prefix(error, "the %s", part_names[which]);
     bound->view = view_flipped(bound->view, tensor->transposed);
     bound->shape = extent_flipped(bound->shape, tensor->transposed);
     return status;
 }
 
-fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bool writes,
+static fpjit_status refuse_type(const spec *type, const spec *expected, fpjit_error *error)
+{
+    return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is %.200s, but the graph has %.200s",
+                spec_spell(type).text, spec_spell(expected).text);
+}
+
+fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,
                          bound_tensor *bound, fpjit_error *error)
 {
     TRY(device_check(tensor->device, error));
@@ -146,9 +162,13 @@ fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bo
     if (!tensor->spec)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
     spec type = tensor_type(tensor);
+    /* An empty tensor has no data to show which planes it has. */
+    if (type.scaled && (tensor->rows == 0 || tensor->columns == 0)) {
+        type.has_zeros = expected->type.has_zeros;
+        type.has_tensor_scale = expected->type.has_tensor_scale;
+    }
     if (!spec_same_storage(&type, &expected->type))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is %s, but the graph has %s",
-                    spec_spell(&type).text, spec_spell(&expected->type).text);
+        return refuse_type(&type, &expected->type, error);
 
     /* Whole bytes can be gathered from any layout, but a bit stream only along its length. */
     layout found = tensor_layout(tensor, &type.element);
@@ -160,12 +180,13 @@ fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bo
                     "one like it to fpjit_prepare",
                     found.unpacked != expected->layout.unpacked ? "packed" : "transposed");
 
-    TRY(bind_named_plane(tensor, false, bits, writes, &bound->codes, error));
-    bound->scales = (bound_plane){0};
-    if (!type.scaled)
-        return FPJIT_OK;
-    return bind_named_plane(tensor, true, container_bits(type.scale.bits), writes, &bound->scales,
-                            error);
+    for (part which = PART_CODES; (int)which < PARTS; which++) {
+        bound_plane *plane = &bound->planes[which];
+        plane->start = plane->end = 0;
+        if (which == PART_CODES || (type.scaled && spec_has_part(&type, which)))
+            TRY(bind_part(tensor, which, storage_part_bits(expected, which), writes, plane, error));
+    }
+    return FPJIT_OK;
 }
 
 fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, const fpjit_spec *type,
@@ -179,21 +200,24 @@ fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, con
     extent shape = {rows, columns};
     view unused;
     fpjit_tensor ours = {.spec = type, .rows = rows, .columns = columns};
-    ours.codes.bytes = (size_t)dense_view(shape, value->element.bits, &unused);
-    if (value->scaled)
-        ours.scales.bytes = (size_t)dense_view(extent_grid(shape, value->block),
-                                               container_bits(value->scale.bits), &unused);
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (spec_has_part(value, which))
+            tensor_plane(&ours, which)->bytes =
+                (size_t)dense_view(extent_grid(shape, spec_part_block(value, which)),
+                                   storage_part_bits(&(storage){.type = *value}, which), &unused);
     tensor->size = tensor_size;
     return sized_write(tensor, &ours, sizeof ours, "fpjit_tensor", error);
 }
 
 static fpjit_status allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
 {
-    fpjit_status status =
-        fpjit_memory_allocate(tensor->device, tensor->codes.bytes, &tensor->codes.data, error);
-    if (status == FPJIT_OK)
-        status = fpjit_memory_allocate(tensor->device, tensor->scales.bytes, &tensor->scales.data,
-                                       error);
+    fpjit_status status = FPJIT_OK;
+    for (part which = PART_CODES; (int)which < PARTS; which++) {
+        fpjit_plane *plane = tensor_plane(tensor, which);
+        plane->data = NULL;
+        if (status == FPJIT_OK)
+            status = fpjit_memory_allocate(tensor->device, plane->bytes, &plane->data, error);
+    }
     if (status == FPJIT_OK)
         return FPJIT_OK;
     fpjit_tensor_free(tensor);
@@ -220,13 +244,6 @@ fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size, con
                                     columns, error);
 }
 
-static fpjit_status copy_plane(fpjit_plane *to, fpjit_device to_device, const fpjit_plane *from,
-                               fpjit_device from_device, fpjit_stream stream, fpjit_error *error)
-{
-    return fpjit_memory_copy(to_device, to->data, from_device, from->data, from->bytes, stream,
-                             error);
-}
-
 fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
                                 const fpjit_tensor *original, fpjit_stream stream,
                                 fpjit_error *error)
@@ -238,11 +255,12 @@ fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
     TRY(tensors_read(original, 0, &from, error));
     fpjit_tensor made = from;
     made.device = device;
-    made.codes.data = made.scales.data = NULL;
     TRY(allocate_planes(&made, error));
-    fpjit_status status = copy_plane(&made.codes, device, &from.codes, from.device, stream, error);
-    if (status == FPJIT_OK)
-        status = copy_plane(&made.scales, device, &from.scales, from.device, stream, error);
+    fpjit_status status = FPJIT_OK;
+    for (part which = PART_CODES; (int)which < PARTS && status == FPJIT_OK; which++)
+        status = fpjit_memory_copy(device, tensor_plane(&made, which)->data, from.device,
+                                   tensor_plane(&from, which)->data,
+                                   tensor_plane(&from, which)->bytes, stream, error);
     if (status != FPJIT_OK) {
         fpjit_tensor_free(&made);
         return status;
@@ -253,9 +271,8 @@ fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
 
 void fpjit_tensor_free(fpjit_tensor *tensor)
 {
-    if (!tensor)
-        return;
-    fpjit_memory_free(tensor->device, tensor->codes.data);
-    fpjit_memory_free(tensor->device, tensor->scales.data);
-    tensor->codes.data = tensor->scales.data = NULL;
+    for (part which = PART_CODES; tensor && (int)which < PARTS; which++) {
+        fpjit_memory_free(tensor->device, tensor_plane(tensor, which)->data);
+        tensor_plane(tensor, which)->data = NULL;
+    }
 }

@@ -16,7 +16,7 @@ typedef struct bound_plane {
 } bound_plane;
 
 typedef struct bound_tensor {
-    bound_plane codes, scales;
+    bound_plane planes[PARTS]; /* Empty for the parts that it lacks. */
     bool is_on_host;
 } bound_tensor;
 
@@ -26,16 +26,23 @@ fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
 fpjit_status tensors_read(const fpjit_tensor *array, size_t index, fpjit_tensor *tensor,
                           fpjit_error *error);
 
+fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which);
+
 /* These three see through `transposed`. */
 extent tensor_shape(const fpjit_tensor *tensor);
 spec tensor_type(const fpjit_tensor *tensor);
 layout tensor_layout(const fpjit_tensor *tensor, const format *element);
 
-fpjit_status tensor_bind(const fpjit_tensor *tensor, const storage *expected, bool writes,
+fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,
                          bound_tensor *bound, fpjit_error *error);
 
 /* Dense rows at address 0. Returns their size in bytes, or INT64_MAX if that is too large. */
 int64_t dense_view(extent shape, int bits, view *rows);
+
+static inline bool plane_is_empty(const bound_plane *plane)
+{
+    return plane->start == plane->end;
+}
 
 bool plane_overlaps_itself(const bound_plane *plane);
 bool planes_overlap(const bound_plane *a, const bound_plane *b);

@@ -1,23 +1,25 @@
 /* fpjit_verify: the compiled cast from f32 against the reference, a matrix at a time. */
 #include "base/float_mode.h"
 #include "base/numbers.h"
-#include "reference/reference.h"
+#include "reference/matrix.h"
 #include "runtime/context.h"
+#include "runtime/tensor.h"
 
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { COLUMNS = 1024, MOST_ROWS = 1024 };
+enum { COLUMNS = 1024, MOST_VALUES = 1 << 20 };
 #define ALL_INPUTS (UINT64_C(1) << 32)
 
 typedef struct verification {
-    spec type;
-    reference_spec reference;
-    uint64_t seed, first_input;
+    matrix expected;
+    cast_source source;
+    double *values;
+    uint64_t *found_scales;
+    uint64_t first_input;
     bool is_sample;
     fpjit_tensor x, q;
-    uint64_t *expected_scales;
     int tasks;
     atomic_flag has_example;
     _Atomic uint64_t mismatches;
@@ -28,7 +30,7 @@ typedef struct verification {
 static uint32_t input_bits(const verification *v, uint32_t index)
 {
     const uint32_t golden = 0x9e3779b1;
-    if (!v->type.scaled)
+    if (!v->expected.type.scaled)
         return v->is_sample ? index * golden : index;
     /* A row keeps to eight binades, so that most of a block survives its scale. */
     uint32_t row = index / COLUMNS;
@@ -45,26 +47,25 @@ static uint64_t read_code(const fpjit_plane *plane, int64_t index, int bits)
     return code >> skipped & low_bits(bits);
 }
 
-static int64_t block_of(const verification *v, int64_t index)
+static uint64_t read_part(verification *v, part which, int64_t index)
 {
-    return index / COLUMNS / v->type.block.rows * divide_up(COLUMNS, v->type.block.columns) +
-           index % COLUMNS / v->type.block.columns;
+    int bits = storage_part_bits(&(storage){.type = v->expected.type}, which);
+    return read_code(tensor_plane(&v->q, which), index, bits);
 }
 
-static void expect_scales(verification *v)
+static void expect_parts(verification *v)
 {
-    extent grid_shape = extent_grid((extent){v->x.rows, COLUMNS}, v->type.block);
-    int64_t blocks = grid_shape.rows * grid_shape.columns;
-    const float *x = v->x.codes.data;
-    memset(v->expected_scales, 0, (size_t)blocks * sizeof *v->expected_scales);
-    for (int64_t i = 0; i < v->x.rows * COLUMNS; i++) {
-        uint64_t *largest = &v->expected_scales[block_of(v, i)];
-        if (isnan(x[i]) || fabsf(x[i]) > double_of_bits(*largest))
-            *largest = bits_of_double(fabsf(x[i]));
-    }
-    for (int64_t i = 0; i < blocks; i++)
-        v->expected_scales[i] =
-            reference_scale(&v->reference, double_of_bits(v->expected_scales[i]), false);
+    static const part order[] = {PART_TENSOR_SCALE, PART_SCALES, PART_ZEROS};
+    matrix *m = &v->expected;
+    for (int64_t i = 0; i < m->shape.rows * m->shape.columns; i++)
+        v->values[i] = ((const float *)v->x.codes.data)[i];
+    matrix_rotate(&m->type, m->shape, v->values);
+    extent grid_shape = m->scales ? matrix_part_shape(m, PART_SCALES) : (extent){0};
+    for (int64_t i = 0; i < grid_shape.rows * grid_shape.columns; i++)
+        v->found_scales[i] = read_part(v, PART_SCALES, i);
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+        if (m->parts[order[i]])
+            matrix_choose(m, order[i], &v->source, v->found_scales);
 }
 
 static bool are_both_free_nans(const reference_format *f, uint64_t code, uint64_t expected)
@@ -76,71 +77,83 @@ static bool are_both_free_nans(const reference_format *f, uint64_t code, uint64_
 static void compare_rows(void *argument, int task)
 {
     verification *v = argument;
-    const reference_format *element = &v->reference.element;
-    const float *x = v->x.codes.data;
-    int64_t end = v->x.rows * (task + 1) / v->tasks * COLUMNS;
-    for (int64_t i = v->x.rows * task / v->tasks * COLUMNS; i < end; i++) {
-        uint32_t random =
-            element->f.round == ROUND_STOCHASTIC ? reference_random(v->seed, (uint64_t)i) : 0;
-        uint64_t code = read_code(&v->q.codes, i, element->f.bits), expected = 0;
-        uint64_t scale_code = 0, expected_scale = 0;
-        if (v->type.scaled) {
-            scale_code =
-                read_code(&v->q.scales, block_of(v, i), container_bits(v->type.scale.bits));
-            expected_scale = v->expected_scales[block_of(v, i)];
-            double scale = reference_decode(&v->reference.scale, expected_scale);
-            if (!isnan(scale))
-                expected = reference_encode_scaled(element, x[i], scale, false, random);
-        } else {
-            expected = reference_encode(element, x[i], random);
+    matrix *m = &v->expected;
+    reference_format element = reference_format_of(&m->type.element);
+    int64_t first = m->shape.rows * task / v->tasks * m->shape.columns;
+    int64_t end = m->shape.rows * (task + 1) / v->tasks * m->shape.columns;
+    matrix_encode_range(m, &v->source, true, first, end);
+    for (int64_t i = first; i < end; i++) {
+        uint64_t code = read_code(&v->q.codes, i, element.f.bits), entry = 0, expected_entry = 0;
+        for (part which = PART_SCALES; m->scales && (int)which < PARTS && entry == expected_entry;
+             which++) {
+            int64_t block =
+                m->parts[which] ? block_at(m->shape, spec_part_block(&m->type, which), i) : -1;
+            entry = block < 0 ? 0 : read_part(v, which, block);
+            expected_entry = block < 0 ? 0 : m->parts[which][block];
         }
-        if (scale_code == expected_scale &&
-            (code == expected || are_both_free_nans(element, code, expected)))
+        if (entry == expected_entry &&
+            (code == m->codes[i] || are_both_free_nans(&element, code, m->codes[i])))
             continue;
         v->mismatches++;
         if (!atomic_flag_test_and_set(&v->has_example))
-            v->report = (fpjit_verify_report){.input_bits = bits_of_float(x[i]),
+            v->report = (fpjit_verify_report){.input_bits = ((const uint32_t *)v->x.codes.data)[i],
                                               .code = code,
-                                              .expected_code = expected,
-                                              .scale_code = scale_code,
-                                              .expected_scale_code = expected_scale};
+                                              .expected_code = m->codes[i],
+                                              .scale_code = entry,
+                                              .expected_scale_code = expected_entry};
     }
 }
 
 static fpjit_status verify_matrix(fpjit_context *context, verification *v, fpjit_error *error)
 {
     uint32_t *inputs = v->x.codes.data;
-    for (int64_t i = 0; i < v->x.rows * COLUMNS; i++)
+    for (int64_t i = 0; i < v->x.rows * v->x.columns; i++)
         inputs[i] = input_bits(v, (uint32_t)(v->first_input + (uint64_t)i));
-    fpjit_cast_options options = {.size = sizeof options, .seed = &v->seed};
+    fpjit_cast_options options = {.size = sizeof options, .seed = &v->source.seed};
     TRY(fpjit_quantize(context, &v->x, &v->q, &options, error));
 
     float_mode host = float_mode_enter();
-    v->reference = reference_spec_of(&v->type);
-    if (v->type.scaled)
-        expect_scales(v);
+    expect_parts(v);
     float_mode_leave(host);
     pool_run(context->threads, v->tasks, compare_rows, v);
     return FPJIT_OK;
+}
+
+/* Pages that a spec has no use for are never touched. */
+static void *allocate_arrays(verification *v)
+{
+    uint64_t(*arrays)[MOST_VALUES] = calloc(PARTS + 4, sizeof *arrays);
+    if (!arrays)
+        return NULL;
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        v->expected.parts[which] = spec_has_part(&v->expected.type, which) ? arrays[which] : NULL;
+    v->found_scales = arrays[PARTS];
+    v->source.values = v->values = (void *)arrays[PARTS + 1];
+    v->source.block_values = (void *)arrays[PARTS + 2];
+    v->source.block_randoms = (void *)arrays[PARTS + 3];
+    return arrays;
 }
 
 static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type,
                                const fpjit_spec *f32, const fpjit_verify_options *o,
                                verification *v, fpjit_error *error)
 {
+    /* The least matrix that holds whole runs of a rotation. */
+    int64_t run = max64(type->value.rotation, 1), least_rows = type->value.rotates_down ? run : 1;
+    int64_t columns =
+        type->value.rotates_down ? min64(COLUMNS, MOST_VALUES / run) : max64(COLUMNS, run);
     TRY(pool_start(context->threads, error));
-    TRY(fpjit_tensor_allocate(&v->x, sizeof v->x, f32, MOST_ROWS, COLUMNS, error));
-    TRY(fpjit_tensor_allocate(&v->q, sizeof v->q, type, MOST_ROWS, COLUMNS, error));
-    v->expected_scales = calloc(v->q.scales.bytes + 1, sizeof *v->expected_scales);
-    if (!v->expected_scales)
-        return FAIL_MEMORY(error);
+    TRY(fpjit_tensor_allocate(&v->x, sizeof v->x, f32, MOST_VALUES / columns, columns, error));
+    TRY(fpjit_tensor_allocate(&v->q, sizeof v->q, type, MOST_VALUES / columns, columns, error));
 
     v->is_sample = o->samples > 0 && o->samples < ALL_INPUTS;
-    uint64_t total = v->is_sample ? (uint64_t)round_up((int64_t)o->samples, COLUMNS) : ALL_INPUTS;
-    for (v->seed = o->seed; v->first_input < total; v->seed++) {
-        v->x.rows = v->q.rows = min64(MOST_ROWS, (int64_t)(total - v->first_input) / COLUMNS);
+    uint64_t total =
+        v->is_sample ? (uint64_t)round_up((int64_t)o->samples, least_rows * columns) : ALL_INPUTS;
+    for (v->source.seed = o->seed; v->first_input < total; v->source.seed++) {
+        v->x.rows = v->q.rows = min64(MOST_VALUES, (int64_t)(total - v->first_input)) / columns;
+        v->expected.shape = (extent){v->x.rows, columns};
         TRY(verify_matrix(context, v, error));
-        v->first_input += (uint64_t)v->x.rows * COLUMNS;
+        v->first_input += (uint64_t)(v->x.rows * columns);
         if (o->progress)
             o->progress(o->user, v->first_input, total);
     }
@@ -156,14 +169,17 @@ fpjit_status fpjit_verify(fpjit_context *context, const fpjit_spec *type,
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
     fpjit_verify_options o;
     TRY(sized_read(&o, sizeof o, options, "fpjit_verify_options", error));
-    verification v = {.type = type->value, .tasks = pool_threads(context->threads)};
+    verification v = {.expected.type = type->value, .tasks = pool_threads(context->threads)};
     TRY(sized_write(report, &v.report, sizeof v.report, "fpjit_verify_report", error));
 
     fpjit_spec f32 = {.value = spec_f32};
+    void *arrays = allocate_arrays(&v);
+    if (!arrays)
+        return FAIL_MEMORY(error);
     fpjit_status status = verify_all(context, type, &f32, &o, &v, error);
     fpjit_tensor_free(&v.x);
     fpjit_tensor_free(&v.q);
-    free(v.expected_scales);
+    free(arrays);
     TRY(status);
     v.report.checked = v.first_input;
     v.report.mismatches = v.mismatches;

@@ -93,13 +93,26 @@ void view_scatter(const view *to, window piece, tile_buffer from)
             continue;                                                                           \
     } while (0)
 
-void view_merge(const view *to, window piece, tile_buffer from)
+static void add_atomically(void *place, const uint8_t *source)
+{
+    double term = 0;
+    memcpy(&term, source, sizeof term);
+    uint64_t known = __atomic_load_n((uint64_t *)place, __ATOMIC_RELAXED);
+    while (!__atomic_compare_exchange_n((uint64_t *)place, &known,
+                                        bits_of_double(double_of_bits(known) + term), true,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        continue;
+}
+
+void view_merge(const view *to, window piece, tile_buffer from, bool sums)
 {
     for (int64_t row = 0; row < piece.size.rows; row++) {
         for (int64_t i = 0; i < piece.size.columns; i++) {
             void *place = entry_at(to, piece, row) + i * to->strides.columns / 8;
             const uint8_t *source = from.data + row * from.pitch + i * from.bits / 8;
-            if (from.bits == 64)
+            if (sums)
+                add_atomically(place, source);
+            else if (from.bits == 64)
                 RAISE_ATOMICALLY(uint64_t, place, source);
             else
                 RAISE_ATOMICALLY(uint32_t, place, source);

@@ -44,7 +44,8 @@ typedef struct tile_buffer {
 void view_gather(const view *from, window piece, tile_buffer to);
 /* Also clears the unused bits of each row's last byte. Packed rows must start on a byte. */
 void view_scatter(const view *to, window piece, tile_buffer from);
-/* Raises each key in the plane to the buffer's. Other threads may do so at the same time. */
-void view_merge(const view *to, window piece, tile_buffer from);
+/* Raises each key in the plane to the buffer's, or adds that as f64. Other threads may do so at the
+ * same time. */
+void view_merge(const view *to, window piece, tile_buffer from, bool sums);
 
 #endif

@@ -39,7 +39,7 @@ static matrix codes_to_try(dice *d, const spec *type)
 /* The distance to the next magnitude, as if the exponent had no limit. */
 static double spacing_above(const format *f, double magnitude)
 {
-    if (f->kind == FORMAT_INTEGER)
+    if (f->kind == FORMAT_INTEGER || f->table)
         return ldexp(1, -f->bias);
     int least = f->kind == FORMAT_POWER ? -127 : 1 - f->bias;
     return ldexp(1,
@@ -58,6 +58,11 @@ static matrix points_to_try(dice *d, const matrix *codes, const spec *source)
     for (int64_t i = 0; i < codes->shape.columns; i++) {
         double value = fabs(values[i]),
                spacing = isfinite(value) ? spacing_above(&codes->type.element, value) : 0;
+        /* A table's values need not mirror each other. */
+        if (codes->type.element.table && i + 1 < codes->type.element.table->count) {
+            value = values[i];
+            spacing = values[i + 1] - values[i];
+        }
         uint64_t exact = reference_encode(&from, value, 0),
                  middle = reference_encode(&from, value + spacing / 2, 0);
         uint64_t between = reference_encode(&from, value + spacing * roll_uniform(d), 0);
@@ -85,7 +90,7 @@ verdict check_format(fpjit_context *context, const spec *type, uint64_t seed)
 {
     dice d = {seed};
     spec other = roll_format(&d, (format_wish){1, 32, -1, -1, false, true});
-    char program[2048];
+    char program[4 * SPEC_TEXT_BYTES];
     spec_text name = spec_spell(type);
     snprintf(program, sizeof program,
              "%%codes = input %s\n%%singles = input f32\n%%doubles = input f64\n"
@@ -104,4 +109,10 @@ verdict check_format(fpjit_context *context, const spec *type, uint64_t seed)
         matrix_free(&inputs[i]);
     fpjit_graph_free(graph);
     return result;
+}
+
+verdict check_random_table(fpjit_context *context, int number)
+{
+    spec type = roll_table(&(dice){(uint64_t)number}, number % 8);
+    return check_format(context, &type, (uint64_t)number);
 }

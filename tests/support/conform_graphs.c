@@ -10,7 +10,7 @@ typedef struct maker {
     matrix inputs[MOST_PORTS];
     float parameters[MOST_PORTS];
     int64_t sizes[3];
-    bool with_specials;
+    bool with_specials, with_recipes;
 } maker;
 
 static spec roll_type(maker *m, int scaled_in_ten)
@@ -24,6 +24,12 @@ static spec roll_type(maker *m, int scaled_in_ten)
             ? must_parse(famous[roll(d, 0, (int)COUNT_OF(famous) - (is_scaled ? 3 : 1))])
             : roll_format(d, (format_wish){2, roll(d, 0, 3) ? 9 : 32, -1, -1, false, false});
     return is_scaled ? roll_scaled(d, &element) : element;
+}
+
+static spec roll_type_for(maker *m, extent shape, int scaled_in_ten)
+{
+    return m->with_recipes && roll(&m->d, 0, 9) < scaled_in_ten + 2 ? roll_recipe(&m->d, shape)
+                                                                    : roll_type(m, scaled_in_ten);
 }
 
 static fpjit_value with_shape(maker *m, fpjit_value value, extent shape)
@@ -75,12 +81,42 @@ static fpjit_value tensor_of_shape(maker *m, extent shape)
             return v;
     }
     bool flipped = roll(&m->d, 0, 2) == 0;
-    fpjit_value input = add_input(m, roll_type(m, 4), extent_flipped(shape, flipped));
+    fpjit_value input = add_input(m, roll_type_for(m, extent_flipped(shape, flipped), 4),
+                                  extent_flipped(shape, flipped));
     return flipped ? add_transpose(m, input) : input;
+}
+
+/* Each part is supplied, chosen from another tensor, or chosen as usual; and may be used again. */
+static fpjit_value add_recipe_cast(maker *m, fpjit_value x, spec type)
+{
+    static const part order[] = {PART_TENSOR_SCALE, PART_SCALES, PART_ZEROS};
+    extent shape = m->shapes[x];
+    const fpjit_spec *handle = spec_handle(&type);
+    fpjit_cast_parts parts = {.size = sizeof parts};
+    fpjit_value *values[] = {&parts.tensor_scale, &parts.scales, &parts.zeros};
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        if (!spec_has_part(&type, order[i]))
+            continue;
+        extent grid_shape = extent_grid(shape, spec_part_block(&type, order[i]));
+        int origin = roll(&m->d, 0, 9);
+        fpjit_value measured = origin == 1 ? tensor_of_shape(m, shape) : x;
+        fpjit_cast_parts needed = {
+            sizeof needed, .scales = order[i] == PART_ZEROS ? parts.scales : 0,
+            .tensor_scale = order[i] == PART_SCALES ? parts.tensor_scale : 0};
+        fpjit_value chosen =
+            origin == 0 ? add_input(m, (spec){spec_part_format(&type, order[i])}, grid_shape)
+            : order[i] == PART_TENSOR_SCALE ? fpjit_graph_tensor_scale(m->graph, measured, handle)
+            : order[i] == PART_SCALES ? fpjit_graph_scale_with(m->graph, measured, handle, &needed)
+                                      : fpjit_graph_zeros(m->graph, measured, handle, &needed);
+        *values[i] = with_shape(m, chosen, grid_shape);
+    }
+    return with_shape(m, fpjit_graph_cast_with(m->graph, x, handle, &parts), shape);
 }
 
 static fpjit_value add_cast(maker *m, fpjit_value x, spec type)
 {
+    if (m->with_recipes)
+        return add_recipe_cast(m, x, type);
     extent shape = m->shapes[x];
     fpjit_value scales = 0;
     if (type.scaled) {
@@ -138,7 +174,7 @@ static fpjit_value add_random_op(maker *m)
     extent shape = m->shapes[x];
     int kind = roll(&m->d, 0, 11);
     if (kind < 5)
-        return add_cast(m, x, roll_type(m, 7));
+        return add_cast(m, x, roll_type_for(m, shape, 7));
     if (kind < 7)
         return add_gemm(m, x,
                         tensor_of_shape(m, (extent){shape.columns, m->sizes[roll(&m->d, 0, 2)]}));
@@ -212,6 +248,24 @@ verdict check_random_graph(fpjit_context *context, uint64_t seed)
         last = add_random_op(m);
     fpjit_graph_output(m->graph, NULL, last);
     for (int more = roll(&m->d, 0, 2); more > 0; more--)
+        fpjit_graph_output(m->graph, NULL, any_tensor(m));
+    return maker_finish(m, context, seed);
+}
+
+verdict check_random_recipe(fpjit_context *context, uint64_t seed)
+{
+    maker *m = maker_create(seed);
+    m->with_recipes = true;
+    /* Most sizes get factors of two, for rotations. */
+    for (int i = 0; i < 3; i++)
+        m->sizes[i] = round_up(m->sizes[i], INT64_C(1) << roll(&m->d, 0, 7));
+    extent shape = {m->sizes[0], m->sizes[1]};
+    fpjit_value last = add_input(m, roll_type_for(m, shape, 1), shape);
+    last = add_cast(m, last, roll_recipe(&m->d, shape));
+    for (int ops = roll(&m->d, 0, 2); ops > 0; ops--)
+        last = add_random_op(m);
+    fpjit_graph_output(m->graph, NULL, last);
+    if (roll(&m->d, 0, 1))
         fpjit_graph_output(m->graph, NULL, any_tensor(m));
     return maker_finish(m, context, seed);
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 uint64_t roll_bits(dice *d)
 {
@@ -111,9 +112,86 @@ spec roll_scaled(dice *d, const spec *element)
         }
         const char *separator = strchr(source.text, ':') ? "," : ":";
         APPEND(source.text, "%sblock=%s", separator, block_spell(roll_block(d)).text);
-        APPEND(source.text, ",scale=(%s),rule=%s", scale.text, scale_rule_names[roll(d, 0, 2)]);
+        static const scale_rule rules[] = {RULE_FLOOR, RULE_FIT, RULE_ABSMAX};
+        APPEND(source.text, ",scale=(%s),rule=%s", scale.text,
+               scale_rule_names[rules[roll(d, 0, 2)]]);
         spec type;
         if (is_legal(source.text, &type))
+            return type;
+    }
+}
+
+/* Some have values that are far apart, that mirror each other, or that are next to each other. */
+spec roll_table(dice *d, int round)
+{
+    for (;;) {
+        int count = roll(d, 0, 3) ? roll(d, 2, 18) : roll(d, 19, LARGEST_TABLE),
+            kind = roll(d, 0, 4);
+        float values[LARGEST_TABLE];
+        values[0] = kind == 0 ? 0
+                    : kind == 1
+                        ? 1 - (float)count
+                        : -ldexpf(1 + (float)roll_uniform(d), kind == 2 ? roll(d, 0, 126) : 0);
+        for (int i = 1; i < count; i++) {
+            float step = kind == 1 ? 2
+                                   : ldexpf((float)roll_uniform(d) * 4 / (float)count,
+                                            roll(d, 0, 9) ? 0 : -30);
+            values[i] = kind == 2 ? copysignf(ldexpf(1 + (float)roll_uniform(d),
+                                                     270 * abs(2 * i - count) / count - 146),
+                                              (float)(2 * i - count))
+                                  : values[i - 1] + step;
+            values[i] = fmaxf(values[i], nextafterf(values[i - 1], INFINITY));
+        }
+        spec_text source = {0};
+        APPEND(source.text, "table:round=%s,values=", rounding_names[round]);
+        for (int i = 0; i < count; i++)
+            APPEND(source.text, "%s%.9g%s", i ? "," : "(", (double)values[i],
+                   i + 1 < count ? "" : ")");
+        spec type;
+        if (is_legal(source.text, &type))
+            return type;
+    }
+}
+
+static void roll_scaling_keys(dice *d, spec_text *source)
+{
+    static const char *const scales[] = {"e8m0", "f32", "e4m3", "f16", "(ue5m3:round=up)", "bf16"};
+    static const char *const peaks[] = {"3.25", "(6,4)", "(1,0.75,3)", "0.001", "(448,200,300,100)",
+                                        "1e30"};
+    APPEND(source->text, ",block=%s,scale=%s", block_spell(roll_block(d)).text,
+           scales[roll(d, 0, (int)COUNT_OF(scales) - 1)]);
+    int rule = roll(d, 0, 2) ? roll(d, RULE_ABSMAX, RULE_MINMAX) : roll(d, RULE_FLOOR, RULE_EVEN);
+    APPEND(source->text, ",rule=%s", scale_rule_names[rule]);
+    if (rule == RULE_ABSMAX && roll(d, 0, 3))
+        APPEND(source->text, ",tensor_scale=yes");
+    if (roll(d, 0, 7) == 0)
+        APPEND(source->text, ",zeros=yes");
+    if (rule != RULE_MINMAX && roll(d, 0, 2) == 0)
+        APPEND(source->text, ",peak=%s", peaks[roll(d, 0, (int)COUNT_OF(peaks) - 1)]);
+    if (roll(d, 0, 4) == 0)
+        APPEND(source->text, ",min_scale=%s", roll(d, 0, 1) ? "0.015625" : "0.3");
+    if (roll(d, 0, 3) == 0)
+        APPEND(source->text, ",reciprocal=yes");
+}
+
+spec roll_recipe(dice *d, extent shape)
+{
+    int kind = roll(d, 0, 5);
+    for (;;) {
+        spec element = kind == 0 ? roll_table(d, roll(d, 0, 1) * roll(d, 0, 7))
+                                 : roll_format(d, (format_wish){2, 12, -1, -1, kind < 3, false});
+        if (kind > 3 && element.element.kind != FORMAT_INTEGER)
+            continue;
+        bool is_down = roll(d, 0, 3) == 0;
+        int64_t length = is_down ? shape.rows : shape.columns;
+        spec_text source = spec_spell(&element);
+        APPEND(source.text, "%srotate=%d%s", strchr(source.text, ':') ? "," : ":",
+               roll(d, 0, 2) ? 1 : (int)min64(length ? length & -length : 2, 1 << roll(d, 1, 10)),
+               is_down ? "x1" : "");
+        if (roll(d, 0, 9))
+            roll_scaling_keys(d, &source);
+        spec type;
+        if (is_legal(source.text, &type) && (type.scaled || type.rotation || kind == 0))
             return type;
     }
 }

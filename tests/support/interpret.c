@@ -17,16 +17,43 @@ static matrix copy_of(const matrix *m)
     return twice;
 }
 
+/* A tensor of the spec, with the parts that the node is given. */
+static matrix with_given_parts(const node *n, const spec *type, const matrix *values)
+{
+    matrix m = matrix_create(type, values[n->operands[CAST_SOURCE]].shape);
+    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        extent grid = n->operands[which] ? matrix_part_shape(&m, which) : (extent){0};
+        for (int64_t i = 0; i < grid.rows * grid.columns; i++)
+            m.parts[which][i] = values[n->operands[which]].codes[i];
+    }
+    return m;
+}
+
+/* `found` is the kernel's own choice, or NULL. */
+static matrix interpret_choice(const trial *t, const node *n, const matrix *values,
+                               const matrix *found)
+{
+    const matrix *x = &values[n->operands[CAST_SOURCE]];
+    part which = n->op == OP_SCALE   ? PART_SCALES
+                 : n->op == OP_ZEROS ? PART_ZEROS
+                                     : PART_TENSOR_SCALE;
+    matrix whole = with_given_parts(n, &n->target, values);
+    double *source = matrix_values(x, false);
+    cast_source from = source_create(source, x->shape, &n->target, is_wide(x), t->seed);
+    matrix_choose(&whole, which, &from, found ? found->codes : NULL);
+    matrix result = {n->type, matrix_part_shape(&whole, which), .codes = whole.parts[which]};
+    whole.parts[which] = NULL;
+    matrix_free(&whole);
+    source_free(&from);
+    free(source);
+    return result;
+}
+
 static matrix interpret_cast(const trial *t, const node *n, const matrix *values)
 {
     const matrix *x = &values[n->operands[CAST_SOURCE]];
-    matrix result = matrix_create(&n->type, x->shape);
-    if (result.scales) {
-        extent grid_shape = extent_grid(x->shape, n->type.block);
-        for (int64_t i = 0; i < grid_shape.rows * grid_shape.columns; i++)
-            result.scales[i] = values[n->operands[CAST_SCALES]].codes[i];
-    }
-    fpjit_value grid = n->operands[CAST_SCALES];
+    matrix result = with_given_parts(n, &n->type, values);
+    fpjit_value grid = n->operands[PART_SCALES];
     while (t->graph->nodes[grid].op == OP_TRANSPOSE)
         grid = t->graph->nodes[grid].operands[0];
     double *source = matrix_values(x, n->type.element.bits == 64);
@@ -40,13 +67,7 @@ static matrix interpret_reduction(const node *n, const matrix *x)
     matrix result = matrix_create(&n->type, extent_grid(x->shape, n->target.block));
     double *source = matrix_values(x, false);
     double *reduced = reduce_blocks(n->op, source, x->shape, n->target.block);
-    if (n->op == OP_SCALE) {
-        reference_spec r = reference_spec_of(&n->target);
-        for (int64_t i = 0; i < result.shape.rows * result.shape.columns; i++)
-            result.codes[i] = reference_scale(&r, reduced[i], is_wide(x));
-    } else {
-        matrix_encode(&result, reduced, false, false, 0);
-    }
+    matrix_encode(&result, reduced, false, false, 0);
     free(source);
     free(reduced);
     return result;
@@ -82,6 +103,11 @@ static matrix interpret_elementwise(const trial *t, const node *n, const matrix 
     return result;
 }
 
+bool has_free_bits(const node *n)
+{
+    return n->op == OP_GEMM || (n->op == OP_SCALE && n->target.peak_count > 1);
+}
+
 verdict interpret(const trial *t, const matrix *products, matrix *values)
 {
     for (fpjit_value v = 1; v < t->graph->count; v++) {
@@ -110,12 +136,17 @@ verdict interpret(const trial *t, const matrix *products, matrix *values)
             values[v] = interpret_elementwise(t, n, values);
             break;
         case CLASS_REDUCTION:
-            values[v] = interpret_reduction(n, first);
+            values[v] = node_chooses_part(n)
+                            ? interpret_choice(t, n, values, has_free_bits(n) ? products++ : NULL)
+                            : interpret_reduction(n, first);
             break;
         case CLASS_GEMM:
             CHECK(check_product(n, values, products, t->seed));
             values[v] = copy_of(products++);
             break;
+        case CLASS_FORMULA:
+        case CLASS_ROTATION:
+            return failure("only the library makes such a node");
         }
     }
     return NULL;

@@ -11,17 +11,20 @@ static size_t count_of(extent shape)
 
 matrix matrix_create(const spec *type, extent shape)
 {
-    matrix m = {*type, shape, must_allocate(count_of(shape), sizeof(uint64_t)), NULL};
-    if (type->scaled)
-        m.scales = must_allocate(count_of(extent_grid(shape, type->block)), sizeof(uint64_t));
+    matrix m = {*type, shape};
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (spec_has_part(type, which))
+            m.parts[which] =
+                must_allocate(count_of(matrix_part_shape(&m, which)), sizeof(uint64_t));
     return m;
 }
 
 void matrix_free(matrix *m)
 {
-    free(m->codes);
-    free(m->scales);
-    m->codes = m->scales = NULL;
+    for (int which = 0; which < PARTS; which++) {
+        free(m->parts[which]);
+        m->parts[which] = NULL;
+    }
 }
 
 static void transpose(const uint64_t *from, extent shape, uint64_t *to)
@@ -35,62 +38,68 @@ matrix matrix_transposed(const matrix *m)
 {
     spec type = spec_transposed(&m->type);
     matrix result = matrix_create(&type, extent_flipped(m->shape, true));
-    transpose(m->codes, m->shape, result.codes);
-    if (m->scales && result.scales)
-        transpose(m->scales, extent_grid(m->shape, m->type.block), result.scales);
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (m->parts[which] && result.parts[which])
+            transpose(m->parts[which], matrix_part_shape(m, which), result.parts[which]);
     return result;
 }
 
-int64_t block_at(extent shape, extent block, int64_t index)
+double *matrix_stored_values(const matrix *m, bool in_f64)
 {
-    int64_t across = (shape.columns - 1) / block.columns + 1;
-    return index / shape.columns / block.rows * across + index % shape.columns / block.columns;
+    reference_spec r = reference_spec_of(&m->type);
+    double *values = must_allocate(count_of(m->shape), sizeof *values);
+    for (size_t i = 0; i < count_of(m->shape); i++)
+        values[i] =
+            m->scales ? reference_decode_scaled(
+                            &r, matrix_block(m, &r, block_at(m->shape, m->type.block, (int64_t)i)),
+                            m->codes[i], in_f64)
+                      : reference_decode(&r.element, m->codes[i]);
+    return values;
 }
 
 double *matrix_values(const matrix *m, bool in_f64)
 {
-    reference_spec r = reference_spec_of(&m->type);
-    double *values = must_allocate(count_of(m->shape), sizeof *values);
-    for (size_t i = 0; i < count_of(m->shape); i++) {
-        values[i] = reference_decode(&r.element, m->codes[i]);
-        if (!m->scales)
-            continue;
-        double scale =
-            reference_decode(&r.scale, m->scales[block_at(m->shape, m->type.block, (int64_t)i)]);
-        values[i] = in_f64 ? values[i] * scale : (double)((float)values[i] * (float)scale);
-    }
+    double *values = matrix_stored_values(m, in_f64 && !m->type.rotation);
+    matrix_rotate(&m->type, m->shape, values);
     return values;
+}
+
+cast_source source_create(const double *values, extent shape, const spec *type, bool wide,
+                          uint64_t seed)
+{
+    size_t count = count_of(shape);
+    double *rotated = memcpy(must_allocate(count, sizeof *values), values, count * sizeof *values);
+    matrix_rotate(type, shape, rotated);
+    return (cast_source){rotated, wide && !type->rotation, seed,
+                         must_allocate(count, sizeof(double)),
+                         must_allocate(count, sizeof(uint32_t))};
+}
+
+void source_free(cast_source *from)
+{
+    free((void *)from->values);
+    free(from->block_values);
+    free(from->block_randoms);
 }
 
 matrix matrix_quantize(const double *values, extent shape, const spec *type, uint64_t seed)
 {
-    reference_spec r = reference_spec_of(type);
+    static const part order[] = {PART_TENSOR_SCALE, PART_SCALES, PART_ZEROS};
     matrix m = matrix_create(type, shape);
-    if (m.scales) {
-        double *largest = reduce_blocks(OP_BLOCK_AMAX, values, shape, type->block);
-        for (size_t i = 0; i < count_of(extent_grid(shape, type->block)); i++)
-            m.scales[i] = reference_scale(&r, largest[i], false);
-        free(largest);
-    }
-    matrix_encode(&m, values, false, true, seed);
+    cast_source from = source_create(values, shape, type, false, seed);
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+        if (m.parts[order[i]])
+            matrix_choose(&m, order[i], &from, NULL);
+    matrix_encode_range(&m, &from, true, 0, (int64_t)count_of(shape));
+    source_free(&from);
     return m;
 }
 
 void matrix_encode(matrix *m, const double *values, bool wide, bool chose_scales, uint64_t seed)
 {
-    reference_spec r = reference_spec_of(&m->type);
-    for (size_t i = 0; i < count_of(m->shape); i++) {
-        uint32_t random = reference_random(seed, i);
-        if (!m->scales) {
-            m->codes[i] = reference_encode(&r.element, values[i], random);
-            continue;
-        }
-        double scale =
-            reference_decode(&r.scale, m->scales[block_at(m->shape, m->type.block, (int64_t)i)]);
-        bool is_cleared = chose_scales && isnan(scale);
-        m->codes[i] =
-            is_cleared ? 0 : reference_encode_scaled(&r.element, values[i], scale, wide, random);
-    }
+    cast_source from = source_create(values, m->shape, &m->type, wide, seed);
+    matrix_encode_range(m, &from, chose_scales, 0, (int64_t)count_of(m->shape));
+    source_free(&from);
 }
 
 double extreme_of(double a, double b, bool is_maximum)
@@ -156,8 +165,8 @@ static verdict compare_codes(const char *what, const format *f, extent shape,
         double got = reference_decode(&r, actual[i]), wanted = reference_decode(&r, expected[i]);
         if (is_free && isnan(got) && isnan(wanted))
             continue;
-        return failure("%s %zu of %" PRId64 "x%" PRId64 " is 0x%" PRIx64 " (%a), not 0x%" PRIx64
-                       " (%a)",
+        return failure("%s: entry %zu of %" PRId64 "x%" PRId64 " is 0x%" PRIx64
+                       " (%a), not 0x%" PRIx64 " (%a)",
                        what, i, shape.rows, shape.columns, actual[i], got, expected[i], wanted);
     }
     return NULL;
@@ -168,8 +177,11 @@ verdict matrix_compare(const matrix *actual, const matrix *expected)
     const spec *type = &expected->type;
     if (!extent_equal(actual->shape, expected->shape) || !spec_same_storage(&actual->type, type))
         return failure("the shape or the spec differs");
-    if (actual->scales && expected->scales)
-        CHECK(compare_codes("scale", &type->scale, extent_grid(actual->shape, type->block),
-                            actual->scales, expected->scales));
-    return compare_codes("code", &type->element, actual->shape, actual->codes, expected->codes);
+    for (int which = PARTS - 1; which >= PART_CODES; which--) {
+        format f = spec_part_format(type, (part)which);
+        if (actual->parts[which] && expected->parts[which])
+            CHECK(compare_codes(part_names[which], &f, matrix_part_shape(actual, (part)which),
+                                actual->parts[which], expected->parts[which]));
+    }
+    return NULL;
 }

@@ -76,6 +76,12 @@ static guarded place_plane(dice *d, extent shape, int bits, fpjit_plane *plane)
     return memory;
 }
 
+static int entry_bits(const spec *type, part which)
+{
+    int bits = spec_part_format(type, which).bits;
+    return which == PART_CODES ? bits : container_bits(bits);
+}
+
 placed place_empty(const spec *type, extent shape, dice *d)
 {
     bool transposed = d && roll(d, 0, 3) == 0;
@@ -86,20 +92,19 @@ placed place_empty(const spec *type, extent shape, dice *d)
                            .rows = shape.rows,
                            .columns = shape.columns,
                            .transposed = transposed}};
-    p.codes = place_plane(d, shape, stored.element.bits, &p.tensor.codes);
-    if (stored.scaled)
-        p.scales = place_plane(d, extent_grid(shape, stored.block),
-                               container_bits(stored.scale.bits), &p.tensor.scales);
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (spec_has_part(&stored, which))
+            p.planes[which] =
+                place_plane(d, extent_grid(shape, spec_part_block(&stored, which)),
+                            entry_bits(&stored, which), tensor_plane(&p.tensor, which));
     return p;
 }
 
-static plane_geometry placed_geometry(const fpjit_tensor *t, bool scales)
+static plane_geometry placed_geometry(fpjit_tensor *t, part which)
 {
     const spec *type = &t->spec->value;
-    extent shape = {t->rows, t->columns};
-    plane_geometry g = scales ? geometry_of(&t->scales, extent_grid(shape, type->block),
-                                            container_bits(type->scale.bits))
-                              : geometry_of(&t->codes, shape, type->element.bits);
+    extent shape = extent_grid((extent){t->rows, t->columns}, spec_part_block(type, which));
+    plane_geometry g = geometry_of(tensor_plane(t, which), shape, entry_bits(type, which));
     g.shape = extent_flipped(g.shape, t->transposed);
     g.bit_strides = extent_flipped(g.bit_strides, t->transposed);
     return g;
@@ -130,17 +135,18 @@ static void transfer_plane(const fpjit_plane *plane, plane_geometry g, uint64_t 
     }
 }
 
-static void transfer_tensor(const fpjit_tensor *t, const matrix *m, transfer kind)
+static void transfer_tensor(fpjit_tensor t, const matrix *m, transfer kind)
 {
-    transfer_plane(&t->codes, placed_geometry(t, false), m->codes, kind);
-    if (m->scales)
-        transfer_plane(&t->scales, placed_geometry(t, true), m->scales, kind);
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (m->parts[which])
+            transfer_plane(tensor_plane(&t, which), placed_geometry(&t, which), m->parts[which],
+                           kind);
 }
 
 placed place_matrix(const matrix *m, dice *d)
 {
     placed p = place_empty(&m->type, m->shape, d);
-    transfer_tensor(&p.tensor, m, WRITE);
+    transfer_tensor(p.tensor, m, WRITE);
     return p;
 }
 
@@ -149,7 +155,7 @@ matrix placed_read(const placed *p)
     const fpjit_tensor *t = &p->tensor;
     spec type = t->transposed ? spec_transposed(&t->spec->value) : t->spec->value;
     matrix m = matrix_create(&type, extent_flipped((extent){t->rows, t->columns}, t->transposed));
-    transfer_tensor(t, &m, READ);
+    transfer_tensor(*t, &m, READ);
     return m;
 }
 
@@ -157,21 +163,24 @@ verdict placed_check_gaps(const placed *p)
 {
     matrix m = placed_read(p);
     fpjit_tensor clean = p->tensor;
-    uint8_t *codes = must_allocate(p->codes.bytes, 1), *scales = must_allocate(p->scales.bytes, 1);
-    clean.codes.data = memset(codes, POISON, p->codes.bytes);
-    clean.scales.data = memset(scales, POISON, p->scales.bytes);
-    transfer_tensor(&clean, &m, ERASE);
-    transfer_tensor(&clean, &m, WRITE);
-    bool same = memcmp(codes, p->codes.data, p->codes.bytes) == 0 &&
-                (!m.scales || memcmp(scales, p->scales.data, p->scales.bytes) == 0);
-    free(codes);
-    free(scales);
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        tensor_plane(&clean, which)->data =
+            memset(must_allocate(p->planes[which].bytes, 1), POISON, p->planes[which].bytes);
+    transfer_tensor(clean, &m, ERASE);
+    transfer_tensor(clean, &m, WRITE);
+    bool same = true;
+    for (part which = PART_CODES; (int)which < PARTS; which++) {
+        const guarded *found = &p->planes[which];
+        same = same && (!found->bytes ||
+                        memcmp(tensor_plane(&clean, which)->data, found->data, found->bytes) == 0);
+        free(tensor_plane(&clean, which)->data);
+    }
     matrix_free(&m);
     return same ? NULL : failure("a gap was written, or a row's last bits were not cleared");
 }
 
 void placed_free(placed *p)
 {
-    guarded_free(&p->codes);
-    guarded_free(&p->scales);
+    for (int which = 0; which < PARTS; which++)
+        guarded_free(&p->planes[which]);
 }

@@ -72,14 +72,18 @@ verdict check_product(const node *gemm, const matrix *values, const matrix *actu
     product p = {.depth = a->shape.columns, .columns = b->shape.columns};
     p.has_integer_operands =
         a->type.element.kind == FORMAT_INTEGER && b->type.element.kind == FORMAT_INTEGER;
-    p.is_integer = p.has_integer_operands && !a->type.scaled && !b->type.scaled;
+    p.is_integer = p.has_integer_operands && !a->type.scaled && !b->type.scaled &&
+                   !a->type.rotation && !b->type.rotation;
     p.operands_are_wide = format_is_wide(&a->type.element) || format_is_wide(&b->type.element);
     p.is_wide = p.operands_are_wide || format_is_wide(&gemm->type.element);
     matrix b_by_columns = matrix_transposed(b);
+    /* Rotations that are alike along K cancel, and the sum is over the rotated values. */
+    bool cancel =
+        a->type.rotation == b->type.rotation && !a->type.rotates_down && b->type.rotates_down;
     for (int i = 0; i < MOST_OPERANDS; i++)
         if (gemm->operands[i])
-            p.operands[i] =
-                matrix_values(i == GEMM_B ? &b_by_columns : &values[gemm->operands[i]], false);
+            p.operands[i] = (cancel && i <= GEMM_B ? matrix_stored_values : matrix_values)(
+                i == GEMM_B ? &b_by_columns : &values[gemm->operands[i]], false);
 
     reference_format r = reference_format_of(&gemm->type.element);
     verdict result = NULL;

@@ -4,7 +4,8 @@
 
 #include "base/numbers.h"
 #include "ir/graph.h"
-#include "reference/reference.h"
+#include "reference/matrix.h"
+#include "runtime/tensor.h"
 
 /* A check returns NULL, or a message that stays valid until the thread's next failure. */
 typedef const char *verdict;
@@ -49,27 +50,29 @@ typedef struct format_wish {
 spec roll_format(dice *d, format_wish wish);
 spec roll_scaled(dice *d, const spec *element);
 extent roll_block(dice *d);
+/* With any of a table, every rule and key of scaling, and a rotation that suits the shape. */
+spec roll_recipe(dice *d, extent shape);
+spec roll_table(dice *d, int round);
 
 /* ---- Tensors as plain arrays ---- */
-
-typedef struct matrix {
-    spec type;
-    extent shape;
-    uint64_t *codes, *scales; /* Row-major. */
-} matrix;
 
 matrix matrix_create(const spec *type, extent shape);
 void matrix_free(matrix *m);
 matrix matrix_transposed(const matrix *m);
 /* The decoded values, from malloc. `in_f64` multiplies by the scales as an f64 destination does. */
 double *matrix_values(const matrix *m, bool in_f64);
+/* The same, before any rotation is undone. */
+double *matrix_stored_values(const matrix *m, bool in_f64);
+/* For a cast to this type. Free it with source_free. */
+cast_source source_create(const double *values, extent shape, const spec *type, bool wide,
+                          uint64_t seed);
+void source_free(cast_source *from);
 /* The reference's cast of the values, with scales by the spec's rule. */
 matrix matrix_quantize(const double *values, extent shape, const spec *type, uint64_t seed);
-/* Fills in the codes, under the scales that the matrix already has. */
+/* Fills in the codes, under the parts that the matrix already has. */
 void matrix_encode(matrix *m, const double *values, bool wide, bool chose_scales, uint64_t seed);
 matrix matrix_random(dice *d, const spec *type, extent shape, bool with_specials);
 verdict matrix_compare(const matrix *actual, const matrix *expected);
-int64_t block_at(extent shape, extent block, int64_t index);
 double extreme_of(double a, double b, bool is_maximum);
 /* From malloc. */
 double *reduce_blocks(graph_op op, const double *values, extent shape, extent block);
@@ -86,7 +89,7 @@ void guarded_free(guarded *g);
 
 typedef struct placed {
     fpjit_tensor tensor;
-    guarded codes, scales;
+    guarded planes[PARTS];
 } placed;
 
 /* Dense if `d` is NULL, else in a random layout. */
@@ -110,8 +113,10 @@ typedef struct trial {
 verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outputs);
 /* Runs, and holds every output against the reference. */
 verdict trial_check(fpjit_context *context, const trial *t, dice *d);
-/* The reference's value of every node. The kernel's own products, in order, stand in for the
- * GEMMs, whose bits are not defined; each is first held against its bound. */
+/* A product, or a choice among peaks. */
+bool has_free_bits(const node *n);
+/* The reference's value of every node. The kernel's own results, in order, stand in for those that
+ * have free bits; each is first held against its bound. */
 verdict interpret(const trial *t, const matrix *products, matrix *values);
 verdict check_product(const node *gemm, const matrix *values, const matrix *actual, uint64_t seed);
 
@@ -120,7 +125,9 @@ verdict check_product(const node *gemm, const matrix *values, const matrix *actu
 /* Formats 0 to 23 have each pair of rounding mode and overflow policy, and so on round. */
 spec conformance_format(int number);
 verdict check_format(fpjit_context *context, const spec *type, uint64_t seed);
+verdict check_random_table(fpjit_context *context, int number);
 verdict check_random_graph(fpjit_context *context, uint64_t seed);
+verdict check_random_recipe(fpjit_context *context, uint64_t seed);
 verdict check_random_gemm(fpjit_context *context, uint64_t seed);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct trial_state {
     struct copied {
         void *allocation, *data, *home;
         size_t bytes;
-    } copies[4 * MOST_PORTS + 1];
+    } copies[2 * PARTS * MOST_PORTS + 1];
     int copy_count;
 } trial_state;
 
@@ -58,8 +58,8 @@ static verdict move_tensors(trial_state *s, fpjit_tensor *tensors, size_t count)
 {
     for (fpjit_tensor *t = tensors; t < tensors + count; t++) {
         t->device = s->device;
-        CHECK(move_to_device(s, &t->codes.data, t->codes.bytes));
-        CHECK(move_to_device(s, &t->scales.data, t->scales.bytes));
+        for (part which = PART_CODES; (int)which < PARTS; which++)
+            CHECK(move_to_device(s, &tensor_plane(t, which)->data, tensor_plane(t, which)->bytes));
     }
     return NULL;
 }
@@ -130,8 +130,8 @@ verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outpu
     return result;
 }
 
-/* A twin of the graph outputs its products. It is planned differently, so it also shows that
- * fusion changes no bit of them. */
+/* A twin of the graph outputs its products and its choices among peaks. It is planned differently,
+ * so it also shows that fusion changes no bit of them. */
 static verdict run_products(fpjit_context *context, const trial *t, matrix *products)
 {
     fpjit_graph *twin = fpjit_graph_create();
@@ -144,7 +144,7 @@ static verdict run_products(fpjit_context *context, const trial *t, matrix *prod
         for (int i = 0; i < MOST_OPERANDS; i++)
             n.operands[i] = renamed[n.operands[i]];
         renamed[v] = graph_add(twin, n, NULL);
-        if (n.op == OP_GEMM)
+        if (has_free_bits(&n))
             fpjit_graph_output(twin, NULL, renamed[v]);
     }
     trial twin_trial = *t;

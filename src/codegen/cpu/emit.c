@@ -18,13 +18,14 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
 {
     const cpu_target *target = program->target;
     cpu_source source = {.code = {.memory = memory}};
-    module_emitter m = {{.out = &source.code}, target};
+    module_emitter m = {{.out = &source.code, .constants.memory = memory}, target};
     text_append(&source.code, "target triple = \"%s\"\n\n", target->triple);
 
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].gemm)
             emit_tile_function(&m.w, target, program->steps[i].gemm);
     cpu_program_visit(program, visit_stage, &m);
+    text_append(&source.code, "%s", m.w.constants.data ? m.w.constants.data : "");
 
     text_append(
         &source.code,

@@ -100,14 +100,18 @@ operand spread_load(const step_emitter *e, const slot_cursor *at, int vector)
     return shuffle(w, entries, entries, picks, e->lanes);
 }
 
-static operand larger(writer *w, operand a, operand b)
+static operand combined(writer *w, const slot *s, operand a, operand b)
 {
-    return intrinsic(w, "umax", (operand[]){a, b}, 2);
+    if (!s->sums)
+        return intrinsic(w, "umax", (operand[]){a, b}, 2);
+    llvm_type reals = floats(a.type.lanes, 64);
+    return regroup(
+        w, binary(w, "fadd", convert(w, "bitcast", a, reals), convert(w, "bitcast", b, reals)), 64);
 }
 
-static void keep_larger(writer *w, operand keys, operand address)
+static void combine_into(writer *w, const slot *s, operand keys, operand address)
 {
-    store(w, larger(w, keys, load(w, keys.type, address)), address);
+    store(w, combined(w, s, keys, load(w, keys.type, address)), address);
 }
 
 /* Lanes past the last column hold no element, so their keys become 0. */
@@ -148,18 +152,18 @@ void reduce_store(const step_emitter *e, const slot_cursor *at, const operand *v
         if (!together) {
             operand in_first = lanes_in_first_block(e, block.columns, v);
             operand zero = constant(w, keys[v].type, 0);
-            keep_larger(w, choose(w, in_first, keys[v], zero), address);
-            keep_larger(w, choose(w, in_first, zero, keys[v]),
-                        advance_by(w, address, vector_bytes));
+            combine_into(w, at->slot, choose(w, in_first, keys[v], zero), address);
+            combine_into(w, at->slot, choose(w, in_first, zero, keys[v]),
+                         advance_by(w, address, vector_bytes));
             continue;
         }
         for (int span = 1; span < together; span *= 2)
             for (int i = v; i < v + together; i += 2 * span)
-                keys[i] = larger(w, keys[i], keys[i + span]);
+                keys[i] = combined(w, at->slot, keys[i], keys[i + span]);
         if (block.rows == 1 && (narrow || block.columns == (int64_t)together * e->lanes))
             store(w, keys[v], address);
         else
-            keep_larger(w, keys[v], address);
+            combine_into(w, at->slot, keys[v], address);
     }
 }
 
@@ -175,12 +179,12 @@ static operand fold_columns(const step_emitter *e, const slot_cursor *at, int wi
         for (int i = 0; i < e->lanes; i++)
             picks[i] = i * width + k;
         operand column = shuffle(w, keys, keys, picks, e->lanes);
-        result = k ? larger(w, result, column) : column;
+        result = k ? combined(w, at->slot, result, column) : column;
     }
     return result;
 }
 
-/* A transposition that keeps only the larger half in each round. */
+/* A transposition that combines the two halves in each round. */
 operand fold_load(const step_emitter *e, const slot_cursor *at)
 {
     writer *w = e->w;
@@ -197,7 +201,7 @@ operand fold_load(const step_emitter *e, const slot_cursor *at)
     for (int span = 1; span < e->lanes; span *= 2) {
         for (int i = 0; i < e->lanes; i += 2 * span) {
             exchange_lanes(w, &keys[i], &keys[i + span], span);
-            keys[i] = larger(w, keys[i], keys[i + span]);
+            keys[i] = combined(w, at->slot, keys[i], keys[i + span]);
         }
     }
     return keys[0];

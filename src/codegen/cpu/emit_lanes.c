@@ -100,6 +100,32 @@ static const slot_cursor *short_load_of(const body_emitter *b, const lane_instru
     return stream_has_short_load(c->slot) ? c : NULL;
 }
 
+/* AVX2 looks among eight entries in one instruction. */
+static operand permute_entries(writer *w, const uint64_t *entries, int count, operand indexes)
+{
+    if (count > 8)
+        return choose(w,
+                      compare(w, "slt",
+                              binary_with(w, "shl", indexes, 32 - __builtin_ctz((unsigned)count)),
+                              constant(w, indexes.type, 0)),
+                      permute_entries(w, entries + count / 2, count / 2, indexes),
+                      permute_entries(w, entries, count / 2, indexes));
+    int values[8] = {0};
+    for (int i = 0; i < count; i++)
+        values[i] = (int)entries[i];
+    return call_avx2(w, "permd", indexes.type, constant_lanes(w, indexes.type, values), indexes);
+}
+
+static operand emit_lookup(const body_emitter *b, const lane_instruction *at, llvm_type type,
+                           operand indexes)
+{
+    enum { MOST_PERMUTED = 32 };
+    lane_constants in = b->body->lookups[at->immediate];
+    if (b->body->traits.has_packed_bytes && type.bits == 32 && in.count <= MOST_PERMUTED)
+        return permute_entries(b->step->w, in.entries, in.count, indexes);
+    return gather(b->step->w, type, in.entries, in.count, indexes);
+}
+
 static operand emit_instruction(const body_emitter *b, lane value, int vector)
 {
     const step_emitter *e = b->step;
@@ -165,6 +191,8 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
         return convert(w, type.is_float ? "fptrunc" : "trunc", in[0], type);
     case LANE_TO_FLOAT:
         return convert(w, "sitofp", in[0], type);
+    case LANE_LOOKUP:
+        return emit_lookup(b, at, type, in[0]);
     case LANE_FROM_HALF:
         return convert(w, "fpext", convert(w, "bitcast", in[0], floats(type.lanes, 16)), type);
     case LANE_DOT_HALVES:

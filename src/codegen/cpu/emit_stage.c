@@ -1,4 +1,5 @@
-/* The two loop skeletons of a stage: a lane program widened to vectors, and a transposition. */
+/* The loop skeletons of a stage: a lane program widened to vectors, a transposition, and the
+ * butterflies of a rotation. */
 #include "codegen/cpu/emit.h"
 
 #include "base/numbers.h"
@@ -115,6 +116,66 @@ static void emit_transposition(step_emitter *e, slot_cursor *from, slot_cursor *
     loop_end(w, rows, e->lanes);
 }
 
+/* ---- Butterflies, in place in a buffer of f32 ---- */
+
+static operand butterfly_in_vector(writer *w, operand x, int stride)
+{
+    int partners[MOST_LANES] = {0}, signs[MOST_LANES] = {0};
+    for (int i = 0; i < x.type.lanes; i++) {
+        partners[i] = i ^ stride;
+        signs[i] = i & stride ? INT32_MIN : 0;
+    }
+    operand bits = regroup(w, x, 32);
+    operand own = binary(w, "xor", bits, constant_lanes(w, bits.type, signs));
+    return binary(w, "fadd", shuffle(w, x, x, partners, x.type.lanes),
+                  convert(w, "bitcast", own, x.type));
+}
+
+/* One trip through a row, for the strides from `first` vectors up to `count` times that. The first
+ * trip also takes those within a vector. */
+static void emit_butterfly_trip(const step_emitter *e, operand row, int length, int first,
+                                int count)
+{
+    writer *w = e->w;
+    llvm_type type = floats(e->lanes, 32);
+    loop along = loop_begin(w, constant(w, LLVM_I64, 0), binary_with(w, "udiv", e->steps, count));
+    operand within = binary_with(w, "and", along.index, first - 1);
+    operand start = binary(
+        w, "add", binary_with(w, "mul", binary(w, "sub", along.index, within), count), within);
+    operand address = advance(w, row, binary_with(w, "mul", start, 4 * (int64_t)e->lanes));
+
+    operand x[MOST_VECTORS] = {0};
+    for (int i = 0; i < count; i++) {
+        x[i] = load(w, type, advance_by(w, address, 4 * (int64_t)e->lanes * first * i));
+        for (int stride = 1; first == 1 && stride < min64(length, e->lanes); stride *= 2)
+            x[i] = butterfly_in_vector(w, x[i], stride);
+    }
+    for (int span = 1; span < count; span *= 2) {
+        for (int i = 0; i < count; i++) {
+            if (i & span)
+                continue;
+            operand sum = binary(w, "fadd", x[i], x[i + span]);
+            x[i + span] = binary(w, "fsub", x[i], x[i + span]);
+            x[i] = sum;
+        }
+    }
+    for (int i = 0; i < count; i++)
+        store(w, x[i], advance_by(w, address, 4 * (int64_t)e->lanes * first * i));
+    loop_end(w, along, 1);
+}
+
+static void emit_butterflies(const step_emitter *e, slot_cursor *values, int length)
+{
+    writer *w = e->w;
+    int vectors = (int)max64(length / e->lanes, 1);
+    loop rows = loop_begin(w, constant(w, LLVM_I64, 0), ARGUMENT(w, size.rows));
+    seek_row(w, values, rows.index);
+    for (int first = 1; first == 1 || first < vectors; first *= MOST_VECTORS)
+        emit_butterfly_trip(e, values->row, length, first,
+                            (int)min64(vectors / first, MOST_VECTORS));
+    loop_end(w, rows, 1);
+}
+
 void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at)
 {
     function_begin(w, at->function, "ptr noalias %arguments");
@@ -124,6 +185,8 @@ void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, cons
     e.steps = count_steps(&e);
     if (at->body)
         emit_map(&e, at, cursors);
+    else if (at->rotation)
+        emit_butterflies(&e, &cursors[0], at->rotation);
     else
         emit_transposition(&e, &cursors[0], &cursors[1]);
     function_end(w);

@@ -99,33 +99,38 @@ static void store_reduction(sweep_builder *b, const pass_result *result)
                result->flipped, b->plan->storages[result->storage].type.element.bits);
 }
 
-/* Returns the scales if they are still to be copied from memory. */
-static grid store_elements(stage_builder *s, const pass_result *result)
+static void store_elements(stage_builder *s, const pass_result *result)
 {
     sweep_builder *b = s->owner;
+    const storage *to = &b->plan->storages[result->storage];
     elements_store(s, storage_use(b->plan, result->storage, result->flipped), ACCESS_STREAM,
                    lower_code(&s->low, result->value, result->flipped));
-    if (!b->plan->storages[result->storage].type.scaled)
-        return (grid){.plane = NO_PLANE};
-    grid scales = lower_scales(&s->low, result->value, result->flipped);
-    if (scales.kind == GRID_STORED)
-        return scales;
-    grid_store(sweep_reduce(b, scales.value, scales.flipped), plane_of_scales(result->storage),
-               result->flipped, scales.scale.bits);
-    return (grid){.plane = NO_PLANE};
+    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        grid source;
+        if (lower_result_part(&s->low, result, which, &source) &&
+            grid_needs_elements(&s->low, &source))
+            grid_store(sweep_grid(b, &source), plane_of_part(result->storage, which),
+                       result->flipped, storage_part_bits(to, which));
+    }
 }
 
-static void copy_scales(cpu_program *program, sweep_builder *b, const pass_result *result,
-                        const grid *scales)
+/* The parts that the pass did not choose get small sweeps of their own. */
+static void copy_parts(cpu_program *program, sweep_builder *b, const lowering *low,
+                       const pass_result *result)
 {
-    int bits = container_bits(scales->scale.bits);
-    sweep_begin(b, b->plan->passes[b->pass_index].domain, scales->block, one_by_one);
-    stage_builder *s = elements_begin(b);
-    plane_use to = {
-        .plane = plane_of_scales(result->storage), .flipped = result->flipped, .bits = bits};
-    elements_store(s, to, ACCESS_STREAM, lower_stored_scale(&s->low, scales));
-    elements_end(s);
-    add_step(program, b, NULL);
+    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        grid source;
+        if (!lower_result_part(low, result, which, &source) || grid_needs_elements(low, &source))
+            continue;
+        sweep_begin(b, b->plan->passes[b->pass_index].domain, source.block, one_by_one);
+        stage_builder *s = elements_begin(b);
+        plane_use to = {.plane = plane_of_part(result->storage, which),
+                        .flipped = result->flipped,
+                        .bits = storage_part_bits(&b->plan->storages[result->storage], which)};
+        elements_store(s, to, ACCESS_STREAM, lower_grid_code(&s->low, &source));
+        elements_end(s);
+        add_step(program, b, NULL);
+    }
 }
 
 static void finish_reduction(cpu_program *program, sweep_builder *b, const pass_result *result)
@@ -143,17 +148,15 @@ static void build_pass(cpu_program *program, sweep_builder *b)
 {
     const pass *p = &b->plan->passes[b->pass_index];
     gemm_work *gemm = p->gemm ? build_gemm(program, b, p->gemm) : NULL;
-    grid *to_copy = ARENA_NEW(b->scratch, grid, (size_t)p->result_count);
 
     sweep_begin(b, p->domain, one_by_one, p->unit);
     stage_builder *s = elements_begin(b);
     for (int i = 0; i < p->result_count; i++) {
         const pass_result *result = &p->results[i];
-        to_copy[i].plane = NO_PLANE;
         if (plan_result_is_grid(b->plan, result))
             store_reduction(b, result);
         else
-            to_copy[i] = store_elements(s, result);
+            store_elements(s, result);
     }
     elements_end(s);
     add_step(program, b, gemm);
@@ -161,8 +164,7 @@ static void build_pass(cpu_program *program, sweep_builder *b)
     for (int i = 0; i < p->result_count; i++) {
         if (p->results[i].keys != NO_STORAGE)
             finish_reduction(program, b, &p->results[i]);
-        if (to_copy[i].plane != NO_PLANE)
-            copy_scales(program, b, &p->results[i], &to_copy[i]);
+        copy_parts(program, b, &s->low, &p->results[i]);
     }
 }
 
@@ -203,7 +205,10 @@ static void print_stage(void *argument, const cpu_step *step, const sweep *in, s
         [ACCESS_STREAM] = "stream", [ACCESS_PANELS] = "panels", [ACCESS_SPREAD] = "spread",
         [ACCESS_REDUCE] = "reduce", [ACCESS_FOLD] = "fold",     [ACCESS_MERGE] = "merge"};
     text *out = argument;
-    text_append(out, "function %d: %s%s\n", at->function, at->body ? "map" : "transposition",
+    text_append(out, "function %d: %s%s\n", at->function,
+                at->body       ? "map"
+                : at->rotation ? "butterflies"
+                               : "transposition",
                 in == step->sweep ? "" : ", to pack an operand");
     for (int i = 0; i < at->slot_count; i++) {
         const slot *s = &at->slots[i];

@@ -2,7 +2,7 @@
  *
  * A sweep covers a matrix with regions, and threads take whole regions. In a region the phases run
  * in order, each either once or on every tile. A phase is a list of stages, and a stage is one
- * generated function: a vector loop around a lane program, or a transposition.
+ * generated function: a vector loop around a lane program, a transposition, or butterflies.
  *
  * A stage has no code for ragged edges or odd strides. Each of its slots has a buffer in the
  * thread's scratch memory, and where a plane cannot be used as it lies, the runtime copies the
@@ -38,6 +38,7 @@ typedef struct slot {
     access_kind access;
     int bits;
     bool writes;
+    bool sums;                             /* Its keys are added as f64. */
     int prefetch_start, prefetch_quarters; /* The part of each row that it fetches ahead. */
     int buffer;
     int plane;          /* Or NO_PLANE, if the buffer is all there is. */
@@ -46,8 +47,9 @@ typedef struct slot {
 } slot;
 
 typedef struct stage {
-    lane_program
-        *body; /* NULL for a transposition from slot 0 to slot 1. Gone after compilation. */
+    /* Gone after compilation. Without one, it transposes slot 0 to slot 1, or works in slot 0. */
+    lane_program *body;
+    int rotation; /* The length of its butterflies' runs. */
     extent block;
     bool flipped;
     int vectors;
@@ -67,6 +69,7 @@ typedef struct sweep {
     extent domain_block; /* The sweep has one position for each such block of the domain. */
     extent unit;         /* Regions start at multiples of this. */
     int64_t step;        /* Tiles start at multiples of this, along the lanes. */
+    int rotation;        /* The longest, which a tile must hold whole. */
     bool transposes, merges;
     bool may_join_rows; /* Nothing depends on where rows end, if blocks divide them. */
     phase **phases;

@@ -187,19 +187,22 @@ static void remember_grid(stage_builder *s, const grid *source)
     *ARENA_APPEND(s->owner->scratch, s->owner->grids, s->owner->grid_count) = s;
 }
 
-static stage_builder *decode_grid(sweep_builder *b, const grid *source)
+/* A formula may need the results of earlier phases, so it has a phase of its own. */
+stage_builder *sweep_grid(sweep_builder *b, const grid *source)
 {
+    if (source->kind == GRID_CHOSEN)
+        return sweep_reduce(b, source->value, source->flipped);
     stage_builder *s = find_grid(b, source);
     if (s)
         return s;
-    s = stage_begin(b, b->prologue, source->block, false);
-    if (source->kind == GRID_VALUE) {
-        s->value = lower_value(&s->low, source->value, source->flipped);
-    } else {
-        s->code = lower_stored_scale(&s->low, source);
-        s->value = lane_decode(s->low.l, &source->scale, s->code);
-    }
-    add_stage(b, b->prologue, s->stage);
+    phase *in = source->kind == GRID_FORMULA ? ARENA_NEW(b->memory, phase, 1) : b->prologue;
+    s = stage_begin(b, in, source->block, false);
+    s->code = lower_grid_code(&s->low, source);
+    /* Whatever grids any form of it needs must come before it. */
+    lower_grid_form(&s->low, source, s->code, SCALE_ITSELF);
+    add_stage(b, in, s->stage);
+    if (in != b->prologue)
+        add_phase(b, in);
     remember_grid(s, source);
     return s;
 }
@@ -212,15 +215,19 @@ static stage_builder *fold_keys(sweep_builder *b, fpjit_value reduction, bool fl
     int width = b->target->lanes;
 
     stage_builder *taking = elements_begin(b);
-    lane each = lane_reduction_key(taking->low.l, n->op,
-                                   lower_value(&taking->low, n->operands[0], flipped));
+    lane each =
+        lane_reduction_key(taking->low.l, n, lower_value(&taking->low, n->operands[0], flipped));
     int bits = lane_type_bits(lane_type_of(taking->low.l, each));
     bool narrow = block.columns < width;
     buffer keys = {.block = {block.rows, narrow ? 1 : block.columns},
                    .spans_region = true,
                    .entry_bits = narrow ? bits : bits * width,
                    .granule = {1, narrow ? block.columns : 1}};
-    slot kept = {.access = ACCESS_REDUCE, .bits = bits, .plane = NO_PLANE, .block = block};
+    slot kept = {.access = ACCESS_REDUCE,
+                 .bits = bits,
+                 .sums = reduction_sums(n),
+                 .plane = NO_PLANE,
+                 .block = block};
     kept.buffer = add_buffer(b, keys);
     store_slot(taking, kept, each);
     elements_end(taking);
@@ -251,7 +258,6 @@ stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flippe
     lane key = 0;
     s = fold_keys(b, reduction, flipped, &key);
     s->code = lane_reduction_result(s->low.l, n, key);
-    s->value = lane_decode(s->low.l, &n->type.element, s->code);
     remember_grid(s, &source);
     return s;
 }
@@ -268,7 +274,9 @@ void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, 
     stage_builder *s = fold_keys(b, reduction, flipped, &key);
     int bits = lane_type_bits(lane_type_of(s->low.l, key));
     plane_use use = {.plane = keys_plane, .flipped = flipped, .bits = bits};
-    store_slot(s, plane_slot(s, use, ACCESS_MERGE), key);
+    slot merged = plane_slot(s, use, ACCESS_MERGE);
+    merged.sums = reduction_sums(&b->plan->graph->nodes[reduction]);
+    store_slot(s, merged, key);
     b->sweep->merges = true;
 }
 
@@ -278,26 +286,51 @@ static lane spread_grid(lowering *low, const grid *source, scale_form form)
     grid in_sweep = *source;
     in_sweep.block = (extent){saturating_multiply(s->stage->block.rows, source->block.rows),
                               saturating_multiply(s->stage->block.columns, source->block.columns)};
-    stage_builder *maker = source->kind == GRID_CHOSEN
-                               ? sweep_reduce(s->owner, source->value, source->flipped)
-                               : decode_grid(s->owner, &in_sweep);
-
-    lane_program *made = maker->low.l;
-    lane_type type = lane_type_of(made, maker->value);
-    int bits = lane_type_bits(type);
+    stage_builder *maker = sweep_grid(s->owner, &in_sweep);
     if (!maker->buffers[form]) {
-        maker->buffers[form] = 1 + stage_buffer(maker, bits);
-        store_slot(maker, scratch_slot(maker->buffers[form] - 1, bits),
-                   form == SCALE_ITSELF ? maker->value
-                                        : lane_scale_form(made, &source->scale, maker->code, form));
+        lane entry = lower_grid_form(&maker->low, source, maker->code, form);
+        int entry_bits = lane_type_bits(lane_type_of(maker->low.l, entry));
+        maker->buffers[form] = 1 + stage_buffer(maker, entry_bits);
+        store_slot(maker, scratch_slot(maker->buffers[form] - 1, entry_bits), entry);
     }
+    int bits = s->owner->sweep->buffers[maker->buffers[form] - 1].entry_bits;
     slot spread = scratch_slot(maker->buffers[form] - 1, bits);
     spread.access = ACCESS_SPREAD;
     spread.block = source->block;
     return lane_from_bits(low->l, load_slot(s, spread));
 }
 
-static const lower_hooks cpu_hooks = {load_plane, spread_grid};
+/* ---- Rotations ---- */
+
+static void add_element_stage(stage_builder *s)
+{
+    const lane_program *body = s->low.l;
+    for (lane i = 1; i < body->count; i++)
+        if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
+            s->owner->sweep->may_join_rows = false;
+    add_stage(s->owner, s->phase, s->stage);
+}
+
+/* One stage puts the values in a buffer, and the next works on them there. */
+static lane run_butterflies(lowering *low, fpjit_value tensor, bool flipped, int length)
+{
+    stage_builder *s = (stage_builder *)low;
+    sweep_builder *b = s->owner;
+    stage_builder *filling = stage_begin(b, s->phase, one_by_one, false);
+    slot values = scratch_slot(stage_buffer(filling, 32), 32);
+    store_slot(filling, values,
+               lane_convert(filling->low.l, lower_value(&filling->low, tensor, flipped), TYPE_F32));
+    add_element_stage(filling);
+
+    stage *mixing = ARENA_NEW(b->memory, stage, 1);
+    *mixing = (stage){.rotation = length, .block = one_by_one, .vectors = 1};
+    add_slot(b, mixing, values);
+    add_stage(b, s->phase, mixing);
+    b->sweep->rotation = (int)max64(b->sweep->rotation, length);
+    return lane_from_bits(low->l, load_slot(s, values));
+}
+
+static const lower_hooks cpu_hooks = {load_plane, spread_grid, run_butterflies};
 
 /* ---- Elements ---- */
 
@@ -317,13 +350,9 @@ void elements_store(stage_builder *s, plane_use use, access_kind access, lane va
 void elements_end(stage_builder *s)
 {
     sweep_builder *b = s->owner;
-    const lane_program *body = s->low.l;
-    if (body->store_count == 0)
+    if (s->low.l->store_count == 0)
         return;
-    for (lane i = 1; i < body->count; i++)
-        if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
-            b->sweep->may_join_rows = false;
-    add_stage(b, s->phase, s->stage);
+    add_element_stage(s);
     for (int i = 0; i < s->after_count; i++)
         add_stage(b, s->phase, s->after[i]);
     add_phase(b, s->phase);

@@ -25,7 +25,7 @@ struct stage_builder {
     stage **after; /* Stages that carry its results across to memory. */
     int after_count;
     grid source; /* The rest is for a stage that computes a grid. */
-    lane code, value;
+    lane code;
     int buffers[SCALE_FORMS]; /* Each is one more than the buffer of that form, or 0. */
 };
 
@@ -37,7 +37,8 @@ stage_builder *elements_begin(sweep_builder *b);
 void elements_store(stage_builder *s, plane_use use, access_kind access, lane value);
 void elements_end(stage_builder *s);
 
-/* The stage that has a reduction's result for each block of a region. */
+/* The stage that has a grid's code, or a reduction's, for each block of a region. */
+stage_builder *sweep_grid(sweep_builder *b, const grid *source);
 stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flipped);
 void grid_store(stage_builder *s, int plane, bool flipped, int bits);
 /* For blocks that do not fit a region: merges each region's keys into a plane. */

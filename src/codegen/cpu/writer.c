@@ -81,6 +81,27 @@ operand constant_lanes(writer *w, llvm_type type, const int *values)
     return named(w, type, list.data);
 }
 
+operand gather(writer *w, llvm_type type, const uint64_t *entries, int count, operand indexes)
+{
+    int number = w->constant_count++, lanes = type.lanes, bits = type.bits;
+    text_append(&w->constants, "@entries%d = private constant [%d x i%d] [", number, count, bits);
+    for (int i = 0; i < count; i++)
+        text_append(&w->constants, "%s%s", i ? ", " : "",
+                    constant(w, integers(0, bits), (int64_t)entries[i]).typed);
+    text_append(&w->constants, "]\n");
+    /* Single loads are as fast as a gather instruction on many CPUs, and every target has them. */
+    operand result = named(w, type, "poison");
+    for (int i = 0; i < lanes; i++) {
+        operand index =
+            write_value(w, integers(0, 32), "extractelement %s, i32 %d", indexes.typed, i);
+        operand address = write_value(w, LLVM_POINTER, "getelementptr i%d, ptr @entries%d, %s",
+                                      bits, number, resize(w, index, 64).typed);
+        result = write_value(w, type, "insertelement %s, %s, i32 %d", result.typed,
+                             load(w, integers(0, bits), address).typed, i);
+    }
+    return result;
+}
+
 operand lane_numbers(writer *w, llvm_type type)
 {
     int numbers[MOST_LANES];

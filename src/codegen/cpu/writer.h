@@ -8,6 +8,8 @@ enum { MOST_LANES = 16, MOST_VECTORS = 4, MOST_SHUFFLED = 512 };
 
 typedef struct writer {
     text *out;
+    text constants; /* They go after the functions. */
+    int constant_count;
     int names;
     const char *block; /* The label of the block being written. */
 } writer;
@@ -48,6 +50,8 @@ void function_end(writer *w);
 /* The same bits in every lane. */
 operand constant(writer *w, llvm_type type, int64_t bits);
 operand constant_lanes(writer *w, llvm_type type, const int *values);
+/* Each lane's entry of a constant array. */
+operand gather(writer *w, llvm_type type, const uint64_t *entries, int count, operand indexes);
 /* 0, 1, 2, ... */
 operand lane_numbers(writer *w, llvm_type type);
 

@@ -88,10 +88,15 @@ static const char *grid_of(const emitter *e, const move *m)
                        m->slot);
 }
 
+static const char *combiner_of(const move *m)
+{
+    return m->sums ? "by_adding" : "by_maximum";
+}
+
 static const char *group_of(const emitter *e, int index)
 {
-    extent group = e->meetings[index].group;
-    return text_format(e->memory, "group<%s>", sides(e, group.rows ? group : one_by_one));
+    return text_format(e->memory, "group<%s, %s>", sides(e, e->meetings[index].group),
+                       combiner_of(&e->flow->moves[index]));
 }
 
 /* ---- Moves ---- */
@@ -171,8 +176,7 @@ static void print_store(const emitter *e, const move *m)
                                                                            : "store",
                    m->slot, codes);
     else
-        print_line(e->out, "%s::store(%s, %s, at);", group_of(e, m->inputs[0].move), grid_of(e, m),
-                   codes);
+        print_line(e->out, "store_cells(%s, %s, at);", grid_of(e, m), codes);
 }
 
 static bool is_load(const move *m)
@@ -196,6 +200,10 @@ static void print_move(const emitter *e, int index)
         break;
     case MOVE_MERGE:
         print_keys(e, index);
+        break;
+    case MOVE_ROTATE:
+        print_line(e->out, "auto c%d_0 = %s;", index, name_of(e, e->flow->moves[index].inputs[0]));
+        print_line(e->out, "rotate<%d>(c%d_0);", e->flow->moves[index].rotation, index);
         break;
     case MOVE_STORE:
         print_store(e, &e->flow->moves[index]);
@@ -244,15 +252,33 @@ static bool stores_a_table(const emitter *e, const move *m)
     return m->kind == MOVE_STORE && has_table(e, m->inputs[0].move);
 }
 
-static bool mark_needs(const emitter *e, const int *phases, int phase, bool is_last)
+/* Whether a grid is worked out from a table. */
+static bool follows_table(const emitter *e, int index)
+{
+    const move *m = &e->flow->moves[index];
+    bool follows = has_table(e, index);
+    for (int k = 0; k < m->input_count && m->kind == MOVE_MAP; k++)
+        follows = follows || follows_table(e, m->inputs[k].move);
+    return follows;
+}
+
+/* Later tiles may still read the old scales, so new ones wait for a phase after all others. */
+static bool is_stored_late(const emitter *e, const move *m)
+{
+    return m->kind == MOVE_STORE && !m->in_runs && !stores_a_table(e, m) &&
+           !schedule_is_resident(e->schedule) && follows_table(e, m->inputs[0].move);
+}
+
+static bool mark_needs(const emitter *e, const int *phases, int phase, int last)
 {
     bool has_work = false, is_resident = schedule_is_resident(e->schedule);
     for (int i = 0; i < e->flow->move_count; i++) {
         const move *m = &e->flow->moves[i];
         bool is_sink = m->kind == MOVE_MERGE || (m->kind == MOVE_STORE && !stores_a_table(e, m));
+        bool is_last = phase == last + is_stored_late(e, m);
         bool is_raised = ends_phase(e, i) && phases[i] == phase + 1;
         e->is_printed[i] = e->is_printed[i] && is_resident;
-        e->is_needed[i] = (is_last && is_sink) || (is_resident && is_load(m));
+        e->is_needed[i] = (is_last && is_sink) || (is_resident && phase == 0 && is_load(m));
         if (is_raised)
             e->is_needed[m->inputs[0].move] = true;
         has_work = has_work || is_raised || (is_last && is_sink);
@@ -270,10 +296,10 @@ static void finish_table(const emitter *e, int index)
     print_line(e->out, "});");
 }
 
-static void print_phase(const emitter *e, const int *phases, int phase, bool is_last)
+static void print_phase(const emitter *e, const int *phases, int phase, int last)
 {
     bool loops = !schedule_is_resident(e->schedule);
-    if (!mark_needs(e, phases, phase, is_last))
+    if (!mark_needs(e, phases, phase, last))
         return;
     if (loops) {
         print_line(e->out, "FOR_TILES(L, r, down, across) {");
@@ -285,7 +311,7 @@ static void print_phase(const emitter *e, const int *phases, int phase, bool is_
             print_keys(e, i);
     if (loops)
         print_line(e->out, "}");
-    if (is_last)
+    if (phase >= last)
         return;
     print_line(e->out, "__syncthreads();");
     for (int i = 0; i < e->flow->move_count; i++)
@@ -319,9 +345,9 @@ static void send_tables(const emitter *e)
     for (int i = 0; i < e->flow->move_count; i++) {
         const move *m = &e->flow->moves[i];
         if (m->kind == MOVE_MERGE && has_table(e, i))
-            print_line(e->out, "table%d.send_to<true>(%s);", i, grid_of(e, m));
+            print_line(e->out, "table%d.merge_into<%s>(%s);", i, combiner_of(m), grid_of(e, m));
         else if (stores_a_table(e, m))
-            print_line(e->out, "table%d.send_to<false>(%s);", m->inputs[0].move, grid_of(e, m));
+            print_line(e->out, "table%d.store_to(%s);", m->inputs[0].move, grid_of(e, m));
     }
 }
 
@@ -348,15 +374,17 @@ static void print_kernel(printer *out, const cuda_step *step, int number)
         print_line(out, "__syncthreads();");
     if (schedule_is_resident(s))
         print_line(out, "const patch at = own_patch<L>(r, 0, 0);");
-    if (schedule_is_resident(s) && !has_tables)
+    if (schedule_is_resident(s) && !has_tables && !schedule_rotates_between_warps(step, s))
         print_line(out, "if (!warp_has_work(at)) return;");
 
     int last = 0;
     const int *phases = number_phases(&e, &last);
     for (int phase = 0; phase <= last; phase++)
-        print_phase(&e, phases, phase, phase == last);
-    if (has_tables)
+        print_phase(&e, phases, phase, last);
+    if (has_tables) {
         send_tables(&e);
+        print_phase(&e, phases, last + 1, last);
+    }
     print_line(out, "}");
 }
 
@@ -419,9 +447,9 @@ text cuda_emit(const cuda_program *program, arena *memory)
     bool multiplies = false;
     for (int i = 0; i < program->step_count; i++)
         multiplies = multiplies || program->steps[i].gemm;
-    text_append(&out.code, "/* Generated by fpjit for %s. */\n%s\n%s\n%s\n%s\n%s\n%s",
+    text_append(&out.code, "/* Generated by fpjit for %s. */\n%s\n%s\n%s\n%s\n%s\n%s\n%s",
                 program->target.name, template_basics, template_ptx, template_patch, template_runs,
-                template_blocks, multiplies ? template_gemm : "");
+                template_blocks, template_rotate, multiplies ? template_gemm : "");
     for (int i = 0; i < program->step_count; i++) {
         const cuda_step *step = &program->steps[i];
         print_line(&out, "namespace step%d {", i);

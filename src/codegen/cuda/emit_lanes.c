@@ -97,6 +97,8 @@ static const char *pattern_of(const lane_instruction *at)
         return "$0";
     case LANE_TO_FLOAT:
         return "($s)$0";
+    case LANE_LOOKUP:
+        return "entries$i[$0]";
     case LANE_FROM_HALF:
         return "from_f16($0)";
     case LANE_TO_NATIVE:
@@ -141,12 +143,24 @@ static const char *expand(const lane_program *l, const lane_instruction *at, are
     return made.data;
 }
 
+static void print_entries(printer *out, const lane_program *l, const lane_instruction *at)
+{
+    lane_constants in = l->lookups[at->immediate];
+    text list = {.memory = out->code.memory};
+    for (int i = 0; i < in.count; i++)
+        text_append(&list, "%s0x%" PRIx64, i ? ", " : "", in.entries[i]);
+    print_line(out, "static const %s entries%" PRIu64 "[] = {%s};",
+               type_name(at->type, list.memory), at->immediate, list.data);
+}
+
 void print_statements(printer *out, const lane_program *l, const char *const *loads)
 {
     arena *memory = out->code.memory;
     const bool *live = lanes_live(l);
     for (lane a = 1; a < l->count; a++) {
         const lane_instruction *at = &l->code[a];
+        if (live[a] && at->op == LANE_LOOKUP)
+            print_entries(out, l, at);
         if (live[a] && at->op != LANE_CONSTANT)
             print_line(out, "const %s v%u = %s;", type_name(at->type, memory), a,
                        at->op == LANE_LOAD ? loads[at->immediate] : expand(l, at, memory));

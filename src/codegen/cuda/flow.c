@@ -44,10 +44,10 @@ static int slot_of_plane(flow_builder *b, int plane)
 static move plane_move(flow_builder *b, move_kind kind, int plane, bool flipped, extent block)
 {
     const storage *s = &b->plan->storages[storage_of_plane(plane)];
-    bool has_codes = plane == plane_of_codes(storage_of_plane(plane));
+    bool has_codes = part_of_plane(plane) == PART_CODES;
     move made = {.kind = kind,
                  .block = block,
-                 .bits = has_codes ? storage_code_bits(s) : container_bits(s->type.scale.bits),
+                 .bits = storage_part_bits(s, part_of_plane(plane)),
                  .slot = slot_of_plane(b, plane),
                  .across = flipped != s->layout.flipped,
                  .hints = s->layout};
@@ -115,10 +115,25 @@ static lane load_plane(lowering *low, plane_use use)
 static void take_keys(flow_builder *b, move *to, const node *reduction, bool flipped)
 {
     map_builder *m = map_begin(b, one_by_one);
-    lane key = lane_reduction_key(m->low.l, reduction->op,
+    lane key = lane_reduction_key(m->low.l, reduction,
                                   lower_value(&m->low, reduction->operands[0], flipped));
     to->bits = lane_type_bits(lane_type_of(m->low.l, key));
+    to->sums = reduction_sums(reduction);
     add_input(b, to, map_end_with(m, key));
+}
+
+static const known_grid *find_grid(const flow_builder *b, const grid *source)
+{
+    for (int i = 0; i < b->grid_count; i++)
+        if (grid_equal(&b->grids[i].source, source))
+            return &b->grids[i];
+    return NULL;
+}
+
+static outlet remember_grid(flow_builder *b, const grid *source, outlet codes)
+{
+    *ARENA_APPEND(b->scratch, b->grids, b->grid_count) = (known_grid){*source, codes};
+    return codes;
 }
 
 outlet flow_reduce(flow_builder *b, fpjit_value reduction, bool flipped)
@@ -128,18 +143,25 @@ outlet flow_reduce(flow_builder *b, fpjit_value reduction, bool flipped)
                    .value = reduction,
                    .flipped = flipped,
                    .block = extent_flipped(n->target.block, flipped)};
-    for (int i = 0; i < b->grid_count; i++)
-        if (grid_equal(&b->grids[i].source, &source))
-            return b->grids[i].codes;
+    if (find_grid(b, &source))
+        return find_grid(b, &source)->codes;
 
     move made = {
         .kind = MOVE_REDUCE, .block = source.block, .body = lanes_create(b->scratch, b->traits)};
     take_keys(b, &made, n, flipped);
     lane key = lane_leaf(made.body, LANE_LOAD, lane_integer_type(made.bits), 0);
     lane_store_to(made.body, 0, lane_reduction_result(made.body, n, key));
-    known_grid known = {source, add_move(b, made)};
-    *ARENA_APPEND(b->scratch, b->grids, b->grid_count) = known;
-    return known.codes;
+    return remember_grid(b, &source, add_move(b, made));
+}
+
+outlet flow_grid(flow_builder *b, const grid *source)
+{
+    if (source->kind == GRID_CHOSEN)
+        return flow_reduce(b, source->value, source->flipped);
+    if (find_grid(b, source))
+        return find_grid(b, source)->codes;
+    map_builder *m = map_begin(b, source->block);
+    return remember_grid(b, source, map_end_with(m, lower_grid_code(&m->low, source)));
 }
 
 void flow_merge(flow_builder *b, fpjit_value reduction, bool flipped, int keys_plane)
@@ -161,26 +183,29 @@ void flow_store(flow_builder *b, outlet codes, int plane, bool flipped)
     add_move(b, made);
 }
 
-static lane grid_entry(map_builder *m, const grid *source, scale_form form)
-{
-    if (source->kind == GRID_VALUE)
-        return lower_value(&m->low, source->value, source->flipped);
-    lane code = source->kind == GRID_CHOSEN
-                    ? map_input(m, flow_reduce(m->owner, source->value, source->flipped),
-                                source->scale.bits)
-                    : lower_stored_scale(&m->low, source);
-    return lane_scale_form(m->low.l, &source->scale, code, form);
-}
-
 static lane spread_grid(lowering *low, const grid *source, scale_form form)
 {
     map_builder *m = (map_builder *)low;
-    map_builder *maker = map_begin(
-        m->owner, (extent){saturating_multiply(m->made.block.rows, source->block.rows),
-                           saturating_multiply(m->made.block.columns, source->block.columns)});
-    lane entry = grid_entry(maker, source, form);
+    grid in_step = *source;
+    in_step.block = (extent){saturating_multiply(m->made.block.rows, source->block.rows),
+                             saturating_multiply(m->made.block.columns, source->block.columns)};
+    map_builder *maker = map_begin(m->owner, in_step.block);
+    lane code = source->kind == GRID_VALUE
+                    ? 0
+                    : map_input(maker, flow_grid(m->owner, &in_step), source->entry.bits);
+    lane entry = lower_grid_form(&maker->low, source, code, form);
     int bits = lane_type_bits(lane_type_of(maker->low.l, entry));
     return lane_from_bits(low->l, map_input(m, map_end_with(maker, entry), bits));
 }
 
-static const lower_hooks cuda_hooks = {load_plane, spread_grid};
+static lane run_butterflies(lowering *low, fpjit_value tensor, bool flipped, int length)
+{
+    map_builder *m = (map_builder *)low, *filling = map_begin(m->owner, one_by_one);
+    move made = {.kind = MOVE_ROTATE, .block = one_by_one, .bits = 32, .rotation = length};
+    lane value =
+        lane_convert(filling->low.l, lower_value(&filling->low, tensor, flipped), TYPE_F32);
+    add_input(m->owner, &made, map_end_with(filling, value));
+    return lane_from_bits(low->l, map_input(m, add_move(m->owner, made), 32));
+}
+
+static const lower_hooks cuda_hooks = {load_plane, spread_grid, run_butterflies};

@@ -32,6 +32,7 @@ int map_result(map_builder *m, lane value);
 /* Returns the number of the move. */
 int map_end(map_builder *m);
 
+outlet flow_grid(flow_builder *b, const grid *source);
 /* The codes of a reduction whose blocks lie whole in a region. */
 outlet flow_reduce(flow_builder *b, fpjit_value reduction, bool flipped);
 /* For those that do not: merges each region's keys into a plane. */

@@ -5,9 +5,10 @@
 
 static void print_flow(const flow *f, const char *title, text *out)
 {
-    static const char *const words[] = {[MOVE_LOAD] = "load",   [MOVE_LOAD_TOTALS] = "load totals",
-                                        [MOVE_MAP] = "map",     [MOVE_REDUCE] = "reduce",
-                                        [MOVE_MERGE] = "merge", [MOVE_STORE] = "store"};
+    static const char *const words[] = {[MOVE_LOAD] = "load",    [MOVE_LOAD_TOTALS] = "load totals",
+                                        [MOVE_MAP] = "map",      [MOVE_REDUCE] = "reduce",
+                                        [MOVE_MERGE] = "merge",  [MOVE_STORE] = "store",
+                                        [MOVE_ROTATE] = "rotate"};
     for (int i = 0; i < f->move_count; i++) {
         const move *m = &f->moves[i];
         text_append(out, "  %smove %d: %s, for blocks of %s", title, i, words[m->kind],

@@ -88,19 +88,17 @@ static void store_reduction(flow_builder *b, const pass_result *result)
                    plane_of_codes(result->storage), result->flipped);
 }
 
-/* Returns the scales if they are still to be copied from memory. */
-static grid store_elements(map_builder *m, outlet codes, const pass_result *result)
+static void store_elements(map_builder *m, outlet codes, const pass_result *result)
 {
     flow_builder *b = m->owner;
     flow_store(b, codes, plane_of_codes(result->storage), result->flipped);
-    if (!b->plan->storages[result->storage].type.scaled)
-        return (grid){.plane = NO_PLANE};
-    grid scales = lower_scales(&m->low, result->value, result->flipped);
-    if (scales.kind == GRID_STORED)
-        return scales;
-    flow_store(b, flow_reduce(b, scales.value, scales.flipped), plane_of_scales(result->storage),
-               result->flipped);
-    return (grid){.plane = NO_PLANE};
+    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        grid source;
+        if (lower_result_part(&m->low, result, which, &source) &&
+            grid_needs_elements(&m->low, &source))
+            flow_store(b, flow_grid(b, &source), plane_of_part(result->storage, which),
+                       result->flipped);
+    }
 }
 
 static map_builder *grid_step_begin(program_builder *b, peeled domain, extent domain_block)
@@ -117,12 +115,18 @@ static void grid_step_end(program_builder *b, map_builder *m, lane code, int pla
     step_end(b);
 }
 
-static void copy_scales(program_builder *b, peeled domain, const pass_result *result,
-                        const grid *scales)
+/* The parts that the pass did not choose get small steps of their own. */
+static void copy_parts(program_builder *b, const lowering *low, const pass_result *result)
 {
-    map_builder *m = grid_step_begin(b, domain, scales->block);
-    grid_step_end(b, m, lower_stored_scale(&m->low, scales), plane_of_scales(result->storage),
-                  result->flipped);
+    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        grid source;
+        if (!lower_result_part(low, result, which, &source) || grid_needs_elements(low, &source))
+            continue;
+        map_builder *m =
+            grid_step_begin(b, low->plan->passes[low->pass_index].domain, source.block);
+        grid_step_end(b, m, lower_grid_code(&m->low, &source),
+                      plane_of_part(result->storage, which), result->flipped);
+    }
 }
 
 static void finish_reduction(program_builder *b, const pass_result *result)
@@ -146,13 +150,11 @@ static void build_pass(program_builder *b)
             map_result(m, lower_code(&m->low, r->value, r->flipped));
     outlet codes = {m->low.l->store_count ? map_end(m) : 0};
 
-    grid *to_copy = ARENA_NEW(flows->scratch, grid, (size_t)p->result_count);
     for (int i = 0; i < p->result_count; i++) {
-        to_copy[i].plane = NO_PLANE;
         if (plan_result_is_grid(flows->plan, &p->results[i])) {
             store_reduction(flows, &p->results[i]);
         } else {
-            to_copy[i] = store_elements(m, codes, &p->results[i]);
+            store_elements(m, codes, &p->results[i]);
             codes.result++;
         }
     }
@@ -161,8 +163,7 @@ static void build_pass(program_builder *b)
     for (int i = 0; i < p->result_count; i++) {
         if (p->results[i].keys != NO_STORAGE)
             finish_reduction(b, &p->results[i]);
-        if (to_copy[i].plane != NO_PLANE)
-            copy_scales(b, p->domain, &p->results[i], &to_copy[i]);
+        copy_parts(b, &m->low, &p->results[i]);
     }
 }
 

@@ -24,6 +24,7 @@ typedef enum move_kind {
     MOVE_MAP,         /* A lane program on each block. */
     MOVE_REDUCE,      /* The largest key of each block, which its lane program makes a code. */
     MOVE_MERGE,       /* The largest key of each part of a block, merged into a plane. */
+    MOVE_ROTATE,      /* The butterflies of a rotation. */
     MOVE_STORE        /* A code for each block, to a plane. */
 } move_kind;
 
@@ -42,6 +43,8 @@ typedef struct move {
     int slot;     /* The plane's place among the step's. */
     bool across;  /* The plane's rows in memory are the flow's columns. */
     bool in_runs; /* Otherwise it is used an entry at a time. */
+    bool sums;    /* Its keys are added as f64. */
+    int rotation;
     layout hints;
 } move;
 

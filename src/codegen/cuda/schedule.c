@@ -37,9 +37,9 @@ bool schedule_is_resident(const cuda_schedule *s)
     return s->region.rows <= tile_of(s).rows && s->region.columns <= tile_of(s).columns;
 }
 
-static bool divides(int64_t part, int64_t whole)
+static bool divides(int64_t piece, int64_t whole)
 {
-    return whole == FPJIT_WHOLE || whole % part == 0;
+    return whole == FPJIT_WHOLE || whole % piece == 0;
 }
 
 /* ---- Runs ---- */
@@ -89,10 +89,25 @@ static int64_t table_side(int64_t block, int64_t region)
     return region % block == 0 ? region / block : block % region == 0 ? 1 : region / block + 2;
 }
 
-static int gemm_shared_bytes(const cuda_gemm *gemm)
+static int64_t longest_rotation(const cuda_step *step)
 {
+    int64_t longest = 1;
+    for (int i = 0; i < step->flow.move_count; i++)
+        longest = max64(longest, step->flow.moves[i].rotation);
+    return longest;
+}
+
+bool schedule_rotates_between_warps(const cuda_step *step, const cuda_schedule *s)
+{
+    return longest_rotation(step) > s->patch.columns * s->lanes_across;
+}
+
+/* What comes before the tables. */
+static int working_bytes(const cuda_step *step, const cuda_schedule *s)
+{
+    const cuda_gemm *gemm = step->gemm;
     if (!gemm)
-        return 0;
+        return schedule_rotates_between_warps(step, s) ? (int)s->patch.columns * s->threads * 4 : 0;
     return (int)max64(2 * gemm->depth * (gemm->side + 4) * gemm->numerics.sum_bits / 8,
                       gemm->side * gemm->side * gemm->numerics.total_bits / 8);
 }
@@ -100,7 +115,7 @@ static int gemm_shared_bytes(const cuda_gemm *gemm)
 /* A merge can do without its table, so it gets one only from what the reductions leave. */
 int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *meetings)
 {
-    int64_t start = gemm_shared_bytes(step->gemm), used = 0;
+    int64_t start = working_bytes(step, s), used = 0;
     for (int turn = 0; turn < 2; turn++) {
         for (int i = 0; i < step->flow.move_count; i++) {
             const move *m = &step->flow.moves[i];
@@ -153,6 +168,16 @@ static int64_t cells_along(int64_t patch, int64_t block)
     return divides(patch, block) ? 1 : patch % block == 0 ? patch / block : patch;
 }
 
+static double rotation_cost(const cuda_schedule *s, int length)
+{
+    double cost = 0;
+    for (int stride = 1; stride < length; stride *= 2)
+        cost += stride < s->patch.columns                     ? 1
+                : stride < s->patch.columns * s->lanes_across ? 4
+                                                              : 12;
+    return cost;
+}
+
 /* How many more positions the threads visit than there are, along one axis. */
 static double waste_along(int64_t region, int64_t tile, int64_t usual)
 {
@@ -177,6 +202,8 @@ static double estimate(const search *at, const cuda_schedule *s)
         if (m->kind == MOVE_REDUCE || m->kind == MOVE_MERGE)
             each = 2 * log2((double)(meets->group.rows * meets->group.columns)) +
                    (meets->table.rows || m->kind == MOVE_MERGE ? 3 * ENTRY_COST : at->lengths[i]);
+        if (m->kind == MOVE_ROTATE)
+            each = rotation_cost(s, m->rotation);
         length += cells * each;
         cost += cells * each + (m->in_runs ? runs_cost(s, m) : 0) +
                 (meets->table.rows ? TABLE_COST : 0);
@@ -207,11 +234,12 @@ static bool choose_region(const search *at, cuda_schedule *s)
     extent unit = {least_common_multiple(step->unit.rows, least.rows),
                    least_common_multiple(step->unit.columns, least.columns)};
     extent units = {max64(1, room.rows / unit.rows), max64(1, room.columns / unit.columns)};
-    if (least.rows % s->patch.rows != 0 || least.columns % s->patch.columns != 0)
+    if (least.rows % s->patch.rows != 0 || least.columns % s->patch.columns != 0 ||
+        tile_of(s).columns < longest_rotation(step))
         return false;
     for (;;) {
         s->region = (extent){units.rows * unit.rows, units.columns * unit.columns};
-        if (schedule_meetings(step, s, at->meetings) <= gemm_shared_bytes(step->gemm) + TABLE_BYTES)
+        if (schedule_meetings(step, s, at->meetings) <= working_bytes(step, s) + TABLE_BYTES)
             return true;
         if (units.rows == 1 && units.columns == 1)
             return false;
@@ -266,7 +294,9 @@ static int64_t plan_joining(cuda_step *step)
         if (step->gemm ||
             (!is_one_block && (m->across || m->block.rows != 1 || has_columnwise_index(m->body))))
             return 0;
-        unit = is_one_block ? unit : least_common_multiple(unit, m->block.columns);
+        unit = is_one_block
+                   ? unit
+                   : least_common_multiple(unit, m->rotation ? m->rotation : m->block.columns);
         if (!move_has_plane(m))
             continue;
         int64_t *known = &step->planes[m->slot].block_columns;
@@ -279,7 +309,7 @@ static int64_t plan_joining(cuda_step *step)
 
 void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
 {
-    enum { LONGEST_SIDE = 16, LARGEST_PATCH = 64 };
+    enum { LONGEST_SIDE = 16, LARGEST_PATCH = 128 };
     size_t count = (size_t)step->flow.move_count;
     search at = {step, has_short_rows, ARENA_NEW(scratch, meeting, count),
                  ARENA_NEW(scratch, int, count)};

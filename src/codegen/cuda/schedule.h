@@ -9,6 +9,7 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch);
 
 /* Whether one tile covers a region, so that what a thread loads stays in its registers. */
 bool schedule_is_resident(const cuda_schedule *s);
+bool schedule_rotates_between_warps(const cuda_step *step, const cuda_schedule *s);
 /* The size in bytes of one access to a run. */
 int schedule_piece(const cuda_schedule *s, const move *m, bool joins_rows);
 bool schedule_stores_in_fours(const cuda_schedule *s, const move *m, bool joins_rows);

@@ -77,7 +77,7 @@ static int64_t place_stored_values(const plan *p, const extent *shapes, view *pl
     int64_t used = round_up(plane_of_codes(p->storage_count) * (int64_t)sizeof(view), CACHE_LINE);
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
         const storage *s = &p->storages[i];
-        view unused[2], *placed = planes ? planes + plane_of_codes(i) : unused;
+        view unused[PARTS], *placed = planes ? planes + plane_of_codes(i) : unused;
         int64_t start = used;
         used = storage_place(s, shapes[s->value], 1, (uintptr_t)planes, used, placed);
         if (planes && s->holds_keys)
@@ -119,8 +119,9 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
     char *start = workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1));
     view *planes = (view *)start;
     for (int i = 0; i < kernel->plan.input_count + kernel->plan.output_count; i++) {
-        planes[plane_of_codes(i)] = bound->ports[i].codes.view;
-        planes[plane_of_scales(i)] = bound->ports[i].scales.view;
+        for (part which = PART_CODES; (int)which < PARTS; which++)
+            if (spec_has_part(&kernel->plan.storages[i].type, which))
+                planes[plane_of_part(i, which)] = bound->ports[i].planes[which].view;
     }
     char *scratch = start + place_stored_values(&kernel->plan, bound->shapes, planes);
 

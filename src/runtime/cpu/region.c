@@ -91,7 +91,7 @@ static void write_back(sweeper *w, const slot *s, window scope)
     window piece = blocks_of(scope, b->block, b->flipped);
     tile_buffer staged = {place->data, place->pitch, s->bits};
     if (s->access == ACCESS_MERGE)
-        view_merge(&plane, piece, staged);
+        view_merge(&plane, piece, staged, s->sums);
     else
         view_scatter(&plane, piece, staged);
     place->is_staging = false;

@@ -32,7 +32,7 @@ sweeper sweeper_plan(const sweep *s, extent whole, extent area)
     int64_t step = s->step;
     int64_t least_rows = max64(s->unit.rows, s->merges ? FEWEST_MERGED_ROWS : 1);
     least_rows = min64(least_rows, area.rows);
-    int64_t widest = s->transposes ? SQUARE_TILE_SIDE : TILE_ELEMENTS;
+    int64_t widest = max64(s->transposes ? SQUARE_TILE_SIDE : TILE_ELEMENTS, s->rotation);
 
     int64_t columns = min64(widest, divide_down(REGION_ELEMENTS, least_rows));
     w.region.columns = fit_units(columns, s->unit.columns, area.columns);
@@ -40,8 +40,9 @@ sweeper sweeper_plan(const sweep *s, extent whole, extent area)
     w.tile.rows = divide_down(TILE_ELEMENTS, w.tile.columns);
     int64_t rows = max64(least_rows, divide_down(TILE_ELEMENTS, round_up(w.region.columns, step)));
     w.region.rows = fit_units(rows, s->unit.rows, area.rows);
-    w.tile.rows = s->transposes ? min64(round_down(w.tile.rows, step), round_up(area.rows, step))
-                                : min64(w.tile.rows, w.region.rows);
+    w.tile.rows = s->transposes
+                      ? min64(max64(round_down(w.tile.rows, step), step), round_up(area.rows, step))
+                      : min64(w.tile.rows, w.region.rows);
     return w;
 }
 

@@ -45,7 +45,7 @@ static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *sha
     const plan *p = &kernel->plan;
     int64_t used = needs_zeros(&kernel->cuda.program, shapes) ? ZEROS_BYTES : 0;
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
-        view unused[2];
+        view unused[PARTS];
         if (starts)
             starts[i] = used;
         used = storage_place(&p->storages[i], shapes[p->storages[i].value], WIDEST_ACCESS, 0, used,
@@ -67,16 +67,14 @@ static view plane_view(const launcher *l, int plane)
     int index = storage_of_plane(plane);
     const storage *s = &l->plan->storages[index];
     extent shape = l->run->shapes[s->value];
-    view planes[2] = {{.address = l->workspace}, {.address = l->workspace}};
     if (shape.rows == 0 || shape.columns == 0)
-        return planes[0];
-    if (index < l->plan->input_count + l->plan->output_count) {
-        planes[0] = l->run->ports[index].codes.view;
-        planes[1] = l->run->ports[index].scales.view;
-    } else {
-        storage_place(s, shape, WIDEST_ACCESS, l->workspace, l->starts[index], planes);
-    }
-    return view_flipped(planes[plane == plane_of_scales(index)], s->layout.flipped);
+        return (view){.address = l->workspace};
+    if (index < l->plan->input_count + l->plan->output_count)
+        return view_flipped(l->run->ports[index].planes[part_of_plane(plane)].view,
+                            s->layout.flipped);
+    view planes[PARTS];
+    storage_place(s, shape, WIDEST_ACCESS, l->workspace, l->starts[index], planes);
+    return view_flipped(planes[part_of_plane(plane)], s->layout.flipped);
 }
 
 /* The length of a plane's rows, if the step's have this length. 0 if it has but one entry. */
@@ -174,24 +172,23 @@ static fpjit_status check_address(const launcher *l, uintptr_t address, const ch
     CUresult result =
         l->driver->cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
     if (result == CUDA_ERROR_INVALID_VALUE)
-        return FAIL(error, FPJIT_ERROR_BUFFER, "%s not in memory that cuda:%d can reach", subject,
-                    l->run->kernel->device.index);
+        return FAIL(error, FPJIT_ERROR_BUFFER, "cuda:%d cannot reach the memory of the %s",
+                    l->run->kernel->device.index, subject);
     return driver_status(l->driver, "cuPointerGetAttribute", result, error);
 }
 
 static fpjit_status check_addresses(const launcher *l, fpjit_error *error)
 {
     for (int i = 0; i < l->plan->input_count + l->plan->output_count; i++) {
-        const bound_tensor *port = &l->run->ports[i];
-        fpjit_status status = FPJIT_OK;
-        if (port->codes.end > port->codes.start)
-            status = check_address(l, port->codes.start, "the codes are", error);
-        if (status == FPJIT_OK && port->scales.end > port->scales.start)
-            status = check_address(l, port->scales.start, "the scales are", error);
-        TRY(run_blame_port(l->run->kernel, i, status, error));
+        for (int which = 0; which < PARTS; which++) {
+            const bound_plane *plane = &l->run->ports[i].planes[which];
+            if (!plane_is_empty(plane))
+                TRY(run_blame_port(l->run->kernel, i,
+                                   check_address(l, plane->start, part_names[which], error),
+                                   error));
+        }
     }
-    return l->run->needs.bytes ? check_address(l, l->workspace, "the workspace is", error)
-                               : FPJIT_OK;
+    return l->run->needs.bytes ? check_address(l, l->workspace, "workspace", error) : FPJIT_OK;
 }
 
 static fpjit_status launch_all(const launcher *l, fpjit_error *error)

@@ -19,7 +19,7 @@ typedef struct staging {
     bound_run *run;
     const cuda_driver *driver;
     CUstream stream;
-    host_plane planes[4 * MOST_PORTS];
+    host_plane planes[2 * PARTS * MOST_PORTS];
     int count;
 } staging;
 
@@ -33,11 +33,11 @@ static int by_start(const void *a, const void *b)
 static size_t lay_out_spans(staging *s)
 {
     const plan *p = &s->run->kernel->plan;
-    for (int i = 0; i < 2 * (p->input_count + p->output_count); i++) {
-        bound_tensor *port = &s->run->ports[i / 2];
-        bound_plane *plane = i % 2 ? &port->scales : &port->codes;
-        if (port->is_on_host && plane->end > plane->start)
-            s->planes[s->count++] = (host_plane){plane, i / 2 >= p->input_count, plane->start,
+    for (int i = 0; i < PARTS * (p->input_count + p->output_count); i++) {
+        bound_tensor *port = &s->run->ports[i / PARTS];
+        bound_plane *plane = &port->planes[i % PARTS];
+        if (port->is_on_host && !plane_is_empty(plane))
+            s->planes[s->count++] = (host_plane){plane, i / PARTS >= p->input_count, plane->start,
                                                  plane->end - plane->start};
     }
     qsort(s->planes, (size_t)s->count, sizeof *s->planes, by_start);

@@ -1,10 +1,9 @@
 /* The instructions that touch memory. Every access must be aligned and within its allocation. */
 #include "gpu/driver/machine.h"
 
-#include <inttypes.h>
+#include "base/numbers.h"
 
-/* A generic address has its space in its top byte. Global addresses are generic as they are. */
-enum { WINDOW_SHIFT = 56, SHARED_WINDOW = 1, LOCAL_WINDOW, PARAM_WINDOW };
+#include <inttypes.h>
 
 /* A stamp is the epoch and a thread, or one of these. */
 enum { THREAD_BITS = 12, MANY_THREADS = 0xffe, ATOMICS = 0xfff };
@@ -60,7 +59,7 @@ static inline uint8_t *locate(const warp *w, const instruction *in, int lane, si
 {
     const thread_block *b = w->block;
     uint64_t address = input(w, in, 0)[lane] + (uint64_t)in->offset, window = window_of(in->flags);
-    if (!(in->flags & SPACE_FLAGS))
+    if (!(in->flags & SPACE_FLAGS) || (!window && address >> WINDOW_SHIFT == DATA_WINDOW))
         window = address >> WINDOW_SHIFT;
     uint64_t offset = (uint32_t)address, local_bytes = (uint64_t)b->module->local_bytes;
     if (window == PARAM_WINDOW && offset >= CALL_PARAMETERS) {
@@ -75,6 +74,10 @@ static inline uint8_t *locate(const warp *w, const instruction *in, int lane, si
     else if (window == PARAM_WINDOW)
         place = kind == READS
                     ? within(b->launch->parameters, b->launch->parameter_bytes, offset, bytes)
+                    : NULL;
+    else if (window == DATA_WINDOW)
+        place = kind == READS
+                    ? within(b->module->data, (uint64_t)b->module->data_bytes, offset, bytes)
                     : NULL;
     else
         place = device_bytes(b->module->gpu, address, bytes);
@@ -128,14 +131,17 @@ void run_st(warp *w, const instruction *in)
 void run_atom(warp *w, const instruction *in)
 {
     size_t bytes = (size_t)in->type->bits / 8;
-    if (in->type->class != UNSIGNED || !(in->flags & FLAG(MAX)))
-        fault(w, in, 0, "only unsigned maxima are known");
+    bool adds = (in->flags & FLAG(ADD)) && in->type->class == FLOAT && bytes == sizeof(double);
+    if (!adds && (in->type->class != UNSIGNED || !(in->flags & FLAG(MAX))))
+        fault(w, in, 0, "only unsigned maxima and sums of f64 are known");
     FOR_ACTIVE_LANES(w)
     {
         uint8_t *place = locate(w, in, lane, bytes, UPDATES);
         uint64_t old = 0, offered = extended(in->type, input(w, in, 1)[lane]);
         copy_small(&old, place, bytes);
-        if (offered > old)
+        if (adds)
+            offered = bits_of_double(double_of_bits(old) + double_of_bits(offered));
+        if (adds || offered > old)
             copy_small(place, &offered, bytes);
         w->registers[in->outputs[0]].of[lane] = old;
     }

@@ -10,7 +10,7 @@ typedef struct symbol {
     const char *name;
     int count; /* Of a family such as %r<10>, or 0. */
     int first_register;
-    variable place; /* If it is no register. */
+    uint64_t address; /* If it is no register. */
 } symbol;
 
 typedef struct label {
@@ -125,7 +125,7 @@ static void declare_registers(parser *p)
 }
 
 /* Takes its room from `used`. Its address is `base` past its offset. */
-static variable declare_variable(parser *p, int *used, int base)
+static variable declare_variable(parser *p, int *used, uint64_t base)
 {
     int alignment = accept(p, ".align") ? (int)number(p) : 0;
     const char *word = advance(p);
@@ -139,8 +139,26 @@ static variable declare_variable(parser *p, int *used, int base)
         expect(p, "]");
     }
     *used = made.offset + made.bytes;
-    add_symbol(p, (symbol){name, .place = {base + made.offset, made.bytes}});
+    add_symbol(p, (symbol){name, .address = base + (uint64_t)made.offset});
     return made;
+}
+
+/* An array is given in bytes. A scalar is a constant that the compiler left behind unused. */
+static void declare_data(parser *p)
+{
+    ptx_module *m = p->module;
+    int end = m->data_bytes;
+    variable place = declare_variable(p, &end, (uint64_t)DATA_WINDOW << WINDOW_SHIFT);
+    while (m->data_bytes < end)
+        *ARENA_APPEND(&m->memory, m->data, m->data_bytes) = 0;
+    if (accept(p, "=") && accept(p, "{")) {
+        for (int i = 0; i < place.bytes && (i == 0 || accept(p, ",")); i++)
+            m->data[place.offset + i] = (uint8_t)number(p);
+        expect(p, "}");
+    } else {
+        p->symbol_count--;
+    }
+    skip_statement(p);
 }
 
 /* ---- Instructions ---- */
@@ -163,7 +181,7 @@ static int operand(parser *p)
         return SINK;
     int member = 0;
     const symbol *s = find_symbol(p, advance(p), &member);
-    return s->first_register ? s->first_register + member : constant(p, (uint64_t)s->place.offset);
+    return s->first_register ? s->first_register + member : constant(p, s->address);
 }
 
 static void add_operand(const parser *p, instruction *in, bool is_output, int value)
@@ -200,7 +218,7 @@ static void parse_call(parser *p, instruction *in)
 {
     int unused = 0;
     if (accept(p, "(")) {
-        in->offset = find_symbol(p, advance(p), &unused)->place.offset;
+        in->offset = (int64_t)find_symbol(p, advance(p), &unused)->address;
         expect(p, ")");
         expect(p, ",");
     }
@@ -250,6 +268,8 @@ static void parse_scope(parser *p)
         } else if (accept(p, ".param")) {
             declare_variable(p, &m->local_bytes, CALL_PARAMETERS);
             expect(p, ";");
+        } else if (accept(p, ".global")) {
+            declare_data(p);
         } else if (accept(p, ".pragma")) {
             skip_statement(p);
         } else if (*p->next == ':') {
@@ -353,8 +373,7 @@ static void parse_module(parser *p)
         } else if (accept(p, ".target")) {
             p->module->capability = (int)strtol(advance(p) + strlen("sm_"), NULL, 10);
         } else if (accept(p, ".global")) {
-            /* The compiler leaves some constants behind. Any use of one is an unknown name. */
-            skip_statement(p);
+            declare_data(p);
         } else if (accept(p, ".extern")) {
             expect(p, ".shared");
             declare_variable(p, &(int){0}, 0);

@@ -48,6 +48,7 @@ typedef struct ptx_type {
     X(BFLY, "bfly")           \
     X(DOWN, "down")           \
     X(ANY, "any")             \
+    X(ADD, "add")             \
     X(MAX, "max")             \
     X(LEFT, "l")              \
     X(RIGHT, "r")             \
@@ -78,6 +79,10 @@ enum { SINK, THREAD_X, BLOCK_X, BLOCK_Y, BLOCK_Z, GRID_X, GRID_Y, GRID_Z, SPECIA
 
 /* In the parameter space, those of calls start here. They live in local memory. */
 enum { CALL_PARAMETERS = 1 << 20 };
+
+/* A generic address has its space in its top byte. Those of device memory are generic as they are.
+ */
+enum { WINDOW_SHIFT = 56, SHARED_WINDOW = 1, LOCAL_WINDOW, PARAM_WINDOW, DATA_WINDOW };
 
 typedef struct warp warp;
 typedef struct instruction instruction;
@@ -122,6 +127,8 @@ typedef struct ptx_module {
     instruction *code;
     ptx_function *functions;
     uint64_t *constants;
+    uint8_t *data; /* Its read-only arrays. */
+    int data_bytes;
     int instruction_count, function_count, constant_count, register_count, local_bytes;
     int gpu, pending_launches; /* The driver's. */
 } ptx_module;

@@ -1,0 +1,157 @@
+/* Grids: where a tensor's scales, zero points and tensor scale come from, and the lane programs
+ * that have a position for each block. */
+#include "codegen/lower.h"
+
+#include "base/numbers.h"
+
+static const node *node_at(const lowering *low, fpjit_value value)
+{
+    return &low->plan->graph->nodes[value];
+}
+
+bool grid_equal(const grid *a, const grid *b)
+{
+    return a->kind == b->kind && a->plane == b->plane && a->value == b->value &&
+           a->flipped == b->flipped && extent_equal(a->block, b->block) &&
+           a->tensor_plane == b->tensor_plane;
+}
+
+/* A value that is some tensor's grid. */
+static grid grid_of_value(const lowering *low, fpjit_value value, bool flipped, extent block)
+{
+    peeled given = graph_peel(low->plan->graph, value);
+    const node *n = node_at(low, given.value);
+    grid made = {.flipped = flipped != given.flipped, .block = block, .entry = n->type.element};
+    if (plan_has_stored(low->plan, given.value, low->pass_index)) {
+        made.plane = plane_of_codes(low->plan->storage_of[given.value]);
+    } else {
+        made.kind = node_class(n) == CLASS_REDUCTION ? GRID_CHOSEN : GRID_FORMULA;
+        made.value = given.value;
+    }
+    return made;
+}
+
+grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which)
+{
+    peeled tensor = graph_peel(low->plan->graph, value);
+    const node *n = node_at(low, tensor.value);
+    flipped = flipped != tensor.flipped;
+    extent block = extent_flipped(spec_part_block(&n->type, which), flipped);
+    grid made = {.flipped = flipped, .block = block, .entry = spec_part_format(&n->type, which)};
+    if (plan_has_stored(low->plan, tensor.value, low->pass_index))
+        made.plane = plane_of_part(low->plan->storage_of[tensor.value], which);
+    else
+        made = grid_of_value(low, n->operands[which], flipped, block);
+
+    /* The planner always stores a tensor scale. A reduction knows nothing of it. */
+    if (which == PART_SCALES && n->type.has_tensor_scale) {
+        made.tensor_plane = lower_part(low, tensor.value, flipped, PART_TENSOR_SCALE).plane;
+        made.kind = made.kind == GRID_CHOSEN ? GRID_FORMULA : made.kind;
+    }
+    return made;
+}
+
+bool lower_result_part(const lowering *low, const pass_result *result, part which, grid *source)
+{
+    if (!spec_has_part(&low->plan->storages[result->storage].type, which))
+        return false;
+    *source = lower_part(low, result->value, result->flipped, which);
+    return true;
+}
+
+static bool needs_reducing(const lowering *low, fpjit_value value)
+{
+    value = graph_peel(low->plan->graph, value).value;
+    if (!value || plan_has_stored(low->plan, value, low->pass_index))
+        return false;
+    bool needs = node_class(node_at(low, value)) == CLASS_REDUCTION;
+    for (int i = 0; i < MOST_OPERANDS && !needs; i++)
+        needs = needs_reducing(low, node_at(low, value)->operands[i]);
+    return needs;
+}
+
+bool grid_needs_elements(const lowering *low, const grid *source)
+{
+    return source->kind != GRID_STORED && needs_reducing(low, source->value);
+}
+
+static lane spread_tensor_scale(lowering *low, int plane)
+{
+    grid source = {.plane = plane, .block = {FPJIT_WHOLE, FPJIT_WHOLE}, .entry = spec_f32.element};
+    return low->hooks->spread(low, &source, SCALE_ITSELF);
+}
+
+lane lower_grid_code(lowering *low, const grid *source)
+{
+    if (source->kind != GRID_STORED)
+        return lower_code(low, source->value, source->flipped);
+    plane_use use = {.plane = source->plane,
+                     .flipped = source->flipped,
+                     .bits = container_bits(source->entry.bits)};
+    return lower_load(low, use, &source->entry);
+}
+
+lane lower_grid_form(lowering *low, const grid *source, lane code, scale_form form)
+{
+    if (source->kind == GRID_VALUE)
+        return lower_value(low, source->value, source->flipped);
+    bool needs_tensor_scale = source->tensor_plane && form != SCALE_CODE;
+    return lane_scale_form(low->l, &source->entry, code,
+                           needs_tensor_scale ? spread_tensor_scale(low, source->tensor_plane) : 0,
+                           form);
+}
+
+lane lower_reduction(lowering *low, fpjit_value value, bool flipped)
+{
+    grid source = grid_of_value(low, value, flipped, one_by_one);
+    return lane_bits(low->l, low->hooks->spread(low, &source, SCALE_CODE));
+}
+
+lane lower_merged_result(lowering *low, const pass_result *reduction)
+{
+    lane key = lower_load(low, storage_use(low->plan, reduction->keys, reduction->flipped),
+                          &low->plan->storages[reduction->keys].type.element);
+    return lane_reduction_result(low->l, node_at(low, reduction->value), key);
+}
+
+static lane lower_scale_of(lowering *low, const node *n, bool flipped)
+{
+    lane first = lower_value(low, n->operands[0], flipped);
+    if (n->target.rule == RULE_MINMAX)
+        return lane_choose_range_scale(low->l, &n->target, first,
+                                       lower_value(low, n->operands[1], flipped));
+    fpjit_value given = n->operands[PART_TENSOR_SCALE];
+    lane tensor_scale =
+        given ? spread_tensor_scale(low, grid_of_value(low, given, false, one_by_one).plane) : 0;
+    return lane_choose_scale(low->l, &n->target, lane_magnitude(low->l, first), tensor_scale);
+}
+
+static lane lower_pick(lowering *low, const node *n, bool flipped)
+{
+    lane_program *l = low->l;
+    lane old = lower_value(low, n->operands[2], flipped),
+         offered = lower_value(low, n->operands[3], flipped);
+    lane replaces_nan =
+        lane_binary(l, LANE_AND, lane_is_nan(l, old), lane_not(l, lane_is_nan(l, offered)));
+    return lane_select(
+        l, lane_binary(l, LANE_OR, lane_binary(l, LANE_FLESS, offered, old), replaces_nan),
+        lower_code(low, n->operands[1], flipped), lower_code(low, n->operands[0], flipped));
+}
+
+lane lower_formula(lowering *low, const node *n, bool flipped)
+{
+    lane_program *l = low->l;
+    if (n->op == OP_SCALE_OF)
+        return lower_scale_of(low, n, flipped);
+    if (n->op == OP_PICK)
+        return lower_pick(low, n, flipped);
+    lane first = lower_value(low, n->operands[0], flipped),
+         second = lower_value(low, n->operands[1], flipped);
+    if (n->op == OP_ZERO_OF)
+        return lane_choose_zero(l, &n->target, first, second);
+    if (n->op == OP_NEXT_SCALE)
+        return lane_next_scale(l, &n->target, (int)n->number, lane_magnitude(l, first),
+                               lane_bits(l, second));
+    return lane_bits(l, lane_estimate_gradient(l, &n->target.element, first, second,
+                                               lower_value(low, n->operands[2], flipped)));
+}
