@@ -8,6 +8,7 @@ from ._kernel import Kernel, compile
 from ._matmul import matmul
 from ._qtensor import QTensor
 from ._spec import Spec
+from ._training import ScalingState, best_log2_scale, dge
 
 __version__: str = _c.version().decode()
 
@@ -15,9 +16,12 @@ __all__ = [
     "Array",
     "Kernel",
     "QTensor",
+    "ScalingState",
     "Spec",
+    "best_log2_scale",
     "compile",
     "dequantize",
+    "dge",
     "get_num_threads",
     "matmul",
     "quantize",

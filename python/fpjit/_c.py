@@ -254,6 +254,21 @@ quantize = checked("quantize", Handle, TensorPointer, TensorPointer, POINTER(Cas
 simulate = checked("simulate", Handle, TensorPointer, Handle, TensorPointer, POINTER(CastOptions))
 matmul = checked("matmul", Handle, *[TensorPointer] * 3, POINTER(MatmulOptions))
 
+scaling_create = checked("scaling_create", Handle, POINTER(ScalingOptions), NewHandle)
+scaling_free = declare("scaling_free", None, Handle)
+scaling_describe = checked("scaling_describe", Handle, POINTER(ScalingInfo))
+scaling_allow_in_time = declare("scaling_allow_in_time", None, Handle, c_bool)
+scaling_quantize = checked(
+    "scaling_quantize", Handle, Handle, TensorPointer, TensorPointer, POINTER(CastOptions)
+)
+scaling_read = checked("scaling_read", Handle, POINTER(c_float), POINTER(c_float), c_void_p)
+scaling_save = checked("scaling_save", Handle, NewHandle)
+scaling_restore = checked("scaling_restore", c_char_p, c_size_t, NewHandle)
+best_log2_scale = checked(
+    "best_log2_scale", Handle, TensorPointer, Handle, POINTER(CastOptions), POINTER(c_int)
+)
+dge = checked("dge", Handle, TensorPointer, Handle, TensorPointer, POINTER(DgeOptions))
+
 
 class Owned:
     """What a C call made, until the last user lets go. It passes to C as its pointer."""

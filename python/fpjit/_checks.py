@@ -3,6 +3,7 @@
 import numbers
 import operator
 from collections.abc import Iterable
+from ctypes import c_float
 from typing import Any
 
 LARGEST_INT = 2**31 - 1
@@ -29,6 +30,14 @@ def real(value: Any, name: str) -> float:
         return float(value)
     except OverflowError:
         raise ValueError(f"{name} is too large for a float") from None
+
+
+def positive(value: Any, name: str) -> float:
+    """As an f32, since C takes a zero for the default."""
+    number = c_float(real(value, name)).value
+    if not number > 0:
+        raise ValueError(f"{name} must be positive, but it is {number}")
+    return number
 
 
 def shape(value: Any) -> tuple[int, ...]:

@@ -102,7 +102,7 @@ def test_the_seed_decides_and_is_never_remembered(normal):
         ("e4m3", {"zeros": 1}, ValueError, "integer format"),
         ("mxfp4", {"scales": np.ones((2, 2))}, ValueError, r"shape \(2, 1\)"),
         ("mxfp4", {"scales": "2"}, TypeError, "scales must be"),
-        ("int4", {"zeros": 8}, ValueError, "from -8 to 7"),
+        ("int4", {"zeros": 128}, ValueError, "from -128 to 127"),
         ("uint8", {"zeros": 0.5}, ValueError, "integers from 0 to 255"),
         ("e4m3", {"out": np.empty((2, 3), np.uint8)}, TypeError, "uint8"),
         ("e5m2", {"out": fpjit.quantize(np.ones((2, 3)), "e4m3")}, ValueError, "out is e4m3"),

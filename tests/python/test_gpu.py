@@ -80,6 +80,16 @@ def test_kernels(normal):
         kernel(x=x)
 
 
+def test_training_helpers(normal):
+    ours, theirs = (fpjit.ScalingState("e4m3", window=2) for _ in range(2))
+    for gain in (1, 100, 0.1):
+        x = gain * normal(2, 16)
+        assert_same_tensor(ours.quantize(GpuArray(x)), theirs.quantize(x), fetch)
+    assert ours.save() == theirs.save()
+    assert fpjit.best_log2_scale(GpuArray(x), "e2m1") == fpjit.best_log2_scale(x, "e2m1")
+    np.testing.assert_allclose(fetch(fpjit.dge(GpuArray(x), "e2m1")), fpjit.dge(x, "e2m1"), 2e-5)
+
+
 def test_refuses_two_devices(normal):
     x = normal(2, 2)
     with pytest.raises(ValueError, match="cuda:0 and cuda:1"):
