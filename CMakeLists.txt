@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(fpjit VERSION 0.1.0 LANGUAGES C CXX)
 
-option(FPJIT_BUILD_CLI "Build the fpjit command (needs Jansson)" ON)
+option(FPJIT_BUILD_CLI "Build the fpjit command and libfpjit-files (needs Jansson)" ON)
 option(FPJIT_BUILD_TESTS "Build the tests (needs Criterion) and the benchmarks" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -21,17 +21,15 @@ add_dependencies(fpjit fpjit-llvm)
 find_package(PkgConfig)
 
 if(FPJIT_BUILD_CLI)
-    pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-    file(GLOB file_sources CONFIGURE_DEPENDS src/cli/files/*.c)
-    add_library(fpjit_files STATIC ${file_sources})
-    target_link_libraries(fpjit_files PUBLIC fpjit fpjit_options PkgConfig::JANSSON m)
+    include(cmake/files.cmake)
 
     file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
     add_executable(fpjit-cli ${cli_sources})
     set_target_properties(fpjit-cli PROPERTIES OUTPUT_NAME fpjit)
     target_link_libraries(fpjit-cli PRIVATE fpjit_files)
+    add_dependencies(fpjit-cli fpjit-files)
 
-    add_executable(fpjit-demo demo/demo.c demo/weights.c src/cli/report.c)
+    add_executable(fpjit-demo demo/demo.c demo/weights.c src/cli/measure.c src/cli/report.c)
     target_link_libraries(fpjit-demo PRIVATE fpjit_files)
 endif()
 

@@ -3,7 +3,7 @@
  *
  *     fpjit-demo [FILE] */
 #include "cli/cli.h"
-#include "cli/files/measure.h"
+#include "cli/measure.h"
 #include "weights.h"
 
 #include <inttypes.h>
@@ -30,6 +30,9 @@ static candidate candidates[] = {
     {.name = "mxfp8", .spec_text = "mxfp8"},
     {.name = "mxfp6", .spec_text = "mxfp6"},
     {.name = "novel", .spec_text = NOVEL_SPEC},
+    {.name = "uint4 minmax", .spec_text = "uint4:block=64,rule=minmax,scale=f16"},
+    {.name = "nf4", .spec_text = "nf4"},
+    {.name = "nvfp4", .spec_text = "nvfp4"},
     {.name = "mxfp4", .spec_text = "mxfp4"},
 };
 enum { CANDIDATES = sizeof candidates / sizeof *candidates };
@@ -77,9 +80,9 @@ static bool renew(demo *d, fpjit_tensor *t, const fpjit_spec *spec, int64_t rows
     fpjit_tensor_free(t);
     if (fpjit_tensor_allocate(t, sizeof *t, spec, rows, columns, &d->error) != FPJIT_OK)
         return false;
-    memset(t->codes.data, 1, t->codes.bytes);
-    if (t->scales.data)
-        memset(t->scales.data, 1, t->scales.bytes);
+    for (part p = 0; p < PART_COUNT; p++)
+        if (part_plane(t, p)->data)
+            memset(part_plane(t, p)->data, 1, part_plane(t, p)->bytes);
     return true;
 }
 
@@ -96,7 +99,7 @@ static bool try_candidate(demo *d, const fpjit_tensor *matrix, candidate *c)
 {
     if (!renew(d, &d->quantized, c->spec, matrix->rows, matrix->columns))
         return false;
-    c->bytes += (double)(d->quantized.codes.bytes + d->quantized.scales.bytes);
+    c->bytes += (double)tensor_bytes(&d->quantized);
 
     stopwatch start = stopwatch_read(d);
     if (fpjit_quantize(d->context, matrix, &d->quantized, NULL, &d->error) != FPJIT_OK)

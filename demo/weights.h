@@ -2,7 +2,7 @@
 #ifndef FPJIT_DEMO_WEIGHTS_H
 #define FPJIT_DEMO_WEIGHTS_H
 
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 typedef struct weights {
     tensor_file file;

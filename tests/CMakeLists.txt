@@ -43,6 +43,10 @@ foreach(suite cli gpu)
 endforeach()
 include(python/python.cmake)
 
+add_executable(fpjit-files-tests files/test_files.c)
+target_link_libraries(fpjit-files-tests PRIVATE fpjit-files fpjit_options PkgConfig::CRITERION)
+add_test(NAME files COMMAND fpjit-files-tests)
+
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     include(aarch64/emulated.cmake)
 endif()

@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -160,6 +161,18 @@ fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
         fpjit_spec_describe(spec, info, NULL);
     }
     return spec;
+}
+
+bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error)
+{
+    fpjit_spec_info info = spec_info(spec);
+    bool is_down = info.rotate_rows > 1;
+    int run = is_down ? info.rotate_rows : info.rotate_columns;
+    int64_t length = is_down ? rows : columns;
+    return run <= 1 || length % run == 0 ||
+           PROBLEM(error,
+                   "the spec rotates runs of %d, which does not divide a %s of %" PRId64 " values",
+                   run, is_down ? "column" : "row", length);
 }
 
 fpjit_plane plane_of_words(uint64_t *words, int64_t count)

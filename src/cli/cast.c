@@ -1,13 +1,15 @@
 /* fpjit cast: numbers from the command line, as one row of f64. */
 #include "cli/cli.h"
-#include "cli/files/measure.h"
+#include "cli/measure.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct cast_row {
     int count;
     double *inputs, *values;
-    uint64_t *codes, *scale_codes;
+    uint64_t *codes, *scale_codes, *zeros;
+    float tensor_scale;
     fpjit_spec_info info;
 } cast_row;
 
@@ -30,29 +32,59 @@ static bool compute(invocation *call, cast_row *row)
     q.spec = spec;
     q.codes = plane_of_words(row->codes, row->count);
     q.scales = plane_of_words(row->scale_codes, row->count);
-    return call_worker(call) &&
+    if (row->info.has_zeros)
+        q.zeros = plane_of_words(row->zeros, row->count);
+    if (row->info.has_tensor_scale)
+        q.tensor_scale = (fpjit_plane){.data = &row->tensor_scale, .bytes = sizeof(float)};
+    return check_rotation_fits(spec, 1, row->count, &call->error) && call_worker(call) &&
            fpjit_quantize(call->worker, &x, &q, &options, &call->error) == FPJIT_OK &&
            decode_to_f64(call->worker, &q, &y, &call->error);
 }
 
-static bool report(invocation *call, const cast_row *row)
+static int64_t zero_point(const cast_row *row, int i)
+{
+    uint64_t word = row->zeros[i / row->info.block_columns];
+    uint64_t sign = row->info.is_signed ? UINT64_C(1) << (8 * row->info.zero_bytes - 1) : 0;
+    return (int64_t)(word ^ sign) - (int64_t)sign;
+}
+
+static short_text scale_text(const cast_row *row, int i)
+{
+    return code_text(row->scale_codes[i / row->info.block_columns], 8 * row->info.scale_bytes);
+}
+
+static json_t *number_json(const cast_row *row, int i)
 {
     const fpjit_spec_info *info = &row->info;
+    return json_pack("{s:o, s:s, s:o, s:o*, s:o*, s:o*}", "input", json_number(row->inputs[i]),
+                     "code", code_text(row->codes[i], info->bits).text, "value",
+                     json_number(row->values[i]), "scale_code",
+                     info->scale ? json_string(scale_text(row, i).text) : NULL, "zero_point",
+                     info->has_zeros ? json_integer(zero_point(row, i)) : NULL, "tensor_scale",
+                     info->has_tensor_scale ? json_number(row->tensor_scale) : NULL);
+}
+
+static void print_number(const cast_row *row, int i)
+{
+    printf("%s\t%s\t%s", number_text(row->inputs[i], false).text,
+           code_text(row->codes[i], row->info.bits).text, number_text(row->values[i], false).text);
+    if (row->info.scale)
+        printf("\tscale %s", scale_text(row, i).text);
+    if (row->info.has_zeros)
+        printf("\tzero point %" PRId64, zero_point(row, i));
+    if (row->info.has_tensor_scale)
+        printf("\ttensor scale %s", number_text(row->tensor_scale, true).text);
+    putchar('\n');
+}
+
+static bool report(invocation *call, const cast_row *row)
+{
     json_t *list = option_value(call, "json") ? json_array() : NULL;
     for (int i = 0; i < row->count; i++) {
-        short_text code = code_text(row->codes[i], info->bits);
-        short_text scale = code_text(info->scale ? row->scale_codes[i / info->block_columns] : 0,
-                                     8 * info->scale_bytes);
-        if (list) {
-            json_array_append_new(list, json_pack("{s:o, s:s, s:o, s:s*}", "input",
-                                                  json_number(row->inputs[i]), "code", code.text,
-                                                  "value", json_number(row->values[i]),
-                                                  "scale_code", info->scale ? scale.text : NULL));
-            continue;
-        }
-        printf("%s\t%s\t%s", number_text(row->inputs[i], false).text, code.text,
-               number_text(row->values[i], false).text);
-        printf("%s%s\n", info->scale ? "\tscale " : "", info->scale ? scale.text : "");
+        if (list)
+            json_array_append_new(list, number_json(row, i));
+        else
+            print_number(row, i);
     }
     return !list || print_json(call, list);
 }
@@ -64,14 +96,16 @@ static bool run_cast(invocation *call)
                     .inputs = calloc(count, sizeof(double)),
                     .values = calloc(count, sizeof(double)),
                     .codes = calloc(count, sizeof(uint64_t)),
-                    .scale_codes = calloc(count, sizeof(uint64_t))};
-    bool done = row.inputs && row.values && row.codes && row.scale_codes
+                    .scale_codes = calloc(count, sizeof(uint64_t)),
+                    .zeros = calloc(count, sizeof(uint64_t))};
+    bool done = row.inputs && row.values && row.codes && row.scale_codes && row.zeros
                     ? compute(call, &row) && report(call, &row)
                     : NO_MEMORY(&call->error);
     free(row.inputs);
     free(row.values);
     free(row.codes);
     free(row.scale_codes);
+    free(row.zeros);
     return done;
 }
 

@@ -2,7 +2,7 @@
 #ifndef FPJIT_CLI_CLI_H
 #define FPJIT_CLI_CLI_H
 
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <stdio.h>
 
@@ -57,7 +57,7 @@ struct invocation {
 
 bool invocation_parse(invocation *call, int count, char **words);
 void invocation_free(invocation *call);
-/* Like problem, for a mistake in the command line. */
+/* Like PROBLEM, for a mistake in the command line. */
 bool misuse(invocation *call, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
 #define MISUSE(call, ...) (misuse(call, __VA_ARGS__), false)
 
@@ -104,6 +104,8 @@ bool print_json(invocation *call, json_t *report);
 void show_progress(void *label, uint64_t done, uint64_t total);
 
 /* ---- Tensors ---- */
+
+bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error);
 
 /* One row of codes, each in the 1, 2, 4 or 8 bytes at the start of a uint64_t. */
 fpjit_plane plane_of_words(uint64_t *words, int64_t count);

@@ -34,9 +34,11 @@ static bool check_patterns(invocation *call, const tensor_file *file)
 bool conversion_open(invocation *call, conversion *c, const char *only)
 {
     const char *raw_spec = option_value(call, "from");
-    if (!check_not_same_file(call->operands[1], call->operands[0], &call->error) ||
-        !tensor_file_open(&c->input, call->operands[0], raw_spec, &call->error) ||
-        !check_patterns(call, &c->input))
+    if (!check_not_same_file(call->operands[1], call->operands[0], &call->error))
+        return false;
+    if (!tensor_file_open(&c->input, call->operands[0], raw_spec, &call->error))
+        return c->input.lacks_raw_spec && problem_advise(&call->error, ", with --from");
+    if (!check_patterns(call, &c->input))
         return false;
     if (raw_spec && (c->input.count != 1 || c->input.tensors[0].dtype))
         return PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning",
@@ -85,9 +87,9 @@ bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec 
             t->name);
         return true;
     }
-    if (!check_no_foreign_scales(&c->input, t, &call->error)) {
-        fpjit_error cause = call->error;
-        problem(&call->error, "%s. --keep copies it unchanged", cause.message);
+    if (!check_no_foreign_scales(&c->input, t, &call->error) ||
+        !check_rotation_fits(to, t->view.rows, t->view.columns, &call->error)) {
+        problem_advise(&call->error, ". --keep copies it unchanged");
         return problem_in(&call->error, "tensor '%s'", t->name);
     }
     /* A sharded checkpoint may keep them in another file. */
@@ -99,16 +101,17 @@ bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec 
     }
     c->items[item].is_cast = true;
     c->results[item].spec = to;
+    c->results[item].parts = 0;
     c->results[item].is_quantized = is_quantized;
     return true;
 }
 
-bool conversion_create(invocation *call, conversion *c, bool is_quantized)
+bool conversion_create(invocation *call, conversion *c)
 {
     const char *path = call->operands[1];
     if (!path_is_npy(path))
         return safetensors_create(&c->output, path, c->results, c->count, c->input.metadata,
-                                  is_quantized, &call->error);
+                                  &call->error);
     if (c->count != 1)
         return PROBLEM(
             &call->error,
@@ -135,7 +138,8 @@ bool conversion_write(invocation *call, conversion *c, size_t item, const uint64
                problem_in(&call->error, "tensor '%s'", source->name);
     }
     copy_plane(&source->entry, &result->codes);
-    copy_plane(&source->view.scales, &result->scales);
+    for (part p = PART_SCALES; p < PART_COUNT; p++)
+        copy_plane(part_plane(&source->view, p), part_plane(result, p));
     return true;
 }
 

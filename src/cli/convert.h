@@ -28,7 +28,7 @@ bool conversion_open(invocation *call, conversion *c, const char *only);
 bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to,
                        bool is_quantized);
 /* Creates the second operand. */
-bool conversion_create(invocation *call, conversion *c, bool is_quantized);
+bool conversion_create(invocation *call, conversion *c);
 bool conversion_write(invocation *call, conversion *c, size_t item, const uint64_t *seed);
 /* Shows progress, and gives the item's pages back. */
 void conversion_advance(invocation *call, conversion *c, size_t item);

@@ -31,7 +31,7 @@ static bool dequantize(invocation *call, conversion *c)
             return false;
         decoded += c->items[i].is_cast;
     }
-    if (!conversion_create(call, c, false))
+    if (!conversion_create(call, c))
         return false;
     for (size_t i = 0; i < c->count; i++) {
         if (!conversion_write(call, c, i, NULL))

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define DESCRIBE(finding, ...) problem_of(finding, FPJIT_OK, __VA_ARGS__)
+
 enum { TRIAL_SAMPLES = 65536 };
 
 /* Each check leaves its finding, good or bad, as the error's message. */
@@ -13,7 +15,7 @@ typedef bool check(invocation *call, fpjit_error *finding);
 static bool check_version(invocation *call, fpjit_error *finding)
 {
     (void)call;
-    problem(finding, "%s", fpjit_version());
+    DESCRIBE(finding, "%s", fpjit_version());
     return true;
 }
 
@@ -30,7 +32,7 @@ static bool check_cpu(invocation *call, fpjit_error *finding)
     fpjit_context_info info;
     if (!describe_context(call, &info, finding))
         return false;
-    problem(finding, "%s, %d threads", info.cpu, info.threads);
+    DESCRIBE(finding, "%s, %d threads", info.cpu, info.threads);
     return true;
 }
 
@@ -42,7 +44,7 @@ static bool check_targets(invocation *call, fpjit_error *finding)
     for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++)
         snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s%s", i ? ", " : "",
                  fpjit_cpu_name(i, NULL), runs_here ? "" : " (emit only)");
-    problem(finding, "%s", list);
+    DESCRIBE(finding, "%s", list);
     return true;
 }
 
@@ -52,7 +54,7 @@ static bool check_compiler(invocation *call, fpjit_error *finding)
     const char *version = NULL;
     if (fpjit_cpu_compiler(&version, finding) != FPJIT_OK)
         return false;
-    problem(finding, "%s", version);
+    DESCRIBE(finding, "%s", version);
     return true;
 }
 
@@ -66,7 +68,7 @@ static bool check_cache(invocation *call, fpjit_error *finding)
     if (access(info.cache_directory, W_OK) != 0)
         return PROBLEM(finding, "%s is read-only, so new kernels are not kept",
                        info.cache_directory);
-    problem(finding, "%s, %" PRIu64 " entries", info.cache_directory, cache.entries);
+    DESCRIBE(finding, "%s, %" PRIu64 " entries", info.cache_directory, cache.entries);
     return true;
 }
 
@@ -77,8 +79,8 @@ static bool try_cast(invocation *call, fpjit_context *context, fpjit_error *find
     if (fpjit_verify(context, call_spec(call, "e4m3", NULL), &options, &report, finding) !=
         FPJIT_OK)
         return false;
-    problem(finding, "a cast of %" PRIu64 " values differs from the reference in %" PRIu64,
-            report.checked, report.mismatches);
+    DESCRIBE(finding, "a cast of %" PRIu64 " values differs from the reference in %" PRIu64,
+             report.checked, report.mismatches);
     return report.mismatches == 0;
 }
 
@@ -94,7 +96,7 @@ static bool may_be_missing(const invocation *call, fpjit_error *finding)
     fpjit_error cause = *finding;
     if (call->device.kind == FPJIT_CUDA)
         return false;
-    problem(finding, "not available: %s", cause.message);
+    DESCRIBE(finding, "not available: %s", cause.message);
     return true;
 }
 
@@ -112,8 +114,8 @@ static bool check_gpus(invocation *call, fpjit_error *finding)
                  "; cuda:%d is %s (%s, %" PRIu64 " GiB)", i, gpu.name, gpu.target,
                  gpu.memory_bytes >> 30);
     }
-    problem(finding, "a driver for CUDA %d.%d%s", cuda.driver_version / 1000,
-            cuda.driver_version % 1000 / 10, list);
+    DESCRIBE(finding, "a driver for CUDA %d.%d%s", cuda.driver_version / 1000,
+             cuda.driver_version % 1000 / 10, list);
     return true;
 }
 
@@ -122,14 +124,14 @@ static bool check_nvrtc(invocation *call, fpjit_error *finding)
     const char *version = NULL, *path = NULL;
     if (fpjit_cuda_compiler(&version, &path, finding) != FPJIT_OK)
         return may_be_missing(call, finding);
-    problem(finding, "%s, %s", version, path);
+    DESCRIBE(finding, "%s, %s", version, path);
     return true;
 }
 
 static bool check_gpu_kernel(invocation *call, fpjit_error *finding)
 {
     if (call->device.kind == FPJIT_CPU) {
-        problem(finding, "not tried; `fpjit doctor --device cuda` runs one");
+        DESCRIBE(finding, "not tried; `fpjit doctor --device cuda` runs one");
         return true;
     }
     return call_worker(call) ? try_cast(call, call->worker, finding)

@@ -30,7 +30,9 @@ static double bits_per_value(const fpjit_spec_info *info)
 {
     if (!info->scale || info->block_rows == FPJIT_WHOLE || info->block_columns == FPJIT_WHOLE)
         return info->bits;
-    return info->bits + 8.0 * info->scale_bytes / (double)(info->block_rows * info->block_columns);
+    int block_bytes = info->scale_bytes + (info->has_zeros ? info->zero_bytes : 0);
+    return info->bits +
+           8.0 * block_bytes / ((double)info->block_rows * (double)info->block_columns);
 }
 
 static short_text block_text(const fpjit_spec_info *info)
@@ -50,8 +52,9 @@ static short_text block_text(const fpjit_spec_info *info)
 static double *decode_all(invocation *call, const fpjit_spec_info *info)
 {
     if (info->bits > WIDEST_LISTED) {
-        problem(&call->error, "--values lists formats of up to %d bits, and this has %d",
-                WIDEST_LISTED, info->bits);
+        problem_of(&call->error, FPJIT_ERROR_ARGUMENT,
+                   "--values lists formats of up to %d bits, and this has %d", WIDEST_LISTED,
+                   info->bits);
         return NULL;
     }
     int64_t count = INT64_C(1) << info->bits;
@@ -96,6 +99,11 @@ static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, co
                   optional_code(info->has_infinity, info->infinity_code), "negative_zero",
                   info->has_negative_zero, "block", info->scale ? block_text(info).text : NULL,
                   "scale", info->scale);
+    json_object_update_new(report,
+                           json_pack("{s:i, s:s?, s:b, s:[ii]}", "table_size", info->table_size,
+                                     "zero_point", info->has_zeros ? info->zero : NULL,
+                                     "tensor_scale", info->has_tensor_scale, "rotate",
+                                     info->rotate_rows, info->rotate_columns));
     if (!values)
         return report;
     json_t *list = json_array();
@@ -105,28 +113,47 @@ static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, co
     return report;
 }
 
+static void print_code(const fpjit_spec_info *info)
+{
+    printf("code            %d bits: ", info->bits);
+    if (info->table_size)
+        printf("an index into a table of %d values\n", info->table_size);
+    else if (info->is_integer)
+        printf("%s integer, times 2^%d\n", info->is_signed ? "a signed" : "an unsigned",
+               -info->bias);
+    else
+        printf("%d sign, %d exponent, %d mantissa; bias %d, nan=%s\n", info->is_signed,
+               info->exponent_bits, info->mantissa_bits, info->bias, nan_policy_name(info->nan));
+}
+
+static void print_scaling(const fpjit_spec_info *info)
+{
+    bool is_block = info->block_rows != FPJIT_WHOLE && info->block_columns != FPJIT_WHOLE;
+    if (info->scale)
+        printf("scales          %s, one for each %s%s\n", info->scale, block_text(info).text,
+               is_block ? " block" : "");
+    if (info->has_zeros)
+        printf("zero points     %s, one for each scale\n", info->zero);
+    if (info->has_tensor_scale)
+        printf("tensor scale    f32, which multiplies every scale\n");
+    if (info->rotate_rows * info->rotate_columns > 1)
+        printf("rotation        Hadamard, on runs of %d along a %s\n",
+               info->rotate_rows * info->rotate_columns, info->rotate_rows > 1 ? "column" : "row");
+}
+
 static void print_info(const fpjit_spec *spec, const fpjit_spec_info *info)
 {
     bool is_f32 = !spec_is_wide(spec);
     printf("spec            %s\n", fpjit_spec_text(spec));
-    if (info->is_integer)
-        printf("code            %d bits: %s integer, times 2^%d\n", info->bits,
-               info->is_signed ? "a signed" : "an unsigned", -info->bias);
-    else
-        printf("code            %d bits: %d sign, %d exponent, %d mantissa; bias %d, nan=%s\n",
-               info->bits, info->is_signed, info->exponent_bits, info->mantissa_bits, info->bias,
-               nan_policy_name(info->nan));
-    if (info->scale)
-        printf("scales          %s, one for each %s%s\n", info->scale, block_text(info).text,
-               info->block_rows != FPJIT_WHOLE && info->block_columns != FPJIT_WHOLE ? " block"
-                                                                                     : "");
+    print_code(info);
+    print_scaling(info);
     printf("bits per value  %g\n", bits_per_value(info));
     printf("range           %s to %s\n", number_text(info->lowest, is_f32).text,
            number_text(info->largest, is_f32).text);
     if (info->least_normal > 0)
         printf("least normal    %s\n", number_text(info->least_normal, is_f32).text);
     printf("least positive  %s\n", number_text(info->least_positive, is_f32).text);
-    if (!info->is_integer)
+    if (!info->is_integer && !info->table_size)
         printf("precision       %d bits; the step after a power of two is %s of it\n",
                info->mantissa_bits + 1, number_text(ldexp(1, -info->mantissa_bits), true).text);
     printf("zero            %s\n", !info->has_zero           ? "none"

@@ -1,6 +1,6 @@
 /* fpjit quantize: casts every float tensor of a file, and reports the error. */
 #include "cli/convert.h"
-#include "cli/files/measure.h"
+#include "cli/measure.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -87,7 +87,7 @@ static bool write_all(invocation *call, conversion *c, const uint64_t *seed, out
             if (!measure_error(call->context, &c->items[i].source->view, result, &outcomes[i].sums,
                                &call->error))
                 return false;
-            outcomes[i].bytes = result->codes.bytes + result->scales.bytes;
+            outcomes[i].bytes = tensor_bytes(result);
             outcomes[c->count].bytes += outcomes[i].bytes;
             error_sums_add(&outcomes[c->count].sums, &outcomes[i].sums);
         }
@@ -117,7 +117,7 @@ static bool quantize(invocation *call, conversion *c)
     outcome *outcomes = calloc(c->count + 1, sizeof *outcomes);
     if (!outcomes)
         return NO_MEMORY(&call->error);
-    bool done = conversion_create(call, c, true) && write_all(call, c, seed, outcomes);
+    bool done = conversion_create(call, c) && write_all(call, c, seed, outcomes);
     if (done && option_value(call, "json"))
         done = print_json(call, report_json(c, spec, outcomes));
     else if (done)

@@ -176,11 +176,8 @@ static bool execute(invocation *call, program_run *run)
         return false;
     fpjit_status status = fpjit_call(call->worker, run->kernel, &arguments, error);
     /* All else was checked above, so this is an input of another spec. */
-    if (status == FPJIT_ERROR_ARGUMENT) {
-        fpjit_error cause = *error;
-        return PROBLEM(error, "%s; `fpjit quantize IN OUT --to SPEC` converts a file",
-                       cause.message);
-    }
+    if (status == FPJIT_ERROR_ARGUMENT)
+        return problem_advise(error, "; `fpjit quantize IN OUT --to SPEC` converts a file");
     return status == FPJIT_OK && outputs_finish(call, outputs);
 }
 

@@ -1,6 +1,6 @@
 /* Where the outputs of fpjit run go. A .safetensors file takes the codes, and may take several
  * outputs. A .npy file and the terminal get decoded values where NumPy lacks the format. */
-#include "cli/files/measure.h"
+#include "cli/measure.h"
 #include "cli/run.h"
 
 #include <stdlib.h>
@@ -22,8 +22,8 @@ static bool create_safetensors(invocation *call, run_ports *outputs, run_port *f
     for (size_t i = 0; i < outputs->count; i++)
         if (share_file(&outputs->ports[i], first))
             group[count++] = outputs->ports[i].tensor;
-    bool created = safetensors_create(&first->output, first->argument, group, count, NULL, false,
-                                      &call->error);
+    bool created =
+        safetensors_create(&first->output, first->argument, group, count, NULL, &call->error);
     for (size_t i = outputs->count; i-- > 0;)
         if (share_file(&outputs->ports[i], first))
             outputs->views[i] = group[--count].view;

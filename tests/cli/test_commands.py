@@ -50,6 +50,32 @@ def test_cast(fpjit):
     fpjit.fails("cast", "e4m3", "1e999", saying="outside the range")
 
 
+def test_info_on_tables_zero_points_and_rotation(fpjit):
+    printed = fpjit("info", "nf4").stdout
+    assert "a table of 16 values" in printed
+    assert re.search(r"bits per value +4\.5\n", printed)
+    assert fpjit.json("info", "table:values=(-1,0,2)", "--values")["values"] == [-1, 0, 2, "nan"]
+    assert fpjit.json("info", "uint4:block=32,rule=minmax")["bits_per_value"] == 4 + 40 / 32
+    assert "zero points" in fpjit("info", "uint4:block=32,rule=minmax").stdout
+    printed = fpjit("info", "nvfp4:rotate=16").stdout
+    assert "tensor scale" in printed
+    assert "runs of 16 along a row" in printed
+    report = fpjit.json("info", "nvfp4:rotate=16")
+    assert (report["tensor_scale"], report["rotate"], report["zero_point"]) == (True, [1, 16], None)
+
+
+def test_cast_shows_every_part(fpjit):
+    assert fpjit.json("cast", "int4:block=2,rule=minmax", -2, 13, 0, -15)[1:3] == [
+        {"input": 13, "code": "0x07", "value": 13, "scale_code": "0x3f800000", "zero_point": -6},
+        {"input": 0, "code": "0x07", "value": 0, "scale_code": "0x3f800000", "zero_point": 7},
+    ]
+    assert fpjit("cast", "nvfp4", 5376).stdout == "5376\t0x07\t5376\tscale 0x7e\ttensor scale 2\n"
+    assert fpjit.json("cast", "table:values=(-1,0,2)", 1.25)[0]["code"] == "0x02"
+    rotated = fpjit.json("cast", "mxfp4:rotate=4", 3, 3, 3, 3)
+    assert [(n["code"], n["value"]) for n in rotated] == [("0x07", 3)] + [("0x00", 3)] * 3
+    fpjit.fails("cast", "mxfp4:rotate=4", 1, 2, 3, saying="does not divide a row of 3 values")
+
+
 def test_stochastic_rounding_needs_a_seed(fpjit):
     words = ("cast", "int4:round=stochastic", *[0.5] * 40)
     fpjit.fails(*words, saying="--seed", status=2)
@@ -114,8 +140,9 @@ def test_only_our_own_symbols_are_exported(fpjit):
         listing = subprocess.check_output(["nm", "-D", "--defined-only", fpjit.path.parent / name])
         return set(listing.decode().split()[2::3])
 
-    header = (Path(__file__).parents[2] / "include/fpjit.h").read_text()
-    assert exported("libfpjit.so") == set(re.findall(r"FPJIT_API [^(#]*?(fpjit_\w+)\(", header))
+    for library, name in [("libfpjit.so", "fpjit.h"), ("libfpjit-files.so", "fpjit_files.h")]:
+        header = (Path(__file__).parents[2] / "include" / name).read_text()
+        assert exported(library) == set(re.findall(r"FPJIT_API [^(#]*?(fpjit_\w+)\(", header))
     assert exported("libfpjit-llvm.so") == {"fpjit_llvm_module"}
 
 
@@ -128,4 +155,6 @@ def test_the_demo_compiles_nothing_the_second_time(demo, monkeypatch, normal):
     printed = demo("model.safetensors").stdout
     bits, sqnr = re.search(r"^mxfp4 +(\S+) +(\S+) dB", printed, re.MULTILINE).groups()
     assert (bits, float(sqnr)) == ("4.25", pytest.approx(18.8, abs=0.5))
+    sizes = dict(re.findall(r"^(nf4|nvfp4|uint4 minmax) +(\S+)", printed, re.MULTILINE))
+    assert sizes == {"nf4": "4.50", "nvfp4": "4.51", "uint4 minmax": "4.38"}
     demo.fails("missing.safetensors", saying="No such file")

@@ -10,7 +10,16 @@ from safetensors.numpy import save_file
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.parametrize("spec", ["mxfp4", "e3m1:bias=5,round=stochastic", "int8:block=col"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "mxfp4",
+        "e3m1:bias=5,round=stochastic",
+        "int8:block=col",
+        "nvfp4",
+        "int4:block=8,rule=minmax",
+    ],
+)
 def test_files_are_the_same_from_either_device(fpjit, normal, monkeypatch, spec):
     tensors = {"w": normal(3, 11, 40), "one": normal(1)[0, ...], "none": normal(0, 4)}
     save_file(tensors, "in.safetensors")

@@ -64,7 +64,17 @@ def test_a_checkpoint_round_trips(fpjit, normal):
 
 
 @pytest.mark.parametrize(
-    "spec", ["int3:block=7x5,scale=e4m3", "e4m3:block=col", "e2m2:block=tensor", "int6:block=33"]
+    "spec",
+    [
+        "int3:block=7x5,scale=e4m3",
+        "e4m3:block=col",
+        "e2m2:block=tensor",
+        "int6:block=33",
+        "int5:block=7x5,rule=minmax",
+        "uint12:block=col,rule=minmax",
+        "nvfp4",
+        "nf4",
+    ],
 )
 @pytest.mark.parametrize("shape", [(300, 700), (2, 150_001)])
 def test_the_printed_error_is_the_real_one(fpjit, normal, spec, shape):
@@ -73,6 +83,84 @@ def test_the_printed_error_is_the_real_one(fpjit, normal, spec, shape):
     total = fpjit.json("quantize", "in.npy", "q.safetensors", "--to", spec)["total"]
     noise = x.astype(np.float64) - decoded(fpjit)["array"]
     assert total["rms_error"] == pytest.approx(np.sqrt((noise**2).mean()), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shape"),
+    [
+        ("f32", "int4:block=24,rotate=64", (2, 64 * 2001)),
+        ("f32", "e4m3:block=tensor,rotate=128", (700, 384)),
+        ("f32", "int4:block=3x32,rotate=16x1", (16 * 7, 20_000)),
+        ("int6:block=5x33,rule=minmax,rotate=8x1", "nvfp4:rotate=32", (80, 32 * 300)),
+    ],
+)
+def test_the_error_is_measured_on_whole_rotated_runs(fpjit, normal, first, second, shape):
+    np.save("in.npy", normal(*shape))
+    fpjit("quantize", "in.npy", "first.safetensors", "--to", first)
+    total = fpjit.json("quantize", "first.safetensors", "q.safetensors", "--to", second)["total"]
+    x = decoded(fpjit, "first.safetensors")["array"].astype(np.float64)
+    noise = x - decoded(fpjit)["array"]
+    assert total["rms_error"] == pytest.approx(np.sqrt((noise**2).mean()), rel=1e-12)
+    assert total["rms_error"] < 0.2
+
+
+def test_a_tensor_that_cannot_be_rotated_is_named(fpjit, normal):
+    save_file({"weight": normal(4, 32), "bias": normal(4)}, "in.safetensors")
+    words = (*QUANTIZE[:-1], "mxfp4:rotate=32")
+    fpjit.fails(*words, saying="tensor 'bias': the spec rotates runs of 32")
+    fpjit(*words, "--keep", "bias")
+
+
+def stored(name):
+    """The record of a quantized tensor, and the tensors that it names."""
+    with safe_open("q.safetensors", "np") as file:
+        record = json.loads(file.metadata()["fpjit.tensors"])[name]
+        parts = record.keys() - {"spec", "shape"}
+        return {"codes": file.get_tensor(name)} | {p: file.get_tensor(record[p]) for p in parts}
+
+
+@pytest.mark.parametrize("integer", ["int8", "uint8"])
+def test_zero_points_are_tensors_of_the_file(fpjit, normal, integer):
+    save_file({"w": normal(3, 64) + 1, "w.zeros": np.arange(2), "none": normal(0, 4)}, QUANTIZE[1])
+    report = fpjit.json(*QUANTIZE[:-1], f"{integer}:block=32,rule=minmax")
+    assert report["total"]["bits_per_value"] == 8 + 40 / 32
+    w = stored("w")
+    assert (w["zeros"].dtype, w["zeros"].shape) == (integer, (3, 2))
+    steps = w["codes"].view(integer).astype(np.float32) - w["zeros"].repeat(32, axis=1)
+    result = decoded(fpjit)
+    assert_array_equal(result["w"], steps * w["scales"].view(np.float32).repeat(32, axis=1))
+    assert (result["w.zeros"].tolist(), result["none"].shape) == ([0, 1], (0, 4))
+
+
+def test_the_tensor_scale_is_a_tensor_of_the_file(fpjit, normal):
+    x = normal(2, 32)
+    save_file({"w": x, "none": normal(4, 0)}, "in.safetensors")
+    assert fpjit.json(*QUANTIZE[:-1], "nvfp4")["total"]["bits_per_value"] == 4.5 + 32 / 64
+    w = stored("w")
+    assert_array_equal(w["tensor_scale"], [[np.abs(x).max() / np.float32(2688)]], strict=True)
+    assert stored("none")["tensor_scale"].size == 0
+    codes = np.stack([w["codes"] & 15, w["codes"] >> 4], axis=-1).reshape(2, 32)
+    scales = w["scales"].view(ml_dtypes.float8_e4m3fn).astype(np.float32) * w["tensor_scale"]
+    values = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float32) * scales.repeat(16, axis=1)
+    assert_array_equal(decoded(fpjit)["w"], values)
+
+
+@pytest.mark.parametrize("spec", ["nvfp4:rotate=16", "int4:block=16,rule=minmax"])
+def test_a_kept_tensor_keeps_all_its_parts(fpjit, normal, spec):
+    np.save("in.npy", normal(3, 32))
+    fpjit(*QUANTIZE_NPY[:-1], spec)
+    fpjit("quantize", "q.safetensors", "r.safetensors", "--to", "e4m3", "--keep", "array")
+    assert Path("r.safetensors").read_bytes() == Path("q.safetensors").read_bytes()
+
+
+def test_a_table_of_256_values_round_trips(fpjit, normal):
+    table, x = np.sort(normal(256)), normal(5, 9)
+    np.save("in.npy", x)
+    spec = f"table:values=({','.join(map(str, table.tolist()))})"
+    assert fpjit.json(*QUANTIZE_NPY[:-1], spec)["total"]["bits_per_value"] == 8
+    nearest = np.abs(x[..., None].astype(np.float64) - table).argmin(axis=-1)
+    assert_array_equal(stored("array")["codes"], nearest)
+    assert_array_equal(decoded(fpjit)["array"], table[nearest])
 
 
 def test_a_quantized_file_is_a_source_too(fpjit, normal):
@@ -164,7 +252,7 @@ def test_every_way_of_saving_an_array(fpjit, normal, version, dtype, order):
 def test_arrays_of_ml_dtypes_need_their_format(fpjit, normal, name):
     x = normal(3, 7).astype(getattr(ml_dtypes, name))
     np.save("in.npy", x)
-    fpjit.fails(*QUANTIZE_NPY, saying="Name the format with --from")
+    fpjit.fails(*QUANTIZE_NPY, saying=", with --from")
     fpjit.fails(*QUANTIZE_NPY, "--from", "f32", saying="cannot be f32")
     fpjit("dequantize", "in.npy", "out.npy", "--from", name)
     assert_array_equal(np.load("out.npy"), x.astype(np.float32))
@@ -196,10 +284,14 @@ def quantized(version="1", **fields):
         (quantized(version="2"), "format version is '2'"),
         (quantized(spec="e9m9"), "1 to 8 exponent bits"),
         (quantized(shape=[9]), "need 9 bytes of codes"),
-        (quantized(scales="t"), "scales are missing"),
-        (quantized(scales="x"), "scales are missing"),
+        (quantized(scales="t"), "has no scales for it"),
+        (quantized(scales="x"), "has no scales for it"),
         (quantized(spec="mxfp8:block=2"), "need 4 bytes of scales"),
         (quantized(spec="e4m3"), "has no block"),
+        (quantized(zeros="s"), "is no integer"),
+        (quantized(spec="int8:block=8,scale=e4m3,rule=minmax"), "has no zeros for it"),
+        (quantized(spec="e4m3:block=8,scale=e4m3,tensor_scale=yes"), "has no tensor_scale for it"),
+        (quantized(tensor_scale="s"), "has no tensor_scale for it"),
     ],
 )
 def test_damaged_headers(fpjit, header, saying):

@@ -72,6 +72,23 @@ def test_mlp(fpjit, normal):
     assert_allclose(np.load("y.npy"), 0.5 * hidden @ mx_round_trip(down).T + x, atol=1e-4)
 
 
+@pytest.mark.parametrize("spec", ["nvfp4:rotate=16", "int4:block=16,rule=minmax", "nf4"])
+def test_inputs_and_outputs_have_all_their_parts(fpjit, normal, spec):
+    x = normal(5, 48)
+    expected = round_trip(fpjit, x, spec)
+    np.save("x.npy", x)
+    Path("encode.fpir").write_text(
+        f"type t = {spec}\n%x = input f32\n%q = cast %x to t\noutput %q\n"
+    )
+    Path("decode.fpir").write_text(
+        f"type t = {spec}\n%q = input t\n%y = cast %q to f32\noutput %y\n"
+    )
+    assert fpjit.json("run", "encode.fpir", "x=x.npy")[0]["values"] == expected.ravel().tolist()
+    fpjit("run", "encode.fpir", "x=x.npy", "q=q.safetensors")
+    fpjit("run", "decode.fpir", "q=q.safetensors", "y=y.npy")
+    assert_array_equal(np.load("y.npy"), expected)
+
+
 def test_run_says_what_is_wrong(fpjit, normal):
     np.save("x.npy", normal(3, 4))
     np.save("half.npy", normal(4, 4).astype(np.float16))

@@ -1,5 +1,5 @@
 /* Element types and shapes, as files name them. */
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <string.h>
 
@@ -49,7 +49,8 @@ const dtype *dtype_of_spec(const fpjit_spec *spec)
 {
     /* Keys that only steer rounding leave the codes' meaning alone. */
     const char *text = fpjit_spec_text(spec);
-    if (strstr(text, "block=") || strstr(text, "bias=") || strstr(text, "nan="))
+    if (strstr(text, "block=") || strstr(text, "bias=") || strstr(text, "nan=") ||
+        strstr(text, "rotate="))
         return NULL;
     size_t length = strcspn(text, ":");
     for (const dtype *d = dtypes; d->name; d++)
@@ -59,11 +60,17 @@ const dtype *dtype_of_spec(const fpjit_spec *spec)
     return NULL;
 }
 
-bool spec_is_wide(const fpjit_spec *spec)
+fpjit_spec_info spec_info(const fpjit_spec *spec)
 {
     fpjit_spec_info info = {.size = sizeof info};
-    return fpjit_spec_describe(spec, &info, NULL) == FPJIT_OK &&
-           info.bits >= (info.is_integer ? 32 : 64);
+    fpjit_spec_describe(spec, &info, NULL);
+    return info;
+}
+
+bool spec_is_wide(const fpjit_spec *spec)
+{
+    fpjit_spec_info info = spec_info(spec);
+    return info.bits >= (info.is_integer ? 32 : 64);
 }
 
 bool shape_fold(const shape *s, int64_t *rows, int64_t *columns, fpjit_error *error)
@@ -98,11 +105,17 @@ bool tensor_measure(named_tensor *t, fpjit_error *error)
     int64_t rows = 0, columns = 0;
     if (!shape_fold(&t->shape, &rows, &columns, error))
         return false;
-    if (t->spec)
-        return fpjit_tensor_describe(&t->view, sizeof t->view, t->spec, rows, columns, error) ==
-               FPJIT_OK;
-    t->view = (fpjit_tensor){.size = sizeof t->view, .rows = rows, .columns = columns};
-    t->view.codes.bytes = (size_t)(rows * columns * t->dtype->bits / 8);
+    if (!t->spec) {
+        t->view = (fpjit_tensor){.size = sizeof t->view, .rows = rows, .columns = columns};
+        t->view.codes.bytes = (size_t)(rows * columns * t->dtype->bits / 8);
+        return true;
+    }
+    if (fpjit_tensor_describe(&t->view, sizeof t->view, t->spec, rows, columns, error) != FPJIT_OK)
+        return false;
+    for (part p = PART_SCALES; p < PART_COUNT; p++) {
+        part_grid grid = part_grid_of(t, p);
+        part_plane(&t->view, p)->bytes = (size_t)(grid.rows * grid.columns * grid.bits / 8);
+    }
     return true;
 }
 

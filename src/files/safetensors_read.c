@@ -1,5 +1,5 @@
 /* A safetensors file is the length of a JSON header in 8 bytes, the header, and the data. */
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -108,15 +108,37 @@ static named_tensor *indexed(const tensor_file *file, const json_t *positions, c
     return position ? &file->tensors[json_integer_value(position)] : NULL;
 }
 
-/* The tensor of scales is folded into its owner, and loses its name. */
-static bool read_quantized(const tensor_file *file, json_t *positions, const char *name,
-                           json_t *entry, fpjit_error *error)
+/* The tensor that holds a part is folded into its owner, and loses its name. */
+static bool read_part(const tensor_file *file, json_t *positions, const json_t *record,
+                      named_tensor *t, part p, fpjit_error *error)
 {
-    const char *spec = NULL, *scales_name = NULL;
+    const json_t *named = json_object_get(record, part_name(p));
+    if (!(parts_allowed(t->spec) & PART_BIT(p)))
+        return !named || PROBLEM(error, "it has %s, but its spec %s", part_name(p),
+                                 spec_info(t->spec).scale ? "is no integer" : "has no block");
+    if (!named && !(parts_needed(t->spec) & PART_BIT(p)))
+        return true;
+    const char *name = json_string_value(named);
+    named_tensor *holder = name ? indexed(file, positions, name) : NULL;
+    if (!holder)
+        return PROBLEM(error, "the file has no %s for it", part_name(p));
+    fpjit_plane *plane = part_plane(&t->view, p);
+    if (holder->view.codes.bytes != plane->bytes)
+        return PROBLEM(error, "its spec and shape need %zu bytes of %s, but the file has %zu",
+                       plane->bytes, part_name(p), holder->view.codes.bytes);
+    json_object_del(positions, name);
+    *plane = holder->view.codes;
+    holder->name = NULL;
+    return true;
+}
+
+static bool read_quantized(const tensor_file *file, json_t *positions, const char *name,
+                           json_t *record, fpjit_error *error)
+{
+    const char *spec = NULL;
     json_t *sizes = NULL;
     json_error_t reason;
-    if (json_unpack_ex(entry, &reason, 0, "{s:s, s:o, s?s}", "spec", &spec, "shape", &sizes,
-                       "scales", &scales_name) != 0)
+    if (json_unpack_ex(record, &reason, 0, "{s:s, s:o}", "spec", &spec, "shape", &sizes) != 0)
         return PROBLEM(error, "its entry in " MANIFEST_KEY " is damaged: %s", reason.text);
     named_tensor *t = indexed(file, positions, name);
     if (!t)
@@ -125,8 +147,12 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
 
     fpjit_plane codes = t->view.codes;
     int64_t stored_rows = t->view.rows;
-    if (!read_shape(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error) ||
-        !tensor_measure(t, error))
+    if (!read_shape(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error))
+        return false;
+    for (part p = PART_SCALES; p < PART_COUNT; p++)
+        t->parts |= json_object_get(record, part_name(p)) ? PART_BIT(p) : 0;
+    t->parts &= parts_allowed(t->spec);
+    if (!tensor_measure(t, error))
         return false;
     if (codes.bytes != t->view.codes.bytes || stored_rows != t->view.rows)
         return PROBLEM(error,
@@ -135,20 +161,9 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
                        t->view.codes.bytes, t->view.rows, codes.bytes, stored_rows);
     t->view.codes = codes;
     t->is_quantized = true;
-
-    fpjit_spec_info info = {.size = sizeof info};
-    fpjit_spec_describe(t->spec, &info, NULL);
-    if (!info.scale)
-        return !scales_name || PROBLEM(error, "it has scales, but its spec has no block");
-    named_tensor *scales = scales_name ? indexed(file, positions, scales_name) : NULL;
-    if (!scales)
-        return PROBLEM(error, "its scales are missing from the file");
-    if (scales->view.codes.bytes != t->view.scales.bytes)
-        return PROBLEM(error, "its spec and shape need %zu bytes of scales, but the file has %zu",
-                       t->view.scales.bytes, scales->view.codes.bytes);
-    json_object_del(positions, scales_name);
-    t->view.scales = scales->view.codes;
-    scales->name = NULL;
+    for (part p = PART_SCALES; p < PART_COUNT; p++)
+        if (!read_part(file, positions, record, t, p, error))
+            return false;
     return true;
 }
 

@@ -1,10 +1,10 @@
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* An entry of the header: a tensor's codes, or its scales. */
+/* An entry of the header: one plane of a tensor. */
 typedef struct entry {
     json_t *description;
     fpjit_plane *plane;
@@ -26,29 +26,33 @@ static bool add_entry(header_builder *b, const char *name, const dtype *type, co
     return json_object_set_new(b->header, name, description) == 0;
 }
 
-static int64_t blocks_in(int64_t length, int64_t block)
+static const dtype *dtype_of_part(const named_tensor *t, part p, int bits)
 {
-    return length ? (length - 1) / block + 1 : 0;
+    if (p == PART_TENSOR_SCALE)
+        return dtype_named("F32");
+    char name[16];
+    bool is_signed = p == PART_ZEROS && spec_info(t->spec).is_signed;
+    snprintf(name, sizeof name, "%c%d", is_signed ? 'I' : 'U', bits);
+    return dtype_named(name);
 }
 
-static bool add_scales(header_builder *b, named_tensor *t, const fpjit_spec_info *info,
-                       json_t *record)
+static bool add_part(header_builder *b, named_tensor *t, part p, json_t *record)
 {
+    part_grid grid = part_grid_of(t, p);
+    if (grid.bits == 0)
+        return true;
     /* The user may have a tensor of the usual name. */
     char *name = NULL;
-    if (asprintf(&name, "%s.scales", t->name) < 0)
+    if (asprintf(&name, "%s.%s", t->name, part_name(p)) < 0)
         return false;
     for (int number = 2; json_object_get(b->header, name); number++) {
         free(name);
-        if (asprintf(&name, "%s.scales%d", t->name, number) < 0)
+        if (asprintf(&name, "%s.%s%d", t->name, part_name(p), number) < 0)
             return false;
     }
-    shape grid = {2,
-                  {blocks_in(t->view.rows, info->block_rows),
-                   blocks_in(t->view.columns, info->block_columns)}};
-    const char *type = info->scale_bytes == 1 ? "U8" : info->scale_bytes == 2 ? "U16" : "U32";
-    bool added = add_entry(b, name, dtype_named(type), &grid, &t->view.scales) &&
-                 json_object_set_new(record, "scales", json_string(name)) == 0;
+    bool added = add_entry(b, name, dtype_of_part(t, p, grid.bits),
+                           &(shape){2, {grid.rows, grid.columns}}, part_plane(&t->view, p)) &&
+                 json_object_set_new(record, part_name(p), json_string(name)) == 0;
     free(name);
     return added;
 }
@@ -59,22 +63,22 @@ static bool add_tensor(header_builder *b, named_tensor *t)
     if (!t->spec || (plain && !t->is_quantized))
         return add_entry(b, t->name, plain, &t->shape, &t->view.codes);
 
-    fpjit_spec_info info = {.size = sizeof info};
-    fpjit_spec_describe(t->spec, &info, NULL);
     json_t *record =
         json_pack("{s:s, s:o}", "spec", fpjit_spec_text(t->spec), "shape", shape_json(&t->shape));
-    shape rows = {2, {t->view.rows, (t->view.columns * info.bits + 7) / 8}};
-    return json_object_set_new(b->manifest, t->name, record) == 0 &&
-           add_entry(b, t->name, plain ? plain : dtype_named("U8"), plain ? &t->shape : &rows,
-                     &t->view.codes) &&
-           (!info.scale || add_scales(b, t, &info, record));
+    shape rows = {2, {t->view.rows, (t->view.columns * spec_info(t->spec).bits + 7) / 8}};
+    bool added = json_object_set_new(b->manifest, t->name, record) == 0 &&
+                 add_entry(b, t->name, plain ? plain : dtype_named("U8"), plain ? &t->shape : &rows,
+                           &t->view.codes);
+    for (part p = PART_SCALES; added && p < PART_COUNT; p++)
+        added = add_part(b, t, p, record);
+    return added;
 }
 
-static bool add_metadata(header_builder *b, const json_t *given, bool is_quantized)
+static bool add_metadata(header_builder *b, const json_t *given)
 {
     json_t *metadata = given ? json_deep_copy(given) : json_object();
     bool added = metadata != NULL;
-    if (added && (is_quantized || json_object_size(b->manifest))) {
+    if (added && json_object_size(b->manifest)) {
         char *manifest = json_dumps(b->manifest, JSON_COMPACT);
         added = manifest &&
                 json_object_set_new(metadata, VERSION_KEY, json_string(FORMAT_VERSION)) == 0 &&
@@ -125,24 +129,34 @@ static bool create(header_builder *b, output_file *out, const char *path, size_t
     return true;
 }
 
-bool safetensors_create(output_file *out, const char *path, named_tensor *tensors, size_t count,
-                        const json_t *metadata, bool is_quantized, fpjit_error *error)
+/* The users' names are taken first, so that no name for a part can displace one. */
+static bool reserve_name(json_t *header, const char *name, fpjit_error *error)
 {
-    for (size_t i = 0; i < count; i++)
-        if (!tensor_measure(&tensors[i], error))
-            return problem_in(error, "tensor '%s'", tensors[i].name);
+    if (strcmp(name, "__metadata__") == 0)
+        return PROBLEM(error, "safetensors keeps that name for itself");
+    if (json_object_get(header, name))
+        return PROBLEM(error, "two tensors have that name");
+    return json_object_set_new(header, name, json_null()) == 0 ||
+           PROBLEM(error, "its name is not UTF-8");
+}
 
-    header_builder b = {json_object(), json_object(), calloc(2 * count + 1, sizeof(entry)), 0};
-    bool built = b.header && b.manifest && b.entries;
-    /* The users' names are taken first, so that no name for scales can displace one. */
-    for (size_t i = 0; built && i < count; i++)
-        built = json_object_set_new(b.header, tensors[i].name, json_null()) == 0;
-    for (size_t i = 0; built && i < count; i++)
-        built = add_tensor(&b, &tensors[i]);
+bool safetensors_create(output_file *out, const char *path, named_tensor *tensors, size_t count,
+                        const json_t *metadata, fpjit_error *error)
+{
+    header_builder b = {json_object(), json_object(),
+                        calloc(PART_COUNT * count + 1, sizeof(entry))};
+    bool created = (b.header && b.manifest && b.entries) || NO_MEMORY(error);
+    for (size_t i = 0; created && i < count; i++)
+        created = (reserve_name(b.header, tensors[i].name, error) &&
+                   tensor_measure(&tensors[i], error)) ||
+                  problem_in(error, "tensor '%s'", tensors[i].name);
+    for (size_t i = 0; created && i < count; i++)
+        created = add_tensor(&b, &tensors[i]) || NO_MEMORY(error);
     size_t data_bytes = 0;
-    built = built && add_metadata(&b, metadata, is_quantized) && assign_offsets(&b, &data_bytes);
-
-    bool created = built ? create(&b, out, path, data_bytes, error) : NO_MEMORY(error);
+    if (created)
+        created = add_metadata(&b, metadata) && assign_offsets(&b, &data_bytes)
+                      ? create(&b, out, path, data_bytes, error)
+                      : NO_MEMORY(error);
     json_decref(b.header);
     json_decref(b.manifest);
     free(b.entries);

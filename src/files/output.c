@@ -1,10 +1,11 @@
 /* An output is built in a file with no name, which vanishes however the process ends, and is
  * renamed into place once it is on disk. A file system that lacks those gets a hidden name. */
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,23 +17,25 @@
 
 enum { MOST_OPEN_OUTPUTS = 64 };
 
-static char *volatile temporary_paths[MOST_OPEN_OUTPUTS];
+static _Atomic(const char *) temporary_paths[MOST_OPEN_OUTPUTS];
+static atomic_uint outputs_so_far;
 
-static void track(const char *old, char *fresh)
+static void track(const char *old, const char *fresh)
 {
     for (int i = 0; i < MOST_OPEN_OUTPUTS; i++) {
-        if (temporary_paths[i] == old) {
-            temporary_paths[i] = fresh;
+        const char *expected = old;
+        if (atomic_compare_exchange_strong(&temporary_paths[i], &expected, fresh))
             return;
-        }
     }
 }
 
 void outputs_abandon(void)
 {
-    for (int i = 0; i < MOST_OPEN_OUTPUTS; i++)
-        if (temporary_paths[i])
-            unlink(temporary_paths[i]);
+    for (int i = 0; i < MOST_OPEN_OUTPUTS; i++) {
+        const char *path = temporary_paths[i];
+        if (path)
+            unlink(path);
+    }
 }
 
 bool path_is_npy(const char *path)
@@ -75,8 +78,8 @@ static bool open_temporary(output_file *out, fpjit_error *error)
     const char *directory = copy ? dirname(copy) : NULL;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    if (!copy || asprintf(&out->temporary_path, "%s/.fpjit-%d-%ld.partial", directory,
-                          (int)getpid(), now.tv_nsec) < 0) {
+    if (!copy || asprintf(&out->temporary_path, "%s/.fpjit-%d-%ld-%u.partial", directory,
+                          (int)getpid(), now.tv_nsec, outputs_so_far++) < 0) {
         out->temporary_path = NULL;
         free(copy);
         return NO_MEMORY(error);
@@ -91,7 +94,7 @@ static bool open_temporary(output_file *out, fpjit_error *error)
     if (!out->is_nameless)
         out->descriptor = open(out->temporary_path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     bool opened = out->descriptor >= 0 ||
-                  PROBLEM(error, "cannot create a file in %s: %s", directory, strerror(errno));
+                  SYSTEM_PROBLEM(error, errno, "cannot create a file in %s", directory);
     free(copy);
     return opened;
 }
@@ -103,10 +106,10 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
     if (!*path || path[strlen(path) - 1] == '/' || (exists && !S_ISREG(old.st_mode)))
         return PROBLEM(error, "the output must be an ordinary file");
     if (exists && access(path, W_OK) != 0)
-        return PROBLEM(error, "%s", strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot replace it");
     out->path = resolve(path);
     if (!out->path)
-        return PROBLEM(error, "cannot create it: %s", strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot create it");
     if (!open_temporary(out, error))
         return false;
     if (exists)
@@ -115,10 +118,10 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
     /* With the space reserved, a full disk is an error now and not a fault in a kernel. */
     int failure = posix_fallocate(out->descriptor, 0, (off_t)bytes);
     if (failure)
-        return PROBLEM(error, "cannot make room for %zu bytes: %s", bytes, strerror(failure));
+        return SYSTEM_PROBLEM(error, failure, "cannot make room for %zu bytes", bytes);
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, out->descriptor, 0);
     if (data == MAP_FAILED)
-        return PROBLEM(error, "cannot map it: %s", strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot map it");
     out->contents = (mapping){data, bytes};
     return true;
 }
@@ -143,7 +146,7 @@ bool output_commit(output_file *out, fpjit_error *error)
         (out->is_nameless &&
          linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
         rename(out->temporary_path, out->path) != 0)
-        return PROBLEM(error, "cannot write %s: %s", out->path, strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot write %s", out->path);
     return true;
 }
 

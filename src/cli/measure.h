@@ -1,6 +1,6 @@
 /* How far one tensor's values are from another's, decoded a piece at a time. */
-#ifndef FPJIT_CLI_FILES_MEASURE_H
-#define FPJIT_CLI_FILES_MEASURE_H
+#ifndef FPJIT_CLI_MEASURE_H
+#define FPJIT_CLI_MEASURE_H
 
 #include "fpjit.h"
 
@@ -19,7 +19,7 @@ typedef struct error_sums {
 /* Adds to `sums`. Neither tensor may be transposed. */
 bool measure_error(fpjit_context *context, const fpjit_tensor *original,
                    const fpjit_tensor *rounded, error_sums *sums, fpjit_error *error);
-void error_sums_add(error_sums *total, const error_sums *part);
+void error_sums_add(error_sums *total, const error_sums *more);
 /* In dB: infinite if there is no error, and NaN if there was nothing to measure. */
 double error_sqnr(const error_sums *sums);
 double error_rms(const error_sums *sums);

@@ -1,6 +1,6 @@
 /* A .npy file is a magic string, a version, the length of a header, the header as a Python dict,
  * and the data. */
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -117,15 +117,14 @@ static bool attach_raw(named_tensor *t, const npy_header *header, const char *sp
                        size_t bytes, fpjit_error *error)
 {
     if (!spec)
-        return PROBLEM(
-            error,
+        return problem_of(
+            error, FPJIT_ERROR_SPEC,
             "its type is '%s', which does not say what the bytes mean (ml_dtypes arrays are "
-            "saved so). Name the format with --from, such as --from %s",
+            "saved so). Name the format, such as %s",
             header->type, header->type[1] == '2' ? "bfloat16" : "float8_e4m3fn");
     if (!tensor_attach(t, spec, data, bytes, error))
         return false;
-    fpjit_spec_info info = {.size = sizeof info};
-    fpjit_spec_describe(t->spec, &info, NULL);
+    fpjit_spec_info info = spec_info(t->spec);
     int size = header->type[1] - '0';
     if (info.scale || (info.bits + 7) / 8 != size)
         return PROBLEM(error,
@@ -173,6 +172,7 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
     if (!t)
         return NO_MEMORY(error);
     file->count = 1;
+    file->lacks_raw_spec = is_raw && !raw_spec;
     *t = (named_tensor){.name = "array", .shape = header.shape, .dtype = type};
     t->entry = (fpjit_plane){.data = data, .bytes = present};
     return type ? tensor_attach(t, type->spec, data, present, error)

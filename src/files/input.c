@@ -1,5 +1,5 @@
 /* Opens a file of tensors, and says what it is when it is something else. */
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -49,7 +49,7 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
 {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0)
-        return PROBLEM(error, "%s", strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot open it");
     if (!S_ISREG(facts.st_mode))
         return PROBLEM(error, "it is %s; give a .safetensors or .npy file",
                        S_ISDIR(facts.st_mode) ? "a directory" : "a pipe or a device");
@@ -57,7 +57,7 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
         return PROBLEM(error, "the file is empty");
     void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (data == MAP_FAILED)
-        return PROBLEM(error, "cannot map it: %s", strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot map it");
     file->contents = (mapping){data, (size_t)facts.st_size};
     return true;
 }
@@ -66,7 +66,7 @@ static bool read_contents(tensor_file *file, const char *raw_spec, fpjit_error *
 {
     int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
-        return PROBLEM(error, "%s", strerror(errno));
+        return SYSTEM_PROBLEM(error, errno, "cannot open it");
     bool mapped = map_contents(file, descriptor, error);
     close(descriptor);
     if (!mapped)
@@ -123,8 +123,8 @@ uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error
     if (backing && !failure)
         data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(backing), 0);
     if (data == MAP_FAILED)
-        problem(error, "cannot make a temporary copy of %zu bytes: %s", bytes,
-                strerror(failure ? failure : errno));
+        problem_of_system(error, failure ? failure : errno,
+                          "cannot make a temporary copy of %zu bytes", bytes);
     else
         file->copies[file->copy_count++] = (mapping){data, bytes};
     if (backing)

@@ -2,19 +2,28 @@
  *
  * Files are mapped, and kernels read and write the mappings, so no tensor passes through the heap.
  */
-#ifndef FPJIT_CLI_FILES_TENSOR_FILE_H
-#define FPJIT_CLI_FILES_TENSOR_FILE_H
+#ifndef FPJIT_FILES_TENSOR_FILE_H
+#define FPJIT_FILES_TENSOR_FILE_H
 
 #include "fpjit.h"
 
 #include <jansson.h>
 
-/* Sets the message and returns false. */
-bool problem(fpjit_error *error, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
-#define PROBLEM(error, ...) (problem(error, __VA_ARGS__), false)
-#define NO_MEMORY(error) PROBLEM(error, "out of memory")
-/* Puts the context before the message, and returns false. */
+/* These set the error and return false. The macros let the analyzer see that. */
+bool problem_of(fpjit_error *error, fpjit_status status, const char *pattern, ...)
+    __attribute__((format(printf, 3, 4)));
+#define PROBLEM_OF(error, ...) (problem_of(error, __VA_ARGS__), false)
+#define PROBLEM(error, ...) PROBLEM_OF(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
+#define NO_MEMORY(error) PROBLEM_OF(error, FPJIT_ERROR_MEMORY, "out of memory")
+/* Adds the text of an errno, and leaves that number in errno. */
+bool problem_of_system(fpjit_error *error, int number, const char *pattern, ...)
+    __attribute__((format(printf, 3, 4)));
+#define SYSTEM_PROBLEM(error, ...) (problem_of_system(error, __VA_ARGS__), false)
+/* These put context before the message, or advice after it, and return false. */
 bool problem_in(fpjit_error *error, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+bool problem_advise(fpjit_error *error, const char *advice);
+/* Hands a problem to a public call's `error`, which may be NULL. */
+fpjit_status problem_status(const fpjit_error *cause, fpjit_error *error);
 
 typedef struct dtype {
     const char *name;  /* In safetensors. */
@@ -30,6 +39,7 @@ const dtype *dtype_of_numpy(const char *numpy);
 /* Only the types that every reader of these files has: f16 and wider, and the integers. */
 const dtype *dtype_of_spec(const fpjit_spec *spec);
 
+fpjit_spec_info spec_info(const fpjit_spec *spec);
 /* Whether it has values that are not f32s. */
 bool spec_is_wide(const fpjit_spec *spec);
 
@@ -50,18 +60,40 @@ typedef struct mapping {
     size_t bytes;
 } mapping;
 
+typedef enum part { PART_CODES, PART_SCALES, PART_ZEROS, PART_TENSOR_SCALE, PART_COUNT } part;
+typedef unsigned part_set;
+#define PART_BIT(p) (1U << (p))
+
 typedef struct named_tensor {
     const char *name;
     shape shape;
     const dtype *dtype; /* Of the file's own entry. NULL where only `spec` can describe it. */
     bool is_quantized;  /* The file records its spec. */
     fpjit_spec *spec;   /* Owned by the file, when read. NULL if no kernel can read it. */
+    part_set parts;     /* Any that it has although its spec does not need them. */
     fpjit_tensor view;  /* With no spec, `codes` still holds the bytes. */
     fpjit_plane entry;  /* When read: the codes as a safetensors file holds them. */
 } named_tensor;
 
 /* Whether it holds real numbers, as opposed to indexes, masks and the like. */
 bool tensor_is_real(const named_tensor *t);
+
+/* ---- A tensor's planes ---- */
+
+typedef struct part_grid {
+    int64_t rows, columns;
+    int bits; /* Of an entry. 0 if the tensor has no such part. */
+} part_grid;
+
+/* Its key in a file's record, and the end of its tensor's name. */
+const char *part_name(part p);
+fpjit_plane *part_plane(const fpjit_tensor *tensor, part p);
+part_set parts_allowed(const fpjit_spec *spec);
+part_set parts_needed(const fpjit_spec *spec);
+part_set parts_carried(const fpjit_tensor *tensor);
+part_grid part_grid_of(const named_tensor *t, part p);
+/* Of all planes. */
+size_t tensor_bytes(const fpjit_tensor *tensor);
 
 /* ---- Reading ---- */
 
@@ -74,6 +106,7 @@ typedef struct tensor_file {
     json_t *header;
     mapping *copies; /* Of tensors that had to be rearranged. */
     size_t copy_count;
+    bool lacks_raw_spec; /* That is why it did not open. */
 } tensor_file;
 
 /* `raw_spec` names the format of a .npy file that does not say, and may be NULL. The kind of file
@@ -124,7 +157,7 @@ bool path_is_npy(const char *path);
 /* Each tensor needs its name, its shape, and a spec or else a dtype. These create the file and
  * point each tensor's view into it. */
 bool safetensors_create(output_file *out, const char *path, named_tensor *tensors, size_t count,
-                        const json_t *metadata, bool is_quantized, fpjit_error *error);
+                        const json_t *metadata, fpjit_error *error);
 bool npy_create(output_file *out, const char *path, named_tensor *tensor, fpjit_error *error);
 /* Sets the view's shape and sizes. */
 bool tensor_measure(named_tensor *t, fpjit_error *error);

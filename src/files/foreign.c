@@ -1,6 +1,6 @@
 /* Other tools store scales as tensors of their own, with no record of how they apply. They are
  * told by their names: weight_scale, weight_scale_inv, weight.scales, scale_weight, absmax... */
-#include "cli/files/tensor_file.h"
+#include "files/tensor_file.h"
 
 #include <string.h>
 
@@ -32,7 +32,8 @@ bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner)
 
 const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t)
 {
-    for (size_t i = 0; t->dtype && t->dtype->is_float && i < file->count; i++)
+    bool is_bare = !t->is_quantized && t->dtype && t->dtype->is_float && t->dtype->bits <= 8;
+    for (size_t i = 0; is_bare && i < file->count; i++)
         if (are_foreign_scales(&file->tensors[i], t))
             return &file->tensors[i];
     return NULL;

@@ -1,0 +1,82 @@
+/* Tensors in .safetensors and .npy files, as the fpjit command reads and writes them.
+ *
+ * It is a library of its own, libfpjit-files, with the conventions of fpjit.h. A file or an entry
+ * that makes no sense is FPJIT_ERROR_ARGUMENT. After FPJIT_ERROR_SYSTEM, errno holds the cause. */
+#ifndef FPJIT_FILES_H
+#define FPJIT_FILES_H
+
+#include "fpjit.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One tensor of a file. */
+typedef struct fpjit_file_entry {
+    size_t size;
+    const char *name; /* UTF-8. The tensor of a .npy file is "array". */
+    int rank;         /* 0 to 64. The tensor's rows are all dimensions but the last. */
+    const int64_t *shape;
+    /* An ordinary tensor's type as safetensors names it, such as "F32", "F8_E4M3" or "BOOL". NULL
+     * for a quantized tensor, whose spec the file records. */
+    const char *dtype;
+    /* Its spec is NULL if no kernel reads the dtype, and `codes` holds the elements all the same.
+     * In saving, any ordinary tensor may leave it NULL. */
+    const fpjit_tensor *tensor;
+    /* In reading: the name of what looks like another tool's scales for these bare codes, or NULL.
+     * Nothing records how they apply, so the tensor's values lack them. */
+    const char *foreign_scales;
+} fpjit_file_entry;
+
+/* ---- Reading ---- */
+
+/* An open file may be shared between threads. */
+typedef struct fpjit_file fpjit_file;
+
+typedef struct fpjit_open_options {
+    size_t size;
+    /* The format of a .npy file of raw bytes, as NumPy saves the types of ml_dtypes. Without it,
+     * such a file is FPJIT_ERROR_SPEC. Other files ignore it. */
+    const fpjit_spec *raw_spec;
+} fpjit_open_options;
+
+typedef struct fpjit_file_info {
+    size_t size;
+    size_t entry_count;
+    const char *metadata; /* The user's own, as the text of a JSON object. */
+} fpjit_file_info;
+
+/* Maps the file, whose kind is told from its contents. It must not be cut short while open. */
+FPJIT_API fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options,
+                                       fpjit_file **file, fpjit_error *error);
+FPJIT_API void fpjit_file_close(fpjit_file *file);
+
+/* All that these point to lives until the file is closed, and may only be read. Tensors are dense,
+ * but for a raw .npy file, whose codes are strided. */
+FPJIT_API fpjit_status fpjit_file_describe(const fpjit_file *file, fpjit_file_info *info,
+                                           fpjit_error *error);
+FPJIT_API fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index,
+                                           fpjit_file_entry *entry, fpjit_error *error);
+FPJIT_API fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
+                                              fpjit_file_entry *entry, fpjit_error *error);
+
+/* ---- Writing ---- */
+
+typedef struct fpjit_save_options {
+    size_t size;
+    const char *metadata; /* The text of a JSON object whose values are strings. */
+    fpjit_stream stream;  /* Tensors on a GPU are copied after this stream's earlier work. */
+} fpjit_save_options;
+
+/* Writes a .safetensors file, or one ordinary tensor to a path that ends in .npy. Tensors may have
+ * any layout and device, and may be views of the file that is replaced. The file appears in one
+ * step once it is on disk, and a failure leaves an old one as it was. */
+FPJIT_API fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries,
+                                       size_t count, const fpjit_save_options *options,
+                                       fpjit_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,186 @@
+/* The public call that writes a file. */
+#include "base/error.h"
+#include "files/api/pack.h"
+#include "fpjit_files.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct saving {
+    fpjit_tensor *sources;
+    named_tensor *results; /* One for each source. They own their specs. */
+    size_t count;
+    json_t *metadata;
+    output_file output;
+} saving;
+
+static bool read_metadata(saving *s, const char *text, fpjit_error *error)
+{
+    json_error_t reason;
+    s->metadata = json_loads(text ? text : "{}", JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
+    if (!json_is_object(s->metadata))
+        return PROBLEM(error, "the metadata is not a JSON object: %s",
+                       s->metadata ? "it is a list" : reason.text);
+    for (void *at = json_object_iter(s->metadata); at;
+         at = json_object_iter_next(s->metadata, at)) {
+        const char *key = json_object_iter_key(at);
+        if (!json_is_string(json_object_iter_value(at)))
+            return PROBLEM(error, "the metadata's '%.120s' is not a string", key);
+        if (strcmp(key, VERSION_KEY) == 0 || strcmp(key, MANIFEST_KEY) == 0)
+            return PROBLEM(error, "the metadata's '%s' is kept for the file format", key);
+    }
+    return true;
+}
+
+static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source, shape *out,
+                       fpjit_error *error)
+{
+    if (entry->rank < 0 || entry->rank > MOST_DIMENSIONS || (entry->rank && !entry->shape))
+        return PROBLEM(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
+    for (; out->rank < entry->rank; out->rank++) {
+        out->sizes[out->rank] = entry->shape[out->rank];
+        if (out->sizes[out->rank] < 0)
+            return PROBLEM(error, "size %d of its shape is negative", out->rank + 1);
+    }
+    int64_t rows = 0, columns = 0;
+    int64_t has_rows = source->transposed ? source->columns : source->rows;
+    int64_t has_columns = source->transposed ? source->rows : source->columns;
+    if (!shape_fold(out, &rows, &columns, error))
+        return false;
+    if (rows != has_rows || columns != has_columns)
+        return problem_of(error, FPJIT_ERROR_SHAPE,
+                          "its shape folds to %" PRId64 "x%" PRId64 ", but the tensor is %" PRId64
+                          "x%" PRId64,
+                          rows, columns, has_rows, has_columns);
+    return true;
+}
+
+/* Keys that only steer rounding leave the codes' meaning alone, so the values are compared. */
+static bool check_dtype_fits(const dtype *type, const fpjit_spec *spec, fpjit_error *error)
+{
+    fpjit_spec *plain = NULL;
+    if (type->spec && fpjit_spec_parse(type->spec, &plain, error) != FPJIT_OK)
+        return false;
+    fpjit_spec_info a = spec_info(spec), b = plain ? spec_info(plain) : (fpjit_spec_info){0};
+    fpjit_spec_free(plain);
+    if (a.scale || a.table_size || a.rotate_rows * a.rotate_columns > 1 || a.bits != b.bits ||
+        a.exponent_bits != b.exponent_bits || a.nan != b.nan || a.largest != b.largest ||
+        a.lowest != b.lowest)
+        return PROBLEM(error, "%s cannot hold %s; with no dtype, the file records the spec",
+                       type->name, fpjit_spec_text(spec));
+    return true;
+}
+
+/* A transposed view is stored as the matrix that it stands for, whose blocks are transposed too. */
+static bool take_spec(const fpjit_tensor *source, fpjit_spec **spec, fpjit_error *error)
+{
+    if (!source->transposed)
+        return fpjit_spec_parse(fpjit_spec_text(source->spec), spec, error) == FPJIT_OK;
+    fpjit_graph *graph = fpjit_graph_create();
+    fpjit_graph_output(graph, "y",
+                       fpjit_graph_transpose(graph, fpjit_graph_input(graph, "x", source->spec)));
+    bool done = fpjit_graph_check(graph, error) == FPJIT_OK &&
+                fpjit_graph_port_spec(graph, FPJIT_PORT_OUTPUT, 0, spec, error) == FPJIT_OK;
+    fpjit_graph_free(graph);
+    return done;
+}
+
+static bool take_entry(const fpjit_file_entry *entry, fpjit_tensor *source, named_tensor *result,
+                       fpjit_error *error)
+{
+    if (!entry->tensor)
+        return PROBLEM(error, "its tensor is NULL");
+    if (sized_read(source, sizeof *source, entry->tensor, "fpjit_tensor", error) != FPJIT_OK ||
+        !take_shape(entry, source, &result->shape, error))
+        return false;
+    if (!entry->dtype) {
+        result->is_quantized = true;
+        result->parts = parts_carried(source);
+        return source->spec ? take_spec(source, &result->spec, error)
+                            : PROBLEM(error, "it has neither a dtype nor a spec");
+    }
+    result->dtype = dtype_named(entry->dtype);
+    if (!result->dtype)
+        return PROBLEM(error, "its dtype '%.40s' is unknown", entry->dtype);
+    if (source->rows * source->columns * result->dtype->bits % 8 != 0)
+        return PROBLEM(error, "as %s it does not fill whole bytes; save it with no dtype",
+                       entry->dtype);
+    return !source->spec || check_dtype_fits(result->dtype, source->spec, error);
+}
+
+static bool take_entries(saving *s, const fpjit_file_entry *entries, size_t count,
+                         fpjit_error *error)
+{
+    s->sources = calloc(count + 1, sizeof *s->sources);
+    s->results = calloc(count + 1, sizeof *s->results);
+    if (!s->sources || !s->results)
+        return NO_MEMORY(error);
+    s->count = count;
+    for (size_t i = 0; i < count; i++) {
+        fpjit_file_entry entry;
+        const char *at = (const char *)entries + i * entries->size;
+        if (sized_read(&entry, sizeof entry, at, "fpjit_file_entry", error) != FPJIT_OK)
+            return false;
+        if (!entry.name)
+            return PROBLEM(error, "entry %zu has no name", i);
+        s->results[i].name = entry.name;
+        if (!take_entry(&entry, &s->sources[i], &s->results[i], error))
+            return problem_in(error, "tensor '%s'", entry.name);
+    }
+    return true;
+}
+
+static bool create(saving *s, const char *path, fpjit_error *error)
+{
+    if (!path_is_npy(path))
+        return safetensors_create(&s->output, path, s->results, s->count, s->metadata, error);
+    if (s->count != 1 || s->results->is_quantized || json_object_size(s->metadata))
+        return PROBLEM(error,
+                       "%s: a .npy file holds one ordinary tensor and no metadata; write a "
+                       ".safetensors file",
+                       path);
+    return npy_create(&s->output, path, s->results, error);
+}
+
+static bool write_tensor(const fpjit_tensor *source, const named_tensor *result,
+                         fpjit_stream stream, fpjit_error *error)
+{
+    if (source->device.kind == FPJIT_CPU)
+        return tensor_pack(source, result, error);
+    fpjit_tensor copy = {0};
+    bool done =
+        fpjit_tensor_clone((fpjit_device){FPJIT_CPU}, &copy, source, stream, error) == FPJIT_OK &&
+        tensor_pack(&copy, result, error);
+    fpjit_tensor_free(&copy);
+    return done;
+}
+
+fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries, size_t count,
+                             const fpjit_save_options *options, fpjit_error *error)
+{
+    REQUIRE(path, error);
+    if (count)
+        REQUIRE(entries, error);
+    fpjit_save_options given;
+    TRY(sized_read(&given, sizeof given, options, "fpjit_save_options", error));
+
+    saving s = {0};
+    fpjit_error cause;
+    bool done = read_metadata(&s, given.metadata, &cause) &&
+                take_entries(&s, entries, count, &cause) && create(&s, path, &cause);
+    for (size_t i = 0; done && i < s.count; i++)
+        done = write_tensor(&s.sources[i], &s.results[i], given.stream, &cause) ||
+               problem_in(&cause, "tensor '%s'", s.results[i].name);
+    done = done && output_commit(&s.output, &cause);
+
+    int number = errno;
+    output_close(&s.output);
+    for (size_t i = 0; i < s.count; i++)
+        fpjit_spec_free(s.results[i].spec);
+    free(s.sources);
+    free(s.results);
+    json_decref(s.metadata);
+    errno = number;
+    return done ? FPJIT_OK : problem_status(&cause, error);
+}
