@@ -4,6 +4,7 @@ from . import _c
 from ._casts import dequantize, quantize, simulate
 from ._context import get_num_threads, set_num_threads
 from ._dlpack import Array
+from ._files import load, load_metadata, save
 from ._kernel import Kernel, compile
 from ._matmul import matmul
 from ._qtensor import QTensor
@@ -23,8 +24,11 @@ __all__ = [
     "dequantize",
     "dge",
     "get_num_threads",
+    "load",
+    "load_metadata",
     "matmul",
     "quantize",
+    "save",
     "set_num_threads",
     "simulate",
 ]

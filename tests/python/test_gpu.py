@@ -56,6 +56,14 @@ def test_views(normal):
         assert_same(fetch(y), fpjit.simulate(view, "e4m3:round=stochastic", seed=3))
 
 
+def test_saving_from_the_gpu(normal, tmp_path):
+    x = normal(3, 4, 16)
+    for name, place in [("cpu", lambda view: view), ("gpu", lambda view: GpuArray(x, view))]:
+        tensors = {"q": fpjit.quantize(place(x[0]), "nvfp4").T, "x": place(x[::-1, ::-1])}
+        fpjit.save(tmp_path / name, tensors)
+    assert (tmp_path / "gpu").read_bytes() == (tmp_path / "cpu").read_bytes()
+
+
 def test_numbers_go_to_the_gpu(normal):
     x = normal(4, 16)
     q, amax = fpjit.quantize(GpuArray(x), "int8", scales=0.125, zeros=3, with_amax=True)

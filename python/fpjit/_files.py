@@ -1,0 +1,259 @@
+"""The command line's files, through libfpjit-files. The structs mirror include/fpjit_files.h."""
+
+import importlib
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from ctypes import CDLL, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p, get_errno, pointer
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import _c, _checks
+from ._arrays import ArrayLike, as_operand, is_literal, locate
+from ._layout import NeedsCopyError, Operand, describe_plane, fold, packed_blueprint
+from ._numpy import NUMPY
+from ._place import Place, Shape, check_together
+from ._qtensor import QTensor, wrap
+from ._spec import Spec, SpecLike, as_spec, container_bytes
+
+FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+# The types of safetensors whose items are whole bytes, with their names in NumPy and PyTorch.
+DTYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "BOOL": "bool",
+    "C64": "complex64",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+FILE_DTYPES = {name: stored.encode() for stored, name in DTYPES.items()}
+
+
+class Entry(_c.Sized):
+    _fields_ = (
+        _c.fields(c_char_p, "name")
+        + _c.fields(c_int, "rank")
+        + _c.fields(POINTER(c_int64), "shape")
+        + _c.fields(c_char_p, "dtype")
+        + _c.fields(_c.TensorPointer, "tensor")
+        + _c.fields(c_char_p, "foreign_scales")
+    )
+
+
+class OpenOptions(_c.Sized):
+    _fields_ = _c.fields(c_void_p, "raw_spec")
+
+
+class FileInfo(_c.Sized):
+    _fields_ = _c.fields(c_size_t, "entry_count") + _c.fields(c_char_p, "metadata")
+
+
+class SaveOptions(_c.Sized):
+    _fields_ = _c.fields(c_char_p, "metadata") + _c.fields(c_void_p, "stream")
+
+
+c_files = CDLL(str(_c.DIRECTORY / "libfpjit-files.so"), use_errno=True)
+
+
+def checked(name: str, *parameters: Any) -> Callable[..., None]:
+    """Its OSError has the errno, and so the usual subclass."""
+    function = _c.checked(name, *parameters, within=c_files)
+
+    def call(*arguments: Any) -> None:
+        try:
+            function(*arguments)
+        except OSError as error:
+            raise OSError(get_errno(), str(error)) from None
+
+    return call
+
+
+file_open = checked("file_open", c_char_p, POINTER(OpenOptions), _c.NewHandle)
+file_close = _c.declare("file_close", None, _c.Handle, within=c_files)
+file_describe = checked("file_describe", _c.Handle, POINTER(FileInfo))
+file_entry_at = checked("file_entry_at", _c.Handle, c_size_t, POINTER(Entry))
+file_save = checked("file_save", c_char_p, POINTER(Entry), c_size_t, POINTER(SaveOptions))
+
+
+def save(
+    path: FilePath,
+    tensors: Mapping[str, QTensor | ArrayLike],
+    *,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Writes QTensors and arrays to a .safetensors file, or one array to a .npy file.
+
+    The file appears only when it is complete. An array whose dtype safetensors lacks, or packs
+    below a byte, is stored as a QTensor.
+    """
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
+    described = [describe(name, value) for name, value in tensors.items()]
+    gpus = [place for _, place, _ in described if place.is_gpu]
+    if gpus:
+        check_together(gpus)
+    options = SaveOptions(
+        metadata=encode(metadata or {}), stream=gpus[0].stream() if gpus else None
+    )
+    entries = (Entry * len(described))(*(entry for entry, _, _ in described))
+    file_save(encode_path(path), entries, len(entries), options)
+
+
+def load(
+    path: FilePath,
+    *,
+    library: Literal["numpy", "torch"] = "numpy",
+    device: Any = "cpu",
+    raw_spec: SpecLike = None,
+) -> dict[str, Any]:
+    """Reads a .safetensors or .npy file into new QTensors and arrays, by name.
+
+    raw_spec names the format of a .npy file that does not say, as NumPy saves those of ml_dtypes.
+    """
+    place = find_place(library, device)
+    tensors = {}
+    with opened(path, None if raw_spec is None else as_spec(raw_spec)) as (file, info):
+        for index in range(info.entry_count):
+            entry = Entry()
+            file_entry_at(file, index, entry)
+            name = entry.name.decode()
+            tensors[name] = read_entry(entry, place)
+            if entry.foreign_scales:
+                warnings.warn(
+                    f"{name!r} holds another tool's codes, and {entry.foreign_scales.decode()!r} "
+                    "looks like their scales, which are not applied",
+                    stacklevel=2,
+                )
+    return tensors
+
+
+def load_metadata(path: FilePath) -> dict[str, str]:
+    """The file's metadata, without the entries that describe its QTensors."""
+    with opened(path, None) as (_, info):
+        return dict(json.loads(info.metadata))
+
+
+def encode_path(path: FilePath) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError("the path holds a NUL character")
+    return encoded
+
+
+def encode(metadata: Mapping[str, str]) -> bytes:
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(text, str) for pair in metadata.items() for text in pair
+    ):
+        raise TypeError("metadata must map str to str")
+    return json.dumps(dict(metadata)).encode()
+
+
+def describe(name: str, value: QTensor | ArrayLike) -> tuple[Entry, Place, Any]:
+    """The entry, where its memory is, and what keeps that alive."""
+    encoded = _checks.text(name, "a tensor's name")
+    if isinstance(value, QTensor):
+        return describe_operand(encoded, value._operand)
+    # Here a list of integers stays one, where a cast would read it as f64.
+    place, array = locate(np.asarray(value) if is_literal(value) else value, repr(name))
+    if isinstance(array, np.ndarray) and array.dtype.kind == "c":
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    elif place.library == "PyTorch":
+        array = array.resolve_conj()
+    dtype, shape, _, _ = place.geometry(array)
+    dtype_name, _ = place.describe_dtype(dtype)
+    if dtype_name not in FILE_DTYPES:
+        try:
+            return describe_operand(encoded, as_operand(place, array))
+        except TypeError:
+            raise TypeError(f"{name!r} is {dtype_name}, which a file cannot hold") from None
+    try:
+        plane = describe_plane(place, place.geometry(array), is_packed=False)
+    except NeedsCopyError:
+        return describe(name, place.export(place.compact(array)))
+    rows, columns = fold(shape)
+    data = place.address(array) - plane.offset if plane.bytes else None
+    codes = _c.Plane(
+        data, plane.bytes, plane.offset, plane.kind, plane.row_stride, plane.column_stride
+    )
+    tensor = _c.Tensor(rows=rows, columns=columns, codes=codes, device=place.device)
+    return new_entry(encoded, shape, FILE_DTYPES[dtype_name], tensor), place, array
+
+
+def describe_operand(name: bytes, operand: Operand) -> tuple[Entry, Place, Any]:
+    return new_entry(name, operand.shape, None, operand.tensor()), operand.layout.place, operand
+
+
+def new_entry(name: bytes, shape: Shape, dtype: bytes | None, tensor: _c.Tensor) -> Entry:
+    sizes = (c_int64 * len(shape))(*shape)
+    return Entry(name=name, rank=len(shape), shape=sizes, dtype=dtype, tensor=pointer(tensor))
+
+
+def find_place(library: str, device: Any) -> Place:
+    if library == "torch":
+        return locate(importlib.import_module("torch").empty(0, device=device), "device")[0]
+    if library != "numpy":
+        raise ValueError(f"library must be 'numpy' or 'torch', not {library!r}")
+    if str(device) != "cpu":
+        raise ValueError(f"NumPy has no arrays on {device}: pass library='torch'")
+    return NUMPY
+
+
+@contextmanager
+def opened(path: FilePath, raw_spec: Spec | None) -> Iterator[tuple[c_void_p, FileInfo]]:
+    file, info = c_void_p(), FileInfo()
+    options = OpenOptions(raw_spec=raw_spec._handle.address if raw_spec else None)
+    file_open(encode_path(path), options, file)
+    try:
+        file_describe(file, info)
+        yield file, info
+    finally:
+        file_close(file)
+
+
+def read_entry(entry: Entry, place: Place) -> Any:
+    tensor, shape = entry.tensor.contents, tuple(entry.shape[: entry.rank])
+    dtype_name = DTYPES.get(entry.dtype.decode()) if entry.dtype else None
+    if dtype_name:
+        return read_array(tensor.codes, place, shape, dtype_name)
+    spec = as_spec(_c.spec_text(tensor.spec).decode())
+    if tensor.codes.layout == _c.STRIDED:
+        codes = read_array(tensor.codes, place, shape, f"uint{8 * container_bytes(spec.bits)}")
+        return QTensor.from_array(codes, spec)
+    roles = tuple(role for role in ("zeros", "tensor_scale") if getattr(tensor, role).bytes)
+    operand = packed_blueprint(place, spec, shape, roles).allocate()
+    for role, array in zip(operand.layout.roles, operand.arrays, strict=True):
+        copy_plane(getattr(tensor, role), place, array)
+    return wrap(operand)
+
+
+def read_array(plane: _c.Plane, place: Place, shape: Shape, dtype_name: str) -> Any:
+    if place is NUMPY and place.find_dtype(dtype_name) is None:
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise ImportError(
+                f"NumPy has no {dtype_name}: install ml_dtypes, or pass library='torch'"
+            ) from None
+    dtype = place.find_dtype(dtype_name)
+    if dtype is None:
+        raise TypeError(f"this version of {place.library} has no {dtype_name}")
+    array = place.empty(shape, dtype)
+    copy_plane(plane, place, array)
+    return array
+
+
+def copy_plane(plane: _c.Plane, place: Place, array: Any) -> None:
+    if plane.bytes:
+        address, host = place.address(array), NUMPY.device
+        _c.memory_copy(place.device, address, host, plane.data, plane.bytes, place.stream())
