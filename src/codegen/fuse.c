@@ -249,7 +249,7 @@ static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
         return c->gemm.value;
     pass grown = *p;
     for (const peeled *r = c->rotations; r < c->rotations + c->rotation_count; r++) {
-        if (p->gemm && c->gemm.value)
+        if (c->gemm.value && c->gemm.value < r->value)
             return c->gemm.value;
         if (p->gemm || r->flipped != flip ||
             !grow_unit(pl, &grown, (extent){1, pl->plan.graph->nodes[r->value].target.rotation},
