@@ -247,7 +247,7 @@ kernel_output_shape = checked(
     "kernel_output_shape", Handle, POINTER(Arguments), c_size_t, *[POINTER(c_int64)] * 2
 )
 emit = checked("emit", Handle, Handle, POINTER(EmitOptions), NewHandle, POINTER(c_size_t))
-# With no declared parameters, ctypes passes ready-made references on in half the time.
+# With no declared parameters, ctypes passes ready-made references on in far less time.
 call_unchecked = library["fpjit_call"]
 
 quantize = checked("quantize", Handle, TensorPointer, TensorPointer, POINTER(CastOptions))
@@ -277,6 +277,7 @@ class Owned:
         self._as_parameter_ = c_void_p()
         self.release = release
         make(*given, self._as_parameter_)
+        self.reference = c_void_p.from_param(self._as_parameter_.value)
 
     @property
     def address(self) -> int:

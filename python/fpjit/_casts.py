@@ -74,7 +74,7 @@ def quantize(
     grids = read_grids(source, spec, scales, zeros, tensor_scale)
     results = {"q": quantized_result(source, spec, tuple(grids), out)}
     if with_transpose is not False:
-        results["transpose"] = transposed_result(source, spec, with_transpose)
+        results["transpose"] = transposed_result(source, spec, with_transpose, tuple(grids))
     if with_amax:
         is_wide = source.layout.spec.bits == 64 or source.layout.spec is as_spec("int32")
         results["amax"] = new_array(source.layout.place, as_spec("f64") if is_wide else F32, ())
@@ -109,9 +109,11 @@ def quantized_result(source: Operand, spec: Spec, roles: tuple[str, ...], out: A
     return result
 
 
-def transposed_result(source: Operand, spec: Spec, choice: bool | SpecLike) -> Result:
-    spec = spec if choice is True else as_spec(choice)
-    return new_qtensor(packed_blueprint(source.layout.place, spec, fold(source.shape)[::-1], ()))
+def transposed_result(
+    source: Operand, spec: Spec, choice: bool | SpecLike, roles: tuple[str, ...] = ()
+) -> Result:
+    spec, shape = spec if choice is True else as_spec(choice), fold(source.shape)[::-1]
+    return new_qtensor(packed_blueprint(source.layout.place, spec, shape, roles))
 
 
 def dequantize(

@@ -90,8 +90,8 @@ class Launch:
             frame.set_options(seed, parameters, place)
         context = _context.current
         if _c.call_unchecked(
-            context._as_parameter_,
-            self.kernel._as_parameter_,
+            context.reference,
+            self.kernel.reference,
             frame.arguments_pointer,
             frame.error_pointer,
         ):

@@ -1,7 +1,7 @@
 """NumPy's arrays, with the dtypes of ml_dtypes if the caller has imported it."""
 
 import sys
-from ctypes import c_size_t
+from ctypes import POINTER, c_uint64, cast
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from ._place import Geometry, Place, Shape
 from ._spec import Spec
 
 # NumPy's ABI puts the data pointer straight after the object's header, where PyArray_DATA reads
-# it. Each way to ask for it from Python takes longer than a small kernel does.
-DATA_OFFSET = object.__basicsize__
-word_at = c_size_t.from_address
+# it. This finds it by the array's own address in words. Each way to ask NumPy for it from Python
+# takes longer than a small kernel does.
+DATA_POINTERS = cast(object.__basicsize__, POINTER(c_uint64))
 
 
 class NumPy(Place):
@@ -35,7 +35,8 @@ class NumPy(Place):
         return array.dtype, array.shape, array.strides, 0
 
     def address(self, array: Any) -> int:
-        return word_at(id(array) + DATA_OFFSET).value
+        found: int = DATA_POINTERS[id(array) >> 3]
+        return found
 
     def assign(self, target: Any, source: Any) -> None:
         # As integers, so that a change of byte order touches no NaN.

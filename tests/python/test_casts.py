@@ -67,6 +67,21 @@ def test_amax_and_transpose_come_with_the_cast(normal):
     assert_same(fpjit.quantize([0.1, -1e300], "e4m3", with_amax=True)[1], 1e300)
 
 
+def test_supplied_scales_turn_with_the_transpose(normal):
+    q, turned = fpjit.quantize(normal(3, 5), "int8", scales=0.125, zeros=7, with_transpose=True)
+    assert_same_tensor(turned, q.T)
+    with pytest.raises(ValueError, match="blocks turned"):
+        fpjit.quantize(normal(3, 5), "mxfp8", scales=1, with_transpose=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (4, 0)])
+def test_an_empty_tensor_has_its_tensor_scale_and_amax(shape):
+    x = np.empty(shape)
+    q, amax = fpjit.quantize(x, "nvfp4", with_amax=True)
+    assert (q.tensor_scale, amax) == (1, 0)
+    assert fpjit.quantize(x, "nvfp4", tensor_scale=3).tensor_scale == 3
+
+
 def test_out_is_filled_and_returned(normal):
     x, out = normal(3, 40), fpjit.quantize(np.zeros((3, 40)), "nvfp4")
     assert fpjit.quantize(x, "nvfp4", out=out) is out
