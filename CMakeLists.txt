@@ -35,12 +35,9 @@ endif()
 
 # The wheel holds the libraries and the command side by side, inside the Python package.
 if(SKBUILD)
-    foreach(target fpjit fpjit-llvm fpjit-files fpjit-cli)
-        if(TARGET ${target})
-            set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN)
-            install(TARGETS ${target} DESTINATION fpjit)
-        endif()
-    endforeach()
+    set(wheel_targets fpjit fpjit-llvm fpjit-files fpjit-cli)
+    set_target_properties(${wheel_targets} PROPERTIES INSTALL_RPATH $ORIGIN)
+    install(TARGETS ${wheel_targets} DESTINATION fpjit)
 endif()
 
 if(FPJIT_BUILD_TESTS)

@@ -14,7 +14,8 @@ BUILD = Path(os.environ["FPJIT_BUILD"])
 PROGRAM = """
 import pathlib, fpjit
 print(pathlib.Path(fpjit.__file__).with_name("py.typed").exists())
-print(fpjit.simulate(0.3, "e2m1"))
+fpjit.save("q.safetensors", {"q": fpjit.quantize(0.3, "e2m1")})
+print(fpjit.dequantize(fpjit.load("q.safetensors")["q"]))
 """
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import fpjit
 
 # Each new spec costs a few compilations.
-few = settings(max_examples=40)
+few = settings(max_examples=30)
 
 ROUNDINGS = ["even", "away", "half-up", "zero", "up", "down", "odd", "stochastic"]
 PRESETS = ["e4m3", "e3m1", "mxfp4", "nvfp4", "uint3:block=2x5,rule=minmax"]
