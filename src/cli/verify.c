@@ -11,8 +11,12 @@ static bool describe_mismatch(invocation *call, const fpjit_spec_info *info,
     memcpy(&input, &r->input_bits, sizeof input);
     if (r->scale_code != r->expected_scale_code)
         return PROBLEM(&call->error,
-                       "the block that holds %a has the scale code 0x%" PRIx64 ", not 0x%" PRIx64,
-                       (double)input, r->scale_code, r->expected_scale_code);
+                       "the block that holds %a has the code 0x%" PRIx64 ", not 0x%" PRIx64
+                       ", for its scale%s",
+                       (double)input, r->scale_code, r->expected_scale_code,
+                       info->has_zeros          ? " or zero point"
+                       : info->has_tensor_scale ? " or tensor scale"
+                                                : "");
     return PROBLEM(&call->error, "%a (0x%08" PRIx32 ") gives %s, not %s", (double)input,
                    r->input_bits, code_text(r->code, info->bits).text,
                    code_text(r->expected_code, info->bits).text);

@@ -88,6 +88,13 @@ def test_verify(fpjit):
     assert (report["checked"], report["mismatches"]) == (2**20, 0)
 
 
+@pytest.mark.parametrize("spec", ["nf4", "nvfp4:rotate=16", "int4:block=32,rule=minmax"])
+def test_verify_takes_every_kind_of_scaling(fpjit, spec):
+    report = fpjit.json("verify", spec, "--samples", 2**16)
+    assert report["checked"] >= 2**16
+    assert report["mismatches"] == 0
+
+
 @pytest.mark.parametrize(
     ("words", "saying"),
     [

@@ -72,10 +72,16 @@ def test_a_transposed_qtensor_round_trips(normal, spec):
 
 def test_supplied_planes_are_kept_and_the_command_line_applies_them(normal):
     scales = np.float32([[0.5, 9, 0.25]] * 3)[:, ::2]
-    q = fpjit.quantize(normal(3, 8), "int4:block=4", scales=scales, zeros=-2, tensor_scale=0.75)
+    spec = "int4:block=4,scale=f16"
+    q = fpjit.quantize(normal(3, 8), spec, scales=scales, zeros=-2, tensor_scale=0.75)
     assert_same_tensor(round_trip(q), q)
     command("dequantize", PATH, "out.npy")
     assert_array_equal(np.load("out.npy"), fpjit.dequantize(q))
+
+    spec += ",zeros=yes,tensor_scale=yes"
+    Path("p.fpir").write_text(f"type t = {spec}\n%x = input t\n%y = cast %x to f32\noutput %y\n")
+    command("run", "p.fpir", f"x={PATH}", "y=run.npy")
+    assert_array_equal(np.load("run.npy"), fpjit.dequantize(q))
 
     q = fpjit.QTensor(q.spec, q.shape, q.codes[::-1], scales=scales)
     assert_same_tensor(round_trip(q), q)
