@@ -158,6 +158,33 @@ Test(cuda, runs_and_one_line_calls_can_be_captured_and_replayed)
     job_free(&called);
 }
 
+Test(cuda, a_scaling_state_follows_its_tensors_and_refuses_capture)
+{
+    job j = job_create(first_gpu, WHOLE_TENSOR, 8, 8);
+    fpjit_tensor x = tensor_on("f32", 1, 1, &(float){10000}, NULL),
+                 q = tensor_on(WHOLE_TENSOR, 1, 1, &(uint8_t){0}, &(float){0});
+    fpjit_scaling_options history = {sizeof history, .window = 3, .never_in_time = true};
+    fpjit_cast_options options = {.size = sizeof options, .stream = own_stream()};
+    fpjit_scaling *state = NULL;
+    float scale = 0, maxima[3];
+    OK(fpjit_scaling_create(q.spec, &history, &state, &error));
+    OK(fpjit_scaling_quantize(context, state, &x, &q, NULL, &error));
+    OK(fpjit_scaling_quantize(context, state, &j.x, &j.q, &options, &error));
+
+    CUgraph graph = NULL;
+    CU(more.cuStreamBeginCapture(options.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    FAILS(fpjit_scaling_quantize(context, state, &j.x, &j.q, &options, &error),
+          FPJIT_ERROR_UNSUPPORTED, "cannot be captured");
+    CU(more.cuStreamEndCapture(options.stream, &graph));
+
+    OK(fpjit_scaling_quantize(context, state, &x, &q, NULL, &error));
+    OK(fpjit_scaling_read(state, &scale, NULL, maxima, &error));
+    cr_expect(scale == 0x1p-5F && maxima[0] == 10000 && maxima[2] == 10000);
+    cr_expect_eq(maxima[1] / 448, *(float *)j.expected.scales.data);
+    fpjit_scaling_free(state);
+    job_free(&j);
+}
+
 Test(cuda, memory_in_the_wrong_place_is_refused_before_it_can_fault)
 {
     job j = job_create(first_gpu, WHOLE_TENSOR, 4, 4);

@@ -2,6 +2,7 @@
 #include "runtime/scaling.h"
 
 #include "base/numbers.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/device.h"
 #include "runtime/one_line.h"
 
@@ -128,6 +129,25 @@ static fpjit_status move_numbers(fpjit_scaling *state, fpjit_device device, fpji
     return FPJIT_OK;
 }
 
+/* The count lives on the host, so a replay would use the same slots of the ring for ever. */
+static fpjit_status refuse_capture(fpjit_device device, fpjit_stream stream, fpjit_error *error)
+{
+    if (device.kind != FPJIT_CUDA)
+        return FPJIT_OK;
+    gpu *opened = NULL;
+    visit v;
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    TRY(gpu_open(device.index, &opened, error));
+    TRY(visit_begin(opened, &v, error));
+    TRY(visit_end(v, DRIVER_CALL(opened->driver, error, cuStreamIsCapturing, stream, &capture),
+                  error));
+    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
+        return FPJIT_OK;
+    return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
+                "a scaling state cannot be captured into a CUDA graph; capture a cast with a "
+                "supplied scale and an amax result instead");
+}
+
 static fpjit_tensor slots_of(const fpjit_scaling *state, const fpjit_spec *f32, int first,
                              int count)
 {
@@ -171,6 +191,8 @@ fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scaling *state
     if (!spec_equal(&result.spec->value, &state->spec->value))
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "q is %.200s, but the state's spec is %.200s",
                     fpjit_spec_text(result.spec), fpjit_spec_text(state->spec));
+    TRY(device_check(source.device, error));
+    TRY(refuse_capture(source.device, o.stream, error));
     TRY(move_numbers(state, source.device, error));
     state->stream = source.device.kind == FPJIT_CPU ? NULL : o.stream;
 
