@@ -10,7 +10,7 @@ add_executable(fpjit-tests harness.c gpu/rig.c gpu/more_driver.c ${test_sources}
 target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERION)
 add_dependencies(fpjit-tests fpjit-llvm)
 
-set(suites_for_both conformance cases fusion gemm shapes)
+set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic)
 set(suites_for_cuda cuda driver emulator)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
@@ -34,6 +34,7 @@ foreach(gpu 75 80 89 100 120)
     math(EXPR first "1000 + 20 * ${gpu}")
     add_emulated_test(cuda_sm_${gpu} ${gpu} fpjit-conform graphs ${first} 16 cuda)
 endforeach()
+add_emulated_test(cuda_sm_120_recipes 120 fpjit-conform recipes 1000 12 cuda)
 
 # The command line is tested from Python, where NumPy and the safetensors library check its files.
 foreach(suite cli gpu)

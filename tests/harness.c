@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <ftw.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -78,6 +79,36 @@ fpjit_tensor tensor_normal(dice *d, int64_t rows, int64_t columns)
     for (int64_t i = 0; i < rows * columns; i++)
         ((float *)t.codes.data)[i] = (float)roll_normal(d);
     return t;
+}
+
+matrix tensor_matrix(const fpjit_tensor *t)
+{
+    return placed_read(&(placed){*t});
+}
+
+double *tensor_values(const fpjit_tensor *t)
+{
+    matrix m = tensor_matrix(t);
+    double *values = matrix_values(&m, false);
+    matrix_free(&m);
+    return values;
+}
+
+verdict tensor_compare(const fpjit_tensor *actual, const fpjit_tensor *expected)
+{
+    matrix found = tensor_matrix(actual), wanted = tensor_matrix(expected);
+    verdict result = matrix_compare(&found, &wanted);
+    matrix_free(&found);
+    matrix_free(&wanted);
+    return result;
+}
+
+void expect_numbers(const double *actual, const double *expected, size_t count, const char *subject)
+{
+    for (size_t i = 0; i < count; i++)
+        cr_expect(isnan(expected[i]) ? isnan(actual[i])
+                                     : bits_of_double(actual[i]) == bits_of_double(expected[i]),
+                  "%s: entry %zu is %a, not %a", subject, i, actual[i], expected[i]);
 }
 
 fpjit_context_info context_facts(fpjit_context *context)

@@ -26,6 +26,14 @@ fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const
                        const void *scales);
 fpjit_tensor tensor_new(const char *written, int64_t rows, int64_t columns);
 fpjit_tensor tensor_normal(dice *d, int64_t rows, int64_t columns);
+/* These three read tensors in the host's memory, with none of the library's kernels. */
+matrix tensor_matrix(const fpjit_tensor *t);
+/* From malloc. */
+double *tensor_values(const fpjit_tensor *t);
+verdict tensor_compare(const fpjit_tensor *actual, const fpjit_tensor *expected);
+/* The same bits, or both NaN. */
+void expect_numbers(const double *actual, const double *expected, size_t count,
+                    const char *subject);
 fpjit_context_info context_facts(fpjit_context *context);
 
 /* Each test is a process of its own, so it may change directory. */

@@ -91,7 +91,15 @@ static void assemble_all(const char *target)
                                            {"bf16", "%x", "int8:block=row"},
                                            {"f32", "%x", "int4:block=col"},
                                            {"bf16", "%x", "e4m3:block=tensor"},
-                                           {"f32", "%x", "int3:block=7x5,scale=e4m3"}};
+                                           {"f32", "%x", "int3:block=7x5,scale=e4m3"},
+                                           {"bf16", "%x", "nf4"},
+                                           {"nf4", "%x", "bf16"},
+                                           {"bf16", "%x", "nvfp4"},
+                                           {"nvfp4", "%x", "bf16"},
+                                           {"bf16", "%x", "nvfp4_torchao:peak=(6,4)"},
+                                           {"f32", "%x", "uint4:block=32,rule=minmax"},
+                                           {"bf16", "%x", "mxfp4:rule=even,rotate=32"},
+                                           {"f32", "%x", "mxfp8:rotate=8192"}};
     for (size_t i = 0; i < COUNT_OF(casts); i++)
         assemble(cast_program(casts[i][0], casts[i][1], casts[i][2]), target);
     assemble(

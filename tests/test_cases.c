@@ -135,15 +135,6 @@ typedef struct block_case {
     double input[12], scales[3], values[12];
 } block_case;
 
-static void expect_numbers(const double *actual, const double *expected, size_t count,
-                           const char *subject)
-{
-    for (size_t i = 0; i < count; i++)
-        cr_expect(isnan(expected[i]) ? isnan(actual[i])
-                                     : bits_of_double(actual[i]) == bits_of_double(expected[i]),
-                  "%s: entry %zu is %a, not %a", subject, i, actual[i], expected[i]);
-}
-
 static void check_block_case(fpjit_context *context, const block_case *c, bool through_transpose)
 {
     uint64_t source[12], codes[12], scale_codes[3];

@@ -271,6 +271,21 @@ Test(conformance, verify_samples_plain_and_scaled_specs)
     fpjit_context_free(context);
 }
 
+Test(conformance, verify_knows_every_part_and_rotations_both_ways)
+{
+    static const char *const names[] = {"nf4", "nvfp4:peak=(6,4)", "int4:block=3x5,rule=minmax",
+                                        "mxfp8:rotate=2048", "e4m3:rotate=16x1"};
+    fpjit_context *context = must_create_context(tested_device(), 0);
+    fpjit_verify_options options = {.size = sizeof options, .samples = 70000};
+    fpjit_verify_report report = {.size = sizeof report};
+    fpjit_error error;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        OK(fpjit_verify(context, spec_named(names[i]), &options, &report, &error));
+        cr_expect(report.checked >= options.samples && report.mismatches == 0, "%s", names[i]);
+    }
+    fpjit_context_free(context);
+}
+
 static void skip_first_job(void *first_call, int count, fpjit_task *task, void *argument)
 {
     for (int i = 0; i < count && !*(bool *)first_call; i++)

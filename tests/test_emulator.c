@@ -123,6 +123,8 @@ CATCHES(a_lost_tail, "? size.tail_columns : 0=>? 0 : 0", CAST("f32", "e2m1"), 1,
 CATCHES(dirty_last_bits, "? spare_bits : 0=>? 0 : 0",
         "%x = input f32\n%y = add %x, 1\n%q = cast %y to e2m0\noutput %q", 3, 5)
 CATCHES(a_table_that_is_not_cleared, "entries[i] = 0;=>;", CAST("f32", "e4m3:block=7x5"), 20, 30)
+CATCHES(a_butterfly_with_no_difference, "is_upper ? -mine : mine=>mine",
+        CAST("f32", "e4m3:rotate=16"), 4, 64)
 CATCHES(a_missing_barrier,
         "right.decode(a, k);\n                __syncthreads();=>right.decode(a, k);",
         SQUARE("e4m3"), 20, 40)

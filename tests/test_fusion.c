@@ -66,6 +66,34 @@ Test(fusion, a_scale_of_a_whole_column_must_be_known_first)
     expect_passes(1, "%q = cast %x to e4m3\n%m = block_amax %x over tensor\noutput %q\noutput %m");
 }
 
+Test(fusion, tables_zero_points_peaks_and_rotations_take_no_pass_of_their_own)
+{
+    expect_passes(1, "%q = cast %x to nf4\noutput %q");
+    expect_passes(1, "%q = cast %x to uint4:block=32,rule=minmax\noutput %q");
+    expect_passes(1, "%q = cast %x to int8:block=row,rule=minmax\n%y = cast %q to bf16\noutput %y");
+    expect_passes(1, "%q = cast %x to mxfp4:rule=fit,peak=(6,4)\noutput %q");
+    expect_passes(1, "%q = cast %x to mxfp4:rotate=32\noutput %q");
+    expect_passes(1, "%q = cast %x.T to mxfp4:rotate=16\n%y = cast %q to bf16\noutput %y");
+}
+
+Test(fusion, peaks_for_a_whole_tensor_are_tried_in_one_more_pass)
+{
+    expect_passes(3, "%q = cast %x to e4m3:block=tensor,peak=(448,256,300)\noutput %q");
+}
+
+Test(fusion, a_tensor_scale_must_be_known_first)
+{
+    expect_passes(2, "%q = cast %x to nvfp4\noutput %q");
+    expect_passes(2, "%q = cast %x to nvfp4:peak=(6,4),rotate=16\n%y = cast %q to f32\noutput %y");
+    expect_passes(2, "%q = cast %x to nvfp4\n%t = cast %x.T to nvfp4\noutput %q\noutput %t");
+}
+
+Test(fusion, a_gemm_takes_on_no_rotation_but_equal_ones_cancel)
+{
+    expect_passes(2, "%q = cast %x to mxfp4:rotate=32\n%y = gemm %q, %q.T\noutput %y");
+    expect_passes(2, "%y = gemm %x, %w.T\n%q = cast %y to mxfp4:rotate=32\noutput %q");
+}
+
 Test(fusion, a_cast_with_its_inverse)
 {
     expect_passes(1, "%q = cast %x to e3m1:bias=5\n%y = cast %q to bf16\noutput %y");
@@ -79,6 +107,9 @@ Test(fusion, a_cast_with_a_transpose)
     expect_passes(1, "%q = cast %x.T to e2m1\noutput %q");
     expect_passes(1, "%q = cast %x to mxfp6\noutput %q.T");
     expect_passes(1, "%q = cast %x to mxfp8\n%t = cast %x.T to mxfp8\noutput %q\noutput %t");
+    expect_passes(1,
+                  "%q = cast %x to mxfp8\n%t = cast %x.T to mxfp8\n%m = block_amax %x over tensor\n"
+                  "output %q\noutput %t\noutput %m");
 }
 
 Test(fusion, a_gemm_with_the_decoding_before_and_the_cast_after)

@@ -55,6 +55,53 @@ Test(graph, prints_every_op)
     expect_reprints(every_op, every_op);
 }
 
+#define NVFP4 "e2m1:block=16,scale=e4m3,tensor_scale=yes"
+#define AFFINE "uint4:block=32,rule=minmax"
+#define EVERY_PART                                         \
+    "%x = input f32\n"                                     \
+    "%0 = tensor_scale %x for " NVFP4 "\n"                 \
+    "%1 = scale %x for " NVFP4 " with tensor_scale=%0\n"   \
+    "%2 = cast %x to " NVFP4 " with %1, tensor_scale=%0\n" \
+    "%3 = scale %x for " AFFINE "\n"                       \
+    "%4 = zeros %x for " AFFINE " with %3\n"               \
+    "%5 = cast %x to " AFFINE " with %3, zeros=%4\n"       \
+    "output %2\noutput %5\n"
+
+Test(graph, writes_out_the_parts_that_a_cast_leaves_open)
+{
+    expect_reprints("%x = input f32\n%2 = cast %x to nvfp4\n%5 = cast %x to " AFFINE
+                    "\noutput %2\noutput %5",
+                    EVERY_PART);
+    expect_reprints(
+        "%x = input table:values=(-1, 0, 2), rotate=4\n%s = input f32\n%z = input uint8\n"
+        "%q = cast %x.T to " AFFINE " with zeros = %z.T,%s\noutput %q",
+        "%x = input table:values=(-1,0,2),rotate=4\n%s = input f32\n%z = input uint8\n"
+        "%q = cast %x.T to " AFFINE " with %s, zeros=%z.T\noutput %q\n");
+}
+
+Test(graph, the_builder_takes_every_part)
+{
+    const fpjit_spec *nvfp4 = spec_named(NVFP4), *affine = spec_named(AFFINE);
+    fpjit_graph *graph = fpjit_graph_create();
+    fpjit_value x = fpjit_graph_input(graph, "x", spec_named("f32"));
+    fpjit_cast_parts parts = {.size = sizeof parts};
+    parts.tensor_scale = fpjit_graph_tensor_scale(graph, x, nvfp4);
+    parts.scales = fpjit_graph_scale_with(graph, x, nvfp4, &parts);
+    fpjit_value first = fpjit_graph_cast_with(graph, x, nvfp4, &parts);
+    parts = (fpjit_cast_parts){sizeof parts, fpjit_graph_scale(graph, x, affine)};
+    parts.zeros = fpjit_graph_zeros(graph, x, affine, &parts);
+    fpjit_value second = fpjit_graph_cast_with(graph, x, affine, &parts);
+    fpjit_graph_output(graph, "2", first);
+    fpjit_graph_output(graph, "5", second);
+    expect_prints(graph, EVERY_PART);
+
+    fpjit_error error;
+    parts.size = 0;
+    cr_expect_eq(fpjit_graph_cast_with(graph, x, affine, &parts), 0);
+    FAILS(fpjit_graph_check(graph, &error), FPJIT_ERROR_ARGUMENT, "sizeof(fpjit_cast_parts)");
+    fpjit_graph_free(graph);
+}
+
 Test(graph, the_builder_names_what_the_caller_does_not)
 {
     fpjit_graph *graph = fpjit_graph_create();
@@ -123,6 +170,19 @@ Test(graph, errors_give_line_column_and_cause)
         {"%y = cast %x to mxfp4 with %x", 1, "the scales are f32, but the spec's are e8m0"},
         {"%y = cast %x to mxfp4:block=16 with %s", 1, "chosen for block=32"},
         {"%y = cast %x to mxfp4 with %s.T", 1, "chosen for block=32x1"},
+        {"%y = tensor_scale %x for mxfp4", 1, "has no tensor_scale=yes, so it has no tensor scale"},
+        {"%y = zeros %x for int4:block=32", 1, "has no zeros=yes, so it has no zero points"},
+        {"%y = cast %x to mxfp4 with tensor_scale=%x", 1, "so it takes no tensor scale"},
+        {"%y = cast %x to mxint8 with zeros=%x", 1, "so it takes no zero points"},
+        {"%y = cast %x to nvfp4 with tensor_scale=%s", 1, "is e8m0, but must be f32"},
+        {"%y = cast %x to nvfp4 with tensor_scale=2", 1, "must be a tensor, not a number"},
+        {"%y = cast %x to " AFFINE " with zeros=%x", 1, "are f32, but the spec's are uint8"},
+        {"%y = scale %x for mxfp4 with %s", 1, "does not depend on the scales"},
+        {"%y = cast %x to mxfp4 with %s, %s", 32, "already has its scales"},
+        {"%y = cast %x to nvfp4 with tensor_scale %x", 41, "expected '='"},
+        {"%y = cast %x to mxfp4 with", 27, "before the end of the line"},
+        {"%y = gemm %x, %x to f32:rotate=2", 1, "cast that result"},
+        {"%y = rotate %x", 6, "expected an op"},
         {"%y = add %x %x", 13, "a comma"},
         {"%y = add 1, 2", 1, "must be a tensor"},
         {"%y = add %x, 1e99", 14, "f32's range"},

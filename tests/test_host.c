@@ -1,6 +1,7 @@
 /* The library as a guest: threads, fork, and the host's floating-point mode. */
 #include "harness.h"
 
+#include "base/digest.h"
 #include "runtime/pool.h"
 
 #include <fenv.h>
@@ -57,9 +58,39 @@ static uint64_t plain_result(void)
     return hash;
 }
 
+/* Likewise for the helpers, and for specs with numbers that the host's own code has to handle. */
+static uint64_t do_training(fpjit_context *context)
+{
+    static const char saved[] = "fpjit-scaling 1 spec e4m3 window 2 margin 0 in_time 0 count 2 "
+                                "scale_inv 0x1p-127 maxima 1e-44 nan end";
+    uint32_t input[] = {3, 0x80000100, 0x3f8ccccd, 0x7f800000}, results[8] = {0};
+    fpjit_tensor x = tensor_on("f32", 1, 4, input, NULL), y = tensor_on("f32", 1, 4, results, NULL),
+                 q = tensor_on("e4m3:block=tensor", 1, 4, results + 4, results + 5);
+    fpjit_scaling *state = NULL;
+    char *after = NULL;
+    const fpjit_spec *table = spec_named("table:values=(-1e-42,0,1e-44,2)");
+    if (fpjit_scaling_restore(saved, strlen(saved), &state, NULL) ||
+        fpjit_scaling_quantize(context, state, &x, &q, NULL, NULL) ||
+        fpjit_scaling_read(state, (float *)results + 6, NULL, NULL, NULL) ||
+        fpjit_scaling_save(state, &after, NULL) || fpjit_dge(context, &x, table, &y, NULL, NULL) ||
+        fpjit_best_log2_scale(context, &x, table, NULL, (int *)results + 7, NULL))
+        abort();
+    digest all =
+        digest_extend(digest_extend((digest){0}, results, sizeof results), after, strlen(after));
+    fpjit_free(after);
+    fpjit_scaling_free(state);
+    return all.low ^
+           do_job(context,
+                  "table:values=(-1,1e-44,0.3),block=16,peak=(0.3,1e-40),min_scale=1e-39") ^
+           do_job(context, "nvfp4_torchao:rotate=8") ^
+           do_job(context, "uint4:block=32,rule=minmax");
+}
+
 Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
 {
-    uint64_t expected = plain_result();
+    fpjit_context *plain = must_create_context(NULL, 1);
+    uint64_t expected = plain_result(), expected_training = do_training(plain);
+    fpjit_context_free(plain);
     fesetround(FE_UPWARD);
 #if defined(__x86_64__)
     enum { FLUSH_AND_READ_AS_ZERO = 0x8040 };
@@ -69,7 +100,7 @@ Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
     unsigned before = _mm_getcsr();
 #endif
     fpjit_context *context = must_create_context(NULL, 3);
-    uint64_t found = do_job(context, JOB);
+    uint64_t found = do_job(context, JOB), found_training = do_training(context);
 #if defined(__x86_64__)
     unsigned after = _mm_getcsr();
     fedisableexcept(FE_ALL_EXCEPT);
@@ -77,6 +108,7 @@ Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
 #endif
     cr_expect_eq(fegetround(), FE_UPWARD);
     cr_expect_eq(found, expected);
+    cr_expect_eq(found_training, expected_training);
     fpjit_context_free(context);
 }
 

@@ -122,7 +122,10 @@ Test(run, refuses_shapes_that_disagree)
         {"gemm %x, %y.T, c=%x", "c is 2x32, but must be 2x2"},
         {"gemm %x.T, %y, bias=%x", "bias is 2x32, but must be 1x32"},
         {"add %x, %y.T", "the second operand is 32x2, but must be 2x32"},
-        {"cast %x to e4m3:block=16 with %y", "the grid of scales is 2x32, but must be 2x2"}};
+        {"cast %x to e4m3:block=16 with %y", "the grid of scales is 2x32, but must be 2x2"},
+        {"cast %x to nvfp4 with tensor_scale=%y", "the tensor scale is 2x32, but must be 1x1"},
+        {"cast %x to mxfp4:rotate=64", "rotate=64 does not divide the row length, 32"},
+        {"cast %x to mxfp4:rotate=4x1", "rotate=4 does not divide the column length, 2"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char program[200];
         snprintf(program, sizeof program, "%%x = input f32\n%%y = input f32\n%%z = %s\noutput %%z",

@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <math.h>
+#include <stdio.h>
 
 Test(spec, has_one_canonical_spelling)
 {
@@ -41,6 +42,17 @@ Test(spec, has_one_canonical_spelling)
         {"e2m2:block=16,scale=(ue5m3:bias=20)", "e2m2:block=16,scale=(ue5m3:bias=20)"},
         {"e5m2:block=col,overflow=ieee,scale=(f32)", "e5m2:overflow=ieee,block=col"},
         {"uint4:overflow=saturate,block=128X128", "uint4:block=128x128"},
+        {"nvfp4", "e2m1:block=16,scale=e4m3,tensor_scale=yes"},
+        {"nvfp4:tensor_scale=no,reciprocal=no,peak=6,rotate=1", "e2m1:block=16,scale=e4m3"},
+        {"nvfp4_torchao",
+         "e2m1:block=16,scale=e4m3,tensor_scale=yes,min_scale=0.015625,reciprocal=yes"},
+        {"mxfp4:rotate=1x32, peak=( 6.0, 4e0 )", "e2m1:block=32,scale=e8m0,peak=(6,4),rotate=32"},
+        {"mxfp8:peak=(256),min_scale=0x1p-2", "e4m3:block=32,scale=e8m0,peak=256,min_scale=0.25"},
+        {"bf16:rotate=8X1", "bf16:rotate=8x1"},
+        {"uint4:zeros=yes,rule=minmax,block=32", "uint4:block=32,rule=minmax"},
+        {"int8:zeros=yes,block=row", "int8:block=row,zeros=yes"},
+        {"Table : round=up, values=(-1.0, -0,\r\n +.5, 1E3)",
+         "table:values=(-1,-0,0.5,1000),round=up"},
     };
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         cr_expect_str_eq(fpjit_spec_text(spec_named(spellings[i][0])), spellings[i][1]);
@@ -60,12 +72,41 @@ Test(spec, random_specs_parse_back_to_themselves)
     }
 }
 
+Test(spec, random_recipes_parse_back_to_themselves)
+{
+    dice d = {4};
+    for (int i = 0; i < 2000; i++) {
+        spec type = i % 4 ? roll_recipe(&d, (extent){64, 64}) : roll_table(&d, i / 4 % 8);
+        type = i % 3 ? type : spec_transposed(&type);
+        spec again = must_parse(spec_spell(&type).text);
+        cr_assert(spec_equal(&type, &again), "%s", spec_spell(&type).text);
+    }
+}
+
+Test(spec, a_table_holds_256_values_of_the_longest_spelling)
+{
+    char written[SPEC_TEXT_BYTES] = "table:block=2147483647x2147483647,values=(";
+    size_t length = strlen(written);
+    for (uint32_t i = 1; i < LARGEST_TABLE; i++)
+        length += (size_t)snprintf(written + length, sizeof written - length, "%.9g,",
+                                   float_of_bits(0x8da24260 - 3 * i));
+    snprintf(written + length, sizeof written - length, "1)");
+    const fpjit_spec *table = spec_named(written);
+    cr_expect_eq(spec_named(fpjit_spec_text(table)), table);
+    cr_expect_eq(table->value.element.bits, 8);
+
+    fpjit_spec *longer = NULL;
+    fpjit_error error;
+    snprintf(written + length, sizeof written - length, "1,2)");
+    FAILS(fpjit_spec_parse(written, &longer, &error), FPJIT_ERROR_SPEC, "256 numbers at most");
+}
+
 Test(spec, errors_name_the_cause)
 {
     static const char *const cases[][2] = {
         {"", "empty"},
         {"fp8", "unknown format 'fp8'; the choices are eXmY"},
-        {"e4m3:colour=red", "unknown key 'colour'; the choices are bias, nan, round"},
+        {"e4m3:colour=red", "unknown key 'colour'; the choices are bias, nan, values, round"},
         {"e4m3:bias=1,bias=1", "'bias' is given twice"},
         {"e4m3:", "expected key=value"},
         {"e4m3:bias", "expected key=value"},
@@ -99,7 +140,7 @@ Test(spec, errors_name_the_cause)
         {"e4m3:block=0", "N, RxC, row, col, tensor"},
         {"e4m3:block=4x", "unknown block"},
         {"e4m3:block=99999999999", "unknown block"},
-        {"mxfp4:rule=best", "floor, fit, absmax"},
+        {"mxfp4:rule=best", "floor, fit, ceil, even, absmax, minmax"},
         {"mxfp4:scale=e2m1", "has a NaN"},
         {"mxfp4:scale=int8", "has a NaN"},
         {"mxfp4:scale=f64", "up to 32 bits"},
@@ -112,14 +153,52 @@ Test(spec, errors_name_the_cause)
          "1",
          "not printable ASCII"},
         {"binary12p2se", "1 to 8 exponent bits"},
+        {"table", "needs 2 to 256 values"},
+        {"table:values=(1)", "needs 2 to 256 values"},
+        {"table:values=()", "not a finite number"},
+        {"table:values=(0,,1)", "'' is not a finite number"},
+        {"table:values=(0,inf)", "'inf' is not a finite number"},
+        {"table:values=(0,1e39)", "'1e39' is not a finite number"},
+        {"table:values=0,1", "expected key=value, not '1'"},
+        {"table:values=(0,2,1)", "1 follows 2"},
+        {"table:values=(-0,0,1)", "0 follows -0"},
+        {"table:values=(1,1.00000001)", "must increase as f32s"},
+        {"table:values=(-1,0)", "last value must be positive"},
+        {"nf4:bias=1", "no exponent"},
+        {"nf4:nan=fn", "unused codes"},
+        {"nf4:subnormals=no", "no subnormals"},
+        {"nf4:overflow=clamp", "tables always saturate"},
+        {"nf4:rule=even", "needs a float format"},
+        {"e2m1:values=(0,1)", "only a table has values"},
+        {"mxfp4:scale=(table:values=(1,2,4))", "has a NaN"},
+        {"mxfp4:scale=(e4m3:rotate=2)", "not itself scaled"},
+        {"mxint8:rule=even", "needs a float format"},
+        {"mxint8:rule=minmax", "an integer with no bias"},
+        {"mxfp4:rule=minmax", "an integer with no bias"},
+        {"mxfp4:zeros=yes", "only integers have zero points"},
+        {"int4:block=32,rule=minmax,zeros=no", "always has zero points"},
+        {"int4:block=32,rule=minmax,peak=7", "whole range"},
+        {"int4:zeros=yes", "scaling needs block"},
+        {"e4m3:reciprocal=yes", "scaling needs block"},
+        {"nvfp4:reciprocal=true", "the choices are yes, no"},
+        {"nvfp4:rule=fit", "needs rule=absmax, not fit"},
+        {"nvfp4:scale=f32", "no positive value below 2^-26"},
+        {"nvfp4:peak=1e36", "finite in f32"},
+        {"nvfp4:peak=(6,0)", "must be positive"},
+        {"nvfp4:peak=(6,4,6.0)", "the peak 6 is given twice"},
+        {"nvfp4:peak=(1,2,3,4,5,6,7,8,9)", "8 numbers at most"},
+        {"nvfp4:min_scale=0", "must be positive"},
+        {"nvfp4:min_scale=(1,2)", "1 number at most"},
+        {"mxfp4:rotate=0", "a power of two up to 8192"},
+        {"mxfp4:rotate=24", "a power of two up to 8192"},
+        {"mxfp4:rotate=16384", "a power of two up to 8192"},
+        {"mxfp4:rotate=4x4", "or Nx1"},
+        {"f64:rotate=2", "take no keys"},
     };
     fpjit_spec *parsed = NULL;
     fpjit_error error;
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         FAILS(fpjit_spec_parse(cases[i][0], &parsed, &error), FPJIT_ERROR_SPEC, cases[i][1]);
-    FAILS(fpjit_spec_parse("nvfp4", &parsed, &error), FPJIT_ERROR_UNSUPPORTED, "tensor scales");
-    FAILS(fpjit_spec_parse("mxfp4:rotate=32", &parsed, &error), FPJIT_ERROR_UNSUPPORTED,
-          "'rotate'");
     FAILS(fpjit_spec_parse(NULL, &parsed, &error), FPJIT_ERROR_ARGUMENT, "text is NULL");
     cr_assert_null(parsed);
 }
@@ -159,6 +238,39 @@ Test(spec, knows_the_published_ranges)
     cr_expect(mx.block_rows == 1 && mx.block_columns == 32 && mx.scale_bytes == 1);
     cr_expect(mx.nan_code == 0x7e && mx.infinity_code == 0x7c && mx.largest_code == 0x7b);
     cr_expect_str_eq(mx.scale, "e8m0");
+}
+
+Test(spec, describes_tables_zero_points_and_rotations)
+{
+    static const float qlora[] = {-1,
+                                  -0.6961928009986877F,
+                                  -0.5250730514526367F,
+                                  -0.39491748809814453F,
+                                  -0.28444138169288635F,
+                                  -0.18477343022823334F,
+                                  -0.09105003625154495F,
+                                  0,
+                                  0.07958029955625534F,
+                                  0.16093020141124725F,
+                                  0.24611230194568634F,
+                                  0.33791524171829224F,
+                                  0.44070982933044434F,
+                                  0.5626170039176941F,
+                                  0.7229568362236023F,
+                                  1};
+    fpjit_spec_info nf4 = describe(spec_named("nf4"));
+    cr_assert(nf4.table_size == 16 && nf4.bits == 4 && nf4.block_columns == 64);
+    for (int code = 0; code < 16; code++)
+        cr_expect_eq(nf4.table[code], qlora[code], "code %d", code);
+    cr_expect(nf4.is_signed && nf4.has_zero && !nf4.has_negative_zero && !nf4.zero);
+    cr_expect(nf4.lowest == -1 && nf4.largest == 1 && nf4.least_positive == qlora[8]);
+
+    fpjit_spec_info wide = describe(spec_named("uint9:block=8,rule=minmax,rotate=4x1"));
+    cr_expect(wide.has_zeros && !wide.has_tensor_scale && wide.zero_bytes == 2);
+    cr_expect(wide.rotate_rows == 4 && wide.rotate_columns == 1);
+    cr_expect_str_eq(wide.zero, "uint16");
+    cr_expect_str_eq(describe(spec_named("int4:block=8")).zero, "int8");
+    cr_expect(describe(spec_named("nvfp4")).has_tensor_scale);
 }
 
 Test(spec, every_legal_format_holds_only_f32_values)
@@ -207,10 +319,14 @@ Test(spec, damaged_text_never_crashes)
     static const char letters[] = "e4m3:=,()xu-09 block";
     dice d = {3};
     int accepted = 0;
-    for (int i = 0; i < 100000; i++) {
-        char written[] = "e2m2:bias=3,round=stochastic,block=16x4,scale=(ue5m3:bias=20,nan=fn)";
+    for (int i = 0; i < 200000; i++) {
+        char texts[][80] = {
+            "e2m2:bias=3,round=stochastic,block=16x4,scale=(ue5m3:bias=20,nan=fn)",
+            "table:values=(-1,0,0.5,3),block=8,peak=(3,2),min_scale=1e-3,rotate=4x1"};
+        char *written = texts[i % 2];
+        int last = (int)strlen(written) - 1;
         for (int k = roll(&d, 1, 4); k > 0; k--)
-            written[roll(&d, 0, sizeof written - 2)] = letters[roll(&d, 0, sizeof letters - 1)];
+            written[roll(&d, 0, last)] = letters[roll(&d, 0, sizeof letters - 1)];
         spec type;
         fpjit_error error = {0};
         accepted += spec_parse(written, strlen(written), &type, &error) == FPJIT_OK;

@@ -19,7 +19,7 @@ execute_process(COMMAND "${AARCH64_CC}" -print-file-name=libc.so.6
     OUTPUT_VARIABLE aarch64_libc OUTPUT_STRIP_TRAILING_WHITESPACE)
 get_filename_component(aarch64_root "${aarch64_libc}/../.." REALPATH)
 
-foreach(check "formats;96" "graphs;60" "gemms;24")
+foreach(check "formats;96" "tables;8" "graphs;60" "recipes;24" "gemms;24")
     list(GET check 0 kind)
     list(GET check 1 count)
     add_test(NAME aarch64_${kind} COMMAND "${QEMU_AARCH64}" -L "${aarch64_root}"
