@@ -77,6 +77,48 @@ Test(cast_options, scales_are_chosen_under_a_supplied_tensor_scale)
     }
 }
 
+/* These specs could not choose a tensor scale, so s * t may leave f32's normal range here. */
+Test(cast_options, a_supplied_tensor_scale_may_have_any_size)
+{
+    enum { ROWS = 255, COLUMNS = 16 };
+    static const char *const specs[] = {"e4m3:block=8", "e2m1:block=8,scale=bf16,reciprocal=yes",
+                                        "int8:block=row,scale=e8m0,rule=absmax",
+                                        "e5m10:block=4,scale=e4m3"};
+    static const float sizes[] = {0.3F, 0x1.3p-100F, 0x1.8p-140F, 0x1.7p120F, -2, 0, INFINITY, NAN};
+    dice d = {3};
+    fpjit_tensor x = tensor_new("f32", ROWS, COLUMNS);
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        ((uint32_t *)x.codes.data)[i] =
+            i < 8 ? 0 : (uint32_t)(roll_bits(&d) & 0x807fffff) | (uint32_t)(i / COLUMNS) << 23;
+    double *values = tensor_values(&x);
+    for (size_t i = 0; i < COUNT_OF(specs) * COUNT_OF(sizes); i++) {
+        const char *written = specs[i / COUNT_OF(sizes)];
+        float size = sizes[i % COUNT_OF(sizes)];
+        spec type = must_parse(written);
+        type.has_tensor_scale = true;
+        matrix expected = matrix_create(&type, (extent){ROWS, COLUMNS});
+        cast_source from = source_create(values, expected.shape, &type, false, 0);
+        expected.tensor_scale[0] = bits_of_float(size);
+        matrix_choose(&expected, PART_SCALES, &from, NULL);
+        matrix_encode(&expected, values, false, true, 0);
+
+        placed q = place_empty(&type, expected.shape, NULL);
+        fpjit_tensor plain = q.tensor, supplied = tensor_on("f32", 1, 1, &size, NULL);
+        plain.spec = spec_named(written);
+        options.tensor_scale = &supplied;
+        OK(fpjit_quantize(context, &x, &plain, &options, &error));
+        matrix found = placed_read(&q);
+        verdict result = matrix_compare(&found, &expected);
+        cr_expect(result == NULL, "%s under %a: %s", written, size, result);
+        source_free(&from);
+        matrix_free(&found);
+        matrix_free(&expected);
+        placed_free(&q);
+    }
+    free(values);
+    fpjit_tensor_free(&x);
+}
+
 /* A cast of 2 x 32 values, and whatever a test might supply to it. */
 static struct {
     fpjit_tensor x, q, grid, one, turned;

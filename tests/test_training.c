@@ -108,6 +108,29 @@ Test(training, the_best_scale_is_that_of_a_plain_search)
     }
 }
 
+Test(training, the_best_scale_takes_any_spec_and_layout)
+{
+    static const char *const sources[] = {"bf16", "mxfp6", "uint4:block=col,rule=minmax",
+                                          "f16:rotate=8"};
+    const fpjit_spec *type = spec_named("e3m1");
+    dice d = {5};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        extent shape = i ? (extent){9, 40} : (extent){70, 1001};
+        matrix x = matrix_random(&d, &spec_named(sources[i])->value, shape, false);
+        placed p = place_matrix(&x, &d);
+        double *values = matrix_values(&x, false);
+        int found = 99;
+        OK(fpjit_best_log2_scale(context, &p.tensor, type, NULL, &found, &error));
+        cr_expect_eq(
+            found,
+            search_best_scale(type->value.element, values, (int)(shape.rows * shape.columns)), "%s",
+            sources[i]);
+        free(values);
+        placed_free(&p);
+        matrix_free(&x);
+    }
+}
+
 static void expect_round_trip(const char *from, const char *to, extent shape, float scale, dice *d)
 {
     double values[36];
