@@ -309,5 +309,10 @@ Test(cast_options, an_empty_tensor_takes_supplied_parts)
                  zeros = tensor_new("int8", 0, 1), one = tensor_on("f32", 1, 1, &(float){2}, NULL);
     options.zeros = &zeros;
     options.tensor_scale = &one;
-    cr_expect_eq(fpjit_quantize(context, &x, &q, &options, &error), FPJIT_OK, "%s", error.message);
+    FAILS(fpjit_quantize(context, &x, &q, &options, &error), FPJIT_ERROR_ARGUMENT,
+          "no plane for the supplied tensor scale");
+    float kept = 0;
+    q.tensor_scale = (fpjit_plane){&kept, sizeof kept};
+    OK(fpjit_quantize(context, &x, &q, &options, &error));
+    cr_expect_eq(kept, 2);
 }

@@ -161,8 +161,8 @@ Test(gemm, scalars_bias_and_empty_shapes)
     options.beta = 0.5F;
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         float expected = result[3] / 2 + 200;
-        a = tensor_on(specs[i], 2, 0, NULL, NULL);
-        b = tensor_on(specs[i], 0, 2, NULL, NULL);
+        a = tensor_on(specs[i], 2, 0, NULL, &(float){1});
+        b = tensor_on(specs[i], 0, 2, NULL, &(float){1});
         OK(fpjit_matmul(context, &a, &b, &c, &options, &error));
         cr_expect_eq(result[3], expected);
     }

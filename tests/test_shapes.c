@@ -80,6 +80,35 @@ Test(shapes, more_tiny_blocks_than_one_pass_has_room_for)
                  shapes, 1);
 }
 
+Test(shapes, an_empty_tensor_has_its_tensor_wide_results)
+{
+    static const extent shapes[] = {{0, 4}, {4, 0}, {0, 0}};
+    static const char *const specs[] = {"nvfp4", "e4m3:block=tensor", "mxfp4:block=tensor",
+                                        "uint4:block=tensor,rule=minmax",
+                                        "nvfp4:block=tensor,peak=(6,4)"};
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        check_cast("f32", specs[i], shapes, COUNT_OF(shapes));
+        check_cast(specs[i], "bf16", shapes, COUNT_OF(shapes));
+    }
+    check_shapes("%x = input f64\n%y = add %x, 1\n%a = block_amax %y over tensor\n"
+                 "%b = block_min %y over tensor\n%c = block_max %x.T over tensor\n"
+                 "%d = add %a, 2\noutput %b\noutput %c\noutput %d",
+                 shapes, COUNT_OF(shapes));
+    check_shapes("%x = input nvfp4\n%t = transpose %x\noutput %t", shapes, COUNT_OF(shapes));
+
+    float supplied = 3, amax = -1;
+    fpjit_tensor x = tensor_new("f32", 0, 4), q = tensor_new("nvfp4", 0, 4),
+                 t = tensor_on("f32", 1, 1, &supplied, NULL),
+                 m = tensor_on("f32", 1, 1, &amax, NULL);
+    fpjit_cast_options options = {.size = sizeof options, .amax = &m};
+    OK(fpjit_quantize(context, &x, &q, &options, &error));
+    cr_assert(*(float *)q.tensor_scale.data == 1 && amax == 0);
+    options.tensor_scale = &t;
+    OK(fpjit_quantize(context, &x, &q, &options, &error));
+    cr_assert_eq(*(float *)q.tensor_scale.data, supplied);
+    fpjit_tensor_free(&q);
+}
+
 Test(shapes, draws_follow_the_index_past_two_to_the_32)
 {
     /* One value in 4096 rounds up, so a block's maximum tells of its draws. */

@@ -121,6 +121,8 @@ def plane_shape(role: str, spec: Spec, shape: Shape) -> Shape:
     if role in ("codes", "tensor_scale"):
         return shape if role == "codes" else ()
     block = (spec._info.block_rows, spec._info.block_columns)
+    if block == (_c.WHOLE, _c.WHOLE):  # One block, even if the tensor is empty.
+        return 1, 1
     return tuple(-(-extent // size) for extent, size in zip(fold(shape), block, strict=True))
 
 

@@ -59,6 +59,9 @@ part_grid part_grid_of(const named_tensor *t, part p)
     fpjit_spec_info info = spec_info(t->spec);
     if (!((parts_needed(t->spec) | t->parts) & PART_BIT(p)))
         return (part_grid){0};
+    /* A whole tensor is one block, even if it is empty. */
+    if (p != PART_CODES && info.block_rows == FPJIT_WHOLE && info.block_columns == FPJIT_WHOLE)
+        rows = columns = 1;
     switch (p) {
     case PART_CODES:
         return (part_grid){rows, columns, info.bits};
@@ -67,7 +70,7 @@ part_grid part_grid_of(const named_tensor *t, part p)
         return (part_grid){blocks_in(rows, info.block_rows), blocks_in(columns, info.block_columns),
                            8 * (p == PART_ZEROS ? info.zero_bytes : info.scale_bytes)};
     case PART_TENSOR_SCALE:
-        return (part_grid){rows && columns, 1, 32};
+        return (part_grid){1, 1, 32};
     case PART_COUNT:
         break;
     }

@@ -214,11 +214,13 @@ static fpjit_status check_part_shapes(const node *n, const spec *type, const ext
                                       fpjit_error *error)
 {
     extent source = shapes[n->operands[CAST_SOURCE]];
-    for (part which = PART_SCALES; (int)which < PARTS && source.rows && source.columns; which++)
-        if (node_takes_part(n, which))
-            TRY(expect_shape(shapes[n->operands[which]],
-                             extent_grid(source, spec_part_block(type, which)), part_roles[which],
-                             error));
+    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        if (!node_takes_part(n, which))
+            continue;
+        extent wanted = extent_grid(source, spec_part_block(type, which));
+        if (!extent_is_empty(wanted))
+            TRY(expect_shape(shapes[n->operands[which]], wanted, part_roles[which], error));
+    }
     return FPJIT_OK;
 }
 

@@ -49,9 +49,13 @@ lane lane_reduction_result(lane_program *l, const node *reduction, lane key)
         return lane_choose_tensor_scale(l, &reduction->target, key);
     if (reduction->op == OP_BLOCK_AMAX || reduction->op == OP_BLOCK_SQUARES)
         return key;
+    int64_t mask = key_mask(reduction->op, lane_type_of(l, key));
+    /* No value has the key 0: it is left only by an empty tensor, whose result is 0. */
+    if (block_is_tensor(reduction->target.block))
+        key = lane_select(l, lane_with(l, LANE_EQUAL, key, 0),
+                          lane_integer(l, lane_type_of(l, key), mask), key);
     /* The key of NaN, all ones, comes back as a NaN. */
-    return lane_sortable(
-        l, lane_with(l, LANE_XOR, key, key_mask(reduction->op, lane_type_of(l, key))));
+    return lane_sortable(l, lane_with(l, LANE_XOR, key, mask));
 }
 
 static lane extremum(lane_program *l, lane_op pick, lane x, lane y)

@@ -229,5 +229,7 @@ double format_least_positive(const format *f)
 
 extent extent_grid(extent shape, extent block)
 {
+    if (block_is_tensor(block))
+        return (extent){1, 1};
     return (extent){divide_up(shape.rows, block.rows), divide_up(shape.columns, block.columns)};
 }

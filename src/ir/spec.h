@@ -173,7 +173,17 @@ static inline bool extent_equal(extent a, extent b)
     return a.rows == b.rows && a.columns == b.columns;
 }
 
-/* How many blocks cover a shape. */
+static inline bool extent_is_empty(extent e)
+{
+    return e.rows == 0 || e.columns == 0;
+}
+
+static inline bool block_is_tensor(extent block)
+{
+    return block.rows == FPJIT_WHOLE && block.columns == FPJIT_WHOLE;
+}
+
+/* How many blocks cover a shape. A whole tensor is one block, even if it is empty. */
 extent extent_grid(extent shape, extent block);
 
 #endif

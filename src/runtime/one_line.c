@@ -141,11 +141,6 @@ static fpjit_value cast_with_supplied(call *c, fpjit_value x, spec type,
     return graph_add_with_parts(c->graph, cast, NULL);
 }
 
-static bool is_empty(const fpjit_tensor *t)
-{
-    return t->rows == 0 || t->columns == 0;
-}
-
 static void add_amax(call *c, fpjit_value x, const fpjit_tensor *amax)
 {
     call_output(c, amax, "amax",
@@ -155,21 +150,10 @@ static void add_amax(call *c, fpjit_value x, const fpjit_tensor *amax)
 fpjit_status call_amax(fpjit_context *context, const fpjit_tensor *x, const fpjit_tensor *amax,
                        fpjit_stream stream, fpjit_error *error)
 {
-    static const float zero = 0;
-    fpjit_tensor source, stand_in = {0};
-    TRY(tensor_read_named(x, "x", &source, error));
-    const fpjit_spec *f32 = BARE_SPEC(spec_f32);
-    fpjit_tensor at_home = {sizeof at_home, f32, 1, 1, {(void *)&zero, sizeof zero}};
-    if (is_empty(&source))
-        TRY(fpjit_tensor_clone(source.device, &stand_in, &at_home, stream, error));
     call c;
     call_begin(&c, NULL, stream);
-    add_amax(&c, call_input(&c, is_empty(&source) ? &stand_in : &source, "x"), amax);
-    fpjit_status status = call_finish(&c, context, error);
-    if (stand_in.codes.data && status == FPJIT_OK)
-        status = fpjit_synchronize(stand_in.device, stream, error);
-    fpjit_tensor_free(&stand_in);
-    return status;
+    add_amax(&c, call_input(&c, x, "x"), amax);
+    return call_finish(&c, context, error);
 }
 
 /* With q's own spec, turned, the transpose has q's very codes. */
@@ -194,12 +178,9 @@ static fpjit_status finish_cast(call *c, fpjit_context *context, fpjit_value x, 
 {
     if (o->transpose)
         add_transpose(c, x, q, o);
-    /* The blocks of an empty tensor give no maximum. */
-    bool lacks_maximum = o->amax && is_open(c) && is_empty(&c->inputs[0]);
-    if (o->amax && !lacks_maximum)
+    if (o->amax)
         add_amax(c, x, o->amax);
-    TRY(call_finish(c, context, error));
-    return lacks_maximum ? call_amax(context, &c->inputs[0], o->amax, o->stream, error) : FPJIT_OK;
+    return call_finish(c, context, error);
 }
 
 static spec with_supplied_parts(spec type, const fpjit_cast_options *o)
@@ -218,8 +199,10 @@ static fpjit_status cast_tensor(fpjit_context *context, const fpjit_tensor *from
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
     call_begin(&c, o.seed, o.stream);
     spec own = add_result(&c, to, to_name), type = with_supplied_parts(own, &o);
-    if (is_open(&c) && !is_empty(to) && !spec_equal(&own, &type) &&
-        (!o.zeros || own.element.kind == FORMAT_INTEGER))
+    /* An empty grid has no data to show whether there are zero points. */
+    if (is_open(&c) && own.scaled && extent_is_empty(extent_grid(tensor_shape(to), own.block)))
+        own.has_zeros = type.has_zeros;
+    if (is_open(&c) && !spec_equal(&own, &type) && (!o.zeros || own.element.kind == FORMAT_INTEGER))
         CALL_FAIL(&c, "%s has no plane for the supplied %s", to_name,
                   part_names[own.has_zeros == type.has_zeros ? PART_TENSOR_SCALE : PART_ZEROS]);
     if (!o.tensor_scale)

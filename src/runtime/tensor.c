@@ -162,11 +162,9 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
     if (!tensor->spec)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
     spec type = tensor_type(tensor);
-    /* An empty tensor has no data to show which planes it has. */
-    if (type.scaled && (tensor->rows == 0 || tensor->columns == 0)) {
+    /* An empty grid has no data to show whether there are zero points. */
+    if (type.scaled && (tensor->rows == 0 || tensor->columns == 0) && !block_is_tensor(type.block))
         type.has_zeros = expected->type.has_zeros;
-        type.has_tensor_scale = expected->type.has_tensor_scale;
-    }
     if (!spec_same_storage(&type, &expected->type))
         return refuse_type(&type, &expected->type, error);
 

@@ -135,10 +135,10 @@ def test_zero_points_are_tensors_of_the_file(fpjit, normal, integer):
 def test_the_tensor_scale_is_a_tensor_of_the_file(fpjit, normal):
     x = normal(2, 32)
     save_file({"w": x, "none": normal(4, 0)}, "in.safetensors")
-    assert fpjit.json(*QUANTIZE[:-1], "nvfp4")["total"]["bits_per_value"] == 4.5 + 32 / 64
+    assert fpjit.json(*QUANTIZE[:-1], "nvfp4")["total"]["bits_per_value"] == 4.5 + 2 * 32 / 64
     w = stored("w")
     assert_array_equal(w["tensor_scale"], [[np.abs(x).max() / np.float32(2688)]], strict=True)
-    assert stored("none")["tensor_scale"].size == 0
+    assert stored("none")["tensor_scale"].tolist() == [[1]]
     codes = np.stack([w["codes"] & 15, w["codes"] >> 4], axis=-1).reshape(2, 32)
     scales = w["scales"].view(ml_dtypes.float8_e4m3fn).astype(np.float32) * w["tensor_scale"]
     values = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float32) * scales.repeat(16, axis=1)

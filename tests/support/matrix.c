@@ -115,7 +115,7 @@ double *reduce_blocks(graph_op op, const double *values, extent shape, extent bl
     size_t blocks = count_of(extent_grid(shape, block));
     double *results = must_allocate(blocks, sizeof *results);
     for (size_t i = 0; i < blocks; i++)
-        results[i] = op == OP_BLOCK_MIN ? INFINITY : -INFINITY;
+        results[i] = !count_of(shape) ? 0 : op == OP_BLOCK_MIN ? INFINITY : -INFINITY;
     for (size_t i = 0; i < count_of(shape); i++) {
         double *result = &results[block_at(shape, block, (int64_t)i)];
         double value = op == OP_BLOCK_MIN || op == OP_BLOCK_MAX ? values[i] : fabs(values[i]);

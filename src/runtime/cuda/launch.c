@@ -67,7 +67,7 @@ static view plane_view(const launcher *l, int plane)
     int index = storage_of_plane(plane);
     const storage *s = &l->plan->storages[index];
     extent shape = l->run->shapes[s->value];
-    if (shape.rows == 0 || shape.columns == 0)
+    if (extent_is_empty(extent_grid(shape, spec_part_block(&s->type, part_of_plane(plane)))))
         return (view){.address = l->workspace};
     if (index < l->plan->input_count + l->plan->output_count)
         return view_flipped(l->run->ports[index].planes[part_of_plane(plane)].view,
