@@ -109,6 +109,37 @@ Test(shapes, an_empty_tensor_has_its_tensor_wide_results)
     fpjit_tensor_free(&q);
 }
 
+Test(shapes, a_supplied_tensor_scale_serves_the_transpose_too)
+{
+    enum { ROWS = 40, COLUMNS = 48 };
+    float supplied = 0.01F;
+    fpjit_tensor x = tensor_normal(&(dice){1}, ROWS, COLUMNS), flipped = x,
+                 t = tensor_on("f32", 1, 1, &supplied, NULL);
+    placed q = {tensor_new("nvfp4", ROWS, COLUMNS)}, both = {tensor_new("nvfp4", COLUMNS, ROWS)},
+           alone = {tensor_new("nvfp4", COLUMNS, ROWS)};
+    fpjit_cast_options options = {.size = sizeof options, .tensor_scale = &t};
+    flipped.transposed = true;
+    OK(fpjit_quantize(context, &flipped, &alone.tensor, &options, &error));
+    options.transpose = &both.tensor;
+    OK(fpjit_quantize(context, &x, &q.tensor, &options, &error));
+    matrix actual = placed_read(&both), expected = placed_read(&alone);
+    assert_passes(matrix_compare(&actual, &expected), "the transpose");
+    cr_assert_eq(*actual.tensor_scale, bits_of_float(supplied));
+
+    both.tensor.spec = spec_named("mxfp4:block=16");
+    FAILS(fpjit_quantize(context, &x, &q.tensor, &options, &error), FPJIT_ERROR_ARGUMENT,
+          "rule=floor cannot choose");
+    fpjit_tensor planeless = tensor_new("nvfp4:tensor_scale=no", COLUMNS, ROWS);
+    options.transpose = &planeless;
+    FAILS(fpjit_quantize(context, &x, &q.tensor, &options, &error), FPJIT_ERROR_ARGUMENT,
+          "no plane for the supplied tensor scale");
+    matrix_free(&actual);
+    matrix_free(&expected);
+    fpjit_tensor *made[] = {&x, &q.tensor, &both.tensor, &alone.tensor, &planeless};
+    for (size_t i = 0; i < COUNT_OF(made); i++)
+        fpjit_tensor_free(made[i]);
+}
+
 Test(shapes, draws_follow_the_index_past_two_to_the_32)
 {
     /* One value in 4096 rounds up, so a block's maximum tells of its draws. */

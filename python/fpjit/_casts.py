@@ -113,6 +113,7 @@ def transposed_result(
     source: Operand, spec: Spec, choice: bool | SpecLike, roles: tuple[str, ...] = ()
 ) -> Result:
     spec, shape = spec if choice is True else as_spec(choice), fold(source.shape)[::-1]
+    roles = roles if spec.block else ()
     return new_qtensor(packed_blueprint(source.layout.place, spec, shape, roles))
 
 

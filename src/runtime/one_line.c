@@ -124,6 +124,13 @@ fpjit_status call_finish(call *c, fpjit_context *context, fpjit_error *error)
 
 /* ---- Casts ---- */
 
+static void check_rule_under_tensor_scale(call *c, const spec *type, const fpjit_cast_options *o)
+{
+    if (o->tensor_scale && type->scaled &&
+        (type->rule == RULE_MINMAX || (!o->scales && type->rule != RULE_ABSMAX)))
+        CALL_FAIL(c, "rule=%s cannot choose under a tensor scale", scale_rule_names[type->rule]);
+}
+
 static fpjit_value cast_with_supplied(call *c, fpjit_value x, spec type,
                                       const fpjit_cast_options *o)
 {
@@ -135,9 +142,7 @@ static fpjit_value cast_with_supplied(call *c, fpjit_value x, spec type,
                 call_input(c, supplied[which], part_words[which] ? part_words[which] : "scales");
     if (o->zeros && type.element.kind != FORMAT_INTEGER)
         CALL_FAIL(c, "only integers have zero points");
-    if (o->tensor_scale && type.scaled &&
-        (type.rule == RULE_MINMAX || (!o->scales && type.rule != RULE_ABSMAX)))
-        CALL_FAIL(c, "rule=%s cannot choose under a tensor scale", scale_rule_names[type.rule]);
+    check_rule_under_tensor_scale(c, &type, o);
     return graph_add_with_parts(c->graph, cast, NULL);
 }
 
@@ -165,12 +170,19 @@ static void add_transpose(call *c, fpjit_value x, fpjit_value q, const fpjit_cas
         fpjit_graph_output(c->graph, "transpose", fpjit_graph_transpose(c->graph, q));
         return;
     }
-    if (type.scaled && (o->scales || o->zeros || o->tensor_scale))
+    if (type.scaled && (o->scales || o->zeros))
         CALL_FAIL(c, "supplied scales serve the transpose only if it has the same spec, with its "
                      "blocks turned");
-    check_chosen_parts(c, &type, o->transpose, "transpose");
-    fpjit_graph_output(c->graph, "transpose",
-                       call_cast(c, fpjit_graph_transpose(c->graph, x), type));
+    node cast = {.op = OP_CAST, .operands = {fpjit_graph_transpose(c->graph, x)}, .type = type};
+    if (!type.scaled || !o->tensor_scale) {
+        check_chosen_parts(c, &type, o->transpose, "transpose");
+    } else if (!type.has_tensor_scale) {
+        CALL_FAIL(c, "transpose has no plane for the supplied tensor scale");
+    } else if (is_open(c)) {
+        check_rule_under_tensor_scale(c, &type, o);
+        cast.operands[PART_TENSOR_SCALE] = c->graph->nodes[q].operands[PART_TENSOR_SCALE];
+    }
+    fpjit_graph_output(c->graph, "transpose", graph_add_with_parts(c->graph, cast, NULL));
 }
 
 static fpjit_status finish_cast(call *c, fpjit_context *context, fpjit_value x, fpjit_value q,

@@ -74,6 +74,16 @@ def test_supplied_scales_turn_with_the_transpose(normal):
         fpjit.quantize(normal(3, 5), "mxfp8", scales=1, with_transpose=True)
 
 
+@pytest.mark.parametrize("spec", ["nvfp4", "int4:block=16"])
+def test_a_supplied_tensor_scale_serves_both_ways(normal, spec):
+    x = normal(32, 48)
+    q, turned = fpjit.quantize(x, spec, tensor_scale=0.01, with_transpose=True)
+    assert_same_tensor(q, fpjit.quantize(x, spec, tensor_scale=0.01))
+    assert_same_tensor(turned, fpjit.quantize(x.T, spec, tensor_scale=0.01))
+    _, plain = fpjit.quantize(x, spec, tensor_scale=0.01, with_transpose="e4m3")
+    assert_same_tensor(plain, fpjit.quantize(x.T, "e4m3"))
+
+
 @pytest.mark.parametrize("shape", [(0, 4), (4, 0)])
 def test_an_empty_tensor_has_its_tensor_scale_and_amax(shape):
     x = np.empty(shape)
