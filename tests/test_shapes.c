@@ -140,6 +140,30 @@ Test(shapes, a_supplied_tensor_scale_serves_the_transpose_too)
         fpjit_tensor_free(made[i]);
 }
 
+Test(shapes, a_tensor_with_a_supplied_tensor_scale_has_a_type_in_ir_text)
+{
+    static const char written[] = "int4:block=4,zeros=yes,tensor_scale=supplied";
+    float scale = 0.5F, tensor_scale = 3, y[4];
+    fpjit_tensor q = tensor_on("int4:block=4", 1, 4, (uint8_t[]){0x21, 0xf7}, &scale),
+                 values = tensor_on("f32", 1, 4, y, NULL);
+    q.zeros = (fpjit_plane){&(int8_t){1}, 1};
+    q.tensor_scale = (fpjit_plane){&tensor_scale, sizeof tensor_scale};
+    spec type = tensor_type(&q), parsed = must_parse(written);
+    cr_assert(strcmp(spec_spell(&type).text, written) == 0 && spec_equal(&type, &parsed));
+
+    char program[200];
+    snprintf(program, sizeof program, "%%q = input %s\n%%y = cast %%q to f32\noutput %%y", written);
+    fpjit_graph *graph = must_parse_graph(program);
+    fpjit_prepare_options options = {.size = sizeof options, .device = context_device(context)};
+    fpjit_kernel *kernel = NULL;
+    OK(fpjit_prepare(context, graph, &options, &kernel, &error));
+    OK(fpjit_call(context, kernel, &(fpjit_arguments){sizeof(fpjit_arguments), &q, &values, 1, 1},
+                  &error));
+    cr_assert(y[0] == 0 && y[1] == 1.5F && y[2] == 9 && y[3] == -3);
+    fpjit_kernel_free(kernel);
+    fpjit_graph_free(graph);
+}
+
 Test(shapes, draws_follow_the_index_past_two_to_the_32)
 {
     /* One value in 4096 rounds up, so a block's maximum tells of its draws. */

@@ -15,9 +15,10 @@ from ._layout import (
     array_blueprint,
     data_word,
     packed_blueprint,
+    roles_of,
 )
 from ._place import Place, check_together
-from ._spec import Spec
+from ._spec import Spec, with_key
 
 
 def examples(layouts: Sequence[Layout]) -> Any:
@@ -109,34 +110,37 @@ def logical_spec(layout: Layout) -> Spec:
     return transposed_spec(layout.spec) if layout.is_transposed else layout.spec
 
 
+def ir_type(layout: Layout) -> Spec:
+    """With a key for each plane that the tensor has and its spec does not name."""
+    spec = logical_spec(layout)
+    for role, key in {"zeros": "zeros=yes", "tensor_scale": "tensor_scale=supplied"}.items():
+        if role in layout.roles and role not in roles_of(spec):
+            spec = with_key(spec, key)
+    return spec
+
+
 @lru_cache(CACHED)
 def cast_launch(source: Layout, through: Spec | None, target: Layout) -> Launch:
-    lines = [f"%x = input {logical_spec(source)}"]
+    lines = [f"%x = input {ir_type(source)}"]
     if through:
         lines.append(f"%rounded = cast %x to {through}")
-    lines.append(f"%out = cast %{'rounded' if through else 'x'} to {logical_spec(target)}")
+    lines.append(f"%out = cast %{'rounded' if through else 'x'} to {ir_type(target)}")
     return Launch(Graph("\n".join([*lines, "output %out"])), [source], [target])
 
 
 def cast(
     source: Operand, target: Operand, through: Spec | None = None, seed: int | None = None
 ) -> None:
-    origin, to = source.layout, target.layout
-    if not (origin.has_extra_planes or to.has_extra_planes):
-        cast_launch(origin, through, to).run(source.arrays + target.arrays, seed)
-    elif through:  # IR text has no word for a plane that its spec does not name.
-        call_with_options(_c.simulate, source, through._handle, target, seed=seed)
-    else:
-        call_with_options(_c.quantize, source, target, seed=seed)
+    cast_launch(source.layout, through, target.layout).run(source.arrays + target.arrays, seed)
 
 
 class Conversion:
     """A cast into new memory, with all that depends only on layouts worked out beforehand."""
 
     def __init__(self, source: Layout, through: Spec | None, blueprint: Blueprint) -> None:
-        self.through, self.layout, self.arrays = through, blueprint.layout, blueprint.arrays
+        self.layout, self.arrays = blueprint.layout, blueprint.arrays
         self.empty = self.layout.place.empty
-        self.launch = None if source.has_extra_planes else cast_launch(source, through, self.layout)
+        self.launch = cast_launch(source, through, self.layout)
 
     def run(self, source: Operand, seed: int | None) -> tuple[Any, ...]:
         """Returns the array of each plane of the result."""
@@ -144,10 +148,7 @@ class Conversion:
         made: tuple[Any, ...] = ()
         for shape, dtype in self.arrays:
             made += (empty(shape, dtype),)
-        if self.launch:
-            self.launch.run(source.arrays + made, seed)
-        else:
-            cast(source, Operand(self.layout, made), self.through, seed)
+        self.launch.run(source.arrays + made, seed)
         return made
 
 

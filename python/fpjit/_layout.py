@@ -39,7 +39,6 @@ class Layout:
         self.place, self.spec, self.shape = place, spec, shape
         self.planes, self.is_transposed = planes, is_transposed
         self.roles = tuple(plane.role for plane in planes)
-        self.has_extra_planes = self.roles != roles_of(spec)
         rows, columns = fold(shape)
         self.logical_shape = (columns, rows) if is_transposed else shape
         if max(rows, columns) > _c.WHOLE:

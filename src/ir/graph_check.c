@@ -97,6 +97,13 @@ static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_err
         if (!spec_has_part(&n->target, chosen))
             return GRAPH_FAIL(error, "%.200s has no %s, so it has no %s",
                               spec_spell(&n->target).text, part_lacks[chosen], part_names[chosen]);
+        if (chosen == PART_TENSOR_SCALE && n->target.has_tensor_scale == TENSOR_SCALE_SUPPLIED)
+            return GRAPH_FAIL(error, "%.200s needs its tensor scale supplied",
+                              spec_spell(&n->target).text);
+        if (n->target.has_tensor_scale && n->target.rule != RULE_ABSMAX &&
+            (chosen == PART_SCALES || n->target.rule == RULE_MINMAX))
+            return GRAPH_FAIL(error, "rule=%s cannot choose under a tensor scale",
+                              scale_rule_names[n->target.rule]);
         n->type = (spec){.element = spec_part_format(&n->target, chosen)};
         return check_parts(graph, n, &n->target, error);
     }

@@ -100,6 +100,14 @@ double spec_least_peak(const spec *type)
     return least;
 }
 
+spec spec_with_supplied(spec type, bool zeros, bool tensor_scale)
+{
+    type.has_zeros = type.has_zeros || (type.scaled && zeros);
+    if (type.scaled && tensor_scale && !type.has_tensor_scale)
+        type.has_tensor_scale = TENSOR_SCALE_SUPPLIED;
+    return type;
+}
+
 spec spec_of_format(const format *f)
 {
     return (spec){.element = *f};
@@ -129,7 +137,7 @@ bool spec_same_storage(const spec *a, const spec *b)
 {
     return format_same_codes(&a->element, &b->element) && extent_equal(a->block, b->block) &&
            format_same_codes(&a->scale, &b->scale) && a->has_zeros == b->has_zeros &&
-           a->has_tensor_scale == b->has_tensor_scale && a->rotation == b->rotation &&
+           !a->has_tensor_scale == !b->has_tensor_scale && a->rotation == b->rotation &&
            a->rotates_down == b->rotates_down;
 }
 

@@ -82,6 +82,9 @@ typedef struct extent {
     int64_t rows, columns;
 } extent;
 
+/* A spec's has_tensor_scale. A supplied one has none of the limits that choosing one needs. */
+enum { TENSOR_SCALE_NONE, TENSOR_SCALE_CHOSEN, TENSOR_SCALE_SUPPLIED };
+
 typedef struct spec {
     format element, scale;
     extent block; /* Zero if unscaled. */
@@ -141,6 +144,8 @@ scale_rule format_default_rule(const format *scale);
 double spec_peak(const spec *type);
 double spec_least_peak(const spec *type);
 
+/* Gives a scaled spec the parts that a caller supplies, if it lacks them. */
+spec spec_with_supplied(spec type, bool zeros, bool tensor_scale);
 /* The format as an unscaled spec. */
 spec spec_of_format(const format *f);
 spec spec_transposed(const spec *type);

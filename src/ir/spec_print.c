@@ -104,7 +104,8 @@ static void add_scaling(spec_text *out, const spec *type)
     if (type->has_zeros && type->rule != RULE_MINMAX)
         add_key(out, "zeros=yes");
     if (type->has_tensor_scale)
-        add_key(out, "tensor_scale=yes");
+        add_key(out, "tensor_scale=%s",
+                type->has_tensor_scale == TENSOR_SCALE_SUPPLIED ? "supplied" : "yes");
     if (type->peak_count)
         add_numbers(out, "peak", type->peaks, type->peak_count);
     if (bits_of_float(type->min_scale))

@@ -106,7 +106,7 @@ static fpjit_status read_limits(const words *given, spec *out, fpjit_error *erro
 /* Within these limits s * t is a normal f32, and so is its reciprocal. */
 static fpjit_status check_tensor_scale(const spec *type, fpjit_error *error)
 {
-    if (!type->has_tensor_scale)
+    if (type->has_tensor_scale != TENSOR_SCALE_CHOSEN)
         return FPJIT_OK;
     if (type->rule != RULE_ABSMAX)
         return SPEC_FAIL(error, "tensor_scale=yes needs rule=absmax, not %s",
@@ -145,7 +145,10 @@ fpjit_status words_read_scaling(const words *given, spec *out, fpjit_error *erro
     out->rule = (scale_rule)rule;
     out->has_zeros = out->rule == RULE_MINMAX;
     TRY(words_answer(given, KEY_ZEROS, &out->has_zeros, error));
-    TRY(words_answer(given, KEY_TENSOR_SCALE, &out->has_tensor_scale, error));
+    static const char *const origins[] = {"no", "yes", "supplied", NULL};
+    int origin = TENSOR_SCALE_NONE;
+    TRY(words_choose(given, KEY_TENSOR_SCALE, "value of tensor_scale", origins, &origin, error));
+    out->has_tensor_scale = (uint8_t)origin;
     TRY(words_answer(given, KEY_RECIPROCAL, &out->uses_reciprocal, error));
     TRY(check_rule(given, out, error));
     TRY(read_limits(given, out, error));

@@ -75,7 +75,8 @@ static spec add_result(call *c, const fpjit_tensor *given, const char *name)
 static void check_chosen_parts(call *c, const spec *type, const fpjit_tensor *result,
                                const char *name)
 {
-    if (is_open(c) && type->has_tensor_scale && !result->spec->value.has_tensor_scale)
+    if (is_open(c) && type->has_tensor_scale &&
+        result->spec->value.has_tensor_scale != TENSOR_SCALE_CHOSEN)
         CALL_FAIL(c,
                   "%s has a tensor scale, but its spec lacks tensor_scale=yes and none is supplied",
                   name);
@@ -195,13 +196,6 @@ static fpjit_status finish_cast(call *c, fpjit_context *context, fpjit_value x, 
     return call_finish(c, context, error);
 }
 
-static spec with_supplied_parts(spec type, const fpjit_cast_options *o)
-{
-    type.has_zeros = type.has_zeros || (type.scaled && o->zeros);
-    type.has_tensor_scale = type.has_tensor_scale || (type.scaled && o->tensor_scale);
-    return type;
-}
-
 static fpjit_status cast_tensor(fpjit_context *context, const fpjit_tensor *from,
                                 const char *from_name, const fpjit_tensor *to, const char *to_name,
                                 const fpjit_cast_options *options, fpjit_error *error)
@@ -210,7 +204,7 @@ static fpjit_status cast_tensor(fpjit_context *context, const fpjit_tensor *from
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
     call_begin(&c, o.seed, o.stream);
-    spec own = add_result(&c, to, to_name), type = with_supplied_parts(own, &o);
+    spec own = add_result(&c, to, to_name), type = spec_with_supplied(own, o.zeros, o.tensor_scale);
     /* An empty grid has no data to show whether there are zero points. */
     if (is_open(&c) && own.scaled && extent_is_empty(extent_grid(tensor_shape(to), own.block)))
         own.has_zeros = type.has_zeros;
@@ -247,8 +241,8 @@ fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
     call_begin(&c, o.seed, o.stream);
     fpjit_value source = call_input(&c, x, "x");
-    fpjit_value rounded =
-        cast_with_supplied(&c, source, with_supplied_parts(through->value, &o), &o);
+    fpjit_value rounded = cast_with_supplied(
+        &c, source, spec_with_supplied(through->value, o.zeros, o.tensor_scale), &o);
     call_output(&c, y, "y", rounded);
     return finish_cast(&c, context, source, rounded, &o, error);
 }

@@ -40,9 +40,7 @@ extent tensor_shape(const fpjit_tensor *tensor)
 spec tensor_type(const fpjit_tensor *tensor)
 {
     spec type = tensor->transposed ? spec_transposed(&tensor->spec->value) : tensor->spec->value;
-    type.has_zeros = type.has_zeros || (type.scaled && tensor->zeros.data);
-    type.has_tensor_scale = type.has_tensor_scale || (type.scaled && tensor->tensor_scale.data);
-    return type;
+    return spec_with_supplied(type, tensor->zeros.data, tensor->tensor_scale.data);
 }
 
 fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which)
