@@ -123,6 +123,7 @@ spec spec_transposed(const spec *type)
 
 bool spec_equal(const spec *a, const spec *b)
 {
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): its floats are never NaN or -0.
     return memcmp(a, b, sizeof *a) == 0;
 }
 

@@ -83,7 +83,7 @@ reference_format reference_format_of(const format *f)
     for (uint64_t step = magnitudes / 2; step > 0; step /= 2)
         if (isfinite(reference_decode(&r, r.largest_code + step)))
             r.largest_code += step;
-    if (f->kind == FORMAT_INTEGER || f->table)
+    if (f->kind == FORMAT_INTEGER || f->kind == FORMAT_TABLE)
         return r;
 
     r.infinity_code = r.largest_code + 1;

@@ -43,9 +43,10 @@ static bool is_open(const call *c)
 /* That of an f32 tensor, if the tensor cannot be read. */
 static spec read_type(call *c, const fpjit_tensor *given, const char *name, fpjit_tensor *ours)
 {
-    return is_open(c) && tensor_read_named(given, name, ours, &c->graph->error) == FPJIT_OK
-               ? tensor_type(ours)
-               : spec_f32;
+    if (is_open(c) && tensor_read_named(given, name, ours, &c->graph->error) == FPJIT_OK)
+        return tensor_type(ours);
+    *ours = (fpjit_tensor){0};
+    return spec_f32;
 }
 
 fpjit_value call_input(call *c, const fpjit_tensor *given, const char *name)
