@@ -6,13 +6,11 @@
 #include <stdlib.h>
 
 static fpjit_context *context;
-static fpjit_cast_options options;
 static fpjit_error error;
 
 static void set_up(void)
 {
     context = must_create_context(tested_device(), 2);
-    options = (fpjit_cast_options){.size = sizeof options};
 }
 
 static void clean_up(void)
@@ -32,6 +30,7 @@ Test(cast_options, supplied_zero_points_are_used_and_kept)
                  scales = tensor_on("f32", 2, 1, (float[]){1, 7}, NULL),
                  zeros = tensor_on("int8", 2, 1, (int8_t[]){1, 0}, NULL);
     q.zeros = (fpjit_plane){kept_zeros, sizeof kept_zeros};
+    fpjit_cast_options options = {.size = sizeof options};
     options.scales = &scales;
     options.zeros = &zeros;
     OK(fpjit_quantize(context, &x, &q, &options, &error));
@@ -51,6 +50,7 @@ Test(cast_options, minmax_finds_the_zero_point_for_a_supplied_scale)
     fpjit_tensor x = tensor_on("f32", 1, 2, (float[]){-6, 8}, NULL),
                  q = tensor_new("uint4:block=2,rule=minmax", 1, 2),
                  scales = tensor_on("f32", 1, 1, &(float){2}, NULL);
+    fpjit_cast_options options = {.size = sizeof options};
     options.scales = &scales;
     OK(fpjit_quantize(context, &x, &q, &options, &error));
     cr_expect(*(uint8_t *)q.zeros.data == 3 && *(uint8_t *)q.codes.data == 0x70);
@@ -69,6 +69,7 @@ Test(cast_options, scales_are_chosen_under_a_supplied_tensor_scale)
                      q = tensor_on(specs[i], 1, 2, &codes, &scale),
                      supplied = tensor_on("f32", 1, 1, &(float){3}, NULL);
         q.tensor_scale = (fpjit_plane){&kept, sizeof kept};
+        fpjit_cast_options options = {.size = sizeof options};
         options.tensor_scale = &supplied;
         OK(fpjit_quantize(context, &x, &q, &options, &error));
         cr_expect(kept == 3 && scale == 0x40 && codes == 0x37, "%s", specs[i]);
@@ -105,6 +106,7 @@ Test(cast_options, a_supplied_tensor_scale_may_have_any_size)
         placed q = place_empty(&type, expected.shape, NULL);
         fpjit_tensor plain = q.tensor, supplied = tensor_on("f32", 1, 1, &size, NULL);
         plain.spec = spec_named(written);
+        fpjit_cast_options options = {.size = sizeof options};
         options.tensor_scale = &supplied;
         OK(fpjit_quantize(context, &x, &plain, &options, &error));
         matrix found = placed_read(&q);
@@ -128,7 +130,6 @@ static struct {
 static void arrange(const char *to, const char *grid)
 {
     memset(&f, 0, sizeof f);
-    options = (fpjit_cast_options){.size = sizeof options};
     f.x = tensor_on("f32", 2, 32, f.memory[0], NULL);
     f.q = tensor_on(to, 2, 32, f.memory[1], f.memory[2]);
     f.q.zeros.data = f.q.zeros.bytes ? f.memory[3] : NULL;
@@ -141,6 +142,7 @@ static void arrange(const char *to, const char *grid)
 
 #define REFUSES(to, grid, change, status, words)                                     \
     do {                                                                             \
+        fpjit_cast_options options = {.size = sizeof options};                       \
         arrange(to, grid);                                                           \
         change;                                                                      \
         FAILS(fpjit_quantize(context, &f.x, &f.q, &options, &error), status, words); \
@@ -238,6 +240,7 @@ Test(cast_options, one_kernel_also_gives_the_maximum_and_the_transpose)
         fpjit_tensor q = tensor_new(pairs[i][0], ROWS, COLUMNS),
                      turned = tensor_new(pairs[i][1], COLUMNS, ROWS),
                      amax = tensor_on("f32", 1, 1, &largest, NULL);
+        fpjit_cast_options options = {.size = sizeof options};
         options.amax = &amax;
         options.transpose = &turned;
         OK(fpjit_quantize(context, &x, &q, &options, &error));
@@ -256,6 +259,7 @@ Test(cast_options, the_maximum_is_that_of_the_input_as_it_came)
     double input[] = {1, -0x1.0000000001p3, 2, 3}, largest = 0;
     fpjit_tensor x = tensor_on("f64", 1, 4, input, NULL),
                  amax = tensor_on("f64", 1, 1, &largest, NULL);
+    fpjit_cast_options options = {.size = sizeof options};
     options.amax = &amax;
     OK(fpjit_simulate(context, &x, spec_named("e2m1:rotate=4"), &x, &options, &error));
     cr_expect(largest == 0x1.0000000001p3 && input[1] != -largest);
@@ -270,7 +274,7 @@ Test(cast_options, a_transpose_of_the_same_spec_has_the_same_draws_and_supplied_
     fpjit_tensor x = tensor_normal(&(dice){2}, 33, 50), q = tensor_new(written, 33, 50),
                  turned = tensor_new(written, 50, 33),
                  scale = tensor_on("f32", 1, 1, &(float){0.3F}, NULL);
-    options = (fpjit_cast_options){sizeof options, &(uint64_t){5}, &scale, .transpose = &turned};
+    fpjit_cast_options options = {sizeof options, &(uint64_t){5}, &scale, .transpose = &turned};
     OK(fpjit_quantize(context, &x, &q, &options, &error));
     cr_expect_eq(*(float *)turned.scales.data, 0.3F);
     turned.transposed = true;
@@ -293,6 +297,7 @@ Test(cast_options, an_empty_tensor_has_a_maximum_of_zero)
                      q = tensor_new(written, shape.rows, shape.columns),
                      turned = tensor_new(written, shape.columns, shape.rows),
                      amax = tensor_on("f32", 1, 1, &largest, NULL);
+        fpjit_cast_options options = {.size = sizeof options};
         options.amax = &amax;
         options.transpose = &turned;
         OK(fpjit_quantize(context, &x, &q, &options, &error));
@@ -307,6 +312,7 @@ Test(cast_options, an_empty_tensor_takes_supplied_parts)
 {
     fpjit_tensor x = tensor_new("f32", 0, 8), q = tensor_new("int8:block=row", 0, 8),
                  zeros = tensor_new("int8", 0, 1), one = tensor_on("f32", 1, 1, &(float){2}, NULL);
+    fpjit_cast_options options = {.size = sizeof options};
     options.zeros = &zeros;
     options.tensor_scale = &one;
     FAILS(fpjit_quantize(context, &x, &q, &options, &error), FPJIT_ERROR_ARGUMENT,

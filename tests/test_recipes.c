@@ -239,8 +239,8 @@ Test(recipes, nvfp4_loses_what_was_published)
         OK(fpjit_simulate(context, &x, spec_named(figures[i].through), &y, &options, &error));
         double loss = 0;
         for (int k = 0; k < SIDE * SIDE; k++)
-            loss += 1000 * pow(((float *)x.codes.data)[k] - ((float *)y.codes.data)[k], 2) / SIDE /
-                    SIDE;
+            loss += pow(((float *)x.codes.data)[k] - ((float *)y.codes.data)[k], 2);
+        loss *= 1000 / (double)(SIDE * SIDE);
         cr_expect(fabs(loss - figures[i].loss) < 0.05 + 0.005 * figures[i].loss, "%s loses %g",
                   figures[i].through, loss);
     }

@@ -52,15 +52,14 @@ Test(stochastic, has_no_bias)
         float low = intervals[i / COUNT_OF(places)].low,
               high = intervals[i / COUNT_OF(places)].high;
         const char *through = intervals[i / COUNT_OF(places)].through;
-        double p = places[i % COUNT_OF(places)];
+        double p = places[i % COUNT_OF(places)], mean = p * (double)COUNT;
         float *values = round_all((float)(low + p * (high - low)), through, i);
         int highs = 0, lows = 0;
         for (int k = 0; k < COUNT; k++) {
             highs += values[k] == high;
             lows += values[k] == low;
         }
-        cr_expect(highs + lows == COUNT &&
-                      fabs(highs - p * COUNT) <= SIGMAS * sqrt(COUNT * p * (1 - p)),
+        cr_expect(highs + lows == COUNT && fabs(highs - mean) <= SIGMAS * sqrt(mean * (1 - p)),
                   "%s at %g of the way from %g: %d of %d went up", through, p, low, highs, COUNT);
         free(values);
     }
@@ -104,7 +103,7 @@ Test(stochastic, the_errors_of_a_row_or_a_column_add_like_independent_ones)
         for (int i = 0; i < COUNT; i++)
             sums[by_columns ? i % COLUMNS : i / COLUMNS] += 2 * coins[i] - 1;
         for (int i = 0; i < lines; i++)
-            chi_squared += sums[i] * sums[i] * lines / COUNT;
+            chi_squared += sums[i] * sums[i] * lines / (double)COUNT;
         cr_expect(fabs(chi_squared - lines) <= SIGMAS * sqrt(2 * lines), "%g for %d", chi_squared,
                   lines);
     }
