@@ -14,14 +14,16 @@ typedef struct contender {
 void race(contender *contenders, int count, int rounds);
 double median_of(double *samples, int count);
 
-/* Rows whose label does not hold the command line's filter are passed over. */
-void select_rows(const char *words);
+/* Rows whose label does not match this extended regular expression are passed over. */
+void select_rows(const char *pattern);
 bool is_selected(const char *label);
+/* It appears only if a row follows. */
 void print_heading(const char *title, const char *yardstick, bool has_threads);
 /* `target` is the least ratio that must be reached, or 0 if there is none. A GPU has 0 threads. */
 void print_ratio(const char *label, int threads, double our_seconds, double their_seconds,
                  double target);
 void print_time(const char *label, double seconds, double limit_seconds);
+/* Ends the run if no row was printed. */
 void print_totals(void);
 /* Ends the run if a result is wrong, or a call failed. */
 void insist(verdict result, const char *label);
@@ -43,7 +45,6 @@ enum { TRAFFIC_VARIANTS = 4 };
 void traffic_run(void *argument);
 
 void bench_casts(int threads);
-void bench_gemm(const char *openblas_path, int threads);
 void bench_latency(void);
 
 #endif

@@ -31,7 +31,7 @@ static matrix first_rows(const fpjit_tensor *t, int64_t rows)
 static void cast_check(cast *c, const char *label)
 {
     const spec *type = &c->to->spec->value;
-    int64_t rows = type->block.rows == FPJIT_WHOLE ? SIDE : CHECKED_ROWS;
+    int64_t rows = type->block.rows == FPJIT_WHOLE || type->has_tensor_scale ? SIDE : CHECKED_ROWS;
     cast_run(c);
     matrix source = first_rows(c->from, rows), actual = first_rows(c->to, rows);
     double *values = matrix_values(&source, false);
@@ -61,23 +61,54 @@ static void beside_traffic(cast c, int threads, const char *label, double target
     print_ratio(label, threads, contenders[0].median_seconds, fastest, target);
 }
 
-static void race_plain(cast plain, const fpjit_tensor *from, const char *written, contender pair[2])
+/* The source and the plain cast's result, made only if a selected row needs them. */
+typedef struct common {
+    fpjit_context *context;
+    fpjit_tensor x, plain;
+} common;
+
+static const fpjit_tensor *source_of(common *all)
 {
+    if (!all->x.spec) {
+        all->x = random_tensor(all->context, "f32", SIDE, SIDE);
+        all->plain = blank_tensor("e4m3", SIDE, SIDE);
+    }
+    return &all->x;
+}
+
+static void race_plain(common *all, const char *from, const char *written, contender pair[2])
+{
+    cast plain = {all->context, source_of(all), &all->plain};
+    fpjit_tensor x = blank_tensor(from, SIDE, SIDE);
+    cast_run(&(cast){all->context, plain.from, &x});
     fpjit_tensor q = blank_tensor(written, SIDE, SIDE);
-    cast c = {plain.context, from, &q};
+    cast c = {all->context, &x, &q};
     pair[0] = (contender){cast_run, &c};
     pair[1] = (contender){cast_run, &plain};
     race(pair, 2, ROUNDS);
     cast_check(&c, written);
     pair[0].argument = pair[1].argument = NULL;
+    fpjit_tensor_free(&x);
     fpjit_tensor_free(&q);
 }
 
-static void bench_other_casts(cast plain, int threads)
+static void bench_other_casts(common *all, int threads)
 {
-    static const char *const others[][2] = {{"f32", "e4m3:round=up"},
+    static const char *const others[][2] = {{"f32", "e4m3:round=away"},
+                                            {"f32", "e4m3:round=half-up"},
+                                            {"f32", "e4m3:round=zero"},
+                                            {"f32", "e4m3:round=up"},
+                                            {"f32", "e4m3:round=down"},
+                                            {"f32", "e4m3:round=odd"},
                                             {"f32", "e4m3:round=stochastic"},
+                                            {"f32", "mxfp4:rule=ceil"},
+                                            {"f32", "mxfp4:rule=even"},
+                                            {"f32", "mxfp8:rule=fit"},
+                                            {"f32", "uint4:block=32,rule=minmax"},
+                                            {"f32", "uint8:block=row,rule=minmax"},
                                             {"f32", "e2m1:block=16,scale=e4m3"},
+                                            {"f32", "nvfp4"},
+                                            {"f32", "nf4"},
                                             {"f32", "int8:block=row"},
                                             {"f32", "e4m3:block=128x128"},
                                             {"f32", "e4m3:block=32x1,scale=e8m0"},
@@ -85,25 +116,21 @@ static void bench_other_casts(cast plain, int threads)
                                             {"bf16", "e4m3"},
                                             {"bf16", "mxfp4"}};
     print_heading("Other casts", "e4m3 ms", true);
-    fpjit_tensor half = blank_tensor("bf16", SIDE, SIDE);
-    cast_run(&(cast){plain.context, plain.from, &half});
     contender pair[2];
     char label[300];
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         snprintf(label, sizeof label, "cast %s to %s", others[i][0], others[i][1]);
         if (!is_selected(label))
             continue;
-        race_plain(plain, strcmp(others[i][0], "f32") == 0 ? plain.from : &half, others[i][1],
-                   pair);
+        race_plain(all, others[i][0], others[i][1], pair);
         print_ratio(label, threads, pair[0].median_seconds, pair[1].median_seconds, 0.4);
     }
-    fpjit_tensor_free(&half);
 
     dice d = {2026};
     double ours = 0, theirs = 1;
     for (int i = 0; i < RANDOM_FORMATS && is_selected("cast, slowest of 20"); i++) {
         spec type = roll_format(&d, (format_wish){3, 8, ROUND_EVEN, -1, false, false});
-        race_plain(plain, plain.from, spec_spell(&type).text, pair);
+        race_plain(all, "f32", spec_spell(&type).text, pair);
         if (pair[0].median_seconds / pair[1].median_seconds <= ours / theirs)
             continue;
         ours = pair[0].median_seconds;
@@ -117,8 +144,8 @@ static void bench_other_casts(cast plain, int threads)
 void bench_casts(int threads)
 {
     static const char *const specs[] = {"e4m3", "e5m2", "e2m1", "mxfp8", "mxfp8_e5m2", "mxfp4"};
-    fpjit_context *context = must_create_context(NULL, threads);
-    fpjit_tensor x = random_tensor(context, "f32", SIDE, SIDE), y = blank_tensor("f32", SIDE, SIDE);
+    common all = {must_create_context(NULL, threads)};
+    fpjit_tensor y = blank_tensor("f32", SIDE, SIDE);
     print_heading("Casts of 2^24 values", "traffic ms", true);
     for (size_t i = 0; i < 2 * COUNT_OF(specs); i++) {
         const char *written = specs[i % COUNT_OF(specs)];
@@ -128,7 +155,7 @@ void bench_casts(int threads)
         if (!is_selected(label))
             continue;
         fpjit_tensor q = blank_tensor(written, SIDE, SIDE);
-        cast encode = {context, &x, &q}, decode = {context, &q, &y};
+        cast encode = {all.context, source_of(&all), &q}, decode = {all.context, &q, &y};
         cast_run(&encode);
         beside_traffic(decodes ? decode : encode, threads, label,
                        decodes         ? 0.85
@@ -136,10 +163,9 @@ void bench_casts(int threads)
                                        : 0.75);
         fpjit_tensor_free(&q);
     }
-    fpjit_tensor plain = blank_tensor("e4m3", SIDE, SIDE);
-    bench_other_casts((cast){context, &x, &plain}, threads);
-    fpjit_tensor_free(&plain);
-    fpjit_tensor_free(&x);
+    bench_other_casts(&all, threads);
+    fpjit_tensor_free(&all.plain);
+    fpjit_tensor_free(&all.x);
     fpjit_tensor_free(&y);
-    fpjit_context_free(context);
+    fpjit_context_free(all.context);
 }

@@ -1,127 +1,156 @@
-/* GEMM 2048^3 with decoding included, beside OpenBLAS's sgemm on the decoded operands. */
-#include "bench.h"
+/* Products with their decoding, beside each BLAS on the decoded operands, and beside ggml. */
+#include "gemm_rows.h"
+#include "peers.h"
 
-#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 
-enum { SIDE = 2048, ROUNDS = 11, ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
+enum { ROUNDS = 11 };
+static const double rest_seconds = 0.03; /* Until a library's idle threads sleep. */
 
-typedef struct openblas {
-    void (*sgemm)(int order, int a_kind, int b_kind, int m, int n, int k, float alpha,
-                  const float *a, int a_pitch, const float *b, int b_pitch, float beta, float *c,
-                  int c_pitch);
-    void (*set_threads)(int threads);
-    const char *(*describe)(void);
-} openblas;
+typedef struct decoded {
+    fpjit_tensor a;
+    copies b;
+} decoded;
 
-typedef struct product {
-    fpjit_context *context;
-    openblas blas;
-    fpjit_tensor a, b, c;
-} product;
+typedef struct blas_entry {
+    const blas *library;
+    const decoded *operands;
+    fpjit_tensor c;
+} blas_entry;
 
-/* The build on PyPI puts a prefix on every name. */
-static void find(void *library, const char *name, void *function)
+/* Ours runs first, then each BLAS, then ggml if it can. */
+typedef struct contest {
+    const char *label;
+    product work;
+    product_entry ours;
+    decoded operands;
+    blas_entry blas[MOST_BLAS];
+    int blas_count;
+    ggml_product *ggml;
+    contender contenders[MOST_BLAS + 2];
+} contest;
+
+static void blas_run(void *argument)
 {
-    char prefixed[64];
-    snprintf(prefixed, sizeof prefixed, "scipy_%s", name);
-    void *address = dlsym(library, prefixed);
-    address = address ? address : dlsym(library, name);
-    insist(address ? NULL : "OpenBLAS lacks it", name);
-    memcpy(function, &address, sizeof address);
+    const blas_entry *e = argument;
+    for (int i = 0; i < e->operands->b.count; i++)
+        blas_multiply(e->library, &e->operands->a, &e->operands->b.tensors[i], &e->c);
 }
 
-static openblas openblas_open(const char *path)
+/* As f32, stored the same way. */
+static fpjit_tensor decode(fpjit_context *context, fpjit_tensor q, const char *through)
 {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    insist(library ? NULL : dlerror(), "OpenBLAS");
-    openblas blas;
-    find(library, "cblas_sgemm", &blas.sgemm);
-    find(library, "openblas_set_num_threads", &blas.set_threads);
-    find(library, "openblas_get_config", &blas.describe);
-    return blas;
-}
-
-static void run_ours(void *argument)
-{
-    const product *p = argument;
+    fpjit_tensor y = blank_tensor("f32", q.rows, q.columns);
+    y.transposed = q.transposed;
     fpjit_error error;
-    insist_ok(fpjit_matmul(p->context, &p->a, &p->b, &p->c, NULL, &error), &error);
+    insist_ok(fpjit_simulate(context, &q, spec_named(through ? through : "f32"), &y, NULL, &error),
+              &error);
+    return y;
 }
 
-static void run_theirs(void *argument)
+static verdict compare_results(const fpjit_tensor *actual, const fpjit_tensor *expected,
+                               double most_error)
 {
-    const product *p = argument;
-    p->blas.sgemm(ROW_MAJOR, p->a.transposed ? TRANSPOSED : AS_IT_IS,
-                  p->b.transposed ? TRANSPOSED : AS_IT_IS, SIDE, SIDE, SIDE, 1, p->a.codes.data,
-                  SIDE, p->b.codes.data, SIDE, 0, p->c.codes.data, SIDE);
-}
-
-static void make_operand(fpjit_context *context, const char *written, bool transposed,
-                         fpjit_tensor *ours, fpjit_tensor *theirs)
-{
-    *ours = random_tensor(context, written, SIDE, SIDE);
-    *theirs = blank_tensor("f32", SIDE, SIDE);
-    fpjit_error error;
-    insist_ok(fpjit_dequantize(context, ours, theirs, NULL, &error), &error);
-    ours->transposed = theirs->transposed = transposed;
-}
-
-static verdict compare_results(const float *ours, const float *theirs)
-{
+    const float *x = actual->codes.data, *y = expected->codes.data;
     double signal = 0, noise = 0;
-    for (int i = 0; i < SIDE * SIDE; i++) {
-        signal += (double)theirs[i] * theirs[i];
-        noise += ((double)ours[i] - theirs[i]) * ((double)ours[i] - theirs[i]);
+    for (int64_t i = 0; i < expected->rows * expected->columns; i++) {
+        signal += (double)y[i] * y[i];
+        noise += ((double)x[i] - y[i]) * ((double)x[i] - y[i]);
     }
-    return sqrt(noise / signal) < 1e-5
+    return sqrt(noise / signal) < most_error
                ? NULL
                : failure("the relative RMS error is %g", sqrt(noise / signal));
 }
 
-void bench_gemm(const char *openblas_path, int threads)
+static void check_results(const contest *c)
 {
-    static const struct {
-        const char *a, *b;
-        bool a_transposed, b_transposed;
-    } pairs[] = {{"f32", "f32", false, false},
-                 {"f32", "f32", false, true},
-                 {"bf16", "mxfp4", false, true},
-                 {"e4m3", "e5m2", true, false},
-                 {"mxfp4", "mxfp4", false, true},
-                 {"e3m1:bias=5,block=16,scale=e4m3", "mxfp6", false, true},
-                 {"int8:block=row", "int8:block=row", false, true},
-                 {"mxint8", "mxint8", false, true},
-                 {"int8:block=32", "int8:block=32", false, true},
-                 {"int8:block=33", "int8:block=33", false, true},
-                 {"int16", "int16", false, true},
-                 {"f64", "f64", false, false}};
-    product ours = {must_create_context(NULL, threads), openblas_open(openblas_path)},
-            theirs = ours;
-    ours.blas.set_threads(threads);
-    print_heading("GEMM 2048^3", "sgemm ms", true);
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        char label[100];
-        snprintf(label, sizeof label, "gemm %s%s x %s%s", pairs[i].a,
-                 pairs[i].a_transposed ? ".T" : "", pairs[i].b, pairs[i].b_transposed ? ".T" : "");
-        if (!is_selected(label))
-            continue;
-        make_operand(ours.context, pairs[i].a, pairs[i].a_transposed, &ours.a, &theirs.a);
-        make_operand(ours.context, pairs[i].b, pairs[i].b_transposed, &ours.b, &theirs.b);
-        ours.c = blank_tensor("f32", SIDE, SIDE);
-        theirs.c = blank_tensor("f32", SIDE, SIDE);
+    for (int i = 0; i < c->blas_count; i++)
+        insist(compare_results(&c->work.c, &c->blas[i].c, 1e-5), c->label);
+    if (!c->ggml)
+        return;
+    /* It rounds the activations to 8 bits. */
+    ggml_product_read(c->ggml, &c->work.c);
+    insist(compare_results(&c->work.c, &c->blas[0].c, 1e-2), ggml_product_name(c->ggml));
+}
 
-        contender contenders[] = {{run_ours, &ours}, {run_theirs, &theirs, threads > 1 ? 0.15 : 0}};
-        race(contenders, 2, ROUNDS);
-        insist(compare_results(ours.c.codes.data, theirs.c.codes.data), label);
-        print_ratio(label, threads, contenders[0].median_seconds, contenders[1].median_seconds,
-                    0.9);
-
-        fpjit_tensor *tensors[] = {&ours.a, &ours.b, &ours.c, &theirs.a, &theirs.b, &theirs.c};
-        for (size_t k = 0; k < COUNT_OF(tensors); k++)
-            fpjit_tensor_free(tensors[k]);
+static void print_results(const contest *c, const gemm_row *row, int threads)
+{
+    double ours = c->contenders[0].median_seconds / c->work.b.count, fastest = INFINITY;
+    double seconds[MOST_BLAS];
+    for (int i = 0; i < c->blas_count; i++) {
+        seconds[i] = c->contenders[1 + i].median_seconds / c->operands.b.count;
+        fastest = fmin(fastest, seconds[i]);
     }
-    printf("(sgemm is %s)\n", ours.blas.describe());
-    fpjit_context_free(ours.context);
+    bool repacks = c->ggml && strstr(ggml_product_name(c->ggml), "CPU_REPACK");
+    print_ratio(c->label, threads, ours, fastest,
+                repacks && row->ggml_target > 0 ? 0 : row->target);
+    if (c->ggml) {
+        char label[100];
+        snprintf(label, sizeof label, "    beside %s", ggml_product_name(c->ggml));
+        print_ratio(label, threads, ours,
+                    c->contenders[1 + c->blas_count].median_seconds / c->work.b.count,
+                    repacks ? row->ggml_target : 0);
+    }
+    for (int i = 0; i < c->blas_count; i++)
+        printf("%s%s %.3f ms", i ? ", " : "    ", c->blas[i].library->name, 1e3 * seconds[i]);
+    printf("\n");
+}
+
+static void hold_contest(contest *c, const peers *others, const gemm_row *row, product_size size,
+                         int threads)
+{
+    fpjit_context *context = c->work.context;
+    double rest = threads > 1 ? rest_seconds : 0;
+    c->ours = product_prepare(&c->work);
+    c->operands = (decoded){decode(context, c->work.inputs[0], row->kind.quantized_a),
+                            copies_create(decode(context, c->work.inputs[1], NULL), size.is_cold)};
+    int count = 0;
+    c->contenders[count++] = (contender){product_run, &c->ours, rest};
+    c->blas_count = others->blas_count;
+    for (int i = 0; i < c->blas_count; i++) {
+        others->blas[i].set_threads(threads);
+        c->blas[i] =
+            (blas_entry){&others->blas[i], &c->operands, blank_tensor("f32", size.m, size.n)};
+        c->contenders[count++] = (contender){blas_run, &c->blas[i], rest};
+    }
+    if (size.is_cold)
+        c->ggml = ggml_product_create(&c->operands.a, &c->work.inputs[1], c->work.b.count, threads);
+    if (c->ggml)
+        c->contenders[count++] = (contender){ggml_product_run, c->ggml, rest};
+    race(c->contenders, count, ROUNDS);
+    check_results(c);
+    print_results(c, row, threads);
+}
+
+static void contest_free(contest *c)
+{
+    ggml_product_free(c->ggml);
+    for (int i = 0; i < c->blas_count; i++)
+        fpjit_tensor_free(&c->blas[i].c);
+    fpjit_tensor_free(&c->operands.a);
+    copies_free(&c->operands.b);
+    fpjit_kernel_free(c->ours.kernel);
+    product_free(&c->work);
+}
+
+void bench_gemm(const peers *others, int threads)
+{
+    fpjit_context *context = must_create_context(NULL, threads);
+    for (const gemm_table *table = gemm_tables; table->title; table++) {
+        print_heading(table->title, table->size.m == 1 ? "sgemv ms" : "sgemm ms", true);
+        for (const gemm_row *row = table->rows; row->kind.a; row++) {
+            const product_kind *kind = &row->kind;
+            char label[200];
+            snprintf(label, sizeof label, "%s %s%s%s x %s%s%s", table->prefix, kind->a,
+                     kind->quantized_a ? " as " : "", kind->quantized_a ? kind->quantized_a : "",
+                     kind->b, kind->keys ? ", " : "", kind->keys ? kind->keys : "");
+            if (!is_selected(label))
+                continue;
+            contest c = {label, product_create(context, kind, table->size)};
+            hold_contest(&c, others, row, table->size, threads);
+            contest_free(&c);
+        }
+    }
+    fpjit_context_free(context);
 }

@@ -3,7 +3,6 @@
 
 #include "runtime/process.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -106,7 +105,6 @@ static void bench_warm_calls(void)
 
 void bench_latency(void)
 {
-    printf("Latency\n");
     bench_prepare("compile the process's first cast, opening LLVM", CAST("f32", "e4m3"), NULL, 1,
                   40e-3);
     bench_prepare("compile f32 to e4m3", CAST("f32", "e4m3"), NULL, SAMPLES, 40e-3);

@@ -1,9 +1,9 @@
-/*     fpjit-bench OPENBLAS_LIBRARY [FILTER] */
-#include "bench.h"
+#include "peers.h"
 
 #include "runtime/pool.h"
 #include "runtime/process.h"
 
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,18 +27,64 @@ void race(contender *contenders, int count, int rounds)
     free(samples);
 }
 
+typedef struct settings {
+    const char *openblas, *mkl, *ggml;
+    int least_threads, most_threads;
+} settings;
+
+static bool read_settings(int argc, char **argv, settings *s)
+{
+    static const struct option options[] = {{"openblas", required_argument, NULL, 'o'},
+                                            {"mkl", required_argument, NULL, 'm'},
+                                            {"ggml", required_argument, NULL, 'g'},
+                                            {"threads", required_argument, NULL, 't'},
+                                            {0}};
+    *s = (settings){.least_threads = 1, .most_threads = usable_cores()};
+    for (int letter = 0; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (letter == 'o')
+            s->openblas = optarg;
+        else if (letter == 'm')
+            s->mkl = optarg;
+        else if (letter == 'g')
+            s->ggml = optarg;
+        else if (letter == 't')
+            s->least_threads = s->most_threads = (int)strtol(optarg, NULL, 10);
+        else
+            return false;
+    }
+    if (optind < argc)
+        select_rows(argv[optind++]);
+    return optind == argc && s->least_threads > 0 && s->openblas;
+}
+
+static peers open_peers(const settings *s)
+{
+    peers others = {{blas_open_openblas(s->openblas)}, 1};
+    if (s->mkl)
+        others.blas[others.blas_count++] = blas_open_mkl(s->mkl);
+    for (int i = 0; i < others.blas_count; i++)
+        printf("%s\n", others.blas[i].version);
+    if (s->ggml)
+        printf("ggml %s\n", ggml_open(s->ggml));
+    printf("%s%s\n", s->mkl ? "" : "no MKL\n", s->ggml ? "" : "no ggml\n");
+    return others;
+}
+
 int main(int argc, char **argv)
 {
-    if (argc < 2 || argc > 3) {
-        fprintf(stderr, "usage: fpjit-bench OPENBLAS_LIBRARY [FILTER]\n");
+    settings s;
+    if (!read_settings(argc, argv, &s)) {
+        fprintf(stderr, "usage: fpjit-bench --openblas LIBRARY [--mkl LIBRARY] [--ggml LIBRARY]\n"
+                        "                   [--threads N] [FILTER]\n");
         return 2;
     }
-    select_rows(argc == 3 ? argv[2] : "");
+    peers others = open_peers(&s);
     bench_latency();
-    int cores = usable_cores();
-    for (int threads = 1; threads <= cores; threads = threads < cores ? cores : cores + 1) {
+    for (int threads = s.least_threads;; threads = s.most_threads) {
         bench_casts(threads);
-        bench_gemm(argv[1], threads);
+        bench_gemm(&others, threads);
+        if (threads == s.most_threads)
+            break;
     }
     print_totals();
     return 0;

@@ -1,11 +1,14 @@
 /* The lines of a report, and the checks that end it early. */
 #include "bench.h"
 
+#include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *filter = "";
-static int met, missed;
+static regex_t filter;
+static bool has_filter;
+static char heading[200];
+static int rows, met, missed;
 
 static int ascending(const void *a, const void *b)
 {
@@ -18,20 +21,29 @@ double median_of(double *samples, int count)
     return samples[count / 2];
 }
 
-void select_rows(const char *words)
+void select_rows(const char *pattern)
 {
-    filter = words;
+    has_filter = true;
+    if (regcomp(&filter, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        insist("the filter is not a regular expression", pattern);
 }
 
 bool is_selected(const char *label)
 {
-    return strstr(label, filter) != NULL;
+    return !has_filter || regexec(&filter, label, 0, NULL, 0) == 0;
 }
 
 void print_heading(const char *title, const char *yardstick, bool has_threads)
 {
-    printf("\n%-58s %7s %10s %10s %6s  %s\n", title, has_threads ? "threads" : "", "fpjit ms",
-           yardstick, "ratio", "must reach");
+    snprintf(heading, sizeof heading, "\n%-66s %7s %10s %10s %6s  %s\n", title,
+             has_threads ? "threads" : "", "fpjit ms", yardstick, "ratio", "must reach");
+}
+
+static void begin_row(const char *label)
+{
+    printf("%s%-66s", heading, label);
+    heading[0] = 0;
+    rows++;
 }
 
 static const char *judge(bool is_met)
@@ -45,10 +57,12 @@ void print_ratio(const char *label, int threads, double our_seconds, double thei
                  double target)
 {
     double ratio = their_seconds / our_seconds;
-    printf("%-58s %7.0d %10.3f %10.3f %6.2f", label, threads, 1e3 * our_seconds,
-           1e3 * their_seconds, ratio);
+    int digits = target > 0 && target < 0.1 ? 4 : 2;
+    begin_row(label);
+    printf(" %7.0d %10.3f %10.3f %6.*f", threads, 1e3 * our_seconds, 1e3 * their_seconds, digits,
+           ratio);
     if (target > 0)
-        printf("  %.2f %s", target, judge(ratio >= target));
+        printf("  %.*f %s", digits, target, judge(ratio >= target));
     printf("\n");
     fflush(stdout);
 }
@@ -58,8 +72,9 @@ void print_time(const char *label, double seconds, double limit_seconds)
     bool is_short = limit_seconds < 1e-3;
     double scale = is_short ? 1e6 : 1e3;
     const char *unit = is_short ? "us" : "ms";
-    printf("%-58s %10.2f %s  at most %g %s %s\n", label, scale * seconds, unit,
-           scale * limit_seconds, unit, judge(seconds <= limit_seconds));
+    begin_row(label);
+    printf(" %10.2f %s  at most %g %s %s\n", scale * seconds, unit, scale * limit_seconds, unit,
+           judge(seconds <= limit_seconds));
     fflush(stdout);
 }
 
@@ -78,5 +93,6 @@ void insist_ok(fpjit_status status, const fpjit_error *error)
 
 void print_totals(void)
 {
+    insist(rows ? NULL : "no row matches the filter", "fpjit-bench");
     printf("\ntargets met: %d, missed: %d\n", met, missed);
 }

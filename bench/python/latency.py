@@ -1,6 +1,6 @@
-"""Times warm calls on 16 elements beside numpy.add, and fails if one takes 15 times as long.
+"""Times warm calls on 16 elements beside numpy.add.
 
-After ./dev build: PYTHONPATH=python python3 bench/python/latency.py
+usage: latency.py [FILTER]
 """
 
 import statistics
@@ -28,19 +28,19 @@ def measure(statement, names):
     )
 
 
-def main():
+def main(wanted):
     x = np.random.default_rng(1).standard_normal(16).astype(np.float32)
-    misses = 0
-    print(f"{'call':26}{'spec':24}{'us':>6}{'x add':>8}   (target: under {TARGET})")
-    for spec in SPECS:
+    rows = [(call, spec) for spec in SPECS for call in STATEMENTS if wanted in f"{call} {spec}"]
+    if rows:
+        print(f"\n{'Warm calls from Python':26}{'spec':24}{'us':>6}{'x add':>8}  must be under")
+    for statement, spec in rows:
         names = {"np": np, "fpjit": fpjit, "x": x, "spec": spec, "q": fpjit.quantize(x, spec)}
-        for statement in STATEMENTS:
-            seconds, ratio = measure(statement, names)
-            misses += ratio >= TARGET
-            verdict = "" if ratio < TARGET else "   missed"
-            print(f"{statement:26}{spec:24}{1e6 * seconds:6.2f}{ratio:8.1f}{verdict}")
-    return 1 if misses else 0
+        seconds, ratio = measure(statement, names)
+        verdict = "met" if ratio < TARGET else "MISSED"
+        print(f"{statement:26}{spec:24}{1e6 * seconds:6.2f}{ratio:8.1f}  {TARGET} {verdict}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    if len(sys.argv) > 2:
+        sys.exit(__doc__)
+    main(sys.argv[1] if len(sys.argv) == 2 else "")

@@ -1,0 +1,51 @@
+/* One of our products, with its operands, ready to be timed. */
+#ifndef FPJIT_BENCH_PRODUCT_H
+#define FPJIT_BENCH_PRODUCT_H
+
+#include "bench.h"
+
+typedef struct product_size {
+    int64_t m, n, k;
+    bool is_cold; /* b is never in cache. */
+} product_size;
+
+typedef struct product_kind {
+    const char *a, *b;       /* Specs. With ".T" after it, the operand is stored transposed. */
+    const char *quantized_a; /* What a is cast to on its way into the product, or NULL. */
+    const char *keys;        /* Of the gemm in IR text, or NULL. */
+} product_kind;
+
+/* Copies of one tensor, which are used in turn. */
+typedef struct copies {
+    fpjit_tensor *tensors;
+    int count;
+} copies;
+
+/* Takes the tensor over. If it is to be cold, the copies fill 256 MB. */
+copies copies_create(fpjit_tensor tensor, bool is_cold);
+void copies_free(copies *all);
+
+typedef struct product {
+    fpjit_context *context;
+    fpjit_graph *graph;
+    fpjit_tensor inputs[2], c;
+    copies b;
+} product;
+
+/* With a kernel for it. */
+typedef struct product_entry {
+    const product *work;
+    fpjit_kernel *kernel;
+} product_entry;
+
+extern const uint64_t product_seed;
+
+product product_create(fpjit_context *context, const product_kind *kind, product_size size);
+void product_free(product *p);
+/* They point into the product. */
+fpjit_prepare_options product_options(const product *p);
+product_entry product_prepare(const product *p);
+/* Multiplies by each copy of b in turn. It takes a product_entry. */
+void product_run(void *entry);
+
+#endif
