@@ -11,7 +11,7 @@ target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERIO
 add_dependencies(fpjit-tests fpjit-llvm)
 
 set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic)
-set(suites_for_cuda cuda driver emulator)
+set(suites_for_cuda cuda driver emulator instructions)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
     string(REPLACE "test_" "" suite "${suite}")

@@ -4,13 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Runs the body in two warps, with %rd0 at 256 bytes of memory and %r0 the thread's index. */
-static const char *complaint_about(const char *body)
+/* Runs the body with %rd0 at 256 bytes of memory and %r0 the thread's index. */
+static const char *complaint_about(const char *body, unsigned threads, unsigned shared_bytes)
 {
-    static char source[1000];
+    static char source[2000];
     snprintf(source, sizeof source,
              ".version 8.0\n.target sm_90a\n.address_size 64\n.extern .shared .align 16 .b8 s[];\n"
-             ".visible .entry k(.param .b64 p) { .reg .b32 %%r<3>; .reg .b64 %%rd<1>; .reg .pred "
+             ".visible .entry k(.param .b64 p) { .reg .b32 %%r<11>; .reg .b64 %%rd<1>; .reg .pred "
              "%%p<1>;\n"
              "ld.param.b64 %%rd0, [p]; mov.u32 %%r0, %%tid.x; %s\nEND: ret; }",
              body);
@@ -25,8 +25,8 @@ static const char *complaint_about(const char *body)
     CUresult result = driver->cuModuleLoadData(&module, source);
     if (result == CUDA_SUCCESS) {
         CU(driver->cuModuleGetFunction(&function, module, "k"));
-        CU(driver->cuLaunchKernel(function, 1, 1, 1, 64, 1, 1, 256, NULL, (void *[]){&memory},
-                                  NULL));
+        CU(driver->cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, shared_bytes, NULL,
+                                  (void *[]){&memory}, NULL));
         result = driver->cuStreamSynchronize(NULL);
     }
     const char *reason = "";
@@ -36,12 +36,14 @@ static const char *complaint_about(const char *body)
 }
 
 /* A fault ruins the context, so each has a test, and with it a process, of its own. */
-#define REFUSES(name, body, words)                                     \
-    Test(emulator, refuses_##name)                                     \
-    {                                                                  \
-        const char *complaint = complaint_about(body);                 \
-        cr_expect(strstr(complaint, words), "it said: %s", complaint); \
+#define REFUSES_IN(threads, shared_bytes, name, body, words)                  \
+    Test(emulator, refuses_##name)                                            \
+    {                                                                         \
+        const char *complaint = complaint_about(body, threads, shared_bytes); \
+        cr_expect(strstr(complaint, words), "it said: %s", complaint);        \
     }
+
+#define REFUSES(...) REFUSES_IN(64, 256, __VA_ARGS__)
 
 #define OWN_WORD "shl.b32 %r1, %r0, 2; st.shared.u32 [%r1], %r0;"
 
@@ -64,9 +66,67 @@ REFUSES(a_barrier_that_a_warp_misses, "setp.gt.u32 %p0, %r0, 31; @%p0 bra END; b
 
 Test(emulator, accepts_a_proper_exchange)
 {
+    cr_expect_str_eq(complaint_about(OWN_WORD
+                                     "bar.sync 0; xor.b32 %r1, %r1, 128; ld.shared.u32 %r2, [%r1];",
+                                     64, 256),
+                     "");
+}
+
+/* ---- What is asynchronous ---- */
+
+#define OWN_COPY "shl.b32 %r1, %r0, 2; cp.async.ca.shared.global [%r1], [%rd0], 4, 4;"
+#define READ_OWN "ld.shared.u32 %r2, [%r1];"
+#define MBARRIER(count) \
+    "setp.eq.u32 %p0, %r0, 0; @%p0 mbarrier.init.shared::cta.b64 [s], " #count "; bar.sync 0;"
+#define ARRIVE "@%p0 mbarrier.arrive.shared::cta.b64 _, [s];"
+#define WAIT "WAIT: mbarrier.try_wait.parity.shared::cta.b64 %p0, [s], 0; @!%p0 bra WAIT;"
+
+REFUSES(a_read_before_its_copy, OWN_COPY READ_OWN, "awaits a copy")
+REFUSES(a_wait_with_no_commit, OWN_COPY "cp.async.wait_group 0;" READ_OWN, "awaits a copy")
+REFUSES(a_wait_that_spares_the_group,
+        OWN_COPY "cp.async.commit_group; cp.async.wait_group 1;" READ_OWN, "awaits a copy")
+REFUSES(anothers_copy_with_no_barrier,
+        OWN_COPY "cp.async.commit_group; cp.async.wait_group 0; xor.b32 %r1, %r1, 4;" READ_OWN,
+        "a race")
+REFUSES(a_copy_from_past_the_end, "cp.async.cg.shared.global [s], [%rd0+256], 16, 1;",
+        "out of bounds")
+REFUSES(a_copy_from_a_misaligned_source, "cp.async.cg.shared.global [s], [%rd0+8], 16, 16;",
+        "misaligned")
+REFUSES(an_mbarrier_that_was_never_made, WAIT, "no mbarrier")
+REFUSES(an_arrival_too_few, MBARRIER(2) ARRIVE WAIT, "never ends")
+REFUSES(bytes_that_never_come,
+        MBARRIER(1) "@%p0 mbarrier.arrive.expect_tx.shared::cta.b64 _, [s], 16;" WAIT, "never ends")
+REFUSES(a_store_over_an_mbarrier, MBARRIER(1) "@%p0 st.shared.u32 [s+4], %r0;", "awaits")
+
+#define FILL_TILE "shl.b32 %r1, %r0, 3; st.shared.v2.u32 [%r1], {%r0, %r0};"
+#define PROXY_FENCE "fence.proxy.async.shared::cta;"
+#define WGMMA_FENCE "wgmma.fence.sync.aligned;"
+#define WGMMA                                                                      \
+    "setp.ne.u32 %p0, %r0, %r0; wgmma.mma_async.sync.aligned.m64n16k32.s32.s8.s8 " \
+    "{%r3, %r4, %r5, %r6, %r7, %r8, %r9, %r10}, 0x4000000000010000, 0x4000000000010000, %p0;"
+#define READY FILL_TILE PROXY_FENCE "bar.sync 0;"
+#define FINISH "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+
+REFUSES_IN(128, 1024, a_wgmma_with_no_proxy_fence, FILL_TILE "bar.sync 0;" WGMMA_FENCE WGMMA,
+           "no proxy fence")
+REFUSES_IN(128, 1024, a_proxy_fence_after_the_barrier,
+           FILL_TILE "bar.sync 0;" PROXY_FENCE WGMMA_FENCE WGMMA, "no proxy fence")
+REFUSES_IN(128, 1024, a_wgmma_with_no_fence, READY WGMMA, "needs a wgmma.fence")
+REFUSES_IN(128, 1024, a_store_under_a_wgmma, READY WGMMA_FENCE WGMMA FILL_TILE, "may still be read")
+REFUSES_IN(128, 1024, a_wgmma_with_no_commit,
+           READY WGMMA_FENCE WGMMA "wgmma.wait_group.sync.aligned 0;", "committed")
+
+Test(emulator, accepts_proper_waits)
+{
     cr_expect_str_eq(
-        complaint_about(OWN_WORD "bar.sync 0; xor.b32 %r1, %r1, 128; ld.shared.u32 %r2, [%r1];"),
+        complaint_about(
+            OWN_COPY
+            "cp.async.commit_group; cp.async.commit_group; cp.async.wait_group 1;" READ_OWN,
+            64, 256),
         "");
+    cr_expect_str_eq(complaint_about(MBARRIER(1) ARRIVE WAIT, 64, 256), "");
+    cr_expect_str_eq(
+        complaint_about(READY WGMMA_FENCE WGMMA FINISH "bar.sync 0;" FILL_TILE, 128, 1024), "");
 }
 
 /* ---- Faults planted in the kernels' source ---- */

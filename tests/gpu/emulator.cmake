@@ -32,7 +32,7 @@ set(emulated
     "FPJIT_CUDA_DRIVER=$<TARGET_SONAME_FILE:fpjit-test-driver>"
     "FPJIT_NVRTC=$<TARGET_FILE:fpjit-test-nvrtc>"
     "TEST_NVRTC_REAL=${FPJIT_TEST_NVRTC}" "TEST_DRIVER_STUB=${FPJIT_TEST_STUB}"
-    "LD_LIBRARY_PATH=${nvrtc_directory}")
+    "FPJIT_TEST_DATA=${FPJIT_ROOT}/../shared/data" "LD_LIBRARY_PATH=${nvrtc_directory}")
 
 # A test that runs through the test driver, on GPUs of these compute capabilities.
 function(add_emulated_test name gpus)

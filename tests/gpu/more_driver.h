@@ -7,7 +7,6 @@
 
 #ifndef CUDA_VERSION
 typedef int CUstreamCaptureMode;
-typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
 #endif
@@ -25,8 +24,7 @@ typedef struct CUgraphExec_st *CUgraphExec;
     X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
     X(CUDA_ERROR_UNKNOWN, 999)                    \
     X(CU_STREAM_NON_BLOCKING, 1)                  \
-    X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)           \
-    X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)
+    X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)
 
 #ifndef CUDA_VERSION
 enum { MORE_DRIVER_CONSTANTS(AS_CONSTANT) };
@@ -37,10 +35,7 @@ enum { MORE_DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuStreamBeginCapture, CUstream, CUstreamCaptureMode)                     \
     X(cuStreamEndCapture, CUstream, CUgraph *)                                 \
     X(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long) \
-    X(cuGraphLaunch, CUgraphExec, CUstream)                                    \
-    X(cuEventCreate, CUevent *, unsigned)                                      \
-    X(cuEventRecord, CUevent, CUstream)                                        \
-    X(cuEventElapsedTime, float *, CUevent, CUevent)
+    X(cuGraphLaunch, CUgraphExec, CUstream)
 
 typedef struct more_driver {
     MORE_DRIVER_FUNCTIONS(AS_DRIVER_MEMBER)

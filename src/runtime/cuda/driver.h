@@ -8,6 +8,12 @@
 #ifndef CUDA_VERSION
 typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUpointer_attribute,
     CUstreamCaptureStatus;
+typedef int CUtensorMapDataType, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,
+    CUtensorMapFloatOOBfill;
+typedef struct CUtensorMap_st {
+    _Alignas(128) uint64_t opaque[16];
+} CUtensorMap;
+typedef struct CUevent_st *CUevent;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
@@ -30,6 +36,13 @@ typedef struct CUstream_st *CUstream;
     X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)    \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
     X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)             \
+    X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)              \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                   \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                  \
+    X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                   \
+    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                      \
+    X(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)              \
+    X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)               \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)
 
 #define AS_CONSTANT(name, value) name = (value),
@@ -65,7 +78,14 @@ enum { DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                       \
     X(cuMemFreeAsync, CUdeviceptr, CUstream)                                                  \
     X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                              \
-    X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)
+    X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                          \
+    X(cuEventCreate, CUevent *, unsigned)                                                     \
+    X(cuEventDestroy, CUevent)                                                                \
+    X(cuEventRecord, CUevent, CUstream)                                                       \
+    X(cuEventElapsedTime, float *, CUevent, CUevent)                                          \
+    X(cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *,           \
+      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,                 \
+      CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)
 
 #define AS_DRIVER_MEMBER(name, ...) CUresult (*name)(__VA_ARGS__);
 

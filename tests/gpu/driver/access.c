@@ -6,9 +6,7 @@
 #include <inttypes.h>
 
 /* A stamp is the epoch and a thread, or one of these. */
-enum { THREAD_BITS = 12, MANY_THREADS = 0xffe, ATOMICS = 0xfff };
-
-typedef enum access_kind { READS, WRITES, UPDATES } access_kind;
+enum { THREAD_BITS = 12, TENSOR_COPY = 0xffd, MANY_THREADS = 0xffe, ATOMICS = 0xfff };
 
 static uint64_t window_of(uint64_t flags)
 {
@@ -27,6 +25,14 @@ void run_cvta(warp *w, const instruction *in)
     output(w, in, 0, &result);
 }
 
+static void check_settled(const warp *w, const instruction *in, int lane, const shadow *s,
+                          access_kind kind)
+{
+    if (s->is_awaited || (kind != READS && s->pins))
+        fault(w, in, lane, "shared memory at %td %s", 4 * (s - w->block->shadows),
+              s->is_awaited ? "awaits a copy" : "may still be read by a wgmma");
+}
+
 static void check_shared(const warp *w, const instruction *in, int lane, uint64_t offset,
                          size_t bytes, access_kind kind)
 {
@@ -35,6 +41,7 @@ static void check_shared(const warp *w, const instruction *in, int lane, uint64_
     uint32_t writer = kind == UPDATES ? mine | ATOMICS : mine;
     for (shadow *s = w->block->shadows + offset / 4;
          s <= w->block->shadows + (offset + bytes - 1) / 4; s++) {
+        check_settled(w, in, lane, s, kind);
         bool others_wrote =
             s->written >> THREAD_BITS == epoch && s->written != mine && s->written != writer;
         bool others_read = s->read >> THREAD_BITS == epoch && s->read != mine;
@@ -45,7 +52,7 @@ static void check_shared(const warp *w, const instruction *in, int lane, uint64_
         if (kind == READS)
             s->read = others_read ? epoch << THREAD_BITS | MANY_THREADS : mine;
         else
-            s->written = writer;
+            *s = (shadow){writer, s->read, w->block->fences[w->first_thread + lane]};
     }
 }
 
@@ -54,12 +61,12 @@ static uint8_t *within(uint8_t *start, uint64_t size, uint64_t offset, size_t by
     return offset <= size && bytes <= size - offset ? start + offset : NULL;
 }
 
-static inline uint8_t *locate(const warp *w, const instruction *in, int lane, size_t bytes,
-                              access_kind kind)
+uint8_t *access_memory(const warp *w, const instruction *in, int lane, uint64_t flags,
+                       uint64_t address, size_t bytes, access_kind kind)
 {
     const thread_block *b = w->block;
-    uint64_t address = input(w, in, 0)[lane] + (uint64_t)in->offset, window = window_of(in->flags);
-    if (!(in->flags & SPACE_FLAGS) || (!window && address >> WINDOW_SHIFT == DATA_WINDOW))
+    uint64_t window = window_of(flags);
+    if (!(flags & SPACE_FLAGS) || (!window && address >> WINDOW_SHIFT == DATA_WINDOW))
         window = address >> WINDOW_SHIFT;
     uint64_t offset = (uint32_t)address, local_bytes = (uint64_t)b->module->local_bytes;
     if (window == PARAM_WINDOW && offset >= CALL_PARAMETERS) {
@@ -87,6 +94,59 @@ static inline uint8_t *locate(const warp *w, const instruction *in, int lane, si
     if (window == SHARED_WINDOW)
         check_shared(w, in, lane, offset, bytes, kind);
     return place;
+}
+
+static inline uint8_t *locate(const warp *w, const instruction *in, int lane, size_t bytes,
+                              access_kind kind)
+{
+    return access_memory(w, in, lane, in->flags, input(w, in, 0)[lane] + (uint64_t)in->offset,
+                         bytes, kind);
+}
+
+const uint8_t *access_pin(warp *w, const instruction *in, uint32_t offset)
+{
+    const thread_block *b = w->block;
+    if (!within(b->shared, b->launch->shared_bytes, offset, 16))
+        fault(w, in, 0, "shared memory at %u is out of bounds", offset);
+    for (shadow *s = b->shadows + offset / 4; s < b->shadows + offset / 4 + 4; s++) {
+        uint32_t writer = s->written & ATOMICS;
+        check_settled(w, in, 0, s, READS);
+        if (!s->written)
+            fault(w, in, 0, "shared memory at %u was never written", offset);
+        if (writer != TENSOR_COPY && (writer == ATOMICS || b->known_fences[writer] == s->fences))
+            fault(w, in, 0, "no proxy fence and barrier follow the store to shared memory at %u",
+                  offset);
+        s->pins++;
+    }
+    *LIST_ADD(w->queues->pinned) = offset;
+    return b->shared + offset;
+}
+
+void access_await(const warp *w, const instruction *in, int lane, uint32_t offset, size_t bytes)
+{
+    access_memory(w, in, lane, FLAG(SHARED), offset, bytes, WRITES);
+    for (size_t i = 0; i < bytes / 4; i++)
+        w->block->shadows[offset / 4 + i].is_awaited = true;
+}
+
+void access_land(thread_block *b, uint32_t offset, size_t bytes, int writer)
+{
+    uint32_t stamp = b->epoch << THREAD_BITS | (uint32_t)(writer < 0 ? TENSOR_COPY : writer);
+    for (size_t i = 0; i < bytes / 4; i++)
+        b->shadows[offset / 4 + i] = (shadow){stamp, 0, writer < 0 ? 0 : b->fences[writer]};
+}
+
+void access_publish_fences(const warp *w)
+{
+    memcpy(w->block->known_fences + w->first_thread, w->block->fences + w->first_thread,
+           LANES * sizeof *w->block->fences);
+}
+
+void run_proxy_fence(warp *w, const instruction *in)
+{
+    (void)in;
+    FOR_ACTIVE_LANES(w)
+    w->block->fences[w->first_thread + lane]++;
 }
 
 /* A constant size makes each copy one move. */
@@ -132,8 +192,8 @@ void run_atom(warp *w, const instruction *in)
 {
     size_t bytes = (size_t)in->type->bits / 8;
     bool adds = (in->flags & FLAG(ADD)) && in->type->class == FLOAT && bytes == sizeof(double);
-    if (!adds && (in->type->class != UNSIGNED || !(in->flags & FLAG(MAX))))
-        fault(w, in, 0, "only unsigned maxima and sums of f64 are known");
+    if (!adds && (in->type->class != UNSIGNED || !(in->flags & (FLAG(MAX) | FLAG(OR)))))
+        fault(w, in, 0, "only unsigned maxima, ors and sums of f64 are known");
     FOR_ACTIVE_LANES(w)
     {
         uint8_t *place = locate(w, in, lane, bytes, UPDATES);
@@ -141,6 +201,8 @@ void run_atom(warp *w, const instruction *in)
         copy_small(&old, place, bytes);
         if (adds)
             offered = bits_of_double(double_of_bits(old) + double_of_bits(offered));
+        if (in->flags & FLAG(OR))
+            offered |= old;
         if (adds || offered > old)
             copy_small(place, &offered, bytes);
         w->registers[in->outputs[0]].of[lane] = old;

@@ -1,4 +1,4 @@
-/* The cvt instruction. */
+/* The cvt instruction, and arithmetic on pairs of narrow floats. */
 #include "gpu/driver/machine.h"
 
 #include "base/numbers.h"
@@ -62,4 +62,40 @@ void run_cvt(warp *w, const instruction *in)
         for (int i = 0; i < LANES; i++)
             result.of[i] = extended(&to, extended(&from, a[i]));
     output(w, in, 0, &result);
+}
+
+/* The sum is rounded to odd first, so that the second rounding is the only one that counts. */
+static uint32_t narrow_fma(int exponent_bits, int mantissa_bits, uint64_t a, uint64_t b, uint64_t c)
+{
+    double product = narrow_decode(exponent_bits, mantissa_bits, (uint32_t)a) *
+                     narrow_decode(exponent_bits, mantissa_bits, (uint32_t)b);
+    double addend = narrow_decode(exponent_bits, mantissa_bits, (uint32_t)c),
+           sum = product + addend;
+    double rest =
+        fabs(product) > fabs(addend) ? addend - (sum - product) : product - (sum - addend);
+    if (isfinite(sum) && rest != 0 && bits_of_double(sum) % 2 == 0)
+        sum = nextafter(sum, rest > 0 ? INFINITY : -INFINITY);
+    return narrow_encode(exponent_bits, mantissa_bits, false, sum);
+}
+
+static void fma_pairs(warp *w, const instruction *in, int exponent_bits)
+{
+    const uint64_t *a = input(w, in, 0), *b = input(w, in, 1), *c = input(w, in, 2);
+    lanes result = {0};
+    for (int i = 0; i < LANES; i++)
+        for (int shift = 0; shift < 32; shift += 16)
+            result.of[i] |= narrow_fma(exponent_bits, 15 - exponent_bits, a[i] >> shift,
+                                       b[i] >> shift, c[i] >> shift)
+                            << shift;
+    output(w, in, 0, &result);
+}
+
+void run_fma_f16x2(warp *w, const instruction *in)
+{
+    fma_pairs(w, in, 5);
+}
+
+void run_fma_bf16x2(warp *w, const instruction *in)
+{
+    fma_pairs(w, in, 8);
 }

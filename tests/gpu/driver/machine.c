@@ -1,5 +1,5 @@
 /* Control flow. Of a warp's strands, the one that is furthest behind runs, so they join again as
- * early as they can. A warp runs until it ends or reaches a barrier. */
+ * early as they can. A warp runs until it ends, reaches a barrier or sleeps at an mbarrier. */
 #include "gpu/driver/machine.h"
 
 #include "base/numbers.h"
@@ -10,8 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_WARPS = 32 };
-
 void fault(const warp *w, const instruction *in, int lane, const char *pattern, ...)
 {
     char reason[200];
@@ -21,6 +19,22 @@ void fault(const warp *w, const instruction *in, int lane, const char *pattern, 
     va_end(arguments);
     trap_spring(w->block->trap, "%s, in thread %d of %s at: %s", reason, w->first_thread + lane,
                 w->block->launch->function->name, in->text);
+}
+
+void *list_grow(void *items, size_t count, size_t *room, size_t size)
+{
+    if (count < *room)
+        return items;
+    *room = 2 * count + 64;
+    void *grown = realloc(items, *room * size);
+    if (!grown)
+        abort();
+    return grown;
+}
+
+void run_nothing(warp *w, const instruction *in)
+{
+    (void)w, (void)in;
 }
 
 static void add_strand(warp *w, strand made)
@@ -110,12 +124,14 @@ static bool run_strand(warp *w, strand s, int limit)
         if (in->control == COLLECTIVE &&
             (uint32_t)input(w, in, in->input_count - 1)[__builtin_ctz(s.lanes)] != EVERY_LANE)
             fault(w, in, 0, "only collectives of a whole warp are known");
-        if ((in->control == COLLECTIVE || in->control == BARRIER) && w->active != EVERY_LANE) {
+        if (in->control >= BARRIER && w->active != EVERY_LANE) {
             s.is_waiting = true;
             break;
         }
         if (in->execute) {
             in->execute(w, in);
+            if (w->is_asleep)
+                break;
             continue;
         }
         add_strand(w,
@@ -134,10 +150,29 @@ static bool run_strand(warp *w, strand s, int limit)
 
 static void run_warp(warp *w)
 {
-    for (bool at_barrier = false; w->alive && !at_barrier;) {
+    for (w->is_asleep = false; w->alive && !w->is_at_barrier && !w->is_asleep;) {
         int limit = 0;
         strand next = take_strand(w, &limit);
-        at_barrier = run_strand(w, next, limit);
+        w->is_at_barrier = run_strand(w, next, limit);
+    }
+}
+
+/* A copy by a tensor map lands only when no warp can go on without it. */
+static void run_to_barrier(thread_block *b, warp *warps, int count)
+{
+    for (;;) {
+        uint32_t epoch = b->epoch;
+        const warp *sleeper = NULL;
+        for (int i = 0; i < count; i++) {
+            warp *w = &warps[b->launch->is_reversed ? count - 1 - i : i];
+            run_warp(w);
+            sleeper = w->is_asleep ? w : sleeper;
+        }
+        if (!sleeper)
+            return;
+        if (b->epoch == epoch && !tensor_copy_land(b))
+            fault(sleeper, &b->module->code[sleeper->strands[0].next], 0,
+                  "a deadlock: the mbarrier's phase never ends");
     }
 }
 
@@ -154,6 +189,9 @@ static void start_warp(warp *w, const uint64_t position[3])
     w->alive = EVERY_LANE;
     w->strands[0] = (strand){launch->function->start, EVERY_LANE};
     w->strand_count = 1;
+    w->is_at_barrier = w->has_polled = w->may_start_wgmma = w->has_open_wgmma = false;
+    w->queues = &w->block->queues->warps[w->first_thread / LANES];
+    w->queues->copies.count = w->queues->accumulators.count = w->queues->pinned.count = 0;
 }
 
 static void run_block(thread_block *b, warp *warps, int count, uint64_t number)
@@ -164,15 +202,23 @@ static void run_block(thread_block *b, warp *warps, int count, uint64_t number)
     memset(b->shadows, 0, (launch->shared_bytes / 4 + 1) * sizeof *b->shadows);
     for (int i = 0; i < count; i++)
         start_warp(&warps[i], position);
+    b->mbarrier_count = 0;
+    b->queues->copies.count = 0;
     for (b->epoch = 1; warps[0].alive; b->epoch++) {
-        for (int i = 0; i < count; i++)
-            run_warp(&warps[launch->is_reversed ? count - 1 - i : i]);
+        run_to_barrier(b, warps, count);
+        for (int i = 0; i < count; i++) {
+            warps[i].is_at_barrier = false;
+            access_publish_fences(&warps[i]);
+        }
         for (int i = 1; i < count; i++)
             if (warps[i].alive != warps[0].alive ||
                 (warps[i].alive && warps[i].strands[0].next != warps[0].strands[0].next))
                 trap_spring(b->trap, "warps 0 and %d of %s do not come to the same barrier", i,
                             launch->function->name);
     }
+    if (b->queues->copies.count)
+        trap_spring(b->trap, "%s ends while a tensor map's copy is under way",
+                    launch->function->name);
 }
 
 static bool run_blocks(thread_block *b, warp *warps, int warp_count)
@@ -210,10 +256,13 @@ bool machine_run(const kernel_launch *launch, trap *t)
     size_t local_bytes = (size_t)m->local_bytes * LANES,
            shared_bytes = (size_t)round_up(launch->shared_bytes + 4, 16);
     size_t lane_count = (size_t)m->constant_count + count * registers;
+    size_t shadowed_bytes = shared_bytes + shared_bytes / 4 * sizeof(shadow);
     lanes *constants =
-        scratch_memory(lane_count * sizeof(lanes) + 3 * shared_bytes + count * local_bytes);
-    uint8_t *shared = (uint8_t *)(constants + lane_count), *local = shared + 3 * shared_bytes;
-    thread_block block = {launch, m, t, constants, shared, (shadow *)(shared + shared_bytes)};
+        scratch_memory(lane_count * sizeof(lanes) + shadowed_bytes + count * local_bytes);
+    uint8_t *shared = (uint8_t *)(constants + lane_count), *local = shared + shadowed_bytes;
+    static block_queues queues;
+    thread_block block = {
+        launch, m, t, constants, shared, (shadow *)(shared + shared_bytes), .queues = &queues};
     for (int k = 0; k < m->constant_count; k++)
         for (int i = 0; i < LANES; i++)
             constants[k].of[i] = m->constants[k];

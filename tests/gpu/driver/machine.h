@@ -2,7 +2,8 @@
  *
  * The lanes of a warp that are at the same instruction run it together, which is many times faster
  * than a thread at a time. That would hide races, so every access to shared memory is checked
- * against those that other threads made since the last barrier. */
+ * against those that other threads made since the last barrier. Whatever is asynchronous happens as
+ * late as it may, and until then its memory and its registers are out of bounds. */
 #ifndef FPJIT_TESTS_GPU_DRIVER_MACHINE_H
 #define FPJIT_TESTS_GPU_DRIVER_MACHINE_H
 
@@ -10,7 +11,7 @@
 
 #define EVERY_LANE UINT32_MAX
 
-enum { POISON_BYTE = 0xcd };
+enum { POISON_BYTE = 0xcd, MOST_WARPS = 32, MOST_MBARRIERS = 32 };
 
 typedef struct kernel_launch {
     const ptx_function *function;
@@ -31,7 +32,70 @@ uint8_t *device_bytes(int gpu, uint64_t address, size_t bytes);
 /* Who last wrote and read a word of shared memory, and between which barriers. */
 typedef struct shadow {
     uint32_t written, read;
+    uint16_t fences;    /* How many proxy fences its writer had passed. */
+    uint8_t is_awaited; /* An asynchronous copy is on its way there. */
+    uint8_t pins;       /* Of the wgmma instructions that may still read it. */
 } shadow;
+
+/* A list whose memory is kept from launch to launch. */
+#define LIST_OF(type)       \
+    struct {                \
+        type *items;        \
+        size_t count, room; \
+    }
+
+void *list_grow(void *items, size_t count, size_t *room, size_t size);
+
+#define LIST_ADD(list)                                                                         \
+    ((list).items = list_grow((list).items, (list).count, &(list).room, sizeof *(list).items), \
+     &(list).items[(list).count++])
+
+typedef struct mbarrier {
+    uint32_t offset, phase;
+    int expected, pending;
+    int64_t bytes;
+    int fences; /* As in a shadow, of the thread that made it. */
+    int maker;
+} mbarrier;
+
+/* What cuTensorMapEncodeTiled leaves in its opaque result. */
+typedef struct tensor_map {
+    uint64_t mark, address, sizes[2], row_stride;
+    uint32_t box[2], element_bytes;
+} tensor_map;
+
+#define TENSOR_MAP_MARK UINT64_C(0x70616d726f736e65)
+
+typedef struct tensor_copy {
+    tensor_map map;
+    uint32_t to;
+    int32_t position[2];
+    mbarrier *barrier;
+} tensor_copy;
+
+typedef struct thread_copy {
+    const uint8_t *from;
+    uint32_t to, group;
+    uint8_t lane, bytes, source_bytes;
+} thread_copy;
+
+/* An accumulator of a wgmma, until its warp has waited. */
+typedef struct held_register {
+    int number;
+    uint32_t of[LANES];
+} held_register;
+
+/* All that a warp has started and not yet seen the end of. */
+typedef struct warp_queues {
+    LIST_OF(thread_copy) copies;
+    LIST_OF(held_register) accumulators;
+    LIST_OF(uint32_t) pinned; /* Offsets of 16 bytes each. */
+} warp_queues;
+
+typedef struct block_queues {
+    LIST_OF(tensor_copy) copies;
+    warp_queues warps[MOST_WARPS];
+} block_queues;
 
 typedef struct thread_block {
     const kernel_launch *launch;
@@ -40,7 +104,12 @@ typedef struct thread_block {
     const lanes *constants;
     uint8_t *shared;
     shadow *shadows;
-    uint32_t epoch;
+    uint32_t epoch; /* Advances at each barrier, and with each phase of an mbarrier. */
+    block_queues *queues;
+    mbarrier mbarriers[MOST_MBARRIERS];
+    int mbarrier_count;
+    /* For each thread: its proxy fences, and those that it has told others of at a barrier. */
+    uint16_t fences[MOST_WARPS * LANES], known_fences[MOST_WARPS * LANES];
 } thread_block;
 
 /* Lanes that are at one instruction. */
@@ -58,6 +127,11 @@ struct warp {
     uint32_t alive, active;
     strand strands[LANES];
     int strand_count;
+    bool is_at_barrier, is_asleep;
+    bool has_polled; /* The first try of each wait fails, as it may on hardware. */
+    warp_queues *queues;
+    uint32_t copy_groups[LANES];
+    bool may_start_wgmma, has_open_wgmma;
 };
 
 _Noreturn void fault(const warp *w, const instruction *in, int lane, const char *pattern, ...)
@@ -90,6 +164,33 @@ static inline uint64_t extended(const ptx_type *type, uint64_t bits)
 #define FOR_ACTIVE_LANES(w)                  \
     for (int lane = 0; lane < LANES; lane++) \
         if ((w)->active >> lane & 1)
+
+typedef enum access_kind { READS, WRITES, UPDATES } access_kind;
+
+/* The memory at an address in the space that `flags` names. It faults unless the access is sound.
+ */
+uint8_t *access_memory(const warp *w, const instruction *in, int lane, uint64_t flags,
+                       uint64_t address, size_t bytes, access_kind kind);
+/* For what reaches shared memory through the asynchronous proxy. A read pins the 16 bytes. */
+const uint8_t *access_pin(warp *w, const instruction *in, uint32_t offset);
+void access_await(const warp *w, const instruction *in, int lane, uint32_t offset, size_t bytes);
+/* Ends that wait. The writer is a thread, or -1 for the tensor memory accelerator. */
+void access_land(thread_block *b, uint32_t offset, size_t bytes, int writer);
+void access_publish_fences(const warp *w);
+
+/* The 128-byte swizzle, which tensor maps and wgmma share. */
+static inline uint32_t swizzled(uint32_t offset)
+{
+    return offset ^ (offset >> 7 & 7) << 4;
+}
+
+/* Finishes the oldest copy by a tensor map. Returns false if there is none. */
+bool tensor_copy_land(thread_block *b);
+
+behaviour run_nothing, run_fma_f16x2, run_fma_bf16x2, run_ldmatrix, run_ldmatrix_trans, run_mma,
+    run_cp_async, run_cp_async_past_l1, run_cp_commit, run_cp_wait, run_cp_tensor,
+    run_mbarrier_init, run_mbarrier_arrive, run_mbarrier_try_wait, run_proxy_fence, run_wgmma_fence,
+    run_wgmma_commit, run_wgmma_wait, run_wgmma;
 
 behaviour run_mov, run_add, run_sub, run_mul, run_mad, run_div, run_rem, run_rcp, run_fma, run_neg,
     run_abs, run_copysign, run_min, run_max, run_and, run_or, run_xor, run_not, run_shl, run_shr,

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { PLAIN_SHARED_BYTES = 48 << 10 };
+enum { PLAIN_SHARED_BYTES = 48 << 10, MOST_PARAMETER_BYTES = 32764 };
 
 static void module_free(ptx_module *module)
 {
@@ -60,7 +60,12 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule loaded, const char *
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
 {
     BEGIN(NEEDS_CONTEXT);
-    int limit = current_context()->capability < 80 ? 64 << 10 : 99 << 10;
+    int capability = current_context()->capability;
+    int limit = (capability < 80                         ? 64
+                 : capability == 80                      ? 163
+                 : capability == 90 || capability == 100 ? 227
+                                                         : 99)
+                << 10;
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > limit)
         return CUDA_ERROR_INVALID_VALUE;
     ((ptx_function *)function)->shared_limit = value;
@@ -80,14 +85,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         return refuse(CUDA_ERROR_INVALID_VALUE, "the grid or the block is empty or too large");
     if (shared_bytes > (unsigned)(f->shared_limit ? f->shared_limit : PLAIN_SHARED_BYTES))
         return refuse(CUDA_ERROR_INVALID_VALUE, "more shared memory than the function may have");
-    if (extra || f->parameter_count != 1 || threads % LANES != 0 || threads_y * threads_z != 1)
+    if (extra || threads % LANES != 0 || threads_y * threads_z != 1)
         return refuse(CUDA_ERROR_NOT_SUPPORTED,
-                      "only one argument and a row of whole warps are known");
-    kernel_launch launch = {f,
-                            {grid_x, grid_y, grid_z},
-                            threads,
-                            shared_bytes,
-                            arguments[0],
-                            (size_t)f->parameters[0].bytes};
+                      "only plain arguments and a row of whole warps are known");
+    static uint8_t joined[MOST_PARAMETER_BYTES];
+    kernel_launch launch = {f, {grid_x, grid_y, grid_z}, threads, shared_bytes, joined};
+    for (int i = 0; i < f->parameter_count; i++) {
+        launch.parameter_bytes = (size_t)f->parameters[i].offset + (size_t)f->parameters[i].bytes;
+        if (launch.parameter_bytes > sizeof joined)
+            return refuse(CUDA_ERROR_INVALID_VALUE, "the arguments are too large");
+        memcpy(joined + f->parameters[i].offset, arguments[i], (size_t)f->parameters[i].bytes);
+    }
     return stream_add(stream, (work){LAUNCH, launch});
 }

@@ -48,8 +48,9 @@ static const char *advance(parser *p)
         p->next += strspn(p->next, " \t\r\n");
     }
     size_t length = *p->next != '\0';
-    while (is_word_character(*p->next) && is_word_character(p->next[length]))
-        length++;
+    while (is_word_character(*p->next) &&
+           (is_word_character(p->next[length]) || strncmp(p->next + length, "::", 2) == 0))
+        length += p->next[length] == ':' ? 2 : 1;
     if (taken && !*taken)
         trap_spring(p->trap, "the PTX ends too soon");
     p->token = copy_of(p, p->next, length);
@@ -186,7 +187,8 @@ static int operand(parser *p)
 
 static void add_operand(const parser *p, instruction *in, bool is_output, int value)
 {
-    if (is_output ? in->output_count == MOST_OUTPUTS || value < 0 : in->input_count == MOST_INPUTS)
+    int most_outputs = in->m ? MOST_OUTPUTS : USUAL_OUTPUTS;
+    if (is_output ? in->output_count == most_outputs || value < 0 : in->input_count == MOST_INPUTS)
         trap_spring(p->trap, "bad operands in: %s", in->text);
     if (is_output)
         in->outputs[in->output_count++] = value;
@@ -194,13 +196,29 @@ static void add_operand(const parser *p, instruction *in, bool is_output, int va
         in->inputs[in->input_count++] = value;
 }
 
+/* A tensor map's coordinates follow it as inputs. */
+static void parse_address(parser *p, instruction *in)
+{
+    int64_t *offset = in->input_count ? &in->second_offset : &in->offset;
+    bool is_third = in->input_count > 1;
+    add_operand(p, in, false, operand(p));
+    if (!is_third && accept(p, "+"))
+        *offset = (int64_t)number(p);
+    if (accept(p, ",")) {
+        expect(p, "{");
+        do
+            add_operand(p, in, false, operand(p));
+        while (accept(p, ","));
+        expect(p, "}");
+    }
+    expect(p, "]");
+}
+
 static void parse_operands(parser *p, instruction *in, bool is_output)
 {
     do {
         if (accept(p, "[")) {
-            add_operand(p, in, false, operand(p));
-            in->offset = accept(p, "+") ? (int64_t)number(p) : 0;
-            expect(p, "]");
+            parse_address(p, in);
         } else {
             bool is_vector = accept(p, "{");
             do
@@ -238,14 +256,15 @@ static void parse_instruction(parser *p)
         in.is_negated = accept(p, "!");
         in.guard = operand(p);
     }
-    const form *f = instruction_decode(advance(p), &in, p->trap);
+    const form *f = instruction_decode(advance(p), p->module->capability, &in, p->trap);
+    in.outputs = ARENA_NEW(&p->module->memory, int, in.m ? MOST_OUTPUTS : USUAL_OUTPUTS);
     if (f->control == BRANCH)
         in.target_name = advance(p);
     else if (f->control == CALL)
         parse_call(p, &in);
     else if (f->control == RETURN)
         in.target = p->module->function_count;
-    else
+    else if (*p->token != ';')
         parse_operands(p, &in, !f->has_no_output);
     expect(p, ";");
     *ARENA_APPEND(&p->module->memory, p->module->code, p->module->instruction_count) = in;

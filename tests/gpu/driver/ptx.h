@@ -10,7 +10,7 @@
 
 #include <setjmp.h>
 
-enum { LANES = 32, MOST_OUTPUTS = 4, MOST_INPUTS = 8 };
+enum { LANES = 32, USUAL_OUTPUTS = 4, MOST_OUTPUTS = 128, MOST_INPUTS = 10 };
 
 typedef struct lanes {
     _Alignas(32) uint64_t of[LANES];
@@ -50,6 +50,7 @@ typedef struct ptx_type {
     X(ANY, "any")             \
     X(ADD, "add")             \
     X(MAX, "max")             \
+    X(OR, "or")               \
     X(LEFT, "l")              \
     X(RIGHT, "r")             \
     X(WRAP, "wrap")           \
@@ -88,19 +89,21 @@ typedef struct warp warp;
 typedef struct instruction instruction;
 typedef void behaviour(warp *w, const instruction *in);
 
-typedef enum control { STRAIGHT, BRANCH, CALL, RETURN, BARRIER, COLLECTIVE } control;
+/* From BARRIER on they need the whole warp. ALIGNED ones name no lanes, and a POLL may sleep. */
+typedef enum control { STRAIGHT, BRANCH, CALL, RETURN, BARRIER, COLLECTIVE, ALIGNED, POLL } control;
 
 struct instruction {
     behaviour *execute;
     control control;
-    const ptx_type *type, *source_type;
+    const ptx_type *type, *source_type, *second_source_type;
+    int m, n, k; /* The shape of a matrix product. */
     uint64_t flags;
     int guard; /* 0 if it has none. */
     bool is_negated;
-    int outputs[MOST_OUTPUTS], inputs[MOST_INPUTS]; /* Constants are negative. */
+    int *outputs, inputs[MOST_INPUTS]; /* Constants are negative. */
     int output_count, input_count;
-    int64_t offset; /* Added to the address, which is the first input. */
-    int target;     /* An instruction to branch to, or a function. */
+    int64_t offset, second_offset; /* Added to the addresses, which are the first inputs. */
+    int target;                    /* An instruction to branch to, or a function. */
     const char *target_name;
     const char *text;
 };
@@ -152,10 +155,12 @@ typedef struct form {
     control control;
     bool has_no_output;
     uint64_t allowed_flags;
+    int most_types; /* If not one. -1 is none. */
+    int least_capability;
 } form;
 
 const ptx_type *type_named(const char *word, size_t length);
 /* Sets all that the opcode with its suffixes says. */
-const form *instruction_decode(const char *opcode, instruction *in, trap *t);
+const form *instruction_decode(const char *opcode, int capability, instruction *in, trap *t);
 
 #endif

@@ -158,6 +158,14 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
     return flags ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
+CUresult cuEventDestroy(CUevent event)
+{
+    BEGIN(NEEDS_CONTEXT);
+    CUresult finished = context_finish(current_context());
+    free(event);
+    return finished;
+}
+
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     BEGIN(NEEDS_CONTEXT);
