@@ -24,11 +24,11 @@ void gpu_race(const bench_rig *rig, contender *contenders, int count)
             float milliseconds = 0;
             INSIST_CUDA(rig->driver->cuMemsetD8Async((CUdeviceptr)rig->evictor, 0,
                                                      rig->evictor_bytes, NULL));
-            INSIST_CUDA(rig->driver->cuEventRecord(rig->start, NULL));
+            INSIST_CUDA(rig->more.cuEventRecord(rig->start, NULL));
             contenders[i].run(contenders[i].argument);
-            INSIST_CUDA(rig->driver->cuEventRecord(rig->end, NULL));
+            INSIST_CUDA(rig->more.cuEventRecord(rig->end, NULL));
             INSIST_CUDA(rig->driver->cuStreamSynchronize(NULL));
-            INSIST_CUDA(rig->driver->cuEventElapsedTime(&milliseconds, rig->start, rig->end));
+            INSIST_CUDA(rig->more.cuEventElapsedTime(&milliseconds, rig->start, rig->end));
             if (round >= 0)
                 samples[i * ROUNDS + round] = 1e-3 * milliseconds;
         }
@@ -105,6 +105,7 @@ int main(int argc, char **argv)
     bool is_emulated = strstr(device->name, "Emulated") != NULL;
     bench_rig rig = {.context = must_create_context(NULL, 0),
                      .driver = device->driver,
+                     .more = must_find_more(device->driver),
                      .rounds = is_emulated ? 1 : ROUNDS,
                      .shrinkage = is_emulated ? 64 : 1};
     printf("%s, %s%s\n", device->name, device->target.name,
@@ -114,8 +115,8 @@ int main(int argc, char **argv)
     INSIST_CUDA(rig.driver->cuCtxPushCurrent(device->context));
     INSIST_CUDA(rig.driver->cuDeviceGetAttribute(&cache_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
                                                  device->handle));
-    INSIST_CUDA(rig.driver->cuEventCreate(&rig.start, 0));
-    INSIST_CUDA(rig.driver->cuEventCreate(&rig.end, 0));
+    INSIST_CUDA(rig.more.cuEventCreate(&rig.start, 0));
+    INSIST_CUDA(rig.more.cuEventCreate(&rig.end, 0));
     rig.evictor_bytes = 8 * (size_t)cache_bytes;
     insist_ok(fpjit_memory_allocate(the_gpu, rig.evictor_bytes, &rig.evictor, &error), &error);
 

@@ -30,12 +30,19 @@ typedef struct CUgraphExec_st *CUgraphExec;
 enum { MORE_DRIVER_CONSTANTS(AS_CONSTANT) };
 #endif
 
-#define MORE_DRIVER_FUNCTIONS(X)                                               \
-    X(cuStreamCreate, CUstream *, unsigned)                                    \
-    X(cuStreamBeginCapture, CUstream, CUstreamCaptureMode)                     \
-    X(cuStreamEndCapture, CUstream, CUgraph *)                                 \
-    X(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long) \
-    X(cuGraphLaunch, CUgraphExec, CUstream)
+#define MORE_DRIVER_FUNCTIONS(X)                                                    \
+    X(cuStreamCreate, CUstream *, unsigned)                                         \
+    X(cuStreamBeginCapture, CUstream, CUstreamCaptureMode)                          \
+    X(cuStreamEndCapture, CUstream, CUgraph *)                                      \
+    X(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)      \
+    X(cuGraphLaunch, CUgraphExec, CUstream)                                         \
+    X(cuEventCreate, CUevent *, unsigned)                                           \
+    X(cuEventDestroy, CUevent)                                                      \
+    X(cuEventRecord, CUevent, CUstream)                                             \
+    X(cuEventElapsedTime, float *, CUevent, CUevent)                                \
+    X(cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *, \
+      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,       \
+      CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)
 
 typedef struct more_driver {
     MORE_DRIVER_FUNCTIONS(AS_DRIVER_MEMBER)
