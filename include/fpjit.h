@@ -300,6 +300,10 @@ typedef struct fpjit_gemm_options {
     fpjit_value alpha, beta; /* Constants or parameters. Default: 1. */
     fpjit_value c;           /* M x N, added after multiplication by beta. */
     fpjit_value bias;        /* 1 x N, added to every row. */
+    /* How products add up: "fast", a format such as "bf16:round=zero", "fused:group=G,bits=F" or a
+     * preset such as "h100-fp8". The last three are bit-defined. Default: as well as in f32. */
+    const char *accumulator;
+    int promote; /* A bit-defined accumulator joins an f32 total after so many products. */
 } fpjit_gemm_options;
 
 typedef struct fpjit_cast_parts {
@@ -374,6 +378,9 @@ typedef struct fpjit_prepare_options {
      * are hints, and 0 is no hint. Without an array, every tensor is taken to be dense. */
     const fpjit_tensor *inputs, *outputs;
     size_t input_count, output_count;
+    /* For every product of the graph, as fpjit_schedules writes them. Keys may be left out.
+     * Default: the tuned one for these shapes, else the heuristic's. */
+    const char *schedule;
 } fpjit_prepare_options;
 
 typedef struct fpjit_arguments {
@@ -403,6 +410,9 @@ FPJIT_API fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *
 FPJIT_API void fpjit_kernel_free(fpjit_kernel *kernel);
 FPJIT_API fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info *info,
                                              fpjit_error *error);
+
+/* Of the kernel's products, in the graph's order, or NULL past the last. It is the kernel's own. */
+FPJIT_API const char *fpjit_kernel_schedule(const fpjit_kernel *kernel, size_t product);
 
 /* These two read only the shapes of `arguments->inputs`. */
 FPJIT_API fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel,
@@ -445,6 +455,14 @@ typedef struct fpjit_matmul_options {
     const fpjit_tensor *bias;
     const uint64_t *seed;
     fpjit_stream stream;
+    const char *accumulator; /* These two are as in fpjit_gemm_options. */
+    int promote;
+    const char *schedule;         /* As in fpjit_prepare_options. */
+    const fpjit_spec *quantize_a; /* If set, a is cast to it on its way into the product. */
+    /* If set, a, b and c each hold so many matrices, one below the other as they are stored.
+     * `transposed` then turns each matrix. The bias serves all, and so does a shared operand. */
+    int64_t batch;
+    bool shares_a, shares_b;
 } fpjit_matmul_options;
 
 /* Casts x, of any spec, to the spec of q. */
@@ -462,6 +480,56 @@ FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor
 FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a,
                                     const fpjit_tensor *b, const fpjit_tensor *c,
                                     const fpjit_matmul_options *options, fpjit_error *error);
+
+/* ---- Schedules and tuning ----
+ *
+ * A schedule says how a product is computed: its loops, tiles and split over threads. On the CPU
+ * none changes a bit of the result. Products are counted in the graph's order. */
+
+/* The legal schedules that suit these shapes, a line each, with the heuristic's first. Free the
+ * text with fpjit_free. */
+FPJIT_API fpjit_status fpjit_schedules(fpjit_context *context, const fpjit_graph *graph,
+                                       const fpjit_prepare_options *options, size_t product,
+                                       char **text, fpjit_error *error);
+
+/* It lasts until the callback returns. */
+typedef struct fpjit_candidate {
+    size_t size;
+    size_t product;
+    const char *schedule;
+    const char *failure;  /* NULL, or why it was passed over. */
+    double seconds;       /* For one run of the whole kernel. */
+    double operations;    /* 2 M N K, summed over the kernel's products. */
+    double spent_seconds; /* Of the budget, so far. */
+    bool is_heuristic;
+    bool is_winner; /* The winner comes once more, as its product's last. */
+} fpjit_candidate;
+
+/* Returns false to stop. The best so far then wins. */
+typedef bool fpjit_candidate_callback(void *user, const fpjit_candidate *candidate);
+
+typedef struct fpjit_tune_options {
+    size_t size;
+    /* The device, and tensors that give the shapes and layouts. Their memory is not touched. */
+    const fpjit_prepare_options *prepare;
+    double budget_seconds; /* Default: 10. */
+    fpjit_candidate_callback *report;
+    void *user;
+} fpjit_tune_options;
+
+/* Times schedules for each product of the graph, and records the winners in the context and its
+ * cache directory. They then serve any graph's products of the same specs, layouts and accumulator
+ * at about those shapes, on the same kind of device. */
+FPJIT_API fpjit_status fpjit_tune(fpjit_context *context, const fpjit_graph *graph,
+                                  const fpjit_tune_options *options, fpjit_error *error);
+
+/* All winners, as text. Free it with fpjit_free. */
+FPJIT_API fpjit_status fpjit_tuning_export(fpjit_context *context, char **text, fpjit_error *error);
+/* Records a table's entries, or none if it has a mistake. `entries` may be NULL. */
+FPJIT_API fpjit_status fpjit_tuning_import(fpjit_context *context, const char *text, size_t length,
+                                           size_t *entries, fpjit_error *error);
+/* Forgets all winners, which fpjit_cache_clear keeps. */
+FPJIT_API fpjit_status fpjit_tuning_clear(fpjit_context *context, fpjit_error *error);
 
 /* ---- Training helpers ---- */
 

@@ -22,6 +22,7 @@ typedef struct planner {
 typedef struct cone {
     const plan *plan;
     int pass_index;
+    int64_t longest_packed_block;
     uint8_t *seen;
     peeled *scales;    /* The reductions that choose grids on the way. */
     peeled *rotations; /* Outermost first. One is flipped if its runs lie down the columns. */
@@ -65,14 +66,14 @@ static void need_stored(cone *c, fpjit_value value)
 static bool can_pack(cone *c, fpjit_value value)
 {
     const node *n = &c->plan->graph->nodes[value];
-    bool visited = c->seen[value] & SEEN_ELSEWHERE;
     c->seen[value] |= SEEN_ELSEWHERE;
     if (!value || plan_has_stored(c->plan, value, c->pass_index))
         return true;
     if (n->op == OP_GEMM || n->op == OP_ROTATE || node_is_grid(n))
         return false;
-    if (visited)
+    if (c->seen[value] & FOUND_PACKABLE)
         return true;
+    bool can = true;
     if (n->op == OP_CAST) {
         for (int which = PART_SCALES; which < PARTS; which++) {
             fpjit_value grid = graph_peel(c->plan->graph, n->operands[which]).value;
@@ -83,9 +84,57 @@ static bool can_pack(cone *c, fpjit_value value)
         for (int which = PART_SCALES; which < PARTS; which++)
             if (n->operands[which])
                 need_stored(c, n->operands[which]);
-        return can_pack(c, n->operands[CAST_SOURCE]);
+    } else {
+        can = can_pack(c, n->operands[1]);
     }
-    return can_pack(c, n->operands[0]) && can_pack(c, n->operands[1]);
+    can = can && can_pack(c, n->operands[0]);
+    c->seen[value] |= can ? FOUND_PACKABLE : 0;
+    return can;
+}
+
+/* Whether one reduction of each of the cast's own blocks gives the grid, with stored values. */
+static bool is_chosen_at_once(const cone *c, const node *cast, fpjit_value grid)
+{
+    const node *n = &c->plan->graph->nodes[grid];
+    if (!grid || plan_has_stored(c->plan, grid, c->pass_index))
+        return true;
+    if (n->op == OP_TRANSPOSE || n->op == OP_PICK ||
+        !grid_measures_source(c->plan->graph, cast, grid))
+        return false;
+    return n->op != OP_ZERO_OF || is_chosen_at_once(c, cast, n->operands[PART_SCALES]);
+}
+
+static void need_grid(cone *c, fpjit_value grid)
+{
+    const node *n = &c->plan->graph->nodes[grid];
+    if (!grid)
+        return;
+    c->seen[grid] |= SEEN_ELSEWHERE;
+    if (node_class(n) != CLASS_FORMULA || plan_has_stored(c->plan, grid, c->pass_index))
+        return;
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        if (n->operands[i] && formula_broadcasts(n, i))
+            need_stored(c, n->operands[i]);
+        else
+            need_grid(c, n->operands[i]);
+    }
+}
+
+/* The exception: an activation may be quantized as it is packed, in short blocks along K. */
+static bool can_quantize_in_packing(cone *c, fpjit_value value)
+{
+    const node *n = &c->plan->graph->nodes[value];
+    extent block = n->type.block;
+    if (n->op != OP_CAST || block.rows != 1 || block.columns == 1 || !c->longest_packed_block ||
+        c->longest_packed_block % block.columns != 0 ||
+        !is_chosen_at_once(c, n, n->operands[PART_SCALES]) ||
+        !is_chosen_at_once(c, n, n->operands[PART_ZEROS]) || !can_pack(c, n->operands[CAST_SOURCE]))
+        return false;
+    need_grid(c, n->operands[PART_SCALES]);
+    need_grid(c, n->operands[PART_ZEROS]);
+    if (n->operands[PART_TENSOR_SCALE])
+        need_stored(c, n->operands[PART_TENSOR_SCALE]);
+    return true;
 }
 
 /* An operand that cannot be packed is stored in its narrowest form. */
@@ -113,7 +162,8 @@ static void survey_gemm(cone *c, fpjit_value value, bool flipped)
     const node *n = &c->plan->graph->nodes[value];
     c->gemm = (peeled){value, flipped};
     for (int side = GEMM_A; side <= GEMM_B; side++)
-        if (!can_pack(c, n->operands[side]))
+        if (!can_pack(c, n->operands[side]) &&
+            !(side == GEMM_A && can_quantize_in_packing(c, n->operands[side])))
             blame(c, narrowest_form(c, n->operands[side]));
     if (n->operands[GEMM_BIAS])
         need_stored(c, n->operands[GEMM_BIAS]);
@@ -204,6 +254,7 @@ static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
     const fpjit_graph *graph = pl->plan.graph;
     cone c = {.plan = &pl->plan,
               .pass_index = pass_index,
+              .longest_packed_block = pl->limit.longest_packed_block,
               .seen = pl->seen,
               .scales = pl->scales,
               .rotations = pl->rotations};

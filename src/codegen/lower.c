@@ -60,10 +60,11 @@ lane lower_steps(lowering *low, fpjit_value value, bool flipped)
 static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type type)
 {
     const spec *stored = &node_at(low, value)->type;
-    lane decoded =
-        stored->has_zeros
-            ? lane_integer_value(low->l, &stored->element, lower_steps(low, value, flipped))
-            : lane_decode(low->l, &stored->element, lower_code(low, value, flipped));
+    lane decoded = stored->has_zeros ? lane_integer_value(low->l, &stored->element,
+                                                          lower_steps(low, value, flipped))
+                   : low->hooks->decoded
+                       ? low->hooks->decoded(low, lower_code(low, value, flipped))
+                       : lane_decode(low->l, &stored->element, lower_code(low, value, flipped));
     if (!stored->scaled)
         return decoded;
     grid scales = lower_part(low, value, flipped, PART_SCALES);
@@ -72,21 +73,21 @@ static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type 
                        lane_convert(low->l, scale, type));
 }
 
-/* `factor` gets a lane that is NaN wherever the scale is. */
+/* `divisor` gets a lane that is NaN wherever the scale is. */
 static lane divide_by_scale(lowering *low, const spec *type, lane x, const grid *scales,
-                            bool may_correct, lane *factor)
+                            bool may_correct, lane *divisor)
 {
     bool multiplies = type->uses_reciprocal ||
                       (!type->has_tensor_scale && scale_has_exact_reciprocal(&type->scale));
     if (multiplies || !may_correct) {
-        *factor = low->hooks->spread(low, scales, multiplies ? SCALE_RECIPROCAL : SCALE_ITSELF);
+        *divisor = low->hooks->spread(low, scales, multiplies ? SCALE_RECIPROCAL : SCALE_ITSELF);
         return lane_binary(low->l, multiplies ? LANE_FMUL : LANE_FDIV, x,
-                           lane_convert(low->l, *factor, lane_type_of(low->l, x)));
+                           lane_convert(low->l, *divisor, lane_type_of(low->l, x)));
     }
     lane minus_normalizer = low->hooks->spread(low, scales, SCALE_MINUS_NORMALIZER);
-    *factor = low->hooks->spread(low, scales, SCALE_NORMALIZED);
+    *divisor = low->hooks->spread(low, scales, SCALE_NORMALIZED);
     return lane_divide_by_correcting(
-        low->l, x, minus_normalizer, *factor,
+        low->l, x, minus_normalizer, *divisor,
         low->hooks->spread(low, scales, SCALE_MINUS_NORMALIZED_RECIPROCAL));
 }
 
@@ -135,9 +136,9 @@ static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
     bool may_correct = quotient.is_finite && l->traits.has_slow_division &&
                        lane_type_of(l, x) == TYPE_F32 &&
                        scale_allows_correcting(&rule->target, &n->type.element);
-    lane factor = 0;
-    quotient.value = divide_by_scale(low, &n->type, x, &scales, may_correct, &factor);
-    quotient.clears = rule ? lane_is_nan(l, factor) : 0;
+    lane divisor = 0;
+    quotient.value = divide_by_scale(low, &n->type, x, &scales, may_correct, &divisor);
+    quotient.clears = rule ? lane_is_nan(l, divisor) : 0;
     quotient.zero = n->type.has_zeros ? lower_zero(low, value, flipped) : 0;
     return lane_encode(l, &n->type.element, quotient);
 }

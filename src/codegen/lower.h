@@ -3,11 +3,12 @@
 #define FPJIT_CODEGEN_LOWER_H
 
 #include "codegen/plan.h"
+#include "codegen/summation.h"
 #include "ir/arithmetic.h"
 
-/* Planes are matrices in memory. The first belongs to a GEMM's thread: a panel, or its totals.
- * Then each storage has one for each part. */
-enum { NO_PLANE = -1, PLANE_GEMM, PLANE_STORAGES };
+/* Planes are matrices in memory. The first two belong to a GEMM's thread: a panel or its totals,
+ * and the scales that it chooses for A. Then each storage has one for each part. */
+enum { NO_PLANE = -1, PLANE_GEMM, PLANE_GEMM_SCALES, PLANE_STORAGES };
 
 static inline int plane_of_part(int storage_index, part which)
 {
@@ -65,6 +66,8 @@ typedef struct lower_hooks {
     lane (*spread)(lowering *low, const grid *source, scale_form form);
     /* The butterflies of a rotation along the lanes, on a tensor's f32 values. */
     lane (*butterflies)(lowering *low, fpjit_value tensor, bool flipped, int length);
+    /* If set, `load` gives values that are already decoded, and this takes them. */
+    lane (*decoded)(lowering *low, lane loaded);
 } lower_hooks;
 
 struct lowering {
@@ -102,42 +105,26 @@ lane lower_reduction(lowering *low, fpjit_value value, bool flipped);
 lane lower_merged_result(lowering *low, const pass_result *reduction);
 lane lower_formula(lowering *low, const node *n, bool flipped);
 
-/* How a GEMM adds up. Integers add exactly over each run of constant scales. */
-typedef enum summation {
-    SUM_VALUES,     /* Decoded values, in k order. */
-    SUM_INTEGERS,   /* Bare integers; scales are constant along K and apply to the f64 total. */
-    SUM_VALUE_RUNS, /* Integers times powers of two, which leave each run's sum exact. */
-    SUM_SCALED_RUNS /* Bare integers; each run's sum is scaled as it is added to the total. */
-} summation;
-
-typedef struct gemm_numerics {
-    summation summation;
-    int sum_bits, total_bits; /* Of floats, unless the sum is in pairs. */
-    bool in_pairs;            /* Two 16-bit integers at a time go into a 32-bit integer sum. */
-    int64_t runs[2];          /* Lengths along K of each side's blocks. */
-    int64_t exact_terms;      /* How many integer products a 32-bit sum holds exactly. */
-    int64_t longest_run;      /* That can be added exactly at all. */
-} gemm_numerics;
-
-gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits);
-
-/* Whether sums are exact only over some terms, and must then join a wider total. */
-static inline bool sums_are_narrower(const gemm_numerics *numerics)
-{
-    return numerics->sum_bits < numerics->total_bits;
-}
-
-static inline bool sums_settle(const gemm_numerics *numerics)
-{
-    return sums_are_narrower(numerics) || numerics->summation == SUM_VALUE_RUNS ||
-           numerics->summation == SUM_SCALED_RUNS;
-}
-
 /* What a panel holds of an operand. */
-lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped);
+lane lower_panel(lowering *low, const node *gemm, int side, bool flipped);
 /* What one unit of an integer operand is worth, with a row for each of its blocks along K. */
 lane lower_run_scale(lowering *low, const node *gemm, int side);
+/* The same, or with a column for each. */
+lane lower_run_scale_along(lowering *low, const node *gemm, int side, bool along_k);
+/* The same from a scale's value, which is 0 if there is none. */
+lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *numerics, int side,
+                      lane scale);
+/* The sum with which a result starts, if it starts from C. */
+lane lower_gemm_start(lowering *low, const node *gemm);
 /* The code of a GEMM's result, from the total in PLANE_GEMM. */
 lane lower_gemm_result(lowering *low, const node *gemm);
+
+/* The two programs of SUM_MODELLED. All slots are 32 bits, and each stores to its first. A step's
+ * factors come in pairs: A's, then B's. */
+enum { STEP_SUM, STEP_K, STEP_FACTORS };
+enum { SETTLE_TOTAL, SETTLE_SUM, SETTLE_SCALES };
+lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
+                              arena *memory);
+lane_program *lower_gemm_settling(const gemm_numerics *numerics, lane_traits traits, arena *memory);
 
 #endif

@@ -3,100 +3,93 @@
 
 #include "base/numbers.h"
 
-#include <math.h>
-
-/* With fewer exact terms than this, emptying a 32-bit sum costs more than summing in f64. */
-enum { FEWEST_EXACT_TERMS = 64 };
-
-/* A supplied zero point may be anything that its container holds. */
-static int64_t largest_integer(const spec *type)
-{
-    const format *f = &type->element;
-    return type->has_zeros ? (int64_t)low_bits(container_bits(f->bits))
-                           : (int64_t)format_largest_code(f) + f->is_signed;
-}
-
-static bool has_power_scales(const spec *type)
-{
-    return !type->scaled || (type->scale.mantissa_bits == 0 && !type->has_tensor_scale);
-}
-
-static bool fits_pairs(const spec *type, int64_t run)
-{
-    return largest_integer(type) <= INT16_MAX + type->element.is_signed &&
-           (run == FPJIT_WHOLE || run % 2 == 0);
-}
-
-gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits)
-{
-    const spec *a = &graph->nodes[gemm->operands[GEMM_A]].type;
-    const spec *b = &graph->nodes[gemm->operands[GEMM_B]].type;
-    int64_t run_a = a->scaled ? a->block.columns : FPJIT_WHOLE;
-    int64_t run_b = b->scaled ? b->block.rows : FPJIT_WHOLE;
-    int64_t run = min64(run_a, run_b);
-    if (a->element.kind != FORMAT_INTEGER || b->element.kind != FORMAT_INTEGER || run == 1) {
-        int bits = format_is_wide(&a->element) || format_is_wide(&b->element) ? 64 : 32;
-        return (gemm_numerics){SUM_VALUES, bits,     bits, false, {FPJIT_WHOLE, FPJIT_WHOLE},
-                               INT64_MAX,  INT64_MAX};
-    }
-
-    int64_t product = largest_integer(a) * largest_integer(b);
-    int64_t needed_terms = run == FPJIT_WHOLE ? FEWEST_EXACT_TERMS : run;
-    gemm_numerics n = {.summation = run == FPJIT_WHOLE ? SUM_INTEGERS : SUM_SCALED_RUNS,
-                       .total_bits = 64,
-                       .runs = {run_a, run_b},
-                       .longest_run = (INT64_C(1) << 53) / product};
-    n.in_pairs = traits.has_packed_bytes && fits_pairs(a, run_a) && fits_pairs(b, run_b) &&
-                 INT32_MAX / product >= needed_terms;
-    n.exact_terms = (n.in_pairs ? INT32_MAX : 1 << 24) / product;
-    n.sum_bits = n.exact_terms >= needed_terms ? 32 : 64;
-    if (run == FPJIT_WHOLE)
-        return n;
-    n.total_bits = n.sum_bits;
-    if (!n.in_pairs && has_power_scales(a) && has_power_scales(b))
-        n.summation = SUM_VALUE_RUNS;
-    return n;
-}
-
 static lane_type float_type(int bits)
 {
     return bits == 64 ? TYPE_F64 : TYPE_F32;
 }
 
-lane lower_panel(lowering *low, const node *gemm, fpjit_value operand, bool flipped)
+static const spec *operand_type(const fpjit_graph *graph, const node *gemm, int role)
 {
-    gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
-    lane_type type = float_type(numerics.sum_bits);
-    if (numerics.summation == SUM_VALUES || numerics.summation == SUM_VALUE_RUNS)
-        return lane_convert(low->l, lower_value(low, operand, flipped), type);
-    lane integer = lower_steps(low, operand, flipped);
-    return numerics.in_pairs ? lane_with(low->l, LANE_AND, integer, UINT16_MAX)
-                             : lane_convert(low->l, integer, type);
+    return &graph->nodes[gemm->operands[role]].type;
 }
 
-static lane unit_value(lowering *low, const node *gemm, int side, bool by_run)
+static gemm_numerics numerics_of(const lowering *low, const node *gemm)
 {
-    lane_type type =
-        float_type(gemm_numerics_of(low->plan->graph, gemm, low->l->traits).total_bits);
-    const spec *stored = &low->plan->graph->nodes[gemm->operands[side]].type;
-    lane unit = lane_real(low->l, type, ldexp(1, -stored->element.bias));
-    if (!stored->scaled)
-        return unit;
-    grid scales = lower_part(low, gemm->operands[side], by_run && side == GEMM_A, PART_SCALES);
-    if (by_run)
-        scales.block.rows = 1;
-    lane scale = lane_convert(low->l, low->hooks->spread(low, &scales, SCALE_ITSELF), type);
-    return lane_binary(low->l, LANE_FMUL, scale, unit);
+    return gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
+}
+
+/* How many of its integer_range's units a value is. */
+static lane count_units(lowering *low, fpjit_value operand, bool flipped)
+{
+    const spec *type = &low->plan->graph->nodes[operand].type;
+    format f = type->element;
+    if (f.kind == FORMAT_INTEGER)
+        return lower_steps(low, operand, flipped);
+    lane code = lower_code(low, operand, flipped);
+    if (f.table) {
+        uint64_t counts[LARGEST_TABLE] = {0};
+        double unit = integer_range_of(type).unit;
+        for (int i = 0; i < f.table->count; i++)
+            counts[i] = (uint64_t)(int64_t)(f.table->values[i] / unit);
+        return lane_lookup(low->l, TYPE_I32, counts, f.table->count, code);
+    }
+    f.bias = 1 - f.mantissa_bits;
+    return lane_emit(low->l, LANE_TO_INTEGER, TYPE_I32, lane_decode(low->l, &f, code), 0, 0);
+}
+
+lane lower_panel(lowering *low, const node *gemm, int side, bool flipped)
+{
+    gemm_numerics numerics = numerics_of(low, gemm);
+    fpjit_value operand = gemm->operands[side];
+    lane_type type = float_type(numerics.sum_bits);
+    if (gemm->accumulator.kind == ACCUMULATE_FUSED)
+        return lane_decode(low->l, &operand_type(low->plan->graph, gemm, side)->element,
+                           lower_code(low, operand, flipped));
+    if (numerics.summation != SUM_INTEGERS && numerics.summation != SUM_SCALED_RUNS)
+        return lane_convert(low->l, lower_value(low, operand, flipped), type);
+    lane count = count_units(low, operand, flipped);
+    if (!numerics.dot)
+        return lane_convert(low->l, count, type);
+    count = lane_with(low->l, LANE_ADD, count, side == GEMM_B ? numerics.offset : 0);
+    return lane_with(low->l, LANE_AND, count, (int64_t)low_bits(32 / numerics.group));
+}
+
+lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *numerics, int side,
+                      lane scale)
+{
+    lane_type type = float_type(numerics->total_bits);
+    const spec *stored = operand_type(low->plan->graph, gemm, side);
+    lane unit = lane_real(low->l, type,
+                          numerics->summation == SUM_MODELLED ? 1 : integer_range_of(stored).unit);
+    return scale ? lane_binary(low->l, LANE_FMUL, lane_convert(low->l, scale, type), unit) : unit;
+}
+
+/* A position stands for a whole block along K, and for one row of A or column of B. */
+static lane unit_value(lowering *low, const node *gemm, int side, bool flipped)
+{
+    gemm_numerics numerics = numerics_of(low, gemm);
+    if (!operand_type(low->plan->graph, gemm, side)->scaled)
+        return lower_unit_worth(low, gemm, &numerics, side, 0);
+    grid scales = lower_part(low, gemm->operands[side], flipped, PART_SCALES);
+    int64_t *run = flipped == (side == GEMM_B) ? &scales.block.columns : &scales.block.rows;
+    *run = *run == FPJIT_WHOLE ? FPJIT_WHOLE : 1;
+    return lower_unit_worth(low, gemm, &numerics, side,
+                            low->hooks->spread(low, &scales, SCALE_ITSELF));
+}
+
+lane lower_run_scale_along(lowering *low, const node *gemm, int side, bool along_k)
+{
+    return unit_value(low, gemm, side, along_k == (side == GEMM_B));
 }
 
 lane lower_run_scale(lowering *low, const node *gemm, int side)
 {
-    return unit_value(low, gemm, side, true);
+    return lower_run_scale_along(low, gemm, side, false);
 }
 
 static lane load_total(lowering *low, const node *gemm)
 {
-    gemm_numerics numerics = gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
+    gemm_numerics numerics = numerics_of(low, gemm);
     plane_use totals = {.plane = PLANE_GEMM, .bits = numerics.total_bits};
     lane total = lane_from_bits(low->l, low->hooks->load(low, totals));
     if (numerics.summation != SUM_INTEGERS)
@@ -112,7 +105,7 @@ static lane_type result_arithmetic(const fpjit_graph *graph, const node *gemm)
     bool wide = format_is_wide(&gemm->type.element);
     for (int i = 0; i < MOST_OPERANDS; i++)
         wide = wide || format_is_wide(&graph->nodes[gemm->operands[i]].type.element);
-    return wide ? TYPE_F64 : TYPE_F32;
+    return wide && !accumulator_is_defined(&gemm->accumulator) ? TYPE_F64 : TYPE_F32;
 }
 
 static lane operand_as(lowering *low, const node *gemm, int role, lane_type type)
@@ -120,6 +113,23 @@ static lane operand_as(lowering *low, const node *gemm, int role, lane_type type
     if (!gemm->operands[role])
         return lane_real(low->l, type, 1);
     return lane_convert(low->l, lower_value(low, gemm->operands[role], false), type);
+}
+
+static lane starts_from_c(lowering *low, const node *gemm)
+{
+    lane starts = lane_bool(low->l, numerics_of(low, gemm).starts_from_c);
+    for (int role = GEMM_ALPHA; role <= GEMM_BETA; role++) {
+        lane bits = lane_bits(low->l, operand_as(low, gemm, role, TYPE_F32));
+        starts = lane_binary(low->l, LANE_AND, starts,
+                             lane_with(low->l, LANE_EQUAL, bits, bits_of_float(1)));
+    }
+    return starts;
+}
+
+lane lower_gemm_start(lowering *low, const node *gemm)
+{
+    return lane_select(low->l, starts_from_c(low, gemm), operand_as(low, gemm, GEMM_C, TYPE_F32),
+                       lane_real(low->l, TYPE_F32, 0));
 }
 
 lane lower_gemm_result(lowering *low, const node *gemm)
@@ -134,6 +144,7 @@ lane lower_gemm_result(lowering *low, const node *gemm)
         lane old = lane_binary(l, LANE_FMUL, operand_as(low, gemm, GEMM_C, type), beta);
         /* With beta = 0 not even a NaN in c may count. */
         lane ignores_c = lane_with(l, LANE_EQUAL, lane_magnitude(l, beta), 0);
+        ignores_c = lane_binary(l, LANE_OR, ignores_c, starts_from_c(low, gemm));
         result = lane_select(l, ignores_c, result, lane_binary(l, LANE_FADD, result, old));
     }
     if (gemm->operands[GEMM_BIAS]) {
@@ -143,4 +154,42 @@ lane lower_gemm_result(lowering *low, const node *gemm)
                              lane_convert(l, low->hooks->spread(low, &bias, SCALE_ITSELF), type));
     }
     return lane_encode(l, &gemm->type.element, (cast_input){.value = result});
+}
+
+static lane real_in_slot(lane_program *l, int slot)
+{
+    return lane_from_bits(l, lane_leaf(l, LANE_LOAD, TYPE_I32, (uint64_t)slot));
+}
+
+lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
+                              arena *memory)
+{
+    lane_program *l = lanes_create(memory, traits);
+    const accumulator *model = &gemm->accumulator;
+    bool is_fused = model->kind == ACCUMULATE_FUSED;
+    known_value pairs[LARGEST_GROUP][2] = {0};
+    for (int i = 0; i < 2 * model->group; i++) {
+        const spec *type = operand_type(graph, gemm, i % 2);
+        pairs[i / 2][i % 2] =
+            (known_value){real_in_slot(l, STEP_FACTORS + i),
+                          type->scaled && !is_fused ? &spec_f32.element : &type->element};
+    }
+    lane sum = real_in_slot(l, STEP_SUM);
+    lane_store_to(l, STEP_SUM,
+                  is_fused ? lane_accumulate_fused(l, model, (const known_value(*)[2])pairs, sum)
+                           : lane_accumulate(l, &model->format, pairs[0], sum,
+                                             lane_leaf(l, LANE_LOAD, TYPE_I32, STEP_K)));
+    return l;
+}
+
+lane_program *lower_gemm_settling(const gemm_numerics *numerics, lane_traits traits, arena *memory)
+{
+    lane_program *l = lanes_create(memory, traits);
+    lane total = real_in_slot(l, SETTLE_TOTAL), sum = real_in_slot(l, SETTLE_SUM);
+    lane scale = lane_binary(l, LANE_FMUL, real_in_slot(l, SETTLE_SCALES),
+                             real_in_slot(l, SETTLE_SCALES + 1));
+    lane_store_to(l, SETTLE_TOTAL,
+                  numerics->scales_runs ? lane_multiply_add(l, sum, scale, total)
+                                        : lane_binary(l, LANE_FADD, total, sum));
+    return l;
 }

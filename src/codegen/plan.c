@@ -42,6 +42,29 @@ bool plan_allows_in_place(const plan *p, int input, int output)
     return seen == 0;
 }
 
+int plan_product_pass(const plan *p, size_t product)
+{
+    for (fpjit_value v = 1; v < p->graph->count; v++)
+        for (int i = 0; i < p->pass_count; i++)
+            if (p->passes[i].gemm == v && product-- == 0)
+                return i;
+    return -1;
+}
+
+int64_t plan_packing_block(const plan *p, int pass_index)
+{
+    const node *nodes = p->graph->nodes;
+    fpjit_value a = nodes[p->passes[pass_index].gemm].operands[GEMM_A];
+    if (nodes[a].op != OP_CAST || !nodes[a].type.scaled || plan_has_stored(p, a, pass_index))
+        return 1;
+    for (int which = PART_SCALES; which <= PART_ZEROS; which++) {
+        fpjit_value grid = graph_peel(p->graph, nodes[a].operands[which]).value;
+        if (grid && !plan_has_stored(p, grid, pass_index))
+            return nodes[a].type.block.columns;
+    }
+    return 1;
+}
+
 bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand)
 {
     fpjit_value value = operand;
@@ -73,5 +96,7 @@ void plan_print(const plan *p, text *out)
                         labels[value], is_output ? "" : " to the workspace");
         }
         text_append(out, "\n");
+        if (at->gemm)
+            text_append(out, "#   by the schedule %s\n", schedule_spell(&at->schedule).text);
     }
 }

@@ -6,7 +6,7 @@
 #ifndef FPJIT_CODEGEN_PLAN_H
 #define FPJIT_CODEGEN_PLAN_H
 
-#include "ir/graph.h"
+#include "codegen/schedule.h"
 
 /* What code must know of a tensor's memory when it is compiled. */
 typedef struct layout {
@@ -39,7 +39,8 @@ enum {
     SEEN_FLIPPED = 2,
     SEEN_ELSEWHERE = 4,
     CHOSEN_PLAIN = 8,
-    CHOSEN_FLIPPED = 16
+    CHOSEN_FLIPPED = 16,
+    FOUND_PACKABLE = 32
 };
 
 typedef struct pass {
@@ -51,7 +52,8 @@ typedef struct pass {
     bool is_on_grid;
     pass_result *results;
     int result_count;
-    uint8_t *seen; /* For each node, how the pass uses it. */
+    uint8_t *seen;          /* For each node, how the pass uses it. */
+    gemm_schedule schedule; /* Of its product. It is chosen after planning. */
 } pass;
 
 typedef struct plan {
@@ -76,6 +78,7 @@ typedef struct plan_request {
 typedef struct unit_limit {
     bool (*allows)(const void *target, const fpjit_graph *graph, const pass *p);
     const void *target;
+    int64_t longest_packed_block; /* Along K, whose scale it can choose as it packs a GEMM's A. */
 } unit_limit;
 
 plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit limit,
@@ -96,6 +99,10 @@ static inline bool plan_result_is_grid(const plan *p, const pass_result *result)
     return node_class(&p->graph->nodes[p->storages[result->storage].value]) == CLASS_REDUCTION;
 }
 
+/* The pass of a product, counted in the graph's order; or -1 past the last. */
+int plan_product_pass(const plan *p, size_t product);
+/* The length of the blocks whose scales the pass chooses as it packs its product's A, or 1. */
+int64_t plan_packing_block(const plan *p, int pass_index);
 /* Whether the first tensor that a GEMM's operand reads is stored across the operand's rows. */
 bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand);
 

@@ -38,6 +38,7 @@ typedef struct cast_input {
     lane dividend;
     lane zero;       /* If set, an integer's zero point, as an i32. */
     lane clears;     /* If set, the code is 0 wherever this is true. */
+    lane step;       /* If set, the k of an accumulator, which changes the draw. */
     bool is_bounded; /* Below 2^100 in magnitude, wherever the result is of interest. */
     bool is_finite;  /* The result for NaN and infinite inputs is of no interest. */
     bool flipped;    /* Lanes run along the columns of the tensor whose indexes drive the draws. */
@@ -53,7 +54,7 @@ lane lane_integer_value(lane_program *l, const format *f, lane steps);
 lane lane_decode_integer(lane_program *l, const format *f, lane code);
 
 /* The random integer below 2^bits that belongs to this element. */
-lane lane_draw(lane_program *l, int bits, bool flipped);
+lane lane_draw(lane_program *l, int bits, const cast_input *input);
 /* The keys that lane_draw reads from the run's words. */
 uint64_t draw_keys(uint64_t seed);
 
@@ -107,6 +108,20 @@ bool scale_has_exact_reciprocal(const format *scale);
 bool scale_has_modest_peaks(const spec *target);
 /* Whether f32 values divided by their own block's scale stay below 2^100, even if it saturates. */
 bool scale_bounds_quotients(const spec *target);
+
+/* An f32 value, and the format that it is known to have. */
+typedef struct known_value {
+    lane value;
+    const format *format;
+} known_value;
+
+/* a * b + c in f32, with one rounding on any target. */
+lane lane_multiply_add(lane_program *l, lane a, lane b, lane c);
+/* These give an accumulator's next value. The second takes a pair for each product of a group. */
+lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2], lane sum,
+                     lane step);
+lane lane_accumulate_fused(lane_program *l, const accumulator *a, const known_value (*pairs)[2],
+                           lane sum);
 
 lane lane_elementwise(lane_program *l, graph_op op, lane x, lane y);
 

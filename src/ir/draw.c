@@ -30,10 +30,14 @@ static lane keyed(lane_program *l, lane_op half, int key, bool flipped)
                        lane_leaf(l, LANE_ARGUMENT, TYPE_I32, (uint64_t)key));
 }
 
-lane lane_draw(lane_program *l, int bits, bool flipped)
+lane lane_draw(lane_program *l, int bits, const cast_input *input)
 {
-    lane first = mix(l, keyed(l, LANE_INDEX_LOW, WORD_KEY_LOW, flipped));
-    lane high = keyed(l, LANE_INDEX_HIGH, WORD_KEY_HIGH, flipped);
+    lane first = mix(l, keyed(l, LANE_INDEX_LOW, WORD_KEY_LOW, input->flipped));
+    lane high = keyed(l, LANE_INDEX_HIGH, WORD_KEY_HIGH, input->flipped);
+    if (input->step)
+        high =
+            lane_binary(l, LANE_ADD, high,
+                        lane_with(l, LANE_MUL, lane_with(l, LANE_ADD, input->step, 1), 0x9e3779b9));
     lane second = mix(l, lane_binary(l, LANE_XOR, first, high));
     /* Either round alone is a permutation, which never repeats a value as chance would. */
     return lane_with(l, LANE_SHR, lane_binary(l, LANE_ADD, first, second), 32 - bits);

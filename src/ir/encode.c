@@ -100,7 +100,7 @@ static lane stochastic_carry(const encoding *e, lane dropped, lane drop, int lea
         excess = lane_with(l, LANE_SMAX, excess, 0);
     }
     lane place = shift_to_even(e, dropped, useful_shift(e, excess));
-    lane draw = lane_convert(l, lane_draw(l, random_bits, e->input.flipped), e->from.integer);
+    lane draw = lane_convert(l, lane_draw(l, random_bits, &e->input), e->from.integer);
     return lane_with(l, LANE_SHR, lane_binary(l, LANE_ADD, place, draw), random_bits);
 }
 

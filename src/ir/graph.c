@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(node) == 2 * sizeof(spec) + 36 + NAME_BYTES, "nodes must have no padding");
+_Static_assert(sizeof(node) == 2 * sizeof(spec) + sizeof(accumulator) + 36 + NAME_BYTES,
+               "nodes must have no padding");
 
 #define AS_FACTS(op, word, class) [op] = {word, class},
 const op_facts graph_ops[] = {GRAPH_OPS(AS_FACTS)};
@@ -73,7 +74,9 @@ fpjit_value graph_port(const fpjit_graph *graph, fpjit_port port, size_t index)
 
 bool node_is_stochastic(const node *n)
 {
-    return (n->op == OP_CAST || n->op == OP_GEMM) && n->type.element.round == ROUND_STOCHASTIC;
+    return (n->op == OP_CAST || n->op == OP_GEMM) &&
+           (n->type.element.round == ROUND_STOCHASTIC ||
+            n->accumulator.format.round == ROUND_STOCHASTIC);
 }
 
 extent reduction_block(const node *n)
@@ -302,6 +305,8 @@ fpjit_value fpjit_graph_gemm(fpjit_graph *graph, fpjit_value a, fpjit_value b,
     node n = {.op = OP_GEMM,
               .type = o.to ? o.to->value : spec_f32,
               .operands = {a, b, o.alpha, o.beta, o.c, o.bias}};
+    if (accumulator_read(o.accumulator, o.promote, &n.accumulator, &graph->error) != FPJIT_OK)
+        return 0;
     return graph_add(graph, n, NULL);
 }
 

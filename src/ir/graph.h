@@ -7,7 +7,7 @@
 #define FPJIT_IR_GRAPH_H
 
 #include "base/text.h"
-#include "ir/spec.h"
+#include "ir/accumulator.h"
 
 typedef enum op_class {
     CLASS_INPUT,
@@ -91,6 +91,7 @@ typedef struct node {
     uint32_t number; /* A constant's bits, or a port's index. */
     uint32_t line;   /* In IR text, for messages. */
     char name[NAME_BYTES];
+    accumulator accumulator; /* Of a GEMM. */
 } node;
 
 struct fpjit_graph {

@@ -131,7 +131,8 @@ static fpjit_status check_gemm(const fpjit_graph *graph, const node *n, fpjit_er
         return GRAPH_FAIL(error,
                           "its own result is unscaled and not rotated; cast that result to %s",
                           spec_spell(&n->type).text);
-    return FPJIT_OK;
+    return accumulator_check(&n->accumulator, &graph->nodes[n->operands[GEMM_A]].type,
+                             &graph->nodes[n->operands[GEMM_B]].type, error);
 }
 
 static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *error)
@@ -200,8 +201,8 @@ static fpjit_status expect_shape(extent given, extent wanted, const char *role, 
                 given.columns, wanted.rows, wanted.columns);
 }
 
-static fpjit_status gemm_shape(const node *n, const extent *shapes, extent *shape,
-                               fpjit_error *error)
+static fpjit_status gemm_shape(const fpjit_graph *graph, const node *n, const extent *shapes,
+                               extent *shape, fpjit_error *error)
 {
     extent a = shapes[n->operands[GEMM_A]], b = shapes[n->operands[GEMM_B]];
     if (a.columns != b.rows)
@@ -214,7 +215,8 @@ static fpjit_status gemm_shape(const node *n, const extent *shapes, extent *shap
         TRY(expect_shape(shapes[n->operands[GEMM_C]], *shape, "c", error));
     if (n->operands[GEMM_BIAS])
         TRY(expect_shape(shapes[n->operands[GEMM_BIAS]], (extent){1, b.columns}, "bias", error));
-    return FPJIT_OK;
+    return accumulator_check_depth(&n->accumulator, &graph->nodes[n->operands[GEMM_A]].type,
+                                   &graph->nodes[n->operands[GEMM_B]].type, a.columns, error);
 }
 
 static fpjit_status check_part_shapes(const node *n, const spec *type, const extent *shapes,
@@ -285,7 +287,7 @@ static fpjit_status node_shape(const fpjit_graph *graph, const node *n, const ex
             return expect_shape(second, *shape, "the second operand", error);
         break;
     case CLASS_GEMM:
-        return gemm_shape(n, shapes, shape, error);
+        return gemm_shape(graph, n, shapes, shape, error);
     }
     return FPJIT_OK;
 }

@@ -112,16 +112,12 @@ static fpjit_value expand_zeros(const expander *e, const node *n)
     return add(e, (node){n->type, n->target, OP_ZERO_OF, {least, n->operands[PART_SCALES]}});
 }
 
-/* If both operands are rotated alike along K, the rotations cancel in the product. */
-static bool rotations_cancel(const expander *e, const node *gemm)
-{
-    const spec *a = type_of(e, gemm->operands[GEMM_A]), *b = type_of(e, gemm->operands[GEMM_B]);
-    return a->rotation == b->rotation && !a->rotates_down && b->rotates_down;
-}
-
 static fpjit_value expand_node(const expander *e, node n)
 {
-    int first = n.op == OP_GEMM && rotations_cancel(e, &n) ? GEMM_B + 1 : 0;
+    bool cancel = n.op == OP_GEMM &&
+                  accumulator_cancels_rotations(&n.accumulator, type_of(e, n.operands[GEMM_A]),
+                                                type_of(e, n.operands[GEMM_B]));
+    int first = cancel ? GEMM_B + 1 : 0;
     for (int i = first; i < MOST_OPERANDS && n.op != OP_OUTPUT && n.op != OP_TRANSPOSE; i++)
         n.operands[i] = unrotated(e, n.operands[i]);
     if (n.op == OP_CAST || node_chooses_part(&n))

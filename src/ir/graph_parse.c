@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "ir/number_text.h"
+#include "ir/spec_words.h"
 
 typedef struct span {
     const char *start;
@@ -217,20 +218,56 @@ static fpjit_status parse_second_operand(parser *p, node *n)
     return parse_operand(p, &n->operands[1]);
 }
 
+/* One word, or anything in brackets. */
+static fpjit_status parse_accumulator(parser *p, accumulator *model)
+{
+    if (!take(p, '(')) {
+        const char *word = take_item(p);
+        if (strchr(word, ':'))
+            return PARSE_FAIL(p, "an accumulator with keys needs brackets: acc=(%.40s...)", word);
+        return accumulator_parse(word, strlen(word), model, p->error);
+    }
+    const char *start = p->at;
+    for (int depth = 1; depth > 0; p->at++) {
+        if (p->at == p->line_end)
+            return expected(p, "')'");
+        depth += (*p->at == '(') - (*p->at == ')');
+    }
+    return accumulator_parse(start, (size_t)(p->at - 1 - start), model, p->error);
+}
+
+static fpjit_status parse_promotion(parser *p, accumulator *model)
+{
+    int64_t count = 0;
+    if (!word_matches(take_item(p), "#", &count) || count < 1 || count > LARGEST_BLOCK) {
+        p->at = p->token;
+        return expected(p, "a positive number of products");
+    }
+    model->promote = (int)count;
+    return FPJIT_OK;
+}
+
 static fpjit_status parse_gemm(parser *p, node *n)
 {
+    enum { ACCUMULATOR = MOST_OPERANDS, PROMOTION, KEYWORDS };
+    const char *keywords[KEYWORDS] = {[ACCUMULATOR] = "acc", [PROMOTION] = "promote"};
+    memcpy(keywords, gemm_operand_words, sizeof gemm_operand_words);
+    bool is_given[KEYWORDS] = {false};
     TRY(parse_second_operand(p, n));
     while (take(p, ',')) {
         int role = GEMM_ALPHA;
-        while (role < MOST_OPERANDS && !take_keyword(p, gemm_operand_words[role]))
+        while (role < KEYWORDS && !take_keyword(p, keywords[role]))
             role++;
-        if (role == MOST_OPERANDS)
-            return expected(p, "alpha=, beta=, c= or bias=");
-        if (n->operands[role])
-            return PARSE_FAIL(p, "%s is given twice", gemm_operand_words[role]);
+        if (role == KEYWORDS)
+            return expected(p, "acc=, promote=, alpha=, beta=, c= or bias=");
+        if (is_given[role])
+            return PARSE_FAIL(p, "%s is given twice", keywords[role]);
+        is_given[role] = true;
         if (!take(p, '='))
             return expected(p, "'='");
-        TRY(parse_operand(p, &n->operands[role]));
+        TRY(role == ACCUMULATOR ? parse_accumulator(p, &n->accumulator)
+            : role == PROMOTION ? parse_promotion(p, &n->accumulator)
+                                : parse_operand(p, &n->operands[role]));
     }
     n->type = spec_f32;
     return take_keyword(p, "to") ? parse_type(p, &n->type) : FPJIT_OK;

@@ -49,6 +49,11 @@ static void print_gemm(const printer *p, const node *n)
         text_append(p->out, ", %s", gemm_operand_words[i]);
         print_operand(p, "=", n->operands[i]);
     }
+    spec_text model = accumulator_spell(&n->accumulator);
+    if (n->accumulator.kind != ACCUMULATE_DEFAULT)
+        text_append(p->out, strchr(model.text, ':') ? ", acc=(%s)" : ", acc=%s", model.text);
+    if (n->accumulator.promote)
+        text_append(p->out, ", promote=%d", n->accumulator.promote);
     if (!spec_equal(&n->type, &spec_f32))
         text_append(p->out, " to %s", spec_spell(&n->type).text);
 }

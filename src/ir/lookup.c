@@ -87,7 +87,8 @@ static lane search(lane_program *l, const format *f, lane value)
 }
 
 /* Whether a stochastic cast takes the neighbour that lies away from zero. */
-static lane goes_far(lane_program *l, const format *f, lane x, lane near, lane far, bool flipped)
+static lane goes_far(lane_program *l, const format *f, lane x, lane near, lane far,
+                     const cast_input *input)
 {
     lane place = lane_binary(l, LANE_FDIV, lane_binary(l, LANE_FSUB, x, near),
                              lane_binary(l, LANE_FSUB, far, near));
@@ -95,7 +96,7 @@ static lane goes_far(lane_program *l, const format *f, lane x, lane near, lane f
     lane sum =
         lane_binary(l, LANE_FADD, place, lane_real(l, TYPE_F64, ldexp(1, 52 - f->random_bits)));
     lane steps = lane_convert(l, lane_bits(l, sum), TYPE_I32);
-    return lane_above(l, lane_binary(l, LANE_ADD, steps, lane_draw(l, f->random_bits, flipped)),
+    return lane_above(l, lane_binary(l, LANE_ADD, steps, lane_draw(l, f->random_bits, input)),
                       (int64_t)low_bits(f->random_bits));
 }
 
@@ -111,7 +112,7 @@ static lane takes_upper(lane_program *l, const format *f, cast_input input, lane
     if (f->round == ROUND_STOCHASTIC) {
         lane upper = lane_convert(l, look_up_values(l, f, lower_code, 1), type);
         lane far = goes_far(l, f, x, lane_select(l, goes_up, upper, lower),
-                            lane_select(l, goes_up, lower, upper), input.flipped);
+                            lane_select(l, goes_up, lower, upper), &input);
         goes_up = lane_binary(l, LANE_XOR, goes_up, far);
     }
     return lane_binary(l, LANE_AND, is_between, goes_up);

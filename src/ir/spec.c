@@ -217,6 +217,18 @@ double format_magnitude(const format *f, uint64_t code)
     return ldexp((double)significand, (field ? field : 1) - f->bias - f->mantissa_bits);
 }
 
+double format_value(const format *f, uint64_t code)
+{
+    uint64_t sign = (uint64_t)f->is_signed << (f->bits - 1), largest = format_largest_code(f);
+    if (f->kind == FORMAT_INTEGER)
+        return ldexp((double)(code & ~sign) - (double)(code & sign), -f->bias);
+    if ((code & ~sign) > largest + format_has_infinity(f) ||
+        (sign && code == sign && !format_has_negative_zero(f)))
+        return NAN;
+    double magnitude = (code & ~sign) > largest ? INFINITY : format_magnitude(f, code & ~sign);
+    return code & sign ? -magnitude : magnitude;
+}
+
 double format_largest(const format *f)
 {
     return format_magnitude(f, format_largest_code(f));

@@ -164,6 +164,8 @@ uint64_t format_largest_code(const format *f);
 uint64_t format_nan_code(const format *f);
 /* The value of a code from 0 to the largest, or past it as if the exponent had no limit. */
 double format_magnitude(const format *f, uint64_t code);
+/* The value of any code. */
+double format_value(const format *f, uint64_t code);
 double format_largest(const format *f);
 double format_lowest(const format *f);
 double format_least_positive(const format *f);

@@ -13,7 +13,7 @@
     "-1,-0.6961928,-0.52507305,-0.3949175,-0.28444138,-0.18477343,-0.091050036,0," \
     "0.0795803,0.1609302,0.2461123,0.33791524,0.44070983,0.562617,0.72295684,1"
 
-enum { LONGEST_SPEC = 16384, LARGEST_BIAS = 100000 };
+enum { LARGEST_BIAS = 100000 };
 
 static const struct alias {
     const char *name, *meaning;
@@ -276,7 +276,7 @@ fpjit_status words_read_element(char *source, words *given, format *f, fpjit_err
 }
 
 /* Drops white space and lowers the case, whatever the locale. */
-static fpjit_status clean(const char *source, size_t length, char *out, fpjit_error *error)
+fpjit_status spec_clean(const char *source, size_t length, char *out, fpjit_error *error)
 {
     if (length >= LONGEST_SPEC)
         return SPEC_FAIL(error, "the spec is longer than %d characters", LONGEST_SPEC - 1);
@@ -305,7 +305,7 @@ static fpjit_status clean(const char *source, size_t length, char *out, fpjit_er
 fpjit_status spec_parse(const char *source, size_t length, spec *out, fpjit_error *error)
 {
     char cleaned[LONGEST_SPEC];
-    TRY(clean(source, length, cleaned, error));
+    TRY(spec_clean(source, length, cleaned, error));
     *out = (spec){0};
     words given = {0};
     float_mode host = float_mode_enter();

@@ -34,6 +34,10 @@ typedef struct words {
     char expansion[320];
 } words;
 
+enum { LONGEST_SPEC = 16384 };
+
+/* Copies the text in lower case and without its spaces, to room for LONGEST_SPEC bytes. */
+fpjit_status spec_clean(const char *source, size_t length, char *out, fpjit_error *error);
 fpjit_status words_split(char *source, words *out, fpjit_error *error);
 /* In the pattern, '#' stands for a number. Huge numbers read as LARGEST_BLOCK + 1. */
 bool word_matches(const char *word, const char *pattern, int64_t *numbers);

@@ -54,6 +54,16 @@ double reference_tensor_scale(const reference_spec *r, const double *values, int
 double reference_squared_error(const reference_spec *r, reference_block by, const double *values,
                                const uint32_t *randoms, int64_t count, bool wide);
 
+/* The d of a block: its scale times the tensor's. */
+double reference_divisor(const reference_spec *r, reference_block by);
+
+/* ---- Accumulators: c after one more product, or after one group of them ---- */
+
+double reference_accumulate(const reference_format *r, double c, double a, double b, uint64_t seed,
+                            uint64_t index, int64_t k);
+double reference_accumulate_fused(int bits, double c, const format *formats[2], const double *a,
+                                  const double *b, int count);
+
 /* In place, on `length` values that are `stride` apart. */
 void reference_rotate(double *values, int length, int64_t stride);
 

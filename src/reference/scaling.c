@@ -23,7 +23,7 @@ reference_spec reference_spec_of(const spec *type)
     return r;
 }
 
-static double divisor_of(const reference_spec *r, reference_block by)
+double reference_divisor(const reference_spec *r, reference_block by)
 {
     double product = rounded(by.scale * by.tensor_scale, false);
     return r->type.has_tensor_scale && product > FLT_MAX ? FLT_MAX : product;
@@ -34,7 +34,7 @@ uint64_t reference_encode_scaled(const reference_spec *r, reference_block by, do
 {
     double reciprocal = rounded(rounded(1 / by.tensor_scale, false) / by.scale, false);
     double quotient =
-        rounded(r->type.uses_reciprocal ? x * reciprocal : x / divisor_of(r, by), wide);
+        rounded(r->type.uses_reciprocal ? x * reciprocal : x / reference_divisor(r, by), wide);
     if (isinf(quotient) && isfinite(x))
         quotient = copysign(DBL_MAX, quotient);
     return reference_encode_from(&r->element, quotient, by.zero, random);
@@ -46,7 +46,7 @@ double reference_decode_scaled(const reference_spec *r, reference_block by, uint
     double value = reference_decode(&r->element, code);
     if (by.zero != 0)
         value = rounded(value - ldexp(by.zero, -r->element.f.bias), false);
-    return rounded(value * divisor_of(r, by), wide);
+    return rounded(value * reference_divisor(r, by), wide);
 }
 
 static double peak_of(const reference_spec *r, int peak)

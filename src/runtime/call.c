@@ -16,6 +16,16 @@ static fpjit_status run_with_spare(fpjit_context *context, bound_run *run, fpjit
     return status;
 }
 
+fpjit_status run_call(fpjit_context *context, bound_run *run, fpjit_error *error)
+{
+    if (run->arguments.workspace)
+        TRY(run_check_workspace(run, error));
+    if (run->kernel->device.kind == FPJIT_CUDA)
+        return staged_run(run, error);
+    return run->arguments.workspace ? run->kernel->back_end->run(run, error)
+                                    : run_with_spare(context, run, error);
+}
+
 fpjit_status fpjit_call(fpjit_context *context, const fpjit_kernel *kernel,
                         const fpjit_arguments *arguments, fpjit_error *error)
 {
@@ -23,10 +33,5 @@ fpjit_status fpjit_call(fpjit_context *context, const fpjit_kernel *kernel,
     REQUIRE(kernel, error);
     bound_run run;
     TRY(run_bind(kernel, arguments, device_equal(context->device, kernel->device), &run, error));
-    if (run.arguments.workspace)
-        TRY(run_check_workspace(&run, error));
-    if (kernel->device.kind == FPJIT_CUDA)
-        return staged_run(&run, error);
-    return run.arguments.workspace ? kernel->back_end->run(&run, error)
-                                   : run_with_spare(context, &run, error);
+    return run_call(context, &run, error);
 }

@@ -4,6 +4,7 @@
 #include "runtime/device.h"
 #include "runtime/kernel.h"
 #include "runtime/process.h"
+#include "runtime/tuning.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -119,6 +120,7 @@ void fpjit_context_free(fpjit_context *context)
         return;
     for (int i = 0; i < context->kernel_count; i++)
         fpjit_kernel_free(context->kernels[i].kernel);
+    tuning_forget(context);
     pool_release(context->threads);
     free(context->spare.memory);
     free(context->disk.directory);

@@ -20,6 +20,8 @@ typedef struct spare_workspace {
     size_t bytes;
 } spare_workspace;
 
+typedef struct tuning_entry tuning_entry;
+
 struct fpjit_context {
     const cpu_target *target;
     fpjit_device device; /* For calls whose tensors are all in the host's memory. */
@@ -27,10 +29,12 @@ struct fpjit_context {
     disk_cache disk;
     fpjit_log *log;
     void *user;
+    _Atomic int64_t tuning_changes; /* Kernels from before one are not recalled. */
 
     /* The process lock guards the rest. */
     fpjit_context_info counts;
     spare_workspace spare; /* Saves the one-line calls a page fault for each page of scratch. */
+    tuning_entry *tuned;
     uint64_t uses;
     int kernel_count;
     remembered_kernel kernels[REMEMBERED_KERNELS];

@@ -12,17 +12,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
 #define ENTRY_MAGIC "fpjit-o1"
 #define ENTRY_SUFFIX ".fpk"
+#define NOTE_SUFFIX ".tuned"
 #define PARTIAL_SUFFIX ".tmp"
 
 enum {
     KEY_DIGITS = 32,
     NAME_CAPACITY = 96,
     LARGEST_OBJECT = 64 << 20,
+    LARGEST_NOTE = 64 << 10,
     ABANDONED_SECONDS = 3600,
     SCANS_PER_CAP = 128
 };
@@ -87,6 +90,12 @@ static fpjit_status directory_open(const disk_cache *cache, int *directory, fpji
                 cache->directory);
 }
 
+/* O_NONBLOCK, or a pipe of that name would hang us. */
+static int file_open(int directory, const char *name)
+{
+    return openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
+
 static char *entry_read(int file, digest key, size_t *length)
 {
     struct stat facts;
@@ -114,8 +123,7 @@ bool disk_cache_read(const disk_cache *cache, digest key, char **object, size_t 
         return false;
     char name[NAME_CAPACITY];
     snprintf(name, sizeof name, "%s" ENTRY_SUFFIX, digest_spell(key).digits);
-    /* O_NONBLOCK, or a pipe of that name would hang us. */
-    int file = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int file = file_open(directory, name);
     close(directory);
     if (file < 0)
         return false;
@@ -128,14 +136,14 @@ bool disk_cache_read(const disk_cache *cache, digest key, char **object, size_t 
     return *object != NULL;
 }
 
-static bool describe_file(int directory, const char *name, listed_file *file)
+static bool describe_file(int directory, const char *name, const char *suffix, listed_file *file)
 {
     size_t length = strlen(name);
     if (strspn(name, "0123456789abcdef") != KEY_DIGITS || length >= NAME_CAPACITY)
         return false;
     file->is_partial = strcmp(name + length - strlen(PARTIAL_SUFFIX), PARTIAL_SUFFIX) == 0;
     struct stat facts;
-    if ((!file->is_partial && strcmp(name + KEY_DIGITS, ENTRY_SUFFIX) != 0) ||
+    if ((!file->is_partial && strcmp(name + KEY_DIGITS, suffix) != 0) ||
         fstatat(directory, name, &facts, AT_SYMLINK_NOFOLLOW) != 0)
         return false;
     memcpy(file->name, name, length + 1);
@@ -144,7 +152,7 @@ static bool describe_file(int directory, const char *name, listed_file *file)
     return true;
 }
 
-static fpjit_status list_files(int directory, listing *list, fpjit_error *error)
+static fpjit_status list_files(int directory, const char *suffix, listing *list, fpjit_error *error)
 {
     *list = (listing){0};
     int copy = fcntl(directory, F_DUPFD_CLOEXEC, 0);
@@ -167,7 +175,7 @@ static fpjit_status list_files(int directory, listing *list, fpjit_error *error)
             }
             list->files = larger;
         }
-        if (describe_file(directory, found->d_name, &list->files[list->count]))
+        if (describe_file(directory, found->d_name, suffix, &list->files[list->count]))
             list->bytes += list->files[list->count++].bytes;
     }
     closedir(stream);
@@ -184,7 +192,7 @@ static int least_recent_first(const void *left, const void *right)
 static void trim(int directory, uint64_t kept_bytes)
 {
     listing list;
-    if (list_files(directory, &list, NULL) == FPJIT_OK && list.count > 0) {
+    if (list_files(directory, ENTRY_SUFFIX, &list, NULL) == FPJIT_OK && list.count > 0) {
         qsort(list.files, list.count, sizeof *list.files, least_recent_first);
         for (size_t i = 0; i < list.count; i++) {
             const listed_file *file = &list.files[i];
@@ -197,24 +205,21 @@ static void trim(int directory, uint64_t kept_bytes)
     free(list.files);
 }
 
-static bool entry_write(int directory, digest key, const char *object, size_t length)
+static bool file_write(int directory, digest key, const char *suffix, const struct iovec pieces[2])
 {
     static atomic_uint serial;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     char name[NAME_CAPACITY], partial[NAME_CAPACITY];
-    snprintf(name, sizeof name, "%s" ENTRY_SUFFIX, digest_spell(key).digits);
+    snprintf(name, sizeof name, "%s%s", digest_spell(key).digits, suffix);
     snprintf(partial, sizeof partial, "%s.%d-%u-%ld" PARTIAL_SUFFIX, digest_spell(key).digits,
              (int)getpid(), serial++, now.tv_nsec);
 
     int file = openat(directory, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)
         return false;
-    entry_header header = {.length = length, .checksum = digest_extend(key, object, length)};
-    memcpy(header.magic, ENTRY_MAGIC, sizeof header.magic);
     errno = ENOSPC; /* A short write sets none. */
-    bool written = write(file, &header, sizeof header) == sizeof header &&
-                   write(file, object, length) == (ssize_t)length;
+    bool written = writev(file, pieces, 2) == (ssize_t)(pieces[0].iov_len + pieces[1].iov_len);
     written = close(file) == 0 && written && renameat(directory, partial, directory, name) == 0;
     int failure = errno;
     if (!written)
@@ -223,16 +228,24 @@ static bool entry_write(int directory, digest key, const char *object, size_t le
     return written;
 }
 
+static fpjit_status refuse_writing(const disk_cache *cache, fpjit_error *error)
+{
+    return FAIL(error, FPJIT_ERROR_SYSTEM, "cannot write to the cache directory %s: %s",
+                cache->directory, strerror(errno));
+}
+
 bool disk_cache_publish(const disk_cache *cache, digest key, const char *object, size_t length,
                         fpjit_error *reason)
 {
     int directory = -1;
     if (directory_open(cache, &directory, reason) != FPJIT_OK)
         return false;
-    bool written = entry_write(directory, key, object, length);
+    entry_header header = {.length = length, .checksum = digest_extend(key, object, length)};
+    memcpy(header.magic, ENTRY_MAGIC, sizeof header.magic);
+    bool written = file_write(directory, key, ENTRY_SUFFIX,
+                              (struct iovec[]){{&header, sizeof header}, {(void *)object, length}});
     if (!written)
-        error_write(reason, FPJIT_ERROR_SYSTEM, "cannot write to the cache directory %s: %s",
-                    cache->directory, strerror(errno));
+        refuse_writing(cache, reason);
     /* Listing a large cache costs more than a compile, so the key picks which writers do it. */
     uint64_t writers_per_scan = cache->cap_bytes / SCANS_PER_CAP / (length + sizeof(entry_header));
     if (writers_per_scan < 2 || key.low % writers_per_scan == 0)
@@ -246,7 +259,7 @@ fpjit_status disk_cache_measure(const disk_cache *cache, fpjit_cache_info *info,
     int directory = -1;
     TRY(directory_open(cache, &directory, error));
     listing list;
-    fpjit_status status = list_files(directory, &list, error);
+    fpjit_status status = list_files(directory, ENTRY_SUFFIX, &list, error);
     *info = (fpjit_cache_info){.bytes = list.bytes, .cap_bytes = cache->cap_bytes};
     for (size_t i = 0; i < list.count; i++)
         info->entries += !list.files[i].is_partial;
@@ -255,16 +268,75 @@ fpjit_status disk_cache_measure(const disk_cache *cache, fpjit_cache_info *info,
     return status;
 }
 
-fpjit_status disk_cache_clear(const disk_cache *cache, fpjit_error *error)
+static fpjit_status remove_files(const disk_cache *cache, const char *suffix, fpjit_error *error)
 {
     int directory = -1;
     TRY(directory_open(cache, &directory, error));
     listing list;
-    fpjit_status status = list_files(directory, &list, error);
+    fpjit_status status = list_files(directory, suffix, &list, error);
     for (size_t i = 0; i < list.count; i++)
         if (unlinkat(directory, list.files[i].name, 0) != 0 && errno != ENOENT)
             status = FAIL(error, FPJIT_ERROR_SYSTEM, "cannot remove %s from %s: %s",
                           list.files[i].name, cache->directory, strerror(errno));
+    free(list.files);
+    close(directory);
+    return status;
+}
+
+fpjit_status disk_cache_clear(const disk_cache *cache, fpjit_error *error)
+{
+    return remove_files(cache, ENTRY_SUFFIX, error);
+}
+
+fpjit_status disk_notes_clear(const disk_cache *cache, fpjit_error *error)
+{
+    return remove_files(cache, NOTE_SUFFIX, error);
+}
+
+fpjit_status disk_note_write(const disk_cache *cache, digest key, const char *note,
+                             fpjit_error *error)
+{
+    int directory = -1;
+    TRY(directory_open(cache, &directory, error));
+    fpjit_status status = FPJIT_OK;
+    if (!file_write(directory, key, NOTE_SUFFIX,
+                    (struct iovec[]){{(void *)note, strlen(note)}, {0}}))
+        status = refuse_writing(cache, error);
+    close(directory);
+    return status;
+}
+
+static void note_read(int directory, const char *name, note_visitor *visit, void *argument)
+{
+    int file = file_open(directory, name);
+    if (file < 0)
+        return;
+    struct stat facts;
+    char *note = fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && is_private(&facts)
+                     ? malloc(LARGEST_NOTE)
+                     : NULL;
+    ssize_t length = note ? read(file, note, LARGEST_NOTE) : -1;
+    close(file);
+    if (length >= 0)
+        visit(argument, note, (size_t)length);
+    free(note);
+}
+
+fpjit_status disk_notes_visit(const disk_cache *cache, const digest *key, note_visitor *visit,
+                              void *argument, fpjit_error *error)
+{
+    int directory = -1;
+    TRY(directory_open(cache, &directory, error));
+    listing list = {0};
+    fpjit_status status = key ? FPJIT_OK : list_files(directory, NOTE_SUFFIX, &list, error);
+    for (size_t i = 0; i < list.count; i++)
+        if (!list.files[i].is_partial)
+            note_read(directory, list.files[i].name, visit, argument);
+    if (key) {
+        char name[NAME_CAPACITY];
+        snprintf(name, sizeof name, "%s" NOTE_SUFFIX, digest_spell(*key).digits);
+        note_read(directory, name, visit, argument);
+    }
     free(list.files);
     close(directory);
     return status;

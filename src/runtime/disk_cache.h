@@ -20,4 +20,14 @@ fpjit_status disk_cache_measure(const disk_cache *cache, fpjit_cache_info *info,
                                 fpjit_error *error);
 fpjit_status disk_cache_clear(const disk_cache *cache, fpjit_error *error);
 
+/* Notes are short texts. No cap removes them, and neither does disk_cache_clear. */
+typedef void note_visitor(void *argument, const char *note, size_t length);
+
+fpjit_status disk_note_write(const disk_cache *cache, digest key, const char *note,
+                             fpjit_error *error);
+/* The note with this key, if there is one; or with NULL, all. */
+fpjit_status disk_notes_visit(const disk_cache *cache, const digest *key, note_visitor *visit,
+                              void *argument, fpjit_error *error);
+fpjit_status disk_notes_clear(const disk_cache *cache, fpjit_error *error);
+
 #endif

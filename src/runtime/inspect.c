@@ -36,8 +36,7 @@ static fpjit_status export_compiled(inspection *at, fpjit_error *error)
 static fpjit_status inspect(void *argument, fpjit_error *error)
 {
     inspection *at = argument;
-    TRY(graph_expand(at->job.graph, &at->kernel.graph, &at->kernel.memory, error));
-    at->kernel.back_end->generate(&at->job);
+    TRY(compilation_generate(&at->job, error));
     text out = {.memory = &at->job.scratch};
     switch (at->stage) {
     case FPJIT_STAGE_GRAPH:
@@ -60,6 +59,7 @@ static fpjit_status choose_target(inspection *at, const char *name, fpjit_device
                                   fpjit_error *error)
 {
     at->kernel.back_end = &cuda_back_end;
+    at->job.target_name = name;
     if (name && cuda_target_is_meant(name))
         return cuda_target_parse(name, &at->job.cuda, error);
     if (name && strncmp(name, "cuda", 4) == 0)
@@ -72,7 +72,11 @@ static fpjit_status choose_target(inspection *at, const char *name, fpjit_device
         return cuda_back_end.open_device(&at->job, error);
     at->kernel.back_end = &cpu_back_end;
     at->job.cpu = at->job.context->target;
-    return name && strcmp(name, "cpu") != 0 ? cpu_target_find(name, &at->job.cpu, error) : FPJIT_OK;
+    if (name && strcmp(name, "cpu") != 0)
+        TRY(cpu_target_find(name, &at->job.cpu, error));
+    at->job.target_name = at->job.cpu->name;
+    at->job.device_model = host_model();
+    return FPJIT_OK;
 }
 
 fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
@@ -90,8 +94,7 @@ fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
                      .stage = o.stage,
                      .output = output};
     TRY(choose_target(&at, o.target, prepare.device, error));
-    TRY(request_read(graph, &prepare, at.kernel.back_end == &cuda_back_end, &at.job.request,
-                     error));
+    TRY(request_read(&at.job, &prepare, at.kernel.back_end == &cuda_back_end, error));
 
     library_float_mode host = library_float_mode_enter();
     fpjit_status status = arena_guard(inspect, &at, error);

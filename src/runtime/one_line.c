@@ -29,6 +29,7 @@ void call_begin(call *c, const uint64_t *seed, fpjit_stream stream)
                                      .parameters = c->parameters,
                                      .seed = seed,
                                      .stream = stream};
+    c->schedule = NULL;
     c->graph = fpjit_graph_create();
 }
 
@@ -83,11 +84,16 @@ static void check_chosen_parts(call *c, const spec *type, const fpjit_tensor *re
                   name);
 }
 
-void call_output(call *c, const fpjit_tensor *given, const char *name, fpjit_value value)
+spec call_result(call *c, const fpjit_tensor *given, const char *name)
 {
     spec type = add_result(c, given, name);
     check_chosen_parts(c, &type, given, name);
-    fpjit_graph_output(c->graph, name, call_cast(c, value, type));
+    return type;
+}
+
+void call_output(call *c, const fpjit_tensor *given, const char *name, fpjit_value value)
+{
+    fpjit_graph_output(c->graph, name, call_cast(c, value, call_result(c, given, name)));
 }
 
 /* That of the first tensor that is not in the host's memory, if there is one. */
@@ -106,7 +112,8 @@ fpjit_status call_prepare(call *c, fpjit_context *context, fpjit_kernel **kernel
                                      .inputs = c->inputs,
                                      .input_count = c->arguments.input_count,
                                      .outputs = c->outputs,
-                                     .output_count = c->arguments.output_count};
+                                     .output_count = c->arguments.output_count,
+                                     .schedule = c->schedule};
     if (is_open(c) && context)
         options.device = choose_device(c, context);
     fpjit_status status = fpjit_prepare(context, c->graph, &options, kernel, error);
@@ -246,33 +253,4 @@ fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
         &c, source, spec_with_supplied(through->value, o.zeros, o.tensor_scale), &o);
     call_output(&c, y, "y", rounded);
     return finish_cast(&c, context, source, rounded, &o, error);
-}
-
-/* ---- Products ---- */
-
-fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,
-                          const fpjit_tensor *result, const fpjit_matmul_options *options,
-                          fpjit_error *error)
-{
-    fpjit_matmul_options o;
-    call c;
-    TRY(sized_read(&o, sizeof o, options, "fpjit_matmul_options", error));
-    call_begin(&c, o.seed, o.stream);
-    spec type = add_result(&c, result, "c");
-    check_chosen_parts(&c, &type, result, "c");
-    bool needs_cast = type.scaled || type.rotation;
-    node gemm = {.op = OP_GEMM, .type = needs_cast ? spec_f32 : type};
-    gemm.operands[GEMM_A] = call_input(&c, a, "a");
-    gemm.operands[GEMM_B] = call_input(&c, b, "b");
-    gemm.operands[GEMM_ALPHA] = call_parameter(&c, o.alpha ? *o.alpha : 1, "alpha");
-    /* By its bits, because the host's mode may make a subnormal compare equal to zero. */
-    if (bits_of_float(o.beta) << 1) {
-        gemm.operands[GEMM_BETA] = call_parameter(&c, o.beta, "beta");
-        gemm.operands[GEMM_C] = call_input(&c, result, "c");
-    }
-    if (o.bias)
-        gemm.operands[GEMM_BIAS] = call_input(&c, o.bias, "bias");
-    fpjit_value product = graph_add(c.graph, gemm, NULL);
-    fpjit_graph_output(c.graph, "c", needs_cast ? call_cast(&c, product, type) : product);
-    return call_finish(&c, context, error);
 }

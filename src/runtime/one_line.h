@@ -11,6 +11,7 @@ typedef struct call {
     fpjit_tensor inputs[MOST_CALL_INPUTS], outputs[MOST_CALL_OUTPUTS];
     float parameters[MOST_CALL_PARAMETERS];
     fpjit_arguments arguments;
+    const char *schedule;
 } call;
 
 /* A spec for the library's own tensors. It has no text. */
@@ -26,6 +27,8 @@ fpjit_value call_input(call *c, const fpjit_tensor *given, const char *name);
 fpjit_value call_parameter(call *c, float number, const char *name);
 /* Chooses whatever parts the spec has. */
 fpjit_value call_cast(call *c, fpjit_value x, spec type);
+/* Gives the spec of a tensor that the caller will make the graph's next output. */
+spec call_result(call *c, const fpjit_tensor *given, const char *name);
 /* Casts the value to the tensor's spec. */
 void call_output(call *c, const fpjit_tensor *given, const char *name, fpjit_value value);
 /* Prepares the kernel for its tensors' device, and frees the graph. */

@@ -7,17 +7,6 @@
 
 #include <stdlib.h>
 
-static fpjit_status generate_source(void *argument, fpjit_error *error)
-{
-    compilation *job = argument;
-    fpjit_kernel *kernel = job->kernel;
-    TRY(graph_expand(job->graph, &kernel->graph, &kernel->memory, error));
-    for (fpjit_value v = 1; v < kernel->graph.count; v++)
-        kernel->needs_seed = kernel->needs_seed || node_is_stochastic(&kernel->graph.nodes[v]);
-    kernel->back_end->generate(job);
-    return FPJIT_OK;
-}
-
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
     job->kernel->code_bytes = code.length;
@@ -58,10 +47,9 @@ static fpjit_status compile_and_publish(const compilation *job, digest key, fpji
 static fpjit_status obtain_code(compilation *job, fpjit_error *error)
 {
     fpjit_context *context = job->context;
-    TRY(job->kernel->back_end->open_device(job, error));
     double start = monotonic_seconds();
     TRY(job->kernel->back_end->open_compiler(job, error));
-    TRY(arena_guard(generate_source, job, error));
+    TRY(arena_guard(compilation_generate, job, error));
 
     /* The source names its target. */
     digest key = digest_extend((digest){0}, job->source.data, job->source.length);
@@ -82,8 +70,7 @@ static fpjit_status obtain_code(compilation *job, fpjit_error *error)
     return FPJIT_OK;
 }
 
-static fpjit_status kernel_build(compilation *job, fpjit_device device, fpjit_kernel **kernel,
-                                 fpjit_error *error)
+fpjit_status compilation_open(compilation *job, fpjit_device device, fpjit_error *error)
 {
     job->kernel = calloc(1, sizeof *job->kernel);
     if (!job->kernel)
@@ -91,16 +78,45 @@ static fpjit_status kernel_build(compilation *job, fpjit_device device, fpjit_ke
     job->kernel->references = 1;
     job->kernel->device = device;
     job->kernel->back_end = device.kind == FPJIT_CUDA ? &cuda_back_end : &cpu_back_end;
+    return job->kernel->back_end->open_device(job, error);
+}
 
+fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **kernel,
+                          fpjit_error *error)
+{
+    job.scratch = (arena){0};
     library_float_mode host = library_float_mode_enter();
-    fpjit_status status = obtain_code(job, error);
-    library_float_mode_leave(&host);
-    arena_free(&job->scratch);
+    fpjit_status status = compilation_open(&job, device, error);
     if (status == FPJIT_OK)
-        *kernel = job->kernel;
+        status = obtain_code(&job, error);
+    library_float_mode_leave(&host);
+    arena_free(&job.scratch);
+    if (status == FPJIT_OK)
+        *kernel = job.kernel;
     else
-        fpjit_kernel_free(job->kernel);
+        fpjit_kernel_free(job.kernel);
     return status;
+}
+
+/* A product's schedule follows from its sizes' buckets, the pinned text and what has been tuned. */
+static digest extend_by_products(digest key, const compilation *job)
+{
+    const fpjit_graph *graph = job->graph;
+    extent shapes[MOST_NODES];
+    bool has_shapes = false;
+    for (const node *n = graph->nodes; n < graph->nodes + graph->count; n++) {
+        if (n->op != OP_GEMM)
+            continue;
+        if (!has_shapes)
+            hints_apply(&job->hints, graph, shapes);
+        has_shapes = true;
+        extent a = shapes[n->operands[GEMM_A]];
+        int64_t facts[] = {size_bucket(a.rows), size_bucket(a.columns),
+                           size_bucket(shapes[n->operands[GEMM_B]].columns),
+                           job->context->tuning_changes};
+        key = digest_extend(key, facts, sizeof facts);
+    }
+    return job->hints.schedule ? digest_extend_string(key, job->hints.schedule) : key;
 }
 
 fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
@@ -114,17 +130,17 @@ fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
     TRY(sized_read(&o, sizeof o, options, "fpjit_prepare_options", error));
     TRY(device_check(o.device, error));
     compilation job = {.context = context, .graph = graph};
-    TRY(request_read(graph, &o, o.device.kind != FPJIT_CPU, &job.request, error));
+    TRY(request_read(&job, &o, o.device.kind != FPJIT_CPU, error));
 
     digest key = {(uint64_t)o.device.kind, (uint64_t)o.device.index};
     key = digest_extend(key, graph->nodes + 1, (graph->count - 1) * sizeof(node));
-    key = digest_extend(key, &job.request, sizeof job.request);
+    key = extend_by_products(digest_extend(key, &job.request, sizeof job.request), &job);
     *kernel = context_recall(context, key);
     if (*kernel) {
         context_log(context, "memory cache hit");
         return FPJIT_OK;
     }
-    TRY(kernel_build(&job, o.device, kernel, error));
+    TRY(kernel_build(job, o.device, kernel, error));
     context_remember(context, key, *kernel);
     return FPJIT_OK;
 }
@@ -147,4 +163,9 @@ fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info
                               .needs_seed = kernel->needs_seed,
                               .device = kernel->device};
     return sized_write(info, &ours, sizeof ours, "fpjit_kernel_info", error);
+}
+
+const char *fpjit_kernel_schedule(const fpjit_kernel *kernel, size_t product)
+{
+    return kernel && product < kernel->product_count ? kernel->schedules[product].text : NULL;
 }

@@ -30,6 +30,7 @@ typedef struct request_reader {
     const fpjit_graph *graph;
     bool for_gpu;
     plan_request *request;
+    product_hints *hints;
     int64_t longest_row;
 } request_reader;
 
@@ -48,6 +49,8 @@ static fpjit_status read_examples(request_reader *reader, fpjit_port port,
         TRY(tensors_read(examples, i, &example, error));
         const spec *type = &graph->nodes[graph_port(graph, port, i)].type;
         hints[i] = tensor_layout(&example, &type->element);
+        if (port == FPJIT_PORT_INPUT)
+            reader->hints->input_shapes[i] = tensor_shape(&example);
         if (reader->for_gpu)
             add_alignments(&example, &(storage){.type = *type, .layout = hints[i]}, &hints[i]);
         bool across = hints[i].flipped != example.transposed;
@@ -56,16 +59,26 @@ static fpjit_status read_examples(request_reader *reader, fpjit_port port,
     return FPJIT_OK;
 }
 
-fpjit_status request_read(const fpjit_graph *graph, const fpjit_prepare_options *options,
-                          bool for_gpu, plan_request *request, fpjit_error *error)
+fpjit_status request_read(compilation *job, const fpjit_prepare_options *options, bool for_gpu,
+                          fpjit_error *error)
 {
-    TRY(fpjit_graph_check(graph, error));
-    *request = (plan_request){0};
-    request_reader reader = {graph, for_gpu, request};
+    TRY(fpjit_graph_check(job->graph, error));
+    plan_request *request = &job->request;
+    request_reader reader = {job->graph, for_gpu, request, &job->hints};
+    job->hints.schedule = options->schedule;
     TRY(read_examples(&reader, FPJIT_PORT_INPUT, options->inputs, options->input_count, error));
     TRY(read_examples(&reader, FPJIT_PORT_OUTPUT, options->outputs, options->output_count, error));
     request->has_long_rows = reader.longest_row > LONGEST_FUSED_BLOCK;
     request->has_short_rows =
         for_gpu && reader.longest_row > 0 && reader.longest_row <= LONGEST_SHORT_ROW;
     return FPJIT_OK;
+}
+
+void hints_apply(const product_hints *hints, const fpjit_graph *graph, extent *shapes)
+{
+    for (fpjit_value v = 1; v < graph->count; v++)
+        if (graph->nodes[v].op == OP_INPUT)
+            shapes[v] = hints->input_shapes[graph->nodes[v].number];
+    if (graph_shapes(graph, shapes, NULL) != FPJIT_OK)
+        memset(shapes, 0, graph->count * sizeof *shapes);
 }

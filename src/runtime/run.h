@@ -18,6 +18,8 @@ typedef struct bound_run {
  * in the host's memory. */
 fpjit_status run_bind(const fpjit_kernel *kernel, const fpjit_arguments *arguments, bool takes_host,
                       bound_run *run, fpjit_error *error);
+/* The rest of fpjit_call. */
+fpjit_status run_call(fpjit_context *context, bound_run *run, fpjit_error *error);
 fpjit_status run_check_workspace(const bound_run *run, fpjit_error *error);
 /* Puts the port's name before the message, if the status is a failure. */
 fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit_status status,

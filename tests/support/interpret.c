@@ -141,7 +141,9 @@ verdict interpret(const trial *t, const matrix *products, matrix *values)
                             : interpret_reduction(n, first);
             break;
         case CLASS_GEMM:
-            CHECK(check_product(n, values, products, t->seed));
+            CHECK((accumulator_is_defined(&n->accumulator)
+                       ? check_modelled_product
+                       : check_product)(n, values, products, t->seed));
             values[v] = copy_of(products++);
             break;
         case CLASS_FORMULA:

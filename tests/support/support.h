@@ -107,6 +107,7 @@ typedef struct trial {
     const matrix *inputs;
     const float *parameters;
     uint64_t seed;
+    const char *schedule;
 } trial;
 
 /* Prepares and runs on the context's device, with layouts from `d`. */
@@ -118,6 +119,8 @@ bool has_free_bits(const node *n);
 /* The reference's value of every node. The kernel's own results, in order, stand in for those that
  * have free bits; each is first held against its bound. */
 verdict interpret(const trial *t, const matrix *products, matrix *values);
+verdict check_modelled_product(const node *gemm, const matrix *values, const matrix *actual,
+                               uint64_t seed);
 verdict check_product(const node *gemm, const matrix *values, const matrix *actual, uint64_t seed);
 
 /* ---- The conformance tests, for any context ---- */
@@ -129,5 +132,8 @@ verdict check_random_table(fpjit_context *context, int number);
 verdict check_random_graph(fpjit_context *context, uint64_t seed);
 verdict check_random_recipe(fpjit_context *context, uint64_t seed);
 verdict check_random_gemm(fpjit_context *context, uint64_t seed);
+verdict check_random_accumulator(fpjit_context *context, uint64_t seed);
+/* Narrow, integer and fused products, each under several schedules. */
+verdict check_random_schedules(fpjit_context *context, uint64_t seed);
 
 #endif

@@ -23,15 +23,15 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
 
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].gemm)
-            emit_tile_function(&m.w, target, program->steps[i].gemm);
+            emit_gemm_functions(&m.w, target, program->steps[i].gemm);
     cpu_program_visit(program, visit_stage, &m);
     text_append(&source.code, "%s", m.w.constants.data ? m.w.constants.data : "");
 
-    text_append(
-        &source.code,
-        "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"prefer-vector-width\"=\"%d\" }\n"
-        "!0 = !{i32 1}\n",
-        target->llvm_cpu, 32 * target->lanes);
+    text_append(&source.code,
+                "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"target-features\"=\"%s\" "
+                "\"prefer-vector-width\"=\"%d\" }\n"
+                "!0 = !{i32 1}\n",
+                target->llvm_cpu, cpu_target_features(target), 32 * target->lanes);
     digest hash = digest_extend((digest){0}, source.code.data, source.code.length);
     source.symbol = text_format(memory, "fpjit_%s", digest_spell(hash).digits);
     text_append(&source.code, "@%s = constant [%d x ptr] [", source.symbol,

@@ -28,19 +28,25 @@ typedef struct slot_cursor {
 typedef struct step_emitter {
     writer *w;
     int lanes, vectors;
+    const cpu_target *target;
     const gemm_work *gemm;
     operand step;                      /* Counted within the row. */
     operand columns, steps;            /* Of the piece. */
     operand row, column, first_column; /* In the sweep. */
     operand whole_rows, whole_columns;
     operand words;
+    operand left, sums_pitch; /* For accumulating. */
 } step_emitter;
 
 void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at);
-void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm);
+void emit_gemm_functions(writer *w, const cpu_target *target, const gemm_work *gemm);
+/* A field of the function's %arguments. */
+operand argument_at(writer *w, llvm_type type, size_t offset);
 
 /* The lane program, for one step. */
 void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_program *body);
+/* The same as a function, from a vector of all the step's lanes for each slot to its one result. */
+operand emit_function_of(const step_emitter *e, const lane_program *body, const operand *inputs);
 
 /* Where a vector of the step lies in a row of codes, or of panels. */
 operand stream_address(const step_emitter *e, const slot_cursor *at, int vector);
@@ -59,5 +65,42 @@ operand block_index(writer *w, operand position, int64_t block_extent);
 operand spread_load(const step_emitter *e, const slot_cursor *at, int vector);
 void reduce_store(const step_emitter *e, const slot_cursor *at, const operand *vectors);
 operand fold_load(const step_emitter *e, const slot_cursor *at);
+
+/* ---- GEMM ---- */
+
+#define TILE_PARAMETERS \
+    "ptr noalias %arguments, ptr noalias %a, ptr noalias %b, ptr %sums, ptr %totals"
+
+void accumulate_store(const step_emitter *e, const slot_cursor *at, const operand *vectors);
+
+/* `a` and `b` are entries. For DOT_SHORT_QUADS the sum has 16-bit lanes, and may be left out. */
+operand dot_add(writer *w, const cpu_target *target, dot_kind kind, operand a, operand b,
+                operand sum);
+operand dot_widen(writer *w, const cpu_target *target, operand short_sums);
+/* One byte of a table's 16 entries, for each byte of the indexes. */
+operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int byte,
+                      operand indexes);
+
+/* Decodes some columns of the words at %b, a group at a time. */
+typedef struct strip_reader {
+    writer *w;
+    const cpu_target *target;
+    const gemm_work *gemm;
+    int columns;
+    operand ahead, ahead_offset; /* Variables. */
+    operand ahead_bytes, ahead_pitch, first_k, grids[MOST_STRIP_GRIDS];
+    operand group, k;                                          /* The address and the start. */
+    operand words[MOST_GROUP_CODES], values[MOST_GROUP_CODES]; /* Those that it already has. */
+} strip_reader;
+
+/* Call it before the function's first loop or branch. */
+strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_work *gemm,
+                               int columns);
+/* To the group that starts at this entry of the slice. */
+void strip_seek(strip_reader *r, operand entry);
+/* The bits of one of the group's entries. Read them in order. */
+operand strip_read(strip_reader *r, int entry);
+void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips);
+void emit_decoding_function(writer *w, const cpu_target *target, const gemm_work *gemm);
 
 #endif

@@ -1,20 +1,22 @@
-/* The GEMM micro-kernel: a tile of sums in registers, and one outer product for each k. Each sum
- * takes its products in k order, so no schedule can change a bit of it. */
+/* The GEMM micro-kernel: a tile of sums in registers, and one outer product for each entry. */
 #include "codegen/cpu/emit.h"
+
+#include "base/numbers.h"
 
 #include <stddef.h>
 
-enum { UNROLLED_DEPTH = 8, MOST_TILE_ROWS = 12 };
-
 typedef struct tile_emitter {
     writer *w;
+    const cpu_target *target;
     const gemm_work *gemm;
     int rows;
-    bool has_fma;
     llvm_type row_type; /* A whole row of the tile, which LLVM splits into registers. */
     int64_t entry_bytes;
     operand arguments, pitch, segment;
-    operand next_k, sums[MOST_TILE_ROWS]; /* Variables. */
+    operand a;                      /* Where A's entry would be that goes with B's first. */
+    operand sums[MOST_TILE_ROWS];   /* Variables. */
+    operand chains[MOST_TILE_ROWS]; /* The 16-bit sums of DOT_SHORT_QUADS. */
+    strip_reader strips;
 } tile_emitter;
 
 static operand field(const tile_emitter *t, operand record, llvm_type type, size_t offset)
@@ -27,24 +29,18 @@ static operand segment_flag(const tile_emitter *t, size_t offset)
     return resize(t->w, field(t, t->segment, integers(0, 8), offset), 1);
 }
 
-static operand add_pairs(writer *w, operand x, operand y, operand sum)
+static operand segment_number(const tile_emitter *t, size_t offset)
 {
-    enum { LANES = 8 };
-    operand parts[MOST_VECTORS] = {0};
-    for (int i = 0; i < x.type.lanes / LANES; i++)
-        parts[i] = call_avx2(w, "pmadd.wd", integers(LANES, 32),
-                             regroup(w, slice(w, x, i * LANES, LANES), 16),
-                             regroup(w, slice(w, y, i * LANES, LANES), 16));
-    return binary(w, "add", sum, concatenate(w, parts, x.type.lanes / LANES));
+    return resize(t->w, field(t, t->segment, integers(0, 32), offset), 64);
 }
 
-static operand multiply_add(const tile_emitter *t, operand x, operand y, operand sum)
+#define ARGUMENT(t, name) field(t, (t)->arguments, LLVM_I64, offsetof(tile_arguments, name))
+
+static operand multiply_add(writer *w, const cpu_target *target, operand x, operand y, operand sum)
 {
-    if (!x.type.is_float)
-        return add_pairs(t->w, x, y, sum);
-    if (t->has_fma)
-        return intrinsic(t->w, "fma", (operand[]){x, y, sum}, 3);
-    return binary(t->w, "fadd", binary(t->w, "fmul", x, y), sum);
+    if (target->traits.has_fma)
+        return intrinsic(w, "fma", (operand[]){x, y, sum}, 3);
+    return binary(w, "fadd", binary(w, "fmul", x, y), sum);
 }
 
 static operand broadcast_entry(writer *w, llvm_type row_type, operand start, int64_t entry)
@@ -54,26 +50,145 @@ static operand broadcast_entry(writer *w, llvm_type row_type, operand start, int
                      row_type.lanes);
 }
 
-static void emit_products(const tile_emitter *t, operand first, operand limit, int unrolled)
+void accumulate_store(const step_emitter *e, const slot_cursor *at, const operand *vectors)
 {
-    writer *w = t->w;
-    int64_t row_bytes = t->row_type.lanes * t->entry_bytes;
-    loop depth = loop_begin(w, first, limit);
-    operand a = advance(w, named(w, LLVM_POINTER, "%a"),
-                        binary_with(w, "mul", depth.index, t->entry_bytes));
-    operand b =
-        advance(w, named(w, LLVM_POINTER, "%b"), binary_with(w, "mul", depth.index, row_bytes));
-    for (int k = 0; k < unrolled; k++) {
-        operand right = load(w, t->row_type, advance_by(w, b, k * row_bytes));
-        for (int row = 0; row < t->rows; row++) {
-            operand left =
-                broadcast_entry(w, t->row_type, a, (int64_t)row * t->gemm->schedule.a_pitch + k);
-            store(w, multiply_add(t, left, right, load(w, t->row_type, t->sums[row])),
-                  t->sums[row]);
+    writer *w = e->w;
+    llvm_type type = floats(e->lanes, 32);
+    operand a = advance(w, e->left, binary_with(w, "mul", e->row, 4));
+    for (int64_t row = 0; row < e->gemm->blocking.tile_rows; row++) {
+        operand left = broadcast_entry(w, type, a, row * e->gemm->a_pitch);
+        for (int v = 0; v < e->vectors; v++) {
+            operand address =
+                advance(w, stream_address(e, at, v), binary_with(w, "mul", e->sums_pitch, row));
+            store(w,
+                  multiply_add(w, e->target, left, convert(w, "bitcast", vectors[v], type),
+                               load(w, type, address)),
+                  address);
         }
     }
-    loop_end(w, depth, unrolled);
 }
+
+/* ---- Products ---- */
+
+static operand left_entry(const tile_emitter *t, llvm_type type, operand index, int row, int k)
+{
+    operand first = advance(t->w, t->a, binary_with(t->w, "mul", index, t->entry_bytes));
+    return broadcast_entry(t->w, type, first, (int64_t)row * t->gemm->a_pitch + k);
+}
+
+static operand right_entries(const tile_emitter *t, llvm_type type, operand index, int k)
+{
+    writer *w = t->w;
+    int64_t row_bytes = type.lanes * t->entry_bytes;
+    operand first =
+        advance(w, named(w, LLVM_POINTER, "%b"), binary_with(w, "mul", index, row_bytes));
+    return load(w, type, advance_by(w, first, k * row_bytes));
+}
+
+/* The k-th of `count` in one turn of the loop. */
+static void add_outer_product(tile_emitter *t, operand index, int k, int count, operand right)
+{
+    writer *w = t->w;
+    const gemm_numerics *n = &t->gemm->numerics;
+    for (int row = 0; row < t->rows; row++) {
+        operand left = left_entry(t, t->row_type, index, row, k),
+                sum = load(w, t->row_type, t->sums[row]);
+        if (n->dot == DOT_SHORT_QUADS) {
+            t->chains[row] = dot_add(w, t->target, n->dot, left, right,
+                                     k % n->chain ? t->chains[row] : (operand){0});
+            if ((k + 1) % n->chain == 0 || k + 1 == count)
+                sum = binary(w, "add", sum, dot_widen(w, t->target, t->chains[row]));
+        } else {
+            sum = n->dot ? dot_add(w, t->target, n->dot, left, right, sum)
+                         : multiply_add(w, t->target, left, right, sum);
+        }
+        store(w, sum, t->sums[row]);
+    }
+}
+
+static void add_from_panel(tile_emitter *t, operand first, operand end, int unrolled)
+{
+    loop depth = loop_begin(t->w, first, end);
+    for (int k = 0; k < unrolled; k++)
+        add_outer_product(t, depth.index, k, unrolled,
+                          right_entries(t, t->row_type, depth.index, k));
+    loop_end(t->w, depth, unrolled);
+}
+
+/* Floats stop exactly at the end of K: a product with a padding of zero could still be NaN. */
+static void add_from_strips(tile_emitter *t, operand first, operand end)
+{
+    writer *w = t->w;
+    int group = t->gemm->strips->group / t->gemm->entry_codes;
+    int groups = t->gemm->numerics.dot ? t->gemm->alignment / t->gemm->strips->group : 1;
+    loop depth = loop_begin(w, first, end);
+    operand left = binary(w, "sub", end, depth.index);
+    int whole = branch_begin(w, constant(w, integers(0, 1), 1));
+    for (int k = 0; k < groups * group; k++) {
+        if (k % group == 0)
+            strip_seek(&t->strips, binary_with(w, "add", depth.index, k));
+        if (k > 0 && !t->gemm->numerics.dot)
+            branch_out_unless(w, compare(w, "sgt", left, constant(w, LLVM_I64, k)), whole);
+        add_outer_product(t, depth.index, k, groups * group,
+                          convert(w, "bitcast", strip_read(&t->strips, k % group), t->row_type));
+    }
+    branch_else(w, whole);
+    branch_end(w, whole);
+    loop_end(w, depth, (int64_t)groups * group);
+}
+
+static operand apply_model(const tile_emitter *t, const lane_program *body, int row,
+                           const operand *inputs)
+{
+    step_emitter e = {.w = t->w,
+                      .lanes = t->target->lanes,
+                      .vectors = t->row_type.lanes / t->target->lanes,
+                      .row = binary_with(t->w, "add", ARGUMENT(t, first.rows), row),
+                      .column = ARGUMENT(t, first.columns),
+                      .whole_columns = ARGUMENT(t, whole_columns),
+                      .words =
+                          field(t, t->arguments, LLVM_POINTER, offsetof(tile_arguments, words))};
+    return convert(t->w, "bitcast", emit_function_of(&e, body, inputs), t->row_type);
+}
+
+static void add_by_model(const tile_emitter *t, operand first, operand end)
+{
+    writer *w = t->w;
+    llvm_type bits = integers(t->row_type.lanes, 32);
+    int group = t->gemm->numerics.group;
+    loop depth = loop_begin(w, first, end);
+    operand *inputs = ARENA_NEW(w->out->memory, operand, STEP_FACTORS + 2 * (size_t)group);
+    inputs[STEP_K] = broadcast(
+        w, resize(w, binary(w, "add", ARGUMENT(t, first_k), depth.index), 32), bits.lanes);
+    for (int row = 0; row < t->rows; row++) {
+        inputs[STEP_SUM] = regroup(w, load(w, t->row_type, t->sums[row]), 32);
+        for (int k = 0; k < group; k++) {
+            inputs[STEP_FACTORS + 2 * k] = left_entry(t, bits, depth.index, row, k);
+            inputs[STEP_FACTORS + 2 * k + 1] = right_entries(t, bits, depth.index, k);
+        }
+        store(w, apply_model(t, t->gemm->step, row, inputs), t->sums[row]);
+    }
+    loop_end(w, depth, group);
+}
+
+static void add_products(tile_emitter *t, operand first, operand length)
+{
+    writer *w = t->w;
+    int unroll = t->gemm->blocking.unroll;
+    operand end = binary(w, "add", first, length);
+    if (t->gemm->step) {
+        add_by_model(t, first, end);
+    } else if (t->gemm->blocking.feed == FEED_REGISTERS) {
+        add_from_strips(t, first, end);
+    } else {
+        operand even_end = binary(w, "add", first, binary_with(w, "and", length, -unroll));
+        add_from_panel(t, first, even_end, unroll);
+        if (unroll > 1)
+            add_from_panel(t, even_end, end, 1);
+    }
+}
+
+/* ---- Sums and totals ---- */
 
 static operand row_address(const tile_emitter *t, const char *base, int row, int bits)
 {
@@ -81,17 +196,27 @@ static operand row_address(const tile_emitter *t, const char *base, int row, int
     return advance(t->w, named(t->w, LLVM_POINTER, base), offset);
 }
 
-static void start_sums(const tile_emitter *t)
+static operand first_sum(const tile_emitter *t, operand first, int row)
+{
+    return t->gemm->numerics.offset ? left_entry(t, t->row_type, first, row, -1)
+                                    : constant(t->w, t->row_type, 0);
+}
+
+static void start_sums(const tile_emitter *t, operand first)
 {
     writer *w = t->w;
     for (int row = 0; row < t->rows; row++)
-        store(w, constant(w, t->row_type, 0), t->sums[row]);
+        store(w, first_sum(t, first, row), t->sums[row]);
     if (!t->gemm->carries)
         return;
     int continues = branch_begin(w, segment_flag(t, offsetof(segment, continues)));
-    for (int row = 0; row < t->rows; row++)
-        store(w, load(w, t->row_type, row_address(t, "%sums", row, t->row_type.bits)),
+    for (int row = 0; row < t->rows; row++) {
+        operand carried = load(w, t->row_type, row_address(t, "%sums", row, t->row_type.bits));
+        store(w,
+              t->gemm->numerics.offset ? binary(w, "add", carried, first_sum(t, first, row))
+                                       : carried,
               t->sums[row]);
+    }
     branch_else(w, continues);
     branch_end(w, continues);
 }
@@ -107,25 +232,29 @@ static operand run_scales(const tile_emitter *t, size_t side)
 {
     operand start = field(t, t->arguments, LLVM_POINTER,
                           offsetof(tile_arguments, scales) + side * sizeof(uintptr_t));
-    operand offset =
-        field(t, t->segment, integers(0, 32), offsetof(segment, scales) + side * sizeof(int32_t));
-    return advance(t->w, start, resize(t->w, offset, 64));
+    return advance(t->w, start,
+                   segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
 }
 
-/* The smaller scale goes first, so nothing overflows on the way to a result that fits. */
+/* Unless a model says how, the smaller scale goes first, so nothing overflows on the way to a
+ * result that fits. */
 static operand add_scaled(const tile_emitter *t, operand total, operand sum, operand x, operand y)
 {
     writer *w = t->w;
     operand bits[2] = {regroup(w, x, x.type.bits), regroup(w, y, y.type.bits)};
+    if (t->gemm->settling)
+        return apply_model(
+            t, t->gemm->settling, 0,
+            (operand[]){regroup(w, total, 32), regroup(w, sum, 32), bits[0], bits[1]});
     operand smaller = convert(w, "bitcast", intrinsic(w, "umin", bits, 2), x.type);
     operand larger = convert(w, "bitcast", intrinsic(w, "umax", bits, 2), x.type);
-    return multiply_add(t, binary(w, "fmul", sum, smaller), larger, total);
+    return multiply_add(w, t->target, binary(w, "fmul", sum, smaller), larger, total);
 }
 
 static void settle_sums(const tile_emitter *t)
 {
     writer *w = t->w;
-    bool is_scaled = t->gemm->numerics.summation == SUM_SCALED_RUNS;
+    bool is_scaled = t->gemm->numerics.scales_runs;
     llvm_type type = floats(t->row_type.lanes, t->gemm->numerics.total_bits);
     operand by_row = {0}, by_column = {0};
     if (is_scaled) {
@@ -159,42 +288,42 @@ static void finish_sums(const tile_emitter *t)
     }
 }
 
-void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm)
+static void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm)
 {
-    function_begin(
-        w, gemm->function,
-        "ptr noalias %arguments, ptr noalias %a, ptr noalias %b, ptr %sums, ptr %totals");
-    tile_emitter t = {.w = w,
-                      .gemm = gemm,
-                      .rows = gemm->schedule.tile_rows,
-                      .has_fma = target->has_fma,
-                      .row_type = {gemm->schedule.tile_columns, gemm->numerics.sum_bits,
-                                   !gemm->numerics.in_pairs},
-                      .entry_bytes = gemm->numerics.sum_bits / 8,
-                      .arguments = named(w, LLVM_POINTER, "%arguments")};
+    function_begin(w, gemm->function, TILE_PARAMETERS);
+    tile_emitter t = {
+        .w = w,
+        .target = target,
+        .gemm = gemm,
+        .rows = gemm->blocking.tile_rows,
+        .row_type = {gemm->blocking.tile_columns, gemm->numerics.sum_bits, !gemm->numerics.dot},
+        .entry_bytes = gemm->numerics.sum_bits / 8,
+        .arguments = named(w, LLVM_POINTER, "%arguments")};
     for (int row = 0; row < t.rows; row++)
         t.sums[row] = variable(w, t.row_type);
-    t.next_k = variable(w, LLVM_I64);
-    store(w, constant(w, LLVM_I64, 0), t.next_k);
-    t.pitch = field(&t, t.arguments, LLVM_I64, offsetof(tile_arguments, pitch));
+    if (gemm->blocking.feed == FEED_REGISTERS)
+        t.strips = strip_reader_open(w, target, gemm, t.row_type.lanes);
+    t.pitch = ARGUMENT(&t, pitch);
     operand segments = field(&t, t.arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
-    operand count = field(&t, t.arguments, LLVM_I64, offsetof(tile_arguments, segment_count));
 
-    loop each = loop_begin(w, constant(w, LLVM_I64, 0), count);
+    loop each = loop_begin(w, constant(w, LLVM_I64, 0), ARGUMENT(&t, segment_count));
     t.segment = advance(w, segments, binary_with(w, "mul", each.index, sizeof(segment)));
-    operand length =
-        resize(w, field(&t, t.segment, integers(0, 32), offsetof(segment, length)), 64);
-    operand first = load(w, LLVM_I64, t.next_k), end = binary(w, "add", first, length);
-    start_sums(&t);
-    /* LLVM would regroup unrolled integer additions, and run out of registers. */
-    if (!gemm->numerics.in_pairs) {
-        operand even_end = binary(w, "add", first, binary_with(w, "and", length, -UNROLLED_DEPTH));
-        emit_products(&t, first, even_end, UNROLLED_DEPTH);
-        first = even_end;
-    }
-    emit_products(&t, first, end, 1);
+    operand first = segment_number(&t, offsetof(segment, b_first));
+    operand lead = binary(w, "sub", segment_number(&t, offsetof(segment, a_first)), first);
+    t.a = advance(w, named(w, LLVM_POINTER, "%a"), binary_with(w, "mul", lead, t.entry_bytes));
+    start_sums(&t, first);
+    add_products(&t, first, segment_number(&t, offsetof(segment, length)));
     finish_sums(&t);
-    store(w, end, t.next_k);
     loop_end(w, each, 1);
     function_end(w);
+}
+
+void emit_gemm_functions(writer *w, const cpu_target *target, const gemm_work *gemm)
+{
+    if (gemm->blocking.feed != FEED_ROWS)
+        emit_tile_function(w, target, gemm);
+    if (gemm->strips)
+        emit_transposing_function(w, target, gemm->strips);
+    if (gemm->blocking.feed == FEED_STRIPS)
+        emit_decoding_function(w, target, gemm);
 }

@@ -16,6 +16,7 @@ typedef struct widened {
 typedef struct body_emitter {
     const step_emitter *step;
     const slot_cursor *cursors;
+    const operand *inputs; /* In place of the cursors. */
     const lane_program *body;
     widened *known;
 } body_emitter;
@@ -29,6 +30,7 @@ static operand load_slot(const step_emitter *e, const slot_cursor *c, int vector
         return fold_load(e, c);
     case ACCESS_STREAM:
     case ACCESS_PANELS:
+    case ACCESS_ACCUMULATE:
     case ACCESS_REDUCE:
     case ACCESS_MERGE:
         break;
@@ -90,14 +92,23 @@ static operand emit_saturation(const body_emitter *b, const lane_instruction *at
                      part_of(b, at->operands[0], vector + half, half, false));
 }
 
-/* Codes that are wanted in 16 bits are unpacked straight into them. */
-static const slot_cursor *short_load_of(const body_emitter *b, const lane_instruction *at)
+static operand input_part(const body_emitter *b, const lane_instruction *load_at, int vector,
+                          int span)
+{
+    int lanes = b->step->lanes;
+    return slice(b->step->w, b->inputs[load_at->immediate], vector * lanes, span * lanes);
+}
+
+/* Codes that are wanted in 16 bits are unpacked straight into them. Others have no name. */
+static operand load_short(const body_emitter *b, const lane_instruction *at, int vector)
 {
     const lane_instruction *source = &b->body->code[at->operands[0]];
     if (at->op != LANE_NARROW || at->type != TYPE_I16 || source->op != LANE_LOAD)
-        return NULL;
+        return (operand){0};
+    if (b->inputs)
+        return resize(b->step->w, input_part(b, source, vector, 2), 16);
     const slot_cursor *c = &b->cursors[source->immediate];
-    return stream_has_short_load(c->slot) ? c : NULL;
+    return stream_has_short_load(c->slot) ? stream_load_short(b->step, c, vector) : (operand){0};
 }
 
 /* AVX2 looks among eight entries in one instruction. */
@@ -134,8 +145,9 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     int span = b->known[value].span;
     llvm_type type = part_type(b, value, span);
     bool saturates = at->op == LANE_SATURATE || at->op == LANE_SATURATE_UNSIGNED;
-    if (short_load_of(b, at))
-        return stream_load_short(e, short_load_of(b, at), vector);
+    operand short_codes = load_short(b, at, vector);
+    if (short_codes.name)
+        return short_codes;
     operand in[3] = {0};
     for (int i = 0; i < 3 && at->operands[i] && !saturates; i++)
         in[i] = part_of(b, at->operands[i], vector, span, at->op == LANE_WIDEN);
@@ -144,7 +156,8 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     case LANE_CONSTANT:
         return part_of(b, value, vector, span, true);
     case LANE_LOAD:
-        return load_slot(e, &b->cursors[at->immediate], vector);
+        return b->inputs ? resize(w, input_part(b, at, vector, 1), 32)
+                         : load_slot(e, &b->cursors[at->immediate], vector);
     case LANE_ARGUMENT:
         return broadcast(
             w, load(w, integers(0, 32), advance_by(w, e->words, 4 * (int64_t)at->immediate)),
@@ -191,6 +204,8 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
         return convert(w, type.is_float ? "fptrunc" : "trunc", in[0], type);
     case LANE_TO_FLOAT:
         return convert(w, "sitofp", in[0], type);
+    case LANE_TO_INTEGER:
+        return convert(w, "fptosi", in[0], type);
     case LANE_LOOKUP:
         return emit_lookup(b, at, type, in[0]);
     case LANE_FROM_HALF:
@@ -235,14 +250,16 @@ static void emit_store(const body_emitter *b, lane_store what)
         parts[i] = part_of(b, value, i * span, span, false);
     if (c->slot->access == ACCESS_REDUCE)
         reduce_store(b->step, c, parts);
+    else if (c->slot->access == ACCESS_ACCUMULATE)
+        accumulate_store(b->step, c, parts);
     else
         stream_store(b->step, c, parts, count, b->known[value].is_shuffled);
 }
 
-/* Every load comes before every store, which lets an output overwrite an input. */
-void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_program *body)
+static body_emitter emit_lanes(const step_emitter *e, const slot_cursor *cursors,
+                               const operand *inputs, const lane_program *body)
 {
-    body_emitter b = {e, cursors, body, ARENA_NEW(e->w->out->memory, widened, body->count)};
+    body_emitter b = {e, cursors, inputs, body, ARENA_NEW(e->w->out->memory, widened, body->count)};
     const bool *live = lanes_live(body);
     for (lane value = 1; value < body->count; value++) {
         widened *known = &b.known[value];
@@ -250,6 +267,19 @@ void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_pro
         for (int vector = 0; live[value] && vector < e->vectors; vector += known->span)
             known->parts[vector / known->span] = emit_instruction(&b, value, vector);
     }
+    return b;
+}
+
+/* Every load comes before every store, which lets an output overwrite an input. */
+void emit_body(const step_emitter *e, const slot_cursor *cursors, const lane_program *body)
+{
+    body_emitter b = emit_lanes(e, cursors, NULL, body);
     for (int i = 0; i < body->store_count; i++)
         emit_store(&b, body->stores[i]);
+}
+
+operand emit_function_of(const step_emitter *e, const lane_program *body, const operand *inputs)
+{
+    body_emitter b = emit_lanes(e, NULL, inputs, body);
+    return part_of(&b, body->stores[0].value, 0, e->vectors, true);
 }

@@ -7,7 +7,7 @@
 #include <assert.h>
 #include <stddef.h>
 
-static operand argument_at(writer *w, llvm_type type, size_t offset)
+operand argument_at(writer *w, llvm_type type, size_t offset)
 {
     return load(w, type, advance_by(w, named(w, LLVM_POINTER, "%arguments"), (int64_t)offset));
 }
@@ -63,6 +63,10 @@ static void emit_map(step_emitter *e, const stage *at, slot_cursor *cursors)
     e->whole_rows = ARGUMENT(w, whole.rows);
     e->whole_columns = ARGUMENT(w, whole.columns);
     e->words = argument_at(w, LLVM_POINTER, offsetof(stage_arguments, words));
+    if (e->gemm && e->gemm->blocking.feed == FEED_ROWS) {
+        e->left = argument_at(w, LLVM_POINTER, offsetof(stage_arguments, left));
+        e->sums_pitch = ARGUMENT(w, sums_pitch);
+    }
 
     loop rows = loop_begin(w, constant(w, LLVM_I64, 0), ARGUMENT(w, size.rows));
     e->row = binary(w, "add", first_row, rows.index);
@@ -179,7 +183,8 @@ static void emit_butterflies(const step_emitter *e, slot_cursor *values, int len
 void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at)
 {
     function_begin(w, at->function, "ptr noalias %arguments");
-    step_emitter e = {.w = w, .lanes = target->lanes, .vectors = at->vectors, .gemm = gemm};
+    step_emitter e = {
+        .w = w, .lanes = target->lanes, .vectors = at->vectors, .target = target, .gemm = gemm};
     slot_cursor *cursors = open_slots(&e, at);
     e.columns = ARGUMENT(w, size.columns);
     e.steps = count_steps(&e);

@@ -14,9 +14,9 @@ operand stream_address(const step_emitter *e, const slot_cursor *at, int vector)
         operand start = binary_with(w, "mul", e->step, vector_bytes * e->vectors);
         return advance_by(w, advance(w, at->row, start), vector_bytes * vector);
     }
-    const gemm_schedule *s = &e->gemm->schedule;
+    const gemm_blocking *s = &e->gemm->blocking;
     int64_t per_panel = s->tile_columns / e->lanes;
-    int64_t panel_bytes = per_panel * vector_bytes * s->depth;
+    int64_t panel_bytes = per_panel * vector_bytes * s->slice;
     if (e->vectors % per_panel == 0) {
         operand start = binary_with(w, "mul", e->step, e->vectors / per_panel * panel_bytes);
         return advance_by(w, advance(w, at->row, start),

@@ -10,8 +10,6 @@ static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
     *ARENA_APPEND(b->memory, program->steps, program->step_count) = step;
 }
 
-/* ---- GEMM ---- */
-
 /* A GEMM keeps a tile of its result, and that tile is a multiple of both a block and a step. */
 bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
 {
@@ -20,74 +18,6 @@ bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p
     return !p->gemm || (least_common_multiple(p->unit.rows, TILE_STEP) <= LARGEST_UNIT &&
                         least_common_multiple(p->unit.columns, TILE_STEP) <= LARGEST_UNIT);
 }
-
-static gemm_schedule choose_schedule(const cpu_target *target, const gemm_numerics *numerics)
-{
-    enum { PANEL_ROW_BYTES = 1024, PANEL_COLUMNS = 256, TOTALS_SIDE = 1024 };
-    int entry_bytes = numerics->sum_bits / 8;
-    gemm_schedule s = {.tile_columns =
-                           (int)max64(target->tile_columns * 4 / entry_bytes, target->lanes),
-                       .depth = PANEL_ROW_BYTES / entry_bytes,
-                       .panel_columns = PANEL_COLUMNS,
-                       .most_totals = {TOTALS_SIDE, TOTALS_SIDE}};
-    s.tile_rows = target->tile_rows * target->tile_columns * 4 / (s.tile_columns * entry_bytes);
-    if (sums_are_narrower(numerics))
-        s.depth = (int)min64(s.depth, round_down(numerics->exact_terms, cpu_target_step(target)));
-    /* The extra line keeps a tile's rows out of each other's cache sets. */
-    s.a_pitch = (numerics->in_pairs ? s.depth / 2 : s.depth) + CACHE_LINE / entry_bytes;
-    return s;
-}
-
-/* Decodes the way the operand is stored, and transposes whole lanes into the panel if need be. */
-static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
-{
-    fpjit_value operand = gemm->node->operands[side];
-    bool flipped = plan_reads_across(b->plan, b->pass_index, operand);
-    access_kind access = side == GEMM_B ? ACCESS_PANELS : ACCESS_STREAM;
-    int bits = side == GEMM_A && gemm->numerics.in_pairs ? 16 : gemm->numerics.sum_bits;
-    plane_use panel = {PLANE_GEMM, flipped, flipped, bits};
-
-    sweep_begin(b, (peeled){operand, flipped}, one_by_one, one_by_one);
-    stage_builder *s = elements_begin(b);
-    elements_store(s, panel, access, lower_panel(&s->low, gemm->node, operand, flipped));
-    elements_end(s);
-    return sweep_end(b);
-}
-
-static sweep *build_run_scales(sweep_builder *b, const gemm_work *gemm, int side)
-{
-    sweep_begin(b, (peeled){gemm->node->operands[side], side == GEMM_A},
-                (extent){gemm->numerics.runs[side], 1}, one_by_one);
-    stage_builder *s = elements_begin(b);
-    elements_store(s, (plane_use){.plane = PLANE_GEMM, .bits = gemm->numerics.total_bits},
-                   ACCESS_STREAM, lower_run_scale(&s->low, gemm->node, side));
-    elements_end(s);
-    return sweep_end(b);
-}
-
-static gemm_work *build_gemm(cpu_program *program, sweep_builder *b, fpjit_value value)
-{
-    gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
-    gemm->node = &b->plan->graph->nodes[value];
-    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node, b->target->traits);
-    gemm->schedule = choose_schedule(b->target, &gemm->numerics);
-    const gemm_numerics *numerics = &gemm->numerics;
-    for (int side = GEMM_A; side <= GEMM_B; side++) {
-        gemm->pack[side] = build_packing(b, gemm, side);
-        if (numerics->summation == SUM_SCALED_RUNS)
-            gemm->run_scales[side] = build_run_scales(b, gemm, side);
-    }
-
-    bool widens = sums_are_narrower(numerics);
-    int64_t depth = gemm->schedule.depth;
-    gemm->carries =
-        !widens && depth % numerics->runs[GEMM_A] != 0 && depth % numerics->runs[GEMM_B] != 0;
-    gemm->settles = sums_settle(numerics);
-    gemm->function = program->function_count++;
-    return gemm;
-}
-
-/* ---- Passes ---- */
 
 static void store_reduction(sweep_builder *b, const pass_result *result)
 {
@@ -147,7 +77,7 @@ static void finish_reduction(cpu_program *program, sweep_builder *b, const pass_
 static void build_pass(cpu_program *program, sweep_builder *b)
 {
     const pass *p = &b->plan->passes[b->pass_index];
-    gemm_work *gemm = p->gemm ? build_gemm(program, b, p->gemm) : NULL;
+    gemm_work *gemm = p->gemm ? gemm_build(b, &program->function_count) : NULL;
 
     sweep_begin(b, p->domain, one_by_one, p->unit);
     stage_builder *s = elements_begin(b);
@@ -173,8 +103,15 @@ void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *a
     for (int i = 0; i < program->step_count; i++) {
         const cpu_step *step = &program->steps[i];
         gemm_work gemm = step->gemm ? *step->gemm : (gemm_work){0};
-        const sweep *sweeps[] = {gemm.pack[GEMM_A], gemm.run_scales[GEMM_A], gemm.pack[GEMM_B],
-                                 gemm.run_scales[GEMM_B], step->sweep};
+        strip_work strips = gemm.strips ? *gemm.strips : (strip_work){0};
+        const sweep *sweeps[] = {gemm.start,
+                                 gemm.pack[GEMM_A],
+                                 gemm.run_scales[GEMM_A].sweep,
+                                 gemm.pack[GEMM_B],
+                                 gemm.run_scales[GEMM_B].sweep,
+                                 strips.grids[0].sweep,
+                                 strips.grids[1].sweep,
+                                 step->sweep};
         for (size_t s = 0; s < COUNT_OF(sweeps); s++)
             for (int p = 0; sweeps[s] && p < sweeps[s]->phase_count; p++)
                 for (int k = 0; k < sweeps[s]->phases[p]->stage_count; k++)
@@ -202,8 +139,9 @@ cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *me
 static void print_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
 {
     static const char *const access_words[] = {
-        [ACCESS_STREAM] = "stream", [ACCESS_PANELS] = "panels", [ACCESS_SPREAD] = "spread",
-        [ACCESS_REDUCE] = "reduce", [ACCESS_FOLD] = "fold",     [ACCESS_MERGE] = "merge"};
+        [ACCESS_STREAM] = "stream",  [ACCESS_PANELS] = "panels", [ACCESS_SPREAD] = "spread",
+        [ACCESS_REDUCE] = "reduce",  [ACCESS_FOLD] = "fold",     [ACCESS_MERGE] = "merge",
+        [ACCESS_ACCUMULATE] = "sums"};
     text *out = argument;
     text_append(out, "function %d: %s%s\n", at->function,
                 at->body       ? "map"
@@ -220,7 +158,23 @@ static void print_stage(void *argument, const cpu_step *step, const sweep *in, s
         lanes_print(at->body, out);
 }
 
+static void print_body(const char *title, const lane_program *body, text *out)
+{
+    if (!body)
+        return;
+    text_append(out, "%s\n", title);
+    lanes_print(body, out);
+}
+
 void cpu_program_print_lanes(const cpu_program *program, text *out)
 {
+    for (int i = 0; i < program->step_count; i++) {
+        const gemm_work *gemm = program->steps[i].gemm;
+        if (!gemm)
+            continue;
+        print_body("to decode a strip of B", gemm->strips ? gemm->strips->body : NULL, out);
+        print_body("to accumulate", gemm->step, out);
+        print_body("to promote", gemm->settles ? gemm->settling : NULL, out);
+    }
     cpu_program_visit(program, print_stage, out);
 }

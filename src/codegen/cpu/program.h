@@ -10,8 +10,7 @@
 #ifndef FPJIT_CODEGEN_CPU_PROGRAM_H
 #define FPJIT_CODEGEN_CPU_PROGRAM_H
 
-#include "codegen/cpu/target.h"
-#include "codegen/lower.h"
+#include "codegen/cpu/gemm.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -26,9 +25,10 @@ typedef struct buffer {
 } buffer;
 
 typedef enum access_kind {
-    ACCESS_STREAM, /* Rows of codes. */
-    ACCESS_PANELS, /* The same, cut into the column panels of a GEMM's right operand. */
-    ACCESS_SPREAD, /* Each position reads its block's entry. */
+    ACCESS_STREAM,     /* Rows of codes. */
+    ACCESS_PANELS,     /* The same, cut into the column panels of a GEMM's right operand. */
+    ACCESS_ACCUMULATE, /* Adds the products with a column of A to rows of sums. */
+    ACCESS_SPREAD,     /* Each position reads its block's entry. */
     ACCESS_REDUCE, /* Keeps the largest key: a vector a block, or one a column for narrow blocks. */
     ACCESS_FOLD,   /* Reads what ACCESS_REDUCE left, as one key a block. */
     ACCESS_MERGE   /* Keys that the runtime then merges into the plane. */
@@ -79,27 +79,6 @@ typedef struct sweep {
     int most_slots;
 } sweep;
 
-/* The left panel is rows of `a_pitch` entries. The right one is column panels of `depth` rows.
- * For a sum in pairs, the micro-kernel's entries each hold two neighbours along K. */
-typedef struct gemm_schedule {
-    int tile_rows, tile_columns; /* In registers. */
-    int depth;                   /* Of K in a panel. */
-    int panel_columns;           /* Of the right operand that stay in the L2 cache. */
-    int a_pitch;
-    extent most_totals; /* Kept by a thread until K is done. */
-} gemm_schedule;
-
-typedef struct gemm_work {
-    const node *node;
-    gemm_numerics numerics;
-    gemm_schedule schedule;
-    sweep *pack[2];       /* For each side. */
-    sweep *run_scales[2]; /* Only for SUM_SCALED_RUNS. */
-    bool carries;         /* A sum may wait in memory for the next panel of K. */
-    bool settles;         /* Sums are added to a separate total. */
-    int function;
-} gemm_work;
-
 typedef struct cpu_step {
     sweep *sweep;
     gemm_work *gemm; /* If set, the sweep runs on each tile of this product's totals. */
@@ -133,32 +112,17 @@ typedef struct slot_argument {
 typedef struct stage_arguments {
     extent size, first, whole; /* The piece to do, where it starts, and the sweep's shape. */
     const uint32_t *words;
+    uintptr_t left;     /* For accumulating: where A's entry for k = 0 would be. */
+    int64_t sums_pitch; /* In bytes. */
     slot_argument slots[];
 } stage_arguments;
 
 typedef void stage_function(const stage_arguments *arguments);
-/* A stretch of K with constant scales, inside one panel. */
-typedef struct segment {
-    int32_t length;    /* In the micro-kernel's entries. */
-    int32_t scales[2]; /* The offset in bytes of its row of each side's scales. */
-    bool continues;    /* From the sums in memory, and not from zero. */
-    bool settles;      /* Into the totals; otherwise the sums go back to memory. */
-} segment;
-
-typedef struct tile_arguments {
-    const segment *segments;
-    int64_t segment_count;
-    int64_t pitch;       /* Of the sums and the totals, in entries. */
-    uintptr_t scales[2]; /* Of the tile's first row, and of its first column. */
-} tile_arguments;
-
-/* One register tile, over one panel of K. */
-typedef void tile_function(const tile_arguments *arguments, const void *a, const void *b,
-                           void *sums, void *totals);
 
 typedef union cpu_function {
     stage_function *stage;
     tile_function *tile;
+    transposing_function *transposing;
 } cpu_function;
 
 #endif

@@ -262,10 +262,15 @@ stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flippe
     return s;
 }
 
+void grid_store_value(stage_builder *s, plane_use use, lane value)
+{
+    store_slot(s, plane_slot(s, use, ACCESS_STREAM), value);
+}
+
 void grid_store(stage_builder *s, int plane, bool flipped, int bits)
 {
-    plane_use use = {.plane = plane, .flipped = flipped, .bits = container_bits(bits)};
-    store_slot(s, plane_slot(s, use, ACCESS_STREAM), s->code);
+    grid_store_value(
+        s, (plane_use){.plane = plane, .flipped = flipped, .bits = container_bits(bits)}, s->code);
 }
 
 void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, int keys_plane)

@@ -190,7 +190,7 @@ static operand consecutive_lanes(writer *w, operand a, operand b, int first, int
 
 operand slice(writer *w, operand a, int first, int count)
 {
-    return consecutive_lanes(w, a, a, first, count);
+    return count == a.type.lanes ? a : consecutive_lanes(w, a, a, first, count);
 }
 
 operand concatenate(writer *w, const operand *parts, int count)
@@ -280,6 +280,13 @@ int branch_begin(writer *w, operand condition)
     write_line(w, "br %s, label %%then%d, label %%else%d", condition.typed, branch, branch);
     block_begin(w, "then", branch);
     return branch;
+}
+
+void branch_out_unless(writer *w, operand condition, int branch)
+{
+    int number = w->names++;
+    write_line(w, "br %s, label %%on%d, label %%join%d", condition.typed, number, branch);
+    block_begin(w, "on", number);
 }
 
 void branch_else(writer *w, int branch)

@@ -95,6 +95,8 @@ loop loop_begin(writer *w, operand first, operand limit);
 void loop_end(writer *w, loop counting, int64_t step);
 
 int branch_begin(writer *w, operand condition);
+/* Skips to the end of the branch, or else goes on. */
+void branch_out_unless(writer *w, operand condition, int branch);
 void branch_else(writer *w, int branch);
 void branch_end(writer *w, int branch);
 

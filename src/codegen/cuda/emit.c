@@ -368,7 +368,7 @@ static void print_kernel(printer *out, const cuda_step *step, int number)
     print_line(out, "const region r = own_region<%s>(a.size);", sides(&e, s->region));
     print_line(out, "if (r.columns <= 0) return;");
     if (step->gemm)
-        print_line(out, "multiply<factors>(a, r);");
+        print_line(out, "multiply%s<factors>(a, r);", step->gemm->step ? "_modelled" : "");
     bool has_tables = declare_tables(&e);
     if (has_tables)
         print_line(out, "__syncthreads();");
@@ -391,16 +391,15 @@ static void print_kernel(printer *out, const cuda_step *step, int number)
 /* ---- GEMM ---- */
 
 /* Loading and decoding are apart, so that the skeleton can do other work between them. */
-static void print_operand(printer *out, const cuda_step *step, int side, bool is_panel)
+static void print_source(printer *out, const cuda_step *step, const flow *f, const char *name,
+                         const bool *is_along_k)
 {
-    const flow *f = is_panel ? &step->gemm->panels[side] : &step->gemm->run_scales[side];
-    cuda_schedule s = {.patch = {1, is_panel ? PANEL_RUN : 1}};
+    cuda_schedule s = {.patch = {1, is_along_k ? PANEL_RUN : 1}};
     emitter e = emitter_start(out, step, f, &s);
-    print_line(out, "struct %c%s {", side == GEMM_A ? 'a' : 'b', is_panel ? "" : "_scales");
+    print_line(out, "struct %s {", name);
     print_line(out, "typedef tiling<%s> L;", sides(&e, s.patch));
-    if (is_panel)
-        print_line(out, "static constexpr bool is_along_k = %s;",
-                   boolean(step->gemm->is_along_k[side]));
+    if (is_along_k)
+        print_line(out, "static constexpr bool is_along_k = %s;", boolean(*is_along_k));
     for (int i = 0; i < f->move_count; i++)
         if (is_load(&f->moves[i]))
             declare_load(&e, i);
@@ -418,11 +417,38 @@ static void print_operand(printer *out, const cuda_step *step, int side, bool is
     print_line(out, "};");
 }
 
+static void print_function_body(printer *out, const lane_program *body, const char *const *loads)
+{
+    print_statements(out, body, loads);
+    print_line(out, "return %s;", lane_expression(body, body->stores[0].value, out->code.memory));
+    print_line(out, "}");
+}
+
+static void print_model(printer *out, const cuda_step *step)
+{
+    const cuda_gemm *gemm = step->gemm;
+    const gemm_numerics *n = &gemm->numerics;
+    print_line(out, "static constexpr i64 group = %d, promote = %" PRId64 ";", n->group,
+               side_or_zero(n->promote));
+    print_line(out, "static constexpr bool has_start = %s;", boolean(n->starts_from_c));
+    if (n->starts_from_c)
+        print_source(out, step, &gemm->start, "start", NULL);
+
+    const char *loads[STEP_FACTORS + 2 * LARGEST_GROUP] = {[STEP_SUM] = "sum", [STEP_K] = "k"};
+    for (int i = 0; i < 2 * n->group; i++)
+        loads[STEP_FACTORS + i] = text_format(out->code.memory, "%c[%d]", "xy"[i % 2], i / 2);
+    print_line(out,
+               "template <class LINE> static INLINE u32 add(const arguments &a, const patch &at, "
+               "u32 sum, u32 k, LINE x, LINE y, int h = 0, int w = 0) {");
+    print_function_body(out, gemm->step, loads);
+    print_line(out, "static INLINE u32 settle(u32 total, u32 sum, u32 x, u32 y) {");
+    print_function_body(out, gemm->settling, (const char *[]){"total", "sum", "x", "y"});
+}
+
 static void print_factors(printer *out, const cuda_step *step)
 {
     const cuda_gemm *gemm = step->gemm;
     const gemm_numerics *n = &gemm->numerics;
-    bool scales_runs = n->summation == SUM_SCALED_RUNS;
     int64_t a_run =
         sums_are_narrower(n) ? round_down(n->exact_terms, gemm->depth) : n->runs[GEMM_A];
     print_line(out, "struct factors {");
@@ -430,26 +456,33 @@ static void print_factors(printer *out, const cuda_step *step)
     print_line(out, "typedef f%d total;", n->total_bits);
     print_line(out, "static constexpr int side = %d, depth = %d;", gemm->side, gemm->depth);
     print_line(out, "static constexpr bool settles = %s, scales_runs = %s;",
-               boolean(sums_settle(n)), boolean(scales_runs));
+               boolean(sums_settle(n)), boolean(n->scales_runs));
     print_line(out, "static constexpr i64 a_run = %" PRId64 ", b_run = %" PRId64 ";",
                side_or_zero(a_run), side_or_zero(n->runs[GEMM_B]));
     for (int side = GEMM_A; side <= GEMM_B; side++) {
-        print_operand(out, step, side, true);
-        if (scales_runs)
-            print_operand(out, step, side, false);
+        print_source(out, step, &gemm->panels[side], side == GEMM_A ? "a" : "b",
+                     &gemm->is_along_k[side]);
+        if (n->scales_runs)
+            print_source(out, step, &gemm->run_scales[side],
+                         side == GEMM_A ? "a_scales" : "b_scales", NULL);
     }
+    if (gemm->step)
+        print_model(out, step);
     print_line(out, "};");
 }
 
 text cuda_emit(const cuda_program *program, arena *memory)
 {
     printer out = {{.memory = memory}};
-    bool multiplies = false;
-    for (int i = 0; i < program->step_count; i++)
+    bool multiplies = false, models = false;
+    for (int i = 0; i < program->step_count; i++) {
         multiplies = multiplies || program->steps[i].gemm;
+        models = models || (program->steps[i].gemm && program->steps[i].gemm->step);
+    }
     text_append(&out.code, "/* Generated by fpjit for %s. */\n%s\n%s\n%s\n%s\n%s\n%s\n%s",
                 program->target.name, template_basics, template_ptx, template_patch, template_runs,
                 template_blocks, template_rotate, multiplies ? template_gemm : "");
+    text_append(&out.code, "%s", models ? template_gemm_modelled : "");
     for (int i = 0; i < program->step_count; i++) {
         const cuda_step *step = &program->steps[i];
         print_line(&out, "namespace step%d {", i);

@@ -97,6 +97,8 @@ static const char *pattern_of(const lane_instruction *at)
         return "$0";
     case LANE_TO_FLOAT:
         return "($s)$0";
+    case LANE_TO_INTEGER:
+        return at->type == TYPE_I64 ? "(i64)$0" : "(i32)$0";
     case LANE_LOOKUP:
         return "entries$i[$0]";
     case LANE_FROM_HALF:

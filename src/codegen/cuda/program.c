@@ -29,6 +29,9 @@ static void step_end(program_builder *b)
 /* A thread has registers for 8 x 8 sums only if they are f32 and need no totals beside them. */
 static int gemm_side(const cuda_target *target, const gemm_numerics *numerics)
 {
+    /* Its panels are then as deep as the largest group. */
+    if (numerics->summation == SUM_MODELLED)
+        return GEMM_THREADS * PANEL_RUN / LARGEST_GROUP;
     bool has_room = target->shared_bytes >= 128 * 128 * 4 + TABLE_BYTES;
     return has_room && numerics->total_bits == 32 && !sums_settle(numerics) ? 128 : 64;
 }
@@ -54,13 +57,25 @@ static void build_operand(flow_builder *b, cuda_gemm *gemm, int side)
     gemm->is_along_k[side] = flipped == (side == GEMM_B);
     flow_begin(b, &gemm->panels[side], true, false);
     map_builder *m = map_begin(b, one_by_one);
-    map_result(m, lower_panel(&m->low, gemm->node, operand, flipped));
+    map_result(m, lower_panel(&m->low, gemm->node, side, flipped));
     map_end(m);
-    if (gemm->numerics.summation != SUM_SCALED_RUNS)
+    if (!gemm->numerics.scales_runs)
         return;
     flow_begin(b, &gemm->run_scales[side], false, false);
     m = map_begin(b, one_by_one);
     map_result(m, lower_run_scale(&m->low, gemm->node, side));
+    map_end(m);
+}
+
+static void build_model(flow_builder *b, cuda_gemm *gemm)
+{
+    gemm->step = lower_gemm_step(b->plan->graph, gemm->node, b->traits, b->scratch);
+    gemm->settling = lower_gemm_settling(&gemm->numerics, b->traits, b->scratch);
+    if (!gemm->numerics.starts_from_c)
+        return;
+    flow_begin(b, &gemm->start, false, false);
+    map_builder *m = map_begin(b, one_by_one);
+    map_result(m, lower_gemm_start(&m->low, gemm->node));
     map_end(m);
 }
 
@@ -74,6 +89,8 @@ static cuda_gemm *build_gemm(program_builder *b, fpjit_value value)
     gemm->depth = GEMM_THREADS * PANEL_RUN / gemm->side;
     for (int side = GEMM_A; side <= GEMM_B; side++)
         build_operand(&b->flows, gemm, side);
+    if (gemm->numerics.summation == SUM_MODELLED)
+        build_model(&b->flows, gemm);
     return gemm;
 }
 

@@ -70,6 +70,8 @@ typedef struct cuda_gemm {
     int side, depth;               /* Of the square of totals, and of a panel. */
     flow panels[2], run_scales[2]; /* The result of each is its last move's. */
     bool is_along_k[2];
+    flow start; /* These three are for SUM_MODELLED. */
+    lane_program *step, *settling;
 } cuda_gemm;
 
 typedef struct step_plane {
@@ -99,6 +101,8 @@ typedef struct cuda_program {
     int step_count;
     int word_count;
 } cuda_program;
+
+extern const schedule_space cuda_schedules;
 
 bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
 /* Lane programs go to `scratch`, which may be freed once the code is generated. */

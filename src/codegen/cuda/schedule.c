@@ -108,6 +108,8 @@ static int working_bytes(const cuda_step *step, const cuda_schedule *s)
     const cuda_gemm *gemm = step->gemm;
     if (!gemm)
         return schedule_rotates_between_warps(step, s) ? (int)s->patch.columns * s->threads * 4 : 0;
+    if (gemm->step)
+        return 4 * (2 * gemm->side * gemm->side + 4 * gemm->depth * (gemm->side + 4));
     return (int)max64(2 * gemm->depth * (gemm->side + 4) * gemm->numerics.sum_bits / 8,
                       gemm->side * gemm->side * gemm->numerics.total_bits / 8);
 }

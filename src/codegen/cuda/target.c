@@ -9,10 +9,12 @@ enum { FIRST_WITH_OWN_INSTRUCTIONS = 90 };
 
 static cuda_target describe(int capability, bool has_own_instructions)
 {
-    cuda_target target = {
-        .capability = capability,
-        .shared_bytes = capability < 80 ? 64 << 10 : 99 << 10,
-        .traits = {.has_halves = true, .has_slow_division = true, .natives = 1U << NATIVE_F16}};
+    cuda_target target = {.capability = capability,
+                          .shared_bytes = capability < 80 ? 64 << 10 : 99 << 10,
+                          .traits = {.has_halves = true,
+                                     .has_slow_division = true,
+                                     .has_fma = true,
+                                     .natives = 1U << NATIVE_F16}};
     snprintf(target.name, sizeof target.name, "sm_%d%s", capability,
              has_own_instructions ? "a" : "");
     if (capability >= 80)

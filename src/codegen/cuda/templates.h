@@ -3,6 +3,6 @@
 #define FPJIT_CODEGEN_CUDA_TEMPLATES_H
 
 extern const char template_basics[], template_ptx[], template_patch[], template_runs[],
-    template_blocks[], template_rotate[], template_gemm[];
+    template_blocks[], template_rotate[], template_gemm[], template_gemm_modelled[];
 
 #endif

@@ -13,6 +13,7 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
 {
     job->cpu = job->context->target;
     job->target_name = job->cpu->name;
+    job->device_model = host_model();
     job->kernel->cpu.threads = pool_retain(job->context->threads);
     return pool_start(job->context->threads, error);
 }
@@ -25,11 +26,15 @@ static fpjit_status open_compiler(compilation *job, fpjit_error *error)
     return FPJIT_OK;
 }
 
+static unit_limit limits(const compilation *job)
+{
+    enum { LONGEST_PACKED_BLOCK = 256 };
+    return (unit_limit){cpu_allows_unit, job->cpu, LONGEST_PACKED_BLOCK};
+}
+
 static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
-    kernel->plan = plan_fuse(&kernel->graph, &job->request, (unit_limit){cpu_allows_unit, job->cpu},
-                             &kernel->memory);
     kernel->cpu.program =
         cpu_program_build(&kernel->plan, job->cpu, &kernel->memory, &job->scratch);
     cpu_source source = cpu_emit(&kernel->cpu.program, &job->scratch);
@@ -108,7 +113,7 @@ static workspace_needs measure(const fpjit_kernel *kernel, const extent *shapes)
     /* The last line lets the start be aligned. */
     return (workspace_needs){
         saturating_add(saturating_multiply(needs.threads, needs.bytes), stored + CACHE_LINE),
-        needs.bytes};
+        needs.bytes, needs.threads};
 }
 
 static fpjit_status run(const bound_run *bound, fpjit_error *error)
@@ -137,5 +142,6 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
     return FPJIT_OK;
 }
 
-const back_end cpu_back_end = {open_device, open_compiler, generate, print_lanes, compile,
-                               load_code,   unload,        measure,  run};
+const back_end cpu_back_end = {open_device, open_compiler, limits,  &cpu_schedules,
+                               generate,    print_lanes,   compile, load_code,
+                               unload,      measure,       run};

@@ -22,7 +22,8 @@ static inline window blocks_of(window scope, extent block, bool flipped)
 
 static inline view plane_of(const sweeper *w, const slot *s)
 {
-    return view_flipped(s->plane == PLANE_GEMM ? w->own_plane : w->run->planes[s->plane],
+    return view_flipped(s->plane < PLANE_STORAGES ? w->own_planes[s->plane]
+                                                  : w->run->planes[s->plane],
                         s->plane_flipped);
 }
 

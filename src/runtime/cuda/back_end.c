@@ -9,6 +9,7 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
     TRY(gpu_open(job->kernel->device.index, &job->gpu, error));
     job->cuda = job->gpu->target;
     job->target_name = job->cuda.name;
+    job->device_model = job->gpu->name;
     return FPJIT_OK;
 }
 
@@ -20,11 +21,14 @@ static fpjit_status open_compiler(compilation *job, fpjit_error *error)
     return FPJIT_OK;
 }
 
+static unit_limit limits(const compilation *job)
+{
+    return (unit_limit){cuda_allows_unit, &job->cuda};
+}
+
 static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
-    kernel->plan = plan_fuse(&kernel->graph, &job->request,
-                             (unit_limit){cuda_allows_unit, &job->cuda}, &kernel->memory);
     kernel->cuda.program = cuda_program_build(&kernel->plan, &job->request, &job->cuda,
                                               &kernel->memory, &job->scratch);
     job->source = cuda_emit(&kernel->cuda.program, &job->scratch);
@@ -64,5 +68,6 @@ static void unload(fpjit_kernel *kernel)
         module_retire(kernel->cuda.module);
 }
 
-const back_end cuda_back_end = {open_device, open_compiler, generate,       print_lanes, compile,
-                                load_code,   unload,        launch_measure, launch_run};
+const back_end cuda_back_end = {open_device, open_compiler,  limits,    &cuda_schedules,
+                                generate,    print_lanes,    compile,   load_code,
+                                unload,      launch_measure, launch_run};

@@ -1,0 +1,104 @@
+/* The instructions that generic LLVM IR cannot ask for: dot products and byte tables. Each takes
+ * vectors of any number of registers. */
+#include "codegen/cpu/emit.h"
+
+enum { MOST_REGISTERS = 16 };
+
+typedef struct native_op {
+    const char *names[3]; /* For registers of 128, 256 and 512 bits. */
+    int result_bits;      /* Of a lane. */
+} native_op;
+
+static const native_op
+    multiply_pairs = {{NULL, "x86.avx2.pmadd.wd", "x86.avx512.pmaddw.d.512"}, 32},
+    multiply_bytes = {{NULL, "x86.avx2.pmadd.ub.sw", "x86.avx512.pmaddubs.w.512"}, 16},
+    add_pairs = {{NULL, "x86.avx512.vpdpwssd.256", "x86.avx512.vpdpwssd.512"}, 32},
+    add_mixed_quads = {{NULL, "x86.avx512.vpdpbusd.256", "x86.avx512.vpdpbusd.512"}, 32},
+    add_signed_quads = {{"aarch64.neon.sdot.v4i32.v16i8"}, 32},
+    pick_bytes = {{"aarch64.neon.tbl1.v16i8", "x86.avx2.pshuf.b", "x86.avx512.pshuf.b.512"}, 8};
+
+static operand call_native(writer *w, const cpu_target *target, const native_op *op,
+                           const operand *operands, int count)
+{
+    int bits = target->native_bits,
+        registers = operands[0].type.lanes * operands[0].type.bits / bits;
+    llvm_type type = integers(bits / op->result_bits, op->result_bits);
+    operand results[MOST_REGISTERS] = {0};
+    for (int r = 0; r < registers; r++) {
+        text list = {.memory = w->out->memory};
+        for (int i = 0; i < count; i++) {
+            int lanes = bits / operands[i].type.bits;
+            text_append(&list, "%s%s", i ? ", " : "",
+                        slice(w, operands[i], r * lanes, lanes).typed);
+        }
+        results[r] = write_value(w, type, "call %s @llvm.%s(%s)", type_name(w, type),
+                                 op->names[bits / 256], list.data);
+    }
+    return concatenate(w, results, registers);
+}
+
+/* Hides a sum from LLVM, which would regroup a chain of integer additions and run out of registers.
+ */
+static operand kept_in_order(writer *w, const cpu_target *target, operand sum)
+{
+    int lanes = target->native_bits / sum.type.bits, registers = sum.type.lanes / lanes;
+    operand parts[MOST_REGISTERS] = {0};
+    for (int r = 0; r < registers; r++) {
+        operand piece = slice(w, sum, r * lanes, lanes);
+        parts[r] = write_value(w, piece.type, "call %s asm \"\", \"=v,0\"(%s) memory(none)",
+                               type_name(w, piece.type), piece.typed);
+    }
+    return concatenate(w, parts, registers);
+}
+
+static operand sum_of_pairs(writer *w, const cpu_target *target, operand x, operand y)
+{
+    return call_native(w, target, &multiply_pairs,
+                       (operand[]){regroup(w, x, 16), regroup(w, y, 16)}, 2);
+}
+
+/* What vpdpbusd does, in AVX2: the even bytes and the odd ones, each as a pair. */
+static operand emulate_mixed_quads(writer *w, const cpu_target *target, operand a, operand b)
+{
+    a = regroup(w, a, 16);
+    b = regroup(w, b, 16);
+    operand even = sum_of_pairs(w, target, binary_with(w, "ashr", binary_with(w, "shl", a, 8), 8),
+                                binary_with(w, "and", b, 255));
+    return binary(
+        w, "add", even,
+        sum_of_pairs(w, target, binary_with(w, "ashr", a, 8), binary_with(w, "lshr", b, 8)));
+}
+
+operand dot_add(writer *w, const cpu_target *target, dot_kind kind, operand a, operand b,
+                operand sum)
+{
+    bool has_vnni = target->traits.dots & DOT_MIXED_QUADS && !target->emulates_vnni;
+    if (kind == DOT_SIGNED_QUADS)
+        return call_native(w, target, &add_signed_quads,
+                           (operand[]){sum, regroup(w, b, 8), regroup(w, a, 8)}, 3);
+    if (has_vnni)
+        return call_native(w, target, kind == DOT_PAIRS ? &add_pairs : &add_mixed_quads,
+                           (operand[]){sum, b, a}, 3);
+    operand products = kind == DOT_PAIRS ? sum_of_pairs(w, target, a, b)
+                       : kind == DOT_MIXED_QUADS
+                           ? emulate_mixed_quads(w, target, a, b)
+                           : call_native(w, target, &multiply_bytes,
+                                         (operand[]){regroup(w, b, 8), regroup(w, a, 8)}, 2);
+    return sum.name ? kept_in_order(w, target, binary(w, "add", sum, products)) : products;
+}
+
+operand dot_widen(writer *w, const cpu_target *target, operand short_sums)
+{
+    return sum_of_pairs(w, target, short_sums, constant(w, short_sums.type, 1));
+}
+
+operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int byte,
+                      operand indexes)
+{
+    indexes = regroup(w, indexes, 8);
+    int entries[MOST_SHUFFLED] = {0};
+    for (int i = 0; i < indexes.type.lanes; i++)
+        entries[i] = (int)(table[i % 16] >> 8 * byte & 255);
+    return call_native(w, target, &pick_bytes,
+                       (operand[]){constant_lanes(w, indexes.type, entries), indexes}, 2);
+}

@@ -1,0 +1,143 @@
+#include "codegen/summation.h"
+
+#include "base/numbers.h"
+
+#include <math.h>
+
+enum {
+    /* With fewer exact terms than this, emptying a 32-bit sum costs more than summing in f64. */
+    FEWEST_EXACT_TERMS = 64,
+    SHORTEST_DOT_RUN = 8,
+    /* Floats need no exact sums, so they take these only where that is the faster way. */
+    SHORTEST_FLOAT_RUN_IN_QUADS = 16,
+    SHORTEST_FLOAT_RUN_IN_PAIRS = 32
+};
+
+static double table_unit(const value_table *table, double reach)
+{
+    double unit = exp2(logb(reach));
+    for (int i = 0; i < table->count; i++)
+        while (fmod(table->values[i], unit) != 0)
+            unit /= 2;
+    return unit;
+}
+
+/* A supplied zero point may be anything that its container holds. */
+static integer_range range_of_integers(const spec *type)
+{
+    const format *f = &type->element;
+    int64_t largest = (int64_t)format_largest_code(f);
+    integer_range range = {f->is_signed ? -largest - 1 : 0, largest, ldexp(1, -f->bias)};
+    if (type->has_zeros) {
+        int64_t largest_zero = (int64_t)low_bits(container_bits(f->bits) - f->is_signed);
+        range.lowest -= largest_zero;
+        range.largest += f->is_signed ? largest_zero + 1 : 0;
+    }
+    return range;
+}
+
+integer_range integer_range_of(const spec *type)
+{
+    const format *f = &type->element;
+    if (f->kind == FORMAT_INTEGER)
+        return range_of_integers(type);
+    if (f->table ? f->table->count != 1 << f->bits : format_has_nan(f))
+        return (integer_range){0};
+    double reach = fmax(format_largest(f), -format_lowest(f));
+    double unit = f->table ? table_unit(f->table, reach) : format_least_positive(f);
+    /* The unit joins the scale, and must not take a power of two out of f32's range. */
+    if (reach / unit > INT16_MAX || (type->scaled && (unit > 1 || unit < 0x1p-22)))
+        return (integer_range){0};
+    return (integer_range){(int64_t)(format_lowest(f) / unit), (int64_t)(format_largest(f) / unit),
+                           unit};
+}
+
+static int64_t reach_of(integer_range range)
+{
+    return max64(range.largest, -range.lowest);
+}
+
+static bool fits(integer_range range, int64_t largest)
+{
+    return range.lowest >= -largest - 1 && range.largest <= largest;
+}
+
+/* The widest dot product that can neither saturate nor wrap. */
+static void choose_dot(gemm_numerics *n, integer_range a, integer_range b, unsigned dots)
+{
+    int64_t offset = max64(-b.lowest, 0), top = b.largest + offset;
+    bool fits_mixed = fits(a, INT8_MAX) && top <= UINT8_MAX;
+    int64_t chain = INT16_MAX / (2 * reach_of(a) * top);
+    if (dots & DOT_SIGNED_QUADS && fits(a, INT8_MAX) && fits(b, INT8_MAX))
+        n->dot = DOT_SIGNED_QUADS;
+    else if (dots & DOT_MIXED_QUADS && fits_mixed)
+        n->dot = DOT_MIXED_QUADS;
+    else if (dots & DOT_SHORT_QUADS && fits_mixed && chain > 0)
+        n->dot = DOT_SHORT_QUADS;
+    else if (dots & DOT_PAIRS && fits(a, INT16_MAX) && fits(b, INT16_MAX))
+        n->dot = DOT_PAIRS;
+    n->group = n->dot == DOT_NONE ? 1 : n->dot == DOT_PAIRS ? 2 : 4;
+    n->offset = n->dot == DOT_MIXED_QUADS || n->dot == DOT_SHORT_QUADS ? (int)offset : 0;
+    n->chain = n->dot == DOT_SHORT_QUADS ? (int)chain : 0;
+}
+
+static bool has_power_scales(const spec *type)
+{
+    return !type->scaled || (type->scale.mantissa_bits == 0 && !type->has_tensor_scale);
+}
+
+static gemm_numerics in_integers(gemm_numerics n, const spec *a, const spec *b, unsigned dots)
+{
+    integer_range left = integer_range_of(a), right = integer_range_of(b);
+    int64_t run = min64(n.runs[GEMM_A], n.runs[GEMM_B]), product = reach_of(left) * reach_of(right);
+    int64_t needed_terms = run == FPJIT_WHOLE ? FEWEST_EXACT_TERMS : run;
+    if (run >= SHORTEST_DOT_RUN && INT32_MAX / product >= needed_terms)
+        choose_dot(&n, left, right, dots);
+    n.longest_run = (INT64_C(1) << 53) / product;
+    n.exact_terms = (n.dot ? INT32_MAX : 1 << 24) / product;
+    n.sum_bits = n.exact_terms >= needed_terms ? 32 : 64;
+    n.total_bits = run == FPJIT_WHOLE ? 64 : n.sum_bits;
+    n.scales_runs = run != FPJIT_WHOLE && (n.dot || !has_power_scales(a) || !has_power_scales(b));
+    n.summation = run == FPJIT_WHOLE ? SUM_INTEGERS
+                  : n.scales_runs    ? SUM_SCALED_RUNS
+                                     : SUM_VALUE_RUNS;
+    return n;
+}
+
+static gemm_numerics as_modelled(gemm_numerics n, const node *gemm, const spec *a, const spec *b)
+{
+    const accumulator *model = &gemm->accumulator;
+    bool is_fused = model->kind == ACCUMULATE_FUSED;
+    n.summation = SUM_MODELLED;
+    n.group = model->group;
+    n.promote = model->promote ? model->promote : FPJIT_WHOLE;
+    n.scales_runs = is_fused && (a->scaled || b->scaled);
+    n.starts_from_c = is_fused && !sums_settle(&n) && gemm->operands[GEMM_C];
+    if (!n.scales_runs)
+        n.runs[GEMM_A] = n.runs[GEMM_B] = FPJIT_WHOLE;
+    return n;
+}
+
+gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits)
+{
+    const spec *a = &graph->nodes[gemm->operands[GEMM_A]].type;
+    const spec *b = &graph->nodes[gemm->operands[GEMM_B]].type;
+    int bits = format_is_wide(&a->element) || format_is_wide(&b->element) ? 64 : 32;
+    gemm_numerics plain = {SUM_VALUES, bits,      bits,        {FPJIT_WHOLE, FPJIT_WHOLE},
+                           INT64_MAX,  INT64_MAX, FPJIT_WHOLE, .group = 1};
+    gemm_numerics in_runs = plain;
+    in_runs.runs[GEMM_A] = a->scaled ? a->block.columns : FPJIT_WHOLE;
+    in_runs.runs[GEMM_B] = b->scaled ? b->block.rows : FPJIT_WHOLE;
+    if (accumulator_is_defined(&gemm->accumulator))
+        return as_modelled(in_runs, gemm, a, b);
+
+    int64_t run = min64(in_runs.runs[GEMM_A], in_runs.runs[GEMM_B]);
+    if (run == 1 || integer_range_of(a).unit == 0 || integer_range_of(b).unit == 0)
+        return plain;
+    gemm_numerics exact = in_integers(in_runs, a, b, traits.dots);
+    if (a->element.kind == FORMAT_INTEGER && b->element.kind == FORMAT_INTEGER)
+        return exact;
+    int64_t shortest =
+        exact.dot == DOT_PAIRS ? SHORTEST_FLOAT_RUN_IN_PAIRS : SHORTEST_FLOAT_RUN_IN_QUADS;
+    return exact.dot && run >= shortest ? exact : plain;
+}

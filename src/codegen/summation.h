@@ -1,0 +1,55 @@
+/* How a GEMM adds up on a target. It depends on the operands' specs and the target's instructions
+ * alone, and so settles every bit of the result before a schedule is chosen. */
+#ifndef FPJIT_CODEGEN_SUMMATION_H
+#define FPJIT_CODEGEN_SUMMATION_H
+
+#include "ir/graph.h"
+#include "ir/lane.h"
+
+/* Integers add exactly over each run of constant scales. */
+typedef enum summation {
+    SUM_VALUES,      /* Decoded values, in k order. */
+    SUM_INTEGERS,    /* Bare integers; scales are constant along K and apply to the f64 total. */
+    SUM_VALUE_RUNS,  /* Integers times powers of two, which leave each run's sum exact. */
+    SUM_SCALED_RUNS, /* Bare integers; each run's sum is scaled as it is added to the total. */
+    SUM_MODELLED     /* By the lane programs of a bit-defined accumulator. */
+} summation;
+
+typedef struct gemm_numerics {
+    summation summation;
+    int sum_bits, total_bits; /* Of floats, unless the sum is of dot products. */
+    int64_t runs[2];          /* Lengths along K of each side's blocks. */
+    int64_t exact_terms;      /* How many integer products a 32-bit sum holds exactly. */
+    int64_t longest_run;      /* That can be added exactly at all. */
+    int64_t promote;          /* Or FPJIT_WHOLE. */
+    bool scales_runs;         /* Each side's scale applies to a sum as that joins the total. */
+    bool starts_from_c;       /* If alpha and beta turn out to be 1. */
+    int group;                /* Neighbours along K that one step takes. */
+    dot_kind dot;
+    int offset; /* Added to B's integers, for an instruction that wants them unsigned. */
+    int chain;  /* Of DOT_SHORT_QUADS: how many steps 16 bits hold. */
+} gemm_numerics;
+
+gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits);
+
+/* A format's values as whole multiples of a unit, after any zero point is taken off. */
+typedef struct integer_range {
+    int64_t lowest, largest;
+    double unit; /* A power of two; or 0 if there are special values, or too many multiples. */
+} integer_range;
+
+integer_range integer_range_of(const spec *type);
+
+/* Whether sums are exact only over some terms, and must then join a wider total. */
+static inline bool sums_are_narrower(const gemm_numerics *numerics)
+{
+    return numerics->sum_bits < numerics->total_bits;
+}
+
+static inline bool sums_settle(const gemm_numerics *numerics)
+{
+    return sums_are_narrower(numerics) || numerics->summation == SUM_VALUE_RUNS ||
+           numerics->scales_runs || numerics->promote != FPJIT_WHOLE;
+}
+
+#endif

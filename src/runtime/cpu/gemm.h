@@ -1,0 +1,57 @@
+/* Between the files that run a GEMM. codegen/cpu/gemm.h explains its panels. */
+#ifndef FPJIT_RUNTIME_CPU_GEMM_H
+#define FPJIT_RUNTIME_CPU_GEMM_H
+
+#include "runtime/cpu/sweep.h"
+
+/* The result is cut into blocks, and a thread takes a block at a time. */
+typedef struct gemm_layout {
+    const gemm_work *work;
+    extent result, block, blocks;
+    int64_t depth;
+    int64_t pitch; /* Of the totals, in entries. */
+    int64_t strip_columns;
+    int threads;
+} gemm_layout;
+
+/* A sweep, and the plane in the thread's scratch that it fills or reads. */
+typedef struct panel {
+    sweeper sweeper;
+    char *data;
+    extent strides; /* In entries. */
+    int bits;
+} panel;
+
+typedef struct gemm_thread {
+    const gemm_layout *layout;
+    const execution *run; /* NULL while measuring. */
+    const extent *shapes;
+    char *scratch;
+    int64_t used;
+    panel operands[2], run_scales[2], grids[MOST_STRIP_GRIDS], start, totals;
+    char *a;                /* As the micro-kernel reads it. */
+    int64_t b_column_bytes; /* From one column panel to the next, for each of its columns. */
+    char *sums;             /* Where a sum waits for the next slice of K. */
+    char *words, *staged;   /* A strip; and a copy of its codes, if they cannot be read in place. */
+    segment *segments;      /* Of A's panel. */
+    int *slice_starts;      /* Each slice's first segment, and then their count. */
+    int64_t first_k, end_k; /* Of A's panel. */
+} gemm_thread;
+
+gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes);
+/* With no scratch, it only measures. */
+void gemm_place_thread(gemm_thread *t, const cpu_step *step);
+int64_t gemm_staged_pitch(const gemm_work *work);
+
+/* Runs the sweep on an area of the panel's matrix, whose first entry is then the panel's. */
+void panel_sweep(panel *p, window area, bool flipped);
+
+/* Cuts the thread's stretch of K into segments, and packs these rows of A over it. */
+void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows);
+/* These columns' scales and zero points, over the same stretch. */
+void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns);
+/* By B's sweep. `area` has K down its rows. */
+void gemm_pack_b(gemm_thread *t, window area);
+void gemm_transpose_strip(const gemm_thread *t, window area);
+
+#endif

@@ -1,0 +1,186 @@
+/* How a GEMM is divided among threads, and what each keeps in its scratch memory. */
+#include "runtime/cpu/gemm.h"
+
+#include "base/numbers.h"
+
+enum { THREAD_PRODUCTS = 1 << 21, MODELLED_COST = 16 };
+
+static int64_t block_side(int64_t length, int64_t pieces, int64_t unit)
+{
+    return round_up(divide_up(length, pieces), unit);
+}
+
+/* Large blocks pack less, and a multiple of the thread count keeps every thread busy to the end. */
+static void choose_blocks(gemm_layout *g, extent unit)
+{
+    gemm_split split = g->work->blocking.split;
+    extent fewest = extent_grid(g->result, g->work->blocking.most_totals);
+    double least_cost = 0;
+    for (int64_t more = 0; more < (split == SPLIT_COLUMNS ? 1 : g->threads); more++) {
+        int64_t down = fewest.rows + more;
+        int64_t across =
+            max64(fewest.columns, split == SPLIT_ROWS ? 1 : divide_up(g->threads, down));
+        for (int extra = 0; extra < (split == SPLIT_ROWS ? 1 : min64(g->threads, 4)); extra++) {
+            extent block = {block_side(g->result.rows, down, unit.rows),
+                            block_side(g->result.columns, across + extra, unit.columns)};
+            extent blocks = extent_grid(g->result, block);
+            double rows = (double)min64(block.rows, g->result.rows);
+            double columns = (double)min64(block.columns, g->result.columns);
+            /* Packing an element costs about as much as 16 products. */
+            double cost = (double)divide_up(blocks.rows * blocks.columns, g->threads) *
+                          (rows * columns + 16 * (rows + columns));
+            if (least_cost == 0 || cost < least_cost) {
+                least_cost = cost;
+                g->block = block;
+                g->blocks = blocks;
+            }
+        }
+    }
+    g->threads = (int)min64(g->threads, g->blocks.rows * g->blocks.columns);
+}
+
+gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
+{
+    gemm_layout g = {.work = step->gemm,
+                     .result = sweep_shape(step->sweep, shapes),
+                     .depth = shapes[step->gemm->node->operands[GEMM_A]].columns,
+                     .strip_columns = step->sweep->step};
+    if (g.result.rows == 0 || g.result.columns == 0)
+        return g;
+    /* Decoding B costs as much as a few more rows would. */
+    int64_t rows = g.work->numerics.summation == SUM_MODELLED ? g.result.rows * MODELLED_COST
+                                                              : g.result.rows + 4;
+    int64_t products =
+        saturating_multiply(saturating_multiply(rows, g.result.columns), g.depth + 1);
+    g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->cpu.threads)));
+    choose_blocks(&g, (extent){least_common_multiple(step->sweep->unit.rows, step->sweep->step),
+                               step->sweep->unit.columns});
+    g.block =
+        (extent){min64(g.block.rows, g.result.rows), min64(g.block.columns, g.result.columns)};
+    /* The extra line keeps a register tile's rows out of each other's cache sets. */
+    g.pitch = round_up(g.block.columns, step->sweep->step) + CACHE_LINE / 4;
+    return g;
+}
+
+static char *take(gemm_thread *t, int64_t bytes)
+{
+    char *start = t->scratch ? t->scratch + t->used : NULL;
+    t->used += round_up(bytes, CACHE_LINE);
+    return start;
+}
+
+/* `area` is the most that the sweep covers at once. */
+static panel place_sweep(gemm_thread *t, const sweep *s, extent area, bool flipped, panel p)
+{
+    if (!s)
+        return p;
+    p.sweeper = sweeper_plan(s, sweep_shape(s, t->shapes), extent_flipped(area, flipped));
+    p.sweeper.run = t->run;
+    t->used += sweeper_place(&p.sweeper, take(t, 0));
+    return p;
+}
+
+static panel take_panel(gemm_thread *t, int64_t entries, extent strides, int bits)
+{
+    return (panel){.data = take(t, entries * bits / 8), strides, bits};
+}
+
+/* The spare rows are for whole transpositions, and for the end of a strip's last group. */
+static panel place_grid(gemm_thread *t, const grid_panel *g, int side, extent area, int64_t pitch)
+{
+    area.rows = divide_up(area.rows, g->run) + 1;
+    int64_t rows =
+        area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
+    return place_sweep(t, g->sweep, area, g->sweep && g->sweep->domain.flipped == (side == GEMM_B),
+                       take_panel(t, rows * pitch, (extent){pitch, 1}, g->bits));
+}
+
+static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
+{
+    const gemm_work *work = t->layout->work;
+    const sweep *s = work->pack[GEMM_A];
+    int bits = work->numerics.sum_bits;
+    panel codes = take_panel(t, rows * work->a_pitch, (extent){work->a_pitch, 1}, bits);
+    t->a = codes.data;
+    if (work->numerics.dot) {
+        int64_t pitch = round_up(depth, s->step) + CACHE_LINE;
+        codes = take_panel(t, rows * pitch, (extent){pitch, 1}, bits / work->entry_codes);
+    }
+    t->operands[GEMM_A] =
+        place_sweep(t, s, (extent){t->layout->block.rows, depth}, s->domain.flipped, codes);
+}
+
+int64_t gemm_staged_pitch(const gemm_work *work)
+{
+    return round_up(work->blocking.slice * work->strips->code_bits / 8, STRIP_CHUNK_BYTES);
+}
+
+static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
+{
+    const gemm_work *work = t->layout->work;
+    const gemm_blocking *b = &work->blocking;
+    const sweep *s = work->pack[GEMM_B];
+    int bits = work->numerics.sum_bits;
+    if (b->feed == FEED_ROWS) {
+        t->operands[GEMM_B] = place_sweep(t, s, (extent){depth, columns}, false,
+                                          (panel){.strides = {0, 1}, .bits = bits});
+        return;
+    }
+    /* Pieces of B start on whole column panels, so a column is a slice's entries on from the last.
+     */
+    int64_t entries = b->feed == FEED_REGISTERS ? 0 : b->slice / (s ? 1 : work->entry_codes);
+    t->b_column_bytes = entries * bits / 8;
+    t->operands[GEMM_B] =
+        place_sweep(t, s, (extent){min64(b->slice, depth), columns}, s && s->domain.flipped,
+                    take_panel(t, entries * round_up(columns, t->layout->strip_columns),
+                               (extent){b->tile_columns, entries}, bits));
+    if (!work->strips)
+        return;
+    t->words = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
+    t->staged = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
+    for (int i = 0; i < work->strips->grid_count; i++)
+        t->grids[i] = place_grid(t, &work->strips->grids[i], GEMM_B, (extent){depth, columns},
+                                 b->panel_columns);
+}
+
+void gemm_place_thread(gemm_thread *t, const cpu_step *step)
+{
+    const gemm_layout *g = t->layout;
+    const gemm_work *work = g->work;
+    const gemm_numerics *n = &work->numerics;
+    const gemm_blocking *b = &work->blocking;
+    /* A transposing sweep writes whole squares. */
+    int64_t rows = round_up(g->block.rows, b->tile_rows),
+            padded_rows = round_up(rows, step->sweep->step);
+    int64_t depth = max64(1, min64(b->depth, g->depth)),
+            columns = min64(b->panel_columns, g->block.columns);
+    place_a(t, work->pack[GEMM_A]->transposes ? padded_rows : rows, depth);
+    place_b(t, depth, columns);
+    if (n->scales_runs) {
+        t->run_scales[GEMM_A] = place_grid(t, &work->run_scales[GEMM_A], GEMM_A,
+                                           (extent){depth, g->block.rows}, padded_rows);
+        t->run_scales[GEMM_B] = place_grid(t, &work->run_scales[GEMM_B], GEMM_B,
+                                           (extent){depth, columns}, b->panel_columns);
+    }
+
+    panel totals = take_panel(t, padded_rows * g->pitch, (extent){g->pitch, 1}, n->total_bits);
+    t->totals = place_sweep(t, step->sweep, g->block, false, totals);
+    t->start = place_sweep(t, work->start, g->block, false, totals);
+    t->sums =
+        work->carries && work->settles ? take(t, rows * g->pitch * n->sum_bits / 8) : totals.data;
+
+    int64_t slices = divide_up(depth, b->slice);
+    int64_t segments = slices + divide_up(depth, n->runs[GEMM_A]) +
+                       divide_up(depth, n->runs[GEMM_B]) + divide_up(depth, n->promote);
+    t->segments = (segment *)take(t, segments * (int64_t)sizeof(segment));
+    t->slice_starts = (int *)take(t, (slices + 1) * (int64_t)sizeof(int));
+}
+
+step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
+{
+    gemm_layout g = gemm_lay_out(kernel, step, shapes);
+    gemm_thread t = {.layout = &g, .shapes = shapes};
+    if (g.threads)
+        gemm_place_thread(&t, step);
+    return (step_needs){t.used, g.threads};
+}

@@ -1,0 +1,65 @@
+/* From a graph to a back end's source: expansion, fusion, and a schedule for each product. */
+#include "runtime/context.h"
+#include "runtime/tuning.h"
+
+fpjit_status compilation_plan(compilation *job, fpjit_error *error)
+{
+    fpjit_kernel *kernel = job->kernel;
+    TRY(graph_expand(job->graph, &kernel->graph, &kernel->memory, error));
+    for (fpjit_value v = 1; v < kernel->graph.count; v++)
+        kernel->needs_seed = kernel->needs_seed || node_is_stochastic(&kernel->graph.nodes[v]);
+    kernel->plan =
+        plan_fuse(&kernel->graph, &job->request, kernel->back_end->limits(job), &kernel->memory);
+    return FPJIT_OK;
+}
+
+gemm_case compilation_product(compilation *job, size_t product)
+{
+    const plan *p = &job->kernel->plan;
+    int index = plan_product_pass(p, product);
+    if (index < 0)
+        return (gemm_case){0};
+    gemm_case found = {p, index, &p->graph->nodes[p->passes[index].gemm],
+                       job->kernel->back_end->limits(job).target,
+                       .threads = pool_threads(job->context->threads)};
+    extent *shapes = ARENA_NEW(&job->scratch, extent, p->graph->count);
+    hints_apply(&job->hints, p->graph, shapes);
+    extent a = shapes[found.node->operands[GEMM_A]];
+    found.rows = size_bucket(a.rows);
+    found.depth = size_bucket(a.columns);
+    found.columns = size_bucket(shapes[found.node->operands[GEMM_B]].columns);
+    return found;
+}
+
+static fpjit_status choose_schedule(compilation *job, size_t index, const gemm_case *product,
+                                    gemm_schedule *chosen, fpjit_error *error)
+{
+    const schedule_space *space = job->kernel->back_end->schedules;
+    if (job->candidate && job->tuned_product == index) {
+        *chosen = *job->candidate;
+    } else if (job->hints.schedule) {
+        return schedule_parse(space, product, job->hints.schedule, chosen, error);
+    } else if (!tuning_recall(job, product, chosen)) {
+        *chosen = (gemm_schedule){0};
+        space->complete(product, chosen);
+    }
+    return space->check(product, chosen, error);
+}
+
+fpjit_status compilation_generate(void *argument, fpjit_error *error)
+{
+    compilation *job = argument;
+    fpjit_kernel *kernel = job->kernel;
+    TRY(compilation_plan(job, error));
+    for (gemm_case product; (product = compilation_product(job, kernel->product_count)).node;) {
+        gemm_schedule *chosen = &kernel->plan.passes[product.pass_index].schedule;
+        TRY(choose_schedule(job, kernel->product_count, &product, chosen, error));
+        *ARENA_APPEND(&kernel->memory, kernel->schedules, kernel->product_count) =
+            schedule_spell(chosen);
+    }
+    if (job->hints.schedule && kernel->product_count == 0)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                    "a schedule was given, but the graph computes no product");
+    kernel->back_end->generate(job);
+    return FPJIT_OK;
+}
