@@ -121,9 +121,24 @@ Test(fusion, a_gemm_with_the_decoding_before_and_the_cast_after)
     expect_passes(1, "%y = gemm %w, %x\n%q = cast %y.T to e4m3:block=128x128\noutput %q");
 }
 
+/* A GPU has too many thread blocks for each to repeat the work, so it quantizes once beforehand. */
+Test(fusion, a_gemm_with_the_quantizing_of_its_activations)
+{
+    int passes = strcmp(tested_device(), "cpu") == 0 ? 1 : 2;
+    expect_passes(passes, "%q = cast %x to mxfp6\n%y = gemm %q, %w.T\noutput %y");
+    expect_passes(passes, "%q = cast %x.T to int8:block=32\n%y = gemm %q, %w.T\noutput %y");
+    expect_passes(passes, "%r = max %x, 0\n%q = cast %r to uint8:block=64,rule=minmax\n%y = gemm "
+                          "%q, %w.T\noutput %y");
+    expect_passes(passes,
+                  "%q = cast %w to e4m3:block=128,round=stochastic\n%y = gemm %q, %x\noutput %y");
+    expect_passes(passes + 1, "%q = cast %x to nvfp4\n%y = gemm %q, %w.T\noutput %y");
+}
+
 Test(fusion, what_a_gemm_cannot_take_on)
 {
-    expect_passes(2, "%q = cast %x to mxfp6\n%y = gemm %q, %w.T\noutput %y");
+    expect_passes(2, "%q = cast %x to int8:block=row\n%y = gemm %q, %w.T\noutput %y");
+    expect_passes(2, "%q = cast %x to e4m3:block=16x32\n%y = gemm %q, %w.T\noutput %y");
+    expect_passes(2, "%q = cast %x to mxfp6\n%y = gemm %w, %q.T\noutput %y");
     expect_passes(2, "%y = gemm %x, %w.T\n%q = cast %y to e4m3:block=tensor\noutput %q");
     expect_passes(
         2,

@@ -205,10 +205,15 @@ static int choose_a_pitch(const gemm_work *gemm)
     const gemm_numerics *n = &gemm->numerics;
     int64_t depth = gemm->blocking.depth, entries = depth / gemm->entry_codes,
             line = 8 * CACHE_LINE / n->sum_bits;
+    int64_t ends = depth / gemm->blocking.slice + 2, padded_ends = 1;
+    for (int side = GEMM_A; side <= GEMM_B; side++) {
+        int64_t run = n->runs[side], other = n->runs[!side];
+        bool adds_no_end = run % other == 0 && (run != other || side == GEMM_B);
+        ends += adds_no_end ? 0 : depth / run;
+        padded_ends += adds_no_end || run % gemm->alignment == 0 ? 0 : depth / run + 1;
+    }
     if (n->dot)
-        entries +=
-            (depth / gemm->blocking.slice + depth / n->runs[GEMM_A] + depth / n->runs[GEMM_B] + 2) *
-            (gemm->alignment / gemm->entry_codes + 1);
+        entries += (n->offset ? ends : 0) + padded_ends * gemm->alignment / gemm->entry_codes;
     return (int)(round_up(entries, 2 * line) + line);
 }
 

@@ -4,6 +4,9 @@
 
 #include "runtime/cpu/sweep.h"
 
+/* Of A, whose codes wait at one time to be arranged for dot products. */
+enum { ARRANGED_ROWS = 64 };
+
 /* The result is cut into blocks, and a thread takes a block at a time. */
 typedef struct gemm_layout {
     const gemm_work *work;

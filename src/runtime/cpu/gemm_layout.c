@@ -102,12 +102,14 @@ static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
     int bits = work->numerics.sum_bits;
     panel codes = take_panel(t, rows * work->a_pitch, (extent){work->a_pitch, 1}, bits);
     t->a = codes.data;
+    extent area = {t->layout->block.rows, depth};
     if (work->numerics.dot) {
+        area.rows = min64(area.rows, ARRANGED_ROWS);
+        rows = min64(rows, ARRANGED_ROWS);
         int64_t pitch = round_up(depth, s->step) + CACHE_LINE;
         codes = take_panel(t, rows * pitch, (extent){pitch, 1}, bits / work->entry_codes);
     }
-    t->operands[GEMM_A] =
-        place_sweep(t, s, (extent){t->layout->block.rows, depth}, s->domain.flipped, codes);
+    t->operands[GEMM_A] = place_sweep(t, s, area, s->domain.flipped, codes);
 }
 
 int64_t gemm_staged_pitch(const gemm_work *work)

@@ -114,7 +114,7 @@ static void arrange_row(const gemm_thread *t, int64_t row, int segment_count)
     const gemm_work *work = t->layout->work;
     const panel *codes = &t->operands[GEMM_A];
     int64_t code_bytes = codes->bits / 8;
-    const char *from = codes->data + row * codes->strides.rows * code_bytes;
+    const char *from = codes->data + row % ARRANGED_ROWS * codes->strides.rows * code_bytes;
     for (const segment *s = t->segments; s < t->segments + segment_count; s++) {
         uint32_t *entries = (uint32_t *)t->a + row * work->a_pitch + s->a_first;
         size_t bytes = (size_t)((s->end_k - s->first_k) * code_bytes),
@@ -145,16 +145,19 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
     t->operands[GEMM_A].sweeper.own_planes[PLANE_GEMM_SCALES] = view_of_panel(
         &t->run_scales[GEMM_A],
         (extent){divide_down(t->first_k, work->numerics.runs[GEMM_A]), first_row}, false);
-    panel_sweep(&t->operands[GEMM_A], (window){{first_row, t->first_k}, {rows, depth}},
-                work->pack[GEMM_A]->domain.flipped);
-    pack_grid(t, &t->run_scales[GEMM_A], &work->run_scales[GEMM_A], GEMM_A, first_row, rows);
-    for (int64_t row = 0; row < rows && work->numerics.group > 1; row++) {
-        if (work->numerics.dot)
-            arrange_row(t, row, segment_count);
-        else
-            memset(t->a + row * row_bytes + depth * entry_bytes, 0,
-                   missing_from_group(work, depth) * sizeof(float));
+    for (int64_t done = 0, count = 0; done < rows; done += count) {
+        count = work->numerics.dot ? min64(rows - done, ARRANGED_ROWS) : rows;
+        panel_sweep(&t->operands[GEMM_A], (window){{first_row + done, t->first_k}, {count, depth}},
+                    work->pack[GEMM_A]->domain.flipped);
+        for (int64_t row = done; row < done + count && work->numerics.group > 1; row++) {
+            if (work->numerics.dot)
+                arrange_row(t, row, segment_count);
+            else
+                memset(t->a + row * row_bytes + depth * entry_bytes, 0,
+                       missing_from_group(work, depth) * sizeof(float));
+        }
     }
+    pack_grid(t, &t->run_scales[GEMM_A], &work->run_scales[GEMM_A], GEMM_A, first_row, rows);
     /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
     memset(t->a + rows * row_bytes, 0,
            (size_t)((round_up(rows, work->blocking.tile_rows) - rows) * row_bytes));

@@ -33,12 +33,23 @@ static uint64_t integer_to_float(const instruction *in, uint64_t integer)
     return bits_of_float(is_signed ? (float)(int64_t)integer : (float)integer);
 }
 
+/* Toward zero. It saturates, and NaN gives 0. */
+static uint64_t float_to_signed(const instruction *in, uint64_t bits)
+{
+    double value = value_of(in->source_type, bits), limit = ldexp(1, in->type->bits - 1);
+    if (value >= limit)
+        return low_bits(in->type->bits - 1);
+    return isnan(value) ? 0 : (uint64_t)(int64_t)fmax(value, -limit);
+}
+
 /* Of two sources, the first goes to the high half. */
 static uint64_t converted(const instruction *in, uint64_t a, uint64_t b)
 {
     const ptx_type *from = in->source_type;
     if (from->class != FLOAT)
         return integer_to_float(in, extended(from, a));
+    if (in->flags & FLAG(RZI))
+        return float_to_signed(in, a);
     if (!in->type->is_pair)
         return bits_of(in, value_of(from, a));
     uint64_t high = from->is_pair ? a >> from->bits / 2 : a, low = from->is_pair ? a : b;
@@ -51,11 +62,14 @@ void run_cvt(warp *w, const instruction *in)
     if (!in->source_type)
         fault(w, in, 0, "it has no source type");
     const ptx_type to = *in->type, from = *in->source_type;
-    if (to.class == FLOAT ? from.class != FLOAT && to.exponent_bits : from.class == FLOAT)
+    bool truncates = to.class == SIGNED && from.class == FLOAT && !from.exponent_bits;
+    if (truncates != ((in->flags & FLAG(RZI)) != 0) ||
+        (to.class == FLOAT ? from.class != FLOAT && to.exponent_bits
+                           : from.class == FLOAT && !truncates))
         fault(w, in, 0, "this conversion is not known");
     const uint64_t *a = input(w, in, 0), *b = input(w, in, 1);
     lanes result;
-    if (to.class == FLOAT)
+    if (to.class == FLOAT || truncates)
         for (int i = 0; i < LANES; i++)
             result.of[i] = converted(in, a[i], b[i]);
     else

@@ -46,7 +46,7 @@ static const form forms[] = {
     {"prmt", run_prmt},
     {"setp", run_setp, .allowed_flags = COMPARISONS},
     {"selp", run_selp},
-    {"cvt", run_cvt, .allowed_flags = FLAG(RN) | FLAG(SATFINITE), .most_types = 2},
+    {"cvt", run_cvt, .allowed_flags = FLAG(RN) | FLAG(RZI) | FLAG(SATFINITE), .most_types = 2},
     {"cvta", run_cvta, .allowed_flags = SPACE_FLAGS | FLAG(TO)},
     {"ld", run_ld, .allowed_flags = ACCESS | FLAG(NC)},
     {"st", run_st, .has_no_output = true, .allowed_flags = ACCESS},

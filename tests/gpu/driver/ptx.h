@@ -42,6 +42,7 @@ typedef struct ptx_type {
     X(HI, "hi")               \
     X(WIDE, "wide")           \
     X(RN, "rn")               \
+    X(RZI, "rzi")             \
     X(SATFINITE, "satfinite") \
     X(UNI, "uni")             \
     X(SYNC, "sync")           \
