@@ -62,8 +62,8 @@ static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type 
     const spec *stored = &node_at(low, value)->type;
     lane decoded = stored->has_zeros ? lane_integer_value(low->l, &stored->element,
                                                           lower_steps(low, value, flipped))
-                   : low->hooks->decoded
-                       ? low->hooks->decoded(low, lower_code(low, value, flipped))
+                   : low->hooks->decode
+                       ? low->hooks->decode(low, &stored->element, lower_code(low, value, flipped))
                        : lane_decode(low->l, &stored->element, lower_code(low, value, flipped));
     if (!stored->scaled)
         return decoded;

@@ -66,8 +66,8 @@ typedef struct lower_hooks {
     lane (*spread)(lowering *low, const grid *source, scale_form form);
     /* The butterflies of a rotation along the lanes, on a tensor's f32 values. */
     lane (*butterflies)(lowering *low, fpjit_value tensor, bool flipped, int length);
-    /* If set, `load` gives values that are already decoded, and this takes them. */
-    lane (*decoded)(lowering *low, lane loaded);
+    /* If set, it stands in for lane_decode. */
+    lane (*decode)(lowering *low, const format *f, lane code);
 } lower_hooks;
 
 struct lowering {

@@ -46,6 +46,8 @@ typedef struct cast_input {
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);
 lane lane_decode(lane_program *l, const format *f, lane code);
+/* Whether a float's fields, moved into an f16, need only a power of two to make its value. */
+bool format_fits_half(const format *f);
 lane lane_encode_table(lane_program *l, const format *f, cast_input input);
 lane lane_decode_table(lane_program *l, const format *f, lane code);
 /* What so many steps of an integer format are worth. */

@@ -98,7 +98,7 @@ static lane finish_word(lane_program *l, const format *f, placed_code p, lane bi
     return lane_select(l, is_nan, lane_integer(l, type, -1), bits);
 }
 
-static bool fits_half(const format *f)
+bool format_fits_half(const format *f)
 {
     return (f->exponent_bits < 5 || (f->exponent_bits == 5 && f->nan == NAN_IEEE)) &&
            f->mantissa_bits <= 10 && abs(15 - f->bias) < BIAS;
@@ -120,7 +120,7 @@ static lane decode_float(lane_program *l, const format *f, lane code)
     const native_format *way = f->bits <= 8 ? native_twin(l->traits, f) : NULL;
     if (way)
         return lane_bits(l, lane_from_native(l, way, f, code));
-    if (l->traits.has_halves && fits_half(f))
+    if (l->traits.has_halves && format_fits_half(f))
         return decode_as_half(l, f, code);
     placed_code p = place_code(l, f, code, 8);
     if (f->exponent_bits == 8 && f->bias == BIAS && f->nan == NAN_IEEE)

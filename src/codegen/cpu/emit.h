@@ -81,7 +81,7 @@ operand dot_widen(writer *w, const cpu_target *target, operand short_sums);
 operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int byte,
                       operand indexes);
 
-/* Decodes some columns of the words at %b, a group at a time. */
+/* Decodes some columns of the words at %b, some groups at a time. */
 typedef struct strip_reader {
     writer *w;
     const cpu_target *target;
@@ -89,16 +89,18 @@ typedef struct strip_reader {
     int columns;
     operand ahead, ahead_offset; /* Variables. */
     operand ahead_bytes, ahead_pitch, first_k, grids[MOST_STRIP_GRIDS];
-    operand group, k;                                          /* The address and the start. */
+    const lane_program *body;
+    int codes;
+    operand first_word, k;
     operand words[MOST_GROUP_CODES], values[MOST_GROUP_CODES]; /* Those that it already has. */
 } strip_reader;
 
 /* Call it before the function's first loop or branch. */
 strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_work *gemm,
                                int columns);
-/* To the group that starts at this entry of the slice. */
-void strip_seek(strip_reader *r, operand entry);
-/* The bits of one of the group's entries. Read them in order. */
+/* To so many codes, from this entry of the slice on, and how to decode them. */
+void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *body);
+/* The bits of one of those entries. Read them in order. */
 operand strip_read(strip_reader *r, int entry);
 void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips);
 void emit_decoding_function(writer *w, const cpu_target *target, const gemm_work *gemm);

@@ -43,11 +43,8 @@ static operand kept_in_order(writer *w, const cpu_target *target, operand sum)
 {
     int lanes = target->native_bits / sum.type.bits, registers = sum.type.lanes / lanes;
     operand parts[MOST_REGISTERS] = {0};
-    for (int r = 0; r < registers; r++) {
-        operand piece = slice(w, sum, r * lanes, lanes);
-        parts[r] = write_value(w, piece.type, "call %s asm \"\", \"=v,0\"(%s) memory(none)",
-                               type_name(w, piece.type), piece.typed);
-    }
+    for (int r = 0; r < registers; r++)
+        parts[r] = hide(w, slice(w, sum, r * lanes, lanes));
     return concatenate(w, parts, registers);
 }
 

@@ -17,6 +17,7 @@ typedef struct tile_emitter {
     operand sums[MOST_TILE_ROWS];   /* Variables. */
     operand chains[MOST_TILE_ROWS]; /* The 16-bit sums of DOT_SHORT_QUADS. */
     strip_reader strips;
+    int fold; /* A is multiplied by this power of two. */
 } tile_emitter;
 
 static operand field(const tile_emitter *t, operand record, llvm_type type, size_t offset)
@@ -85,6 +86,17 @@ static operand right_entries(const tile_emitter *t, llvm_type type, operand inde
     return load(w, type, advance_by(w, first, k * row_bytes));
 }
 
+/* LLVM would multiply before it broadcasts, and on x86 only a broadcast from memory is free. */
+static operand with_fold(const tile_emitter *t, operand left)
+{
+    operand one = slice(t->w, left, 0, t->target->lanes), copies[MOST_VECTORS];
+    one = t->target->traits.has_packed_bytes ? hide(t->w, one) : one;
+    one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + t->fold) << 23));
+    for (int i = 0; i < MOST_VECTORS; i++)
+        copies[i] = one;
+    return concatenate(t->w, copies, left.type.lanes / t->target->lanes);
+}
+
 /* The k-th of `count` in one turn of the loop. */
 static void add_outer_product(tile_emitter *t, operand index, int k, int count, operand right)
 {
@@ -93,6 +105,8 @@ static void add_outer_product(tile_emitter *t, operand index, int k, int count, 
     for (int row = 0; row < t->rows; row++) {
         operand left = left_entry(t, t->row_type, index, row, k),
                 sum = load(w, t->row_type, t->sums[row]);
+        if (t->fold)
+            left = with_fold(t, left);
         if (n->dot == DOT_SHORT_QUADS) {
             t->chains[row] = dot_add(w, t->target, n->dot, left, right,
                                      k % n->chain ? t->chains[row] : (operand){0});
@@ -116,25 +130,43 @@ static void add_from_panel(tile_emitter *t, operand first, operand end, int unro
 }
 
 /* Floats stop exactly at the end of K: a product with a padding of zero could still be NaN. */
-static void add_from_strips(tile_emitter *t, operand first, operand end)
+static void add_from_strips(tile_emitter *t, operand first, operand end, int codes, bool is_quick)
 {
     writer *w = t->w;
-    int group = t->gemm->strips->group / t->gemm->entry_codes;
-    int groups = t->gemm->numerics.dot ? t->gemm->alignment / t->gemm->strips->group : 1;
+    const strip_work *strips = t->gemm->strips;
+    int entries = codes / t->gemm->entry_codes;
+    t->fold = is_quick && strips->grid_count == 0 ? strips->fold : 0;
     loop depth = loop_begin(w, first, end);
+    strip_seek(&t->strips, depth.index, codes, is_quick ? strips->quick_body : strips->body);
     operand left = binary(w, "sub", end, depth.index);
     int whole = branch_begin(w, constant(w, integers(0, 1), 1));
-    for (int k = 0; k < groups * group; k++) {
-        if (k % group == 0)
-            strip_seek(&t->strips, binary_with(w, "add", depth.index, k));
-        if (k > 0 && !t->gemm->numerics.dot)
+    for (int k = 0; k < entries; k++) {
+        if (k > 0 && !is_quick && !t->gemm->numerics.dot)
             branch_out_unless(w, compare(w, "sgt", left, constant(w, LLVM_I64, k)), whole);
-        add_outer_product(t, depth.index, k, groups * group,
-                          convert(w, "bitcast", strip_read(&t->strips, k % group), t->row_type));
+        add_outer_product(t, depth.index, k, entries,
+                          convert(w, "bitcast", strip_read(&t->strips, k), t->row_type));
     }
     branch_else(w, whole);
     branch_end(w, whole);
-    loop_end(w, depth, (int64_t)groups * group);
+    loop_end(w, depth, entries);
+}
+
+static void add_in_registers(tile_emitter *t, operand first, operand length)
+{
+    writer *w = t->w;
+    const strip_work *strips = t->gemm->strips;
+    operand end = binary(w, "add", first, length);
+    if (strips->quick_body && (strips->turn > strips->group || strips->fold)) {
+        operand needs_care = resize(
+            w, field(t, t->arguments, integers(0, 8), offsetof(tile_arguments, needs_care)), 1);
+        operand quick_end =
+            choose(w, needs_care, first,
+                   binary(w, "add", first, binary_with(w, "and", length, -strips->turn)));
+        add_from_strips(t, first, quick_end, strips->turn, true);
+        first = quick_end;
+    }
+    add_from_strips(t, first, end, t->gemm->numerics.dot ? t->gemm->alignment : strips->group,
+                    false);
 }
 
 static operand apply_model(const tile_emitter *t, const lane_program *body, int row,
@@ -179,7 +211,7 @@ static void add_products(tile_emitter *t, operand first, operand length)
     if (t->gemm->step) {
         add_by_model(t, first, end);
     } else if (t->gemm->blocking.feed == FEED_REGISTERS) {
-        add_from_strips(t, first, end);
+        add_in_registers(t, first, length);
     } else {
         operand even_end = binary(w, "add", first, binary_with(w, "and", length, -unroll));
         add_from_panel(t, first, even_end, unroll);

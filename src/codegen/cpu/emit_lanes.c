@@ -256,6 +256,24 @@ static void emit_store(const body_emitter *b, lane_store what)
         stream_store(b->step, c, parts, count, b->known[value].is_shuffled);
 }
 
+/* AVX2 converts halves three times as fast from memory as from the two ends of a register. */
+static bool convert_through_memory(const body_emitter *b, lane value)
+{
+    writer *w = b->step->w;
+    const lane_instruction *at = &b->body->code[value];
+    const lane_instruction *source = &b->body->code[at->operands[0]];
+    if (at->op != LANE_FROM_HALF || !b->body->traits.has_packed_bytes ||
+        (source->op == LANE_NARROW && !b->inputs))
+        return false;
+    operand *parts = b->known[value].parts;
+    for (int vector = 0; vector < b->step->vectors; vector += 2) {
+        operand halves = part_of(b, at->operands[0], vector, 2, false);
+        widen_through_memory(w, convert(w, "bitcast", halves, floats(halves.type.lanes, 16)),
+                             parts + vector);
+    }
+    return true;
+}
+
 static body_emitter emit_lanes(const step_emitter *e, const slot_cursor *cursors,
                                const operand *inputs, const lane_program *body)
 {
@@ -264,7 +282,9 @@ static body_emitter emit_lanes(const step_emitter *e, const slot_cursor *cursors
     for (lane value = 1; value < body->count; value++) {
         widened *known = &b.known[value];
         *known = choose_parts(&b, &body->code[value]);
-        for (int vector = 0; live[value] && vector < e->vectors; vector += known->span)
+        if (!live[value] || convert_through_memory(&b, value))
+            continue;
+        for (int vector = 0; vector < e->vectors; vector += known->span)
             known->parts[vector / known->span] = emit_instruction(&b, value, vector);
     }
     return b;

@@ -35,11 +35,49 @@ static void transpose_squares(writer *w, operand *rows, int count)
     }
 }
 
-static void transpose_short_words(writer *w, const operand *from, operand to, int64_t row_bytes)
+/* Variables: the largest magnitude's code with its sign set, and the least code as a signed byte.
+ */
+typedef struct byte_scan {
+    const format *format;
+    operand largest, least;
+} byte_scan;
+
+static void scan_bytes(writer *w, const byte_scan *scan, operand words)
+{
+    operand bytes = regroup(w, words, 8),
+            raised = binary_with(w, "or", bytes, scan->format->is_signed ? 0x80 : 0);
+    store(w, intrinsic(w, "umax", (operand[]){load(w, bytes.type, scan->largest), raised}, 2),
+          scan->largest);
+    store(w, intrinsic(w, "smin", (operand[]){load(w, bytes.type, scan->least), bytes}, 2),
+          scan->least);
+}
+
+static void report_scan(writer *w, const byte_scan *scan)
+{
+    const format *f = scan->format;
+    llvm_type bytes = integers(STRIP_CHUNK_BYTES, 8);
+    operand found =
+        compare(w, "ugt", load(w, bytes, scan->largest),
+                constant(w, bytes, (int64_t)format_largest_code(f) | (f->is_signed ? 0x80 : 0)));
+    if (f->is_signed && !format_has_negative_zero(f))
+        found = binary(w, "or", found,
+                       compare(w, "eq", load(w, bytes, scan->least), constant(w, bytes, 0x80)));
+    operand mask = convert(w, "bitcast", found, integers(0, STRIP_CHUNK_BYTES));
+    int any = branch_begin(w, compare(w, "ne", mask, constant(w, mask.type, 0)));
+    store(w, constant(w, integers(0, 8), 1), named(w, LLVM_POINTER, "%has_special"));
+    branch_else(w, any);
+    branch_end(w, any);
+}
+
+static void transpose_short_words(writer *w, const operand *from, operand to, int64_t row_bytes,
+                                  const byte_scan *scan)
 {
     operand rows[8] = {0};
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < 8; i++) {
         rows[i] = load(w, integers(16, 16), from[i]);
+        if (scan->format)
+            scan_bytes(w, scan, rows[i]);
+    }
     transpose_squares(w, rows, 8);
     for (int i = 0; i < 16; i++)
         store(w, slice(w, rows[i % 8], i / 8 * 8, 8), advance_by(w, to, i * row_bytes));
@@ -64,8 +102,13 @@ static void transpose_long_words(writer *w, const operand *from, operand to, int
 /* Eight rows at a time: at a pitch that is a power of two, more would not share the L1 cache. */
 void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips)
 {
-    function_begin(w, strips->transposing,
-                   "ptr noalias %codes, i64 %pitch, i64 %chunks, ptr noalias %words");
+    function_begin(
+        w, strips->transposing,
+        "ptr noalias %codes, i64 %pitch, i64 %chunks, ptr noalias %words, ptr %has_special");
+    llvm_type bytes = integers(STRIP_CHUNK_BYTES, 8);
+    byte_scan scan = {strips->scanned, variable(w, bytes), variable(w, bytes)};
+    store(w, constant(w, bytes, 0), scan.largest);
+    store(w, constant(w, bytes, 0), scan.least);
     int64_t word_bytes = strips->word_bits / 8, row_bytes = cpu_target_step(target) * word_bytes;
     for (int first = 0; first < cpu_target_step(target); first += 8) {
         operand starts[8] = {0}, from[8] = {0};
@@ -79,9 +122,14 @@ void emit_transposing_function(writer *w, const cpu_target *target, const strip_
             from[i] = advance(w, starts[i], offset);
         operand to = advance(w, advance_by(w, named(w, LLVM_POINTER, "%words"), first * word_bytes),
                              binary_with(w, "mul", offset, cpu_target_step(target)));
-        (word_bytes == 2 ? transpose_short_words : transpose_long_words)(w, from, to, row_bytes);
+        if (word_bytes == 2)
+            transpose_short_words(w, from, to, row_bytes, &scan);
+        else
+            transpose_long_words(w, from, to, row_bytes);
         loop_end(w, chunks, 1);
     }
+    if (scan.format)
+        report_scan(w, &scan);
     function_end(w);
 }
 
@@ -109,11 +157,11 @@ strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_w
     return r;
 }
 
-/* As many bytes of a later strip as a group has, in the order of memory. */
-static void prefetch_group(const strip_reader *r)
+/* As many bytes of a later strip as these codes have, in the order of memory. */
+static void prefetch_codes(const strip_reader *r)
 {
     writer *w = r->w;
-    int64_t bytes = (int64_t)r->columns * r->gemm->strips->group * r->gemm->strips->code_bits / 8;
+    int64_t bytes = (int64_t)r->columns * r->codes * r->gemm->strips->code_bits / 8;
     operand row = load(w, LLVM_POINTER, r->ahead), offset = load(w, LLVM_I64, r->ahead_offset);
     for (int64_t line = 0; line < bytes; line += CACHE_LINE)
         prefetch(w, advance_by(w, advance(w, row, offset), line));
@@ -126,14 +174,16 @@ static void prefetch_group(const strip_reader *r)
     branch_end(w, ends_row);
 }
 
-void strip_seek(strip_reader *r, operand entry)
+void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *body)
 {
     writer *w = r->w;
     const strip_work *strips = r->gemm->strips;
-    prefetch_group(r);
+    r->codes = codes;
+    r->body = body;
+    prefetch_codes(r);
     operand k = binary_with(w, "mul", entry, r->gemm->entry_codes);
     r->k = binary(w, "add", r->first_k, k);
-    r->group =
+    r->first_word =
         advance(w, named(w, LLVM_POINTER, "%b"),
                 binary_with(w, "mul", k, cpu_target_step(r->target) * strips->code_bits / 8));
     memset(r->words, 0, sizeof r->words);
@@ -144,9 +194,9 @@ static operand word_at(strip_reader *r, int index)
 {
     int bits = r->gemm->strips->word_bits;
     if (!r->words[index].name)
-        r->words[index] = load(
-            r->w, integers(r->columns, bits),
-            advance_by(r->w, r->group, (int64_t)index * cpu_target_step(r->target) * bits / 8));
+        r->words[index] = load(r->w, integers(r->columns, bits),
+                               advance_by(r->w, r->first_word,
+                                          (int64_t)index * cpu_target_step(r->target) * bits / 8));
     return r->words[index];
 }
 
@@ -193,7 +243,7 @@ static void decode_two(strip_reader *r, int code)
     writer *w = r->w;
     const strip_work *strips = r->gemm->strips;
     bool in_nibbles = strips->code_bits == 4, has_low_halves = false;
-    operand indexes = in_nibbles ? nibbles_at(r, 0, code)
+    operand indexes = in_nibbles ? nibbles_at(r, code / 4, code % 2)
                                  : binary(w, "or", codes_at(r, code, 1),
                                           binary_with(w, "shl", codes_at(r, code + 1, 1), 8));
     operand high = look_up_halves(r, indexes, 2);
@@ -215,9 +265,9 @@ static operand load_grid(const strip_reader *r, int index, int code)
     writer *w = r->w;
     const strip_work *strips = r->gemm->strips;
     int64_t run = strips->grids[index].run;
-    int shared = run % strips->group == 0   ? 0
-                 : strips->group % run == 0 ? (int)round_down(code, run)
-                                            : code;
+    int shared = run == FPJIT_WHOLE || run % r->codes == 0 ? 0
+                 : r->codes % run == 0                     ? (int)round_down(code, run)
+                                                           : code;
     operand row = block_index(w, binary_with(w, "add", r->k, shared), run);
     return load(w, integers(r->columns, 32),
                 advance(w, r->grids[index],
@@ -235,7 +285,7 @@ static operand decode_by_lanes(strip_reader *r, int code)
         inputs[1 + i] = load_grid(r, i, code);
     step_emitter e = {
         .w = r->w, .lanes = r->target->lanes, .vectors = r->columns / r->target->lanes};
-    return emit_function_of(&e, strips->body, inputs);
+    return emit_function_of(&e, r->body, inputs);
 }
 
 static operand decode_quad(strip_reader *r, int entry)
@@ -247,7 +297,8 @@ static operand decode_quad(strip_reader *r, int entry)
         return regroup(
             w, binary_with(w, "add", regroup(w, word_at(r, entry), 8), r->gemm->numerics.offset),
             32);
-    operand bytes = strips->parts_nibbles ? nibbles_at(r, 0, entry) : codes_at(r, 4 * entry, 4);
+    operand bytes =
+        strips->parts_nibbles ? nibbles_at(r, entry / 2, entry % 2) : codes_at(r, 4 * entry, 4);
     for (int half = 2; half > 0 && !strips->parts_nibbles; half--) {
         bytes = binary(w, "or", bytes, binary_with(w, "shl", bytes, (int64_t)half * (8 - bits)));
         bytes = binary_with(w, "and", bytes,
@@ -273,13 +324,14 @@ operand strip_read(strip_reader *r, int entry)
 void emit_decoding_function(writer *w, const cpu_target *target, const gemm_work *gemm)
 {
     function_begin(w, gemm->strips->decoding_function, TILE_PARAMETERS);
-    int columns = 2 * target->lanes, entries = gemm->strips->group / gemm->entry_codes;
+    int columns = 2 * target->lanes, codes = (int)max64(gemm->strips->group, 8),
+        entries = codes / gemm->entry_codes;
     int64_t width = gemm->blocking.tile_columns,
             panel_bytes = 4 * width * gemm->blocking.slice / gemm->entry_codes;
     strip_reader r = strip_reader_open(w, target, gemm, columns);
     operand length = resize(w, load(w, integers(0, 32), ARGUMENT(w, LLVM_POINTER, segments)), 64);
     loop groups = loop_begin(w, constant(w, LLVM_I64, 0), length);
-    strip_seek(&r, groups.index);
+    strip_seek(&r, groups.index, codes, gemm->strips->body);
     operand rows =
         advance(w, named(w, LLVM_POINTER, "%sums"), binary_with(w, "mul", groups.index, 4 * width));
     for (int i = 0; i < entries; i++) {

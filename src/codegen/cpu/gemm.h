@@ -59,6 +59,12 @@ typedef struct strip_work {
     int group; /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
     lane_program *body;
+    /* For the narrow kernel's main loop, which takes `turn` codes at a time. It may leave out the
+     * special codes, and move a factor of 2^fold from each value to its scale, or else to A. That
+     * changes no bit if the strip has no such code, and the factor overflows nothing. */
+    lane_program *quick_body;
+    int turn, fold;
+    const format *scanned; /* The transposition looks for this format's special codes. */
     grid_panel grids[MOST_STRIP_GRIDS];
     int grid_count;
     bool has_table;
@@ -107,6 +113,7 @@ typedef struct tile_arguments {
     uintptr_t grids[MOST_STRIP_GRIDS]; /* Where the first column's entry for k = 0 would be. */
     uintptr_t ahead;                   /* A row of codes to prefetch, and those after it. */
     int64_t ahead_offset, ahead_bytes, ahead_pitch;
+    bool needs_care; /* The quick body will not do. */
 
     /* For draws. */
     extent first;
@@ -118,7 +125,8 @@ typedef struct tile_arguments {
  * at `sums`. */
 typedef void tile_function(const tile_arguments *arguments, const void *a, const void *b,
                            void *sums, void *totals);
-/* From a strip's rows of codes to rows of words. */
-typedef void transposing_function(const void *codes, int64_t pitch, int64_t chunks, void *words);
+/* From a strip's rows of codes to rows of words. If it scans, it may set the flag. */
+typedef void transposing_function(const void *codes, int64_t pitch, int64_t chunks, void *words,
+                                  bool *has_special);
 
 #endif

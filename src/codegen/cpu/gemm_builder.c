@@ -80,9 +80,51 @@ static lane load_grid(lowering *low, const grid *source, scale_form form)
                           lane_leaf(low->l, LANE_LOAD, TYPE_I32, (uint64_t)strips->grid_count));
 }
 
-static lane take_value(lowering *low, lane code)
+/* The skeleton has looked the value up, and gives it in place of the code. */
+static lane take_value(lowering *low, const format *f, lane value)
 {
-    return lane_from_bits(low->l, code);
+    (void)f;
+    return lane_from_bits(low->l, value);
+}
+
+static lane decode_quickly(lowering *low, const format *f, lane code)
+{
+    const strip_work *strips = ((strip_builder *)low)->strips;
+    format plainer = *f;
+    plainer.bias += strips->fold;
+    plainer.nan = strips->scanned ? NAN_NONE : f->nan;
+    return lane_decode(low->l, &plainer, code);
+}
+
+static lane load_folded_scale(lowering *low, const grid *source, scale_form form)
+{
+    (void)source, (void)form;
+    return lane_binary(low->l, LANE_FMUL,
+                       lane_from_bits(low->l, lane_leaf(low->l, LANE_LOAD, TYPE_I32, 1)),
+                       lane_real(low->l, TYPE_F32, ldexp(1, ((strip_builder *)low)->strips->fold)));
+}
+
+static void build_quick_body(strip_builder *builder, const spec *type)
+{
+    enum { SHORTEST_TURN = 16, HALF_BIAS = 15 };
+    static const lower_hooks hooks = {load_code, load_folded_scale, .decode = decode_quickly};
+    const sweep_builder *b = builder->owner;
+    const gemm_blocking *tiles = &builder->gemm->blocking;
+    strip_work *strips = builder->strips;
+    const format *f = &type->element;
+    strips->quick_body = strips->body;
+    strips->turn = (int)max64(strips->group, SHORTEST_TURN);
+    if (strips->decoding != DECODE_BY_LANES || f->kind != FORMAT_FLOAT ||
+        !b->target->traits.has_halves || !format_fits_half(f))
+        return;
+    if (type->scaled || tiles->tile_rows * b->target->lanes < tiles->tile_columns)
+        strips->fold = (int)max64(HALF_BIAS - f->bias, 0);
+    if (f->bits == 8 && f->exponent_bits < 5 && format_has_nan(f))
+        strips->scanned = f;
+    builder->low = lowering_start(b->plan, b->pass_index, &hooks, b->target->traits, b->scratch);
+    strips->quick_body = builder->low.l;
+    lane_store_to(strips->quick_body, 0,
+                  lower_panel(&builder->low, builder->gemm->node, GEMM_B, false));
 }
 
 static bool wants_short_codes(const lane_program *l)
@@ -126,7 +168,7 @@ static void fill_table(strip_work *strips, const gemm_numerics *n, const spec *t
 static strip_work *build_strips(sweep_builder *b, const gemm_work *gemm)
 {
     static const lower_hooks by_lanes = {load_code, load_grid},
-                             by_table = {load_code, load_grid, .decoded = take_value};
+                             by_table = {load_code, load_grid, .decode = take_value};
     fpjit_value tensor = graph_peel(b->plan->graph, gemm->node->operands[GEMM_B]).value;
     const storage *stored = &b->plan->storages[b->plan->storage_of[tensor]];
     strip_work *strips = ARENA_NEW(b->memory, strip_work, 1);
@@ -147,6 +189,8 @@ static strip_work *build_strips(sweep_builder *b, const gemm_work *gemm)
         least_common_multiple(strips->word_bits, strips->code_bits) / strips->code_bits,
         gemm->entry_codes);
     strips->parts_nibbles = strips->decoding == DECODE_QUADS && strips->code_bits == 4;
+    if (gemm->blocking.feed == FEED_REGISTERS && !gemm->numerics.dot)
+        build_quick_body(&builder, &stored->type);
     return strips;
 }
 

@@ -288,6 +288,13 @@ void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, 
 static lane spread_grid(lowering *low, const grid *source, scale_form form)
 {
     stage_builder *s = (stage_builder *)low;
+    /* A sweep over a grid itself can read it as any other would read codes. */
+    if (source->kind == GRID_STORED && extent_equal(source->block, one_by_one) && s->phase->tiled &&
+        source->entry.bits == container_bits(source->entry.bits) &&
+        !extent_equal(s->owner->sweep->domain_block, one_by_one))
+        return lane_from_bits(
+            low->l,
+            lane_bits(low->l, lower_grid_form(low, source, lower_grid_code(low, source), form)));
     grid in_sweep = *source;
     in_sweep.block = (extent){saturating_multiply(s->stage->block.rows, source->block.rows),
                               saturating_multiply(s->stage->block.columns, source->block.columns)};

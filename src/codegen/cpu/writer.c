@@ -51,6 +51,7 @@ void function_begin(writer *w, int index, const char *parameters)
     text_append(w->out, "define internal void @function%d(%s) #0 {\n", index, parameters);
     w->names = 0;
     block_begin(w, "entry", 0);
+    write_line(w, "%%passage = alloca [64 x i8], align 32");
 }
 
 void function_end(writer *w)
@@ -238,6 +239,24 @@ operand load(writer *w, llvm_type type, operand pointer)
 void store(writer *w, operand value, operand pointer)
 {
     write_line(w, "store %s, %s, align 1", value.typed, pointer.typed);
+}
+
+void widen_through_memory(writer *w, operand value, operand *halves)
+{
+    llvm_type half = {value.type.lanes / 2, value.type.bits, value.type.is_float};
+    operand place = named(w, LLVM_POINTER, "%passage");
+    write_line(w, "store volatile %s, %s, align 32", value.typed, place.typed);
+    for (int64_t i = 0; i < 2; i++) {
+        operand loaded = write_value(w, half, "load volatile %s, %s, align 16", type_name(w, half),
+                                     advance_by(w, place, 2 * i * half.lanes).typed);
+        halves[i] = convert(w, "fpext", loaded, floats(half.lanes, 32));
+    }
+}
+
+operand hide(writer *w, operand value)
+{
+    return write_value(w, value.type, "call %s asm \"\", \"=v,0\"(%s) memory(none)",
+                       type_name(w, value.type), value.typed);
 }
 
 void prefetch(writer *w, operand pointer)

@@ -133,9 +133,11 @@ static void visit_strips(meeting_place *at, void (*visit)(meeting_place *, int64
     int64_t width = at->thread->layout->strip_columns;
     for (int64_t column = 0; column < at->piece.size.columns; column += width) {
         int64_t end = min64(column + width, at->piece.size.columns);
-        gemm_transpose_strip(at->thread,
-                             (window){{at->piece.first.rows, at->piece.first.columns + column},
-                                      {at->piece.size.rows, end - column}});
+        at->arguments.needs_care =
+            at->thread->fold_overflows |
+            gemm_transpose_strip(at->thread,
+                                 (window){{at->piece.first.rows, at->piece.first.columns + column},
+                                          {at->piece.size.rows, end - column}});
         visit(at, column, end);
     }
 }

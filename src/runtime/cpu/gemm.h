@@ -38,6 +38,7 @@ typedef struct gemm_thread {
     char *words, *staged;   /* A strip; and a copy of its codes, if they cannot be read in place. */
     segment *segments;      /* Of A's panel. */
     int *slice_starts;      /* Each slice's first segment, and then their count. */
+    bool fold_overflows;    /* In the panel that takes the strips' fold. */
     int64_t first_k, end_k; /* Of A's panel. */
 } gemm_thread;
 
@@ -55,6 +56,7 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows);
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns);
 /* By B's sweep. `area` has K down its rows. */
 void gemm_pack_b(gemm_thread *t, window area);
-void gemm_transpose_strip(const gemm_thread *t, window area);
+/* Returns whether it found a special code, if it looks for them. */
+bool gemm_transpose_strip(const gemm_thread *t, window area);
 
 #endif

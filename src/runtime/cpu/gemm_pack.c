@@ -3,6 +3,23 @@
 
 #include "base/numbers.h"
 
+typedef uint32_t four_entries __attribute__((vector_size(16), may_alias));
+
+/* Whether any of these f32s, or of the three after them, would not be finite times 2^fold. */
+static bool any_overflows(const char *floats, int64_t count, int fold)
+{
+    four_entries raised = {0};
+    for (int64_t i = 0; i < count; i += 4)
+        raised |=
+            (((const four_entries *)floats)[i / 4] & INT32_MAX) + ((uint32_t)(fold + 1) << 23);
+    return (raised[0] | raised[1] | raised[2] | raised[3]) >> 31;
+}
+
+static int fold_of(const gemm_work *work, bool into_scales)
+{
+    return work->strips && (work->strips->grid_count > 0) == into_scales ? work->strips->fold : 0;
+}
+
 static view view_of_panel(const panel *p, extent first, bool has_slack)
 {
     view own = {.strides = {p->strides.rows * p->bits, p->strides.columns * p->bits},
@@ -158,6 +175,10 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
         }
     }
     pack_grid(t, &t->run_scales[GEMM_A], &work->run_scales[GEMM_A], GEMM_A, first_row, rows);
+    t->fold_overflows = false;
+    for (int64_t row = 0; row < rows && fold_of(work, false); row++)
+        t->fold_overflows =
+            t->fold_overflows || any_overflows(t->a + row * row_bytes, depth, fold_of(work, false));
     /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
     memset(t->a + rows * row_bytes, 0,
            (size_t)((round_up(rows, work->blocking.tile_rows) - rows) * row_bytes));
@@ -171,9 +192,13 @@ void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns)
     pack_grid(t, &t->run_scales[GEMM_B], &work->run_scales[GEMM_B], GEMM_B, first_column, columns);
     for (int i = 0; work->strips && i < work->strips->grid_count; i++)
         pack_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, first_column, columns);
+    if (!fold_of(work, true))
+        return;
+    int64_t run = work->strips->grids[0].run,
+            runs = divide_up(t->end_k, run) - divide_down(t->first_k, run);
+    t->fold_overflows =
+        any_overflows(t->grids[0].data, runs * t->grids[0].strides.rows, fold_of(work, true));
 }
-
-typedef uint32_t four_entries __attribute__((vector_size(16), may_alias));
 
 /* Neighbouring rows of a column panel become one, in place. What follows the last meets A's zeros.
  */
@@ -209,7 +234,7 @@ void gemm_pack_b(gemm_thread *t, window area)
 }
 
 /* Whole chunks of whole strips are read where they lie, and the rest through a copy. */
-void gemm_transpose_strip(const gemm_thread *t, window area)
+bool gemm_transpose_strip(const gemm_thread *t, window area)
 {
     const gemm_work *work = t->layout->work;
     transposing_function *transpose =
@@ -217,17 +242,19 @@ void gemm_transpose_strip(const gemm_thread *t, window area)
     view codes = view_flipped(t->run->planes[work->strips->plane], !work->strips->plane_flipped);
     window piece = {extent_flipped(area.first, true), extent_flipped(area.size, true)};
     int64_t bytes = divide_up(area.size.rows * codes.bits, 8), done = 0;
+    bool has_special = false;
     if (codes.strides.columns == codes.bits && area.size.columns == t->layout->strip_columns) {
         codes = (view){view_address(&codes, piece.first), {codes.strides.rows, 8}, 8};
         done = round_down(bytes, STRIP_CHUNK_BYTES);
         transpose((const void *)codes.address, codes.strides.rows / 8, done / STRIP_CHUNK_BYTES,
-                  t->words);
+                  t->words, &has_special);
         piece = (window){{0, done}, {area.size.columns, bytes - done}};
     }
     if (done == bytes)
-        return;
+        return has_special;
     int64_t pitch = round_up(bytes - done, STRIP_CHUNK_BYTES);
     view_gather(&codes, piece, (tile_buffer){(uint8_t *)t->staged, pitch, codes.bits});
     transpose(t->staged, pitch, pitch / STRIP_CHUNK_BYTES,
-              t->words + done * t->layout->strip_columns);
+              t->words + done * t->layout->strip_columns, &has_special);
+    return has_special;
 }
