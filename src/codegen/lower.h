@@ -125,6 +125,9 @@ enum { STEP_SUM, STEP_K, STEP_FACTORS };
 enum { SETTLE_TOTAL, SETTLE_SUM, SETTLE_SCALES };
 lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
                               arena *memory);
+/* The same for factors that are all modest, or NULL if that is no faster. */
+lane_program *lower_modest_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
+                                     arena *memory);
 lane_program *lower_gemm_settling(const gemm_numerics *numerics, lane_traits traits, arena *memory);
 
 #endif

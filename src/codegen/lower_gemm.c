@@ -161,25 +161,47 @@ static lane real_in_slot(lane_program *l, int slot)
     return lane_from_bits(l, lane_leaf(l, LANE_LOAD, TYPE_I32, (uint64_t)slot));
 }
 
-lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
-                              arena *memory)
+/* A fused accumulator takes bare elements. A power of two leaves an element its precision. */
+static known_value factor_in_slot(lane_program *l, const spec *type, bool is_fused, int slot)
 {
-    lane_program *l = lanes_create(memory, traits);
+    bool is_bare = is_fused || !type->scaled;
+    bool keeps_precision =
+        is_bare || (type->scale.mantissa_bits == 0 && !type->has_tensor_scale && !type->has_zeros);
+    return (known_value){real_in_slot(l, slot),
+                         keeps_precision ? &type->element : &spec_f32.element, is_bare};
+}
+
+static lane_program *lower_step(const fpjit_graph *graph, const node *gemm, bool are_modest,
+                                lane_program *l)
+{
     const accumulator *model = &gemm->accumulator;
     bool is_fused = model->kind == ACCUMULATE_FUSED;
     known_value pairs[LARGEST_GROUP][2] = {0};
-    for (int i = 0; i < 2 * model->group; i++) {
-        const spec *type = operand_type(graph, gemm, i % 2);
+    for (int i = 0; i < 2 * model->group; i++)
         pairs[i / 2][i % 2] =
-            (known_value){real_in_slot(l, STEP_FACTORS + i),
-                          type->scaled && !is_fused ? &spec_f32.element : &type->element};
-    }
+            factor_in_slot(l, operand_type(graph, gemm, i % 2), is_fused, STEP_FACTORS + i);
+    if (are_modest &&
+        (is_fused || !accumulating_gains_from_modesty(&model->format, pairs[0], l->traits)))
+        return NULL;
     lane sum = real_in_slot(l, STEP_SUM);
     lane_store_to(l, STEP_SUM,
-                  is_fused ? lane_accumulate_fused(l, model, (const known_value(*)[2])pairs, sum)
-                           : lane_accumulate(l, &model->format, pairs[0], sum,
-                                             lane_leaf(l, LANE_LOAD, TYPE_I32, STEP_K)));
+                  is_fused
+                      ? lane_accumulate_fused(l, model, (const known_value(*)[2])pairs, sum)
+                      : lane_accumulate(l, &model->format, pairs[0], sum,
+                                        lane_leaf(l, LANE_LOAD, TYPE_I32, STEP_K), are_modest));
     return l;
+}
+
+lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
+                              arena *memory)
+{
+    return lower_step(graph, gemm, false, lanes_create(memory, traits));
+}
+
+lane_program *lower_modest_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
+                                     arena *memory)
+{
+    return lower_step(graph, gemm, true, lanes_create(memory, traits));
 }
 
 lane_program *lower_gemm_settling(const gemm_numerics *numerics, lane_traits traits, arena *memory)

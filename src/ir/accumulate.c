@@ -29,14 +29,19 @@ static lane multiply_in(lane_program *l, lane_type type, lane a, lane b)
     return lane_binary(l, LANE_FMUL, lane_convert(l, a, type), lane_convert(l, b, type));
 }
 
-/* Rounded to odd, a sum rounds on to any precision at least two bits shorter as the exact one
- * would. Knuth's two-sum gives the error, which is NaN if the sum is not finite. */
-static lane add_to_odd(lane_program *l, lane x, lane y)
+/* Knuth's two-sum. The error is NaN if the sum is not finite. */
+static lane error_of_sum(lane_program *l, lane x, lane y, lane sum)
 {
-    lane_type type = lane_type_of(l, x);
-    lane sum = lane_binary(l, LANE_FADD, x, y), from_y = lane_binary(l, LANE_FSUB, sum, x);
+    lane from_y = lane_binary(l, LANE_FSUB, sum, x);
     lane lost_of_x = lane_binary(l, LANE_FSUB, x, lane_binary(l, LANE_FSUB, sum, from_y));
-    lane error = lane_binary(l, LANE_FADD, lost_of_x, lane_binary(l, LANE_FSUB, y, from_y));
+    return lane_binary(l, LANE_FADD, lost_of_x, lane_binary(l, LANE_FSUB, y, from_y));
+}
+
+/* Rounded to odd, a sum rounds on to any precision at least two bits shorter as the exact one
+ * would. Of the error, only the sign counts. */
+static lane to_odd(lane_program *l, lane sum, lane error)
+{
+    lane_type type = lane_type_of(l, sum);
     lane is_inexact = lane_binary(l, LANE_FLESS, lane_real(l, type, 0),
                                   lane_from_bits(l, lane_magnitude(l, error)));
     lane went_past =
@@ -44,6 +49,24 @@ static lane add_to_odd(lane_program *l, lane x, lane y)
                   lane_type_bits(type) - 1);
     lane odd = lane_with(l, LANE_OR, lane_binary(l, LANE_SUB, lane_bits(l, sum), went_past), 1);
     return lane_select(l, is_inexact, lane_from_bits(l, odd), sum);
+}
+
+static lane add_to_odd(lane_program *l, lane x, lane y)
+{
+    lane sum = lane_binary(l, LANE_FADD, x, y);
+    return to_odd(l, sum, error_of_sum(l, x, y, sum));
+}
+
+/* Boldo and Muller's exact error of a fused multiply-add, for factors that cannot underflow. */
+static lane multiply_add_to_odd(lane_program *l, lane a, lane b, lane c)
+{
+    lane result = lane_multiply_add(l, a, b, c), high = lane_binary(l, LANE_FMUL, a, b);
+    lane low = lane_multiply_add(
+        l, a, b, lane_from_bits(l, lane_with(l, LANE_XOR, lane_bits(l, high), INT32_MIN)));
+    lane rest = lane_binary(l, LANE_FADD, c, low), near = lane_binary(l, LANE_FADD, high, rest);
+    lane gap = lane_binary(l, LANE_FADD, lane_binary(l, LANE_FSUB, near, result),
+                           error_of_sum(l, high, rest, near));
+    return to_odd(l, result, lane_binary(l, LANE_FADD, gap, error_of_sum(l, c, low, rest)));
 }
 
 lane lane_multiply_add(lane_program *l, lane a, lane b, lane c)
@@ -54,17 +77,45 @@ lane lane_multiply_add(lane_program *l, lane a, lane b, lane c)
         l, add_to_odd(l, multiply_in(l, TYPE_F64, a, b), lane_convert(l, c, TYPE_F64)), TYPE_F32);
 }
 
-lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2], lane sum,
-                     lane step)
+static bool is_plain_f32(const format *f)
 {
-    if (memcmp(f, &spec_f32.element, sizeof *f) == 0)
-        return lane_multiply_add(l, pair[0].value, pair[1].value, sum);
-    int needed_bits = precision_of(f) + 2 + (f->round == ROUND_STOCHASTIC ? f->random_bits : 0);
-    bool in_f32 = needed_bits <= 24 && products_fit_f32(pair[0].format, pair[1].format);
+    return memcmp(f, &spec_f32.element, sizeof *f) == 0;
+}
+
+static bool rounds_from_f32(const format *f)
+{
+    return precision_of(f) + 2 + (f->round == ROUND_STOCHASTIC ? f->random_bits : 0) <= 24;
+}
+
+bool accumulating_gains_from_modesty(const format *f, const known_value pair[2], lane_traits traits)
+{
+    return traits.has_fma && rounds_from_f32(f) &&
+           !(pair[0].is_in_range && pair[1].is_in_range &&
+             products_fit_f32(pair[0].format, pair[1].format));
+}
+
+static lane exact_sum(lane_program *l, const format *f, const known_value pair[2], lane sum,
+                      bool are_modest)
+{
+    const format *a = pair[0].format, *b = pair[1].format;
+    if (are_modest && precision_of(a) + precision_of(b) > 24)
+        return multiply_add_to_odd(l, pair[0].value, pair[1].value, sum);
+    bool in_f32 = are_modest || (rounds_from_f32(f) && pair[0].is_in_range && pair[1].is_in_range &&
+                                 products_fit_f32(a, b));
     lane_type type = in_f32 ? TYPE_F32 : TYPE_F64;
-    lane exact = add_to_odd(l, multiply_in(l, type, pair[0].value, pair[1].value),
-                            lane_convert(l, sum, type));
-    return lane_decode(l, f, lane_encode(l, f, (cast_input){.value = exact, .step = step}));
+    return add_to_odd(l, multiply_in(l, type, pair[0].value, pair[1].value),
+                      lane_convert(l, sum, type));
+}
+
+lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2], lane sum,
+                     lane step, bool are_modest)
+{
+    if (is_plain_f32(f))
+        return lane_multiply_add(l, pair[0].value, pair[1].value, sum);
+    return lane_decode(
+        l, f,
+        lane_encode(l, f,
+                    (cast_input){.value = exact_sum(l, f, pair, sum, are_modest), .step = step}));
 }
 
 /* ---- The fused accumulator ---- */

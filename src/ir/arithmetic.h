@@ -115,13 +115,20 @@ bool scale_bounds_quotients(const spec *target);
 typedef struct known_value {
     lane value;
     const format *format;
+    bool is_in_range; /* Otherwise it has only the format's precision. */
 } known_value;
+
+/* Modest factors are zero, or from 2^-MODEST_BINADES up to 2^MODEST_BINADES in magnitude. */
+enum { MODEST_BINADES = 48 };
+
+bool accumulating_gains_from_modesty(const format *f, const known_value pair[2],
+                                     lane_traits traits);
 
 /* a * b + c in f32, with one rounding on any target. */
 lane lane_multiply_add(lane_program *l, lane a, lane b, lane c);
 /* These give an accumulator's next value. The second takes a pair for each product of a group. */
 lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2], lane sum,
-                     lane step);
+                     lane step, bool are_modest);
 lane lane_accumulate_fused(lane_program *l, const accumulator *a, const known_value (*pairs)[2],
                            lane sum);
 

@@ -168,13 +168,17 @@ static lane round_to_power(const encoding *e)
     return round_off(e, lane_with(e->l, LANE_SMAX, bits, 0), integer(e, width), width);
 }
 
+/* A stochastic one keeps its random bits below the format's last. */
 static bool can_round_by_adding(const encoding *e, uint64_t limit)
 {
     const format *f = e->f;
     int top_exponent = (int)max64((int64_t)(limit >> f->mantissa_bits), 1) - f->bias;
-    return f->round == ROUND_EVEN && f->kind == FORMAT_FLOAT && f->bias <= e->from.bias &&
-           f->exponent_bits + f->mantissa_bits < e->from.mantissa_bits &&
-           top_exponent + e->from.mantissa_bits - f->mantissa_bits <= e->from.bias;
+    int spare_bits = e->from.mantissa_bits - f->mantissa_bits;
+    bool has_room = f->round == ROUND_STOCHASTIC
+                        ? f->random_bits < spare_bits
+                        : f->round == ROUND_EVEN && f->exponent_bits < spare_bits;
+    return has_room && f->kind == FORMAT_FLOAT && f->bias <= e->from.bias &&
+           top_exponent + spare_bits <= e->from.bias;
 }
 
 static lane clamped_magnitude(const encoding *e, uint64_t limit)
@@ -230,6 +234,28 @@ static lane round_to_byte(const encoding *e, uint64_t limit)
     code = lane_with(l, LANE_SHR, lane_emit(l, LANE_SATURATE, TYPE_I16, code, 0, 0), 7 - precision);
     code = lane_emit(l, LANE_SATURATE_UNSIGNED, TYPE_I8, code, 0, 0);
     return e->input.is_bounded ? lane_with(l, LANE_UMIN, code, (int64_t)limit) : code;
+}
+
+/* The addition rounds to 2^-R of the spacing, and the draw's carry then passes to the code. */
+static lane round_by_adding_draw(const encoding *e, uint64_t limit)
+{
+    lane_program *l = e->l;
+    int width = e->from.mantissa_bits, drop = width - e->f->mantissa_bits,
+        random_bits = e->f->random_bits;
+    lane magnitude = clamped_magnitude(e, limit), power = binade_of(e, magnitude);
+    lane addend = lane_with(l, LANE_ADD, power, (int64_t)(drop - random_bits) << width);
+    lane sum = lane_bits(
+        l, lane_binary(l, LANE_FADD, lane_from_bits(l, magnitude), lane_from_bits(l, addend)));
+    lane draw = lane_convert(l, lane_draw(l, random_bits, &e->input), e->from.integer);
+    lane steps = lane_with(l, LANE_SHR,
+                           lane_binary(l, LANE_ADD, lane_binary(l, LANE_SUB, sum, addend), draw),
+                           random_bits);
+    lane start = lane_with(l, LANE_SHR, lane_with(l, LANE_SUB, power, least_normal_bits(e)), drop);
+    lane code = lane_convert(l, lane_binary(l, LANE_ADD, start, steps), TYPE_I32);
+    if (e->code_type == TYPE_I32)
+        return code;
+    return lane_emit(l, LANE_SATURATE_UNSIGNED, TYPE_I8,
+                     lane_emit(l, LANE_SATURATE, TYPE_I16, code, 0, 0), 0, 0);
 }
 
 /* Whether the magnitude rounds to more than this code. On a tie, an odd code goes up. */
@@ -291,6 +317,8 @@ static lane round_magnitude(const encoding *e, lane goes_past)
     if (way) {
         code = round_natively(e, way, lane_from_bits(l, e->magnitude), limit);
         code = lane_with(l, LANE_UMIN, code, (int64_t)limit);
+    } else if (f->round == ROUND_STOCHASTIC && can_round_by_adding(e, limit)) {
+        code = round_by_adding_draw(e, limit);
     } else if (e->code_type == TYPE_I8) {
         code = round_to_byte(e, limit);
     } else if (can_round_by_adding(e, limit)) {

@@ -37,6 +37,12 @@ static operand segment_number(const tile_emitter *t, size_t offset)
 
 #define ARGUMENT(t, name) field(t, (t)->arguments, LLVM_I64, offsetof(tile_arguments, name))
 
+static operand needs_care(const tile_emitter *t)
+{
+    return resize(t->w,
+                  field(t, t->arguments, integers(0, 8), offsetof(tile_arguments, needs_care)), 1);
+}
+
 static operand multiply_add(writer *w, const cpu_target *target, operand x, operand y, operand sum)
 {
     if (target->traits.has_fma)
@@ -157,10 +163,8 @@ static void add_in_registers(tile_emitter *t, operand first, operand length)
     const strip_work *strips = t->gemm->strips;
     operand end = binary(w, "add", first, length);
     if (strips->quick_body && (strips->turn > strips->group || strips->fold)) {
-        operand needs_care = resize(
-            w, field(t, t->arguments, integers(0, 8), offsetof(tile_arguments, needs_care)), 1);
         operand quick_end =
-            choose(w, needs_care, first,
+            choose(w, needs_care(t), first,
                    binary(w, "add", first, binary_with(w, "and", length, -strips->turn)));
         add_from_strips(t, first, quick_end, strips->turn, true);
         first = quick_end;
@@ -183,7 +187,8 @@ static operand apply_model(const tile_emitter *t, const lane_program *body, int 
     return convert(t->w, "bitcast", emit_function_of(&e, body, inputs), t->row_type);
 }
 
-static void add_by_model(const tile_emitter *t, operand first, operand end)
+static void add_by_model(const tile_emitter *t, const lane_program *step, operand first,
+                         operand end)
 {
     writer *w = t->w;
     llvm_type bits = integers(t->row_type.lanes, 32);
@@ -198,7 +203,7 @@ static void add_by_model(const tile_emitter *t, operand first, operand end)
             inputs[STEP_FACTORS + 2 * k] = left_entry(t, bits, depth.index, row, k);
             inputs[STEP_FACTORS + 2 * k + 1] = right_entries(t, bits, depth.index, k);
         }
-        store(w, apply_model(t, t->gemm->step, row, inputs), t->sums[row]);
+        store(w, apply_model(t, step, row, inputs), t->sums[row]);
     }
     loop_end(w, depth, group);
 }
@@ -208,8 +213,12 @@ static void add_products(tile_emitter *t, operand first, operand length)
     writer *w = t->w;
     int unroll = t->gemm->blocking.unroll;
     operand end = binary(w, "add", first, length);
-    if (t->gemm->step) {
-        add_by_model(t, first, end);
+    if (t->gemm->modest_step) {
+        operand modest_end = choose(w, needs_care(t), first, end);
+        add_by_model(t, t->gemm->modest_step, first, modest_end);
+        add_by_model(t, t->gemm->step, modest_end, end);
+    } else if (t->gemm->step) {
+        add_by_model(t, t->gemm->step, first, end);
     } else if (t->gemm->blocking.feed == FEED_REGISTERS) {
         add_in_registers(t, first, length);
     } else {

@@ -42,10 +42,11 @@ static operand load_slot(const step_emitter *e, const slot_cursor *c, int vector
 static operand index_half(const step_emitter *e, int vector, bool flipped, bool high)
 {
     writer *w = e->w;
-    operand column = binary_with(w, "add", e->column, (int64_t)vector * e->lanes);
-    operand first = flipped ? binary(w, "add", binary(w, "mul", column, e->whole_rows), e->row)
-                            : binary(w, "add", binary(w, "mul", e->row, e->whole_columns), column);
-    operand offsets = lane_numbers(w, integers(e->lanes, 64));
+    operand first = flipped
+                        ? binary(w, "add", binary(w, "mul", e->column, e->whole_rows), e->row)
+                        : binary(w, "add", binary(w, "mul", e->row, e->whole_columns), e->column);
+    operand offsets =
+        binary_with(w, "add", lane_numbers(w, integers(e->lanes, 64)), (int64_t)vector * e->lanes);
     if (flipped)
         offsets = binary(w, "mul", offsets, broadcast(w, e->whole_rows, e->lanes));
 

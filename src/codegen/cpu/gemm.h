@@ -84,9 +84,10 @@ typedef struct gemm_work {
     grid_panel run_scales[2]; /* If A is quantized as it is packed, that sweep writes its scales. */
     struct sweep *start;      /* Fills the sums, if they start from C. */
     strip_work *strips;
-    lane_program *step, *settling; /* For SUM_MODELLED. They are gone after compilation. */
-    bool carries;                  /* A sum may wait in memory for the next slice of K. */
-    bool settles;                  /* Sums are added to a separate total. */
+    lane_program *step, *modest_step,
+        *settling; /* For SUM_MODELLED. They are gone after compilation. */
+    bool carries;  /* A sum may wait in memory for the next slice of K. */
+    bool settles;  /* Sums are added to a separate total. */
     int function;
 } gemm_work;
 
@@ -113,7 +114,7 @@ typedef struct tile_arguments {
     uintptr_t grids[MOST_STRIP_GRIDS]; /* Where the first column's entry for k = 0 would be. */
     uintptr_t ahead;                   /* A row of codes to prefetch, and those after it. */
     int64_t ahead_offset, ahead_bytes, ahead_pitch;
-    bool needs_care; /* The quick body will not do. */
+    bool needs_care; /* The quick body will not do, or the step for modest factors. */
 
     /* For draws. */
     extent first;

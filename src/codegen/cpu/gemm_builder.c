@@ -230,8 +230,11 @@ static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
 
 static void build_model(sweep_builder *b, gemm_work *gemm)
 {
-    /* Narrow lanes would need wider tiles than a long program is worth. */
+    /* Narrow lanes need a tile of a whole step. */
     lane_traits traits = {.has_fma = b->target->traits.has_fma};
+    if (gemm->blocking.tile_columns == cpu_target_step(b->target))
+        traits = b->target->traits;
+    gemm->modest_step = lower_modest_gemm_step(b->plan->graph, gemm->node, traits, b->scratch);
     gemm->step = lower_gemm_step(b->plan->graph, gemm->node, traits, b->scratch);
     gemm->settling = lower_gemm_settling(&gemm->numerics, traits, b->scratch);
     if (!gemm->numerics.starts_from_c)

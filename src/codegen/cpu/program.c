@@ -174,6 +174,7 @@ void cpu_program_print_lanes(const cpu_program *program, text *out)
             continue;
         print_body("to decode a strip of B", gemm->strips ? gemm->strips->body : NULL, out);
         print_body("to accumulate", gemm->step, out);
+        print_body("to accumulate modest factors", gemm->modest_step, out);
         print_body("to promote", gemm->settles ? gemm->settling : NULL, out);
     }
     cpu_program_visit(program, print_stage, out);

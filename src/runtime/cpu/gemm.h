@@ -56,6 +56,8 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows);
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns);
 /* By B's sweep. `area` has K down its rows. */
 void gemm_pack_b(gemm_thread *t, window area);
+/* Whether the thread's panels hold only modest factors, for these rows of A and this piece of B. */
+bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece);
 /* Returns whether it found a special code, if it looks for them. */
 bool gemm_transpose_strip(const gemm_thread *t, window area);
 

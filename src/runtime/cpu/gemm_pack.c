@@ -258,3 +258,32 @@ bool gemm_transpose_strip(const gemm_thread *t, window area)
               t->words + done * t->layout->strip_columns, &has_special);
     return has_special;
 }
+
+static bool are_modest(const uint32_t *floats, int64_t count)
+{
+    uint32_t immodest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t magnitude = floats[i] & INT32_MAX;
+        immodest |= magnitude != 0 &&
+                    magnitude - ((127U - MODEST_BINADES) << 23) >= 2U * MODEST_BINADES << 23;
+    }
+    return !immodest;
+}
+
+bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece)
+{
+    const gemm_work *work = t->layout->work;
+    int64_t width = work->blocking.tile_columns;
+    bool all_are = true;
+    for (int64_t row = 0; row < rows && all_are; row++)
+        all_are = are_modest((const uint32_t *)t->a + row * work->a_pitch +
+                                 (piece.first.rows - t->first_k),
+                             piece.size.rows);
+    for (int64_t column = 0; column < piece.size.columns; column += width) {
+        const uint32_t *entries =
+            (const uint32_t *)(t->operands[GEMM_B].data + column * t->b_column_bytes);
+        for (int64_t k = 0; k < piece.size.rows && all_are; k++)
+            all_are = are_modest(entries + k * width, min64(width, piece.size.columns - column));
+    }
+    return all_are;
+}
