@@ -30,7 +30,9 @@ def measure(statement, names):
 
 def main(wanted):
     x = np.random.default_rng(1).standard_normal(16).astype(np.float32)
-    rows = [(call, spec) for spec in SPECS for call in STATEMENTS if wanted in f"{call} {spec}"]
+    rows = [
+        (call, spec) for spec in SPECS for call in STATEMENTS if wanted.lower() in f"{call} {spec}"
+    ]
     if rows:
         print(f"\n{'Warm calls from Python':26}{'spec':24}{'us':>6}{'x add':>8}  must be under")
     for statement, spec in rows:

@@ -6,9 +6,7 @@ Each side is called as its users call it, so both allocate their results. The tw
 the ratio is of their medians. Both must give the same bytes.
 """
 
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -21,13 +19,13 @@ from gfloat.formats import format_info_p3109
 from torchao.prototype.mx_formats.constants import DTYPE_FP6_E2M3
 from torchao.prototype.mx_formats.mx_tensor import to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor_amax_to_scale
+from turns import each_thread_count, print_heading, print_row, read_filter, take_turns
 
 import fpjit
 
 SIDE = 4096
 # gfloat would take the whole budget, so it gets this part of the rows and its time is scaled up.
 GFLOAT_SHARE = 16
-LEAST_TURNS, MOST_TURNS, SECONDS_A_ROW = 3, 15, 0.4
 
 
 @dataclass
@@ -135,40 +133,17 @@ def check(contest, our_result, their_result):
         sys.exit(f"{contest.work}: our bytes differ from those of {contest.peer}")
 
 
-def timed(call, seconds):
-    start = time.perf_counter()
-    result = call()
-    seconds.append(time.perf_counter() - start)
-    return result
-
-
-def medians(contest):
-    contest.ours()  # So that no turn compiles.
-    ours, theirs = [], []
-    while len(ours) < LEAST_TURNS or (len(ours) < MOST_TURNS and sum(theirs) < SECONDS_A_ROW):
-        results = timed(contest.ours, ours), timed(contest.theirs, theirs)
-    check(contest, *results)
-    return statistics.median(ours), statistics.median(theirs) * contest.share
-
-
 def main(wanted):
-    chosen = [c for c in contests() if wanted.lower() in f"{c.work} {c.peer}".lower()]
+    chosen = [c for c in contests() if wanted in f"{c.work} {c.peer}".lower()]
     if not chosen:
-        print(f"No row beside the Python peers holds {wanted!r}.")
         return
-    peers = ("ml_dtypes", "torch", "torchao", "gfloat")
-    print("Casts of 2^24 values beside", ", ".join(f"{name} {version(name)}" for name in peers))
-    print(f"{'work':<24}{'peer':<11}{'threads':>7}{'ours':>12}{'theirs':>12}{'ratio':>9}")
-    for threads in sorted({1, fpjit.get_num_threads()}):
-        fpjit.set_num_threads(threads)
-        torch.set_num_threads(threads)
+    peers = (f"{name} {version(name)}" for name in ("ml_dtypes", "torch", "torchao", "gfloat"))
+    print_heading(f"Casts of 2^24 values beside {', '.join(peers)}")
+    for threads in each_thread_count():
         for contest in chosen:
-            ours, theirs = medians(contest)
-            print(
-                f"{contest.work:<24}{contest.peer:<11}{threads:>7}{1e3 * ours:>9.1f} ms"
-                f"{1e3 * theirs:>9.1f} ms{theirs / ours:>8.1f}x",
-                flush=True,
-            )
+            (ours, theirs), results = take_turns(contest.ours, contest.theirs)
+            check(contest, *results)
+            print_row(contest.work, contest.peer, threads, ours, theirs * contest.share)
     print(
         "ml_dtypes and gfloat always use one thread, and torchao is not compiled. "
         f"gfloat's time is {GFLOAT_SHARE} times that of 1/{GFLOAT_SHARE} of the values."
@@ -176,6 +151,4 @@ def main(wanted):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2:
-        sys.exit(__doc__)
-    main(sys.argv[1] if len(sys.argv) == 2 else "")
+    main(read_filter(__doc__))
