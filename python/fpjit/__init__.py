@@ -10,25 +10,32 @@ from ._matmul import matmul
 from ._qtensor import QTensor
 from ._spec import Spec
 from ._training import ScalingState, best_log2_scale, dge
+from ._tuning import Candidate, clear_tuning, export_tuning, import_tuning, schedules, tune
 
 __version__: str = _c.version().decode()
 
 __all__ = [
     "Array",
+    "Candidate",
     "Kernel",
     "QTensor",
     "ScalingState",
     "Spec",
     "best_log2_scale",
+    "clear_tuning",
     "compile",
     "dequantize",
     "dge",
+    "export_tuning",
     "get_num_threads",
+    "import_tuning",
     "load",
     "load_metadata",
     "matmul",
     "quantize",
     "save",
+    "schedules",
     "set_num_threads",
     "simulate",
+    "tune",
 ]

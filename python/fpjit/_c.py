@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from ctypes import (
     CDLL,
+    CFUNCTYPE,
     POINTER,
     Structure,
     c_bool,
@@ -15,6 +16,7 @@ from ctypes import (
     c_int,
     c_int64,
     c_size_t,
+    c_uint32,
     c_uint64,
     c_void_p,
     sizeof,
@@ -137,6 +139,7 @@ class PrepareOptions(Sized):
         fields(Device, "device")
         + fields(POINTER(Tensor), "inputs outputs")
         + fields(c_size_t, "input_count output_count")
+        + fields(c_char_p, "schedule")
     )
 
 
@@ -169,6 +172,42 @@ class MatmulOptions(Sized):
         + fields(POINTER(Tensor), "bias")
         + fields(POINTER(c_uint64), "seed")
         + fields(c_void_p, "stream")
+        + fields(c_char_p, "accumulator")
+        + fields(c_int, "promote")
+        + fields(c_char_p, "schedule")
+        + fields(c_void_p, "quantize_a")
+        + fields(c_int64, "batch")
+        + fields(c_bool, "shares_a shares_b")
+    )
+
+
+class GemmOptions(Sized):
+    _fields_ = (
+        fields(c_void_p, "to")
+        + fields(c_uint32, "alpha beta c bias")
+        + fields(c_char_p, "accumulator")
+        + fields(c_int, "promote")
+    )
+
+
+class Candidate(Sized):
+    _fields_ = (
+        fields(c_size_t, "product")
+        + fields(c_char_p, "schedule failure")
+        + fields(c_double, "seconds operations spent_seconds")
+        + fields(c_bool, "is_heuristic is_winner")
+    )
+
+
+CandidateCallback = CFUNCTYPE(c_bool, c_void_p, POINTER(Candidate))
+
+
+class TuneOptions(Sized):
+    _fields_ = (
+        fields(POINTER(PrepareOptions), "prepare")
+        + fields(c_double, "budget_seconds")
+        + fields(CandidateCallback, "report")
+        + fields(c_void_p, "user")
     )
 
 
@@ -235,6 +274,12 @@ context_create = checked("context_create", POINTER(ContextOptions), NewHandle)
 context_free = declare("context_free", None, Handle)
 context_describe = checked("context_describe", Handle, POINTER(ContextInfo))
 
+graph_create = declare("graph_create", Handle)
+graph_input = declare("graph_input", c_uint32, Handle, c_char_p, Handle)
+graph_cast = declare("graph_cast", c_uint32, Handle, c_uint32, Handle, c_uint32)
+graph_gemm = declare("graph_gemm", c_uint32, Handle, c_uint32, c_uint32, POINTER(GemmOptions))
+graph_output = declare("graph_output", None, Handle, c_char_p, c_uint32)
+graph_check = checked("graph_check", Handle)
 graph_parse = checked("graph_parse", c_char_p, c_size_t, NewHandle)
 graph_free = declare("graph_free", None, Handle)
 graph_port_count = declare("graph_port_count", c_size_t, Handle, c_int)
@@ -243,6 +288,7 @@ graph_port_spec = checked("graph_port_spec", Handle, c_int, c_size_t, NewHandle)
 
 prepare = checked("prepare", Handle, Handle, POINTER(PrepareOptions), NewHandle)
 kernel_free = declare("kernel_free", None, Handle)
+kernel_schedule = declare("kernel_schedule", c_char_p, Handle, c_size_t)
 kernel_output_shape = checked(
     "kernel_output_shape", Handle, POINTER(Arguments), c_size_t, *[POINTER(c_int64)] * 2
 )
@@ -253,6 +299,12 @@ call_unchecked = library["fpjit_call"]
 quantize = checked("quantize", Handle, TensorPointer, TensorPointer, POINTER(CastOptions))
 simulate = checked("simulate", Handle, TensorPointer, Handle, TensorPointer, POINTER(CastOptions))
 matmul = checked("matmul", Handle, *[TensorPointer] * 3, POINTER(MatmulOptions))
+
+schedules = checked("schedules", Handle, Handle, POINTER(PrepareOptions), c_size_t, NewHandle)
+tune = checked("tune", Handle, Handle, POINTER(TuneOptions))
+tuning_export = checked("tuning_export", Handle, NewHandle)
+tuning_import = checked("tuning_import", Handle, c_char_p, c_size_t, POINTER(c_size_t))
+tuning_clear = checked("tuning_clear", Handle)
 
 scaling_create = checked("scaling_create", Handle, POINTER(ScalingOptions), NewHandle)
 scaling_free = declare("scaling_free", None, Handle)

@@ -1,5 +1,6 @@
 """Checks of plain arguments. ctypes would wrap or truncate a bad one without a word."""
 
+import math
 import numbers
 import operator
 from collections.abc import Iterable
@@ -40,6 +41,13 @@ def positive(value: Any, name: str) -> float:
     return number
 
 
+def seconds(value: Any, name: str) -> float:
+    number = real(value, name)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name} must be a positive number of seconds, but it is {number}")
+    return number
+
+
 def shape(value: Any) -> tuple[int, ...]:
     extents = value if isinstance(value, Iterable) else [value]
     return tuple(integer(extent, "each extent of the shape", 0, 2**62) for extent in extents)
@@ -51,3 +59,7 @@ def text(value: Any, name: str) -> bytes:
     if "\0" in value:
         raise ValueError(f"{name} holds a NUL character")
     return value.encode()
+
+
+def optional_text(value: Any, name: str) -> bytes | None:
+    return None if value is None else text(value, name)

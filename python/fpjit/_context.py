@@ -1,6 +1,26 @@
 """The process's one context, which holds the threads and the caches."""
 
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
 from . import _c, _checks
+from ._layout import CACHED
+
+Finder = TypeVar("Finder", bound=Callable[..., Any])
+memos: list[Any] = []
+
+
+def holds_kernels(finder: Finder) -> Finder:
+    """Caches a function's results, until forget_kernels."""
+    memos.append(lru_cache(CACHED)(finder))
+    return cast(Finder, memos[-1])
+
+
+def forget_kernels() -> None:
+    """A kernel keeps the threads and the schedules that it was prepared with."""
+    for memo in memos:
+        memo.cache_clear()
 
 
 def create(threads: int) -> _c.Owned:
@@ -16,6 +36,7 @@ def set_num_threads(threads: int) -> None:
     global current
     if _checks.integer(threads, "the number of threads", 1) != get_num_threads():
         current = create(threads)
+        forget_kernels()
 
 
 def get_num_threads() -> int:

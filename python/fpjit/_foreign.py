@@ -54,6 +54,9 @@ class Foreign(Place):
         if not self.is_gpu:
             np.asarray(Interface(target))[...] = np.asarray(Interface(source))
             return
+        missing = len(target.shape) - len(source.shape)
+        steps = [step * (n > 1) for n, step in zip(source.shape, source._strides, strict=True)]
+        source = replace(source, shape=target.shape, _strides=(0,) * missing + tuple(steps))
         for to, origin in zip(self.split(target), self.split(source), strict=True):
             cast(origin, to)
 

@@ -1,5 +1,7 @@
-"""Graphs, parsed from IR text."""
+"""Graphs: parsed from IR text, or built for one product."""
 
+from collections.abc import Sequence
+from ctypes import c_void_p
 from functools import cache
 
 from . import _c, _checks, _context
@@ -7,9 +9,8 @@ from ._spec import Spec, from_handle
 
 
 class Graph:
-    def __init__(self, text: str) -> None:
-        source = _checks.text(text, "the IR")
-        self.handle = _c.Owned(_c.graph_free, _c.graph_parse, source, len(source))
+    def __init__(self, handle: _c.Owned) -> None:
+        self.handle = handle
 
     def names(self, port: int) -> tuple[str, ...]:
         count = _c.graph_port_count(self.handle, port)
@@ -18,11 +19,39 @@ class Graph:
     def spec(self, port: int, index: int) -> Spec:
         return from_handle(_c.Owned(_c.spec_free, _c.graph_port_spec, self.handle, port, index))
 
+    def specs(self, port: int) -> dict[str, Spec]:
+        return {name: self.spec(port, i) for i, name in enumerate(self.names(port))}
+
     def prepare(self, options: _c.PrepareOptions) -> _c.Owned:
         return _c.Owned(_c.kernel_free, _c.prepare, _context.current, self.handle, options)
+
+
+def parse_graph(text: str) -> Graph:
+    source = _checks.text(text, "the IR")
+    return Graph(_c.Owned(_c.graph_free, _c.graph_parse, source, len(source)))
+
+
+def create_graph(handle: c_void_p) -> None:
+    handle.value = _c.graph_create()
+
+
+def product_graph(
+    operands: Sequence[Spec], quantize_a: Spec | None, to: Spec, options: _c.GemmOptions
+) -> Graph:
+    graph = _c.Owned(_c.graph_free, create_graph)
+    a = _c.graph_input(graph, b"a", operands[0]._handle)
+    b = _c.graph_input(graph, b"b", operands[1]._handle)
+    if quantize_a:
+        a = _c.graph_cast(graph, a, quantize_a._handle, 0)
+    needs_cast = to.block is not None or to._info.rotate_rows * to._info.rotate_columns > 1
+    options.to = None if needs_cast else to._handle.address
+    c = _c.graph_gemm(graph, a, b, options)
+    _c.graph_output(graph, b"c", _c.graph_cast(graph, c, to._handle, 0) if needs_cast else c)
+    _c.graph_check(graph)
+    return Graph(graph)
 
 
 @cache
 def transposed_spec(spec: Spec) -> Spec:
     """Blocks and rotations turn with their tensor."""
-    return Graph(f"%x = input {spec}\n%t = transpose %x\noutput %t").spec(_c.OUTPUT, 0)
+    return parse_graph(f"%x = input {spec}\n%t = transpose %x\noutput %t").spec(_c.OUTPUT, 0)

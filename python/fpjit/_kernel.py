@@ -1,13 +1,14 @@
 """Kernels from IR text."""
 
 from collections.abc import Mapping
-from ctypes import c_int64, c_size_t
-from functools import cached_property, lru_cache
+from ctypes import c_int64, c_size_t, pointer
+from functools import lru_cache
+from itertools import count, takewhile
 from typing import Any
 
 from . import _c, _checks, _context
 from ._arrays import is_literal
-from ._graph import Graph
+from ._graph import parse_graph
 from ._launch import Launch, conversion_to_packed, examples
 from ._layout import CACHED, Layout, Operand, fold
 from ._operands import Result, given_result, new_result, read, read_together
@@ -20,27 +21,27 @@ OPTIONS = ("seed", "out")
 class Kernel:
     """A compiled graph. Call it with each input and parameter by name."""
 
-    def __init__(self, ir: str, *, device: Any = "cpu") -> None:
-        self._ir, self._graph = ir, Graph(ir)
-        self._device = _c.Device()
-        name = str(device) if hasattr(device, "type") else device  # As a torch.device does.
-        _c.device_parse(_checks.text(name, "the device"), self._device)
-        self._inputs, self._outputs = self._specs(_c.INPUT), self._specs(_c.OUTPUT)
+    def __init__(self, ir: str, *, device: Any = "cpu", schedule: str | None = None) -> None:
+        self._ir, self._graph, self._device = ir, parse_graph(ir), parse_device(device)
+        self._schedule = _checks.optional_text(schedule, "schedule")
+        self._inputs, self._outputs = self._graph.specs(_c.INPUT), self._graph.specs(_c.OUTPUT)
         self._parameters = self._graph.names(_c.PARAMETER)
         for option in OPTIONS:
             if option in (*self._inputs, *self._parameters):
                 raise ValueError(f"rename %{option}: that is the name of an option of the call")
+        # Without the schedule, whose limits depend on how the inputs of a call are stored.
         self._dense = self._graph.prepare(_c.PrepareOptions(device=self._device))
+        self._last_layouts: tuple[tuple[Layout, ...], tuple[Layout, ...]] | None = None
 
-    def _specs(self, port: int) -> dict[str, Spec]:
-        return {name: self._graph.spec(port, i) for i, name in enumerate(self._graph.names(port))}
+    def _dense_options(self) -> _c.PrepareOptions:
+        return _c.PrepareOptions(device=self._device, schedule=self._schedule)
 
     def __repr__(self) -> str:
         takes, gives = ", ".join([*self._inputs, *self._parameters]), ", ".join(self._outputs)
         return f"<fpjit.Kernel ({takes}) -> ({gives}) on {self.device}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self._ir, self.device)
+        return restore, (self._ir, self.device, self._schedule and self._schedule.decode())
 
     @property
     def device(self) -> str:
@@ -58,10 +59,23 @@ class Kernel:
     def outputs(self) -> dict[str, Spec]:
         return dict(self._outputs)
 
-    @cached_property
+    @property
+    def schedules(self) -> tuple[str, ...]:
+        """Of each product, for tensors like those of the last call. Before that, for dense ones."""
+        layouts = self._last_layouts
+        if layouts:
+            kernel = find_launch(self, *layouts).kernel
+        else:
+            kernel = self._graph.prepare(self._dense_options())
+        found = (_c.kernel_schedule(kernel, product) for product in count())
+        return tuple(schedule.decode() for schedule in takewhile(bool, found))
+
+    @property
     def source(self) -> str:
         """The LLVM IR or CUDA C that is generated for dense tensors."""
-        options = _c.EmitOptions(target=self.device.encode())
+        options = _c.EmitOptions(
+            target=self.device.encode(), prepare=pointer(self._dense_options())
+        )
         graph, context = self._graph.handle, _context.current
         return _c.new_text(lambda text: _c.emit(context, graph, options, text, c_size_t()))
 
@@ -79,7 +93,8 @@ class Kernel:
         layouts = tuple(operand.layout for operand in inputs.values())
         results = self._make_results(home, output_shapes(self, layouts), out)
         outputs = [result.operand for result in results.values()]
-        launch = find_launch(self, layouts, tuple(operand.layout for operand in outputs))
+        all_layouts = layouts, tuple(operand.layout for operand in outputs)
+        launch, self._last_layouts = find_launch(self, *all_layouts), all_layouts
         arrays = [array for operand in (*inputs.values(), *outputs) for array in operand.arrays]
         launch.run(tuple(arrays), seed, parameters)
         finished = {name: result.finish() for name, result in results.items()}
@@ -127,15 +142,22 @@ def output_shapes(kernel: Kernel, inputs: tuple[Layout, ...]) -> list[Shape]:
     return shapes
 
 
-@lru_cache(CACHED)
+@_context.holds_kernels
 def find_launch(kernel: Kernel, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]) -> Launch:
-    return Launch(kernel._graph, inputs, outputs)
+    return Launch(kernel._graph, inputs, outputs, kernel._schedule)
 
 
-def restore(ir: str, device: str) -> Kernel:
-    return Kernel(ir, device=device)
+def parse_device(device: Any) -> _c.Device:
+    parsed = _c.Device()
+    name = str(device) if hasattr(device, "type") else device  # As a torch.device does.
+    _c.device_parse(_checks.text(name, "the device"), parsed)
+    return parsed
 
 
-def compile(ir: str, *, device: Any = "cpu") -> Kernel:
-    """Compiles IR text for "cpu", "cuda" or "cuda:N"."""
-    return Kernel(ir, device=device)
+def restore(ir: str, device: str, schedule: str | None) -> Kernel:
+    return Kernel(ir, device=device, schedule=schedule)
+
+
+def compile(ir: str, *, device: Any = "cpu", schedule: str | None = None) -> Kernel:
+    """Compiles IR text for "cpu", "cuda" or "cuda:N". A schedule serves each of its products."""
+    return Kernel(ir, device=device, schedule=schedule)

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from ctypes import byref, c_float, c_uint64, pointer
-from functools import lru_cache
 from typing import Any
 
 from . import _c, _checks, _context
-from ._graph import Graph, transposed_spec
+from ._graph import Graph, parse_graph, transposed_spec
 from ._layout import (
-    CACHED,
     Blueprint,
     Layout,
     Operand,
@@ -52,7 +50,13 @@ class Frame:
 class Launch:
     """A graph's kernel, prepared for the layouts of its inputs and outputs."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Layout],
+        outputs: Sequence[Layout],
+        schedule: bytes | None = None,
+    ) -> None:
         self.layouts, self.input_count = (*inputs, *outputs), len(inputs)
         check_together([layout.place for layout in self.layouts])
         self.place = outputs[0].place
@@ -62,6 +66,7 @@ class Launch:
             input_count=len(inputs),
             outputs=examples(outputs),
             output_count=len(outputs),
+            schedule=schedule,
         )
         self.kernel = graph.prepare(options)
         planes = [
@@ -119,13 +124,13 @@ def ir_type(layout: Layout) -> Spec:
     return spec
 
 
-@lru_cache(CACHED)
+@_context.holds_kernels
 def cast_launch(source: Layout, through: Spec | None, target: Layout) -> Launch:
     lines = [f"%x = input {ir_type(source)}"]
     if through:
         lines.append(f"%rounded = cast %x to {through}")
     lines.append(f"%out = cast %{'rounded' if through else 'x'} to {ir_type(target)}")
-    return Launch(Graph("\n".join([*lines, "output %out"])), [source], [target])
+    return Launch(parse_graph("\n".join([*lines, "output %out"])), [source], [target])
 
 
 def cast(
@@ -152,12 +157,12 @@ class Conversion:
         return made
 
 
-@lru_cache(CACHED)
+@_context.holds_kernels
 def conversion_to_packed(source: Layout, spec: Spec) -> Conversion:
     return Conversion(source, None, packed_blueprint(source.place, spec, source.logical_shape, ()))
 
 
-@lru_cache(CACHED)
+@_context.holds_kernels
 def conversion_to_array(source: Layout, through: Spec | None, spec: Spec) -> Conversion:
     blueprint = array_blueprint(source.place, spec, source.logical_shape, None)
     return Conversion(source, through, blueprint)

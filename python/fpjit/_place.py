@@ -57,7 +57,7 @@ class Place(ABC):
 
     @abstractmethod
     def assign(self, target: Any, source: Any) -> None:
-        """Copies between arrays of one shape and format, whatever their strides."""
+        """Copies between arrays of one format, whatever their strides. The source broadcasts."""
 
     @abstractmethod
     def view(self, array: Any, dtype: Any, shape: Shape) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -109,6 +110,13 @@ class QTensor:
         return wrap(self._operand.transposed())
 
     @property
+    def mT(self) -> QTensor | SwappedQTensor:
+        """Each matrix transposed, in the same memory. Above rank 2, only matmul takes that."""
+        if self.ndim < 2:
+            raise ValueError(f".mT needs two axes or more, but the shape is {self.shape}")
+        return self.T if self.ndim == 2 else SwappedQTensor(self)
+
+    @property
     def codes(self) -> Any:
         """A uint8 matrix, in which each row is a bit stream with its lowest bit first."""
         return self._export("codes")
@@ -205,6 +213,18 @@ class QTensor:
     def _host_planes(self) -> dict[str, NDArray[Any]]:
         layout = self._operand.layout
         return {role: layout.place.download(self._stored(role)) for role in layout.roles}
+
+
+@dataclass(frozen=True)
+class SwappedQTensor:
+    """A batch of quantized matrices, each transposed: an operand for matmul."""
+
+    mT: QTensor
+
+    @property
+    def shape(self) -> Shape:
+        *batch, rows, columns = self.mT.shape
+        return (*batch, columns, rows)
 
 
 def wrap(operand: Operand) -> QTensor:

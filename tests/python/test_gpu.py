@@ -79,6 +79,28 @@ def test_matmul():
     assert_same(fetch(fpjit.matmul(GpuArray(a), q.T, bias=[1, 2])), a @ b.T + np.float32([1, 2]))
 
 
+def test_batches_and_accumulators(normal):
+    a, b = normal(2, 1, 3, 32), normal(3, 5, 32)
+    q = fpjit.quantize(GpuArray(b), "mxfp8")
+    expected = fpjit.matmul(a, fpjit.quantize(b, "mxfp8").mT, acc="bf16")
+    assert_same(fetch(fpjit.matmul(GpuArray(a), q.mT, acc="bf16")), expected)
+    swapped = b.swapaxes(1, 2)
+    found = fpjit.matmul(GpuArray(b), GpuArray(b, swapped), acc="f16", promote=8)
+    assert_same(fetch(found), fpjit.matmul(b, swapped, acc="f16", promote=8))
+
+
+def test_tuning(normal):
+    x = normal(16, 16)
+    listed = fpjit.schedules((16, 16, 16), "f32", "f32", device="cuda")
+    assert listed == fpjit.schedules(GpuArray(x), GpuArray(x)) != fpjit.schedules(x, x)
+    winner = fpjit.tune(GpuArray(x), GpuArray(x), budget=0.1, quiet=True)[0]
+    assert winner.is_winner and winner.schedule in listed
+    found = fpjit.matmul(GpuArray(x), GpuArray(x), schedule=winner.schedule)
+    np.testing.assert_allclose(fetch(found), x @ x, atol=1e-4)
+    with pytest.raises(ValueError, match="device is cuda:1, but the arrays are on cuda:0"):
+        fpjit.tune(GpuArray(x), GpuArray(x), device="cuda:1")
+
+
 def test_kernels(normal):
     x = normal(2, 8)
     kernel = fpjit.compile("%x = input f32\n%y = neg %x\noutput %y", device="cuda")

@@ -57,6 +57,19 @@ def test_the_thread_count_changes_no_bit(threads, normal):
         fpjit.set_num_threads(2.0)
 
 
+def test_warm_calls_follow_the_thread_count():
+    printed = run_python("""
+import os, numpy as np, fpjit
+x, counts = np.ones((1024, 1024), np.float32), []
+for threads in (1, 5):
+    fpjit.set_num_threads(threads)
+    fpjit.quantize(x, "e4m3")
+    counts.append(len(os.listdir("/proc/self/task")))
+print(counts[1] - counts[0])
+""")
+    assert int(printed) == 4
+
+
 def test_threads_share_warm_calls(threads, switch_interval, normal):
     inputs, spec = [normal(4, 64) for _ in range(4)], "mxfp4:round=stochastic"
     expected = [fpjit.simulate(x, spec, seed=seed) for seed, x in enumerate(inputs)]

@@ -1,0 +1,156 @@
+"""Schedules, the search for the fastest, and the tables of those that won."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_size_t, pointer
+from dataclasses import dataclass
+from typing import Any
+
+from . import _c, _checks, _context
+from ._problems import Problem, read_problem
+from ._spec import SpecLike
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A schedule that was tried. If it was passed over, it has a failure and no speed."""
+
+    product: int
+    schedule: str
+    seconds: float | None
+    gflops: float | None
+    failure: str | None
+    is_heuristic: bool
+    is_winner: bool
+
+    def __str__(self) -> str:
+        flags = {"winner": self.is_winner, "heuristic": self.is_heuristic}
+        notes = ", ".join(filter(None, [*(word for word in flags if flags[word]), self.failure]))
+        speed = f"{1e3 * self.seconds:10.4f} {self.gflops:9.1f}" if self.seconds else " " * 20
+        return f"{self.product:7} {speed}  {self.schedule}{f'  ({notes})' if notes else ''}"
+
+
+HEADING = f"product {'ms':>10} {'GFLOP/s':>9}  schedule"
+
+
+def read_candidate(given: _c.Candidate) -> Candidate:
+    is_timed = not given.failure and given.seconds > 0
+    return Candidate(
+        given.product,
+        given.schedule.decode(),
+        given.seconds if is_timed else None,
+        given.operations / given.seconds / 1e9 if is_timed else None,
+        given.failure.decode(errors="replace") if given.failure else None,
+        given.is_heuristic,
+        given.is_winner,
+    )
+
+
+class Search:
+    """It runs on a thread of its own, since ctypes would swallow Ctrl-C in a callback."""
+
+    def __init__(self, budget: float, shows_progress: bool) -> None:
+        self.budget, self.shows_progress = budget, shows_progress
+        self.tried: dict[tuple[int, str], Candidate] = {}
+        self.goes_on = True
+
+    def hear(self, _: Any, given: Any) -> bool:
+        candidate = read_candidate(given.contents)
+        self.tried[candidate.product, candidate.schedule] = candidate
+        if self.shows_progress:
+            percent = min(99, int(100 * given.contents.spent_seconds / self.budget))
+            show_progress(f"tune: {percent}%, {len(self.tried)} tried")
+        return self.goes_on
+
+    def run(self, problem: Problem) -> None:
+        options = _c.TuneOptions(
+            prepare=pointer(problem.options()),
+            budget_seconds=self.budget,
+            report=_c.CandidateCallback(self.hear),
+        )
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                worker.submit(_c.tune, _context.current, problem.graph.handle, options).result()
+            finally:
+                self.goes_on = False
+
+    def ranking(self) -> list[Candidate]:
+        return sorted(
+            self.tried.values(),
+            key=lambda c: (c.product, not c.is_winner, c.seconds is None, c.seconds or 0),
+        )
+
+
+def show_progress(text: str) -> None:
+    print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def tune(
+    *work: Any,
+    to: SpecLike = None,
+    acc: SpecLike = None,
+    promote: int | None = None,
+    quantize_a: SpecLike = None,
+    device: Any = None,
+    budget: float = 10,
+    quiet: bool = False,
+) -> list[Candidate]:
+    """Times schedules for about `budget` seconds. Later calls and processes use the winners.
+
+        tune(x, w.T)                               the operands of matmul, which are not read
+        tune((M, N, K), "bf16", "mxfp4.T")         sizes and specs; with .T, b is stored N x K
+        tune(ir, {"x": x, "w": (4096, 4096)})      IR text or a Kernel, with inputs or their shapes
+
+    It prints the candidates and returns them, each product's winner first and then by speed.
+    Ctrl-C stops the search: the best so far wins, and KeyboardInterrupt follows.
+    """
+    problem = read_problem(work, device, to=to, acc=acc, promote=promote, quantize_a=quantize_a)
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    search = Search(_checks.seconds(budget, "budget"), is_terminal and not quiet)
+    try:
+        search.run(problem)
+    finally:
+        _context.forget_kernels()
+        if search.shows_progress:
+            show_progress("")
+        if search.tried and not quiet:
+            print(HEADING, *search.ranking(), sep="\n")
+    return search.ranking()
+
+
+def schedules(
+    *work: Any,
+    to: SpecLike = None,
+    acc: SpecLike = None,
+    promote: int | None = None,
+    quantize_a: SpecLike = None,
+    device: Any = None,
+    product: int = 0,
+) -> list[str]:
+    """The legal schedules that suit the work, given as to tune. The heuristic's is the first."""
+    problem = read_problem(work, device, to=to, acc=acc, promote=promote, quantize_a=quantize_a)
+    given = problem.graph.handle, problem.options(), _checks.integer(product, "product", 0)
+    return _c.new_text(_c.schedules, _context.current, *given).splitlines()
+
+
+def export_tuning() -> str:
+    """All winners, as a table of text."""
+    return _c.new_text(_c.tuning_export, _context.current)
+
+
+def import_tuning(table: str) -> int:
+    """Records the entries of a table and counts them. If it has a mistake, none is recorded."""
+    text, entries = _checks.text(table, "the table"), c_size_t()
+    try:
+        _c.tuning_import(_context.current, text, len(text), entries)
+    finally:
+        _context.forget_kernels()
+    return entries.value
+
+
+def clear_tuning() -> None:
+    """Forgets all winners, those in the cache directory too."""
+    try:
+        _c.tuning_clear(_context.current)
+    finally:
+        _context.forget_kernels()
