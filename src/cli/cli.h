@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { MOST_OPTIONS = 8 };
+enum { MOST_OPTIONS = 16 };
 
 typedef struct option {
     const char *name;
@@ -25,11 +25,13 @@ typedef struct command {
 } command;
 
 extern const command info_command, cast_command, quantize_command, dequantize_command, run_command,
-    emit_command, verify_command, cache_command, doctor_command;
+    emit_command, tune_command, verify_command, cache_command, doctor_command;
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON", false}
 #define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N", false}
 #define SEED_OPTION {"seed", "N", "the seed for stochastic rounding", false}
+#define SCHEDULE_OPTION \
+    {"schedule", "TEXT", "a schedule for each product, as `fpjit tune --list` prints them", false}
 #define FROM_OPTION \
     {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
 
@@ -76,7 +78,8 @@ fpjit_context *call_context(invocation *call);
 /* Makes both contexts. Reports are still worked out on the CPU. */
 fpjit_context *call_worker(invocation *call);
 fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info);
-/* Reads IR text from a file, or from standard input for "-". The caller frees the graph. */
+/* These read a file, or standard input for "-". The caller frees the result. */
+char *read_text(invocation *call, const char *path, size_t *length);
 fpjit_graph *read_program(invocation *call, const char *path);
 
 /* ---- Reports ---- */

@@ -24,7 +24,10 @@ static bool choose_stage(invocation *call, fpjit_stage *stage)
 
 static bool run_emit(invocation *call)
 {
-    fpjit_emit_options options = {.size = sizeof options, .target = option_value(call, "target")};
+    fpjit_prepare_options prepare = {.size = sizeof prepare,
+                                     .schedule = option_value(call, "schedule")};
+    fpjit_emit_options options = {
+        .size = sizeof options, .target = option_value(call, "target"), .prepare = &prepare};
     if (!choose_stage(call, &options.stage))
         return false;
     fpjit_graph *graph = read_program(call, call->operands[0]);
@@ -48,5 +51,6 @@ const command emit_command = {
     1,
     {{"target", "NAME", "cpu (the default), cuda, an instruction set, or a GPU's such as sm_90a",
       false},
-     {"stage", "NAME", "graph, lanes, source (the default), asm or object", false}},
+     {"stage", "NAME", "graph, lanes, source (the default), asm or object", false},
+     SCHEDULE_OPTION},
     run_emit};

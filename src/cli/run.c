@@ -158,7 +158,8 @@ static bool execute(invocation *call, program_run *run)
     fpjit_prepare_options options = {.size = sizeof options,
                                      .device = call->device,
                                      .inputs = inputs->views,
-                                     .input_count = inputs->count};
+                                     .input_count = inputs->count,
+                                     .schedule = option_value(call, "schedule")};
     fpjit_arguments arguments = {.size = sizeof arguments,
                                  .inputs = inputs->views,
                                  .input_count = inputs->count,
@@ -217,5 +218,5 @@ const command run_command = {"run",
                              "run IR text on files; prints the outputs that have none",
                              1,
                              -1,
-                             {DEVICE_OPTION, SEED_OPTION, JSON_OPTION},
+                             {DEVICE_OPTION, SCHEDULE_OPTION, SEED_OPTION, JSON_OPTION},
                              run_program};

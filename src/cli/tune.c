@@ -1,0 +1,155 @@
+/* fpjit tune: clears and imports winners, works on a product, and exports, in that order. */
+#include "cli/tune.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool add_to_report(invocation *call, json_t *report, const char *key, json_t *value)
+{
+    return json_object_set_new(report, key, value) == 0 || NO_MEMORY(&call->error);
+}
+
+static bool exports_to_output(const invocation *call)
+{
+    const char *path = option_value(call, "export");
+    return path && strcmp(path, "-") == 0;
+}
+
+static bool check_options(invocation *call)
+{
+    static const char *const of_product[] = {"a",          "b",      "to",   "acc",      "promote",
+                                             "quantize-a", "budget", "list", "schedule", "device"};
+    static const char *const jobs[] = {"list", "schedule", "budget"};
+    for (size_t i = 0; !call->operand_count && i < sizeof of_product / sizeof *of_product; i++)
+        if (option_value(call, of_product[i]))
+            return MISUSE(call, "--%s needs the sizes of a product: MxNxK", of_product[i]);
+    const char *job = NULL;
+    for (size_t i = 0; i < sizeof jobs / sizeof *jobs; i++) {
+        if (job && option_value(call, jobs[i]))
+            return MISUSE(call, "give --%s or --%s, but not both", job, jobs[i]);
+        job = option_value(call, jobs[i]) ? jobs[i] : job;
+    }
+    if (exports_to_output(call) && (call->operand_count || option_value(call, "json")))
+        return MISUSE(call, "--export - would mix the table with the report; export to a file");
+    return call->operand_count || option_value(call, "import") || option_value(call, "export") ||
+           option_value(call, "clear") ||
+           MISUSE(call, "tune needs MxNxK, or one of --import, --export and --clear");
+}
+
+static bool update_winners(invocation *call, json_t *report)
+{
+    const char *path = option_value(call, "import");
+    size_t length = 0, entries = 0;
+    char *table = path ? read_text(call, path, &length) : NULL;
+    if (path && !table)
+        return false;
+    bool done = !option_value(call, "clear") ||
+                (fpjit_tuning_clear(call->worker, &call->error) == FPJIT_OK &&
+                 (!report || add_to_report(call, report, "cleared", json_true())));
+    if (done && path &&
+        fpjit_tuning_import(call->worker, table, length, &entries, &call->error) != FPJIT_OK)
+        done = problem_in(&call->error, "%s", path);
+    free(table);
+    if (!done || !path)
+        return done;
+    if (report)
+        return add_to_report(call, report, "imported", json_integer((json_int_t)entries));
+    if (!exports_to_output(call))
+        printf("imported %zu %s\n", entries, entries == 1 ? "entry" : "entries");
+    return true;
+}
+
+static bool export_winners(invocation *call, json_t *report)
+{
+    const char *path = option_value(call, "export");
+    char *table = NULL;
+    if (!path || fpjit_tuning_export(call->worker, &table, &call->error) != FPJIT_OK)
+        return !path;
+    output_file out = {0};
+    bool done = true;
+    if (exports_to_output(call)) {
+        fputs(table, stdout);
+    } else {
+        done = output_create(&out, path, strlen(table), &call->error);
+        if (done)
+            memcpy(out.contents.data, table, out.contents.bytes);
+        done = done && output_commit(&out, &call->error);
+    }
+    output_close(&out);
+    fpjit_free(table);
+    return done && (!report || add_to_report(call, report, "exported", json_text(path)));
+}
+
+static bool list_schedules(invocation *call, const product *p, json_t *report)
+{
+    char *text = NULL, *rest = NULL;
+    if (fpjit_schedules(call->worker, p->graph, &p->options, 0, &text, &call->error) != FPJIT_OK)
+        return false;
+    bool done = !report || add_to_report(call, report, "schedules", json_array());
+    for (char *line = strtok_r(text, "\n", &rest); done && line;
+         line = strtok_r(NULL, "\n", &rest)) {
+        if (!report)
+            puts(line);
+        else if (json_array_append_new(json_object_get(report, "schedules"), json_string(line)))
+            done = NO_MEMORY(&call->error);
+    }
+    fpjit_free(text);
+    return done;
+}
+
+static bool work_on_product(invocation *call, const product *p, json_t *report)
+{
+    if (option_value(call, "list"))
+        return list_schedules(call, p, report);
+    return p->options.schedule ? product_time(call, p, report) : product_search(call, p, report);
+}
+
+/* Without a cache directory, winners would end with this process. */
+static bool check_winners_last(invocation *call)
+{
+    bool searches =
+        call->operand_count && !option_value(call, "list") && !option_value(call, "schedule");
+    fpjit_cache_info cache = {.size = sizeof cache};
+    return !(searches || option_value(call, "import")) ||
+           fpjit_cache_describe(call->worker, &cache, &call->error) == FPJIT_OK ||
+           problem_in(&call->error, "no winner could be kept");
+}
+
+static bool run_tune(invocation *call)
+{
+    product p = {0};
+    json_t *report = option_value(call, "json") ? json_object() : NULL;
+    bool done =
+        (report || !option_value(call, "json") || NO_MEMORY(&call->error)) && check_options(call) &&
+        call_worker(call) && (!call->operand_count || product_read(call, &p)) &&
+        check_winners_last(call) && update_winners(call, report) &&
+        (!call->operand_count || work_on_product(call, &p, report)) && export_winners(call, report);
+    if (done && report)
+        done = print_json(call, json_incref(report));
+    json_decref(report);
+    fpjit_graph_free(p.graph);
+    return done;
+}
+
+const command tune_command = {
+    "tune",
+    "[MxNxK]",
+    "find the fastest schedule for a product; later runs use it",
+    0,
+    1,
+    {{"a", "SPEC", "of A, which is M x K; SPEC.T if it is stored K x M", false},
+     {"b", "SPEC", "of B, which is K x N; SPEC.T if it is stored N x K, as in x @ w.T", false},
+     {"to", "SPEC", "of the result (default: f32)", false},
+     {"quantize-a", "SPEC", "cast A to this on its way into the product", false},
+     {"acc", "NAME", "the accumulator: fast, a format such as bf16, or a model such as h100-fp8",
+      false},
+     {"promote", "N", "add the accumulator into an f32 total after so many products", false},
+     {"budget", "SECONDS", "how long to search (default: 10)", false},
+     {"list", NULL, "only list the legal schedules, with the heuristic's first", false},
+     {"schedule", "TEXT", "only time this schedule", false},
+     {"clear", NULL, "first forget all winners", false},
+     {"import", "FILE", "first record the winners in this table", false},
+     {"export", "FILE", "then write all winners as a table; - is standard output", false},
+     DEVICE_OPTION,
+     JSON_OPTION},
+    run_tune};
