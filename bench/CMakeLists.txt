@@ -2,7 +2,7 @@ add_library(fpjit_bench_common STATIC report.c tensors.c)
 target_link_libraries(fpjit_bench_common PUBLIC fpjit_test_support)
 
 add_executable(fpjit-bench main.c blas.c casts.c gemm.c gemm_rows.c ggml.c latency.c product.c
-    traffic.c)
+    traffic.c tuner.c)
 # The yardstick for casts must be as fast as this machine allows.
 set_source_files_properties(traffic.c PROPERTIES COMPILE_OPTIONS -march=native)
 

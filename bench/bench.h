@@ -46,5 +46,6 @@ void traffic_run(void *argument);
 
 void bench_casts(int threads);
 void bench_latency(void);
+void bench_tuner(int threads);
 
 #endif

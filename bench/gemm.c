@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { ROUNDS = 11 };
+enum { ROUNDS = 11, REFERENCE_ROWS = 4 };
 static const double rest_seconds = 0.03; /* Until a library's idle threads sleep. */
 
 typedef struct decoded {
@@ -63,8 +63,26 @@ static verdict compare_results(const fpjit_tensor *actual, const fpjit_tensor *e
                : failure("the relative RMS error is %g", sqrt(noise / signal));
 }
 
-static void check_results(const contest *c)
+/* The first rows, bit for bit, by the reference. */
+static verdict check_accumulator(const product *p)
 {
+    placed parts[] = {{p->inputs[0]}, {p->inputs[1]}, {p->c}};
+    parts[0].tensor.rows = parts[2].tensor.rows = REFERENCE_ROWS;
+    matrix values[] = {
+        [1] = placed_read(&parts[0]), placed_read(&parts[1]), placed_read(&parts[2])};
+    /* Nodes 1 and 2 are the inputs, and 3 is their product. */
+    verdict result = check_modelled_product(&p->graph->nodes[3], values, &values[3], product_seed);
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        matrix_free(&values[i]);
+    return result;
+}
+
+static void check_results(const contest *c, const product_kind *kind)
+{
+    if (kind->keys) {
+        insist(check_accumulator(&c->work), c->label);
+        return;
+    }
     for (int i = 0; i < c->blas_count; i++)
         insist(compare_results(&c->work.c, &c->blas[i].c, 1e-5), c->label);
     if (!c->ggml)
@@ -94,7 +112,7 @@ static void print_results(const contest *c, const gemm_row *row, int threads)
     }
     for (int i = 0; i < c->blas_count; i++)
         printf("%s%s %.3f ms", i ? ", " : "    ", c->blas[i].library->name, 1e3 * seconds[i]);
-    printf("\n");
+    printf("; %s\n", fpjit_kernel_schedule(c->ours.kernel, 0));
 }
 
 static void hold_contest(contest *c, const peers *others, const gemm_row *row, product_size size,
@@ -102,7 +120,6 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
 {
     fpjit_context *context = c->work.context;
     double rest = threads > 1 ? rest_seconds : 0;
-    c->ours = product_prepare(&c->work);
     c->operands = (decoded){decode(context, c->work.inputs[0], row->kind.quantized_a),
                             copies_create(decode(context, c->work.inputs[1], NULL), size.is_cold)};
     int count = 0;
@@ -119,7 +136,7 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
     if (c->ggml)
         c->contenders[count++] = (contender){ggml_product_run, c->ggml, rest};
     race(c->contenders, count, ROUNDS);
-    check_results(c);
+    check_results(c, &row->kind);
     print_results(c, row, threads);
 }
 
@@ -134,7 +151,7 @@ static void contest_free(contest *c)
     product_free(&c->work);
 }
 
-void bench_gemm(const peers *others, int threads)
+void bench_gemm(const peers *others, const char *schedule, int threads)
 {
     fpjit_context *context = must_create_context(NULL, threads);
     for (const gemm_table *table = gemm_tables; table->title; table++) {
@@ -148,6 +165,7 @@ void bench_gemm(const peers *others, int threads)
             if (!is_selected(label))
                 continue;
             contest c = {label, product_create(context, kind, table->size)};
+            c.ours = product_prepare(&c.work, schedule);
             hold_contest(&c, others, row, table->size, threads);
             contest_free(&c);
         }

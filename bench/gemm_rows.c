@@ -64,8 +64,20 @@ static const gemm_row few_rows[] = {{1.8, {"f32", "mxfp4.T"}},
                                     {0, {"f32", "mxfp4.T", "int8:block=32"}},
                                     {0}};
 
+static const gemm_row accumulators[] = {
+    {1.0 / 60, {"bf16", "bf16.T", .keys = "acc=bf16"}},
+    {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=bf16, promote=32"}},
+    {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=e4m3"}},
+    {1.0 / 60, {"f16", "f16.T", .keys = "acc=(f16:round=zero)"}},
+    {1.0 / 60, {"f32", "f32.T", .keys = "acc=f32"}},
+    {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=(bf16:round=stochastic)"}},
+    {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=h100-fp8, promote=128"}},
+    {1.0 / 60, {"f16", "f16.T", .keys = "acc=a100-f16"}},
+    {0}};
+
 const gemm_table gemm_tables[] = {
     {"GEMM 2048^3", "gemm", {2048, 2048, 2048}, square},
     {"M = 1, N = K = 4096, weights not in cache", "M=1", {1, 4096, 4096, true}, one_row},
     {"M = 16, N = K = 4096, weights not in cache", "M=16", {16, 4096, 4096, true}, few_rows},
+    {"Bit-defined accumulators, 512^3", "model", {512, 512, 512}, accumulators},
     {0}};

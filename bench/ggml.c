@@ -64,11 +64,11 @@ struct ggml_product {
     } copies[];
 };
 
-static void log_trouble(int level, const char *text, void *user)
+static void log_trouble(int level, const char *message, void *user)
 {
     (void)user;
     if (level == GGML_WARNING || level == GGML_ERROR)
-        fputs(text, stderr);
+        fputs(message, stderr);
 }
 
 const char *ggml_open(const char *path)

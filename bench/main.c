@@ -28,8 +28,9 @@ void race(contender *contenders, int count, int rounds)
 }
 
 typedef struct settings {
-    const char *openblas, *mkl, *ggml;
+    const char *openblas, *mkl, *ggml, *schedule;
     int least_threads, most_threads;
+    bool tunes;
 } settings;
 
 static bool read_settings(int argc, char **argv, settings *s)
@@ -37,6 +38,8 @@ static bool read_settings(int argc, char **argv, settings *s)
     static const struct option options[] = {{"openblas", required_argument, NULL, 'o'},
                                             {"mkl", required_argument, NULL, 'm'},
                                             {"ggml", required_argument, NULL, 'g'},
+                                            {"schedule", required_argument, NULL, 's'},
+                                            {"tuner", no_argument, NULL, 'u'},
                                             {"threads", required_argument, NULL, 't'},
                                             {0}};
     *s = (settings){.least_threads = 1, .most_threads = usable_cores()};
@@ -47,6 +50,10 @@ static bool read_settings(int argc, char **argv, settings *s)
             s->mkl = optarg;
         else if (letter == 'g')
             s->ggml = optarg;
+        else if (letter == 's')
+            s->schedule = optarg;
+        else if (letter == 'u')
+            s->tunes = true;
         else if (letter == 't')
             s->least_threads = s->most_threads = (int)strtol(optarg, NULL, 10);
         else
@@ -54,7 +61,7 @@ static bool read_settings(int argc, char **argv, settings *s)
     }
     if (optind < argc)
         select_rows(argv[optind++]);
-    return optind == argc && s->least_threads > 0 && s->openblas;
+    return optind == argc && s->least_threads > 0 && (s->openblas || s->tunes);
 }
 
 static peers open_peers(const settings *s)
@@ -70,22 +77,31 @@ static peers open_peers(const settings *s)
     return others;
 }
 
+static void bench_kernels(const settings *s)
+{
+    peers others = open_peers(s);
+    bench_latency();
+    for (int threads = s->least_threads;; threads = s->most_threads) {
+        bench_casts(threads);
+        bench_gemm(&others, s->schedule, threads);
+        if (threads == s->most_threads)
+            return;
+    }
+}
+
 int main(int argc, char **argv)
 {
     settings s;
     if (!read_settings(argc, argv, &s)) {
         fprintf(stderr, "usage: fpjit-bench --openblas LIBRARY [--mkl LIBRARY] [--ggml LIBRARY]\n"
-                        "                   [--threads N] [FILTER]\n");
+                        "                   [--schedule TEXT] [--threads N] [FILTER]\n"
+                        "       fpjit-bench --tuner [--threads N] [FILTER]\n");
         return 2;
     }
-    peers others = open_peers(&s);
-    bench_latency();
-    for (int threads = s.least_threads;; threads = s.most_threads) {
-        bench_casts(threads);
-        bench_gemm(&others, threads);
-        if (threads == s.most_threads)
-            break;
-    }
+    if (s.tunes)
+        bench_tuner(s.most_threads);
+    else
+        bench_kernels(&s);
     print_totals();
     return 0;
 }

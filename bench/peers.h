@@ -46,6 +46,7 @@ typedef struct peers {
     int blas_count;
 } peers;
 
-void bench_gemm(const peers *others, int threads);
+/* Without a schedule, each row gets the heuristic's. */
+void bench_gemm(const peers *others, const char *schedule, int threads);
 
 #endif

@@ -77,10 +77,11 @@ fpjit_prepare_options product_options(const product *p)
                                    .output_count = 1};
 }
 
-product_entry product_prepare(const product *p)
+product_entry product_prepare(const product *p, const char *schedule)
 {
     product_entry entry = {p};
     fpjit_prepare_options options = product_options(p);
+    options.schedule = schedule;
     fpjit_error error;
     insist_ok(fpjit_prepare(p->context, p->graph, &options, &entry.kernel, &error), &error);
     return entry;

@@ -44,7 +44,8 @@ product product_create(fpjit_context *context, const product_kind *kind, product
 void product_free(product *p);
 /* They point into the product. */
 fpjit_prepare_options product_options(const product *p);
-product_entry product_prepare(const product *p);
+/* Without a schedule it takes the tuned one, else the heuristic's. */
+product_entry product_prepare(const product *p, const char *schedule);
 /* Multiplies by each copy of b in turn. It takes a product_entry. */
 void product_run(void *entry);
 
