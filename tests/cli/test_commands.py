@@ -155,8 +155,13 @@ def test_only_our_own_symbols_are_exported(fpjit):
 
 def test_the_demo_compiles_nothing_the_second_time(demo, monkeypatch, normal):
     monkeypatch.setenv("FPJIT_CACHE_DIR", os.path.abspath("kernels"))
-    assert "Loaded from the disk cache: 0." in demo().stdout
-    assert "Kernels compiled: 0." in demo().stdout
+    # Products of other shapes may have the same code, so even the first run loads some.
+    counts = re.search(
+        r"Kernels compiled: (\d+)\. Loaded from the disk cache: (\d+)", demo().stdout
+    )
+    compiled, loaded = map(int, counts.groups())
+    assert compiled == len(list(Path("kernels").iterdir()))
+    assert f"Kernels compiled: 0. Loaded from the disk cache: {compiled + loaded}." in demo().stdout
 
     save_file({"w": normal(96, 64), "bias": normal(96)}, "model.safetensors")
     printed = demo("model.safetensors").stdout

@@ -116,7 +116,8 @@ def test_emit_shows_each_stage(fpjit):
     def stage(name, *more):
         return fpjit("emit", EXAMPLES / "linear.fpir", "--stage", name, *more).stdout
 
-    assert "# pass 2, on the product %y," in stage("graph")
+    passes = [line for line in stage("graph").splitlines() if line.startswith("# pass")]
+    assert passes == ["# pass 1, on the product %y, writes the output y"]
     assert fpjit("emit", "-", "--stage=graph", input=stage("graph")).stdout == stage("graph")
     assert "smax i32" in stage("lanes")
     assert "<16 x i32>" in stage("source", "--target", "x86-64-v4")
