@@ -131,8 +131,9 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
             (blas_entry){&others->blas[i], &c->operands, blank_tensor("f32", size.m, size.n)};
         c->contenders[count++] = (contender){blas_run, &c->blas[i], rest};
     }
-    if (size.is_cold)
-        c->ggml = ggml_product_create(&c->operands.a, &c->work.inputs[1], c->work.b.count, threads);
+    c->ggml = size.is_cold ? ggml_product_create(&c->operands.a, &c->work.inputs[1],
+                                                 c->work.b.count, threads)
+                           : NULL;
     if (c->ggml)
         c->contenders[count++] = (contender){ggml_product_run, c->ggml, rest};
     race(c->contenders, count, ROUNDS);

@@ -34,7 +34,7 @@ static bool hear_candidate(void *user, const fpjit_candidate *c)
     if (json_object_set_new(s->tried, c->schedule, entry) != 0)
         s->ran_out_of_memory = true;
     double share = fmin(c->spent_seconds / s->budget_seconds, 0.99);
-    show_progress("tune", (uint64_t)(share * PROGRESS_STEPS), PROGRESS_STEPS);
+    show_progress("tune", (uint64_t)(share * (double)PROGRESS_STEPS), PROGRESS_STEPS);
     return !is_interrupted && !s->ran_out_of_memory;
 }
 
