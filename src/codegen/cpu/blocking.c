@@ -228,8 +228,9 @@ static void fill_panels(const situation *at, gemm_schedule *s)
         k_per_kilobyte * (caches.first >> 15) / (in_strips && s->skeleton == &wide ? 2 : 1);
     if (s->skeleton == &narrow)
         slice = 512;
+    /* Such sums join their totals after every slice. */
     if (sums_are_narrower(&at->numerics))
-        slice = min64(slice, at->numerics.exact_terms);
+        slice = min64(has_few_rows ? slice : 2 * slice, at->numerics.exact_terms);
     slice = fit_size(slice, at->slice_unit);
     int64_t given_depth = s->settings[DEPTH].value;
     while (given_depth % slice != 0 && slice > at->slice_unit)
@@ -241,7 +242,7 @@ static void fill_panels(const situation *at, gemm_schedule *s)
     int64_t depth =
         in_strips ? min64(in_l2 / min64(at->product->rows, MOST_FEW_ROWS), at->product->depth) : 0;
     fill(s, DEPTH, fit_size(depth, least_common_multiple(slice, at->depth_unit)), 0);
-    fill(s, BLOCK, has_few_rows ? FEW_SIDE : USUAL_SIDE,
+    fill(s, BLOCK, has_few_rows ? FEW_SIDE : USUAL_SIDE * 32 / at->numerics.total_bits,
          s->skeleton == &narrow && !at->reads_across ? 4096 : USUAL_SIDE);
     if (s->skeleton == &wide)
         fill(s, PANEL, fit_size(in_strips ? 0 : min64(in_l2 / slice, USUAL_SIDE / 2), at->step), 0);

@@ -92,6 +92,7 @@ typedef struct strip_reader {
     const lane_program *body;
     int codes;
     operand first_word, k;
+    operand entries[MOST_STRIP_GRIDS];                         /* Of the last code that it read. */
     operand words[MOST_GROUP_CODES], values[MOST_GROUP_CODES]; /* Those that it already has. */
 } strip_reader;
 
@@ -102,6 +103,7 @@ strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_w
 void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *body);
 /* The bits of one of those entries. Read them in order. */
 operand strip_read(strip_reader *r, int entry);
+operand strip_read_scales(const strip_reader *r, operand entry);
 void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips);
 void emit_decoding_function(writer *w, const cpu_target *target, const gemm_work *gemm);
 

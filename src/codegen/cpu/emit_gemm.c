@@ -1,24 +1,9 @@
 /* The GEMM micro-kernel: a tile of sums in registers, and one outer product for each entry. */
-#include "codegen/cpu/emit.h"
+#include "codegen/cpu/emit_tile.h"
 
 #include "base/numbers.h"
 
 #include <stddef.h>
-
-typedef struct tile_emitter {
-    writer *w;
-    const cpu_target *target;
-    const gemm_work *gemm;
-    int rows;
-    llvm_type row_type; /* A whole row of the tile, which LLVM splits into registers. */
-    int64_t entry_bytes;
-    operand arguments, pitch, segment;
-    operand a;                      /* Where A's entry would be that goes with B's first. */
-    operand sums[MOST_TILE_ROWS];   /* Variables. */
-    operand chains[MOST_TILE_ROWS]; /* The 16-bit sums of DOT_SHORT_QUADS. */
-    strip_reader strips;
-    int fold; /* A is multiplied by this power of two. */
-} tile_emitter;
 
 static operand field(const tile_emitter *t, operand record, llvm_type type, size_t offset)
 {
@@ -37,7 +22,7 @@ static operand segment_number(const tile_emitter *t, size_t offset)
 
 #define ARGUMENT(t, name) field(t, (t)->arguments, LLVM_I64, offsetof(tile_arguments, name))
 
-static operand needs_care(const tile_emitter *t)
+operand tile_needs_care(const tile_emitter *t)
 {
     return resize(t->w,
                   field(t, t->arguments, integers(0, 8), offsetof(tile_arguments, needs_care)), 1);
@@ -93,26 +78,26 @@ static operand right_entries(const tile_emitter *t, llvm_type type, operand inde
 }
 
 /* LLVM would multiply before it broadcasts, and on x86 only a broadcast from memory is free. */
-static operand with_fold(const tile_emitter *t, operand left)
+static operand with_fold(const tile_emitter *t, operand left, int fold)
 {
     operand one = slice(t->w, left, 0, t->target->lanes), copies[MOST_VECTORS];
     one = t->target->traits.has_packed_bytes ? hide(t->w, one) : one;
-    one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + t->fold) << 23));
+    one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + fold) << 23));
     for (int i = 0; i < MOST_VECTORS; i++)
         copies[i] = one;
     return concatenate(t->w, copies, left.type.lanes / t->target->lanes);
 }
 
-/* The k-th of `count` in one turn of the loop. */
-static void add_outer_product(tile_emitter *t, operand index, int k, int count, operand right)
+void tile_add_outer_product(tile_emitter *t, operand index, int k, int count, operand right,
+                            int fold)
 {
     writer *w = t->w;
     const gemm_numerics *n = &t->gemm->numerics;
     for (int row = 0; row < t->rows; row++) {
         operand left = left_entry(t, t->row_type, index, row, k),
                 sum = load(w, t->row_type, t->sums[row]);
-        if (t->fold)
-            left = with_fold(t, left);
+        if (fold)
+            left = with_fold(t, left, fold);
         if (n->dot == DOT_SHORT_QUADS) {
             t->chains[row] = dot_add(w, t->target, n->dot, left, right,
                                      k % n->chain ? t->chains[row] : (operand){0});
@@ -130,47 +115,9 @@ static void add_from_panel(tile_emitter *t, operand first, operand end, int unro
 {
     loop depth = loop_begin(t->w, first, end);
     for (int k = 0; k < unrolled; k++)
-        add_outer_product(t, depth.index, k, unrolled,
-                          right_entries(t, t->row_type, depth.index, k));
+        tile_add_outer_product(t, depth.index, k, unrolled,
+                               right_entries(t, t->row_type, depth.index, k), 0);
     loop_end(t->w, depth, unrolled);
-}
-
-/* Floats stop exactly at the end of K: a product with a padding of zero could still be NaN. */
-static void add_from_strips(tile_emitter *t, operand first, operand end, int codes, bool is_quick)
-{
-    writer *w = t->w;
-    const strip_work *strips = t->gemm->strips;
-    int entries = codes / t->gemm->entry_codes;
-    t->fold = is_quick && strips->grid_count == 0 ? strips->fold : 0;
-    loop depth = loop_begin(w, first, end);
-    strip_seek(&t->strips, depth.index, codes, is_quick ? strips->quick_body : strips->body);
-    operand left = binary(w, "sub", end, depth.index);
-    int whole = branch_begin(w, constant(w, integers(0, 1), 1));
-    for (int k = 0; k < entries; k++) {
-        if (k > 0 && !is_quick && !t->gemm->numerics.dot)
-            branch_out_unless(w, compare(w, "sgt", left, constant(w, LLVM_I64, k)), whole);
-        add_outer_product(t, depth.index, k, entries,
-                          convert(w, "bitcast", strip_read(&t->strips, k), t->row_type));
-    }
-    branch_else(w, whole);
-    branch_end(w, whole);
-    loop_end(w, depth, entries);
-}
-
-static void add_in_registers(tile_emitter *t, operand first, operand length)
-{
-    writer *w = t->w;
-    const strip_work *strips = t->gemm->strips;
-    operand end = binary(w, "add", first, length);
-    if (strips->quick_body && (strips->turn > strips->group || strips->fold)) {
-        operand quick_end =
-            choose(w, needs_care(t), first,
-                   binary(w, "add", first, binary_with(w, "and", length, -strips->turn)));
-        add_from_strips(t, first, quick_end, strips->turn, true);
-        first = quick_end;
-    }
-    add_from_strips(t, first, end, t->gemm->numerics.dot ? t->gemm->alignment : strips->group,
-                    false);
 }
 
 static operand apply_model(const tile_emitter *t, const lane_program *body, int row,
@@ -214,13 +161,13 @@ static void add_products(tile_emitter *t, operand first, operand length)
     int unroll = t->gemm->blocking.unroll;
     operand end = binary(w, "add", first, length);
     if (t->gemm->modest_step) {
-        operand modest_end = choose(w, needs_care(t), first, end);
+        operand modest_end = choose(w, tile_needs_care(t), first, end);
         add_by_model(t, t->gemm->modest_step, first, modest_end);
         add_by_model(t, t->gemm->step, modest_end, end);
     } else if (t->gemm->step) {
         add_by_model(t, t->gemm->step, first, end);
     } else if (t->gemm->blocking.feed == FEED_REGISTERS) {
-        add_in_registers(t, first, length);
+        tile_add_in_registers(t, first, length);
     } else {
         operand even_end = binary(w, "add", first, binary_with(w, "and", length, -unroll));
         add_from_panel(t, first, even_end, unroll);
@@ -243,7 +190,7 @@ static operand first_sum(const tile_emitter *t, operand first, int row)
                                     : constant(t->w, t->row_type, 0);
 }
 
-static void start_sums(const tile_emitter *t, operand first)
+void tile_start_sums(const tile_emitter *t, operand first)
 {
     writer *w = t->w;
     for (int row = 0; row < t->rows; row++)
@@ -352,7 +299,7 @@ static void emit_tile_function(writer *w, const cpu_target *target, const gemm_w
     operand first = segment_number(&t, offsetof(segment, b_first));
     operand lead = binary(w, "sub", segment_number(&t, offsetof(segment, a_first)), first);
     t.a = advance(w, named(w, LLVM_POINTER, "%a"), binary_with(w, "mul", lead, t.entry_bytes));
-    start_sums(&t, first);
+    tile_start_sums(&t, first);
     add_products(&t, first, segment_number(&t, offsetof(segment, length)));
     finish_sums(&t);
     loop_end(w, each, 1);

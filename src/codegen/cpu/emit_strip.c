@@ -1,139 +1,9 @@
-/* Strips of B: their transposition as bare words, and the rows of entries that those decode to. */
+/* The rows of entries that the words of a strip decode to. */
 #include "codegen/cpu/emit.h"
 
 #include "base/numbers.h"
 
 #include <stddef.h>
-
-/* In each 128 bits: the lower or upper halves of two vectors, interleaved. */
-static operand interleave(writer *w, operand a, operand b, bool upper)
-{
-    int picks[MOST_SHUFFLED] = {0}, span = 128 / a.type.bits;
-    for (int i = 0; i < a.type.lanes; i++)
-        picks[i] = i % 2 * a.type.lanes + i / span * span + upper * span / 2 + i % span / 2;
-    return shuffle(w, a, b, picks, a.type.lanes);
-}
-
-/* ---- Transposition ---- */
-
-/* Interleaving takes alternate fours of words to two vectors. This order makes up for it. */
-static int column_at(const cpu_target *target, const strip_work *strips, int place)
-{
-    int within = place % (2 * target->lanes);
-    if (strips->decoding != DECODE_HALVES)
-        return place;
-    return place - within + within / 4 % 2 * target->lanes + within / 8 * 4 + within % 4;
-}
-
-static void transpose_squares(writer *w, operand *rows, int count)
-{
-    for (int span = 1; span < count; span *= 2) {
-        operand mixed[8] = {0};
-        for (int i = 0; i < count; i++)
-            mixed[i] = interleave(w, rows[i / 2], rows[i / 2 + count / 2], i % 2);
-        memcpy(rows, mixed, (size_t)count * sizeof *rows);
-    }
-}
-
-/* Variables: the largest magnitude's code with its sign set, and the least code as a signed byte.
- */
-typedef struct byte_scan {
-    const format *format;
-    operand largest, least;
-} byte_scan;
-
-static void scan_bytes(writer *w, const byte_scan *scan, operand words)
-{
-    operand bytes = regroup(w, words, 8),
-            raised = binary_with(w, "or", bytes, scan->format->is_signed ? 0x80 : 0);
-    store(w, intrinsic(w, "umax", (operand[]){load(w, bytes.type, scan->largest), raised}, 2),
-          scan->largest);
-    store(w, intrinsic(w, "smin", (operand[]){load(w, bytes.type, scan->least), bytes}, 2),
-          scan->least);
-}
-
-static void report_scan(writer *w, const byte_scan *scan)
-{
-    const format *f = scan->format;
-    llvm_type bytes = integers(STRIP_CHUNK_BYTES, 8);
-    operand found =
-        compare(w, "ugt", load(w, bytes, scan->largest),
-                constant(w, bytes, (int64_t)format_largest_code(f) | (f->is_signed ? 0x80 : 0)));
-    if (f->is_signed && !format_has_negative_zero(f))
-        found = binary(w, "or", found,
-                       compare(w, "eq", load(w, bytes, scan->least), constant(w, bytes, 0x80)));
-    operand mask = convert(w, "bitcast", found, integers(0, STRIP_CHUNK_BYTES));
-    int any = branch_begin(w, compare(w, "ne", mask, constant(w, mask.type, 0)));
-    store(w, constant(w, integers(0, 8), 1), named(w, LLVM_POINTER, "%has_special"));
-    branch_else(w, any);
-    branch_end(w, any);
-}
-
-static void transpose_short_words(writer *w, const operand *from, operand to, int64_t row_bytes,
-                                  const byte_scan *scan)
-{
-    operand rows[8] = {0};
-    for (int i = 0; i < 8; i++) {
-        rows[i] = load(w, integers(16, 16), from[i]);
-        if (scan->format)
-            scan_bytes(w, scan, rows[i]);
-    }
-    transpose_squares(w, rows, 8);
-    for (int i = 0; i < 16; i++)
-        store(w, slice(w, rows[i % 8], i / 8 * 8, 8), advance_by(w, to, i * row_bytes));
-}
-
-static void transpose_long_words(writer *w, const operand *from, operand to, int64_t row_bytes)
-{
-    for (int64_t half = 0; half < 2; half++) {
-        operand rows[4] = {0};
-        for (int i = 0; i < 4; i++)
-            rows[i] = concatenate(
-                w,
-                (operand[]){load(w, integers(4, 32), advance_by(w, from[i], 16 * half)),
-                            load(w, integers(4, 32), advance_by(w, from[i + 4], 16 * half))},
-                2);
-        transpose_squares(w, rows, 4);
-        for (int i = 0; i < 4; i++)
-            store(w, rows[i], advance_by(w, to, (4 * half + i) * row_bytes));
-    }
-}
-
-/* Eight rows at a time: at a pitch that is a power of two, more would not share the L1 cache. */
-void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips)
-{
-    function_begin(
-        w, strips->transposing,
-        "ptr noalias %codes, i64 %pitch, i64 %chunks, ptr noalias %words, ptr %has_special");
-    llvm_type bytes = integers(STRIP_CHUNK_BYTES, 8);
-    byte_scan scan = {strips->scanned, variable(w, bytes), variable(w, bytes)};
-    store(w, constant(w, bytes, 0), scan.largest);
-    store(w, constant(w, bytes, 0), scan.least);
-    int64_t word_bytes = strips->word_bits / 8, row_bytes = cpu_target_step(target) * word_bytes;
-    for (int first = 0; first < cpu_target_step(target); first += 8) {
-        operand starts[8] = {0}, from[8] = {0};
-        for (int i = 0; i < 8; i++)
-            starts[i] = advance(w, named(w, LLVM_POINTER, "%codes"),
-                                binary_with(w, "mul", named(w, LLVM_I64, "%pitch"),
-                                            column_at(target, strips, first + i)));
-        loop chunks = loop_begin(w, constant(w, LLVM_I64, 0), named(w, LLVM_I64, "%chunks"));
-        operand offset = binary_with(w, "mul", chunks.index, STRIP_CHUNK_BYTES);
-        for (int i = 0; i < 8; i++)
-            from[i] = advance(w, starts[i], offset);
-        operand to = advance(w, advance_by(w, named(w, LLVM_POINTER, "%words"), first * word_bytes),
-                             binary_with(w, "mul", offset, cpu_target_step(target)));
-        if (word_bytes == 2)
-            transpose_short_words(w, from, to, row_bytes, &scan);
-        else
-            transpose_long_words(w, from, to, row_bytes);
-        loop_end(w, chunks, 1);
-    }
-    if (scan.format)
-        report_scan(w, &scan);
-    function_end(w);
-}
-
-/* ---- Decoding ---- */
 
 #define ARGUMENT(w, type, field) argument_at(w, type, offsetof(tile_arguments, field))
 
@@ -260,18 +130,28 @@ static void decode_two(strip_reader *r, int code)
     r->values[code + 1 + in_nibbles] = second;
 }
 
-static operand load_grid(const strip_reader *r, int index, int code)
+static operand grid_row(const strip_reader *r, int index, operand k)
 {
-    writer *w = r->w;
-    const strip_work *strips = r->gemm->strips;
-    int64_t run = strips->grids[index].run;
-    int shared = run == FPJIT_WHOLE || run % r->codes == 0 ? 0
-                 : r->codes % run == 0                     ? (int)round_down(code, run)
-                                                           : code;
-    operand row = block_index(w, binary_with(w, "add", r->k, shared), run);
-    return load(w, integers(r->columns, 32),
-                advance(w, r->grids[index],
-                        binary_with(w, "mul", row, 4 * (int64_t)r->gemm->blocking.panel_columns)));
+    operand row = block_index(r->w, k, r->gemm->strips->grids[index].run);
+    return load(
+        r->w, integers(r->columns, 32),
+        advance(r->w, r->grids[index],
+                binary_with(r->w, "mul", row, 4 * (int64_t)r->gemm->blocking.panel_columns)));
+}
+
+operand strip_read_scales(const strip_reader *r, operand entry)
+{
+    return grid_row(r, r->gemm->strips->grid_count - 1, binary(r->w, "add", r->first_k, entry));
+}
+
+static operand load_grid(strip_reader *r, int index, int code)
+{
+    int64_t run = r->gemm->strips->grids[index].run;
+    bool starts_no_run =
+        run == FPJIT_WHOLE || run % r->codes == 0 || (r->codes % run == 0 && code % run != 0);
+    if (code == 0 || !starts_no_run)
+        r->entries[index] = grid_row(r, index, binary_with(r->w, "add", r->k, code));
+    return r->entries[index];
 }
 
 static operand decode_by_lanes(strip_reader *r, int code)

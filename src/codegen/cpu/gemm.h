@@ -17,6 +17,9 @@
 
 enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 2, MOST_GROUP_CODES = 32 };
 
+/* Sums may be rescaled only while A is zero or within so many binades of 1. */
+enum { RESCALING_BINADES = 40 };
+
 typedef enum gemm_feed {
     FEED_SWEEP,     /* Wide: a sweep decodes B into the panel. */
     FEED_STRIPS,    /* Wide: strips are decoded into the panel. */
@@ -59,11 +62,12 @@ typedef struct strip_work {
     int group; /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
     lane_program *body;
-    /* For the narrow kernel's main loop, which takes `turn` codes at a time. It may leave out the
-     * special codes, and move a factor of 2^fold from each value to its scale, or else to A. That
-     * changes no bit if the strip has no such code, and the factor overflows nothing. */
+    /* For the narrow kernel's quick loop, which takes `turn` codes at a time; or NULL. It may move
+     * a factor of 2^fold from each value to its scale, or else to A. If it `rescales`, it leaves
+     * out the scale, and the sums are divided by that before a run and multiplied after. */
     lane_program *quick_body;
     int turn, fold;
+    bool rescales;
     const format *scanned; /* The transposition looks for this format's special codes. */
     grid_panel grids[MOST_STRIP_GRIDS];
     int grid_count;

@@ -47,5 +47,10 @@ void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, 
 
 /* For the product of the builder's pass. It numbers its functions on from the count. */
 gemm_work *gemm_build(sweep_builder *b, int *function_count);
+strip_work *strips_build(sweep_builder *b, const gemm_work *gemm);
+/* `along_k` gets whether its lanes run along K. */
+stage_builder *grid_panel_begin(sweep_builder *b, const gemm_work *gemm, int side, int64_t run,
+                                bool *along_k);
+grid_panel grid_panel_end(stage_builder *s, int64_t run, bool along_k, lane entry);
 
 #endif

@@ -203,6 +203,20 @@ operand concatenate(writer *w, const operand *parts, int count)
     return consecutive_lanes(w, low, high, 0, 2 * low.type.lanes);
 }
 
+operand interleave(writer *w, operand a, operand b, bool upper)
+{
+    int picks[MOST_SHUFFLED] = {0}, span = 128 / a.type.bits;
+    for (int i = 0; i < a.type.lanes; i++)
+        picks[i] = i % 2 * a.type.lanes + i / span * span + upper * span / 2 + i % span / 2;
+    return shuffle(w, a, b, picks, a.type.lanes);
+}
+
+operand any_lane(writer *w, operand conditions)
+{
+    operand mask = convert(w, "bitcast", conditions, integers(0, conditions.type.lanes));
+    return compare(w, "ne", mask, constant(w, mask.type, 0));
+}
+
 void exchange_lanes(writer *w, operand *a, operand *b, int span)
 {
     int lanes = a->type.lanes;

@@ -71,6 +71,9 @@ operand broadcast(writer *w, operand scalar, int lanes);
 operand shuffle(writer *w, operand a, operand b, const int *picks, int count);
 operand slice(writer *w, operand a, int first, int count);
 operand concatenate(writer *w, const operand *parts, int count);
+/* In each 128 bits: the lower or upper halves of two vectors, interleaved. */
+operand interleave(writer *w, operand a, operand b, bool upper);
+operand any_lane(writer *w, operand conditions);
 /* One round of a transposition: a's lanes with bit `span` set trade places with b's without.
  * Round 1 interleaves each four lanes instead, which x86 does in one instruction. */
 void exchange_lanes(writer *w, operand *a, operand *b, int span);

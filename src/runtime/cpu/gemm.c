@@ -134,7 +134,7 @@ static void visit_strips(meeting_place *at, void (*visit)(meeting_place *, int64
     for (int64_t column = 0; column < at->piece.size.columns; column += width) {
         int64_t end = min64(column + width, at->piece.size.columns);
         at->arguments.needs_care =
-            at->thread->fold_overflows |
+            at->thread->a_is_extreme |
             gemm_transpose_strip(at->thread,
                                  (window){{at->piece.first.rows, at->piece.first.columns + column},
                                           {at->piece.size.rows, end - column}});

@@ -38,7 +38,7 @@ typedef struct gemm_thread {
     char *words, *staged;   /* A strip; and a copy of its codes, if they cannot be read in place. */
     segment *segments;      /* Of A's panel. */
     int *slice_starts;      /* Each slice's first segment, and then their count. */
-    bool fold_overflows;    /* In the panel that takes the strips' fold. */
+    bool a_is_extreme;      /* Its panel does not allow rescaling. */
     int64_t first_k, end_k; /* Of A's panel. */
 } gemm_thread;
 

@@ -5,19 +5,18 @@
 
 typedef uint32_t four_entries __attribute__((vector_size(16), may_alias));
 
-/* Whether any of these f32s, or of the three after them, would not be finite times 2^fold. */
-static bool any_overflows(const char *floats, int64_t count, int fold)
+/* Whether all of these f32s are zero, or within so many binades of 1. */
+static bool are_within(const void *floats, int64_t count, uint32_t binades)
 {
-    four_entries raised = {0};
-    for (int64_t i = 0; i < count; i += 4)
-        raised |=
-            (((const four_entries *)floats)[i / 4] & INT32_MAX) + ((uint32_t)(fold + 1) << 23);
-    return (raised[0] | raised[1] | raised[2] | raised[3]) >> 31;
-}
-
-static int fold_of(const gemm_work *work, bool into_scales)
-{
-    return work->strips && (work->strips->grid_count > 0) == into_scales ? work->strips->fold : 0;
+    uint32_t least = (127 - binades) << 23, span = 2 * binades << 23;
+    four_entries outside = {0};
+    for (int64_t i = 0; i < count; i += 4) {
+        four_entries sizes = ((const four_entries *)floats)[i / 4] & INT32_MAX;
+        for (int64_t past = count - i; past < 4; past++)
+            sizes[past] = 0;
+        outside |= (four_entries)((sizes != 0) & (sizes - least >= span));
+    }
+    return !(outside[0] | outside[1] | outside[2] | outside[3]);
 }
 
 static view view_of_panel(const panel *p, extent first, bool has_slack)
@@ -175,10 +174,10 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
         }
     }
     pack_grid(t, &t->run_scales[GEMM_A], &work->run_scales[GEMM_A], GEMM_A, first_row, rows);
-    t->fold_overflows = false;
-    for (int64_t row = 0; row < rows && fold_of(work, false); row++)
-        t->fold_overflows =
-            t->fold_overflows || any_overflows(t->a + row * row_bytes, depth, fold_of(work, false));
+    t->a_is_extreme = false;
+    for (int64_t row = 0; row < rows && work->strips && work->strips->rescales; row++)
+        t->a_is_extreme =
+            t->a_is_extreme || !are_within(t->a + row * row_bytes, depth, RESCALING_BINADES);
     /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
     memset(t->a + rows * row_bytes, 0,
            (size_t)((round_up(rows, work->blocking.tile_rows) - rows) * row_bytes));
@@ -192,12 +191,6 @@ void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns)
     pack_grid(t, &t->run_scales[GEMM_B], &work->run_scales[GEMM_B], GEMM_B, first_column, columns);
     for (int i = 0; work->strips && i < work->strips->grid_count; i++)
         pack_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, first_column, columns);
-    if (!fold_of(work, true))
-        return;
-    int64_t run = work->strips->grids[0].run,
-            runs = divide_up(t->end_k, run) - divide_down(t->first_k, run);
-    t->fold_overflows =
-        any_overflows(t->grids[0].data, runs * t->grids[0].strides.rows, fold_of(work, true));
 }
 
 /* Neighbouring rows of a column panel become one, in place. What follows the last meets A's zeros.
@@ -259,31 +252,21 @@ bool gemm_transpose_strip(const gemm_thread *t, window area)
     return has_special;
 }
 
-static bool are_modest(const uint32_t *floats, int64_t count)
-{
-    uint32_t immodest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t magnitude = floats[i] & INT32_MAX;
-        immodest |= magnitude != 0 &&
-                    magnitude - ((127U - MODEST_BINADES) << 23) >= 2U * MODEST_BINADES << 23;
-    }
-    return !immodest;
-}
-
 bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece)
 {
     const gemm_work *work = t->layout->work;
     int64_t width = work->blocking.tile_columns;
     bool all_are = true;
     for (int64_t row = 0; row < rows && all_are; row++)
-        all_are = are_modest((const uint32_t *)t->a + row * work->a_pitch +
+        all_are = are_within((const uint32_t *)t->a + row * work->a_pitch +
                                  (piece.first.rows - t->first_k),
-                             piece.size.rows);
+                             piece.size.rows, MODEST_BINADES);
     for (int64_t column = 0; column < piece.size.columns; column += width) {
         const uint32_t *entries =
             (const uint32_t *)(t->operands[GEMM_B].data + column * t->b_column_bytes);
         for (int64_t k = 0; k < piece.size.rows && all_are; k++)
-            all_are = are_modest(entries + k * width, min64(width, piece.size.columns - column));
+            all_are = are_within(entries + k * width, min64(width, piece.size.columns - column),
+                                 MODEST_BINADES);
     }
     return all_are;
 }
