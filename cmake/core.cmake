@@ -33,3 +33,5 @@ add_custom_command(OUTPUT templates.c DEPENDS ${templates} "${FPJIT_ROOT}/cmake/
 add_library(fpjit_core OBJECT ${core_sources} templates.c)
 target_include_directories(fpjit_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(fpjit_core PUBLIC fpjit_options Threads::Threads ${CMAKE_DL_LIBS} m)
+# Paired into vectors, the two halves of an extent stall on their own stores, and slow a small launch.
+target_compile_options(fpjit_core PRIVATE -fno-tree-slp-vectorize)

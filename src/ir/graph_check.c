@@ -223,6 +223,8 @@ static fpjit_status check_part_shapes(const node *n, const spec *type, const ext
                                       fpjit_error *error)
 {
     extent source = shapes[n->operands[CAST_SOURCE]];
+    if (!type->scaled)
+        return FPJIT_OK;
     for (part which = PART_SCALES; (int)which < PARTS; which++) {
         if (!node_takes_part(n, which))
             continue;

@@ -120,9 +120,12 @@ static fpjit_status check_reach(const fpjit_plane *plane, bound_plane *bound, fp
 static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits, bool writes,
                                bound_plane *bound, fpjit_error *error)
 {
-    *bound = (bound_plane){.view = view_of_zeros(bits), .shape = shape};
-    if (shape.rows == 0 || shape.columns == 0)
+    bound->shape = shape;
+    bound->start = bound->end = 0;
+    if (shape.rows == 0 || shape.columns == 0) {
+        bound->view = view_of_zeros(bits);
         return FPJIT_OK;
+    }
     dense_view(shape, bits, &bound->view);
     TRY(set_strides(plane, bound, error));
     TRY(check_reach(plane, bound, error));
@@ -141,15 +144,29 @@ static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool w
         bind_plane(tensor_plane(tensor, which), shape, bits, writes, bound, error);
     if (status != FPJIT_OK)
         error_prefix(error, "the %s", part_names[which]);
-    bound->view = view_flipped(bound->view, tensor->transposed);
+    bound->view.strides = extent_flipped(bound->view.strides, tensor->transposed);
     bound->shape = extent_flipped(bound->shape, tensor->transposed);
     return status;
 }
 
-static fpjit_status refuse_type(const spec *type, const spec *expected, fpjit_error *error)
+static bool has_type(const fpjit_tensor *tensor, const spec *expected)
 {
+    /* The common case is spared the copy, which shows in the time of a small launch. */
+    if (!expected->scaled && !expected->rotation)
+        return spec_same_storage(&tensor->spec->value, expected);
+    spec type = tensor_type(tensor);
+    /* An empty grid has no data to show whether there are zero points. */
+    if (type.scaled && (tensor->rows == 0 || tensor->columns == 0) && !block_is_tensor(type.block))
+        type.has_zeros = expected->has_zeros;
+    return spec_same_storage(&type, expected);
+}
+
+static fpjit_status refuse_type(const fpjit_tensor *tensor, const spec *expected,
+                                fpjit_error *error)
+{
+    spec type = tensor_type(tensor);
     return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is %.200s, but the graph has %.200s",
-                spec_spell(type).text, spec_spell(expected).text);
+                spec_spell(&type).text, spec_spell(expected).text);
 }
 
 fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,
@@ -159,15 +176,12 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
     bound->is_on_host = tensor->device.kind == FPJIT_CPU;
     if (!tensor->spec)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
-    spec type = tensor_type(tensor);
-    /* An empty grid has no data to show whether there are zero points. */
-    if (type.scaled && (tensor->rows == 0 || tensor->columns == 0) && !block_is_tensor(type.block))
-        type.has_zeros = expected->type.has_zeros;
-    if (!spec_same_storage(&type, &expected->type))
-        return refuse_type(&type, &expected->type, error);
+    const spec *type = &expected->type;
+    if (!has_type(tensor, type))
+        return refuse_type(tensor, type, error);
 
     /* Whole bytes can be gathered from any layout, but a bit stream only along its length. */
-    layout found = tensor_layout(tensor, &type.element);
+    layout found = tensor_layout(tensor, &type->element);
     int bits = storage_code_bits(expected);
     if (found.unpacked != expected->layout.unpacked ||
         (bits % 8 != 0 && found.flipped != expected->layout.flipped))
@@ -179,7 +193,7 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
     for (part which = PART_CODES; (int)which < PARTS; which++) {
         bound_plane *plane = &bound->planes[which];
         plane->start = plane->end = 0;
-        if (which == PART_CODES || (type.scaled && spec_has_part(&type, which)))
+        if (which == PART_CODES || (type->scaled && spec_has_part(type, which)))
             TRY(bind_part(tensor, which, storage_part_bits(expected, which), writes, plane, error));
     }
     return FPJIT_OK;

@@ -59,7 +59,7 @@ def test_an_accumulator_rounds_at_each_step(normal, acc, promote):
 
 
 def test_a_tensor_core_drops_what_lies_below_its_bits():
-    a, b = (fpjit.quantize([256, small] + 30 * [0], "e4m3") for small in (2**-6, 1))
+    a, b = (fpjit.quantize([256, small], "e4m3") for small in (2**-6, 1))
     assert fpjit.matmul(a, b) == 65536 + 2**-6
     assert fpjit.matmul(a, b, acc="h100-fp8") == 65536
 

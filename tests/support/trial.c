@@ -99,7 +99,8 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
             FPJIT_OK)
         return failure("prepare: %s", error.message);
     s->workspace = guarded_create(arguments.workspace_bytes, false);
-    arguments.workspace = s->workspace.data;
+    /* NaN in any float, so that whatever is read before it is written shows. */
+    arguments.workspace = memset(s->workspace.data, 0xff, arguments.workspace_bytes);
     CHECK(move_to_device(s, &arguments.workspace, arguments.workspace_bytes));
     if (fpjit_run(s->kernel, &arguments, &error) != FPJIT_OK)
         return failure("run: %s", error.message);

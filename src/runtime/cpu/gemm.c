@@ -181,6 +181,8 @@ static void multiply_piece(gemm_thread *t, window block, int64_t first_column, i
             gemm_pack_b(t, at.piece);
         else
             visit_strips(&at, b->feed == FEED_STRIPS ? decode_strip : multiply_strip);
+        if (t->layout->work->step)
+            gemm_pad_b(t, at.piece.size);
         if (t->layout->work->modest_step)
             at.arguments.needs_care = !gemm_factors_are_modest(t, block.size.rows, at.piece);
         if (b->feed != FEED_REGISTERS)

@@ -20,6 +20,7 @@ typedef struct gemm_layout {
 /* A sweep, and the plane in the thread's scratch that it fills or reads. */
 typedef struct panel {
     sweeper sweeper;
+    view planes[PLANE_STORAGES];
     char *data;
     extent strides; /* In entries. */
     int bits;
@@ -56,6 +57,8 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows);
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns);
 /* By B's sweep. `area` has K down its rows. */
 void gemm_pack_b(gemm_thread *t, window area);
+/* Fills a fused accumulator's last group with zeros. */
+void gemm_pad_b(const gemm_thread *t, extent size);
 /* Whether the thread's panels hold only modest factors, for these rows of A and this piece of B. */
 bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece);
 /* Returns whether it found a special code, if it looks for them. */

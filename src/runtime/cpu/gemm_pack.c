@@ -30,7 +30,8 @@ static view view_of_panel(const panel *p, extent first, bool has_slack)
 
 void panel_sweep(panel *p, window area, bool flipped)
 {
-    p->sweeper.own_planes[PLANE_GEMM] = view_of_panel(p, area.first, true);
+    p->sweeper.own_planes = p->planes;
+    p->planes[PLANE_GEMM] = view_of_panel(p, area.first, true);
     sweeper_cover(&p->sweeper, (window){extent_flipped(area.first, flipped),
                                         extent_flipped(area.size, flipped)});
 }
@@ -158,7 +159,7 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
     int segment_count = cut_segments(t);
     int64_t depth = t->end_k - t->first_k, entry_bytes = work->numerics.sum_bits / 8,
             row_bytes = work->a_pitch * entry_bytes;
-    t->operands[GEMM_A].sweeper.own_planes[PLANE_GEMM_SCALES] = view_of_panel(
+    t->operands[GEMM_A].planes[PLANE_GEMM_SCALES] = view_of_panel(
         &t->run_scales[GEMM_A],
         (extent){divide_down(t->first_k, work->numerics.runs[GEMM_A]), first_row}, false);
     for (int64_t done = 0, count = 0; done < rows; done += count) {
@@ -207,23 +208,32 @@ static inline void join_rows(four_entries *rows, int64_t count, int64_t width, i
     }
 }
 
+static four_entries *column_panel(const gemm_thread *t, int64_t column)
+{
+    return (four_entries *)(t->operands[GEMM_B].data + column * t->b_column_bytes);
+}
+
 void gemm_pack_b(gemm_thread *t, window area)
 {
     const gemm_work *work = t->layout->work;
     int64_t width = work->blocking.tile_columns / 4;
     panel_sweep(&t->operands[GEMM_B], area, work->pack[GEMM_B]->domain.flipped);
-    for (int64_t column = 0; column < area.size.columns && work->numerics.group > 1;
+    for (int64_t column = 0; column < area.size.columns && work->numerics.dot;
          column += 4 * width) {
-        four_entries *rows =
-            (four_entries *)(t->operands[GEMM_B].data + column * t->b_column_bytes);
         if (work->entry_codes == 4)
-            join_rows(rows, area.size.rows, width, 4);
-        else if (work->entry_codes == 2)
-            join_rows(rows, area.size.rows, width, 2);
+            join_rows(column_panel(t, column), area.size.rows, width, 4);
         else
-            memset(rows + area.size.rows * width, 0,
-                   missing_from_group(work, area.size.rows) * (size_t)width * sizeof *rows);
+            join_rows(column_panel(t, column), area.size.rows, width, 2);
     }
+}
+
+void gemm_pad_b(const gemm_thread *t, extent size)
+{
+    int64_t width = t->layout->work->blocking.tile_columns / 4;
+    size_t bytes =
+        missing_from_group(t->layout->work, size.rows) * (size_t)width * sizeof(four_entries);
+    for (int64_t column = 0; column < size.columns && bytes; column += 4 * width)
+        memset(column_panel(t, column) + size.rows * width, 0, bytes);
 }
 
 /* Whole chunks of whole strips are read where they lie, and the rest through a copy. */

@@ -28,22 +28,23 @@ static int64_t fit_units(int64_t wanted, int64_t unit, int64_t length)
 
 sweeper sweeper_plan(const sweep *s, extent whole, extent area)
 {
-    sweeper w = {.sweep = s, .whole = whole, .area = area};
+    extent tile, region;
     int64_t step = s->step;
     int64_t least_rows = max64(s->unit.rows, s->merges ? FEWEST_MERGED_ROWS : 1);
     least_rows = min64(least_rows, area.rows);
     int64_t widest = max64(s->transposes ? SQUARE_TILE_SIDE : TILE_ELEMENTS, s->rotation);
 
     int64_t columns = min64(widest, divide_down(REGION_ELEMENTS, least_rows));
-    w.region.columns = fit_units(columns, s->unit.columns, area.columns);
-    w.tile.columns = min64(widest, round_up(min64(w.region.columns, area.columns), step));
-    w.tile.rows = divide_down(TILE_ELEMENTS, w.tile.columns);
-    int64_t rows = max64(least_rows, divide_down(TILE_ELEMENTS, round_up(w.region.columns, step)));
-    w.region.rows = fit_units(rows, s->unit.rows, area.rows);
-    w.tile.rows = s->transposes
-                      ? min64(max64(round_down(w.tile.rows, step), step), round_up(area.rows, step))
-                      : min64(w.tile.rows, w.region.rows);
-    return w;
+    region.columns = fit_units(columns, s->unit.columns, area.columns);
+    tile.columns = min64(widest, round_up(min64(region.columns, area.columns), step));
+    tile.rows = divide_down(TILE_ELEMENTS, tile.columns);
+    int64_t rows = max64(least_rows, divide_down(TILE_ELEMENTS, round_up(region.columns, step)));
+    region.rows = fit_units(rows, s->unit.rows, area.rows);
+    tile.rows = s->transposes
+                    ? min64(max64(round_down(tile.rows, step), step), round_up(area.rows, step))
+                    : min64(tile.rows, region.rows);
+    /* With every field named, GCC does not clear the whole of it first. */
+    return (sweeper){NULL, s, whole, area, tile, region, NULL, NULL, NULL};
 }
 
 /* How many blocks a span can touch, wherever it starts. */

@@ -40,7 +40,7 @@ typedef struct sweeper {
     const execution *run;
     const sweep *sweep;
     extent whole, area, tile, region;
-    view own_planes[PLANE_STORAGES];
+    const view *own_planes; /* Those before PLANE_STORAGES. */
     buffer_place *places;
     stage_arguments *arguments;
 } sweeper;
