@@ -71,6 +71,7 @@ static const gemm_row accumulators[] = {
     {1.0 / 60, {"f16", "f16.T", .keys = "acc=(f16:round=zero)"}},
     {1.0 / 60, {"f32", "f32.T", .keys = "acc=f32"}},
     {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=(bf16:round=stochastic)"}},
+    {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=(f16:round=stochastic)"}},
     {1.0 / 60, {"e4m3", "e4m3.T", .keys = "acc=h100-fp8, promote=128"}},
     {1.0 / 60, {"f16", "f16.T", .keys = "acc=a100-f16"}},
     {0}};

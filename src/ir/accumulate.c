@@ -87,8 +87,17 @@ static bool rounds_from_f32(const format *f)
     return precision_of(f) + 2 + (f->round == ROUND_STOCHASTIC ? f->random_bits : 0) <= 24;
 }
 
+/* A stochastic cast first rounds to nearest, rbits below its last place. That may be f32's own. */
+static bool rounds_first_to_f32(const format *f)
+{
+    return f->kind == FORMAT_FLOAT && f->round == ROUND_STOCHASTIC && f->bias == 127 &&
+           f->mantissa_bits + f->random_bits == 23 && format_largest(f) < 0x1.fffp127;
+}
+
 bool accumulating_gains_from_modesty(const format *f, const known_value pair[2], lane_traits traits)
 {
+    if (rounds_first_to_f32(f))
+        return traits.has_fma;
     return traits.has_fma && rounds_from_f32(f) &&
            !(pair[0].is_in_range && pair[1].is_in_range &&
              products_fit_f32(pair[0].format, pair[1].format));
@@ -98,6 +107,8 @@ static lane exact_sum(lane_program *l, const format *f, const known_value pair[2
                       bool are_modest)
 {
     const format *a = pair[0].format, *b = pair[1].format;
+    if (are_modest && rounds_first_to_f32(f))
+        return lane_multiply_add(l, pair[0].value, pair[1].value, sum);
     if (are_modest && precision_of(a) + precision_of(b) > 24)
         return multiply_add_to_odd(l, pair[0].value, pair[1].value, sum);
     bool in_f32 = are_modest || (rounds_from_f32(f) && pair[0].is_in_range && pair[1].is_in_range &&

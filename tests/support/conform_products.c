@@ -229,9 +229,16 @@ static spec roll_fused_operand(dice *d, int promote)
 
 static spec_text roll_model(dice *d, bool is_fused, int *group)
 {
-    static const char *const formats[] = {
-        "f32",          "bf16",        "f16", "e4m3", "bf16:round=zero", "f16:round=stochastic",
-        "int16:bias=8", "f32:round=up"};
+    static const char *const formats[] = {"f32",
+                                          "bf16",
+                                          "f16",
+                                          "e4m3",
+                                          "bf16:round=zero",
+                                          "f16:round=stochastic",
+                                          "bf16:round=stochastic",
+                                          "e8m10:round=stochastic,rbits=13",
+                                          "int16:bias=8",
+                                          "f32:round=up"};
     static const int groups[] = {1, 2, 3, 4, 8, 8, 16, 24, 32, 64},
                      bits[] = {1, 7, 13, 13, 23, 24, 25, 28, 29, 40};
     *group = is_fused ? ROLL_AMONG(d, groups) : 1;
