@@ -61,6 +61,16 @@ static lane for_codes(const encoding *e, lane condition)
     return lane_with(l, LANE_LESS, saturated_byte(l, mask), 0);
 }
 
+/* From a count that is known to fit. */
+static lane as_code(const encoding *e, lane count)
+{
+    count = lane_convert(e->l, count, TYPE_I32);
+    if (e->code_type == TYPE_I32)
+        return count;
+    return lane_emit(e->l, LANE_SATURATE_UNSIGNED, TYPE_I8,
+                     lane_emit(e->l, LANE_SATURATE, TYPE_I16, count, 0, 0), 0, 0);
+}
+
 static lane mask_below(const encoding *e, lane shift)
 {
     return lane_with(e->l, LANE_SUB, lane_binary(e->l, LANE_SHL, integer(e, 1), shift), 1);
@@ -251,11 +261,7 @@ static lane round_by_adding_draw(const encoding *e, uint64_t limit)
                            lane_binary(l, LANE_ADD, lane_binary(l, LANE_SUB, sum, addend), draw),
                            random_bits);
     lane start = lane_with(l, LANE_SHR, lane_with(l, LANE_SUB, power, least_normal_bits(e)), drop);
-    lane code = lane_convert(l, lane_binary(l, LANE_ADD, start, steps), TYPE_I32);
-    if (e->code_type == TYPE_I32)
-        return code;
-    return lane_emit(l, LANE_SATURATE_UNSIGNED, TYPE_I8,
-                     lane_emit(l, LANE_SATURATE, TYPE_I16, code, 0, 0), 0, 0);
+    return as_code(e, lane_binary(l, LANE_ADD, start, steps));
 }
 
 /* Whether the magnitude rounds to more than this code. On a tie, an odd code goes up. */
@@ -319,10 +325,10 @@ static lane round_magnitude(const encoding *e, lane goes_past)
         code = lane_with(l, LANE_UMIN, code, (int64_t)limit);
     } else if (f->round == ROUND_STOCHASTIC && can_round_by_adding(e, limit)) {
         code = round_by_adding_draw(e, limit);
-    } else if (e->code_type == TYPE_I8) {
+    } else if (e->code_type == TYPE_I8 && f->mantissa_bits > 0) {
         code = round_to_byte(e, limit);
     } else if (can_round_by_adding(e, limit)) {
-        code = round_by_adding(e, limit);
+        code = as_code(e, round_by_adding(e, limit));
     } else {
         code = f->kind == FORMAT_POWER ? round_to_power(e)
                                        : round_by_shifting(e, f->mantissa_bits, 1 - f->bias);
@@ -478,7 +484,7 @@ static lane encode_narrow_format(lane_program *l, const format *f, cast_input in
 {
     encoding e = {.l = l, .f = f, .from = carrier_of(lane_type_of(l, input.value)), .input = input};
     bool on_bytes = l->traits.has_packed_bytes && e.from.bits == 32 && f->bits <= 8 &&
-                    f->mantissa_bits > 0 && can_round_by_adding(&e, format_largest_code(f) + 1);
+                    can_round_by_adding(&e, format_largest_code(f) + 1);
     e.code_type = on_bytes ? TYPE_I8 : TYPE_I32;
     e.magnitude = lane_magnitude(l, input.value);
     lane bits = lane_bits(l, input.value);
