@@ -192,6 +192,8 @@ static fpjit_status parse_parts(parser *p, node *n)
     if (!take_keyword(p, "with"))
         return FPJIT_OK;
     do {
+        if (at_end(p))
+            return expected(p, "a value such as %s, or zeros= or tensor_scale= and a value");
         part which = take_keyword(p, part_words[PART_ZEROS])          ? PART_ZEROS
                      : take_keyword(p, part_words[PART_TENSOR_SCALE]) ? PART_TENSOR_SCALE
                                                                       : PART_SCALES;

@@ -38,6 +38,7 @@ typedef struct tuner {
     tune_bench *bench;
     runner runners[FINALISTS + 1]; /* The heuristic's, then the fastest others. */
     int runner_count;
+    fpjit_error unsaved; /* Why a winner could not be kept, which stops no other search. */
     char **listing;
 } tuner;
 
@@ -298,8 +299,12 @@ static fpjit_status tune_product(tuner *t, double deadline, fpjit_error *error)
     /* With nothing compared, an earlier winner stands. */
     if (t->runner_count == 1 && order_of(t)->count > 1)
         return FPJIT_OK;
-    return tuning_record(t->job.context, t->searches[t->product].key,
-                         schedule_spell(&order_of(t)->schedules[winner->candidate]).text, error);
+    fpjit_error reason;
+    if (tuning_record(t->job.context, t->searches[t->product].key,
+                      schedule_spell(&order_of(t)->schedules[winner->candidate]).text,
+                      &reason) != FPJIT_OK)
+        t->unsaved = reason;
+    return FPJIT_OK;
 }
 
 static fpjit_status tune_products(tuner *t, fpjit_error *error)
@@ -312,6 +317,8 @@ static fpjit_status tune_products(tuner *t, fpjit_error *error)
         for (int i = 0; i < t->runner_count; i++)
             fpjit_kernel_free(t->runners[i].kernel);
     }
+    if (status == FPJIT_OK && t->unsaved.status != FPJIT_OK)
+        return FAIL(error, t->unsaved.status, "%s", t->unsaved.message);
     return status;
 }
 

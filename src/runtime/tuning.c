@@ -296,8 +296,12 @@ fpjit_status fpjit_tuning_import(fpjit_context *context, const char *source, siz
     fpjit_status status = arena_guard(read_table, &t, error);
     if (status != FPJIT_OK)
         error_prefix(error, "the tuning table");
-    for (size_t i = 0; i < t.count && status == FPJIT_OK; i++)
-        status = record_line(context, t.lines[i], error);
+    /* If the directory refuses one entry, the context still learns them all. */
+    size_t count = status == FPJIT_OK ? t.count : 0;
+    for (size_t i = 0; i < count; i++) {
+        fpjit_status recorded = record_line(context, t.lines[i], error);
+        status = recorded == FPJIT_OK ? status : recorded;
+    }
     if (entries)
         *entries = status == FPJIT_OK ? t.count : 0;
     arena_free(&t.memory);
@@ -337,15 +341,27 @@ static fpjit_status write_table(void *argument, fpjit_error *error)
     return text_export(out.data, out.length, t->exported, error);
 }
 
+/* A directory that cannot be used serves no winner, and must not keep the context's from being
+ * saved elsewhere. */
+static fpjit_status read_directory(table *t, fpjit_error *error)
+{
+    const disk_cache *disk = &t->context->disk;
+    fpjit_error reason;
+    if (!disk->directory || disk_notes_visit(disk, NULL, read_file, t, &reason) == FPJIT_OK)
+        return FPJIT_OK;
+    if (reason.status == FPJIT_ERROR_MEMORY)
+        return FAIL_MEMORY(error);
+    context_log(t->context, "passed over the cache's tuning entries: %s", reason.message);
+    return FPJIT_OK;
+}
+
 fpjit_status fpjit_tuning_export(fpjit_context *context, char **exported, fpjit_error *error)
 {
     REQUIRE(exported, error);
     *exported = NULL;
     REQUIRE(context, error);
     table t = {context, .exported = exported};
-    fpjit_status status = context->disk.directory
-                              ? disk_notes_visit(&context->disk, NULL, read_file, &t, error)
-                              : FPJIT_OK;
+    fpjit_status status = read_directory(&t, error);
     if (status == FPJIT_OK) {
         process_lock();
         status = arena_guard(copy_remembered, &t, error);

@@ -23,7 +23,7 @@ static const skeleton wide = {
      [SLICE] = {"slice", KNOB_NUMBER, "64 128 256 384 512 1024 2048"},
      [BLOCK] = {"block", KNOB_PAIR, "256x256 256x1024 512x512 1024x256 1024x1024 2048x2048"},
      [SPLIT] = {"split", KNOB_WORD, "any rows columns"},
-     [PANEL] = {"panel", KNOB_NUMBER, "32 64 128 256 512"},
+     [PANEL] = {"panel", KNOB_NUMBER, "16 32 64 128 256 512"},
      [UNROLL] = {"unroll", KNOB_NUMBER, "2 4 8"}}};
 
 static const skeleton narrow = {
