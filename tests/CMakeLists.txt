@@ -6,11 +6,12 @@ include(gpu/emulator.cmake)
 
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
-add_executable(fpjit-tests harness.c gpu/rig.c gpu/more_driver.c ${test_sources})
+add_executable(fpjit-tests harness.c products.c recording.c gpu/rig.c gpu/more_driver.c ${test_sources})
 target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERION)
 add_dependencies(fpjit-tests fpjit-llvm)
 
-set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic)
+set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic
+    accumulators recorded integers narrow batches schedules tuner)
 set(suites_for_cuda cuda driver emulator instructions)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
@@ -25,6 +26,7 @@ foreach(source IN LISTS test_sources)
         add_emulated_test(cuda_${suite} 90 ${command})
     endif()
 endforeach()
+set_tests_properties(recorded PROPERTIES ENVIRONMENT "FPJIT_TEST_DATA=${FPJIT_ROOT}/../shared/data")
 set_tests_properties(assembly PROPERTIES ENVIRONMENT "FPJIT_NVRTC=${FPJIT_TEST_NVRTC}")
 
 # The other architectures have other conversions, other tiles, or another compiler behind NVRTC.

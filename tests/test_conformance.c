@@ -6,7 +6,8 @@
 #include <stdio.h>
 
 /* The work is cut in shares so that Criterion can spread it over the cores. */
-enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, TABLES = 48, RECIPES = 160, SHARES = 4 };
+enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, TABLES = 48, RECIPES = 160, PRODUCTS = 48 };
+enum { SHARES = 4 };
 
 static void expect_number(verdict result, const char *kind, int number, const char *target)
 {
@@ -37,7 +38,23 @@ static void check_recipes(fpjit_context *context, const char *target, int share)
         expect_number(check_random_recipe(context, (uint64_t)number), "recipes", number, target);
 }
 
+/* A GPU is mostly emulated, so it takes fewer. */
+static void check_products(fpjit_context *context, const char *target, int share)
+{
+    int count = context_device(context).kind == FPJIT_CPU ? PRODUCTS : PRODUCTS / 2;
+    for (int number = share; number < count; number += SHARES) {
+        expect_number(check_random_accumulator(context, (uint64_t)number), "accumulators", number,
+                      target);
+        expect_number(check_random_schedules(context, (uint64_t)number), "schedules", number,
+                      target);
+    }
+}
+
 #define SHARE(number)                          \
+    Test(conformance, random_products_##number) \
+    {                                          \
+        on_each_target(check_products, number); \
+    }                                          \
     Test(conformance, random_recipes_##number) \
     {                                          \
         on_each_target(check_recipes, number); \

@@ -181,6 +181,7 @@ Test(graph, errors_give_line_column_and_cause)
         {"%y = cast %x to mxfp4 with %s, %s", 32, "already has its scales"},
         {"%y = cast %x to nvfp4 with tensor_scale %x", 41, "expected '='"},
         {"%y = cast %x to mxfp4 with", 27, "before the end of the line"},
+        {"%y = cast %x to mxfp4 with %s,", 31, "before the end of the line"},
         {"%y = gemm %x, %x to f32:rotate=2", 1, "cast that result"},
         {"%y = rotate %x", 6, "expected an op"},
         {"%y = cast %x to nvfp4:tensor_scale=supplied", 1, "needs its tensor scale supplied"},

@@ -86,10 +86,44 @@ static uint64_t do_training(fpjit_context *context)
            do_job(context, "uint4:block=32,rule=minmax");
 }
 
+/* Products of subnormals by each kind of sum, in a batch, and then a short search. */
+static uint64_t do_products(fpjit_context *context)
+{
+    enum { ROWS = 64, COLUMNS = 2 };
+    static const char *const accumulators[] = {NULL, "f32", "bf16:round=up", "h100-f16"};
+    static uint32_t tiny[ROWS * SIDE], usual[COLUMNS * SIDE], sums[ROWS * COLUMNS];
+    dice d = {2};
+    for (int i = 0; i < ROWS * SIDE; i++) {
+        tiny[i] = (uint32_t)roll_bits(&d) & 0x800fffff;
+        usual[i % (COLUMNS * SIDE)] = 0x3f000000 | tiny[i];
+    }
+    fpjit_tensor inputs[2] = {tensor_on("f32", ROWS, SIDE, tiny, NULL),
+                              tensor_on("f32", COLUMNS, SIDE, usual, NULL)},
+                 c = tensor_on("f32", ROWS, COLUMNS, sums, NULL);
+    inputs[1].transposed = true;
+    digest all = {0};
+    for (size_t i = 0; i < 2 * COUNT_OF(accumulators); i++) {
+        fpjit_matmul_options o = {sizeof o, .accumulator = accumulators[i / 2],
+                                  .batch = i % 2 ? ROWS : 0, .shares_b = true};
+        if (fpjit_matmul(context, inputs, inputs + 1, &c, &o, NULL) || sums[0] << 1 == 0)
+            abort();
+        all = digest_extend(all, sums, sizeof sums);
+    }
+    fpjit_graph *graph =
+        must_parse_graph("%a = input f32\n%b = input f32\n%c = gemm %a, %b\noutput %c");
+    fpjit_prepare_options shapes = {sizeof shapes, .inputs = inputs, .input_count = 2};
+    if (fpjit_tune(context, graph, &(fpjit_tune_options){sizeof(fpjit_tune_options), &shapes, 0.5},
+                   NULL))
+        abort();
+    fpjit_graph_free(graph);
+    return all.low;
+}
+
 Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
 {
     fpjit_context *plain = must_create_context(NULL, 1);
     uint64_t expected = plain_result(), expected_training = do_training(plain);
+    uint64_t expected_products = do_products(plain);
     fpjit_context_free(plain);
     fesetround(FE_UPWARD);
 #if defined(__x86_64__)
@@ -101,6 +135,7 @@ Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
 #endif
     fpjit_context *context = must_create_context(NULL, 3);
     uint64_t found = do_job(context, JOB), found_training = do_training(context);
+    uint64_t found_products = do_products(context);
 #if defined(__x86_64__)
     unsigned after = _mm_getcsr();
     fedisableexcept(FE_ALL_EXCEPT);
@@ -109,6 +144,7 @@ Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
     cr_expect_eq(fegetround(), FE_UPWARD);
     cr_expect_eq(found, expected);
     cr_expect_eq(found_training, expected_training);
+    cr_expect_eq(found_products, expected_products);
     fpjit_context_free(context);
 }
 

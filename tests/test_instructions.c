@@ -2,39 +2,12 @@
  * are placed by the formulas of the PTX manual, and the test driver has CUTLASS's tables, so each
  * checks the other. On a real GPU these tests check both. */
 #include "gpu/rig.h"
+#include "recording.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CASES = 500, LONGEST_CASE = 66, MMA_WORDS = 10, TILE_BYTES = 128 * (64 + 16) };
-
-typedef struct recording {
-    reference_format format;
-    int bits, depth;
-    uint32_t words[CASES][LONGEST_CASE];
-} recording;
-
-/* A line has the f32 bits of a, of b, of the first sum and of the last. */
-static const recording *read_recording(const char *preset, const char *written, int depth)
-{
-    static recording made;
-    char path[500];
-    const char *data = getenv("FPJIT_TEST_DATA");
-    snprintf(path, sizeof path, "%s/tensor-cores/%s.%s.txt", data ? data : "../shared/data", preset,
-             written);
-    FILE *file = fopen(path, "r");
-    if (!file)
-        cr_skip_test("%s is not there", path);
-    const format *f = &spec_named(written)->value.element;
-    made = (recording){reference_format_of(f), f->bits, depth};
-    for (int i = 0; i < CASES * (2 * depth + 2); i++) {
-        char word[16];
-        cr_assert_eq(fscanf(file, "%15s", word), 1);
-        made.words[i / (2 * depth + 2)][i % (2 * depth + 2)] = (uint32_t)strtoul(word, NULL, 16);
-    }
-    fclose(file);
-    return &made;
-}
+enum { MMA_WORDS = 10, TILE_BYTES = 128 * (64 + 16) };
 
 static uint32_t code_of(const recording *r, int index, int side, int k)
 {

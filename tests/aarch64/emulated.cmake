@@ -19,11 +19,20 @@ execute_process(COMMAND "${AARCH64_CC}" -print-file-name=libc.so.6
     OUTPUT_VARIABLE aarch64_libc OUTPUT_STRIP_TRAILING_WHITESPACE)
 get_filename_component(aarch64_root "${aarch64_libc}/../.." REALPATH)
 
-foreach(check "formats;96" "tables;8" "graphs;60" "recipes;24" "gemms;24")
-    list(GET check 0 kind)
-    list(GET check 1 count)
-    add_test(NAME aarch64_${kind} COMMAND "${QEMU_AARCH64}" -L "${aarch64_root}"
-        "${PROJECT_BINARY_DIR}/aarch64/fpjit-conform" ${kind} 0 ${count} aarch64)
-    set_tests_properties(aarch64_${kind} PROPERTIES
+function(add_qemu_test target kind first count)
+    string(REPLACE "-" "_" name "${target}_${kind}")
+    add_test(NAME ${name} COMMAND "${QEMU_AARCH64}" -L "${aarch64_root}"
+        "${PROJECT_BINARY_DIR}/aarch64/fpjit-conform" ${kind} ${first} ${count} ${target})
+    set_tests_properties(${name} PROPERTIES
         ENVIRONMENT "COMPILE_FOR=$<TARGET_FILE:fpjit-compile-for>;LINK_WITH=${AARCH64_CC}")
-endforeach()
+endfunction()
+
+add_qemu_test(aarch64 formats 0 96)
+add_qemu_test(aarch64 tables 0 8)
+add_qemu_test(aarch64 graphs 0 60)
+add_qemu_test(aarch64 recipes 0 24)
+add_qemu_test(aarch64 gemms 0 24)
+add_qemu_test(aarch64 accumulators 0 12)
+add_qemu_test(aarch64 schedules 0 16)
+add_qemu_test(aarch64-dot accumulators 12 6)
+add_qemu_test(aarch64-dot schedules 0 32)
