@@ -7,7 +7,7 @@ add_executable(fpjit-bench main.c blas.c casts.c gemm.c gemm_rows.c ggml.c laten
 set_source_files_properties(traffic.c PROPERTIES COMPILE_OPTIONS -march=native)
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.c)
-add_executable(fpjit-gpu-bench ${gpu_sources} "${FPJIT_ROOT}/tests/gpu/more_driver.c")
+add_executable(fpjit-gpu-bench ${gpu_sources})
 
 foreach(target fpjit-bench fpjit-gpu-bench)
     target_link_libraries(${target} PRIVATE fpjit_bench_common)

@@ -167,7 +167,9 @@ typedef enum fpjit_layout {
     /* The same rows, row_stride bytes apart. */
     FPJIT_LAYOUT_ROWS = 1,
     /* Each entry in the fewest of 1, 2, 4 or 8 bytes, with both strides given. */
-    FPJIT_LAYOUT_STRIDED = 2
+    FPJIT_LAYOUT_STRIDED = 2,
+    /* Codes in an order of the library's own. Only fpjit_prepacked_tensor gives such a plane. */
+    FPJIT_LAYOUT_PREPACKED = 3
 } fpjit_layout;
 
 /* A matrix of codes or of scales. No alignment is needed. */
@@ -480,6 +482,29 @@ FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor
 FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a,
                                     const fpjit_tensor *b, const fpjit_tensor *c,
                                     const fpjit_matmul_options *options, fpjit_error *error);
+
+/* ---- Prepacked weights ----
+ *
+ * A copy of a product's B, laid out for products with few rows on one device. Its values are B's,
+ * so every promise about a result holds. The layout may change in any version: never save it. */
+
+typedef struct fpjit_prepacked fpjit_prepacked;
+
+typedef struct fpjit_prepack_options {
+    size_t size;
+    fpjit_stream stream;
+} fpjit_prepack_options;
+
+/* b is K x N, as fpjit_matmul takes it. The copy is on b's GPU, or else on the context's device. It
+ * waits for the stream, so b may then be freed. */
+FPJIT_API fpjit_status fpjit_prepack(fpjit_context *context, const fpjit_tensor *b,
+                                     const fpjit_prepack_options *options,
+                                     fpjit_prepacked **prepacked, fpjit_error *error);
+/* A view that lasts as long as the copy. Any call may read it, as it is or transposed. */
+FPJIT_API fpjit_status fpjit_prepacked_tensor(const fpjit_prepacked *prepacked,
+                                              fpjit_tensor *tensor, size_t tensor_size,
+                                              fpjit_error *error);
+FPJIT_API void fpjit_prepacked_free(fpjit_prepacked *prepacked);
 
 /* ---- Schedules and tuning ----
  *

@@ -44,7 +44,8 @@ template <int PLANES, int WORDS> struct launch {
     u32 words[WORDS];
 };
 
-extern __shared__ __align__(16) u8 shared_memory[];
+/* Swizzled tiles need this alignment. */
+extern __shared__ __align__(1024) u8 shared_memory[];
 
 template <class T> INLINE T lesser(T a, T b)
 {

@@ -7,6 +7,11 @@ template <i64 BLOCK> INLINE i64 block_of(i64 position)
     return BLOCK ? (u64)position / (BLOCK ? BLOCK : 1) : 0;
 }
 
+template <i64 RUN> INLINE i64 end_of_run(i64 k, i64 depth)
+{
+    return RUN ? lesser((block_of<RUN>(k) + 1) * RUN, depth) : depth;
+}
+
 struct by_maximum {
     template <class T> static INLINE T of(T a, T b)
     {

@@ -92,11 +92,6 @@ template <class P, class OPERAND> struct side {
     }
 };
 
-template <i64 RUN> INLINE i64 end_of_run(i64 k, i64 depth)
-{
-    return RUN ? lesser((block_of<RUN>(k) + 1) * RUN, depth) : depth;
-}
-
 template <class P, class ARGUMENTS> struct product {
     typedef typename P::sum sum;
     typedef typename P::total total;
@@ -190,13 +185,3 @@ template <class P, class ARGUMENTS> INLINE void multiply(const ARGUMENTS &a, con
                           {second, r.column, r.whole_columns, a.size.depth, (int)r.columns}}
         .compute();
 }
-
-/* What `multiply` left, as a source for load_cells. */
-template <class T, int SIDE> struct totals_of {
-    const region &r;
-
-    INLINE T load(i64 row, i64 column) const
-    {
-        return ((const T *)shared_memory)[(int)(row - r.row) * SIDE + (int)(column - r.column)];
-    }
-};

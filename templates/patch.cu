@@ -39,9 +39,9 @@ struct patch {
 };
 
 /* The grid's y is short, so its z carries on. Past the last region, the result has no columns. */
-template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size)
+template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 x, u32 y)
 {
-    i64 row = (i64)(blockIdx.z * gridDim.y + blockIdx.y) * ROWS, column = blockIdx.x * COLUMNS;
+    i64 row = (i64)(blockIdx.z * gridDim.y + y) * ROWS, column = x * COLUMNS;
     i64 rows = lesser(size.rows - row, ROWS), columns = size.columns;
     if (rows <= 0) {
         columns = rows > -ROWS ? size.tail_columns : 0;
@@ -51,6 +51,21 @@ template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size)
     columns = COLUMNS ? lesser(columns - column, COLUMNS) : columns;
     return {row, column, rows, columns, size.rows, size.columns};
 }
+
+template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size)
+{
+    return region_at<ROWS, COLUMNS>(size, blockIdx.x, blockIdx.y);
+}
+
+/* The totals that a GEMM left in shared memory, as a source for load_cells. */
+template <class T, int PITCH> struct totals_of {
+    const region &r;
+
+    INLINE T load(i64 row, i64 column) const
+    {
+        return ((const T *)shared_memory)[(int)(row - r.row) * PITCH + (int)(column - r.column)];
+    }
+};
 
 template <class L> INLINE int own_lane_across()
 {

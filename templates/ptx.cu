@@ -1,4 +1,4 @@
-/* All inline PTX: the conversions of ir/native.h. Most convert two values at once. The second
+/* The inline PTX of the conversions in ir/native.h. Most convert two values at once. The second
  * source goes to the low bits, and the other is left zero. */
 
 INLINE f32 from_f16(u16 code)

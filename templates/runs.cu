@@ -41,6 +41,8 @@ template <int COUNT> INLINE void copy_words(u32 *to, const u32 *from)
 template <class L, int BITS, bool ACROSS, int PIECE> struct runs {
     typedef typename holder<BITS>::lane type;
     typedef typename holder<(PIECE < 4 ? 8 * PIECE : 32)>::entry small_piece;
+    static constexpr int bits = BITS, piece = PIECE;
+    static constexpr bool is_across = ACROSS;
     static constexpr int count = ACROSS ? L::columns : L::rows;
     static constexpr int length = ACROSS ? L::rows : L::columns;
     static constexpr int bytes = length * BITS / 8, word_count = (bytes + 3) / 4;

@@ -1,5 +1,6 @@
 /* What goes wrong around the driver and NVRTC. These need the test driver. */
 #include "gpu/rig.h"
+#include "runtime/cuda/stopwatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -191,17 +192,41 @@ static fpjit_status multiply_on_gpu(fpjit_context *context, const fpjit_tensor *
     return status;
 }
 
+static fpjit_status multiply_by_tensor_maps(void *context, fpjit_error *report)
+{
+    float nine = 0;
+    fpjit_tensor three = tensor_on("bf16", 1, 1, &(uint16_t){0x4040}, NULL),
+                 c = tensor_on("f32", 1, 1, &nine, NULL);
+    fpjit_matmul_options options = {.size = sizeof options, .schedule = "wgmma:tile=128x64"};
+    TRY(fpjit_matmul(context, &three, &three, &c, &options, report));
+    if (nine != 9)
+        abort();
+    return FPJIT_OK;
+}
+
+static fpjit_status time_a_product(fpjit_context *context, fpjit_error *report)
+{
+    stopwatch watch;
+    fpjit_status status = stopwatch_open(0, &watch, report);
+    if (status == FPJIT_OK)
+        status = stopwatch_time(&watch, multiply_by_tensor_maps, context, &(double){0}, report);
+    stopwatch_close(&watch);
+    return status;
+}
+
 static fpjit_status use_everything(fpjit_error *report)
 {
     TRY(cast_on(first_gpu, "e4m3:block=tensor", report));
     fpjit_context_options options = {
-        .size = sizeof options, .cache_directory = "cache", .threads = 1};
+        .size = sizeof options, .cache_directory = "cache", .threads = 1, .device = first_gpu};
     fpjit_context *context = NULL;
     fpjit_tensor three = tensor_on("f32", 1, 1, &(float){3}, NULL), x = {0};
     TRY(fpjit_context_create(&options, &context, report));
     fpjit_status status = fpjit_tensor_clone(first_gpu, &x, &three, NULL, report);
     if (status == FPJIT_OK)
         status = multiply_on_gpu(context, &x, report);
+    if (status == FPJIT_OK)
+        status = time_a_product(context, report);
     fpjit_tensor_free(&x);
     fpjit_context_free(context);
     return status;
@@ -255,7 +280,7 @@ Test(driver, each_failed_call_is_reported_and_does_no_lasting_harm)
                        strstr(o.error.message, "999")),
                   "call %d, %s: %s", number, o.function, o.error.message);
         bool may_pass = strstr(" cuCtxGetCurrent cuCtxPushCurrent cuCtxPopCurrent cuMemFree "
-                               "cuCtxSynchronize cuModuleUnload "
+                               "cuCtxSynchronize cuModuleUnload cuEventDestroy "
                                "cuModuleLoadData cuModuleGetFunction cuFuncSetAttribute ",
                                o.function) != NULL;
         cr_expect(o.status != FPJIT_OK || may_pass, "call %d, %s, failed unseen", number,

@@ -4,16 +4,12 @@
 #define FPJIT_BENCH_GPU_GPU_BENCH_H
 
 #include "../bench.h"
-#include "gpu/more_driver.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/stopwatch.h"
 
 typedef struct bench_rig {
     fpjit_context *context; /* On the CPU, which checks the results. */
     const cuda_driver *driver;
-    more_driver more;
-    CUevent start, end;
-    void *evictor;
-    size_t evictor_bytes;
+    stopwatch watch;
     int rounds;
     int shrinkage; /* Divides each size. It is 1, but for a trial on the test driver. */
 } bench_rig;

@@ -1,4 +1,6 @@
-/*     fpjit-gpu-bench [FILTER] */
+/*     fpjit-gpu-bench [FILTER [TABLE]]
+ *
+ * Each product is tuned before it is timed, and the winners are written to the file TABLE. */
 #include "gpu_bench.h"
 
 #include "runtime/process.h"
@@ -8,34 +10,34 @@
 
 enum { ROUNDS = 15, DISTINCT_ROWS = 509, COMPILE_ROUNDS = 5 };
 
-void insist_cuda(CUresult result, const char *call)
+static fpjit_status run_contender(void *argument, fpjit_error *error)
 {
-    insist(result == CUDA_SUCCESS ? NULL : failure("CUDA error %d", result), call);
+    (void)error;
+    const contender *c = argument;
+    c->run(c->argument);
+    return FPJIT_OK;
 }
 
-/* Filling the cache also keeps the GPU busy while the contender is queued, so the host's time does
- * not count. */
 void gpu_race(const bench_rig *rig, contender *contenders, int count)
 {
     double *samples = must_allocate((size_t)count * ROUNDS, sizeof *samples);
     /* Round -1 compiles, and warms up. */
     for (int round = -1; round < rig->rounds; round++) {
         for (int i = 0; i < count; i++) {
-            float milliseconds = 0;
-            INSIST_CUDA(rig->driver->cuMemsetD8Async((CUdeviceptr)rig->evictor, 0,
-                                                     rig->evictor_bytes, NULL));
-            INSIST_CUDA(rig->more.cuEventRecord(rig->start, NULL));
-            contenders[i].run(contenders[i].argument);
-            INSIST_CUDA(rig->more.cuEventRecord(rig->end, NULL));
-            INSIST_CUDA(rig->driver->cuStreamSynchronize(NULL));
-            INSIST_CUDA(rig->more.cuEventElapsedTime(&milliseconds, rig->start, rig->end));
-            if (round >= 0)
-                samples[i * ROUNDS + round] = 1e-3 * milliseconds;
+            fpjit_error error;
+            double *sample = &samples[(int64_t)i * ROUNDS + max64(round, 0)];
+            insist_ok(stopwatch_time(&rig->watch, run_contender, &contenders[i], sample, &error),
+                      &error);
         }
     }
     for (int i = 0; i < count; i++)
         contenders[i].median_seconds = median_of(samples + (ptrdiff_t)i * ROUNDS, rig->rounds);
     free(samples);
+}
+
+void insist_cuda(CUresult result, const char *call)
+{
+    insist(result == CUDA_SUCCESS ? NULL : failure("CUDA error %d", result), call);
 }
 
 fpjit_tensor gpu_blank(const char *written, int64_t rows, int64_t columns)
@@ -82,18 +84,30 @@ static void time_compile(const bench_rig *rig, const char *label, const char *pr
     fpjit_prepare_options options = {.size = sizeof options, .device = the_gpu};
     double samples[COMPILE_ROUNDS];
     int rounds = (int)min64(COMPILE_ROUNDS, rig->rounds);
-    for (int i = 0; i < rounds; i++) {
+    /* Round -1 checks the skeleton, which happens once for a GPU. */
+    for (int i = -1; i < rounds; i++) {
         fpjit_context *context = must_create_context(NULL, 1);
         fpjit_kernel *kernel = NULL;
         fpjit_error error;
         double start = monotonic_seconds();
         insist_ok(fpjit_prepare(context, graph, &options, &kernel, &error), &error);
-        samples[i] = monotonic_seconds() - start;
+        samples[max64(i, 0)] = monotonic_seconds() - start;
         fpjit_kernel_free(kernel);
         fpjit_context_free(context);
     }
     print_time(label, median_of(samples, rounds), limit);
     fpjit_graph_free(graph);
+}
+
+static void write_table(const bench_rig *rig, const char *path)
+{
+    char *table = NULL;
+    fpjit_error error;
+    insist_ok(fpjit_tuning_export(rig->context, &table, &error), &error);
+    FILE *file = fopen(path, "w");
+    insist(file && fputs(table, file) >= 0 && fclose(file) == 0 ? NULL : "it cannot be written",
+           path);
+    fpjit_free(table);
 }
 
 int main(int argc, char **argv)
@@ -105,23 +119,18 @@ int main(int argc, char **argv)
     bool is_emulated = strstr(device->name, "Emulated") != NULL;
     bench_rig rig = {.context = must_create_context(NULL, 0),
                      .driver = device->driver,
-                     .more = must_find_more(device->driver),
                      .rounds = is_emulated ? 1 : ROUNDS,
                      .shrinkage = is_emulated ? 64 : 1};
     printf("%s, %s%s\n", device->name, device->target.name,
            is_emulated ? ": a trial at small sizes, whose times mean nothing" : "");
 
-    int cache_bytes = 0;
     INSIST_CUDA(rig.driver->cuCtxPushCurrent(device->context));
-    INSIST_CUDA(rig.driver->cuDeviceGetAttribute(&cache_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
-                                                 device->handle));
-    INSIST_CUDA(rig.more.cuEventCreate(&rig.start, 0));
-    INSIST_CUDA(rig.more.cuEventCreate(&rig.end, 0));
-    rig.evictor_bytes = 8 * (size_t)cache_bytes;
-    insist_ok(fpjit_memory_allocate(the_gpu, rig.evictor_bytes, &rig.evictor, &error), &error);
+    insist_ok(stopwatch_open(0, &rig.watch, &error), &error);
 
     bench_gpu_casts(&rig);
     bench_gpu_gemm(&rig);
+    if (argc > 2)
+        write_table(&rig, argv[2]);
     printf("\n");
     time_compile(&rig, "compile a cast, f32 to e4m3",
                  "%x = input f32\n%q = cast %x to e4m3\noutput %q", 0.15);
@@ -130,7 +139,7 @@ int main(int argc, char **argv)
     time_compile(&rig, "compile a gemm, bf16 x mxfp4",
                  "%a = input bf16\n%b = input mxfp4\n%c = gemm %a, %b.T to bf16\noutput %c", 1);
     print_totals();
-    fpjit_memory_free(the_gpu, rig.evictor);
+    stopwatch_close(&rig.watch);
     fpjit_context_free(rig.context);
     return 0;
 }

@@ -66,6 +66,7 @@ typedef struct compilation {
     text source;
     const char *symbol;
     struct gpu *gpu; /* NULL if the code is only to be shown. */
+    bool is_probe;   /* Of a skeleton that has yet to pass on that GPU. */
     const struct nvrtc *nvrtc;
     const char *compiler, *compiler_options; /* With the source, these decide the code. */
 } compilation;

@@ -1,6 +1,7 @@
 #include "runtime/tensor.h"
 
 #include "base/numbers.h"
+#include "codegen/cuda/core_numerics.h"
 #include "runtime/device.h"
 
 #include <inttypes.h>
@@ -57,7 +58,8 @@ layout tensor_layout(const fpjit_tensor *tensor, const format *element)
     bool by_columns = strided && tensor->rows != 1 && codes->row_stride != 0 &&
                       magnitude_of(codes->row_stride) < magnitude_of(codes->column_stride);
     return (layout){.flipped = by_columns != tensor->transposed,
-                    .unpacked = strided && element->bits != container_bits(element->bits)};
+                    .unpacked = strided && element->bits != container_bits(element->bits),
+                    .prepacked = codes->layout == FPJIT_LAYOUT_PREPACKED};
 }
 
 int64_t dense_view(extent shape, int bits, view *rows)
@@ -66,6 +68,13 @@ int64_t dense_view(extent shape, int bits, view *rows)
     int64_t bytes = saturating_multiply(shape.rows, row_bytes);
     *rows = (view){.strides = {saturating_multiply(row_bytes, 8), bits}, .bits = bits};
     return bytes > LARGEST_PLANE_BYTES ? INT64_MAX : bytes;
+}
+
+int64_t slab_view(extent shape, int bits, view *rows)
+{
+    return dense_view((extent){divide_up(shape.rows, SLAB_LINES),
+                               SLAB_LINES * round_up(shape.columns, SLAB_TERMS)},
+                      bits, rows);
 }
 
 static fpjit_status set_strides(const fpjit_plane *plane, bound_plane *bound, fpjit_error *error)
@@ -134,6 +143,27 @@ static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits,
     return FPJIT_OK;
 }
 
+static fpjit_status bind_slabs(const fpjit_tensor *tensor, int bits, bool writes,
+                               bound_plane *bound, fpjit_error *error)
+{
+    const fpjit_plane *plane = &tensor->codes;
+    extent shape = {tensor->rows, tensor->columns};
+    if (writes && plane->column_stride != BLANK_SLABS)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "they are prepacked, and so cannot be written");
+    *bound = (bound_plane){.shape = shape,
+                           .start = (uintptr_t)plane->data,
+                           .end = (uintptr_t)plane->data + plane->bytes};
+    int64_t bytes = slab_view(shape, bits, &bound->view);
+    bound->view.address = bound->start;
+    if (tensor->device.kind == FPJIT_CPU || bits > WIDEST_PREPACKED_CODE ||
+        plane->bytes != (size_t)bytes || plane->offset || bound->start % 16 != 0 ||
+        (bytes && !plane->data))
+        return FAIL(
+            error, FPJIT_ERROR_ARGUMENT,
+            "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");
+    return FPJIT_OK;
+}
+
 static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool writes,
                               bound_plane *bound, fpjit_error *error)
 {
@@ -141,7 +171,9 @@ static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool w
     if (which != PART_CODES)
         shape = extent_grid(shape, spec_part_block(&tensor->spec->value, which));
     fpjit_status status =
-        bind_plane(tensor_plane(tensor, which), shape, bits, writes, bound, error);
+        which == PART_CODES && tensor_layout(tensor, &tensor->spec->value.element).prepacked
+            ? bind_slabs(tensor, bits, writes, bound, error)
+            : bind_plane(tensor_plane(tensor, which), shape, bits, writes, bound, error);
     if (status != FPJIT_OK)
         error_prefix(error, "the %s", part_names[which]);
     bound->view.strides = extent_flipped(bound->view.strides, tensor->transposed);
@@ -183,12 +215,14 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
     /* Whole bytes can be gathered from any layout, but a bit stream only along its length. */
     layout found = tensor_layout(tensor, &type->element);
     int bits = storage_code_bits(expected);
-    if (found.unpacked != expected->layout.unpacked ||
-        (bits % 8 != 0 && found.flipped != expected->layout.flipped))
+    bool is_packed_alike = found.unpacked == expected->layout.unpacked &&
+                           found.prepacked == expected->layout.prepacked;
+    if (!is_packed_alike ||
+        ((bits % 8 != 0 || found.prepacked) && found.flipped != expected->layout.flipped))
         return FAIL(error, FPJIT_ERROR_ARGUMENT,
                     "it is %s differently from the tensor that the kernel was prepared for; pass "
                     "one like it to fpjit_prepare",
-                    found.unpacked != expected->layout.unpacked ? "packed" : "transposed");
+                    is_packed_alike ? "transposed" : "packed");
 
     for (part which = PART_CODES; (int)which < PARTS; which++) {
         bound_plane *plane = &bound->planes[which];

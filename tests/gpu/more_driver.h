@@ -30,19 +30,12 @@ typedef struct CUgraphExec_st *CUgraphExec;
 enum { MORE_DRIVER_CONSTANTS(AS_CONSTANT) };
 #endif
 
-#define MORE_DRIVER_FUNCTIONS(X)                                                    \
-    X(cuStreamCreate, CUstream *, unsigned)                                         \
-    X(cuStreamBeginCapture, CUstream, CUstreamCaptureMode)                          \
-    X(cuStreamEndCapture, CUstream, CUgraph *)                                      \
-    X(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)      \
-    X(cuGraphLaunch, CUgraphExec, CUstream)                                         \
-    X(cuEventCreate, CUevent *, unsigned)                                           \
-    X(cuEventDestroy, CUevent)                                                      \
-    X(cuEventRecord, CUevent, CUstream)                                             \
-    X(cuEventElapsedTime, float *, CUevent, CUevent)                                \
-    X(cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *, \
-      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,       \
-      CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)
+#define MORE_DRIVER_FUNCTIONS(X)                                               \
+    X(cuStreamCreate, CUstream *, unsigned)                                    \
+    X(cuStreamBeginCapture, CUstream, CUstreamCaptureMode)                     \
+    X(cuStreamEndCapture, CUstream, CUgraph *)                                 \
+    X(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long) \
+    X(cuGraphLaunch, CUgraphExec, CUstream)
 
 typedef struct more_driver {
     MORE_DRIVER_FUNCTIONS(AS_DRIVER_MEMBER)
@@ -63,6 +56,8 @@ typedef struct test_driver_controls {
     const char *failed_function;
     int allocations, modules; /* That exist now. */
     int launches, waits;      /* So far. A wait is any call that blocks. */
+    /* Of spans between two events: all, and those that a fill of the whole L2 came just before. */
+    int timings, cold_timings;
 } test_driver_controls;
 
 #define TEST_DRIVER_CONTROLS "test_driver"

@@ -6,6 +6,7 @@
 #include "codegen/cuda/emit.h"
 
 #include "base/numbers.h"
+#include "codegen/cuda/cores.h"
 #include "codegen/cuda/schedule.h"
 #include "codegen/cuda/templates.h"
 
@@ -44,16 +45,6 @@ static bool has_table(const emitter *e, int index)
 
 /* ---- Names and types ---- */
 
-static const char *boolean(bool value)
-{
-    return value ? "true" : "false";
-}
-
-static int64_t side_or_zero(int64_t side)
-{
-    return side == FPJIT_WHOLE ? 0 : side;
-}
-
 static const char *sides(const emitter *e, extent shape)
 {
     return text_format(e->memory, "%" PRId64 ", %" PRId64, side_or_zero(shape.rows),
@@ -84,7 +75,8 @@ static const char *runs_type(const emitter *e, const move *m)
 
 static const char *grid_of(const emitter *e, const move *m)
 {
-    return text_format(e->memory, "grid<%d, %s>{a.planes[%d]}", m->bits, boolean(m->across),
+    return text_format(e->memory, "%sgrid<%d, %s>{a.planes[%d]}",
+                       m->hints.prepacked ? "prepacked_" : "", m->bits, boolean(m->across),
                        m->slot);
 }
 
@@ -113,7 +105,7 @@ static void print_load(const emitter *e, int index)
     const move *m = &e->flow->moves[index];
     if (m->kind == MOVE_LOAD_TOTALS)
         print_line(e->out, "load_cells(c%d_0, totals_of<u%d, %d>{r}, at);", index, m->bits,
-                   e->step->gemm->side);
+                   e->step->gemm->pitch);
     else if (m->in_runs)
         print_line(e->out, "c%d_0.load(a.planes[%d], at);", index, m->slot);
     else
@@ -351,7 +343,50 @@ static void send_tables(const emitter *e)
     }
 }
 
-static void print_kernel(printer *out, const cuda_step *step, int number)
+/* Blocks that wait at barriers need company, if registers and shared memory allow it. */
+static int least_blocks(const cuda_step *step, const cuda_target *target)
+{
+    const core_layout *made = step->gemm && step->gemm->cores ? &step->gemm->cores->layout : NULL;
+    if (!made)
+        return step->gemm || step->schedule.threads > GEMM_THREADS ? 2 : 0;
+    bool has_room = made->shape.threads <= GEMM_THREADS && made->registers <= 64 &&
+                    2 * step->shared_bytes <= target->shared_bytes;
+    return has_room ? 2 : 1;
+}
+
+static const char *call_of(const cuda_gemm *gemm)
+{
+    if (!gemm->cores)
+        return gemm->step ? "multiply_modelled<factors>(a, r)" : "multiply<factors>(a, r)";
+    switch (gemm->cores->layout.shape.kind) {
+    case CORES_MMA:
+        return "multiply_in_warps<factors, columns_in_tile<factors>>(a, r)";
+    case CORES_NARROW:
+        return "multiply_in_warps<factors, columns_in_slab<factors>>(a, r)";
+    case CORES_WGMMA:
+        break;
+    }
+    return "multiply_in_warpgroups<factors>(a, maps, r)";
+}
+
+static void print_opening(const emitter *e, int number, const cuda_target *target)
+{
+    const cuda_gemm *gemm = e->step->gemm;
+    const core_gemm *cores = gemm ? gemm->cores : NULL;
+    bool has_maps = cores && cores->layout.shape.kind == CORES_WGMMA;
+    print_line(e->out,
+               "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
+               "(const __grid_constant__ arguments a%s) {",
+               e->schedule->threads, least_blocks(e->step, target), number,
+               has_maps ? ", const __grid_constant__ tensor_maps maps" : "");
+    print_line(e->out, "const region r = own_region%s<%s>(a.size);", cores ? "_in_bands" : "",
+               sides(e, e->schedule->region));
+    print_line(e->out, "if (r.columns <= 0) return;");
+    if (gemm)
+        print_line(e->out, "%s;", call_of(gemm));
+}
+
+static void print_kernel(printer *out, const cuda_step *step, int number, const cuda_target *target)
 {
     const cuda_schedule *s = &step->schedule;
     emitter e = emitter_start(out, step, &step->flow, s);
@@ -359,16 +394,7 @@ static void print_kernel(printer *out, const cuda_step *step, int number)
     schedule_meetings(step, s, e.meetings);
     print_line(out, "typedef tiling<%s, %d, %d, %d> L;", sides(&e, s->patch), s->lanes_across,
                s->warps_across, s->threads);
-    /* Blocks that wait at barriers need company. */
-    int least_blocks = step->gemm || s->threads > GEMM_THREADS ? 2 : 0;
-    print_line(out,
-               "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
-               "(const __grid_constant__ arguments a) {",
-               s->threads, least_blocks, number);
-    print_line(out, "const region r = own_region<%s>(a.size);", sides(&e, s->region));
-    print_line(out, "if (r.columns <= 0) return;");
-    if (step->gemm)
-        print_line(out, "multiply%s<factors>(a, r);", step->gemm->step ? "_modelled" : "");
+    print_opening(&e, number, target);
     bool has_tables = declare_tables(&e);
     if (has_tables)
         print_line(out, "__syncthreads();");
@@ -388,109 +414,76 @@ static void print_kernel(printer *out, const cuda_step *step, int number)
     print_line(out, "}");
 }
 
-/* ---- GEMM ---- */
+/* ---- A GEMM's sources ---- */
 
-/* Loading and decoding are apart, so that the skeleton can do other work between them. */
-static void print_source(printer *out, const cuda_step *step, const flow *f, const char *name,
-                         const bool *is_along_k)
+void print_source_loads(printer *out, const cuda_step *step, const flow *f, const char *name,
+                        extent patch, bool skips_first)
 {
-    cuda_schedule s = {.patch = {1, is_along_k ? PANEL_RUN : 1}};
+    cuda_schedule s = {patch};
     emitter e = emitter_start(out, step, f, &s);
     print_line(out, "struct %s {", name);
-    print_line(out, "typedef tiling<%s> L;", sides(&e, s.patch));
-    if (is_along_k)
-        print_line(out, "static constexpr bool is_along_k = %s;", boolean(*is_along_k));
+    print_line(out, "typedef tiling<%s> L;", sides(&e, patch));
     for (int i = 0; i < f->move_count; i++)
         if (is_load(&f->moves[i]))
             declare_load(&e, i);
     print_line(out, "INLINE void fetch(const arguments &a, const patch &at) {");
-    for (int i = 0; i < f->move_count; i++)
+    for (int i = skips_first; i < f->move_count; i++)
         if (is_load(&f->moves[i]))
             print_load(&e, i);
     print_line(out, "}");
-    print_line(out, "INLINE auto decode(const arguments &a, const patch &at) {");
+}
+
+void print_source_work(printer *out, const cuda_step *step, const flow *f, extent patch)
+{
+    cuda_schedule s = {patch};
+    emitter e = emitter_start(out, step, f, &s);
     for (int i = 0; i < f->move_count; i++)
         if (!is_load(&f->moves[i]))
             print_move(&e, i);
-    print_line(out, "return c%d_0;", f->move_count - 1);
-    print_line(out, "}");
-    print_line(out, "};");
 }
 
-static void print_function_body(printer *out, const lane_program *body, const char *const *loads)
+/* ---- The module ---- */
+
+enum { USES_TILED = 1, USES_MODEL = 2, USES_WARPS = 4, USES_WARPGROUPS = 8 };
+
+static int templates_of(const cuda_gemm *gemm)
 {
-    print_statements(out, body, loads);
-    print_line(out, "return %s;", lane_expression(body, body->stores[0].value, out->code.memory));
-    print_line(out, "}");
+    if (!gemm)
+        return 0;
+    if (gemm->cores)
+        return gemm->cores->layout.shape.kind == CORES_WGMMA ? USES_WARPGROUPS : USES_WARPS;
+    return gemm->step ? USES_TILED | USES_MODEL : USES_TILED;
 }
 
-static void print_model(printer *out, const cuda_step *step)
+/* Parsing takes time, so a module gets only the skeletons that it uses. */
+static void print_templates(const cuda_program *program, text *out)
 {
-    const cuda_gemm *gemm = step->gemm;
-    const gemm_numerics *n = &gemm->numerics;
-    print_line(out, "static constexpr i64 group = %d, promote = %" PRId64 ";", n->group,
-               side_or_zero(n->promote));
-    print_line(out, "static constexpr bool has_start = %s;", boolean(n->starts_from_c));
-    if (n->starts_from_c)
-        print_source(out, step, &gemm->start, "start", NULL);
-
-    const char *loads[STEP_FACTORS + 2 * LARGEST_GROUP] = {[STEP_SUM] = "sum", [STEP_K] = "k"};
-    for (int i = 0; i < 2 * n->group; i++)
-        loads[STEP_FACTORS + i] = text_format(out->code.memory, "%c[%d]", "xy"[i % 2], i / 2);
-    print_line(out,
-               "template <class LINE> static INLINE u32 add(const arguments &a, const patch &at, "
-               "u32 sum, u32 k, LINE x, LINE y, int h = 0, int w = 0) {");
-    print_function_body(out, gemm->step, loads);
-    print_line(out, "static INLINE u32 settle(u32 total, u32 sum, u32 x, u32 y) {");
-    print_function_body(out, gemm->settling, (const char *[]){"total", "sum", "x", "y"});
-}
-
-static void print_factors(printer *out, const cuda_step *step)
-{
-    const cuda_gemm *gemm = step->gemm;
-    const gemm_numerics *n = &gemm->numerics;
-    int64_t a_run =
-        sums_are_narrower(n) ? round_down(n->exact_terms, gemm->depth) : n->runs[GEMM_A];
-    print_line(out, "struct factors {");
-    print_line(out, "typedef f%d sum;", n->sum_bits);
-    print_line(out, "typedef f%d total;", n->total_bits);
-    print_line(out, "static constexpr int side = %d, depth = %d;", gemm->side, gemm->depth);
-    print_line(out, "static constexpr bool settles = %s, scales_runs = %s;",
-               boolean(sums_settle(n)), boolean(n->scales_runs));
-    print_line(out, "static constexpr i64 a_run = %" PRId64 ", b_run = %" PRId64 ";",
-               side_or_zero(a_run), side_or_zero(n->runs[GEMM_B]));
-    for (int side = GEMM_A; side <= GEMM_B; side++) {
-        print_source(out, step, &gemm->panels[side], side == GEMM_A ? "a" : "b",
-                     &gemm->is_along_k[side]);
-        if (n->scales_runs)
-            print_source(out, step, &gemm->run_scales[side],
-                         side == GEMM_A ? "a_scales" : "b_scales", NULL);
-    }
-    if (gemm->step)
-        print_model(out, step);
-    print_line(out, "};");
+    int used = 0;
+    for (int i = 0; i < program->step_count; i++)
+        used |= templates_of(program->steps[i].gemm);
+    text_append(out, "%s\n%s\n%s\n%s\n%s\n%s\n%s\n", template_basics, template_ptx, template_patch,
+                template_runs, template_blocks, template_rotate, template_prepacked);
+    if (used & (USES_WARPS | USES_WARPGROUPS))
+        text_append(out, "%s\n%s\n%s\n", CORE_TEMPLATES);
+    text_append(out, "%s%s%s%s", used & USES_TILED ? template_gemm : "",
+                used & USES_MODEL ? template_gemm_modelled : "",
+                used & USES_WARPS ? template_mma : "",
+                used & USES_WARPGROUPS ? template_wgmma : "");
 }
 
 text cuda_emit(const cuda_program *program, arena *memory)
 {
     printer out = {{.memory = memory}};
-    bool multiplies = false, models = false;
-    for (int i = 0; i < program->step_count; i++) {
-        multiplies = multiplies || program->steps[i].gemm;
-        models = models || (program->steps[i].gemm && program->steps[i].gemm->step);
-    }
-    text_append(&out.code, "/* Generated by fpjit for %s. */\n%s\n%s\n%s\n%s\n%s\n%s\n%s",
-                program->target.name, template_basics, template_ptx, template_patch, template_runs,
-                template_blocks, template_rotate, multiplies ? template_gemm : "");
-    text_append(&out.code, "%s", models ? template_gemm_modelled : "");
+    text_append(&out.code, "/* Generated by fpjit for %s. */\n", program->target.name);
+    print_templates(program, &out.code);
     for (int i = 0; i < program->step_count; i++) {
         const cuda_step *step = &program->steps[i];
         print_line(&out, "namespace step%d {", i);
         print_line(&out, "typedef launch<%d, %d> arguments;", step->plane_count,
                    program->word_count);
         if (step->gemm)
-            print_factors(&out, step);
-        print_kernel(&out, step, i);
+            (step->gemm->cores ? print_core_factors : print_tiled_factors)(&out, step);
+        print_kernel(&out, step, i, &program->target);
         print_line(&out, "}");
     }
     return out.code;

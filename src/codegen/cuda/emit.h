@@ -22,4 +22,25 @@ void print_line(printer *out, const char *pattern, ...) PRINTF_LIKE(2, 3);
 void print_statements(printer *out, const lane_program *l, const char *const *loads);
 const char *lane_expression(const lane_program *l, lane a, arena *memory);
 
+/* A GEMM's sources load and decode apart, so that the skeleton can do other work in between. The
+ * first opens a struct with the flow's loads and `fetch`, which skips the first move if the
+ * skeleton copies that itself. The second prints the other moves. */
+void print_source_loads(printer *out, const cuda_step *step, const flow *f, const char *name,
+                        extent patch, bool skips_first);
+void print_source_work(printer *out, const cuda_step *step, const flow *f, extent patch);
+
+/* Each prints the struct `factors` of its skeletons. */
+void print_tiled_factors(printer *out, const cuda_step *step);
+void print_core_factors(printer *out, const cuda_step *step);
+
+static inline const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static inline int64_t side_or_zero(int64_t side)
+{
+    return side == FPJIT_WHOLE ? 0 : side;
+}
+
 #endif

@@ -51,7 +51,9 @@ static move plane_move(flow_builder *b, move_kind kind, int plane, bool flipped,
                  .slot = slot_of_plane(b, plane),
                  .across = flipped != s->layout.flipped,
                  .hints = s->layout};
-    made.in_runs = has_codes && extent_equal(block, one_by_one) && b->has_runs[made.across];
+    made.hints.prepacked = made.hints.prepacked && has_codes;
+    made.in_runs = has_codes && !made.hints.prepacked && extent_equal(block, one_by_one) &&
+                   b->has_runs[made.across];
     return made;
 }
 

@@ -2,6 +2,7 @@
 #include "codegen/cuda/program.h"
 
 #include "base/numbers.h"
+#include "codegen/cuda/cores.h"
 #include "codegen/cuda/flow.h"
 #include "codegen/cuda/schedule.h"
 
@@ -36,18 +37,25 @@ static int gemm_side(const cuda_target *target, const gemm_numerics *numerics)
     return has_room && numerics->total_bits == 32 && !sums_settle(numerics) ? 128 : 64;
 }
 
+bool cuda_tile_holds_unit(const pass *p, extent least, extent tile)
+{
+    least = (extent){least_common_multiple(p->unit.rows, least.rows),
+                     least_common_multiple(p->unit.columns, least.columns)};
+    double keys = (double)least.rows * (double)least.columns * p->blocks_per_element;
+    return keys * sizeof(uint64_t) <= (double)TABLE_BYTES && least.rows <= tile.rows &&
+           least.columns <= tile.columns;
+}
+
+/* Fusion comes before the schedule, so it goes by the tiled skeleton, which is always legal. */
 bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
 {
-    extent least = {least_common_multiple(p->unit.rows, PANEL_RUN),
-                    least_common_multiple(p->unit.columns, PANEL_RUN)};
-    double keys = (double)least.rows * (double)least.columns * p->blocks_per_element;
-    if (keys * sizeof(uint64_t) > (double)TABLE_BYTES)
-        return false;
-    if (!p->gemm)
-        return true;
-    gemm_numerics numerics =
-        gemm_numerics_of(graph, &graph->nodes[p->gemm], ((const cuda_target *)target)->traits);
-    return max64(least.rows, least.columns) <= gemm_side(target, &numerics);
+    int64_t side = FPJIT_WHOLE;
+    if (p->gemm) {
+        gemm_numerics numerics =
+            gemm_numerics_of(graph, &graph->nodes[p->gemm], ((const cuda_target *)target)->traits);
+        side = gemm_side(target, &numerics);
+    }
+    return cuda_tile_holds_unit(p, (extent){PANEL_RUN, PANEL_RUN}, (extent){side, side});
 }
 
 static void build_operand(flow_builder *b, cuda_gemm *gemm, int side)
@@ -79,18 +87,39 @@ static void build_model(flow_builder *b, cuda_gemm *gemm)
     map_end(m);
 }
 
+static void build_tiled(flow_builder *b, const cuda_target *target, cuda_gemm *gemm)
+{
+    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node, b->traits);
+    const gemm_numerics *n = &gemm->numerics;
+    int side = gemm_side(target, n);
+    gemm->tile = (extent){side, side};
+    gemm->least = (extent){PANEL_RUN, PANEL_RUN};
+    gemm->threads = GEMM_THREADS;
+    gemm->pitch = side;
+    gemm->depth = GEMM_THREADS * PANEL_RUN / side;
+    int panel = gemm->depth * (side + 4);
+    gemm->working_bytes =
+        n->summation == SUM_MODELLED
+            ? 4 * (2 * side * side + 4 * panel)
+            : (int)max64(2 * panel * n->sum_bits / 8, side * side * n->total_bits / 8);
+    for (int operand = GEMM_A; operand <= GEMM_B; operand++)
+        build_operand(b, gemm, operand);
+    if (n->summation == SUM_MODELLED)
+        build_model(b, gemm);
+}
+
 static cuda_gemm *build_gemm(program_builder *b, fpjit_value value)
 {
-    const fpjit_graph *graph = b->flows.plan->graph;
     cuda_gemm *gemm = ARENA_NEW(b->flows.memory, cuda_gemm, 1);
-    gemm->node = &graph->nodes[value];
-    gemm->numerics = gemm_numerics_of(graph, gemm->node, b->flows.traits);
-    gemm->side = gemm_side(&b->program.target, &gemm->numerics);
-    gemm->depth = GEMM_THREADS * PANEL_RUN / gemm->side;
-    for (int side = GEMM_A; side <= GEMM_B; side++)
-        build_operand(&b->flows, gemm, side);
-    if (gemm->numerics.summation == SUM_MODELLED)
-        build_model(&b->flows, gemm);
+    gemm->node = &b->flows.plan->graph->nodes[value];
+    gemm->cores = core_gemm_build(&b->flows, &b->program.target);
+    if (!gemm->cores) {
+        build_tiled(&b->flows, &b->program.target, gemm);
+        return gemm;
+    }
+    const core_layout *made = &gemm->cores->layout;
+    *gemm = (cuda_gemm){gemm->node,  made->shape.tile,   made->least, made->shape.threads,
+                        made->pitch, made->shared_bytes, gemm->cores};
     return gemm;
 }
 

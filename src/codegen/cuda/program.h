@@ -64,10 +64,17 @@ typedef struct cuda_schedule {
     extent region; /* Its columns may be FPJIT_WHOLE. */
 } cuda_schedule;
 
+typedef struct core_gemm core_gemm;
+
 typedef struct cuda_gemm {
     const node *node;
+    /* A thread block's totals, of which a region takes multiples of `least`. They end at the start
+     * of its working bytes in shared memory, with `pitch` to a row. */
+    extent tile, least;
+    int threads, pitch, working_bytes;
+    core_gemm *cores; /* NULL for the tiled skeleton, which the rest is for. */
     gemm_numerics numerics;
-    int side, depth;               /* Of the square of totals, and of a panel. */
+    int depth;                     /* Of a panel. */
     flow panels[2], run_scales[2]; /* The result of each is its last move's. */
     bool is_along_k[2];
     flow start; /* These three are for SUM_MODELLED. */
@@ -104,12 +111,14 @@ typedef struct cuda_program {
 
 extern const schedule_space cuda_schedules;
 
+/* Whether a region of whole units and multiples of `least` fits the tile, and its tables theirs. */
+bool cuda_tile_holds_unit(const pass *p, extent least, extent tile);
 bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
 /* Lane programs go to `scratch`, which may be freed once the code is generated. */
 cuda_program cuda_program_build(const plan *p, const plan_request *request,
                                 const cuda_target *target, arena *memory, arena *scratch);
 
-/* ---- A kernel's one argument: the sizes, the step's planes, then the run's words ---- */
+/* ---- A kernel's first argument: the sizes, the step's planes, then the run's words ---- */
 
 typedef struct launch_sizes {
     extent shape;

@@ -105,13 +105,9 @@ bool schedule_rotates_between_warps(const cuda_step *step, const cuda_schedule *
 /* What comes before the tables. */
 static int working_bytes(const cuda_step *step, const cuda_schedule *s)
 {
-    const cuda_gemm *gemm = step->gemm;
-    if (!gemm)
-        return schedule_rotates_between_warps(step, s) ? (int)s->patch.columns * s->threads * 4 : 0;
-    if (gemm->step)
-        return 4 * (2 * gemm->side * gemm->side + 4 * gemm->depth * (gemm->side + 4));
-    return (int)max64(2 * gemm->depth * (gemm->side + 4) * gemm->numerics.sum_bits / 8,
-                      gemm->side * gemm->side * gemm->numerics.total_bits / 8);
+    if (step->gemm)
+        return step->gemm->working_bytes;
+    return schedule_rotates_between_warps(step, s) ? (int)s->patch.columns * s->threads * 4 : 0;
 }
 
 /* A merge can do without its table, so it gets one only from what the reductions leave. */
@@ -231,8 +227,8 @@ static double estimate(const search *at, const cuda_schedule *s)
 static bool choose_region(const search *at, cuda_schedule *s)
 {
     const cuda_step *step = at->step;
-    extent least = step->gemm ? (extent){PANEL_RUN, PANEL_RUN} : s->patch;
-    extent room = step->gemm ? (extent){step->gemm->side, step->gemm->side} : tile_of(s);
+    extent least = step->gemm ? step->gemm->least : s->patch;
+    extent room = step->gemm ? step->gemm->tile : tile_of(s);
     extent unit = {least_common_multiple(step->unit.rows, least.rows),
                    least_common_multiple(step->unit.columns, least.columns)};
     extent units = {max64(1, room.rows / unit.rows), max64(1, room.columns / unit.columns)};
@@ -251,9 +247,11 @@ static bool choose_region(const search *at, cuda_schedule *s)
 
 static void try_patch(const search *at, extent patch, cuda_schedule *best, double *least_cost)
 {
-    for (int threads = 256; threads <= (at->step->gemm ? GEMM_THREADS : 512); threads *= 2) {
+    const cuda_gemm *gemm = at->step->gemm;
+    for (int threads = gemm ? gemm->threads : 256; threads <= (gemm ? gemm->threads : 512);
+         threads *= 2) {
         for (int lanes = WARP_LANES; lanes >= 2; lanes /= 2) {
-            for (int warps = 1; warps <= threads / WARP_LANES; warps *= 2) {
+            for (int warps = 1; threads / WARP_LANES % warps == 0; warps *= 2) {
                 cuda_schedule s = {patch, lanes, warps, threads};
                 double cost = choose_region(at, &s) ? estimate(at, &s) : INFINITY;
                 if (cost < *least_cost) {
@@ -293,7 +291,7 @@ static int64_t plan_joining(cuda_step *step)
     int64_t unit = 1;
     for (const move *m = step->flow.moves; m < step->flow.moves + step->flow.move_count; m++) {
         bool is_one_block = m->block.rows == FPJIT_WHOLE && m->block.columns == FPJIT_WHOLE;
-        if (step->gemm ||
+        if (step->gemm || m->hints.prepacked ||
             (!is_one_block && (m->across || m->block.rows != 1 || has_columnwise_index(m->body))))
             return 0;
         unit = is_one_block

@@ -7,10 +7,19 @@
 
 enum { FIRST_WITH_OWN_INSTRUCTIONS = 90 };
 
+/* An architecture that is not listed is taken to have no more than the small ones. */
+static int shared_kibibytes(int capability)
+{
+    if (capability == 90 || capability == 100 || capability == 103)
+        return 227;
+    return capability < 80 ? 64 : capability == 80 || capability == 87 ? 163 : 99;
+}
+
 static cuda_target describe(int capability, bool has_own_instructions)
 {
     cuda_target target = {.capability = capability,
-                          .shared_bytes = capability < 80 ? 64 << 10 : 99 << 10,
+                          .shared_bytes = shared_kibibytes(capability) << 10,
+                          .has_wgmma = capability == 90 && has_own_instructions,
                           .traits = {.has_halves = true,
                                      .has_slow_division = true,
                                      .has_fma = true,

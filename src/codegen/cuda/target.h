@@ -4,13 +4,15 @@
 
 #include "ir/lane.h"
 
-enum { OLDEST_CAPABILITY = 75 };
+enum { OLDEST_CAPABILITY = 75, FIRST_WITH_CORES = 80 };
 
 typedef struct cuda_target {
     char name[16];    /* As NVRTC takes it, such as sm_90a. */
     int capability;   /* 90 for compute capability 9.0. */
     int shared_bytes; /* That a thread block is sure to get. */
+    bool has_wgmma;
     lane_traits traits;
+    unsigned failed_variants; /* Of a real GPU: a bit for each core_variant that it got wrong. */
 } cuda_target;
 
 /* With all of that architecture's own instructions. */

@@ -3,6 +3,7 @@
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/probe.h"
 
 static fpjit_status open_device(compilation *job, fpjit_error *error)
 {
@@ -10,6 +11,7 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
     job->cuda = job->gpu->target;
     job->target_name = job->cuda.name;
     job->device_model = job->gpu->name;
+    verdicts_recall(job);
     return FPJIT_OK;
 }
 
@@ -51,13 +53,15 @@ static fpjit_status compile(const compilation *job, bool as_text, object_code *c
                         program->steps[i].plane_count, MOST_STEP_PLANES);
     cubin_facts facts;
     TRY(nvrtc_compile(job->nvrtc, job->source.data, &job->cuda, as_text, code, &facts, error));
-    context_log(job->context, "code for %s: %ld registers, %ld bytes spilled", job->cuda.name,
-                facts.registers, facts.spilled_bytes);
+    context_log(job->context, "code for %s: %ld registers, %ld bytes spilled%s%s", job->cuda.name,
+                facts.registers, facts.spilled_bytes, facts.slowdown[0] ? ", " : "",
+                facts.slowdown);
     return FPJIT_OK;
 }
 
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
+    TRY(verdicts_require(job, error));
     return module_load(job->gpu, &job->kernel->cuda.program, code.data, &job->kernel->cuda.module,
                        error);
 }

@@ -78,7 +78,14 @@ enum { DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                       \
     X(cuMemFreeAsync, CUdeviceptr, CUstream)                                                  \
     X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                              \
-    X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)
+    X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                          \
+    X(cuEventCreate, CUevent *, unsigned)                                                     \
+    X(cuEventDestroy, CUevent)                                                                \
+    X(cuEventRecord, CUevent, CUstream)                                                       \
+    X(cuEventElapsedTime, float *, CUevent, CUevent)                                          \
+    X(cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *,           \
+      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,                 \
+      CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)
 
 #define AS_DRIVER_MEMBER(name, ...) CUresult (*name)(__VA_ARGS__);
 

@@ -22,6 +22,7 @@ static fpjit_status read_facts(const cuda_driver *driver, int index, gpu *device
     } wanted[] = {{&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
                   {&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
                   {&found.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+                  {&found.cache_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
                   {&found.has_memory_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED}};
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++)
         TRY(DRIVER_CALL(driver, error, cuDeviceGetAttribute, wanted[i].value, wanted[i].name,
@@ -133,6 +134,16 @@ fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstr
     if (status == FPJIT_OK)
         status = DRIVER_CALL(driver, error, cuStreamSynchronize, stream);
     return visit_end(v, status, error);
+}
+
+fpjit_status gpu_clear(int index, void *memory, size_t bytes, CUstream stream, fpjit_error *error)
+{
+    visit v;
+    TRY(visit_index(index, &v, error));
+    return visit_end(v,
+                     DRIVER_CALL(v.device->driver, error, cuMemsetD8Async, (CUdeviceptr)memory, 0,
+                                 bytes, stream),
+                     error);
 }
 
 fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error)

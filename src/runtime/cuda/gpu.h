@@ -13,7 +13,8 @@ typedef struct gpu {
     cuda_target target;
     char name[128];
     size_t memory_bytes;
-    int multiprocessors, has_memory_pools;
+    int multiprocessors, has_memory_pools, cache_bytes;
+    atomic_uint passed_variants, failed_variants; /* As probe.h describes. */
     CUcontext context; /* NULL until the GPU is used. It is never released. */
 
     /* The process lock guards these. */
@@ -37,6 +38,7 @@ fpjit_status gpu_allocate(int index, size_t bytes, void **memory, fpjit_error *e
 void gpu_free(int index, void *memory);
 fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstream stream,
                       fpjit_error *error);
+fpjit_status gpu_clear(int index, void *memory, size_t bytes, CUstream stream, fpjit_error *error);
 fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error);
 
 struct gpu_module {

@@ -2,10 +2,13 @@
  *
  * The workspace holds a line of zeros if a GEMM has K = 0, and then the stored values. */
 #include "base/numbers.h"
+#include "codegen/cuda/cores.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/run.h"
 
 enum { ZEROS_BYTES = 64, LONGEST_GRID_Y = 65535 };
+
+#define LONGEST_MAPPED_STRIDE (INT64_C(1) << 40)
 
 typedef struct launcher {
     const bound_run *run;
@@ -23,6 +26,12 @@ typedef struct launch {
     launch_plane planes[MOST_STEP_PLANES];
     uint32_t room_for_words[WORD_PARAMETERS + MOST_PORTS];
 } launch;
+
+/* The second argument of a wgmma kernel. The others take only the first. */
+typedef struct tensor_maps {
+    CUtensorMap maps[2];
+    uint32_t is_mapped[2];
+} tensor_maps;
 
 static int64_t depth_of(const cuda_step *step, const extent *shapes)
 {
@@ -131,6 +140,37 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
     return FPJIT_OK;
 }
 
+/* Encoding a map is arithmetic on the host. The kernel copies what no map can describe. */
+static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *step,
+                                 const launch *made, tensor_maps *maps, fpjit_error *error)
+{
+    const core_gemm *gemm = step->gemm ? step->gemm->cores : NULL;
+    if (!gemm || gemm->layout.shape.kind != CORES_WGMMA)
+        return FPJIT_OK;
+    *maps = (tensor_maps){0};
+    int64_t bytes = gemm->layout.numerics.bits / 8, depth = made->sizes.depth;
+    for (int side = GEMM_A; side <= GEMM_B; side++) {
+        const core_supply *supply = &gemm->layout.supplies[side];
+        launch_plane p = made->planes[gemm->slots[side]];
+        int64_t lines = extent_flipped(made->sizes.shape, side == GEMM_B).rows;
+        int64_t stride = lines == 1 ? round_up(depth * bytes, WIDEST_ACCESS) : p.strides.rows;
+        maps->is_mapped[side] = supply->route == ROUTE_DIRECT && depth > 0 &&
+                                max64(depth, lines) <= INT32_MAX && p.strides.columns == bytes &&
+                                stride >= depth * bytes && stride < LONGEST_MAPPED_STRIDE &&
+                                (p.address | (uint64_t)stride) % WIDEST_ACCESS == 0;
+        if (maps->is_mapped[side])
+            TRY(DRIVER_CALL(
+                driver, error, cuTensorMapEncodeTiled, &maps->maps[side],
+                bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
+                (void *)p.address, (uint64_t[]){(uint64_t)depth, (uint64_t)lines},
+                (uint64_t[]){(uint64_t)stride},
+                (uint32_t[]){(uint32_t)gemm->layout.depth, (uint32_t)supply->lines},
+                (uint32_t[]){1, 1}, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    }
+    return FPJIT_OK;
+}
+
 static fpjit_status launch_step(const launcher *l, int index, launch *made, fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
@@ -141,10 +181,12 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
     memcpy((char *)made + offsetof(launch, planes) +
                (size_t)step->plane_count * sizeof(launch_plane),
            l->run->words, sizeof l->run->words);
+    tensor_maps maps;
+    TRY(map_operands(l->driver, step, made, &maps, error));
     return DRIVER_CALL(l->driver, error, cuLaunchKernel, kernel->cuda.module->steps[index],
                        made->grid[0], made->grid[1], made->grid[2],
                        (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,
-                       l->stream, (void *[]){&made->sizes}, NULL);
+                       l->stream, (void *[]){&made->sizes, &maps}, NULL);
 }
 
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)

@@ -92,6 +92,10 @@ static fpjit_status compile_once(const nvrtc *compiler, const char *source,
     const char *notes = log.data ? log.data : "";
     *facts = (cubin_facts){largest_number_before(notes, " registers"),
                            largest_number_before(notes, " bytes spill stores")};
+    const char *slowdown = strstr(notes, "(C75");
+    if (slowdown)
+        snprintf(facts->slowdown, sizeof facts->slowdown, "%.*s", (int)strcspn(slowdown, "\n"),
+                 slowdown);
     fpjit_status status =
         result == NVRTC_SUCCESS ? FPJIT_OK : explain(compiler, target, result, notes, error);
     free(log.data);

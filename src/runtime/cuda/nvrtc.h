@@ -46,6 +46,7 @@ fpjit_status nvrtc_open(int driver_version, const nvrtc **compiler, fpjit_error 
 /* The largest figures among a module's kernels. */
 typedef struct cubin_facts {
     long registers, spilled_bytes;
+    char slowdown[160]; /* The assembler's first note that a wgmma kernel lost its speed, if any. */
 } cubin_facts;
 
 fpjit_status nvrtc_compile(const nvrtc *compiler, const char *source, const cuda_target *target,

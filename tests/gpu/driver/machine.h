@@ -127,11 +127,11 @@ struct warp {
     uint32_t alive, active;
     strand strands[LANES];
     int strand_count;
+    uint32_t copy_groups[LANES];
     bool is_at_barrier, is_asleep;
     bool has_polled; /* The first try of each wait fails, as it may on hardware. */
-    warp_queues *queues;
-    uint32_t copy_groups[LANES];
     bool may_start_wgmma, has_open_wgmma;
+    warp_queues *queues;
 };
 
 _Noreturn void fault(const warp *w, const instruction *in, int lane, const char *pattern, ...)

@@ -16,6 +16,7 @@ MORE_DRIVER_FUNCTIONS(AS_DECLARATION)
 
 extern EXPORTED test_driver_controls test_driver;
 
+enum { L2_BYTES = 1 << 16 };
 #define GPU_MEMORY_BYTES ((size_t)4 << 30)
 
 typedef enum work_kind { LAUNCH, COPY, FILL, RELEASE, RECORD } work_kind;
@@ -41,6 +42,7 @@ struct CUstream_st {
 struct CUctx_st {
     int gpu, capability;
     struct CUstream_st default_stream; /* The others follow it in a list. */
+    bool is_cold;                      /* Its last work left nothing else in L2. */
     bool has_faulted;                  /* From then on every call fails, as on hardware. */
 };
 

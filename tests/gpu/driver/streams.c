@@ -6,6 +6,7 @@
 
 struct CUevent_st {
     double seconds;
+    bool was_cold;
 };
 
 static void *copy_of(const void *original, size_t bytes)
@@ -43,6 +44,8 @@ CUresult stream_add(CUstream given, work item)
 
 static bool perform(CUcontext context, work *item, trap *t)
 {
+    bool was_cold = context->is_cold;
+    context->is_cold = item->kind == FILL && item->bytes >= L2_BYTES;
     if (item->kind == LAUNCH) {
         item->launch.is_reversed = test_driver.launches++ % 2;
         return machine_run(&item->launch, t);
@@ -51,7 +54,7 @@ static bool perform(CUcontext context, work *item, trap *t)
         return memory_work(context->gpu, item);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    item->event->seconds = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    *item->event = (struct CUevent_st){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec, was_cold};
     return true;
 }
 
@@ -176,6 +179,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
 {
     BEGIN(NEEDS_CONTEXT);
+    test_driver.timings++;
+    test_driver.cold_timings += start->was_cold;
     *milliseconds = (float)(1e3 * (end->seconds - start->seconds));
     return start->seconds > 0 && end->seconds > 0 ? CUDA_SUCCESS
                                                   : refuse(CUDA_ERROR_INVALID_VALUE, "not ready");

@@ -1,0 +1,295 @@
+#include "codegen/cuda/core_numerics.h"
+
+#include "base/numbers.h"
+#include "codegen/schedule.h"
+#include "codegen/summation.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#define AS_CORE_TYPE(name, ...) [name] = {__VA_ARGS__},
+const core_type_facts core_types[] = {CORE_TYPES(AS_CORE_TYPE)};
+const char *const core_skeleton_names[] = {
+    [CORES_MMA] = "mma", [CORES_NARROW] = "narrow", [CORES_WGMMA] = "wgmma"};
+
+enum {
+    FAST_PROMOTION = 128,
+    SHORTEST_FAST_RUN = 64, /* Settling more often than this costs more than the products. */
+    HEADROOM = 5            /* Binades, so that a sum overflows no sooner than its terms. */
+};
+
+/* Elements whose scale comes later must leave their products room in f32 at both ends. */
+static const double widest_unscaled_span = 0x1p48;
+
+/* Each value is a multiple of `unit`, and a power of two times an integer up to `significand`. */
+typedef struct value_span {
+    double significand, unit, least_normal, reach;
+} value_span;
+
+static value_span span_of_table(const value_table *table)
+{
+    value_span span = {1, INFINITY, INFINITY, 0};
+    for (int i = 0; i < table->count; i++) {
+        double magnitude = fabsf(table->values[i]), unit = exp2(logb(magnitude));
+        if (magnitude == 0)
+            continue;
+        while (fmod(magnitude, unit) != 0)
+            unit /= 2;
+        span = (value_span){fmax(span.significand, magnitude / unit), fmin(span.unit, unit),
+                            fmin(span.least_normal, magnitude), fmax(span.reach, magnitude)};
+    }
+    return span;
+}
+
+static value_span span_of(const spec *type)
+{
+    const format *f = &type->element;
+    if (f->table)
+        return span_of_table(f->table);
+    if (f->kind == FORMAT_INTEGER) {
+        integer_range range = integer_range_of(type);
+        double steps = (double)max64(range.largest, -range.lowest);
+        return (value_span){steps, range.unit, range.unit, steps * range.unit};
+    }
+    double unit = format_least_positive(f);
+    return (value_span){(double)low_bits(f->mantissa_bits + 1), unit, ldexp(unit, f->mantissa_bits),
+                        format_largest(f)};
+}
+
+static value_span span_of_products(value_span a, value_span b)
+{
+    return (value_span){a.significand * b.significand, a.unit * b.unit,
+                        a.least_normal * b.least_normal, a.reach * b.reach};
+}
+
+static bool has_digits_for(core_type type, value_span span)
+{
+    return span.significand <= ldexp(2, core_types[type].mantissa_bits);
+}
+
+/* A tensor core aligns a subnormal as if it were normal. The bound has room for one binade of that,
+ * and bf16's subnormals are underflow. */
+static bool holds(core_type type, value_span span)
+{
+    return has_digits_for(type, span) && span.unit >= ldexp(1, core_least_exponent(type)) &&
+           (type == CORE_BF16 || (span.least_normal >= 0x1p-15 && span.reach < 0x1p16));
+}
+
+static bool is_narrow(value_span span)
+{
+    return span.reach / span.unit <= widest_unscaled_span && span.reach < 0x1p120;
+}
+
+static value_span span_of_scales(const spec *type)
+{
+    spec scale = spec_of_format(&type->scale);
+    return span_of(&scale);
+}
+
+static bool can_fold(const spec *type, value_span elements)
+{
+    if (!type->scaled || !holds(CORE_BF16, span_of_scales(type)))
+        return false;
+    value_span products = span_of_products(elements, span_of_scales(type));
+    return has_digits_for(CORE_BF16, products) && (!type->has_tensor_scale || is_narrow(products));
+}
+
+static void settle_scales(core_side *side)
+{
+    side->settles_scales = side->stored->scaled;
+    side->run = side->block.columns;
+}
+
+static bool take_as_f16(core_side *side)
+{
+    side->type = CORE_F16;
+    settle_scales(side);
+    return holds(CORE_F16, span_of(side->stored));
+}
+
+static bool take_as_bf16(core_side *side, value_span span)
+{
+    const spec *type = side->stored;
+    bool is_held = holds(CORE_BF16, span);
+    side->type = CORE_BF16;
+    side->folds_scales = can_fold(type, span);
+    if (side->folds_scales) {
+        value_span products = span_of_products(span, span_of_scales(type));
+        if (!type->has_tensor_scale && !holds(CORE_BF16, products))
+            side->safe_scale =
+                ldexp(1 / span.unit, core_least_exponent(CORE_BF16) + type->scale.mantissa_bits);
+        side->settles_scales = type->has_tensor_scale;
+        span = products;
+    } else {
+        settle_scales(side);
+    }
+    if (!side->settles_scales)
+        return is_held;
+    side->shift = ilogb(span.reach) + HEADROOM;
+    side->gain = ldexp(1, side->shift);
+    /* The elements are shifted before their scales are folded in. */
+    return is_held && is_narrow(span) &&
+           ilogb(span_of(type).unit) - side->shift >= core_least_exponent(CORE_BF16) &&
+           ilogb(span_of(type).reach) - side->shift <= core_types[CORE_BF16].bias;
+}
+
+static bool gains_by_folding(const core_side *side)
+{
+    return side->block.columns != FPJIT_WHOLE && can_fold(side->stored, span_of(side->stored));
+}
+
+static bool take_both(core_numerics *n, core_type type)
+{
+    core_numerics made = *n;
+    for (core_side *side = made.sides; side < made.sides + 2; side++)
+        if (!(type == CORE_F16 ? take_as_f16(side) : take_as_bf16(side, span_of(side->stored))))
+            return false;
+    *n = made;
+    return true;
+}
+
+/* f16 has conversions from FP8 and sums that cannot overflow, but no range to fold scales into. */
+static bool take_exactly(core_numerics *n)
+{
+    bool folds = gains_by_folding(&n->sides[GEMM_A]) || gains_by_folding(&n->sides[GEMM_B]);
+    return take_both(n, folds ? CORE_BF16 : CORE_F16) || take_both(n, folds ? CORE_F16 : CORE_BF16);
+}
+
+/* ---- acc=fast ---- */
+
+static bool is_multiple(int64_t run, int64_t of)
+{
+    return run == FPJIT_WHOLE || run % of == 0;
+}
+
+static bool has_codes_of(const format *f, core_type type)
+{
+    const core_type_facts *t = &core_types[type];
+    return f->kind == FORMAT_FLOAT && f->is_signed && f->bits == t->bits &&
+           f->mantissa_bits == t->mantissa_bits && f->bias == t->bias &&
+           f->nan == (type == CORE_E4M3 ? NAN_FN : NAN_IEEE);
+}
+
+/* Another bias is only another gain. */
+static bool take_as_fp8(core_numerics *n)
+{
+    core_numerics made = *n;
+    for (core_side *side = made.sides; side < made.sides + 2; side++) {
+        format f = side->stored->element;
+        side->type = f.mantissa_bits == 3 ? CORE_E4M3 : CORE_E5M2;
+        side->shift = core_types[side->type].bias - f.bias;
+        side->gain = ldexp(1, side->shift);
+        f.bias += side->shift;
+        settle_scales(side);
+        if (!has_codes_of(&f, side->type) || !is_multiple(side->run, FAST_PROMOTION))
+            return false;
+    }
+    made.bits = 8;
+    made.most_terms = FAST_PROMOTION;
+    *n = made;
+    return true;
+}
+
+/* The narrow skeleton has no f32 values of B, so there a table's own values are rounded. */
+static bool take_rounded(core_side *side, bool has_only_codes)
+{
+    core_side exact = *side;
+    value_span span = span_of(side->stored);
+    if (has_only_codes && side->stored->element.table && !has_digits_for(CORE_BF16, span))
+        span = (value_span){256, exp2(logb(span.least_normal) - 7), span.least_normal, span.reach};
+    if (take_as_bf16(&exact, span) &&
+        (has_only_codes || is_multiple(exact.run, SHORTEST_FAST_RUN))) {
+        *side = exact;
+        return true;
+    }
+    side->type = CORE_BF16;
+    side->rounds_values = true;
+    return !has_only_codes;
+}
+
+static bool take_fast(core_numerics *n, core_skeleton kind)
+{
+    if (kind == CORES_WGMMA && take_as_fp8(n))
+        return true;
+    core_numerics exact = *n;
+    if (take_exactly(&exact) &&
+        (kind == CORES_NARROW || (is_multiple(exact.sides[GEMM_A].run, SHORTEST_FAST_RUN) &&
+                                  is_multiple(exact.sides[GEMM_B].run, SHORTEST_FAST_RUN))))
+        *n = exact;
+    else if (!take_rounded(&n->sides[GEMM_A], false) ||
+             !take_rounded(&n->sides[GEMM_B], kind == CORES_NARROW))
+        return false;
+    n->sides[GEMM_A].safe_scale = n->sides[GEMM_B].safe_scale = 0;
+    return true;
+}
+
+/* ---- Two integer operands, whose sums must be exact ---- */
+
+/* A slab's fragments have 16-bit elements. Their f32 sums are exact over one slab. */
+static fpjit_status take_integers(core_numerics *n, const gemm_numerics *general,
+                                  core_skeleton kind, fpjit_error *error)
+{
+    double product = 1;
+    bool has_runs = general->summation != SUM_INTEGERS, ends_with_slabs = !has_runs;
+    for (core_side *side = n->sides; side < n->sides + 2; side++) {
+        const format *f = &side->stored->element;
+        if (f->bits > 8)
+            return SCHEDULE_FAIL(
+                error, "tensor cores add integers exactly only up to 8 bits, not %d", f->bits);
+        side->type = kind == CORES_NARROW ? CORE_F16 : f->is_signed ? CORE_S8 : CORE_U8;
+        side->shift = -f->bias;
+        side->settles_zeros = side->stored->has_zeros && kind != CORES_NARROW;
+        if (has_runs) {
+            settle_scales(side);
+            side->gain = ldexp(1, side->shift);
+        }
+        product *= span_of(side->stored).significand;
+        ends_with_slabs = ends_with_slabs || SLAB_TERMS % side->run == 0;
+    }
+    int64_t exact_terms =
+        kind == CORES_NARROW ? SLAB_TERMS : round_down((int64_t)(INT32_MAX / product), SLAB_TERMS);
+    int64_t run = min64(n->sides[GEMM_A].run, n->sides[GEMM_B].run);
+    if (kind == CORES_NARROW ? !ends_with_slabs : has_runs && run > exact_terms)
+        return SCHEDULE_FAIL(
+            error, "runs of %" PRId64 " integers would not add exactly; they must %s %" PRId64, run,
+            kind == CORES_NARROW ? "divide" : "be at most", exact_terms);
+    n->sums_integers = kind != CORES_NARROW;
+    n->bits = n->sums_integers ? 8 : 16;
+    n->most_terms = has_runs ? FPJIT_WHOLE : exact_terms;
+    return FPJIT_OK;
+}
+
+fpjit_status core_numerics_of(const fpjit_graph *graph, const node *gemm, const cuda_target *target,
+                              core_skeleton kind, core_numerics *numerics, fpjit_error *error)
+{
+    gemm_numerics general = gemm_numerics_of(graph, gemm, target->traits);
+    *numerics =
+        (core_numerics){.bits = 16, .total_bits = general.total_bits, .most_terms = FPJIT_WHOLE};
+    for (int i = GEMM_A; i <= GEMM_B; i++) {
+        const spec *type = &graph->nodes[gemm->operands[i]].type;
+        extent block = type->scaled ? type->block : (extent){FPJIT_WHOLE, FPJIT_WHOLE};
+        numerics->sides[i] = (core_side){
+            type, .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
+    }
+    if (general.summation == SUM_MODELLED)
+        return SCHEDULE_FAIL(error, "a bit-defined accumulator cannot use the tensor cores");
+    if (general.summation != SUM_VALUES)
+        return take_integers(numerics, &general, kind, error);
+    bool is_fast = gemm->accumulator.kind == ACCUMULATE_FAST;
+    if (general.total_bits == 32 && (is_fast ? take_fast(numerics, kind) : take_exactly(numerics)))
+        return FPJIT_OK;
+    return SCHEDULE_FAIL(
+        error, "neither f16 nor bf16 holds the elements of both %.150s and %.150s%s",
+        spec_spell(numerics->sides[GEMM_A].stored).text,
+        spec_spell(numerics->sides[GEMM_B].stored).text,
+        is_fast || general.total_bits != 32 ? "" : "; acc=fast would round them to bf16");
+}
+
+bool core_side_keeps_codes(const core_side *side)
+{
+    const format *f = &side->stored->element;
+    if (core_types[side->type].bits == 8)
+        return f->bits == 8;
+    return has_codes_of(f, side->type) && !side->shift && !side->folds_scales &&
+           !side->rounds_values;
+}

@@ -1,0 +1,77 @@
+/* What the tensor cores get of each operand, so that a product keeps its accumulator's promise.
+ *
+ * A tile holds each element exactly. A scale is either folded into it, where the product is exact
+ * too, or applied when a run's sum settles into the total. It all follows from the specs. */
+#ifndef FPJIT_CODEGEN_CUDA_CORE_NUMERICS_H
+#define FPJIT_CODEGEN_CUDA_CORE_NUMERICS_H
+
+#include "codegen/cuda/target.h"
+#include "ir/graph.h"
+
+#define CORE_TYPES(X)                           \
+    /* name, word, bits, mantissa bits, bias */ \
+    X(CORE_F16, "f16", 16, 10, 15)              \
+    X(CORE_BF16, "bf16", 16, 7, 127)            \
+    X(CORE_E4M3, "e4m3", 8, 3, 7)               \
+    X(CORE_E5M2, "e5m2", 8, 2, 15)              \
+    X(CORE_S8, "s8", 8, 0, 0)                   \
+    X(CORE_U8, "u8", 8, 0, 0)
+
+typedef enum core_type { CORE_TYPES(AS_ENUMERATOR) } core_type;
+
+typedef struct core_type_facts {
+    const char *word;
+    int bits, mantissa_bits, bias;
+} core_type_facts;
+
+extern const core_type_facts core_types[];
+
+/* The exponent of the type's least positive value. */
+static inline int core_least_exponent(core_type type)
+{
+    return 1 - core_types[type].bias - core_types[type].mantissa_bits;
+}
+
+typedef enum core_skeleton { CORES_MMA, CORES_NARROW, CORES_WGMMA } core_skeleton;
+
+extern const char *const core_skeleton_names[];
+
+/* Of a prepacked operand, as templates/prepacked.cu lays it out. */
+enum { SLAB_LINES = 32, SLAB_TERMS = 128, WIDEST_PREPACKED_CODE = 8 };
+
+typedef struct core_side {
+    const spec *stored;
+    core_type type;
+    int shift;           /* The tile holds 2^-shift times what it stands for. */
+    double gain;         /* What a settling sum is multiplied by, besides the scale. */
+    bool rounds_values;  /* It holds whole decoded values, rounded. Only under acc=fast. */
+    bool folds_scales;   /* Without the tensor scale. */
+    double safe_scale;   /* If not 0, a smaller one may give a product that the type lacks. */
+    bool settles_scales; /* With folded ones, only the tensor scale is left for this. */
+    bool settles_zeros;  /* Otherwise the tile holds elements less their zero points. */
+    extent block;        /* Of its scales, as lines x terms. */
+    int64_t run;         /* The terms over which what settles stays the same, or FPJIT_WHOLE. */
+} core_side;
+
+typedef struct core_numerics {
+    core_side sides[2];
+    int bits; /* Of an element in a tile. */
+    bool sums_integers;
+    int total_bits;
+    int64_t most_terms; /* That one sum may have, or FPJIT_WHOLE. */
+} core_numerics;
+
+/* Fails, with the reason, for a product that the tensor cores cannot take. */
+fpjit_status core_numerics_of(const fpjit_graph *graph, const node *gemm, const cuda_target *target,
+                              core_skeleton kind, core_numerics *numerics, fpjit_error *error);
+
+/* Whether the operand's codes are the very ones that its tile holds. */
+bool core_side_keeps_codes(const core_side *side);
+
+static inline bool core_sums_settle(const core_numerics *n)
+{
+    return n->most_terms != FPJIT_WHOLE || n->sides[GEMM_A].run != FPJIT_WHOLE ||
+           n->sides[GEMM_B].run != FPJIT_WHOLE;
+}
+
+#endif

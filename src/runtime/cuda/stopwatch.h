@@ -1,0 +1,22 @@
+/* Times work on a GPU's default stream, by events, from a cold L2 cache. */
+#ifndef FPJIT_RUNTIME_CUDA_STOPWATCH_H
+#define FPJIT_RUNTIME_CUDA_STOPWATCH_H
+
+#include "runtime/cuda/gpu.h"
+
+typedef struct stopwatch {
+    gpu *device;
+    CUevent start, end;
+    CUdeviceptr evictor;
+} stopwatch;
+
+typedef fpjit_status timed_work(void *argument, fpjit_error *error);
+
+/* Close it whether this fails or not. */
+fpjit_status stopwatch_open(int index, stopwatch *watch, fpjit_error *error);
+void stopwatch_close(stopwatch *watch);
+/* The work is called with the GPU's context current. */
+fpjit_status stopwatch_time(const stopwatch *watch, timed_work *work, void *argument,
+                            double *seconds, fpjit_error *error);
+
+#endif

@@ -1,0 +1,366 @@
+/* Operands on their way into shared memory, for the tensor-core skeletons. Lines are A's rows or
+ * B's columns, and a tile is P::depth terms of each.
+ *
+ * P is generated, as codegen/cuda/cores.h describes. It has the sizes, the places in shared memory,
+ * the instruction, and for each of the sides `a` and `b` the code that decodes it. */
+
+/* The lines that a thread block has of one operand. */
+struct span {
+    i64 first, whole, depth;
+    int lines;
+};
+
+/* A tile is cut into strips of 128 bytes, and those into pieces of 16 that each row takes in
+ * another order. No eight rows of a piece then share a bank. Tensor maps and wgmma know it too. */
+template <int ROWS> INLINE u32 place_in_tile(u32 row, u32 byte)
+{
+    return byte / 128 * (128 * ROWS) + 128 * row + (byte % 128 ^ row % 8 * 16);
+}
+
+template <int BYTES> INLINE void store_words(u32 offset, const u32 *words)
+{
+    runs<tiling<1, BYTES>, 8, false, BYTES>::store_piece(shared_memory + offset, words, 0);
+}
+
+template <int BYTES> INLINE void load_words(u32 offset, u32 *words)
+{
+    runs<tiling<1, BYTES>, 8, false, BYTES>::load_piece(shared_memory + offset, words, 0);
+}
+
+/* The bits of a word's elements that lie before the given one. */
+template <int BITS> INLINE u32 elements_before(int end)
+{
+    return end <= 0 ? 0 : end >= 32 / BITS ? ALL_LANES : (1u << end * BITS) - 1;
+}
+
+/* Neighbours in a run, each at the bottom of its half. Above them may be anything. */
+template <int BITS> INLINE u32 neighbours_in(const u32 *words, int first)
+{
+    u32 shifted[2];
+    int bytes[2];
+    UNROLL for (int i = 0; i < 2; i++)
+    {
+        int bit = (first + i) * BITS;
+        const u32 *word = words + bit / 32;
+        shifted[i] =
+            bit % 32 + BITS > 32 ? __funnelshift_r(word[0], word[1], bit % 8) : word[0] >> bit % 8;
+        bytes[i] = bit % 32 / 8;
+    }
+    return __byte_perm(shifted[0], shifted[1], bytes[0] * 0x11 + (bytes[1] + 4) * 0x1100);
+}
+
+#define FOR_WORDS(L, BITS, h, w) \
+    UNROLL for (int h = 0; h < L::rows; h++) UNROLL for (int w = 0; w < L::columns; w += 32 / BITS)
+
+template <class CELLS> INLINE u32 four_bytes(CELLS &codes, int h, int w)
+{
+    return __byte_perm(__byte_perm(codes.at(h, w), codes.at(h, w + 1), 0x40),
+                       __byte_perm(codes.at(h, w + 2), codes.at(h, w + 3), 0x40), 0x5410);
+}
+
+/* What stands for a table that a side lacks. */
+struct no_table {
+    static constexpr int lines = 0, slots = 0, offset = 0;
+    static constexpr i64 run = 0;
+};
+
+/* A word for each line and each block along K that a tile meets. If T::lines is 1, all lines have
+ * the same. */
+template <class P, class T> struct run_table {
+    static constexpr int count = T::slots * T::lines, turns = (count + P::feeders - 1) / P::feeders;
+    T sources[turns ? turns : 1];
+
+    static INLINE u32 &entry(int buffer, int slot, int line)
+    {
+        return in_shared<u32>(
+            T::offset + 4 * ((buffer * T::slots + slot) * T::lines + (T::lines > 1 ? line : 0)));
+    }
+
+    /* Of a term in the tile that starts at k. */
+    static INLINE int slot_of(i64 k, int term)
+    {
+        if constexpr (T::slots <= 1)
+            return 0;
+        else if constexpr (P::depth % T::run == 0)
+            return (u32)term / (u32)T::run;
+        else
+            return (int)(block_of<T::run>(k + term) - block_of<T::run>(k));
+    }
+
+    static INLINE patch patch_at(const span &s, i64 k, u32 index)
+    {
+        int line = index / T::slots;
+        i64 block = block_of<T::run>(k) + index % T::slots;
+        return {s.first + line, block, line < lesser(s.lines, T::lines), block * T::run < s.depth};
+    }
+
+    template <class ARGUMENTS>
+    INLINE void fetch(const ARGUMENTS &a, const span &s, i64 k, u32 thread)
+    {
+        if constexpr (count != 0) {
+            UNROLL for (int turn = 0; turn < turns; turn++) if (T::run || k == 0) sources[turn]
+                .fetch(a, patch_at(s, k, turn * P::feeders + thread));
+        }
+    }
+
+    /* It shows each entry to `look`. */
+    template <class ARGUMENTS, class F>
+    INLINE void deliver(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int buffer, F look)
+    {
+        if constexpr (count != 0) {
+            UNROLL for (int turn = 0; turn < turns; turn++)
+            {
+                u32 index = turn * P::feeders + thread;
+                patch at = patch_at(s, k, index);
+                u32 word = at.holds(0, 0) ? sources[turn].decode(a, at) : T::neutral;
+                if (index < count)
+                    entry(buffer, index % T::slots, index / T::slots) = word;
+                if (at.holds(0, 0))
+                    look(word);
+            }
+        }
+    }
+};
+
+/* Codes that the tensor cores take as they are go straight to their place in a tile. Others wait in
+ * a ring, where each thread has bytes of its own, until that thread decodes them. */
+template <class P, class S> struct tile_feed {
+    typedef typename S::panel::L L;
+    static constexpr int tile_rows = S::is_along_k ? S::lines : P::depth;
+    static constexpr int across = (S::is_along_k ? P::depth : S::lines) / L::columns;
+    static constexpr int down = P::feeders / across * L::rows,
+                         turns = (tile_rows + down - 1) / down;
+    static_assert(P::feeders % across == 0, "a thread keeps its columns from turn to turn");
+    typename S::panel sources[turns];
+
+    static INLINE int own_row(u32 thread, int turn)
+    {
+        return turn * down + thread / across * L::rows;
+    }
+
+    static INLINE int own_column(u32 thread)
+    {
+        return thread % across * L::columns;
+    }
+
+    static INLINE bool has_turn(u32 thread, int turn)
+    {
+        return tile_rows % down == 0 || own_row(thread, turn) < tile_rows;
+    }
+
+    static INLINE patch patch_at(const span &s, i64 k, u32 thread, int turn)
+    {
+        patch all = {s.first, k,      s.lines, (int)lesser<i64>(s.depth - k, P::depth),
+                     s.whole, s.depth};
+        patch at = all.turned<!S::is_along_k>();
+        int row = own_row(thread, turn), column = own_column(thread);
+        return {at.row + row,        at.column + column, at.rows - row,
+                at.columns - column, at.whole_rows,      at.whole_columns};
+    }
+
+    static INLINE u32 place_of(u32 thread, int buffer, int row, int byte)
+    {
+        return S::tiles + buffer * S::tile_bytes +
+               place_in_tile<tile_rows>(row, own_column(thread) * P::bits / 8 + byte);
+    }
+
+    /* Visits the pieces of a patch's runs, with the place where each waits. */
+    template <class RUNS, class F>
+    static INLINE void visit_pieces(u32 thread, int turn, int stage, F visit)
+    {
+        constexpr int unit = RUNS::piece < 4 ? 4 : RUNS::piece,
+                      pieces = (RUNS::bytes + unit - 1) / unit;
+        UNROLL for (int run = 0; run < RUNS::count; run++) UNROLL for (int i = 0; i < pieces; i++)
+            visit(run, i * unit,
+                  S::is_direct
+                      ? place_of(thread, stage, own_row(thread, turn), i * unit)
+                      : S::ring + stage * S::ring_bytes +
+                            (((turn * RUNS::count + run) * pieces + i) * P::feeders + thread) *
+                                unit);
+    }
+
+    /* Past the end of K both sides must be zero, since anything else could be NaN. */
+    template <class WORDS> static INLINE void clear_outside(WORDS &words, const patch &at)
+    {
+        FOR_WORDS(L, P::bits, h, w)
+        words[h][w * P::bits / 32] &= h < at.rows ? elements_before<P::bits>(at.columns - w) : 0;
+    }
+
+    template <class RUNS>
+    static INLINE void request_runs(const plane &p, const span &s, i64 k, u32 thread, int stage)
+    {
+        if constexpr (RUNS::piece >= 4) {
+            if (RUNS::is_dense(p) && is_aligned<RUNS::piece>(p)) {
+                UNROLL for (int turn = 0; turn < turns; turn++)
+                {
+                    patch at = patch_at(s, k, thread, turn).template turned<RUNS::is_across>();
+                    const u8 *first = RUNS::start(p, at);
+                    int bytes = (greater(at.columns, 0) * RUNS::bits + 7) / 8;
+                    if (has_turn(thread, turn))
+                        visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
+                            copy_async<RUNS::piece>(
+                                place, first + run * p.row_stride + byte,
+                                run < at.rows ? lesser(greater(bytes - byte, 0), RUNS::piece) : 0);
+                        });
+                }
+                return;
+            }
+        }
+        ROLLED for (int turn = 0; turn < turns && has_turn(thread, turn); turn++)
+        {
+            RUNS codes;
+            patch at = patch_at(s, k, thread, turn);
+            codes.load(p, at);
+            if constexpr (S::is_direct)
+                clear_outside(codes.words, at);
+            visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
+                store_words<(RUNS::piece < 4 ? 4 : RUNS::piece)>(place,
+                                                                 &codes.words[run][byte / 4]);
+            });
+        }
+    }
+
+    template <class ARGUMENTS>
+    INLINE void request(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int stage)
+    {
+        if constexpr (S::is_copied)
+            request_runs<typename S::panel::copied>(a.planes[S::plane], s, k, thread, stage);
+    }
+
+    template <class ARGUMENTS>
+    INLINE void fetch(const ARGUMENTS &a, const span &s, i64 k, u32 thread)
+    {
+        UNROLL for (int turn = 0; turn < turns; turn++) sources[turn].fetch(
+            a, patch_at(s, k, thread, turn));
+    }
+
+    template <class RUNS> static INLINE void take_runs(RUNS &codes, u32 thread, int turn, int stage)
+    {
+        visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
+            load_words<(RUNS::piece < 4 ? 4 : RUNS::piece)>(place, &codes.words[run][byte / 4]);
+        });
+    }
+
+    template <class ARGUMENTS>
+    INLINE void deliver(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int stage, int buffer,
+                        u32 &doubts)
+    {
+        if constexpr (!S::is_direct) {
+            constexpr int bytes = L::columns * P::bits / 8, piece = bytes < 16 ? bytes : 16;
+            UNROLL for (int turn = 0; turn < turns; turn++)
+            {
+                if (!has_turn(thread, turn))
+                    continue;
+                patch at = patch_at(s, k, thread, turn);
+                if constexpr (S::is_copied)
+                    take_runs(sources[turn].codes(), thread, turn, stage);
+                u32 words[L::rows][bytes / 4];
+                sources[turn].decode(a, at, words, doubts);
+                if (s.depth - k < P::depth)
+                    clear_outside(words, at);
+                UNROLL for (int h = 0; h < L::rows; h++)
+                    UNROLL for (int i = 0; i < bytes; i += piece) store_words<piece>(
+                        place_of(thread, buffer, own_row(thread, turn) + h, i), &words[h][i / 4]);
+            }
+        }
+    }
+};
+
+/* Whether a product of two such numbers is sure to be a normal f32. */
+__device__ constexpr bool is_modest(f32 scale)
+{
+    return (scale >= 0x1p-60f && scale <= 0x1p60f) || (scale <= -0x1p-60f && scale >= -0x1p60f);
+}
+
+/* One operand: its elements, and its tables. */
+template <class P, class S, class ELEMENTS> struct side_feed {
+    span s;
+    ELEMENTS elements;
+    run_table<P, typename S::scales> scales;
+    run_table<P, typename S::zeros> zeros;
+    run_table<P, typename S::folds> folds;
+
+    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k, u32 thread)
+    {
+        elements.fetch(a, s, k, thread);
+        scales.fetch(a, s, k, thread);
+        zeros.fetch(a, s, k, thread);
+        folds.fetch(a, s, k, thread);
+    }
+
+    /* Returns whether its scales are all modest. */
+    template <class ARGUMENTS>
+    INLINE bool deliver(const ARGUMENTS &a, i64 k, u32 thread, int stage, int buffer, u32 &doubts)
+    {
+        bool are_modest = S::scales::slots || is_modest(S::gain);
+        elements.deliver(a, s, k, thread, stage, buffer, doubts);
+        scales.deliver(a, s, k, thread, buffer,
+                       [&](u32 bits) { are_modest &= is_modest(__uint_as_float(bits) * S::gain); });
+        zeros.deliver(a, s, k, thread, buffer, [](u32) {});
+        folds.deliver(a, s, k, thread, buffer, [](u32) {});
+        return are_modest;
+    }
+};
+
+/* Each warp leaves a word, so that after a barrier anyone can ask whether any thread said yes. */
+template <int THREADS> struct poll {
+    u32 offset;
+
+    INLINE void answer(u32 thread, bool yes) const
+    {
+        bool any = __any_sync(ALL_LANES, yes);
+        if (thread % 32 == 0)
+            in_shared<u32>(offset + thread / 32 * 4) = any;
+    }
+
+    INLINE bool has_yes() const
+    {
+        u32 any = 0;
+        UNROLL for (int i = 0; i < THREADS / 32; i++) any |= in_shared<u32>(offset + 4 * i);
+        return any;
+    }
+};
+
+template <class P> INLINE poll<P::feeders> extreme_scales(int buffer)
+{
+    return {(u32)(P::polls + buffer * P::feeders / 8)};
+}
+
+/* A tile goes through three steps, each further ahead of the products than the next: its copies are
+ * requested, its grids are fetched into registers, and all is delivered to shared memory. */
+template <class P, class RIGHT> struct feed {
+    u32 thread;
+    side_feed<P, typename P::a, tile_feed<P, typename P::a>> left;
+    side_feed<P, typename P::b, RIGHT> right;
+    u32 doubts = 0; /* Not 0 if some value may have been too small for its tile. */
+
+    INLINE feed(const region &r, i64 depth, u32 feeder) : thread(feeder)
+    {
+        left.s = {r.row, r.whole_rows, depth, (int)r.rows};
+        right.s = {r.column, r.whole_columns, depth, (int)r.columns};
+    }
+
+    template <class ARGUMENTS>
+    INLINE void request(const ARGUMENTS &a, i64 k, int stage, bool of_left = true,
+                        bool of_right = true)
+    {
+        if (of_left)
+            left.elements.request(a, left.s, k, thread, stage);
+        if (of_right)
+            right.elements.request(a, right.s, k, thread, stage);
+    }
+
+    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k)
+    {
+        left.fetch(a, k, thread);
+        right.fetch(a, k, thread);
+    }
+
+    template <class ARGUMENTS> INLINE void deliver(const ARGUMENTS &a, i64 k, int stage, int buffer)
+    {
+        bool are_modest = left.deliver(a, k, thread, stage, buffer, doubts);
+        are_modest &= right.deliver(a, k, thread, stage, buffer, doubts);
+        if constexpr (P::checks_scales)
+            extreme_scales<P>(buffer).answer(thread, !are_modest);
+    }
+};

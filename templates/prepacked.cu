@@ -1,0 +1,64 @@
+/* Weights in the order of the narrow skeleton's fragments. A slab has 32 lines and 128 terms, and
+ * a plane's row is the slabs of 32 lines. Each lane has 64 pairs of neighbours along K: the first
+ * of each in the low halves of its words, as a bit stream, and the second in the high halves. The
+ * lanes take turns with 16 bytes. */
+
+constexpr int SLAB_LINES = 32, SLAB_TERMS = 128;
+
+/* In the order in which a warp needs them. */
+__device__ constexpr int slab_pair(int step, int line, int term)
+{
+    return (step * SLAB_LINES / 8 + line / 8) * 2 + term / 8;
+}
+
+template <int BITS> INLINE u8 *slab_of(const plane &p, i64 line, i64 k)
+{
+    return p.data + (u64)line / SLAB_LINES * p.row_stride +
+           (u64)k / SLAB_TERMS * (SLAB_LINES * SLAB_TERMS * BITS / 8);
+}
+
+/* Above each code, its half may hold anything. */
+template <int BITS> INLINE u32 pair_in(const u32 *words, int pair)
+{
+    int word = pair * BITS / 16, shift = pair * BITS % 16;
+    u32 kept = (0xffff >> shift) * 0x10001u;
+    return shift + BITS <= 16
+               ? words[word] >> shift
+               : (words[word] >> shift & kept) | (words[word + 1] << (16 - shift) & ~kept);
+}
+
+/* For all other kernels, an entry at a time. Stores need a plane of zeros. */
+template <int BITS, bool ACROSS> struct prepacked_grid {
+    const plane &p;
+
+    /* Visits the one or two halves that hold the code, with its place in each. */
+    template <class F> INLINE void visit_halves(i64 row, i64 column, F visit) const
+    {
+        i64 line = ACROSS ? column : row, k = ACROSS ? row : column;
+        int own = (int)line & (SLAB_LINES - 1), term = (int)k & (SLAB_TERMS - 1);
+        int bit = slab_pair(term / 16, own, term % 16) * BITS;
+        u32 *first = (u32 *)slab_of<BITS>(p, line, k) + (own % 8 * 4 + term % 8 / 2) * 4;
+        UNROLL for (int i = 0; i < (16 % BITS ? 2 : 1); i++)
+        {
+            int word = bit / 16 + i;
+            if (16 * word < bit + BITS)
+                visit(first + word / 4 * 128 + word % 4, term % 2 * 16, 16 * i, bit % 16);
+        }
+    }
+
+    INLINE u32 load(i64 row, i64 column) const
+    {
+        u32 code = 0;
+        visit_halves(row, column, [&](const u32 *word, int half, int up, int down) {
+            code |= (*word >> half & 0xffff) << up >> down;
+        });
+        return code & ((1 << BITS) - 1);
+    }
+
+    INLINE void store(i64 row, i64 column, u32 code) const
+    {
+        visit_halves(row, column, [&](u32 *word, int half, int down, int up) {
+            atomicOr(word, (code << up >> down & 0xffff) << half);
+        });
+    }
+};

@@ -1,0 +1,222 @@
+/* The inline PTX of the tensor-core skeletons. Shared memory goes by offsets from its start. */
+
+INLINE u32 shared_address(u32 offset)
+{
+    return (u32)__cvta_generic_to_shared(shared_memory) + offset;
+}
+
+template <class T> INLINE T &in_shared(u32 offset)
+{
+    return *(T *)(shared_memory + offset);
+}
+
+/* ---- Two 16-bit floats in a word. The first is the low half. ---- */
+
+#define PAIRS_OF(NAME)                                                                    \
+    struct NAME##_pairs {                                                                 \
+        static INLINE u32 of(u32 low, u32 high)                                           \
+        {                                                                                 \
+            u32 pair;                                                                     \
+            asm("cvt.rn." #NAME "x2.f32 %0, %1, %2;"                                      \
+                : "=r"(pair)                                                              \
+                : "f"(__uint_as_float(high)), "f"(__uint_as_float(low)));                 \
+            return pair;                                                                  \
+        }                                                                                 \
+        static INLINE u32 fma(u32 a, u32 b, u32 c)                                        \
+        {                                                                                 \
+            asm("fma.rn." #NAME "x2 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c)); \
+            return c;                                                                     \
+        }                                                                                 \
+    };
+
+PAIRS_OF(f16)
+PAIRS_OF(bf16)
+
+/* From the low byte of each half. */
+#define PAIR_FROM(NAME)                               \
+    INLINE u32 pair_from_##NAME(u32 codes)            \
+    {                                                 \
+        u32 pair;                                     \
+        asm("cvt.rn.f16x2." #NAME "x2 %0, %1;"        \
+            : "=r"(pair)                              \
+            : "h"((u16)__byte_perm(codes, 0, 0x20))); \
+        return pair;                                  \
+    }
+
+PAIR_FROM(e4m3)
+PAIR_FROM(e5m2)
+
+/* ---- Copies by each thread. Past the source's bytes, they write zeros. ---- */
+
+template <int BYTES> INLINE void copy_async(u32 to, const u8 *from, int source_bytes)
+{
+    if constexpr (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                     "l"(__cvta_generic_to_global(from)), "r"(source_bytes)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                     "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"(source_bytes)
+                     : "memory");
+}
+
+INLINE void close_copy_group()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int NEWEST> INLINE void wait_for_copies_but()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(NEWEST) : "memory");
+}
+
+/* ---- A warp's tensor core ---- */
+
+#define LOAD_MATRICES(SUFFIX)                                                                 \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" SUFFIX ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                         \
+                 : "r"(shared_address(row))                                                   \
+                 : "memory")
+
+/* Each eight lanes point at the 16-byte rows of one matrix. */
+template <bool TRANSPOSES> INLINE void load_matrices(u32 *to, u32 row)
+{
+    if constexpr (TRANSPOSES)
+        LOAD_MATRICES(".trans");
+    else
+        LOAD_MATRICES("");
+}
+
+#define FOUR_SUMS(KIND, i) KIND(sums[i]), KIND(sums[i + 1]), KIND(sums[i + 2]), KIND(sums[i + 3])
+
+#define MMA(TYPES, KIND)                                                         \
+    static INLINE void multiply(sum *sums, const u32 *x, const u32 *y)           \
+    {                                                                            \
+        asm("mma.sync.aligned.m16n8" TYPES                                       \
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+            : FOUR_SUMS(KIND, 0)                                                 \
+            : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1])); \
+    }
+
+/* ---- Hopper: mbarriers, copies by tensor maps, and a warpgroup's tensor cores ---- */
+
+struct alignas(64) tensor_map {
+    u64 opaque[16];
+};
+
+struct mbarrier {
+    u32 offset;
+
+    INLINE void make(int arrivals) const
+    {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(offset)),
+                     "r"(arrivals)
+                     : "memory");
+    }
+
+    /* One lane arrives for its warp. */
+    INLINE void arrive() const
+    {
+        __syncwarp();
+        if (threadIdx.x % 32 == 0)
+            asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(offset))
+                         : "memory");
+    }
+
+    INLINE void arrive_expecting(int bytes) const
+    {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(offset)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    INLINE void wait(u32 parity) const
+    {
+        for (u32 is_over = 0; !is_over;)
+            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
+                         "selp.b32 %0, 1, 0, p; }"
+                         : "=r"(is_over)
+                         : "r"(shared_address(offset)), "r"(parity)
+                         : "memory");
+    }
+
+    INLINE void copy_box(u32 to, const tensor_map &map, int x, int y) const
+    {
+        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                     "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(to)),
+                     "l"(&map), "r"(x), "r"(y), "r"(shared_address(offset))
+                     : "memory");
+    }
+};
+
+/* Lets wgmma and the tensor maps' copies see what this thread stored. */
+INLINE void fence_for_async_proxy()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* Rows of 128 swizzled bytes, whose groups of eight are 1024 bytes apart. */
+INLINE u64 describe_tile(u32 offset)
+{
+    return (shared_address(offset) & 0x3ffff) >> 4 | 1 << 16 | (u64)(1024 >> 4) << 32 | 1ull << 62;
+}
+
+INLINE void begin_wgmmas()
+{
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+INLINE void finish_wgmmas()
+{
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+/* Keeps the compiler from moving a use of the register past the two functions above. */
+INLINE void hold(f32 &sum)
+{
+    asm volatile("" : "+f"(sum)::"memory");
+}
+
+INLINE void hold(i32 &sum)
+{
+    asm volatile("" : "+r"(sum)::"memory");
+}
+
+#define SUMS_16(KIND, i) \
+    FOUR_SUMS(KIND, i), FOUR_SUMS(KIND, i + 4), FOUR_SUMS(KIND, i + 8), FOUR_SUMS(KIND, i + 12)
+#define SUMS_32(KIND, i) SUMS_16(KIND, i), SUMS_16(KIND, i + 16)
+#define SUMS_64(KIND, i) SUMS_32(KIND, i), SUMS_32(KIND, i + 32)
+
+#define PLACES_32                                                            \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define PLACES_64                                                                                \
+    PLACES_32 ", "                                                                               \
+              "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+              "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PLACES_128                                                                               \
+    PLACES_64 ", "                                                                               \
+              "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+              "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
+              "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, " \
+              "%110, %111, "                                                                     \
+              "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, "   \
+              "%125, %126, %127"
+
+#define WGMMA(SHAPE, OPERANDS, ADDS, OPTIONS, ...)                                          \
+    static INLINE void multiply(sum *sums, u64 x, u64 y, int adds)                          \
+    {                                                                                       \
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; "                         \
+                     "wgmma.mma_async.sync.aligned." SHAPE " " OPERANDS ", p" OPTIONS "; }" \
+                     : __VA_ARGS__                                                          \
+                     : "l"(x), "l"(y), "r"(adds));                                          \
+    }
+
+#define WGMMA_64(TYPES, KIND, OPTIONS) \
+    WGMMA("m64n64" TYPES, "{" PLACES_32 "}, %32, %33", "%34", OPTIONS, SUMS_32(KIND, 0))
+#define WGMMA_128(TYPES, KIND, OPTIONS) \
+    WGMMA("m64n128" TYPES, "{" PLACES_64 "}, %64, %65", "%66", OPTIONS, SUMS_64(KIND, 0))
+#define WGMMA_256(TYPES, KIND, OPTIONS)                                                       \
+    WGMMA("m64n256" TYPES, "{" PLACES_128 "}, %128, %129", "%130", OPTIONS, SUMS_64(KIND, 0), \
+          SUMS_64(KIND, 64))
