@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "ir/arithmetic.h"
+#include "runtime/cuda/tune_gpu.h"
 #include "runtime/one_line.h"
 #include "runtime/process.h"
 #include "runtime/tensor.h"
@@ -122,6 +123,8 @@ fpjit_status tune_bench_create(const compilation *job, bool wants_cold_inputs, t
     b->output_count = job->kernel->plan.output_count;
     size_t bytes = 1;
     TRY(make_ports(b, job, &bytes, error));
+    if (b->device.kind == FPJIT_CUDA)
+        return tune_gpu_start(b, job, error);
     /* A small model's weights do stay in cache. */
     b->copies = wants_cold_inputs && bytes * MOST_COPIES * 4 > COLD_BYTES
                     ? (int)min64(divide_up(COLD_BYTES, (int64_t)bytes), MOST_COPIES)
@@ -142,6 +145,7 @@ void tune_bench_free(tune_bench *b)
             fpjit_tensor_free(&b->inputs[copy][i]);
     }
     fpjit_memory_free(b->device, b->workspace);
+    tune_gpu_free(b);
     free(b);
 }
 
@@ -169,6 +173,8 @@ static fpjit_status run_once(tune_bench *b, const fpjit_kernel *kernel, double *
         b->workspace_bytes = arguments.workspace_bytes;
     }
     arguments.workspace = b->workspace;
+    if (b->gpu)
+        return tune_gpu_run(b, kernel, &arguments, seconds, error);
     double start = monotonic_seconds();
     TRY(fpjit_run(kernel, &arguments, error));
     TRY(fpjit_synchronize(b->device, NULL, error));
@@ -207,6 +213,8 @@ static fpjit_status take_outputs(tune_bench *b, digest *hash, fpjit_error *error
 
 fpjit_status tune_bench_check(tune_bench *b, const fpjit_kernel *kernel, fpjit_error *error)
 {
+    if (b->gpu)
+        return tune_gpu_check(b, kernel, error);
     double unused = 0;
     digest found;
     TRY(take_outputs(b, &found, error));

@@ -7,6 +7,8 @@
 
 enum { MOST_COPIES = 8 };
 
+typedef struct tune_gpu tune_gpu;
+
 typedef struct tune_bench {
     fpjit_context *context;
     fpjit_device device;
@@ -20,6 +22,7 @@ typedef struct tune_bench {
     size_t workspace_bytes;
     bool has_expected;
     digest expected;
+    tune_gpu *gpu; /* NULL on the CPU. */
 } tune_bench;
 
 /* For a job that has its plan. Free the bench whether this fails or not. */

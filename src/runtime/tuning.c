@@ -42,8 +42,10 @@ static void append_operand(text *key, const gemm_case *product, int side)
                         true,           type->has_zeros};
     bool along_k =
         plan_reads_across(product->plan, product->pass_index, operand) == (side == GEMM_B);
-    text_append(key, " %c=%s %c_along=%c", "ab"[side], spec_spell(&stored).text, "ab"[side],
-                along_k ? 'k' : "mn"[side]);
+    int source = product->plan->storage_of[graph_peel(product->plan->graph, operand).value];
+    bool is_prepacked = source != NO_STORAGE && product->plan->storages[source].layout.prepacked;
+    text_append(key, " %c=%s %c_along=%c%s", "ab"[side], spec_spell(&stored).text, "ab"[side],
+                along_k ? 'k' : "mn"[side], is_prepacked ? ",prepacked" : "");
 }
 
 const char *tuning_key(compilation *job, const gemm_case *product)
