@@ -1,4 +1,5 @@
-/* Products of M x K activations and N x K weights, beside cuBLAS on bf16 or int8. */
+/* Products of M x K activations and N x K weights, tuned, beside cuBLAS on bf16 or int8. Weights
+ * for few rows are prepacked. */
 #include "gpu_bench.h"
 
 #include "cublas.h"
@@ -7,23 +8,28 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { CHECKED_ROWS = 4 };
+enum { CHECKED_ROWS = 4, MOST_NARROW_ROWS = 16, TUNING_SECONDS = 12 };
 
 typedef struct gemm_row {
     const char *a, *b;
     int m, k, n;
     double target;
+    const char *accumulator;
 } gemm_row;
+
+#define INT8_WITH_ZEROS "int8:block=row,rule=minmax"
 
 static const gemm_row rows[] = {
     {"bf16", "mxfp4", 16, 8192, 28672, 2.2},
+    {"bf16", "int4:block=128", 1, 8192, 28672, 2.2},
     {"bf16", "e3m2", 16, 8192, 28672, 1.5},
     {"bf16", "e4m3", 16, 8192, 28672, 1.2},
     {"bf16", "mxfp4", 2048, 8192, 8192, 0.5},
+    {"bf16", "e3m1:bias=5", 2048, 8192, 8192, 0.5},
     {"bf16", "int4:block=128", 2048, 8192, 8192, 0.5},
     {"mxfp8", "mxfp4", 2048, 8192, 8192, 0.5},
-    {"e4m3:block=128", "e4m3:block=128x128", 4096, 16384, 7168, 1.0},
-    {"int8:block=row", "int8:block=row", 4096, 8192, 8192, 0.5},
+    {"e4m3:block=128", "e4m3:block=128x128", 4096, 16384, 7168, 1.0, "fast"},
+    {INT8_WITH_ZEROS, INT8_WITH_ZEROS, 4096, 8192, 8192, 0.5},
 };
 
 #define AS_MEMBER(name, ...) cublasStatus_t (*name)(__VA_ARGS__);
@@ -37,6 +43,8 @@ typedef struct product {
     const bench_rig *rig;
     const cublas *blas;
     fpjit_tensor a, b, c;
+    fpjit_tensor taken_b; /* b, or its prepacked copy. */
+    const char *accumulator;
 } product;
 
 static cublas open_cublas(void)
@@ -55,7 +63,8 @@ static void our_run(void *argument)
 {
     const product *p = argument;
     fpjit_error error;
-    insist_ok(fpjit_matmul(p->rig->context, &p->a, &p->b, &p->c, NULL, &error), &error);
+    fpjit_matmul_options options = {.size = sizeof options, .accumulator = p->accumulator};
+    insist_ok(fpjit_matmul(p->rig->context, &p->a, &p->taken_b, &p->c, &options, &error), &error);
 }
 
 /* cuBLAS goes by columns, so it is asked for the transpose of C. */
@@ -80,6 +89,7 @@ static product product_create(const bench_rig *rig, const gemm_row *row, const c
         n = row->n / rig->shrinkage;
     product p = {rig, NULL, gpu_random(rig, a, m, k), gpu_random(rig, b, n, k), gpu_blank(c, m, n)};
     p.b.transposed = true;
+    p.taken_b = p.b;
     return p;
 }
 
@@ -87,6 +97,7 @@ static product product_create(const bench_rig *rig, const gemm_row *row, const c
 static void product_finish(product *p, const char *label)
 {
     product at_home = {p->rig, NULL, brought_home(&p->a), brought_home(&p->b)};
+    at_home.taken_b = at_home.b;
     fpjit_tensor found = brought_home(&p->c);
     found.rows = at_home.a.rows = min64(found.rows, CHECKED_ROWS);
     at_home.c = blank_tensor("f64", found.rows, found.columns);
@@ -107,10 +118,59 @@ static void product_finish(product *p, const char *label)
         fpjit_tensor_free(tensors[i]);
 }
 
+typedef struct tuning_report {
+    int tried, most;
+    double usual_seconds;
+    schedule_text winner;
+} tuning_report;
+
+/* A candidate that is wrong is a fault of ours, not bad luck. */
+static bool hear_candidate(void *user, const fpjit_candidate *candidate)
+{
+    tuning_report *report = user;
+    insist(candidate->failure, candidate->schedule);
+    if (candidate->is_winner)
+        snprintf(report->winner.text, sizeof report->winner.text, "%s", candidate->schedule);
+    else if (candidate->is_heuristic)
+        report->usual_seconds = candidate->seconds;
+    report->tried += !candidate->is_winner;
+    return report->tried != report->most;
+}
+
+static tuning_report tune(const product *p)
+{
+    const fpjit_tensor inputs[] = {p->a, p->taken_b};
+    fpjit_graph *graph = fpjit_graph_create();
+    fpjit_value operands[2];
+    for (int side = 0; side < 2; side++)
+        operands[side] =
+            graph_add(graph, (node){.op = OP_INPUT, .type = tensor_type(&inputs[side])}, NULL);
+    fpjit_gemm_options sums = {sizeof sums, p->c.spec, .accumulator = p->accumulator};
+    fpjit_graph_output(graph, NULL, fpjit_graph_gemm(graph, operands[0], operands[1], &sums));
+    fpjit_prepare_options shapes = {sizeof shapes, the_gpu, inputs, &p->c, 2, 1};
+    bool is_trial = p->rig->shrinkage > 1;
+    tuning_report report = {.most = is_trial ? 2 : 0};
+    fpjit_tune_options options = {sizeof options, &shapes, is_trial ? 1000 : TUNING_SECONDS,
+                                  hear_candidate, &report};
+    fpjit_error error;
+    insist_ok(fpjit_tune(p->rig->context, graph, &options, &error), &error);
+    fpjit_graph_free(graph);
+    return report;
+}
+
 static void measure(const bench_rig *rig, const cublas *blas, const gemm_row *row,
                     const char *label)
 {
     product ours = product_create(rig, row, row->a, row->b, "bf16");
+    fpjit_prepacked *prepacked = NULL;
+    fpjit_error error;
+    if (row->m <= MOST_NARROW_ROWS) {
+        insist_ok(fpjit_prepack(rig->context, &ours.b, NULL, &prepacked, &error), &error);
+        insist_ok(fpjit_prepacked_tensor(prepacked, &ours.taken_b, sizeof ours.taken_b, &error),
+                  &error);
+    }
+    ours.accumulator = row->accumulator;
+    tuning_report tuned = tune(&ours);
     bool is_integer = ours.a.spec->value.element.kind == FORMAT_INTEGER;
     const char *plain = is_integer ? "int8" : "bf16";
     product theirs = product_create(rig, row, plain, plain, is_integer ? "int32" : "bf16");
@@ -121,6 +181,9 @@ static void measure(const bench_rig *rig, const cublas *blas, const gemm_row *ro
     product_finish(&theirs, "the yardstick");
     print_ratio(label, 0, pair[0].median_seconds, pair[1].median_seconds,
                 blas->handle ? row->target : 0);
+    printf("    by %s, the best of %d; the heuristic's took %.3f ms\n", tuned.winner.text,
+           tuned.tried, 1e3 * tuned.usual_seconds);
+    fpjit_prepacked_free(prepacked);
 }
 
 void bench_gpu_gemm(const bench_rig *rig)
@@ -130,9 +193,9 @@ void bench_gpu_gemm(const bench_rig *rig)
     print_heading("GEMM, M x K x N", is_trial ? "again ms" : "cuBLAS ms", false);
     cublas blas = {0};
     for (const gemm_row *row = rows; row < rows + COUNT_OF(rows); row++) {
-        char label[100];
-        snprintf(label, sizeof label, "gemm %s x %s, %dx%dx%d", row->a, row->b, row->m, row->k,
-                 row->n);
+        char label[120];
+        snprintf(label, sizeof label, "gemm %s x %s%s, %dx%dx%d", row->a, row->b,
+                 row->accumulator ? ", fast" : "", row->m, row->k, row->n);
         if (!is_selected(label))
             continue;
         if (!blas.handle && !is_trial)

@@ -3,6 +3,7 @@
 usage: check.py BUNDLE REPORT [PART[:ROWS]]
 
 Only the parts whose names hold PART run. ROWS picks tests by a pattern, or rows of the benchmark.
+The benchmark's tuning table goes beside the report.
 """
 
 import os
@@ -18,11 +19,12 @@ from pathlib import Path
 
 from bundle import source_digest
 
-CHECKS_SECONDS = 320
+CHECKS_SECONDS = 240
 TOTAL_SECONDS = 460
 SUITES = ("conformance", "shapes", "cuda", "cases", "gemm", "fusion")
 SUITES += ("recipes", "cast_options", "scaling", "training", "stochastic")
 SUITES += ("accumulators", "recorded", "integers", "narrow", "batches", "schedules", "tuner")
+SUITES += ("cores", "instructions", "prepack")
 # Each uses one of the hardware's conversions in another way.
 VERIFIED = ("e4m3", "e5m2", "e4m3fnuz", "e3m2", "e2m1", "f16", "bf16")
 SANITIZER_REFUSALS = ("Device not supported", "Unable to attach", "terminated before first")
@@ -39,6 +41,7 @@ class Part:
     def run(self, directory: Path, deadline: float) -> None:
         environment = os.environ | {
             "FPJIT_TEST_DEVICE": "cuda",
+            "FPJIT_TEST_DATA": str(directory.parent / "shared" / "data"),
             "FPJIT_CACHE_DIR": str(directory / "cache"),
             "LD_LIBRARY_PATH": os.pathsep.join(
                 filter(None, [str(directory), os.environ.get("LD_LIBRARY_PATH")])
@@ -82,6 +85,7 @@ def list_checks(rows: str) -> list[Part]:
         ("racecheck", "graphs", 12),
         ("racecheck", "gemms", 3),
         ("synccheck", "graphs", 12),
+        ("memcheck", "cores", 9),
     ]:
         part = Part(f"sanitizer-{tool}-{kind}", [])
         if sanitizer:
@@ -98,10 +102,10 @@ def list_checks(rows: str) -> list[Part]:
     ]
 
 
-def run_parts(directory: Path, wanted: str, rows: str) -> list[Part]:
+def run_parts(directory: Path, wanted: str, rows: str, table: Path) -> list[Part]:
     start = time.monotonic()
     doctor = Part("doctor", ["./fpjit", "doctor", "--device=cuda"])
-    bench = Part("bench", ["./fpjit-gpu-bench", rows])
+    bench = Part("bench", ["./fpjit-gpu-bench", rows, str(table)])
     parts = [*list_checks(rows), bench]
     chosen = [part for part in parts if wanted in part.name]
     if not chosen:
@@ -130,13 +134,16 @@ def write_report(parts: list[Part], is_stale: bool) -> str:
 
 def main(bundle: str, report: str, selection: str = "") -> int:
     wanted, _, rows = selection.partition(":")
+    table = Path(report).resolve().with_name("gpu-tuning.txt")
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(["tar", "-xzf", bundle, "-C", scratch], check=True)
         directory = Path(scratch) / "fpjit"
-        parts = run_parts(directory, wanted, rows)
+        parts = run_parts(directory, wanted, rows, table)
         text = write_report(parts, (directory / "sources.sha256").read_text() != source_digest())
     Path(report).write_text(text)
     print(f"{text}\nThe report is in {report}")
+    if any(part.name == "bench" and part.status == "passed" for part in parts):
+        print(f"The tuning table is in {table}")
     return int(any(part.status.startswith("FAILED") for part in parts))
 
 

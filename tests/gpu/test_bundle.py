@@ -71,6 +71,13 @@ def test_casts_are_verified_and_every_benchmark_runs(machine):
     report = dev_gpu(machine, "bench")
     for words in ("times mean nothing", "mxfp4, transposed", "gemm bf16 x e3m2", "compile a gemm"):
         assert words in report
+    assert "by narrow:" in report and "the best of 2" in report
+
+    table = machine / "build/gpu-tuning.txt"
+    heading, *entries = table.read_text().splitlines()
+    assert heading == "fpjit-tuning 1" and len(entries) == report.count("the best of") == 10
+    assert all(entry.startswith("target=sm_90a model=Emulated_sm_90 ") for entry in entries)
+    assert sum("prepacked" in entry for entry in entries) == 4
 
 
 @pytest.mark.parametrize(
