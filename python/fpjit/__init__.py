@@ -7,6 +7,7 @@ from ._dlpack import Array
 from ._files import load, load_metadata, save
 from ._kernel import Kernel, compile
 from ._matmul import matmul
+from ._prepack import Prepacked, prepack
 from ._qtensor import QTensor
 from ._spec import Spec
 from ._training import ScalingState, best_log2_scale, dge
@@ -18,6 +19,7 @@ __all__ = [
     "Array",
     "Candidate",
     "Kernel",
+    "Prepacked",
     "QTensor",
     "ScalingState",
     "Spec",
@@ -32,6 +34,7 @@ __all__ = [
     "load",
     "load_metadata",
     "matmul",
+    "prepack",
     "quantize",
     "save",
     "schedules",

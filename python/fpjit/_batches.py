@@ -10,6 +10,7 @@ from . import _c
 from ._arrays import ArrayLike, as_operand, is_literal, locate
 from ._layout import NeedsCopyError, Operand, packed_blueprint, raw_layout
 from ._numpy import NUMPY
+from ._operands import Opaque
 from ._place import PAIRED, Place, Shape
 from ._qtensor import QTensor, SwappedQTensor
 
@@ -33,6 +34,8 @@ def locate_factor(value: ArrayLike, name: str, home: Place = NUMPY) -> Factor:
     if isinstance(value, (QTensor, SwappedQTensor)):
         stored = value if isinstance(value, QTensor) else value.mT
         return Factor(stored._operand.layout.place, value.shape, value)
+    if isinstance(value, Opaque):
+        return Factor(value._operand.layout.place, value._operand.shape, value)
     place, array = locate(value, name, home)
     dtype, shape, _, _ = place.geometry(array)
     if place.describe_dtype(dtype)[0] == PAIRED:
@@ -73,6 +76,8 @@ def stack(factor: Factor, batch: Shape, keeps_order: bool = False) -> Stack:
         return Stack(stored.operand.transposed(), stored.is_shared)
     if isinstance(factor.value, QTensor):
         return stack_qtensor(factor.value, batch)
+    if isinstance(factor.value, Opaque):
+        return Stack(factor.value._operand, True)
     return stack_array(factor.place, factor.value, batch, keeps_order)
 
 

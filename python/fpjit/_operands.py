@@ -16,10 +16,17 @@ from ._spec import Spec, as_spec, spec_of_dtype
 ARRAY_FORMATS = {as_spec(name)._format for name in ("f64", "f32", "f16", "bf16", "int32")}
 
 
+class Opaque:
+    """A tensor that can only be read."""
+
+    def __init__(self, operand: Operand) -> None:
+        self._operand = operand
+
+
 def read(value: ArrayLike | QTensor, name: str, home: Place = NUMPY) -> Operand:
     if type(value) is np.ndarray:
         return as_operand(NUMPY, value)
-    if isinstance(value, QTensor):
+    if isinstance(value, (QTensor, Opaque)):
         return value._operand
     return as_operand(*locate(value, name, home))
 
