@@ -11,8 +11,8 @@ target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERIO
 add_dependencies(fpjit-tests fpjit-llvm)
 
 set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic
-    accumulators recorded integers narrow batches schedules tuner)
-set(suites_for_cuda cuda driver emulator instructions)
+    accumulators recorded integers narrow batches schedules tuner prepack)
+set(suites_for_cuda cores cuda driver emulator instructions probes)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
     string(REPLACE "test_" "" suite "${suite}")
@@ -27,11 +27,15 @@ foreach(source IN LISTS test_sources)
     endif()
 endforeach()
 set_tests_properties(recorded PROPERTIES ENVIRONMENT "FPJIT_TEST_DATA=${FPJIT_ROOT}/../shared/data")
-set_tests_properties(assembly PROPERTIES ENVIRONMENT "FPJIT_NVRTC=${FPJIT_TEST_NVRTC}")
+set_tests_properties(assembly cubins PROPERTIES ENVIRONMENT
+    "FPJIT_NVRTC=${FPJIT_TEST_NVRTC};TEST_NVDISASM=${python_root}/lib/python3*/site-packages/nvidia/cu*/bin/nvdisasm")
 
 # The other architectures have other conversions, other tiles, or another compiler behind NVRTC.
 add_emulated_test(cuda_other_formats 75,120
     fpjit-tests --filter "conformance/@(famous_formats|borrowed_conversions_?)")
+foreach(gpu 80 120)
+    add_emulated_test(cores_sm_${gpu} ${gpu} fpjit-conform cores ${gpu}0 5 cuda)
+endforeach()
 foreach(gpu 75 80 89 100 120)
     math(EXPR first "1000 + 20 * ${gpu}")
     add_emulated_test(cuda_sm_${gpu} ${gpu} fpjit-conform graphs ${first} 16 cuda)

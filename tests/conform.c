@@ -1,6 +1,7 @@
 /* Runs conformance checks by number: under qemu, or to repeat a failure in a debugger.
  *
- *     fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules FIRST COUNT [TARGET]
+ *     fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules|cores FIRST COUNT
+ * [TARGET]
  */
 #include "support/support.h"
 
@@ -17,6 +18,8 @@ static verdict check(fpjit_context *context, const char *kind, int number)
         return check_random_accumulator(context, (uint64_t)number);
     if (strcmp(kind, "schedules") == 0)
         return check_random_schedules(context, (uint64_t)number);
+    if (strcmp(kind, "cores") == 0)
+        return check_random_cores(context, (uint64_t)number);
     if (strcmp(kind, "recipes") == 0)
         return check_random_recipe(context, (uint64_t)number);
     if (strcmp(kind, "tables") == 0)
@@ -29,9 +32,10 @@ static verdict check(fpjit_context *context, const char *kind, int number)
 int main(int argc, char **argv)
 {
     if (argc < 4) {
-        fprintf(stderr,
-                "usage: fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules "
-                "FIRST COUNT [TARGET]\n");
+        fprintf(
+            stderr,
+            "usage: fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules|cores "
+            "FIRST COUNT [TARGET]\n");
         return 2;
     }
     int first = (int)strtol(argv[2], NULL, 10), count = (int)strtol(argv[3], NULL, 10), failed = 0;

@@ -61,3 +61,27 @@ test_driver_controls *test_driver_open(void)
     cr_assert_not_null(controls, "FPJIT_CUDA_DRIVER must name the test driver, as ctest has it");
     return controls;
 }
+
+double loss_on_positive_fp8(fpjit_context *context, const char *model)
+{
+    enum { SIDE = 4, K = 4096 };
+    static double values[SIDE * K];
+    dice d = {1};
+    for (int i = 0; i < SIDE * K; i++)
+        values[i] = roll_uniform(&d);
+    matrix a = matrix_quantize(values, (extent){SIDE, K}, &spec_named("e4m3")->value, 0);
+    matrix b = matrix_transposed(&a), c = {0};
+    pinned_product p = {&a, &b, "wgmma:tile=128x64", {false, true}, .accumulator = model};
+    assert_passes(pinned_run(context, p, &c), "the product");
+    double *x = matrix_values(&a, false), exact = 0, found = 0;
+    for (int at = 0; at < SIDE * SIDE; at++) {
+        found += float_of_bits((uint32_t)c.codes[at]);
+        for (int k = 0; k < K; k++)
+            exact += x[at / SIDE * K + k] * x[at % SIDE * K + k];
+    }
+    free(x);
+    matrix_free(&a);
+    matrix_free(&b);
+    matrix_free(&c);
+    return 1 - found / exact;
+}

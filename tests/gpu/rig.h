@@ -24,6 +24,9 @@ fpjit_status job_start(fpjit_context *context, const job *j, fpjit_stream stream
 bool job_is_right(const job *j, fpjit_stream stream);
 void job_free(job *j);
 
+/* The share of an all-positive e4m3 product with K = 4096 that wgmma loses. */
+double loss_on_positive_fp8(fpjit_context *context, const char *model);
+
 /* Loads the test driver, before the library does. */
 test_driver_controls *test_driver_open(void);
 

@@ -108,6 +108,7 @@ typedef struct trial {
     const float *parameters;
     uint64_t seed;
     const char *schedule;
+    bool prepacks; /* The last input, which is a product's B. */
 } trial;
 
 /* Prepares and runs on the context's device, with layouts from `d`. */
@@ -123,6 +124,19 @@ verdict check_modelled_product(const node *gemm, const matrix *values, const mat
                                uint64_t seed);
 verdict check_product(const node *gemm, const matrix *values, const matrix *actual, uint64_t seed);
 
+/* a * b alone. A narrow schedule prepacks b. */
+typedef struct pinned_product {
+    const matrix *a, *b;
+    const char *schedule;
+    bool is_turned[2]; /* Whether the graph's input is the operand's transpose. */
+    dice *layouts;
+    const char *accumulator, *to;
+    bool prepacks;
+} pinned_product;
+
+/* With the default accumulator, it also holds the result against the bound. */
+verdict pinned_run(fpjit_context *context, pinned_product p, matrix *result);
+
 /* ---- The conformance tests, for any context ---- */
 
 /* Formats 0 to 23 have each pair of rounding mode and overflow policy, and so on round. */
@@ -135,5 +149,7 @@ verdict check_random_gemm(fpjit_context *context, uint64_t seed);
 verdict check_random_accumulator(fpjit_context *context, uint64_t seed);
 /* Narrow, integer and fused products, each under several schedules. */
 verdict check_random_schedules(fpjit_context *context, uint64_t seed);
+/* For a GPU: a random schedule of mma, narrow and wgmma in turn. */
+verdict check_random_cores(fpjit_context *context, uint64_t seed);
 
 #endif

@@ -8,6 +8,7 @@ typedef struct trial_state {
     placed inputs[MOST_PORTS], outputs[MOST_PORTS];
     fpjit_tensor input_tensors[MOST_PORTS], output_tensors[MOST_PORTS];
     fpjit_kernel *kernel;
+    fpjit_prepacked *prepacked;
     guarded workspace;
     fpjit_device device;
     bool keeps_alignment; /* Otherwise the copies are aligned. */
@@ -94,6 +95,11 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
     CHECK(move_tensors(s, s->input_tensors, arguments.input_count));
     CHECK(move_tensors(s, s->output_tensors, arguments.output_count));
     fpjit_error error;
+    fpjit_tensor *last = &s->input_tensors[arguments.input_count - 1];
+    if (t->prepacks &&
+        (fpjit_prepack(context, last, NULL, &s->prepacked, &error) != FPJIT_OK ||
+         fpjit_prepacked_tensor(s->prepacked, last, sizeof *last, &error) != FPJIT_OK))
+        return failure("prepack: %s", error.message);
     if (fpjit_prepare(context, t->graph, &options, &s->kernel, &error) != FPJIT_OK ||
         fpjit_kernel_workspace(s->kernel, &arguments, &arguments.workspace_bytes, &error) !=
             FPJIT_OK)
@@ -128,6 +134,7 @@ verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outpu
         fpjit_memory_free(s->device, s->copies[i].allocation);
     guarded_free(&s->workspace);
     fpjit_kernel_free(s->kernel);
+    fpjit_prepacked_free(s->prepacked);
     free(s);
     return result;
 }
