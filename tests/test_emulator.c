@@ -142,7 +142,8 @@ static verdict check_planted(const planted *p)
     fpjit_graph *graph = must_parse_graph(p->program);
     dice d = {1};
     matrix x = matrix_random(&d, &graph->nodes[1].type, p->shape, false);
-    verdict result = trial_check(context, &(trial){graph, &x}, NULL);
+    const char *schedule = strstr(p->program, "gemm") ? "tiled" : NULL;
+    verdict result = trial_check(context, &(trial){graph, &x, .schedule = schedule}, NULL);
     matrix_free(&x);
     fpjit_graph_free(graph);
     fpjit_context_free(context);
