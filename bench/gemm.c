@@ -19,16 +19,17 @@ typedef struct blas_entry {
     fpjit_tensor c;
 } blas_entry;
 
-/* Ours runs first, then each BLAS, then ggml if it can. */
+/* Ours runs first, then each BLAS, then ggml if it can, then ours on prepacked weights. */
 typedef struct contest {
     const char *label;
-    product work;
-    product_entry ours;
+    product work, prepacked;
+    product_entry ours, ours_prepacked;
+    int contender_count;
     decoded operands;
     blas_entry blas[MOST_BLAS];
     int blas_count;
     ggml_product *ggml;
-    contender contenders[MOST_BLAS + 2];
+    contender contenders[MOST_BLAS + 3];
 } contest;
 
 static void blas_run(void *argument)
@@ -83,6 +84,9 @@ static void check_results(const contest *c, const product_kind *kind)
         insist(check_accumulator(&c->work), c->label);
         return;
     }
+    if (c->ours_prepacked.kernel &&
+        memcmp(c->work.c.codes.data, c->prepacked.c.codes.data, c->work.c.codes.bytes) != 0)
+        insist("prepacking changed the result", c->label);
     for (int i = 0; i < c->blas_count; i++)
         insist(compare_results(&c->work.c, &c->blas[i].c, 1e-5), c->label);
     if (!c->ggml)
@@ -92,24 +96,34 @@ static void check_results(const contest *c, const product_kind *kind)
     insist(compare_results(&c->work.c, &c->blas[0].c, 1e-2), ggml_product_name(c->ggml));
 }
 
+static void print_ratios(const contest *c, const gemm_row *row, const char *label, int threads,
+                         double ours, double fastest_blas)
+{
+    bool repacks = c->ggml && strstr(ggml_product_name(c->ggml), "CPU_REPACK");
+    print_ratio(label, threads, ours, fastest_blas,
+                repacks && row->ggml_target > 0 ? 0 : row->target);
+    if (!c->ggml)
+        return;
+    char beside[100];
+    snprintf(beside, sizeof beside, "        beside %s", ggml_product_name(c->ggml));
+    print_ratio(beside, threads, ours,
+                c->contenders[1 + c->blas_count].median_seconds / c->work.b.count,
+                repacks ? row->ggml_target : 0);
+}
+
 static void print_results(const contest *c, const gemm_row *row, int threads)
 {
-    double ours = c->contenders[0].median_seconds / c->work.b.count, fastest = INFINITY;
-    double seconds[MOST_BLAS];
+    double seconds[MOST_BLAS], fastest = INFINITY;
     for (int i = 0; i < c->blas_count; i++) {
         seconds[i] = c->contenders[1 + i].median_seconds / c->operands.b.count;
         fastest = fmin(fastest, seconds[i]);
     }
-    bool repacks = c->ggml && strstr(ggml_product_name(c->ggml), "CPU_REPACK");
-    print_ratio(c->label, threads, ours, fastest,
-                repacks && row->ggml_target > 0 ? 0 : row->target);
-    if (c->ggml) {
-        char label[100];
-        snprintf(label, sizeof label, "    beside %s", ggml_product_name(c->ggml));
-        print_ratio(label, threads, ours,
-                    c->contenders[1 + c->blas_count].median_seconds / c->work.b.count,
-                    repacks ? row->ggml_target : 0);
-    }
+    print_ratios(c, row, c->label, threads, c->contenders[0].median_seconds / c->work.b.count,
+                 fastest);
+    if (c->ours_prepacked.kernel)
+        print_ratios(c, row, "    prepacked", threads,
+                     c->contenders[c->contender_count - 1].median_seconds / c->prepacked.b.count,
+                     fastest);
     for (int i = 0; i < c->blas_count; i++)
         printf("%s%s %.3f ms", i ? ", " : "    ", c->blas[i].library->name, 1e3 * seconds[i]);
     printf("; %s\n", fpjit_kernel_schedule(c->ours.kernel, 0));
@@ -136,6 +150,9 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
                            : NULL;
     if (c->ggml)
         c->contenders[count++] = (contender){ggml_product_run, c->ggml, rest};
+    if (c->ours_prepacked.kernel)
+        c->contenders[count++] = (contender){product_run, &c->ours_prepacked, rest};
+    c->contender_count = count;
     race(c->contenders, count, ROUNDS);
     check_results(c, &row->kind);
     print_results(c, row, threads);
@@ -149,6 +166,8 @@ static void contest_free(contest *c)
     fpjit_tensor_free(&c->operands.a);
     copies_free(&c->operands.b);
     fpjit_kernel_free(c->ours.kernel);
+    fpjit_kernel_free(c->ours_prepacked.kernel);
+    product_free_prepacked(&c->prepacked);
     product_free(&c->work);
 }
 
@@ -167,6 +186,10 @@ void bench_gemm(const peers *others, const char *schedule, int threads)
                 continue;
             contest c = {label, product_create(context, kind, table->size)};
             c.ours = product_prepare(&c.work, schedule);
+            if (table->size.is_cold) {
+                c.prepacked = product_prepack(&c.work);
+                c.ours_prepacked = product_prepare(&c.prepacked, schedule);
+            }
             hold_contest(&c, others, row, table->size, threads);
             contest_free(&c);
         }

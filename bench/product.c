@@ -60,6 +60,28 @@ product product_create(fpjit_context *context, const product_kind *kind, product
     return p;
 }
 
+product product_prepack(const product *p)
+{
+    product made = *p;
+    fpjit_prepacked *prepacked = NULL;
+    fpjit_tensor seen;
+    fpjit_error error;
+    insist_ok(fpjit_prepack(p->context, &p->inputs[1], NULL, &prepacked, &error), &error);
+    insist_ok(fpjit_prepacked_tensor(prepacked, &seen, sizeof seen, &error), &error);
+    insist_ok(fpjit_tensor_clone(seen.device, &made.inputs[1], &seen, NULL, &error), &error);
+    made.inputs[1].spec = spec_handle(&seen.spec->value);
+    fpjit_prepacked_free(prepacked);
+    made.b = copies_create(made.inputs[1], true);
+    made.c = blank_tensor("f32", p->c.rows, p->c.columns);
+    return made;
+}
+
+void product_free_prepacked(product *p)
+{
+    fpjit_tensor_free(&p->c);
+    copies_free(&p->b);
+}
+
 void product_free(product *p)
 {
     fpjit_graph_free(p->graph);

@@ -41,6 +41,9 @@ typedef struct product_entry {
 extern const uint64_t product_seed;
 
 product product_create(fpjit_context *context, const product_kind *kind, product_size size);
+/* With the same a and graph, which it borrows. Free it with product_free_prepacked. */
+product product_prepack(const product *p);
+void product_free_prepacked(product *p);
 void product_free(product *p);
 /* They point into the product. */
 fpjit_prepare_options product_options(const product *p);

@@ -127,35 +127,30 @@ Test(prepack, refuses_what_it_cannot_read)
     fpjit_tensor_free(&y);
 }
 
-Test(prepack, slabs_are_read_only_whole_and_by_a_kernel_prepared_for_them)
+Test(prepack, codes_are_read_only_whole_and_by_a_kernel_prepared_for_them)
 {
     fpjit_tensor plain = weights("e4m3", 64, 64), x = tensor_new("f32", 64, 64);
     fpjit_prepacked *prepacked = NULL;
     OK(fpjit_prepack(context, &plain, NULL, &prepacked, &error));
     fpjit_tensor b = view_of(prepacked), cut = b;
-    cr_assert_eq(b.codes.layout,
-                 b.device.kind == FPJIT_CPU ? FPJIT_LAYOUT_DENSE : FPJIT_LAYOUT_PREPACKED);
-    if (b.device.kind != FPJIT_CPU) {
-        cut.rows = 32;
-        FAILS(fpjit_quantize(context, &x, &b, NULL, &error), FPJIT_ERROR_ARGUMENT,
-              "cannot be written");
-        FAILS(fpjit_prepack(context, &cut, NULL, &(fpjit_prepacked *){0}, &error),
-              FPJIT_ERROR_ARGUMENT, "not as fpjit_prepacked_tensor");
-        FAILS(fpjit_matmul(context, &x, &b, &x,
-                           &(fpjit_matmul_options){sizeof(fpjit_matmul_options), .batch = 2},
-                           &error),
-              FPJIT_ERROR_ARGUMENT, "can only share");
-        fpjit_graph *graph = must_parse_graph("%b = input e4m3\n%y = cast %b to f32\noutput %y");
-        fpjit_kernel *kernel = NULL;
-        OK(fpjit_prepare(context, graph,
-                         &(fpjit_prepare_options){sizeof(fpjit_prepare_options), b.device}, &kernel,
-                         &error));
-        FAILS(fpjit_call(context, kernel, &(fpjit_arguments){sizeof(fpjit_arguments), &b, &x, 1, 1},
-                         &error),
-              FPJIT_ERROR_ARGUMENT, "packed differently");
-        fpjit_kernel_free(kernel);
-        fpjit_graph_free(graph);
-    }
+    cr_assert_eq(b.codes.layout, FPJIT_LAYOUT_PREPACKED);
+    cut.rows = 128;
+    FAILS(fpjit_quantize(context, &x, &b, NULL, &error), FPJIT_ERROR_ARGUMENT, "cannot be written");
+    FAILS(fpjit_prepack(context, &cut, NULL, &(fpjit_prepacked *){0}, &error), FPJIT_ERROR_ARGUMENT,
+          "not as fpjit_prepacked_tensor");
+    FAILS(fpjit_matmul(context, &x, &b, &x,
+                       &(fpjit_matmul_options){sizeof(fpjit_matmul_options), .batch = 2}, &error),
+          FPJIT_ERROR_ARGUMENT, "can only share");
+    fpjit_graph *graph = must_parse_graph("%b = input e4m3\n%y = cast %b to f32\noutput %y");
+    fpjit_kernel *kernel = NULL;
+    OK(fpjit_prepare(context, graph,
+                     &(fpjit_prepare_options){sizeof(fpjit_prepare_options), b.device}, &kernel,
+                     &error));
+    FAILS(fpjit_call(context, kernel, &(fpjit_arguments){sizeof(fpjit_arguments), &b, &x, 1, 1},
+                     &error),
+          FPJIT_ERROR_ARGUMENT, "packed differently");
+    fpjit_kernel_free(kernel);
+    fpjit_graph_free(graph);
     fpjit_prepacked_free(prepacked);
     fpjit_tensor_free(&plain);
     fpjit_tensor_free(&x);

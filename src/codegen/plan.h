@@ -12,7 +12,7 @@
 typedef struct layout {
     uint8_t flipped;   /* Neighbours in memory are neighbours in a column. */
     uint8_t unpacked;  /* Each code fills 1, 2, 4 or 8 bytes. */
-    uint8_t prepacked; /* Its codes are in a GPU's slabs. */
+    uint8_t prepacked; /* Its codes are in a GPU's slabs, or the CPU's strips. */
     /* Hints for a GPU. Alignments are in bytes, and 0 is the best that matters. */
     uint8_t start_alignment, row_alignment;
     uint8_t has_gaps; /* Between its rows. */

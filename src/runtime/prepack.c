@@ -1,8 +1,10 @@
 /* fpjit_prepack: a copy of some weights that lies as a device's narrow products read it. That is
- * always a line for each column of B, and on a GPU with tensor cores in slabs. */
+ * a line for each column of B: in strips on the CPU, and in slabs on a GPU with tensor cores. */
 #include "base/numbers.h"
+#include "codegen/cpu/gemm.h"
 #include "codegen/cuda/core_numerics.h"
 #include "runtime/context.h"
+#include "runtime/cpu/prepacked.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/one_line.h"
 #include "runtime/tensor.h"
@@ -67,6 +69,9 @@ static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, 
     TRY(call_finish(&c, context, error));
     made->tensor.transposed = true;
     made->tensor.codes.column_stride = 0;
+    if (device.kind == FPJIT_CPU && type.element.bits <= WIDEST_PREPACKED_WORD &&
+        made->tensor.codes.bytes)
+        return prepacked_make(&made->tensor, error);
     return fpjit_synchronize(device, stream, error);
 }
 

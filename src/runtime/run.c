@@ -145,7 +145,8 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
                     "it is %" PRId64 "x%" PRId64 ", but the result is %" PRId64 "x%" PRId64,
                     given.rows, given.columns, wanted.rows, wanted.columns);
     TRY(tensor_bind(&tensor, expected, writes, bound, error));
-    if (!device_equal(tensor.device, kernel->device) && !(takes_host && bound->is_on_host))
+    if (!device_equal(tensor.device, kernel->device) &&
+        !(takes_host && bound->is_on_host && !expected->layout.prepacked))
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is on %s, but the kernel is on %s",
                     device_spell(tensor.device).text, device_spell(kernel->device).text);
     bound_plane *planes = bound->planes;

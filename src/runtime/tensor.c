@@ -1,7 +1,9 @@
 #include "runtime/tensor.h"
 
 #include "base/numbers.h"
+#include "codegen/cpu/gemm.h"
 #include "codegen/cuda/core_numerics.h"
+#include "runtime/cpu/prepacked.h"
 #include "runtime/device.h"
 
 #include <inttypes.h>
@@ -143,8 +145,8 @@ static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits,
     return FPJIT_OK;
 }
 
-static fpjit_status bind_slabs(const fpjit_tensor *tensor, int bits, bool writes,
-                               bound_plane *bound, fpjit_error *error)
+static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool writes,
+                                   bound_plane *bound, fpjit_error *error)
 {
     const fpjit_plane *plane = &tensor->codes;
     extent shape = {tensor->rows, tensor->columns};
@@ -153,11 +155,13 @@ static fpjit_status bind_slabs(const fpjit_tensor *tensor, int bits, bool writes
     *bound = (bound_plane){.shape = shape,
                            .start = (uintptr_t)plane->data,
                            .end = (uintptr_t)plane->data + plane->bytes};
-    int64_t bytes = slab_view(shape, bits, &bound->view);
-    bound->view.address = bound->start;
-    if (tensor->device.kind == FPJIT_CPU || bits > WIDEST_PREPACKED_CODE ||
-        plane->bytes != (size_t)bytes || plane->offset || bound->start % 16 != 0 ||
-        (bytes && !plane->data))
+    bool is_on_host = tensor->device.kind == FPJIT_CPU;
+    int64_t bytes = is_on_host ? prepacked_view(shape, &tensor->spec->value.element, &bound->view)
+                               : slab_view(shape, bits, &bound->view);
+    bound->view.address += bound->start;
+    if (bits > (is_on_host ? WIDEST_PREPACKED_WORD : WIDEST_PREPACKED_CODE) ||
+        (is_on_host && writes) || plane->bytes != (size_t)bytes || plane->offset ||
+        bound->start % 16 != 0 || (bytes && !plane->data))
         return FAIL(
             error, FPJIT_ERROR_ARGUMENT,
             "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");
@@ -172,7 +176,7 @@ static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool w
         shape = extent_grid(shape, spec_part_block(&tensor->spec->value, which));
     fpjit_status status =
         which == PART_CODES && tensor_layout(tensor, &tensor->spec->value.element).prepacked
-            ? bind_slabs(tensor, bits, writes, bound, error)
+            ? bind_prepacked(tensor, bits, writes, bound, error)
             : bind_plane(tensor_plane(tensor, which), shape, bits, writes, bound, error);
     if (status != FPJIT_OK)
         error_prefix(error, "the %s", part_names[which]);

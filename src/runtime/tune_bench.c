@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "ir/arithmetic.h"
+#include "runtime/cpu/prepacked.h"
 #include "runtime/cuda/tune_gpu.h"
 #include "runtime/one_line.h"
 #include "runtime/process.h"
@@ -107,6 +108,8 @@ static fpjit_status make_ports(tune_bench *b, const compilation *job, size_t *in
             if (tensor_plane(t, which)->bytes)
                 TRY(fill_plane(b, t, which, error));
         }
+        if (p->storages[i].layout.prepacked && is_input && b->device.kind == FPJIT_CPU)
+            TRY(prepacked_make(t, error));
     }
     return FPJIT_OK;
 }

@@ -1,6 +1,7 @@
 #include "runtime/view.h"
 
 #include "base/numbers.h"
+#include "runtime/cpu/prepacked.h"
 
 #include <assert.h>
 
@@ -52,6 +53,10 @@ static void unpack_row(const view *from, extent first, int64_t count, uint8_t *t
 
 void view_gather(const view *from, window piece, tile_buffer to)
 {
+    if (from->strips) {
+        prepacked_gather(from, piece, to);
+        return;
+    }
     int64_t count = piece.size.columns, bytes = divide_up(count * to.bits, 8);
     for (int64_t row = 0; row < piece.size.rows; row++) {
         uint8_t *line = to.data + row * to.pitch;

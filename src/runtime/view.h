@@ -9,6 +9,7 @@ typedef struct view {
     uintptr_t address; /* Of entry (0, 0). A view of a thread's own panel may start before it. */
     extent strides;    /* In bits, which covers packed and strided planes alike. */
     int bits;
+    uint8_t strips;      /* A strip_order, if it is prepacked for the CPU. */
     bool has_slack;      /* It may be used as it lies, in whole vectors, whatever its size. */
     bool bypasses_cache; /* It is written once, and too large to stay in cache. */
 } view;

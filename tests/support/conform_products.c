@@ -81,7 +81,8 @@ static void roll_schedule(dice *d, char *written, size_t room)
                  1 << roll(d, 0, 3));
 }
 
-/* Each run has other layouts too. A schedule that is refused is rolled again. */
+/* Each run has other layouts too, and may prepack its last input. A schedule that is refused is
+ * rolled again. */
 static verdict compare_schedules(fpjit_context *context, trial t, dice *d, int count)
 {
     matrix usual = {0};
@@ -91,6 +92,7 @@ static verdict compare_schedules(fpjit_context *context, trial t, dice *d, int c
     for (int tries = 0; !result && count > 0; tries++) {
         matrix other = {0};
         roll_schedule(d, written, sizeof written);
+        t.prepacks = roll(d, 0, 1);
         if (tries >= 200)
             snprintf(written, sizeof written, "wide:block=64x64");
         result = trial_run(context, &t, roll(d, 0, 1) ? d : NULL, &other);
@@ -223,7 +225,7 @@ static spec roll_fused_operand(dice *d, int promote)
     if (roll(d, 0, 2))
         return element;
     spec type = roll_scaled(d, &element);
-    type.block = (extent){1, promote && roll(d, 0, 3) ? promote * roll(d, 1, 2) : FPJIT_WHOLE};
+    type.block = (extent){1, promote && roll(d, 0, 3) ? (int64_t)promote * roll(d, 1, 2) : FPJIT_WHOLE};
     return type;
 }
 

@@ -88,7 +88,7 @@ typedef struct strip_reader {
     const gemm_work *gemm;
     int columns;
     operand ahead, ahead_offset; /* Variables. */
-    operand ahead_bytes, ahead_pitch, first_k, grids[MOST_STRIP_GRIDS];
+    operand ahead_bytes, ahead_pitch, strip_bytes, first_k, grids[MOST_STRIP_GRIDS];
     const lane_program *body;
     int codes;
     operand first_word, k;
@@ -104,6 +104,8 @@ void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *b
 /* The bits of one of those entries. Read them in order. */
 operand strip_read(strip_reader *r, int entry);
 operand strip_read_scales(const strip_reader *r, operand entry);
+/* The column whose word has this place in a row of words. */
+int strip_column_at(const cpu_target *target, const strip_work *strips, int place);
 void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips);
 void emit_decoding_function(writer *w, const cpu_target *target, const gemm_work *gemm);
 

@@ -310,7 +310,7 @@ void emit_gemm_functions(writer *w, const cpu_target *target, const gemm_work *g
 {
     if (gemm->blocking.feed != FEED_ROWS)
         emit_tile_function(w, target, gemm);
-    if (gemm->strips)
+    if (gemm->strips && !gemm->strips->prepacked)
         emit_transposing_function(w, target, gemm->strips);
     if (gemm->blocking.feed == FEED_STRIPS)
         emit_decoding_function(w, target, gemm);

@@ -18,6 +18,7 @@ strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_w
                       .ahead_offset = variable(w, LLVM_I64),
                       .ahead_bytes = ARGUMENT(w, LLVM_I64, ahead_bytes),
                       .ahead_pitch = ARGUMENT(w, LLVM_I64, ahead_pitch),
+                      .strip_bytes = ARGUMENT(w, LLVM_I64, strip_bytes),
                       .first_k = ARGUMENT(w, LLVM_I64, first_k)};
     store(w, ARGUMENT(w, LLVM_POINTER, ahead), r.ahead);
     store(w, ARGUMENT(w, LLVM_I64, ahead_offset), r.ahead_offset);
@@ -55,18 +56,60 @@ void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *b
     r->k = binary(w, "add", r->first_k, k);
     r->first_word =
         advance(w, named(w, LLVM_POINTER, "%b"),
-                binary_with(w, "mul", k, cpu_target_step(r->target) * strips->code_bits / 8));
+                binary_with(w, "mul", k,
+                            (strips->prepacked ? PREPACKED_COLUMNS : cpu_target_step(r->target)) *
+                                strips->code_bits / 8));
     memset(r->words, 0, sizeof r->words);
     memset(r->values, 0, sizeof r->values);
+}
+
+/* Sixteen columns of a row of prepacked words, as they lie. */
+static operand load_prepacked(const strip_reader *r, int row, int first)
+{
+    writer *w = r->w;
+    operand strip =
+        first < PREPACKED_COLUMNS ? r->first_word : advance(w, r->first_word, r->strip_bytes);
+    return load(
+        w, integers(16, 16),
+        advance_by(w, strip, 2 * ((int64_t)row * PREPACKED_COLUMNS + first % PREPACKED_COLUMNS)));
+}
+
+/* Shuffles them to what the transposition would have left. The usual orders need none, or one. */
+static operand prepacked_word(const strip_reader *r, int index)
+{
+    writer *w = r->w;
+    const strip_work *strips = r->gemm->strips;
+    operand parts[2 * MOST_VECTORS] = {0};
+    int picks[MOST_LANES * MOST_VECTORS] = {0};
+    if (strips->word_bits == 16) {
+        for (int i = 0; i < r->columns; i++)
+            picks[i] = prepacked_place(strips->prepacked, strip_column_at(r->target, strips, i));
+        for (int first = 0; first < r->columns; first += 16)
+            parts[first / 16] = load_prepacked(r, index, first);
+        operand row = concatenate(w, parts, r->columns / 16);
+        return shuffle(w, row, row, picks, r->columns);
+    }
+    for (int first = 0; first < r->columns; first += 8) {
+        for (int i = 0; i < 16; i++)
+            picks[i] = i % 2 * 16 + prepacked_place(strips->prepacked, first % 16 + i / 2);
+        parts[first / 8] =
+            regroup(w,
+                    shuffle(w, load_prepacked(r, 2 * index, first & -16),
+                            load_prepacked(r, 2 * index + 1, first & -16), picks, 16),
+                    32);
+    }
+    return concatenate(w, parts, r->columns / 8);
 }
 
 static operand word_at(strip_reader *r, int index)
 {
     int bits = r->gemm->strips->word_bits;
+    int64_t offset = (int64_t)index * cpu_target_step(r->target) * bits / 8;
     if (!r->words[index].name)
-        r->words[index] = load(r->w, integers(r->columns, bits),
-                               advance_by(r->w, r->first_word,
-                                          (int64_t)index * cpu_target_step(r->target) * bits / 8));
+        r->words[index] =
+            r->gemm->strips->prepacked
+                ? prepacked_word(r, index)
+                : load(r->w, integers(r->columns, bits), advance_by(r->w, r->first_word, offset));
     return r->words[index];
 }
 

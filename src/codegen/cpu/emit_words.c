@@ -2,7 +2,7 @@
 #include "codegen/cpu/emit.h"
 
 /* Interleaving takes alternate fours of words to two vectors. This order makes up for it. */
-static int column_at(const cpu_target *target, const strip_work *strips, int place)
+int strip_column_at(const cpu_target *target, const strip_work *strips, int place)
 {
     int within = place % (2 * target->lanes);
     if (strips->decoding != DECODE_HALVES)
@@ -99,7 +99,7 @@ void emit_transposing_function(writer *w, const cpu_target *target, const strip_
         for (int i = 0; i < 8; i++)
             starts[i] = advance(w, named(w, LLVM_POINTER, "%codes"),
                                 binary_with(w, "mul", named(w, LLVM_I64, "%pitch"),
-                                            column_at(target, strips, first + i)));
+                                            strip_column_at(target, strips, first + i)));
         loop chunks = loop_begin(w, constant(w, LLVM_I64, 0), named(w, LLVM_I64, "%chunks"));
         operand offset = binary_with(w, "mul", chunks.index, STRIP_CHUNK_BYTES);
         for (int i = 0; i < 8; i++)

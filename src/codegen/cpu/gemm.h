@@ -20,6 +20,25 @@ enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 2, MOST_G
 /* Sums may be rescaled only while A is zero or within so many binades of 1. */
 enum { RESCALING_BINADES = 40 };
 
+/* Prepacked strips suit any target: they have 16-bit words, and so many columns. */
+enum { PREPACKED_COLUMNS = 32, WIDEST_PREPACKED_WORD = 16 };
+
+/* Interleaving the halves of two vectors puts 16 columns in order if their middle fours are
+ * swapped. All but the floats that go through f16 are decoded that way. */
+typedef enum strip_order { NOT_IN_STRIPS, COLUMNS_IN_ORDER, COLUMNS_SWAPPED } strip_order;
+
+static inline strip_order prepacked_order(const format *f)
+{
+    return f->kind == FORMAT_FLOAT && f->bits > 4 && f->exponent_bits <= 5 ? COLUMNS_IN_ORDER
+                                                                           : COLUMNS_SWAPPED;
+}
+
+static inline int prepacked_place(strip_order order, int column)
+{
+    return order == COLUMNS_SWAPPED ? (column & ~12) | (column & 4) << 1 | (column & 8) >> 1
+                                    : column;
+}
+
 typedef enum gemm_feed {
     FEED_SWEEP,     /* Wide: a sweep decodes B into the panel. */
     FEED_STRIPS,    /* Wide: strips are decoded into the panel. */
@@ -58,6 +77,7 @@ typedef struct strip_work {
     strip_decoding decoding;
     int plane;
     bool plane_flipped; /* The plane's rows are B's columns. */
+    strip_order prepacked;
     int code_bits, word_bits;
     int group; /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
@@ -118,7 +138,8 @@ typedef struct tile_arguments {
     uintptr_t grids[MOST_STRIP_GRIDS]; /* Where the first column's entry for k = 0 would be. */
     uintptr_t ahead;                   /* A row of codes to prefetch, and those after it. */
     int64_t ahead_offset, ahead_bytes, ahead_pitch;
-    bool needs_care; /* The quick body will not do, or the step for modest factors. */
+    int64_t strip_bytes; /* From one prepacked strip to the next. */
+    bool needs_care;     /* The quick body will not do, or the step for modest factors. */
 
     /* For draws. */
     extent first;

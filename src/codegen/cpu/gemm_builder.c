@@ -129,7 +129,8 @@ gemm_work *gemm_build(sweep_builder *b, int *function_count)
     gemm->pack[GEMM_A] = build_packing(b, gemm, GEMM_A);
     if (feed == FEED_STRIPS || feed == FEED_REGISTERS) {
         strip_work *strips = gemm->strips = strips_build(b, gemm);
-        strips->transposing = (*function_count)++;
+        if (!strips->prepacked)
+            strips->transposing = (*function_count)++;
         if (feed == FEED_STRIPS)
             strips->decoding_function = (*function_count)++;
         if (strips->parts_nibbles)

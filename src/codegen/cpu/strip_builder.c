@@ -153,6 +153,8 @@ strip_work *strips_build(sweep_builder *b, const gemm_work *gemm)
     fpjit_value tensor = graph_peel(b->plan->graph, gemm->node->operands[GEMM_B]).value;
     const storage *stored = &b->plan->storages[b->plan->storage_of[tensor]];
     strip_work *strips = ARENA_NEW(b->memory, strip_work, 1);
+    strips->prepacked =
+        stored->layout.prepacked ? prepacked_order(&stored->type.element) : NOT_IN_STRIPS;
     strips->decoding = choose_decoding(b, gemm, stored);
     strip_builder builder = {
         lowering_start(b->plan, b->pass_index,

@@ -3,6 +3,7 @@
 #include "runtime/cpu/gemm.h"
 
 #include "base/numbers.h"
+#include "runtime/cpu/prepacked.h"
 
 /* One piece of B over one slice, and the block's rows that meet it. */
 typedef struct meeting_place {
@@ -71,6 +72,26 @@ static void multiply_panel(meeting_place *at)
 
 /* ---- Strips ---- */
 
+/* With a deep panel, strips are read from end to end. Otherwise the next comes first. */
+static const char *aim_at_prepacked(meeting_place *at, const view *codes, int64_t column)
+{
+    enum { LEAD_BYTES = 4096 };
+    const gemm_thread *t = at->thread;
+    tile_arguments *arguments = &at->arguments;
+    int64_t line = at->piece.first.columns + column, within = line % PREPACKED_COLUMNS;
+    const char *words = prepacked_words(codes, line, at->piece.first.rows);
+    arguments->strip_bytes = codes->strides.columns / 8;
+    arguments->needs_care =
+        arguments->needs_care || (t->layout->work->strips->scanned && prepacked_has_special(codes));
+    arguments->ahead =
+        (uintptr_t)(words - 2 * within) + (uintptr_t)(at->piece.size.rows < t->end_k - t->first_k
+                                                          ? LEAD_BYTES
+                                                          : arguments->strip_bytes);
+    arguments->ahead_offset = at->piece.size.rows * within * codes->bits / 8;
+    arguments->ahead_bytes = INT64_MAX;
+    return words;
+}
+
 /* Points at the words and grids of a column of the piece. Each call prefetches its share of the
  * strip that will next start at the panel's first k. */
 static const char *aim_at_strip(meeting_place *at, int64_t column)
@@ -85,12 +106,14 @@ static const char *aim_at_strip(meeting_place *at, int64_t column)
             (uintptr_t)(4 * (column - divide_down(t->first_k, strips->grids[i].run) *
                                           t->grids[i].strides.rows));
 
+    view codes = view_flipped(t->run->planes[strips->plane], strips->plane_flipped);
+    if (strips->prepacked)
+        return aim_at_prepacked(at, &codes, column);
     int64_t width = t->layout->strip_columns, within = column & (width - 1);
     int64_t lead =
         work->blocking.slice < t->end_k - t->first_k ? work->blocking.panel_columns : width;
     int64_t passed = ((at->piece.first.rows - t->first_k) * width + at->piece.size.rows * within) *
                      strips->code_bits / 8;
-    view codes = view_flipped(t->run->planes[strips->plane], strips->plane_flipped);
     arguments->ahead_bytes = divide_up((t->end_k - t->first_k) * strips->code_bits, 8);
     arguments->ahead_pitch = codes.strides.columns / 8;
     arguments->ahead_offset = passed % arguments->ahead_bytes;
@@ -133,11 +156,11 @@ static void visit_strips(meeting_place *at, void (*visit)(meeting_place *, int64
     int64_t width = at->thread->layout->strip_columns;
     for (int64_t column = 0; column < at->piece.size.columns; column += width) {
         int64_t end = min64(column + width, at->piece.size.columns);
-        at->arguments.needs_care =
-            at->thread->a_is_extreme |
-            gemm_transpose_strip(at->thread,
-                                 (window){{at->piece.first.rows, at->piece.first.columns + column},
-                                          {at->piece.size.rows, end - column}});
+        window strip = {{at->piece.first.rows, at->piece.first.columns + column},
+                        {at->piece.size.rows, end - column}};
+        bool has_special =
+            !at->thread->layout->work->strips->prepacked && gemm_transpose_strip(at->thread, strip);
+        at->arguments.needs_care = has_special || at->thread->a_is_extreme;
         visit(at, column, end);
     }
 }
