@@ -1,4 +1,5 @@
-/* What the tests of products share. The operands come from the reference, and end at guard pages. */
+/* What the tests of products share. The operands come from the reference, and end at guard pages.
+ */
 #ifndef FPJIT_TESTS_PRODUCTS_H
 #define FPJIT_TESTS_PRODUCTS_H
 
@@ -6,7 +7,8 @@
 
 #include "codegen/schedule.h"
 
-#define MATMUL_OPTIONS(...) ((fpjit_matmul_options){.size = sizeof(fpjit_matmul_options), __VA_ARGS__})
+#define MATMUL_OPTIONS(...) \
+    ((fpjit_matmul_options){.size = sizeof(fpjit_matmul_options), __VA_ARGS__})
 
 placed place_values(const char *written, extent shape, const double *values);
 placed place_normal(dice *d, const char *written, extent shape);

@@ -63,10 +63,10 @@ static void check_worked_sums(fpjit_context *context, const char *target, int un
         float sum = w->c;
         fpjit_tensor c = tensor_on("f32", 1, 1, &sum, NULL);
         fpjit_error error;
-        OK(fpjit_matmul(context, &a.tensor, &b.tensor, &c,
-                        &MATMUL_OPTIONS(.beta = w->beta, .accumulator = w->accumulator,
-                                        .promote = w->promote),
-                        &error));
+        OK(fpjit_matmul(
+            context, &a.tensor, &b.tensor, &c,
+            &MATMUL_OPTIONS(.beta = w->beta, .accumulator = w->accumulator, .promote = w->promote),
+            &error));
         char subject[80];
         snprintf(subject, sizeof subject, "sum %zu on %s", i, target);
         expect_numbers(&(double){sum}, &w->result, 1, subject);
@@ -166,7 +166,8 @@ Test(accumulators, errors)
 static const char *program_with(const char *keys)
 {
     static char program[300];
-    snprintf(program, sizeof program, "%%a = input e4m3\n%%c = gemm %%a, %%a.T, %s\noutput %%c", keys);
+    snprintf(program, sizeof program, "%%a = input e4m3\n%%c = gemm %%a, %%a.T, %s\noutput %%c",
+             keys);
     return program;
 }
 

@@ -44,8 +44,8 @@ static placed place_stack(dice d, const batch_case *c, int role, extent shape, i
     return p;
 }
 
-static void expect_as_one_by_one(fpjit_context *context, const batch_case *c, int count, extent shape,
-                                 const char *subject)
+static void expect_as_one_by_one(fpjit_context *context, const batch_case *c, int count,
+                                 extent shape, const char *subject)
 {
     int counts[2] = {c->shares_a ? 1 : count, c->shares_b ? 1 : count};
     placed a = place_stack((dice){1}, c, 0, (extent){shape.rows, K}, counts[0]),
@@ -92,7 +92,11 @@ Test(batches, equal_their_products_one_by_one)
         {{"e4m3:block=2x32", "e4m3:block=32x32", "int8:block=3x8"}},
         {{"f32", "bf16", "f32"}, .shares_a = true, .quantize_a = "nvfp4"},
         {{"f32", "mxfp8", "f32"}, {true, true}, .quantize_a = "mxfp8"},
-        {{"e4m3", "e4m3", "f32"}, .shares_a = true, .shares_b = true, .beta = 1, .accumulator = "v100-f16"}};
+        {{"e4m3", "e4m3", "f32"},
+         .shares_a = true,
+         .shares_b = true,
+         .beta = 1,
+         .accumulator = "v100-f16"}};
     fpjit_context *context = must_create_context(tested_device(), 2);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char subject[20];
@@ -197,7 +201,8 @@ Test(batches, a_refusal_writes_nothing)
                c = place_empty(&spec_named(cases[i].c)->value, (extent){6, 4}, NULL);
         const fpjit_spec *quantize_a = cases[i].quantize_a ? spec_named(cases[i].quantize_a) : NULL;
         FAILS(fpjit_matmul(context, &a.tensor, &b.tensor, &c.tensor,
-                           &MATMUL_OPTIONS(.quantize_a = quantize_a, .batch = cases[i].batch), &error),
+                           &MATMUL_OPTIONS(.quantize_a = quantize_a, .batch = cases[i].batch),
+                           &error),
               cases[i].status, cases[i].words);
         expect_untouched(&c);
         placed_free(&a);
@@ -214,7 +219,8 @@ Test(batches, the_whole_of_each_buffer_is_checked_first)
     float memory[6] = {1, 2, 3, 4, 5, 6}, before[6];
     memcpy(before, memory, sizeof memory);
     fpjit_matmul_options o = MATMUL_OPTIONS(.batch = 2);
-    fpjit_tensor a = tensor_on("f32", 2, 1, memory, NULL), c = tensor_on("f32", 2, 1, memory + 2, NULL),
+    fpjit_tensor a = tensor_on("f32", 2, 1, memory, NULL),
+                 c = tensor_on("f32", 2, 1, memory + 2, NULL),
                  other = tensor_on("f32", 2, 1, memory + 3, NULL),
                  bias = tensor_on("f32", 1, 1, memory + 3, NULL), cut = a;
     FAILS(fpjit_matmul(context, &other, &a, &c, &o, &error), FPJIT_ERROR_BUFFER, "c overlaps a");

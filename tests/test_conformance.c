@@ -50,22 +50,22 @@ static void check_products(fpjit_context *context, const char *target, int share
     }
 }
 
-#define SHARE(number)                          \
+#define SHARE(number)                           \
     Test(conformance, random_products_##number) \
-    {                                          \
+    {                                           \
         on_each_target(check_products, number); \
-    }                                          \
-    Test(conformance, random_recipes_##number) \
-    {                                          \
-        on_each_target(check_recipes, number); \
-    }                                          \
-    Test(conformance, random_formats_##number) \
-    {                                          \
-        on_each_target(check_formats, number); \
-    }                                          \
-    Test(conformance, random_graphs_##number)  \
-    {                                          \
-        on_each_target(check_graphs, number);  \
+    }                                           \
+    Test(conformance, random_recipes_##number)  \
+    {                                           \
+        on_each_target(check_recipes, number);  \
+    }                                           \
+    Test(conformance, random_formats_##number)  \
+    {                                           \
+        on_each_target(check_formats, number);  \
+    }                                           \
+    Test(conformance, random_graphs_##number)   \
+    {                                           \
+        on_each_target(check_graphs, number);   \
     }
 
 SHARE(0)

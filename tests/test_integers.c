@@ -124,7 +124,8 @@ static placed place_strided(dice *d, const char *written, extent shape, int64_t 
     return p;
 }
 
-static void expect_close(fpjit_context *context, dice *d, fpjit_tensor a, fpjit_tensor b, float beta)
+static void expect_close(fpjit_context *context, dice *d, fpjit_tensor a, fpjit_tensor b,
+                         float beta)
 {
     extent shape = {a.rows, tensor_shape(&b).columns};
     placed c = place_strided(d, "f32", shape, 1);
@@ -145,10 +146,10 @@ static void expect_close(fpjit_context *context, dice *d, fpjit_tensor a, fpjit_
 static void check_int8_by_int8(fpjit_context *context, const char *target, int unused)
 {
     (void)target, (void)unused;
-    static const strided_shape shapes[] = {
-        {1, 128, 16, 1}, {4, 128, 16, 1}, {11, 128, 16, 1}, {4, 37, 24, 1},
-        {4, 37, 19, 1},  {4, 37, 5, 1},   {4, 2, 1, 1},     {4, 128, 16, 5},
-        {4, 37, 19, 16}, {4, 37, 5, 7},   {4, 2, 1, 32}};
+    static const strided_shape shapes[] = {{1, 128, 16, 1}, {4, 128, 16, 1}, {11, 128, 16, 1},
+                                           {4, 37, 24, 1},  {4, 37, 19, 1},  {4, 37, 5, 1},
+                                           {4, 2, 1, 1},    {4, 128, 16, 5}, {4, 37, 19, 16},
+                                           {4, 37, 5, 7},   {4, 2, 1, 32}};
     dice d = {1};
     for (const strided_shape *s = shapes; s < shapes + COUNT_OF(shapes); s++) {
         placed a = place_strided(&d, AFFINE, (extent){s->rows, s->depth}, s->stride),

@@ -8,9 +8,9 @@
 
 enum { ROWS = 2, COLUMNS = 70, DEPTH = 608 };
 
-static const char *const pairs[][2] = {{"f32", "mxfp4"},   {"f32", "mxfp8"},   {"bf16", "e5m2"},
-                                       {"f32", "mxfp6"},   {"mxfp4", "mxfp4"}, {"mxint8", "mxfp4"},
-                                       {"mxfp6", "mxfp6"}, {"mxfp6_e3m2", "mxfp4"}};
+static const char *const pairs[][2] = {
+    {"f32", "mxfp4"},   {"f32", "mxfp8"},    {"bf16", "e5m2"},   {"f32", "mxfp6"},
+    {"mxfp4", "mxfp4"}, {"mxint8", "mxfp4"}, {"mxfp6", "mxfp6"}, {"mxfp6_e3m2", "mxfp4"}};
 
 /* Of a and b's transpose, from malloc. It frees the operands. */
 static double *agreed_product(fpjit_context *context, placed a, placed b, const char *subject)
@@ -56,7 +56,8 @@ static void expect_exact(fpjit_context *context, placed a, placed b, const char 
 static void check_exact_cases(fpjit_context *context, const char *target, int unused)
 {
     (void)target, (void)unused;
-    static const double lone[][2] = {{0x1.8p126, 0x1p-10}, {0x1p-100, 0x1p125}, {0x1p-70, 0x1.8p-70}};
+    static const double lone[][2] = {
+        {0x1.8p126, 0x1p-10}, {0x1p-100, 0x1p125}, {0x1p-70, 0x1.8p-70}};
     dice d = {1};
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         placed a = place_small_integers(&d, pairs[i][0], ROWS);
@@ -113,8 +114,9 @@ static void check_special_codes(fpjit_context *context, const char *target, int 
     static const struct {
         const char *written;
         uint8_t code;
-    } cases[] = {{"e4m3", 0x7f}, {"mxfp8", 0xff},      {"e4m3fnuz", 0x80},       {"e5m2", 0x7c},
-                 {"e5m2", 0xfd}, {"mxfp8_e5m2", 0xfc}, {"e3m4:block=row", 0x70}, {"binary8p4se", 0x7f}};
+    } cases[] = {{"e4m3", 0x7f},           {"mxfp8", 0xff},      {"e4m3fnuz", 0x80},
+                 {"e5m2", 0x7c},           {"e5m2", 0xfd},       {"mxfp8_e5m2", 0xfc},
+                 {"e3m4:block=row", 0x70}, {"binary8p4se", 0x7f}};
     dice d = {3};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         placed a = place_normal(&d, "f32", (extent){ROWS, DEPTH}),
@@ -151,10 +153,10 @@ static placed place_shifted(dice *d, const char *written, int64_t rows, int bina
 static void check_far_ranges(fpjit_context *context, const char *target, int unused)
 {
     (void)unused;
-    static const char *const weights[] = {"mxfp4", "mxfp8", "mxfp6", "e4m3", "e4m3:block=128",
-                                          "nvfp4"};
-    static const int binades[][2] = {{127, -15}, {-10, 127}, {-125, 127}, {127, -125}, {39, 80},
-                                     {-21, -100}, {-130, 0}, {39, -120},  {-21, 120},  {64, 64}};
+    static const char *const weights[] = {"mxfp4", "mxfp8",          "mxfp6",
+                                          "e4m3",  "e4m3:block=128", "nvfp4"};
+    static const int binades[][2] = {{127, -15},  {-10, 127}, {-125, 127}, {127, -125}, {39, 80},
+                                     {-21, -100}, {-130, 0},  {39, -120},  {-21, 120},  {64, 64}};
     dice d = {4};
     for (size_t i = 0; i < (is_on_cpu(context) ? COUNT_OF(weights) : 1) * COUNT_OF(binades); i++) {
         const int *shifts = binades[i % COUNT_OF(binades)];
@@ -168,8 +170,8 @@ static void check_far_ranges(fpjit_context *context, const char *target, int unu
         for (int j = 0; j < ROWS * 33; j++)
             size = fmax(size, fabs(exact[j]));
         for (int j = 0; j < ROWS * 33 && size < 0x1p126; j++)
-            cr_assert(fabs(found[j] - exact[j]) <= 1e-5 * size + 0x1p-139, "%s in %s on %s", subject,
-                      written, target);
+            cr_assert(fabs(found[j] - exact[j]) <= 1e-5 * size + 0x1p-139, "%s in %s on %s",
+                      subject, written, target);
         free(exact);
         free(found);
     }
@@ -185,8 +187,10 @@ static void check_padding(fpjit_context *context, const char *target, int unused
 {
     (void)target, (void)unused;
     enum { ODD_DEPTH = 97 };
-    static const char *const specs[][2] = {{"f32", "e2m1:nan=ieee"}, {"f32", "e3m2:nan=fn"},
-                                           {"mxfp4", "mxfp4"},       {"int8", "int3"},
+    static const char *const specs[][2] = {{"f32", "e2m1:nan=ieee"},
+                                           {"f32", "e3m2:nan=fn"},
+                                           {"mxfp4", "mxfp4"},
+                                           {"int8", "int3"},
                                            {"int4", "int4"}};
     dice d = {5};
     for (size_t i = 0; i < COUNT_OF(specs); i++) {

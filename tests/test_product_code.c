@@ -7,7 +7,8 @@ static char *emit(const char *target, const char *const *operands, const char *s
                   fpjit_stage stage)
 {
     fpjit_context *context = must_create_context(NULL, 1);
-    example *e = example_create(context, operands[0], operands[1], operands[2], (extent){2, 512}, 512);
+    example *e =
+        example_create(context, operands[0], operands[1], operands[2], (extent){2, 512}, 512);
     e->options.schedule = schedule;
     fpjit_emit_options options = {sizeof options, target, stage, &e->options};
     char *output = NULL;
@@ -42,7 +43,8 @@ Test(product_code, has_each_instruction_sets_dot_products)
                  {"aarch64-dot", {"mxfp4", "mxfp4", ""}, "sdot", ".16b"}};
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         const char *schedule = i % 2 ? "narrow" : "wide";
-        char *assembly = emit(cases[i / 2].target, cases[i / 2].operands, schedule, FPJIT_STAGE_ASM);
+        char *assembly =
+            emit(cases[i / 2].target, cases[i / 2].operands, schedule, FPJIT_STAGE_ASM);
         cr_expect(has_instruction(assembly, cases[i / 2].instruction, cases[i / 2].registers),
                   "%s on %s, %s", cases[i / 2].instruction, cases[i / 2].target, schedule);
         fpjit_free(assembly);
@@ -66,19 +68,22 @@ static const char *find_undefined_symbol(const char *object)
 
 Test(product_code, needs_no_outside_symbol)
 {
-    static const char *const products[][4] = {{"f32", "mxfp4", "", "narrow"},
-                                              {"f16", "mxfp8", "", "narrow"},
-                                              {"mxint8", "mxfp4", "", "narrow"},
-                                              {"int8:block=row", "int8:block=row", "", "wide"},
-                                              {"f32", "f32", ", acc=f32"},
-                                              {"f32", "f32", ", acc=(f16:round=stochastic), promote=8"},
-                                              {"mxfp8", "mxfp8", ", acc=v100-f16, promote=32"},
-                                              {"f32", "bf16", ", acc=(fused:group=2,bits=40)"}};
+    static const char *const products[][4] = {
+        {"f32", "mxfp4", "", "narrow"},
+        {"f16", "mxfp8", "", "narrow"},
+        {"mxint8", "mxfp4", "", "narrow"},
+        {"int8:block=row", "int8:block=row", "", "wide"},
+        {"f32", "f32", ", acc=f32"},
+        {"f32", "f32", ", acc=(f16:round=stochastic), promote=8"},
+        {"mxfp8", "mxfp8", ", acc=v100-f16, promote=32"},
+        {"f32", "bf16", ", acc=(fused:group=2,bits=40)"}};
     for (size_t i = 0; fpjit_cpu_name(i, NULL); i++) {
         for (size_t j = 0; j < COUNT_OF(products); j++) {
-            char *object = emit(fpjit_cpu_name(i, NULL), products[j], products[j][3], FPJIT_STAGE_OBJECT);
+            char *object =
+                emit(fpjit_cpu_name(i, NULL), products[j], products[j][3], FPJIT_STAGE_OBJECT);
             const char *symbol = find_undefined_symbol(object);
-            cr_expect_null(symbol, "product %zu on %s needs %s", j, fpjit_cpu_name(i, NULL), symbol);
+            cr_expect_null(symbol, "product %zu on %s needs %s", j, fpjit_cpu_name(i, NULL),
+                           symbol);
             fpjit_free(object);
         }
     }

@@ -25,7 +25,8 @@ static void check_listing(fpjit_context *context, const char *target, int unused
                  {"f64", "f32", "", {5, 9}},
                  {"e4m3", "e4m3", ", acc=(fused:group=3,bits=9)", {3, 20}}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        example *e = example_create(context, cases[i].a, cases[i].b, cases[i].keys, cases[i].shape, 200);
+        example *e =
+            example_create(context, cases[i].a, cases[i].b, cases[i].keys, cases[i].shape, 200);
         char *listing = NULL, *rest = NULL;
         OK(fpjit_schedules(context, e->graph, &e->options, 0, &listing, &error));
         const char *first = strtok_r(listing, "\n", &rest), *last = first;
@@ -112,8 +113,8 @@ Test(schedules, need_a_product)
     fpjit_context *context = must_create_context(tested_device(), 1);
     example *e = example_create(context, "f32", "f32", "", (extent){4, 4}, 4);
     char *listing = NULL;
-    FAILS(fpjit_schedules(context, e->graph, &e->options, 1, &listing, &error), FPJIT_ERROR_ARGUMENT,
-          "no product 1");
+    FAILS(fpjit_schedules(context, e->graph, &e->options, 1, &listing, &error),
+          FPJIT_ERROR_ARGUMENT, "no product 1");
     cr_expect_null(listing);
     fpjit_graph_free(e->graph);
     e->graph = must_parse_graph("%a = input f32\n%b = input f32\n%c = add %a, %b\noutput %c");

@@ -119,7 +119,8 @@ Test(tuner, errors)
     FAILS(tune(context, e, -1, NULL), FPJIT_ERROR_ARGUMENT, "positive number of seconds");
     FAILS(tune(context, e, NAN, NULL), FPJIT_ERROR_ARGUMENT, "positive number of seconds");
     FAILS(tune(NULL, e, 1, NULL), FPJIT_ERROR_ARGUMENT, "context");
-    FAILS(fpjit_tune(context, e->graph, NULL, &error), FPJIT_ERROR_SHAPE, "the shapes that will be run");
+    FAILS(fpjit_tune(context, e->graph, NULL, &error), FPJIT_ERROR_SHAPE,
+          "the shapes that will be run");
     e->inputs[0].columns = 5;
     FAILS(tune(context, e, 1, NULL), FPJIT_ERROR_SHAPE, "5");
     e->inputs[0].columns = 4;

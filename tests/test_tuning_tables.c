@@ -9,12 +9,12 @@
 TestSuite(tuning_tables, .init = enter_scratch_directory, .fini = leave_scratch_directory);
 
 /* Users have such files. Never change these lines. */
-#define FIRST_ENTRY                                                                             \
-    "target=sm_90a model=NVIDIA_H100 threads=0 a=e4m3 a_along=k b=e4m3 b_along=n "              \
+#define FIRST_ENTRY                                                                \
+    "target=sm_90a model=NVIDIA_H100 threads=0 a=e4m3 a_along=k b=e4m3 b_along=n " \
     "acc=fused:group=32,bits=13 promote=128 shape=4096x4096x4096 schedule=tiled"
-#define SECOND_ENTRY                                                                            \
-    "target=x86-64-v3 model=AuthenticAMD-25-1 threads=8 a=bf16 a_along=k "                      \
-    "b=e2m1:block=32x1,scale=e8m0 b_along=k acc=default promote=0 shape=1x4096x4096 "           \
+#define SECOND_ENTRY                                                                  \
+    "target=x86-64-v3 model=AuthenticAMD-25-1 threads=8 a=bf16 a_along=k "            \
+    "b=e2m1:block=32x1,scale=e8m0 b_along=k acc=default promote=0 shape=1x4096x4096 " \
     "schedule=narrow:tile=1x32,depth=4096,slice=512,block=256x1024,split=any"
 #define HEADING "fpjit-tuning 1\n"
 #define VERSION_1 HEADING FIRST_ENTRY "\n" SECOND_ENTRY "\n"
@@ -47,10 +47,13 @@ static void expect_table(fpjit_context *context, const char *expected)
 
 Test(tuning_tables, version_1_opens_however_it_was_saved)
 {
-    static const char *const tables[] = {
-        VERSION_1, "\xef\xbb\xbf" "fpjit-tuning 1\r\n" SECOND_ENTRY "\r\n" FIRST_ENTRY,
-        "# Caf\xc3\xa9\n\n\tfpjit-tuning\xc2\xa0" "1 # A note\n  " FIRST_ENTRY " \r" SECOND_ENTRY "\n\n",
-        HEADING SECOND_ENTRY "\n\xef\xbb\xbf" HEADING FIRST_ENTRY "\n"};
+    static const char *const tables[] = {VERSION_1,
+                                         "\xef\xbb\xbf"
+                                         "fpjit-tuning 1\r\n" SECOND_ENTRY "\r\n" FIRST_ENTRY,
+                                         "# Caf\xc3\xa9\n\n\tfpjit-tuning\xc2\xa0"
+                                         "1 # A note\n  " FIRST_ENTRY " \r" SECOND_ENTRY "\n\n",
+                                         HEADING SECOND_ENTRY "\n\xef\xbb\xbf" HEADING FIRST_ENTRY
+                                                              "\n"};
     fpjit_context *context = open_context("cache", 1), *other = open_context("cache", 1);
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         size_t entries = 0;
@@ -83,7 +86,10 @@ Test(tuning_tables, a_mistake_records_nothing)
         FAILS(import(context, cases[i][0]), FPJIT_ERROR_ARGUMENT, cases[i][1]);
     FAILS(import(context, VERSION_1 "fpjit-tuning 2\n"), FPJIT_ERROR_UNSUPPORTED, "a newer fpjit");
     size_t entries = 1;
-    FAILS(fpjit_tuning_import(context, "\xff\xfe" "f\0p\0", 6, &entries, &error),
+    FAILS(fpjit_tuning_import(context,
+                              "\xff\xfe"
+                              "f\0p\0",
+                              6, &entries, &error),
           FPJIT_ERROR_ARGUMENT, "UTF-16");
     cr_expect_eq(entries, 0);
     expect_table(context, HEADING);
@@ -155,7 +161,8 @@ Test(tuning_tables, a_winner_serves_one_line_calls)
     fpjit_context *context = open_context("cache", 1);
     example *e = example_create(context, "bf16", "e4m3", "", tuned_shape, 100);
     dice d = {1};
-    placed a = place_normal(&d, "bf16", (extent){3, 100}), b = place_normal(&d, "e4m3", (extent){40, 100});
+    placed a = place_normal(&d, "bf16", (extent){3, 100}),
+           b = place_normal(&d, "e4m3", (extent){40, 100});
     placed c = product_of(context, a.tensor, turned(b.tensor), "f32", MATMUL_OPTIONS());
     make_winner(context, e, UNUSUAL);
     fpjit_context_info before = context_facts(context);
@@ -200,8 +207,9 @@ static void expect_only_the_context_to_know(const char *directory)
     expect_table(context, VERSION_1);
 
     /* A product of one term has so few schedules that its search ends by itself. */
-    example *e = example_create(context, "f32", "f32", ", acc=f32\n%d = gemm %c, %b, acc=f32\noutput %d",
-                                (extent){1, 1}, 1);
+    example *e =
+        example_create(context, "f32", "f32", ", acc=f32\n%d = gemm %c, %b, acc=f32\noutput %d",
+                       (extent){1, 1}, 1);
     int winners = 0;
     fpjit_tune_options options = {sizeof options, &e->options, 1e6, count_winners, &winners};
     FAILS(fpjit_tune(context, e->graph, &options, &error), FPJIT_ERROR_SYSTEM,

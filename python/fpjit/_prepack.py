@@ -13,6 +13,8 @@ from ._place import Place, Shape
 from ._qtensor import QTensor
 from ._spec import Spec
 
+CACHE_LINE = 64
+
 
 class PrepackOptions(_c.Sized):
     _fields_ = _c.fields(c_void_p, "stream")
@@ -49,7 +51,10 @@ class Prepacked(Opaque):
 
 def adopt(place: Place, plane: _c.Plane) -> Any:
     """A copy in the library's own memory, which it frees in step with its streams."""
-    array = place.empty((plane.bytes,), place.find_dtype("uint8"))
+    array = place.empty((plane.bytes + CACHE_LINE,), place.find_dtype("uint8"))
+    # Only NumPy's arrays can start inside a line, which would split every other load.
+    if skipped := -place.address(array) % CACHE_LINE:
+        array = array[skipped:]
     if plane.bytes:
         device, address = place.device, place.address(array)
         _c.memory_copy(device, address, device, plane.data, plane.bytes, place.stream())

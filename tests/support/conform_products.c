@@ -225,7 +225,8 @@ static spec roll_fused_operand(dice *d, int promote)
     if (roll(d, 0, 2))
         return element;
     spec type = roll_scaled(d, &element);
-    type.block = (extent){1, promote && roll(d, 0, 3) ? (int64_t)promote * roll(d, 1, 2) : FPJIT_WHOLE};
+    type.block =
+        (extent){1, promote && roll(d, 0, 3) ? (int64_t)promote * roll(d, 1, 2) : FPJIT_WHOLE};
     return type;
 }
 

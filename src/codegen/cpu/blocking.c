@@ -195,8 +195,9 @@ static void fill_tile(const situation *at, gemm_schedule *s)
     int64_t rows = at->product->rows;
     /* A quarter of the registers hold factors. Decoding in them takes half. */
     int sums = at->target->registers * (s->skeleton == &narrow ? 2 : 3) / 4 * at->sum_lanes;
-    int columns = (int)min64(max64(at->target->registers / 8 * at->sum_lanes, at->target->lanes),
-                             2 * (int64_t)at->target->lanes);
+    int columns =
+        (int)min64(max64((int64_t)at->target->registers / 8 * at->sum_lanes, at->target->lanes),
+                   2 * (int64_t)at->target->lanes);
     if (at->numerics.summation == SUM_MODELLED)
         fill(s, TILE, 1, at->numerics.group > 1 ? at->target->lanes : at->step);
     if (s->skeleton == &narrow)
@@ -223,7 +224,7 @@ static void fill_panels(const situation *at, gemm_schedule *s)
     cache_sizes caches = host_cache_sizes();
     bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow;
     bool in_strips = has_few_rows && at->has_strips;
-    int64_t k_per_kilobyte = 8192 / at->numerics.sum_bits * at->entry_codes;
+    int64_t k_per_kilobyte = INT64_C(8192) / at->numerics.sum_bits * at->entry_codes;
     int64_t slice =
         k_per_kilobyte * (caches.first >> 15) / (in_strips && s->skeleton == &wide ? 2 : 1);
     if (s->skeleton == &narrow)
@@ -233,7 +234,7 @@ static void fill_panels(const situation *at, gemm_schedule *s)
         slice = min64(has_few_rows ? slice : 2 * slice, at->numerics.exact_terms);
     slice = fit_size(slice, at->slice_unit);
     int64_t given_depth = s->settings[DEPTH].value;
-    while (given_depth % slice != 0 && slice > at->slice_unit)
+    while (slice > max64(at->slice_unit, 1) && given_depth % slice != 0)
         slice -= at->slice_unit;
     fill(s, SLICE, slice, 0);
 
