@@ -223,6 +223,14 @@ typedef void fpjit_task(void *argument, int index);
 typedef void fpjit_parallel_for(void *user, int count, fpjit_task *task, void *argument);
 typedef void fpjit_log(void *user, const char *message);
 
+/* A parallel loop that hands out ranges, as libtorch's torch_parallel_for does. It must cover all
+ * of [begin, end), since a run has no way to report its status. */
+typedef void fpjit_range_task(int64_t begin, int64_t end, void *argument);
+typedef int32_t fpjit_range_loop(int64_t begin, int64_t end, int64_t grain, fpjit_range_task *task,
+                                 void *argument);
+/* An fpjit_parallel_for on such a loop. `user` points to a pointer to the loop. */
+FPJIT_API void fpjit_parallel_for_ranges(void *user, int count, fpjit_task *task, void *argument);
+
 typedef struct fpjit_context_options {
     size_t size;
     int threads;     /* Default: $FPJIT_THREADS, else the cores that this process may use. */
@@ -592,6 +600,24 @@ FPJIT_API fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scal
                                               const fpjit_tensor *x, const fpjit_tensor *q,
                                               const fpjit_cast_options *options,
                                               fpjit_error *error);
+
+/* Several states, usually one in each process, that take every maximum together. */
+typedef struct fpjit_scaling_group {
+    size_t size;
+    const fpjit_tensor *amax; /* One f32 on x's device. A cast writes x's largest magnitude here. */
+    /* Replaces that by the group's largest, in order with the cast's stream. It should count NaN as
+     * infinity, because collectives disagree on NaN. False fails the cast. */
+    bool (*reduce)(void *user);
+    void *user;
+} fpjit_scaling_group;
+
+/* fpjit_scaling_quantize with the group's maximum in place of x's. It calls `reduce` once: before
+ * the cast if the state is in time, else after it. */
+FPJIT_API fpjit_status fpjit_scaling_quantize_in_group(fpjit_context *context, fpjit_scaling *state,
+                                                       const fpjit_scaling_group *group,
+                                                       const fpjit_tensor *x, const fpjit_tensor *q,
+                                                       const fpjit_cast_options *options,
+                                                       fpjit_error *error);
 /* Waits for the stream that last used the state. `maxima` has room for the window, and gets the
  * newest first, then zeros. Any of the three may be NULL. */
 FPJIT_API fpjit_status fpjit_scaling_read(const fpjit_scaling *state, float *scale,

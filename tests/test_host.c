@@ -171,6 +171,33 @@ Test(host, may_bring_its_own_threads)
     fpjit_context_free(context);
 }
 
+static int64_t longest_loop;
+
+static int32_t loop_in_two_ranges(int64_t begin, int64_t end, int64_t grain, fpjit_range_task *task,
+                                  void *argument)
+{
+    longest_loop = end - begin > longest_loop ? end - begin : longest_loop;
+    task(begin + grain, end, argument);
+    task(begin, begin + grain, argument);
+    return 0;
+}
+
+Test(host, may_bring_a_loop_over_ranges)
+{
+    fpjit_range_loop *loop = loop_in_two_ranges;
+    fpjit_context_options options = {.size = sizeof options,
+                                     .threads = 3,
+                                     .no_disk_cache = true,
+                                     .parallel_for = fpjit_parallel_for_ranges,
+                                     .user = (void *)&loop};
+    fpjit_context *context = NULL;
+    fpjit_error error;
+    OK(fpjit_context_create(&options, &context, &error));
+    cr_expect_eq(do_job(context, JOB), plain_result());
+    cr_expect_eq(longest_loop, 3);
+    fpjit_context_free(context);
+}
+
 static void meet_the_others(void *arrived, int index)
 {
     (void)index;

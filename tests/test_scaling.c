@@ -254,6 +254,98 @@ Test(scaling, a_refused_cast_changes_nothing)
     }
 }
 
+/* Stands for the rest of a group. */
+typedef struct peers {
+    fpjit_tensor amax;
+    float largest, heard;
+    int calls;
+    bool are_gone;
+} peers;
+
+static bool reduce_with_peers(void *user)
+{
+    peers *others = user;
+    fpjit_device device = others->amax.device;
+    void *shared = others->amax.codes.data;
+    others->calls++;
+    OK(fpjit_memory_copy(host, &others->heard, device, shared, sizeof(float), NULL, &error));
+    float largest = fmaxf(others->heard, others->largest);
+    OK(fpjit_memory_copy(device, shared, host, &largest, sizeof largest, NULL, &error));
+    return !others->are_gone;
+}
+
+static fpjit_status step_in_group(float amax, peers *others)
+{
+    fpjit_device device = context_device(context);
+    fpjit_tensor at_home = tensor_on("f32", 1, 2, (float[]){-amax, 0}, NULL), x, q;
+    OK(fpjit_tensor_clone(device, &x, &at_home, NULL, &error));
+    OK(fpjit_tensor_allocate_on(device, &q, sizeof q, facts().spec, 1, 2, &error));
+    OK(fpjit_tensor_allocate_on(device, &others->amax, sizeof x, spec_named("f32"), 1, 1, &error));
+    fpjit_scaling_group group = {sizeof group, &others->amax, reduce_with_peers, others};
+    fpjit_status status =
+        fpjit_scaling_quantize_in_group(context, state, &group, &x, &q, NULL, &error);
+    OK(fpjit_synchronize(device, NULL, &error));
+    cr_expect(others->calls == 1 && others->heard == amax);
+    fpjit_tensor_free(&x);
+    fpjit_tensor_free(&q);
+    fpjit_tensor_free(&others->amax);
+    return status;
+}
+
+Test(scaling, a_group_shares_its_maximum_in_time_and_delayed)
+{
+    /* Our maximum, the peers' and the scale. */
+    static const float steps[][3] = {{1, 100, 4},     {10, 1, 32},     {1, 10000, 4},
+                                     {2, 1, 0x1p-5F}, {1, 1, 0x1p-5F}, {1, 3, 128}};
+    start("e4m3", 2, 0, false);
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        float scale = 0;
+        OK(step_in_group(steps[i][0], &(peers){.largest = steps[i][1]}));
+        OK(fpjit_scaling_read(state, &scale, NULL, NULL, &error));
+        cr_expect_eq(scale, steps[i][2], "step %zu", i);
+    }
+    expect_maxima((float[]){3, 1});
+}
+
+Test(scaling, a_failed_reduction_changes_nothing)
+{
+    start("e4m3", 2, 0, false);
+    for (int i = 0; i < 2; i++) {
+        char *before = NULL, *after = NULL;
+        step(10);
+        OK(fpjit_scaling_save(state, &before, &error));
+        FAILS(step_in_group(1000, &(peers){.are_gone = true}), FPJIT_ERROR_SYSTEM,
+              "could not reduce");
+        OK(fpjit_scaling_save(state, &after, &error));
+        cr_expect_str_eq(after, before);
+        fpjit_free(before);
+        fpjit_free(after);
+    }
+}
+
+Test(scaling, refuses_a_group_that_is_not_whole)
+{
+    float input[2] = {0}, scale = 0;
+    uint8_t codes[2];
+    fpjit_tensor x = tensor_on("f32", 1, 2, input, NULL),
+                 q = tensor_on("e4m3:block=tensor", 1, 2, codes, &scale),
+                 narrow = tensor_on("bf16", 1, 1, input, NULL);
+    const struct {
+        fpjit_scaling_group group;
+        const char *cause;
+    } cases[] = {{{sizeof(fpjit_scaling_group), &x, NULL}, "reduce is NULL"},
+                 {{sizeof(fpjit_scaling_group), NULL, reduce_with_peers}, "amax is NULL"},
+                 {{sizeof(fpjit_scaling_group), &x, reduce_with_peers}, "one f32"},
+                 {{sizeof(fpjit_scaling_group), &narrow, reduce_with_peers}, "one f32"}};
+    start("e4m3", 1, 0, false);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        FAILS(
+            fpjit_scaling_quantize_in_group(context, state, &cases[i].group, &x, &q, NULL, &error),
+            FPJIT_ERROR_ARGUMENT, cases[i].cause);
+    FAILS(fpjit_scaling_quantize_in_group(context, state, NULL, &x, &q, NULL, &error),
+          FPJIT_ERROR_ARGUMENT, "group is NULL");
+}
+
 Test(scaling, refuses_what_one_scale_cannot_serve)
 {
     static const char *const specs[] = {"mxfp8",

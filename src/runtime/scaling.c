@@ -174,9 +174,63 @@ static fpjit_status update_scale(fpjit_context *context, const fpjit_scaling *st
     return call_finish(&c, context, error);
 }
 
-fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scaling *state,
-                                    const fpjit_tensor *x, const fpjit_tensor *q,
-                                    const fpjit_cast_options *options, fpjit_error *error)
+static fpjit_status reduce_in(const fpjit_scaling_group *group, fpjit_error *error)
+{
+    if (group && !group->reduce(group->user))
+        return FAIL(error, FPJIT_ERROR_SYSTEM, "the group could not reduce its maxima");
+    return FPJIT_OK;
+}
+
+static fpjit_status update_and_cast(fpjit_context *context, fpjit_scaling *state,
+                                    const fpjit_scaling_group *group, const fpjit_tensor *x,
+                                    const fpjit_tensor *q, fpjit_cast_options o, fpjit_error *error)
+{
+    const fpjit_spec *f32 = BARE_SPEC(spec_f32);
+    bool in_time = is_in_time(state);
+    fpjit_tensor scratch = slots_of(state, f32, SLOT_SCRATCH, 1);
+    fpjit_tensor history = slots_of(state, f32, SLOT_MAXIMA, state->window);
+    fpjit_tensor next = slots_of(state, f32, scaling_scale_slot(state->count + 1), 1);
+    fpjit_tensor record = slots_of(state, f32, scaling_maximum_slot(state, state->window - 1), 1);
+    /* A maximum enters the window only when nothing else can fail. */
+    const fpjit_tensor *amax = in_time ? &scratch : &record;
+    if (group)
+        amax = group->amax;
+
+    if (in_time) {
+        TRY(call_amax(context, x, amax, o.stream, error));
+        TRY(reduce_in(group, error));
+    }
+    TRY(update_scale(context, state, in_time ? amax : &history, &next, error));
+    o.size = sizeof o;
+    o.scales = &next;
+    o.amax = in_time ? NULL : amax;
+    TRY(fpjit_quantize(context, x, q, &o, error));
+    if (!in_time)
+        TRY(reduce_in(group, error));
+    if (amax != &record)
+        TRY(call_amax(context, amax, &record, o.stream, error));
+    state->count++;
+    return FPJIT_OK;
+}
+
+static fpjit_status check_group(const fpjit_scaling_group *group, fpjit_device device,
+                                fpjit_error *error)
+{
+    if (!group->reduce)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the group's reduce is NULL");
+    fpjit_tensor amax;
+    TRY(tensor_read_named(group->amax, "the group's amax", &amax, error));
+    if (amax.rows != 1 || amax.columns != 1 || !spec_equal(&amax.spec->value, &spec_f32) ||
+        !device_equal(amax.device, device))
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the group's amax must be one f32 on x's device");
+    return FPJIT_OK;
+}
+
+/* The group may be NULL. */
+static fpjit_status quantize(fpjit_context *context, fpjit_scaling *state,
+                             const fpjit_scaling_group *group, const fpjit_tensor *x,
+                             const fpjit_tensor *q, const fpjit_cast_options *options,
+                             fpjit_error *error)
 {
     REQUIRE(state, error);
     fpjit_cast_options o;
@@ -191,28 +245,31 @@ fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scaling *state
     if (!spec_equal(&result.spec->value, &state->spec->value))
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "q is %.200s, but the state's spec is %.200s",
                     fpjit_spec_text(result.spec), fpjit_spec_text(state->spec));
+    if (group)
+        TRY(check_group(group, source.device, error));
     TRY(device_check(source.device, error));
     TRY(refuse_capture(source.device, o.stream, error));
     TRY(move_numbers(state, source.device, error));
     state->stream = source.device.kind == FPJIT_CPU ? NULL : o.stream;
+    return update_and_cast(context, state, group, &source, &result, o, error);
+}
 
-    const fpjit_spec *f32 = BARE_SPEC(spec_f32);
-    bool in_time = is_in_time(state);
-    fpjit_tensor maxima = in_time ? slots_of(state, f32, SLOT_SCRATCH, 1)
-                                  : slots_of(state, f32, SLOT_MAXIMA, state->window);
-    fpjit_tensor next = slots_of(state, f32, scaling_scale_slot(state->count + 1), 1);
-    fpjit_tensor record = slots_of(state, f32, scaling_maximum_slot(state, state->window - 1), 1);
-    if (in_time)
-        TRY(call_amax(context, &source, &maxima, o.stream, error));
-    TRY(update_scale(context, state, &maxima, &next, error));
-    o.size = sizeof o;
-    o.scales = &next;
-    o.amax = in_time ? NULL : &record;
-    TRY(fpjit_quantize(context, &source, &result, &o, error));
-    if (in_time)
-        TRY(call_amax(context, &maxima, &record, o.stream, error));
-    state->count++;
-    return FPJIT_OK;
+fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scaling *state,
+                                    const fpjit_tensor *x, const fpjit_tensor *q,
+                                    const fpjit_cast_options *options, fpjit_error *error)
+{
+    return quantize(context, state, NULL, x, q, options, error);
+}
+
+fpjit_status fpjit_scaling_quantize_in_group(fpjit_context *context, fpjit_scaling *state,
+                                             const fpjit_scaling_group *group,
+                                             const fpjit_tensor *x, const fpjit_tensor *q,
+                                             const fpjit_cast_options *options, fpjit_error *error)
+{
+    REQUIRE(group, error);
+    fpjit_scaling_group ours;
+    TRY(sized_read(&ours, sizeof ours, group, "fpjit_scaling_group", error));
+    return quantize(context, state, &ours, x, q, options, error);
 }
 
 fpjit_status fpjit_scaling_read(const fpjit_scaling *state, float *scale, float *scale_inv,
