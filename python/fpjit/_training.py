@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from . import _c, _checks
 from ._arrays import ArrayLike
 from ._casts import quantized_result, transposed_result
+from ._group import Group
 from ._launch import call, call_with_options, seed_pointer
 from ._operands import given_result, new_array, read
 from ._qtensor import QTensor
@@ -19,19 +20,31 @@ from ._spec import F32, Spec, SpecLike, as_spec
 
 
 class ScalingState:
-    """Delayed scaling: one power-of-two scale for a tensor, from its recent largest magnitudes."""
+    """Delayed scaling: one power-of-two scale for a tensor, from its recent largest magnitudes.
+
+    With a process group of torch.distributed, each maximum is the largest in the group, and so all
+    its members must make the same casts in the same order.
+    """
 
     def __init__(
-        self, spec: SpecLike, *, window: int = 1, margin: int = 0, in_time: bool = True
+        self,
+        spec: SpecLike,
+        *,
+        window: int = 1,
+        margin: int = 0,
+        in_time: bool = True,
+        group: Any = None,
     ) -> None:
         options = _c.ScalingOptions(
             window=_checks.integer(window, "window", 1),
             margin=_checks.integer(margin, "margin", -_checks.LARGEST_INT),
             never_in_time=not in_time,
         )
-        self._adopt(_c.Owned(_c.scaling_free, _c.scaling_create, as_spec(spec)._handle, options))
+        handle = _c.Owned(_c.scaling_free, _c.scaling_create, as_spec(spec)._handle, options)
+        self._adopt(handle, group)
 
-    def _adopt(self, handle: _c.Owned) -> None:
+    def _adopt(self, handle: _c.Owned, group: Any) -> None:
+        self._group = None if group is None else Group(group)
         # C takes one thread at a time, and runs without the GIL.
         self._handle, self._lock = handle, threading.Lock()
         self._spec = as_spec(_c.spec_text(self._describe().spec).decode())
@@ -41,17 +54,28 @@ class ScalingState:
         return f"<fpjit.ScalingState {self.spec}, {settings}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._group:
+            raise TypeError(
+                "a state with a process group cannot be pickled: keep the text from save(), or "
+                "its model's state_dict"
+            )
         return ScalingState.restore, (self.save(),)
 
+    def __copy__(self) -> ScalingState:
+        return ScalingState.restore(self.save(), group=self.group)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScalingState:
+        return self.__copy__()
+
     def save(self) -> str:
-        """Text from which restore() makes the same state, on any machine."""
+        """Text from which restore() makes the same state, on any machine. It omits the group."""
         with self._lock:
             return _c.new_text(_c.scaling_save, self._handle)
 
     @staticmethod
-    def restore(text: str) -> ScalingState:
+    def restore(text: str, *, group: Any = None) -> ScalingState:
         saved, state = _checks.text(text, "the saved state"), object.__new__(ScalingState)
-        state._adopt(_c.Owned(_c.scaling_free, _c.scaling_restore, saved, len(saved)))
+        state._adopt(_c.Owned(_c.scaling_free, _c.scaling_restore, saved, len(saved)), group)
         return state
 
     def quantize(
@@ -69,21 +93,24 @@ class ScalingState:
         source = read(x, "x")
         q = quantized_result(source, self._spec, (), out)
         turned = transposed_result(source, self._spec, True) if with_transpose else None
+        transpose = turned.operand if turned else None
         with self._lock:
-            call_with_options(
-                _c.scaling_quantize,
-                self._handle,
-                source,
-                q.operand,
-                seed=seed,
-                transpose=turned.operand if turned else None,
-            )
+            if self._group:
+                self._group.quantize(self._handle, source, q.operand, seed, transpose)
+            else:
+                arguments = self._handle, source, q.operand
+                call_with_options(_c.scaling_quantize, *arguments, seed=seed, transpose=transpose)
         return (q.finish(), turned.finish()) if turned else q.finish()
 
     @property
     def spec(self) -> Spec:
         """Of what it casts to, with block=tensor."""
         return self._spec
+
+    @property
+    def group(self) -> Any:
+        """The process group, or None."""
+        return self._group.members if self._group else None
 
     @property
     def window(self) -> int:
