@@ -22,8 +22,9 @@ class Graph:
     def specs(self, port: int) -> dict[str, Spec]:
         return {name: self.spec(port, i) for i, name in enumerate(self.names(port))}
 
-    def prepare(self, options: _c.PrepareOptions) -> _c.Owned:
-        return _c.Owned(_c.kernel_free, _c.prepare, _context.current, self.handle, options)
+    def prepare(self, options: _c.PrepareOptions, context: _c.Owned | None = None) -> _c.Owned:
+        context = context or _context.current
+        return _c.Owned(_c.kernel_free, _c.prepare, context, self.handle, options)
 
 
 def parse_graph(text: str) -> Graph:

@@ -68,7 +68,7 @@ class Launch:
             output_count=len(outputs),
             schedule=schedule,
         )
-        self.kernel = graph.prepare(options)
+        self.kernel = graph.prepare(options, self.place.context)
         planes = [
             (data_word(index, plane.role), layout.place.address, plane)
             for index, layout in enumerate(self.layouts)
@@ -94,7 +94,7 @@ class Launch:
             words[word] = address(arrays[position]) - offset
         if seed is not None or parameters or place.is_gpu or frame.has_options:
             frame.set_options(seed, parameters, place)
-        context = _context.current
+        context = place.context or _context.current
         if _c.call_unchecked(
             context.reference,
             self.kernel.reference,
@@ -191,6 +191,6 @@ def call(
     check_together(places)
     options.stream = places[0].stream()
     converted = [given.tensor() if isinstance(given, Operand) else given for given in arguments]
-    function(_context.current, *converted, options, *results)
+    function(places[0].context or _context.current, *converted, options, *results)
     if places[0].is_gpu:
         places[0].finish()

@@ -31,6 +31,8 @@ class Place(ABC):
     """There is one object for each, so places compare by identity."""
 
     library: str
+    # Kernels run in this, if the place has threads of its own, and else in the process's context.
+    context: _c.Owned | None = None
 
     def __init__(self, kind: int, index: int) -> None:
         self.device = _c.Device(kind, index)

@@ -8,7 +8,10 @@ function(add_python_test name)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${python_environment}")
 endfunction()
 
-add_python_test(python tests/python --ignore tests/python/test_install.py)
+add_python_test(python tests/python --ignore tests/python/test_install.py
+    --ignore-glob "*/test_torch_*.py")
+file(GLOB torch_tests CONFIGURE_DEPENDS "${FPJIT_ROOT}/tests/python/test_torch_*.py")
+add_python_test(python_torch ${torch_tests})
 add_python_test(python_install tests/python/test_install.py)
 if(EXISTS "${FPJIT_ROOT}/tests/peers")
     add_python_test(peers tests/peers)

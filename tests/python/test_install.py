@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,9 @@ def test_the_wheel_holds_the_package_and_the_command(tmp_path):
     ]
     run(*pip, "wheel", *options, "--wheel-dir", tmp_path, ROOT)
     [wheel] = tmp_path.glob("fpjit-*-py3-none-linux_*.whl")
+
+    modules = {f"fpjit/torch/{path.name}" for path in ROOT.glob("python/fpjit/torch/*.py")}
+    assert modules and modules <= set(zipfile.ZipFile(wheel).namelist())
 
     venv.create(tmp_path / "venv", symlinks=True)
     programs = tmp_path / "venv" / "bin"

@@ -1,0 +1,17 @@
+"""Training and inference in any format, for PyTorch's models."""
+
+from ._convert import convert, pack
+from ._linear import Linear
+from ._outliers import clip_outliers
+from ._packed_linear import PackedLinear
+from ._quantizer import FakeQuantize, fake_quantize
+
+__all__ = [
+    "FakeQuantize",
+    "Linear",
+    "PackedLinear",
+    "clip_outliers",
+    "convert",
+    "fake_quantize",
+    "pack",
+]

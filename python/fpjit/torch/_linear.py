@@ -1,0 +1,68 @@
+"""Linear layers that round their weights, activations and gradients."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ._quantizer import FakeQuantize, Rounding, as_quantizer
+
+
+class RoundedProduct(nn.Module):
+    """What a layer does, whichever way its weight is stored."""
+
+    weight: Tensor
+    bias: Any
+    weights: FakeQuantize | None
+    activations: FakeQuantize | None
+    gradients: FakeQuantize | None
+
+    def _set_rounding(self, weights: Rounding, activations: Rounding, gradients: Rounding) -> None:
+        self.weights, self.activations = as_quantizer(weights), as_quantizer(activations)
+        self.gradients = as_quantizer(gradients)
+        if self.gradients and (self.gradients._estimator or self.gradients._clip is not None):
+            raise ValueError("gradient='dge' and clip are for weights and activations only")
+
+    def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        x = x if self.activations is None else self.activations(x)
+        weight = weight if self.weights is None else self.weights(weight)
+        if self.gradients is None:
+            return nn.functional.linear(x, weight, self.bias)
+        y = self.gradients._round_gradient(nn.functional.linear(x, weight))
+        # Added last, so that the bias gets the unrounded gradient.
+        return y if self.bias is None else y + self.bias.to(y.dtype)
+
+
+class Linear(RoundedProduct, nn.Linear):
+    """torch.nn.Linear on rounded values.
+
+    `weights`, `activations` and `gradients` are each a spec, a ScalingState, a FakeQuantize or
+    None. The last rounds the result's gradient, for both products of the backward pass.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        weights: Rounding = None,
+        activations: Rounding = None,
+        gradients: Rounding = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        nn.Linear.__init__(self, in_features, out_features, bias, device, dtype)
+        self._set_rounding(weights, activations, gradients)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._multiply(input, self.weight)
+
+
+class TransposedLinear(RoundedProduct):
+    """Stands for GPT-2's Conv1D, whose weight has a row for each input."""
+
+    def extra_repr(self) -> str:
+        return "in_features={}, out_features={}".format(*self.weight.shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._multiply(x, self.weight.T)
