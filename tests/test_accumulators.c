@@ -104,11 +104,11 @@ Test(accumulators, a_stochastic_one_has_no_bias_and_draws_anew_at_each_k)
 
     double *sums = tensor_values(&results[0].tensor), bias = 0, variance = 0;
     for (int i = 0; i < COUNT; i++) {
-        bias += (sums[i] - 288) / COUNT;
-        variance += (sums[i] - 288) * (sums[i] - 288) / COUNT;
+        bias += (sums[i] - 288) / (double)COUNT;
+        variance += (sums[i] - 288) * (sums[i] - 288) / (double)COUNT;
     }
     double binomial = 4 * TERMS * 0.25 * 0.75;
-    cr_expect_lt(fabs(bias), 4 * sqrt(binomial / COUNT));
+    cr_expect_lt(fabs(bias), 4 * sqrt(binomial / (double)COUNT));
     cr_expect(fabs(variance / binomial - 1) < 0.2, "the variance is %g", variance);
     free(sums);
     for (int i = 0; i < 3; i++)

@@ -114,7 +114,7 @@ static const char *aim_at_strip(meeting_place *at, int64_t column)
         work->blocking.slice < t->end_k - t->first_k ? work->blocking.panel_columns : width;
     int64_t passed = ((at->piece.first.rows - t->first_k) * width + at->piece.size.rows * within) *
                      strips->code_bits / 8;
-    arguments->ahead_bytes = divide_up((t->end_k - t->first_k) * strips->code_bits, 8);
+    arguments->ahead_bytes = max64(1, divide_up((t->end_k - t->first_k) * strips->code_bits, 8));
     arguments->ahead_pitch = codes.strides.columns / 8;
     arguments->ahead_offset = passed % arguments->ahead_bytes;
     arguments->ahead =

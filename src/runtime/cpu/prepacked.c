@@ -14,7 +14,8 @@ int64_t prepacked_view(extent shape, const format *f, view *strips)
                      PREPACKED_COLUMNS * round_up(shape.columns, MOST_GROUP_CODES)};
     int64_t bytes = dense_view(padded, f->bits, strips);
     /* With no stride along its rows, nothing can take it for a plain plane. */
-    *strips = (view){CACHE_LINE, {strips->strides.rows, 0}, f->bits, .strips = prepacked_order(f)};
+    *strips = (view){
+        CACHE_LINE, {strips->strides.rows, 0}, f->bits, .strips = (uint8_t)prepacked_order(f)};
     return saturating_add(bytes, CACHE_LINE);
 }
 
