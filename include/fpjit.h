@@ -646,6 +646,35 @@ FPJIT_API fpjit_status fpjit_dge(fpjit_context *context, const fpjit_tensor *x,
                                  const fpjit_spec *spec, const fpjit_tensor *y,
                                  const fpjit_dge_options *options, fpjit_error *error);
 
+/* ---- What a cast loses ---- */
+
+/* An error is a value less its round trip, which is in f32 unless the value is f64 or int32. If a
+ * round trip is not finite, the three errors are infinite. Sums are in f64, in no fixed order. */
+typedef struct fpjit_loss {
+    size_t size;
+    uint64_t values;
+    uint64_t bytes;      /* Of the cast tensor, with its padding, scales and zero points. */
+    uint64_t not_finite; /* Values of x. If there are any, all from `noise` on is left at 0. */
+    double signal;       /* The sum of the finite values' squares. */
+    double noise;        /* The sum of the errors' squares. */
+    double error_sum, largest_error; /* Of their magnitudes. */
+    /* Under a rotation these two count rotated values. */
+    uint64_t clipped; /* More than half a step past either end of the format's scaled range. */
+    uint64_t flushed; /* Not zero, but rounded to it. */
+} fpjit_loss;
+
+/* Fills a loss for each spec, from a kernel that stores no codes. Set the first loss's size. It
+ * waits for the stream. Of the options it takes the seed and the stream. */
+FPJIT_API fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor *x,
+                                     const fpjit_spec *const *specs, size_t count,
+                                     const fpjit_cast_options *options, fpjit_loss *losses,
+                                     fpjit_error *error);
+/* What a cast to `spec` would round: x rotated, over its scales, plus its zero points. That is cast
+ * to the spec of y. Of the options it takes the seed and the stream. */
+FPJIT_API fpjit_status fpjit_prescale(fpjit_context *context, const fpjit_tensor *x,
+                                      const fpjit_spec *spec, const fpjit_tensor *y,
+                                      const fpjit_cast_options *options, fpjit_error *error);
+
 /* ---- Inspection ---- */
 
 typedef enum fpjit_stage {

@@ -116,7 +116,7 @@ static bool fits_its_source(const fpjit_graph *graph, const node *cast, const no
             scale_has_modest_peaks(&chosen->target));
 }
 
-static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
+static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flipped)
 {
     lane_program *l = low->l;
     const node *n = node_at(low, value);
@@ -124,7 +124,7 @@ static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
     lane x = n->type.element.bits == 64 ? decode_as(low, source, flipped, TYPE_F64)
                                         : lower_value(low, source, flipped);
     if (!n->type.scaled)
-        return lane_encode(l, &n->type.element, (cast_input){.value = x, .flipped = flipped});
+        return (cast_input){.value = x, .flipped = flipped};
 
     grid scales = lower_part(low, value, flipped, PART_SCALES);
     const node *rule = rule_of(low->plan->graph, n);
@@ -140,7 +140,49 @@ static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
     quotient.value = divide_by_scale(low, &n->type, x, &scales, may_correct, &divisor);
     quotient.clears = rule ? lane_is_nan(l, divisor) : 0;
     quotient.zero = n->type.has_zeros ? lower_zero(low, value, flipped) : 0;
-    return lane_encode(l, &n->type.element, quotient);
+    return quotient;
+}
+
+/* What the cast rounds, in the units of its format's values. */
+static lane lower_quotient(lowering *low, fpjit_value cast, bool flipped)
+{
+    cast_input input = lower_cast_input(low, cast, flipped);
+    if (!input.zero)
+        return input.value;
+    lane zero = lane_integer_value(low->l, &node_at(low, cast)->type.element, input.zero);
+    return lane_binary(low->l, LANE_FADD, input.value,
+                       lane_convert(low->l, zero, lane_type_of(low->l, input.value)));
+}
+
+static lane is_zero(lane_program *l, lane value)
+{
+    return lane_with(l, LANE_EQUAL, lane_magnitude(l, value), 0);
+}
+
+static lane lower_answer(lowering *low, const node *n, bool flipped)
+{
+    lane_program *l = low->l;
+    lane_type type = format_is_wide(&n->type.element) ? TYPE_F64 : TYPE_F32;
+    fpjit_value value = n->operands[0];
+    const node *cast = node_at(low, value);
+    lane holds = 0;
+    switch ((question)n->number) {
+    case ASK_QUOTIENT:
+        return lane_convert(l, lower_quotient(low, value, flipped), type);
+    case ASK_NOT_FINITE:
+        holds = lane_above(l, lane_magnitude(l, lower_value(low, value, flipped)),
+                           carrier_of(type).infinity - 1);
+        break;
+    case ASK_CLIPPED:
+        holds = lane_is_clipped(l, &cast->type.element, lower_quotient(low, value, flipped));
+        break;
+    case ASK_FLUSHED:
+        holds = lane_binary(
+            l, LANE_AND, is_zero(l, lower_value(low, value, flipped)),
+            lane_not(l, is_zero(l, lower_value(low, cast->operands[CAST_SOURCE], flipped))));
+        break;
+    }
+    return lane_select(l, holds, lane_real(l, type, 1), lane_real(l, type, 0));
 }
 
 static lane lower_arithmetic(lowering *low, const node *n, bool flipped)
@@ -174,10 +216,11 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
     case CLASS_TRANSPOSE:
         return lower_code(low, n->operands[0], !flipped);
     case CLASS_CAST:
-        return lower_cast(low, value, flipped);
+        return lane_encode(low->l, &n->type.element, lower_cast_input(low, value, flipped));
     case CLASS_UNARY:
     case CLASS_BINARY:
-        return lower_arithmetic(low, n, flipped);
+        return n->op == OP_ASK ? lane_bits(low->l, lower_answer(low, n, flipped))
+                               : lower_arithmetic(low, n, flipped);
     case CLASS_GEMM:
         assert(!flipped);
         return lower_gemm_result(low, n);

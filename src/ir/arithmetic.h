@@ -61,12 +61,7 @@ lane lane_draw(lane_program *l, int bits, const cast_input *input);
 uint64_t draw_keys(uint64_t seed);
 
 /* A reduction takes the largest unsigned key, which is the same in any order. No value has key 0
- * unless it is the least possible. One that sums adds its keys as f64 instead. */
-static inline bool reduction_sums(const node *reduction)
-{
-    return reduction->op == OP_BLOCK_SQUARES;
-}
-
+ * unless it is the least possible. */
 lane lane_reduction_key(lane_program *l, const node *reduction, lane value);
 /* The code of the reduction's result. */
 lane lane_reduction_result(lane_program *l, const node *reduction, lane key);
@@ -79,6 +74,9 @@ lane lane_choose_zero(lane_program *l, const spec *target, lane least, lane scal
 lane lane_choose_tensor_scale(lane_program *l, const spec *target, lane largest);
 /* `old` is the code of the last one. */
 lane lane_next_scale(lane_program *l, const spec *target, int margin, lane largest, lane old);
+
+/* Whether a value lies more than half a step past either end of the format's range. */
+lane lane_is_clipped(lane_program *l, const format *f, lane value);
 
 lane lane_estimate_gradient(lane_program *l, const format *f, lane x, lane k, lane limit);
 

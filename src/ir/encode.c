@@ -501,6 +501,19 @@ static lane encode_narrow_format(lane_program *l, const format *f, cast_input in
     return lane_convert(l, code, TYPE_I32);
 }
 
+lane lane_is_clipped(lane_program *l, const format *f, lane value)
+{
+    uint64_t top = format_largest_code(f);
+    double largest = format_largest(f), lowest = format_lowest(f);
+    double step_up =
+        f->table ? largest - format_magnitude(f, top - 1) : format_magnitude(f, top + 1) - largest;
+    double step_down = f->is_signed ? step_up : format_magnitude(f, 1) - lowest;
+    lane_type type = lane_type_of(l, value);
+    return lane_binary(
+        l, LANE_OR, lane_binary(l, LANE_FLESS, lane_real(l, type, largest + step_up / 2), value),
+        lane_binary(l, LANE_FLESS, value, lane_real(l, type, lowest - step_down / 2)));
+}
+
 lane lane_encode(lane_program *l, const format *f, cast_input input)
 {
     if (f->table)

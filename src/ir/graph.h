@@ -49,6 +49,10 @@ typedef enum op_class {
     /* The rest have no text form. Only the library makes them. */                                \
     /* The f64 sum of squares, in any order. If `number` is set, of finite values only. */        \
     X(OP_BLOCK_SQUARES, "block_squares", CLASS_REDUCTION)                                         \
+    /* The f64 sum of magnitudes, in any order. */                                                \
+    X(OP_BLOCK_SUM, "block_sum", CLASS_REDUCTION)                                                 \
+    /* The answer to `number`, a `question` about a value. */                                     \
+    X(OP_ASK, "ask", CLASS_UNARY)                                                                 \
     /* From a block's largest magnitude, or its minimum and maximum; and the tensor scale. */     \
     X(OP_SCALE_OF, "scale", CLASS_FORMULA)                                                        \
     /* From a block's minimum and its scale. */                                                   \
@@ -63,6 +67,9 @@ typedef enum op_class {
     X(OP_ROTATE, "rotate", CLASS_ROTATION)
 
 typedef enum graph_op { GRAPH_OPS(AS_ENUMERATOR) } graph_op;
+
+/* All but the first look inside a cast, and so see rotated values. All but the last give 0 or 1. */
+typedef enum question { ASK_NOT_FINITE, ASK_CLIPPED, ASK_FLUSHED, ASK_QUOTIENT } question;
 
 typedef struct op_facts {
     const char *word;
@@ -132,6 +139,12 @@ extent reduction_block(const node *n);
 static inline bool node_chooses_part(const node *n)
 {
     return n->op == OP_SCALE || n->op == OP_ZEROS || n->op == OP_TENSOR_SCALE;
+}
+
+/* Whether it adds its keys as f64, where other reductions take the largest. */
+static inline bool reduction_sums(const node *n)
+{
+    return n->op == OP_BLOCK_SQUARES || n->op == OP_BLOCK_SUM;
 }
 
 /* Whether its entries each belong to a block of some tensor. */

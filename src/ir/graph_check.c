@@ -114,7 +114,7 @@ static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_err
         return GRAPH_FAIL(error,
                           "a block is a row, a column, the tensor, or has extents from 1 to %d",
                           LARGEST_BLOCK);
-    n->type = n->op == OP_BLOCK_SQUARES ? spec_f64 : arithmetic_type(graph, n);
+    n->type = reduction_sums(n) ? spec_f64 : arithmetic_type(graph, n);
     return FPJIT_OK;
 }
 

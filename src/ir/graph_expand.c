@@ -118,7 +118,8 @@ static fpjit_value expand_node(const expander *e, node n)
                   accumulator_cancels_rotations(&n.accumulator, type_of(e, n.operands[GEMM_A]),
                                                 type_of(e, n.operands[GEMM_B]));
     int first = cancel ? GEMM_B + 1 : 0;
-    for (int i = first; i < MOST_OPERANDS && n.op != OP_OUTPUT && n.op != OP_TRANSPOSE; i++)
+    bool reads_values = n.op != OP_OUTPUT && n.op != OP_TRANSPOSE && n.op != OP_ASK;
+    for (int i = first; i < MOST_OPERANDS && reads_values; i++)
         n.operands[i] = unrotated(e, n.operands[i]);
     if (n.op == OP_CAST || node_chooses_part(&n))
         n.operands[CAST_SOURCE] =

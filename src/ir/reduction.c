@@ -31,6 +31,8 @@ lane lane_reduction_key(lane_program *l, const node *reduction, lane value)
         return lane_magnitude(l, value);
     if (op == OP_TENSOR_SCALE)
         return zero_unless_finite(l, lane_magnitude(l, value), value);
+    if (op == OP_BLOCK_SUM)
+        return lane_bits(l, lane_convert(l, lane_elementwise(l, OP_ABS, value, 0), TYPE_F64));
     if (op == OP_BLOCK_SQUARES) {
         value = lane_convert(l, value, TYPE_F64);
         lane square = lane_bits(l, lane_binary(l, LANE_FMUL, value, value));
@@ -47,7 +49,7 @@ lane lane_reduction_result(lane_program *l, const node *reduction, lane key)
         return lane_choose_scale(l, &reduction->target, key, 0);
     if (reduction->op == OP_TENSOR_SCALE)
         return lane_choose_tensor_scale(l, &reduction->target, key);
-    if (reduction->op == OP_BLOCK_AMAX || reduction->op == OP_BLOCK_SQUARES)
+    if (reduction->op == OP_BLOCK_AMAX || reduction_sums(reduction))
         return key;
     int64_t mask = key_mask(reduction->op, lane_type_of(l, key));
     /* No value has the key 0: it is left only by an empty tensor, whose result is 0. */

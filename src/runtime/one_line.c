@@ -21,6 +21,16 @@ fpjit_status tensor_read_named(const fpjit_tensor *given, const char *name, fpji
     return status;
 }
 
+fpjit_status read_plain_options(const fpjit_cast_options *given, fpjit_cast_options *ours,
+                                fpjit_error *error)
+{
+    TRY(sized_read(ours, sizeof *ours, given, "fpjit_cast_options", error));
+    if (ours->scales || ours->zeros || ours->tensor_scale || ours->amax || ours->transpose)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                    "of the options, only the seed and the stream have a meaning here");
+    return FPJIT_OK;
+}
+
 void call_begin(call *c, const uint64_t *seed, fpjit_stream stream)
 {
     c->arguments = (fpjit_arguments){.size = sizeof c->arguments,

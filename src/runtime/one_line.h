@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-enum { MOST_CALL_INPUTS = 4, MOST_CALL_OUTPUTS = 3, MOST_CALL_PARAMETERS = 2 };
+enum { MOST_CALL_INPUTS = 4, MOST_CALL_OUTPUTS = 5, MOST_CALL_PARAMETERS = 2 };
 
 typedef struct call {
     fpjit_graph *graph;
@@ -20,6 +20,10 @@ typedef struct call {
 /* Its name goes before any error. */
 fpjit_status tensor_read_named(const fpjit_tensor *given, const char *name, fpjit_tensor *ours,
                                fpjit_error *error);
+
+/* For a call that takes only the seed and the stream. */
+fpjit_status read_plain_options(const fpjit_cast_options *given, fpjit_cast_options *ours,
+                                fpjit_error *error);
 
 /* From here to call_finish, the graph keeps the first error. */
 void call_begin(call *c, const uint64_t *seed, fpjit_stream stream);

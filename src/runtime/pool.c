@@ -98,6 +98,11 @@ int pool_threads(const pool *p)
     return p->threads;
 }
 
+bool pool_allows_nesting(const pool *p)
+{
+    return !p->host;
+}
+
 static void run_task(void *argument, int index)
 {
     const job *work = argument;

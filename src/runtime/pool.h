@@ -13,6 +13,8 @@ pool *pool_create(int threads, fpjit_parallel_for *host, void *user);
 pool *pool_retain(pool *p);
 void pool_release(pool *p);
 int pool_threads(const pool *p);
+/* Whether a task may itself call pool_run. A host's threads might then wait for each other. */
+bool pool_allows_nesting(const pool *p);
 
 /* Starts the workers, so that a run need not. */
 fpjit_status pool_start(pool *p, fpjit_error *error);

@@ -92,12 +92,9 @@ fpjit_status fpjit_best_log2_scale(fpjit_context *context, const fpjit_tensor *x
     REQUIRE(log2_scale, error);
     fpjit_cast_options o;
     fpjit_tensor source;
-    TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
+    TRY(read_plain_options(options, &o, error));
     TRY(check_bare(type, error));
     TRY(tensor_read_named(x, "x", &source, error));
-    if (o.scales || o.zeros || o.tensor_scale || o.amax || o.transpose)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "of the options, only the seed and the stream have a meaning here");
 
     candidates here = {0};
     for (int i = 0; i < CANDIDATES; i++)

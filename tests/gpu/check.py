@@ -24,7 +24,7 @@ TOTAL_SECONDS = 460
 SUITES = ("conformance", "shapes", "cuda", "cases", "gemm", "fusion")
 SUITES += ("recipes", "cast_options", "scaling", "training", "stochastic")
 SUITES += ("accumulators", "recorded", "integers", "narrow", "batches", "schedules", "tuner")
-SUITES += ("cores", "instructions", "prepack")
+SUITES += ("cores", "instructions", "prepack", "measure")
 # Each uses one of the hardware's conversions in another way.
 VERIFIED = ("e4m3", "e5m2", "e4m3fnuz", "e3m2", "e2m1", "f16", "bf16")
 SANITIZER_REFUSALS = ("Device not supported", "Unable to attach", "terminated before first")

@@ -184,11 +184,26 @@ static operand fold_columns(const step_emitter *e, const slot_cursor *at, int wi
     return result;
 }
 
+/* A row has only one such block, so only the first lane counts. */
+static operand fold_whole_row(const step_emitter *e, const slot_cursor *at)
+{
+    operand keys = load(e->w, integers(e->lanes, at->slot->bits), at->row);
+    for (int span = e->lanes / 2; span > 0; span /= 2) {
+        int partners[MOST_LANES] = {0};
+        for (int i = 0; i < e->lanes; i++)
+            partners[i] = i ^ span;
+        keys = combined(e->w, at->slot, keys, shuffle(e->w, keys, keys, partners, e->lanes));
+    }
+    return keys;
+}
+
 /* A transposition that combines the two halves in each round. */
 operand fold_load(const step_emitter *e, const slot_cursor *at)
 {
     writer *w = e->w;
     assert(e->vectors == 1 && e->lanes <= MOST_LANES);
+    if (at->slot->block.columns == FPJIT_WHOLE)
+        return fold_whole_row(e, at);
     if (at->slot->block.columns < e->lanes)
         return fold_columns(e, at, (int)at->slot->block.columns);
 

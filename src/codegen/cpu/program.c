@@ -21,10 +21,6 @@ bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p
 
 static void store_reduction(sweep_builder *b, const pass_result *result)
 {
-    if (result->keys != NO_STORAGE) {
-        sweep_reduce_partly(b, result->value, result->flipped, plane_of_codes(result->keys));
-        return;
-    }
     grid_store(sweep_reduce(b, result->value, result->flipped), plane_of_codes(result->storage),
                result->flipped, b->plan->storages[result->storage].type.element.bits);
 }
@@ -83,11 +79,12 @@ static void build_pass(cpu_program *program, sweep_builder *b)
     stage_builder *s = elements_begin(b);
     for (int i = 0; i < p->result_count; i++) {
         const pass_result *result = &p->results[i];
-        if (plan_result_is_grid(b->plan, result))
-            store_reduction(b, result);
-        else
+        if (!plan_result_is_grid(b->plan, result))
             store_elements(s, result);
+        else if (result->keys == NO_STORAGE)
+            store_reduction(b, result);
     }
+    sweep_reduce_partly(b, p->results, p->result_count);
     elements_end(s);
     add_step(program, b, gemm);
 

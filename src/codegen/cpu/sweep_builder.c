@@ -207,14 +207,12 @@ stage_builder *sweep_grid(sweep_builder *b, const grid *source)
     return s;
 }
 
-/* Adds the phase that takes the keys, and starts the one that has the largest of each block. */
-static stage_builder *fold_keys(sweep_builder *b, fpjit_value reduction, bool flipped, lane *key)
+static slot take_keys(stage_builder *taking, fpjit_value reduction, bool flipped)
 {
+    sweep_builder *b = taking->owner;
     const node *n = &b->plan->graph->nodes[reduction];
     extent block = extent_flipped(n->target.block, flipped);
     int width = b->target->lanes;
-
-    stage_builder *taking = elements_begin(b);
     lane each =
         lane_reduction_key(taking->low.l, n, lower_value(&taking->low, n->operands[0], flipped));
     int bits = lane_type_bits(lane_type_of(taking->low.l, each));
@@ -230,12 +228,18 @@ static stage_builder *fold_keys(sweep_builder *b, fpjit_value reduction, bool fl
                  .block = block};
     kept.buffer = add_buffer(b, keys);
     store_slot(taking, kept, each);
-    elements_end(taking);
+    return kept;
+}
 
+/* After the stage that took the keys has ended, starts the one that has the key of each block. */
+static stage_builder *fold_keys(const stage_builder *taking, slot kept, lane *key)
+{
+    sweep_builder *b = taking->owner;
+    extent block = kept.block;
     /* Blocks that each lie within one step of the loop are written whole, and need no clearing. */
-    int64_t step = (int64_t)taking->stage->vectors * width;
+    int64_t step = (int64_t)taking->stage->vectors * b->target->lanes;
     b->sweep->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
-    if (narrow)
+    if (block.columns < b->target->lanes)
         b->sweep->unit.columns = least_common_multiple(b->sweep->unit.columns, block.columns);
 
     phase *once = ARENA_NEW(b->memory, phase, 1);
@@ -255,8 +259,11 @@ stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flippe
     stage_builder *s = find_grid(b, &source);
     if (s)
         return s;
+    stage_builder *taking = elements_begin(b);
+    slot kept = take_keys(taking, reduction, flipped);
+    elements_end(taking);
     lane key = 0;
-    s = fold_keys(b, reduction, flipped, &key);
+    s = fold_keys(taking, kept, &key);
     s->code = lane_reduction_result(s->low.l, n, key);
     remember_grid(s, &source);
     return s;
@@ -273,16 +280,28 @@ void grid_store(stage_builder *s, int plane, bool flipped, int bits)
         s, (plane_use){.plane = plane, .flipped = flipped, .bits = container_bits(bits)}, s->code);
 }
 
-void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, int keys_plane)
+void sweep_reduce_partly(sweep_builder *b, const pass_result *results, int count)
 {
-    lane key = 0;
-    stage_builder *s = fold_keys(b, reduction, flipped, &key);
-    int bits = lane_type_bits(lane_type_of(s->low.l, key));
-    plane_use use = {.plane = keys_plane, .flipped = flipped, .bits = bits};
-    slot merged = plane_slot(s, use, ACCESS_MERGE);
-    merged.sums = reduction_sums(&b->plan->graph->nodes[reduction]);
-    store_slot(s, merged, key);
-    b->sweep->merges = true;
+    slot *kept = ARENA_NEW(b->scratch, slot, (size_t)count);
+    stage_builder *taking = elements_begin(b);
+    for (int i = 0; i < count; i++)
+        if (results[i].keys != NO_STORAGE)
+            kept[i] = take_keys(taking, results[i].value, results[i].flipped);
+    elements_end(taking);
+
+    for (int i = 0; i < count; i++) {
+        if (results[i].keys == NO_STORAGE)
+            continue;
+        lane key = 0;
+        stage_builder *s = fold_keys(taking, kept[i], &key);
+        plane_use use = {.plane = plane_of_codes(results[i].keys),
+                         .flipped = results[i].flipped,
+                         .bits = kept[i].bits};
+        slot merged = plane_slot(s, use, ACCESS_MERGE);
+        merged.sums = kept[i].sums;
+        store_slot(s, merged, key);
+        b->sweep->merges = true;
+    }
 }
 
 static lane spread_grid(lowering *low, const grid *source, scale_form form)

@@ -42,8 +42,9 @@ stage_builder *sweep_grid(sweep_builder *b, const grid *source);
 stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flipped);
 void grid_store(stage_builder *s, int plane, bool flipped, int bits);
 void grid_store_value(stage_builder *s, plane_use use, lane value);
-/* For blocks that do not fit a region: merges each region's keys into a plane. */
-void sweep_reduce_partly(sweep_builder *b, fpjit_value reduction, bool flipped, int keys_plane);
+/* For those results whose blocks do not fit a region: takes all their keys in one stage, and merges
+ * each region's into their planes. */
+void sweep_reduce_partly(sweep_builder *b, const pass_result *results, int count);
 
 /* For the product of the builder's pass. It numbers its functions on from the count. */
 gemm_work *gemm_build(sweep_builder *b, int *function_count);
