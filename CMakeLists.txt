@@ -26,7 +26,7 @@ if(FPJIT_BUILD_CLI)
     file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
     add_executable(fpjit-cli ${cli_sources})
     set_target_properties(fpjit-cli PROPERTIES OUTPUT_NAME fpjit)
-    target_link_libraries(fpjit-cli PRIVATE fpjit_files)
+    target_link_libraries(fpjit-cli PRIVATE fpjit_files fpjit_explore)
     add_dependencies(fpjit-cli fpjit-files)
 
     add_executable(fpjit-demo demo/demo.c demo/weights.c src/cli/measure.c src/cli/report.c)

@@ -1,4 +1,4 @@
-# File formats: libfpjit-files.so for other programs, and the same objects for the command line.
+# File formats and sweeps: libfpjit-files.so for other programs, and the same objects for the command line.
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 file(GLOB file_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/*.c")
@@ -6,9 +6,13 @@ add_library(fpjit_files OBJECT ${file_sources})
 target_link_libraries(fpjit_files PUBLIC fpjit fpjit_options m)
 target_include_directories(fpjit_files SYSTEM PUBLIC ${JANSSON_INCLUDE_DIRS})
 
+file(GLOB explore_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/explore/*.c")
+add_library(fpjit_explore OBJECT ${explore_sources} "${FPJIT_ROOT}/src/base/error.c")
+target_link_libraries(fpjit_explore PUBLIC fpjit_files)
+
 file(GLOB file_api_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/api/*.c")
-add_library(fpjit-files SHARED ${file_api_sources} "${FPJIT_ROOT}/src/base/error.c")
-target_link_libraries(fpjit-files PUBLIC fpjit PRIVATE fpjit_files)
+add_library(fpjit-files SHARED ${file_api_sources})
+target_link_libraries(fpjit-files PUBLIC fpjit PRIVATE fpjit_files fpjit_explore)
 target_link_options(fpjit-files PRIVATE LINKER:-z,defs LINKER:--exclude-libs,ALL)
 
 # With Jansson inside them, the library and the command need nothing that a wheel lacks.

@@ -11,7 +11,7 @@ target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERIO
 add_dependencies(fpjit-tests fpjit-llvm)
 
 set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic
-    accumulators recorded integers narrow batches schedules tuner prepack)
+    accumulators recorded integers narrow batches schedules tuner prepack measure)
 set(suites_for_cuda cores cuda driver emulator instructions probes)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
@@ -50,7 +50,7 @@ foreach(suite cli gpu)
 endforeach()
 include(python/python.cmake)
 
-add_executable(fpjit-files-tests files/test_files.c)
+add_executable(fpjit-files-tests files/test_files.c files/test_sweep.c)
 target_link_libraries(fpjit-files-tests PRIVATE fpjit-files fpjit_options PkgConfig::CRITERION)
 add_test(NAME files COMMAND fpjit-files-tests)
 

@@ -3,7 +3,6 @@
 #include "cli/cli.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -163,16 +162,18 @@ fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
     return spec;
 }
 
-bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error)
+bool check_raw_spec_is_used(invocation *call, const tensor_file *file)
 {
-    fpjit_spec_info info = spec_info(spec);
-    bool is_down = info.rotate_rows > 1;
-    int run = is_down ? info.rotate_rows : info.rotate_columns;
-    int64_t length = is_down ? rows : columns;
-    return run <= 1 || length % run == 0 ||
-           PROBLEM(error,
-                   "the spec rotates runs of %d, which does not divide a %s of %" PRId64 " values",
-                   run, is_down ? "column" : "row", length);
+    return !option_value(call, "from") || (file->count == 1 && !file->tensors[0].dtype) ||
+           PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning",
+                   file->path ? file->path : "the input");
+}
+
+bool open_input(invocation *call, const char *path, const char *output, tensor_file *file)
+{
+    if (!tensor_file_open(file, path, option_value(call, "from"), &call->error))
+        return file->lacks_raw_spec && problem_advise(&call->error, ", with --from");
+    return check_not_input(output, file, &call->error) && check_raw_spec_is_used(call, file);
 }
 
 fpjit_plane plane_of_words(uint64_t *words, int64_t count)

@@ -2,11 +2,9 @@
 #ifndef FPJIT_CLI_CLI_H
 #define FPJIT_CLI_CLI_H
 
-#include "files/tensor_file.h"
+#include "files/spell.h"
 
-#include <stdio.h>
-
-enum { MOST_OPTIONS = 16 };
+enum { MOST_OPTIONS = 24 };
 
 typedef struct option {
     const char *name;
@@ -24,8 +22,9 @@ typedef struct command {
     bool (*run)(invocation *call);
 } command;
 
-extern const command info_command, cast_command, quantize_command, dequantize_command, run_command,
-    emit_command, tune_command, verify_command, cache_command, doctor_command;
+extern const command info_command, cast_command, quantize_command, dequantize_command,
+    sweep_command, run_command, emit_command, tune_command, verify_command, cache_command,
+    doctor_command;
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON", false}
 #define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N", false}
@@ -84,22 +83,9 @@ fpjit_graph *read_program(invocation *call, const char *path);
 
 /* ---- Reports ---- */
 
-/* Escapes whatever a terminal would act on. Returns the width that it printed. */
-int print_text(FILE *stream, const char *text);
 void print_note(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 
-typedef struct short_text {
-    char text[64];
-} short_text;
-
-/* A decimal that reads back as the same double, or as the same f32. */
-short_text number_text(double number, bool is_f32);
 short_text code_text(uint64_t code, int bits);
-short_text shape_text(const shape *s);
-/* JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf". */
-json_t *json_number(double number);
-/* JSON strings must be UTF-8, and a path need not be. */
-json_t *json_text(const char *text);
 /* Takes the reference. */
 bool print_json(invocation *call, json_t *report);
 
@@ -108,7 +94,11 @@ void show_progress(void *label, uint64_t done, uint64_t total);
 
 /* ---- Tensors ---- */
 
-bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error);
+/* Opens a file under --from, unless `output` would replace it. Close it even if this fails. */
+bool open_input(invocation *call, const char *path, const char *output, tensor_file *file);
+bool check_raw_spec_is_used(invocation *call, const tensor_file *file);
+/* Does what the options of `info` ask for, which may be nothing. */
+bool plot_format(invocation *call, const fpjit_spec *spec);
 
 /* One row of codes, each in the 1, 2, 4 or 8 bytes at the start of a uint64_t. */
 fpjit_plane plane_of_words(uint64_t *words, int64_t count);

@@ -1,18 +1,13 @@
 #include "cli/convert.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-
-static bool matches(const char *pattern, const char *name)
-{
-    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
-}
 
 static bool is_kept(const invocation *call, const char *name)
 {
     for (int i = 0; i < call->option_count; i++)
-        if (strcmp(call->options[i].name, "keep") == 0 && matches(call->options[i].value, name))
+        if (strcmp(call->options[i].name, "keep") == 0 &&
+            name_matches(call->options[i].value, name))
             return true;
     return false;
 }
@@ -23,7 +18,7 @@ static bool check_patterns(invocation *call, const tensor_file *file)
     for (const given_option *o = call->options; o < call->options + call->option_count; o++) {
         bool is_used = strcmp(o->name, "keep") != 0;
         for (size_t i = 0; !is_used && i < file->count; i++)
-            is_used = matches(o->value, file->tensors[i].name);
+            is_used = name_matches(o->value, file->tensors[i].name);
         if (!is_used)
             return PROBLEM(&call->error, "--keep '%.120s' matches no tensor in %s", o->value,
                            file->path);
@@ -33,16 +28,9 @@ static bool check_patterns(invocation *call, const tensor_file *file)
 
 bool conversion_open(invocation *call, conversion *c, const char *only)
 {
-    const char *raw_spec = option_value(call, "from");
-    if (!check_not_same_file(call->operands[1], call->operands[0], &call->error))
+    if (!open_input(call, call->operands[0], call->operands[1], &c->input) ||
+        !check_patterns(call, &c->input))
         return false;
-    if (!tensor_file_open(&c->input, call->operands[0], raw_spec, &call->error))
-        return c->input.lacks_raw_spec && problem_advise(&call->error, ", with --from");
-    if (!check_patterns(call, &c->input))
-        return false;
-    if (raw_spec && (c->input.count != 1 || c->input.tensors[0].dtype))
-        return PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning",
-                       c->input.path);
     if (only && !tensor_file_find(&c->input, only))
         return PROBLEM(&call->error, "%s has no tensor named '%.120s'", c->input.path, only);
 

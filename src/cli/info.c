@@ -169,7 +169,7 @@ static bool run_info(invocation *call)
 {
     fpjit_spec_info info;
     const fpjit_spec *spec = call_spec(call, call->operands[0], &info);
-    if (!spec)
+    if (!spec || !plot_format(call, spec))
         return false;
     double *values = option_value(call, "values") ? decode_all(call, &info) : NULL;
     if (!values && option_value(call, "values"))
@@ -189,6 +189,15 @@ static bool run_info(invocation *call)
 }
 
 const command info_command = {
-    "info",  "SPEC", "a format's range, precision, special codes and bits per value",
-    1,       1,      {{"values", NULL, "also list the value of every code", false}, JSON_OPTION},
+    "info",
+    "SPEC",
+    "a format's range, precision, special codes and bits per value",
+    1,
+    1,
+    {{"values", NULL, "also list the value of every code", false},
+     {"plot", "FILE", "also draw its values and relative error, as .svg", false},
+     {"over", "FILE", "draw them over the histogram of a tensor from this file", false},
+     {"tensor", "NAME", "which tensor, if the file has several", false},
+     FROM_OPTION,
+     JSON_OPTION},
     run_info};

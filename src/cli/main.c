@@ -7,10 +7,10 @@
 
 enum { STATUS_FAILED = 1, STATUS_MISUSE = 2 };
 
-static const command *const commands[] = {
-    &info_command, &cast_command, &quantize_command, &dequantize_command, &run_command,
-    &emit_command, &tune_command, &verify_command,   &cache_command,      &doctor_command,
-    NULL};
+static const command *const commands[] = {&info_command,       &cast_command,   &quantize_command,
+                                          &dequantize_command, &sweep_command,  &run_command,
+                                          &emit_command,       &tune_command,   &verify_command,
+                                          &cache_command,      &doctor_command, NULL};
 
 static void print_overview(FILE *stream)
 {
@@ -36,7 +36,7 @@ static void print_help(const command *c)
     printf("\n%s\n\n", c->summary);
     for (const option *o = c->options; o->name; o++) {
         int width = printf("  --%s %s", o->name, o->value ? o->value : "");
-        printf("%*s%s\n", 20 - width, "", o->help);
+        printf("%*s%s\n", 21 - width, "", o->help);
     }
 }
 

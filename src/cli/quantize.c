@@ -1,6 +1,7 @@
 /* fpjit quantize: casts every float tensor of a file, and reports the error. */
 #include "cli/convert.h"
 #include "cli/measure.h"
+#include "cli/plan_file.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -35,15 +36,18 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const ou
         const named_tensor *t = c->items[i].source;
         json_t *entry = json_pack("{s:s, s:o, s:b}", "name", t->name, "shape",
                                   shape_json(&t->shape), "quantized", c->items[i].is_cast);
-        if (c->items[i].is_cast)
+        if (c->items[i].is_cast) {
+            json_object_set_new(entry, "spec", json_string(fpjit_spec_text(c->results[i].spec)));
             json_object_update_new(entry, outcome_json(&outcomes[i]));
+        }
         json_array_append_new(tensors, entry);
     }
-    return json_pack("{s:s, s:o, s:o}", "spec", fpjit_spec_text(spec), "tensors", tensors, "total",
-                     outcome_json(&outcomes[c->count]));
+    return json_pack("{s:s?, s:o, s:o}", "spec", spec ? fpjit_spec_text(spec) : NULL, "tensors",
+                     tensors, "total", outcome_json(&outcomes[c->count]));
 }
 
-static void print_row(int name_width, const char *name, const char *shape_column, const outcome *o)
+static void print_row(int name_width, const char *name, const char *shape_column, const outcome *o,
+                      const fpjit_spec *own_spec)
 {
     int printed = print_text(stdout, name);
     printf("%*s  %14s", printed < name_width ? name_width - printed : 0, "", shape_column);
@@ -53,6 +57,8 @@ static void print_row(int name_width, const char *name, const char *shape_column
     }
     printf("  %10.3f  %7.2f  %9.3g  %13.3g", bits_per_value(o), error_sqnr(&o->sums),
            error_rms(&o->sums), o->sums.largest);
+    if (own_spec)
+        printf("  %s", fpjit_spec_text(own_spec));
     if (o->sums.were_not_finite || o->sums.became_not_finite)
         printf("  (leaving out %" PRIu64 " that were NaN or infinite, and %" PRIu64
                " that became so)",
@@ -60,6 +66,7 @@ static void print_row(int name_width, const char *name, const char *shape_column
     putchar('\n');
 }
 
+/* In both reports, `spec` is NULL under a plan. */
 static void print_report(const conversion *c, const fpjit_spec *spec, const outcome *outcomes)
 {
     size_t width = strlen("tensor");
@@ -70,10 +77,10 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const outc
            "shape");
     for (size_t i = 0; i < c->count; i++)
         print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
-                  c->items[i].is_cast ? &outcomes[i] : NULL);
-    print_row((int)width, "total", "", &outcomes[c->count]);
-    printf("%s: %zu bytes in, %zu bytes out\n", fpjit_spec_text(spec), c->input.contents.bytes,
-           c->output.contents.bytes);
+                  c->items[i].is_cast ? &outcomes[i] : NULL, spec ? NULL : c->results[i].spec);
+    print_row((int)width, "total", "", &outcomes[c->count], NULL);
+    printf("%s: %zu bytes in, %zu bytes out\n", spec ? fpjit_spec_text(spec) : "the plan",
+           tensor_file_bytes(&c->input), c->output.contents.bytes);
 }
 
 /* The last outcome is the total. */
@@ -96,24 +103,32 @@ static bool write_all(invocation *call, conversion *c, const uint64_t *seed, out
     return output_commit(&c->output, &call->error);
 }
 
-static bool quantize(invocation *call, conversion *c)
+static bool quantize(invocation *call, conversion *c, plan_file *plan)
 {
-    if (!option_value(call, "to"))
-        return MISUSE(call, "quantize needs --to SPEC, such as --to mxfp4");
+    const char *to = option_value(call, "to"), *plan_path = option_value(call, "plan");
+    if (!to && !plan_path)
+        return MISUSE(call, "quantize needs --to SPEC, such as --to mxfp4, or --plan FILE");
     if (path_is_npy(call->operands[1]))
         return MISUSE(call,
                       "a .npy file cannot hold a spec and scales; name the output .safetensors");
-    fpjit_spec_info info;
-    fpjit_spec *spec = call_spec(call, option_value(call, "to"), &info);
+    fpjit_spec_info info = {0};
+    fpjit_spec *usual = to ? call_spec(call, to, &info) : NULL;
+    if ((to && !usual) ||
+        (plan_path && !(check_not_same_file(call->operands[1], plan_path, &call->error) &&
+                        plan_file_open(plan, plan_path, &call->error))))
+        return false;
     uint64_t seed_value = 0;
     const uint64_t *seed = NULL;
-    if (!spec || !option_seed(call, info.is_stochastic, &seed_value, &seed) ||
-        !conversion_open(call, c, NULL))
+    if (!option_seed(call, info.is_stochastic || plan->is_stochastic, &seed_value, &seed) ||
+        !conversion_open(call, c, NULL) || !plan_file_check_input(plan, &c->input, &call->error))
         return false;
-    for (size_t i = 0; i < c->count; i++)
-        if (!conversion_choose(call, c, i, spec, true))
+    for (size_t i = 0; i < c->count; i++) {
+        fpjit_spec *chosen = plan_file_spec(plan, c->items[i].source->name, usual);
+        if (chosen && !conversion_choose(call, c, i, chosen, true))
             return false;
+    }
 
+    const fpjit_spec *spec = plan_path ? NULL : usual;
     outcome *outcomes = calloc(c->count + 1, sizeof *outcomes);
     if (!outcomes)
         return NO_MEMORY(&call->error);
@@ -129,20 +144,24 @@ static bool quantize(invocation *call, conversion *c)
 static bool run_quantize(invocation *call)
 {
     conversion c = {0};
-    bool done = quantize(call, &c);
+    plan_file plan = {0};
+    bool done = quantize(call, &c, &plan);
     conversion_close(&c);
+    plan_file_close(&plan);
     return done;
 }
 
-const command quantize_command = {"quantize",
-                                  "IN OUT --to SPEC",
-                                  ".safetensors or .npy in, .safetensors out; prints the error",
-                                  2,
-                                  2,
-                                  {{"to", "SPEC", "the spec for every float tensor", false},
-                                   KEEP_OPTION,
-                                   FROM_OPTION,
-                                   DEVICE_OPTION,
-                                   SEED_OPTION,
-                                   JSON_OPTION},
-                                  run_quantize};
+const command quantize_command = {
+    "quantize",
+    "IN OUT --to SPEC",
+    ".safetensors or .npy in, .safetensors out; prints the error",
+    2,
+    2,
+    {{"to", "SPEC", "the spec for every float tensor, or for those that a plan lacks", false},
+     {"plan", "FILE", "a spec for each tensor, from `fpjit sweep --plan`", false},
+     KEEP_OPTION,
+     FROM_OPTION,
+     DEVICE_OPTION,
+     SEED_OPTION,
+     JSON_OPTION},
+    run_quantize};

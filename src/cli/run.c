@@ -73,7 +73,7 @@ static const char *cut_tensor_name(char *path)
     return NULL;
 }
 
-static bool open_input(run_port *port, fpjit_error *error)
+static bool open_port(run_port *port, fpjit_error *error)
 {
     port->path = strdup(port->argument);
     if (!port->path)
@@ -106,12 +106,12 @@ static bool read_inputs(invocation *call, program_run *run)
         run_port *port = &inputs->ports[i];
         if (!port->argument)
             return MISUSE(call, "the input '%s' needs a file: %s=FILE", port->name, port->name);
-        if (!open_input(port, &call->error))
+        if (!open_port(port, &call->error))
             return problem_in(&call->error, "input '%s'", port->name);
         inputs->views[i] = port->tensor.view;
         for (const run_port *out = outputs->ports; out < outputs->ports + outputs->count; out++)
             if (out->argument &&
-                (!check_not_same_file(out->argument, port->path, &call->error) ||
+                (!check_not_input(out->argument, &port->file, &call->error) ||
                  !check_not_same_file(out->argument, call->operands[0], &call->error)))
                 return false;
     }

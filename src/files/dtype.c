@@ -1,6 +1,7 @@
 /* Element types and shapes, as files name them. */
 #include "files/tensor_file.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static const dtype dtypes[] = {
@@ -128,4 +129,16 @@ bool tensor_attach(named_tensor *t, const char *spec, void *data, size_t bytes, 
     t->view.codes.data = data;
     t->view.codes.bytes = bytes;
     return true;
+}
+
+bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error)
+{
+    fpjit_spec_info info = spec_info(spec);
+    bool is_down = info.rotate_rows > 1;
+    int run = is_down ? info.rotate_rows : info.rotate_columns;
+    int64_t length = is_down ? rows : columns;
+    return run <= 1 || length % run == 0 ||
+           PROBLEM(error,
+                   "the spec rotates runs of %d, which does not divide a %s of %" PRId64 " values",
+                   run, is_down ? "column" : "row", length);
 }

@@ -30,6 +30,14 @@ bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner)
            (owner->dtype->is_float || (module > 0 && module == module_length(name)));
 }
 
+const named_tensor *foreign_codes_of(const tensor_file *file, const named_tensor *scales)
+{
+    for (size_t i = 0; is_named_like_scales(scales->name) && i < file->count; i++)
+        if (are_foreign_scales(scales, &file->tensors[i]))
+            return &file->tensors[i];
+    return NULL;
+}
+
 const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t)
 {
     bool is_bare = !t->is_quantized && t->dtype && t->dtype->is_float && t->dtype->bits <= 8;

@@ -1,8 +1,10 @@
 /* Opens a file of tensors, and says what it is when it is something else. */
 #include "files/tensor_file.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +23,19 @@ static bool looks_like_safetensors(const mapping *contents)
     return contents->bytes > 8 && memcmp(contents->data + 4, "\0\0\0\0{", 5) == 0;
 }
 
+static bool looks_like_json(const mapping *contents)
+{
+    static const char *const starts[] = {"{", "\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"};
+    size_t skipped = 0;
+    while (skipped < contents->bytes && isspace(contents->data[skipped]))
+        skipped++;
+    mapping rest = {contents->data + skipped, contents->bytes - skipped};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
+        if (starts_with(&rest, starts[i]))
+            return true;
+    return false;
+}
+
 static const char *describe_impostor(const mapping *contents)
 {
     static const struct {
@@ -37,7 +52,6 @@ static const char *describe_impostor(const mapping *contents)
         {"\x1f\x8b", "compressed with gzip; unpack it first"},
         {"<!", "a web page, as a failed download leaves"},
         {"<html", "a web page, as a failed download leaves"},
-        {"{", "JSON; if it is the index of a sharded checkpoint, give each shard in turn"},
     };
     for (size_t i = 0; i < sizeof impostors / sizeof *impostors; i++)
         if (starts_with(contents, impostors[i].magic))
@@ -62,8 +76,12 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
     return true;
 }
 
-static bool read_contents(tensor_file *file, const char *raw_spec, fpjit_error *error)
+static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard,
+                          fpjit_error *error)
 {
+    struct stat facts;
+    if (!is_shard && stat(file->path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        return checkpoint_read_folder(file, error);
     int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return SYSTEM_PROBLEM(error, errno, "cannot open it");
@@ -71,22 +89,35 @@ static bool read_contents(tensor_file *file, const char *raw_spec, fpjit_error *
     close(descriptor);
     if (!mapped)
         return false;
-    if (starts_with(&file->contents, "\x93NUMPY"))
+    if (!is_shard && starts_with(&file->contents, "\x93NUMPY"))
         return npy_read(file, raw_spec, error);
-    const char *impostor =
-        looks_like_safetensors(&file->contents) ? NULL : describe_impostor(&file->contents);
+    if (looks_like_safetensors(&file->contents))
+        return safetensors_read(file, error);
+    if (!is_shard && looks_like_json(&file->contents))
+        return checkpoint_read_index(file, error);
+    const char *impostor = describe_impostor(&file->contents);
     return impostor ? PROBLEM(error, "it is %s", impostor) : safetensors_read(file, error);
 }
 
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error)
 {
     *file = (tensor_file){.path = path};
-    return read_contents(file, raw_spec, error) || problem_in(error, "%s", path);
+    return read_contents(file, raw_spec, false, error) || problem_in(error, "%s", path);
+}
+
+bool shard_open(tensor_file *file, const char *path, fpjit_error *error)
+{
+    *file = (tensor_file){.path = path};
+    return read_contents(file, NULL, true, error);
 }
 
 void tensor_file_close(tensor_file *file)
 {
-    for (size_t i = 0; i < file->count; i++)
+    for (size_t i = 0; i < file->shard_count; i++) {
+        free((void *)file->shards[i].path);
+        tensor_file_close(&file->shards[i]);
+    }
+    for (size_t i = 0; i < file->count && !file->shards; i++)
         fpjit_spec_free(file->tensors[i].spec);
     for (size_t i = 0; i < file->copy_count; i++)
         munmap(file->copies[i].data, file->copies[i].bytes);
@@ -94,6 +125,8 @@ void tensor_file_close(tensor_file *file)
         munmap(file->contents.data, file->contents.bytes);
     free(file->tensors);
     free(file->copies);
+    free(file->shards);
+    free(file->index_path);
     json_decref(file->metadata);
     json_decref(file->header);
     *file = (tensor_file){0};
@@ -102,6 +135,21 @@ void tensor_file_close(tensor_file *file)
 void tensor_file_release(const tensor_file *file)
 {
     madvise(file->contents.data, file->contents.bytes, MADV_DONTNEED);
+    for (size_t i = 0; i < file->shard_count; i++)
+        tensor_file_release(&file->shards[i]);
+}
+
+size_t tensor_file_bytes(const tensor_file *file)
+{
+    size_t bytes = file->contents.bytes;
+    for (size_t i = 0; i < file->shard_count; i++)
+        bytes += file->shards[i].contents.bytes;
+    return bytes;
+}
+
+bool name_matches(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
 named_tensor *tensor_file_find(const tensor_file *file, const char *name)

@@ -38,10 +38,15 @@ void outputs_abandon(void)
     }
 }
 
+bool path_ends_in(const char *path, const char *ending)
+{
+    size_t length = strlen(path), wanted = strlen(ending);
+    return length >= wanted && strcasecmp(path + length - wanted, ending) == 0;
+}
+
 bool path_is_npy(const char *path)
 {
-    size_t length = strlen(path);
-    return length >= 4 && strcasecmp(path + length - 4, ".npy") == 0;
+    return path_ends_in(path, ".npy");
 }
 
 bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error)
@@ -52,6 +57,15 @@ bool check_not_same_file(const char *output_path, const char *input_path, fpjit_
         return PROBLEM(error, "the output %s is the same file as the input %s; choose another name",
                        output_path, input_path);
     return true;
+}
+
+bool check_not_input(const char *output_path, const tensor_file *input, fpjit_error *error)
+{
+    for (size_t i = 0; i < input->shard_count; i++)
+        if (!check_not_same_file(output_path, input->shards[i].path, error))
+            return false;
+    return (!input->index_path || check_not_same_file(output_path, input->index_path, error)) &&
+           (!input->path || check_not_same_file(output_path, input->path, error));
 }
 
 bool output_same_destination(const output_file *a, const output_file *b)
@@ -70,6 +84,15 @@ static char *resolve(const char *path)
     free(directory);
     free(copy);
     return resolved;
+}
+
+bool paths_lead_together(const char *first, const char *second)
+{
+    char *a = resolve(first), *b = resolve(second);
+    bool are_same = a && b && strcmp(a, b) == 0;
+    free(a);
+    free(b);
+    return are_same;
 }
 
 static bool open_temporary(output_file *out, fpjit_error *error)
@@ -114,6 +137,8 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
         return false;
     if (exists)
         fchmod(out->descriptor, old.st_mode & 0777);
+    if (bytes == 0)
+        return true;
 
     /* With the space reserved, a full disk is an error now and not a fault in a kernel. */
     int failure = posix_fallocate(out->descriptor, 0, (off_t)bytes);
@@ -129,7 +154,10 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
 bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error *error)
 {
     *out = (output_file){.descriptor = -1};
-    return create(out, path, bytes, error) || problem_in(error, "%s", path);
+    if (create(out, path, bytes, error))
+        return true;
+    problem_in(error, "%s", path);
+    return false;
 }
 
 void output_release(const output_file *out)
@@ -141,7 +169,7 @@ bool output_commit(output_file *out, fpjit_error *error)
 {
     char self[64];
     snprintf(self, sizeof self, "/proc/self/fd/%d", out->descriptor);
-    if (msync(out->contents.data, out->contents.bytes, MS_SYNC) != 0 ||
+    if ((out->contents.data && msync(out->contents.data, out->contents.bytes, MS_SYNC) != 0) ||
         fsync(out->descriptor) != 0 ||
         (out->is_nameless &&
          linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
@@ -156,7 +184,7 @@ void output_close(output_file *out)
         return;
     if (out->contents.data)
         munmap(out->contents.data, out->contents.bytes);
-    if (out->descriptor >= 0) {
+    if (out->temporary_path && out->descriptor >= 0) {
         close(out->descriptor);
         unlink(out->temporary_path);
     }
@@ -164,4 +192,39 @@ void output_close(output_file *out)
     free(out->temporary_path);
     free(out->path);
     *out = (output_file){0};
+}
+
+bool check_can_create(const char *path, fpjit_error *error)
+{
+    output_file out;
+    bool can = output_create(&out, path, 0, error);
+    output_close(&out);
+    return can;
+}
+
+static bool print_into(const output_file *out, text_printer *print, const void *argument,
+                       fpjit_error *error)
+{
+    int descriptor = fcntl(out->descriptor, F_DUPFD_CLOEXEC, 0);
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (!stream) {
+        int number = errno;
+        if (descriptor >= 0)
+            close(descriptor);
+        return SYSTEM_PROBLEM(error, number, "cannot write %s", out->path);
+    }
+    bool printed = print(stream, argument, error), is_whole = !ferror(stream);
+    is_whole = fclose(stream) == 0 && is_whole;
+    return printed && (is_whole || SYSTEM_PROBLEM(error, errno, "cannot write %s", out->path));
+}
+
+bool output_print(const char *path, text_printer *print, const void *argument, fpjit_error *error)
+{
+    output_file out;
+    bool done = output_create(&out, path, 0, error) && print_into(&out, print, argument, error) &&
+                output_commit(&out, error);
+    int number = errno;
+    output_close(&out);
+    errno = number;
+    return done;
 }

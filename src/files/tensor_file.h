@@ -8,6 +8,7 @@
 #include "fpjit.h"
 
 #include <jansson.h>
+#include <stdio.h>
 
 /* These set the error and return false. The macros let the analyzer see that. */
 bool problem_of(fpjit_error *error, fpjit_status status, const char *pattern, ...)
@@ -42,6 +43,7 @@ const dtype *dtype_of_spec(const fpjit_spec *spec);
 fpjit_spec_info spec_info(const fpjit_spec *spec);
 /* Whether it has values that are not f32s. */
 bool spec_is_wide(const fpjit_spec *spec);
+bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error);
 
 enum { MOST_DIMENSIONS = 64 };
 
@@ -106,15 +108,23 @@ typedef struct tensor_file {
     json_t *header;
     mapping *copies; /* Of tensors that had to be rearranged. */
     size_t copy_count;
+    struct tensor_file
+        *shards; /* Of a sharded checkpoint. They own its tensors, and their paths. */
+    size_t shard_count;
+    char *index_path;    /* If it was found in a folder. */
     bool lacks_raw_spec; /* That is why it did not open. */
 } tensor_file;
 
 /* `raw_spec` names the format of a .npy file that does not say, and may be NULL. The kind of file
- * is told from its contents. Close the file even if this fails. */
+ * is told from its contents. A folder or an index gives the tensors of all its shards. Close the
+ * file even if this fails. */
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec,
                       fpjit_error *error);
 void tensor_file_close(tensor_file *file);
 named_tensor *tensor_file_find(const tensor_file *file, const char *name);
+/* By a shell pattern, or letter for letter. */
+bool name_matches(const char *pattern, const char *name);
+size_t tensor_file_bytes(const tensor_file *file);
 /* Lets the system take back the pages that were read. */
 void tensor_file_release(const tensor_file *file);
 
@@ -123,10 +133,20 @@ bool is_named_like_scales(const char *name);
 bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner);
 /* The first such tensor for a float tensor, or NULL. */
 const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t);
+/* The first tensor whose scales this one looks like, or NULL. */
+const named_tensor *foreign_codes_of(const tensor_file *file, const named_tensor *scales);
 /* Fails if the tensor has such scales, since its codes alone would give wrong numbers. */
 bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error);
 
-/* For the two readers. */
+/* Reads a file of text, or standard input for "-", into UTF-8. The caller frees the result. */
+char *text_file_read(const char *path, size_t *length, fpjit_error *error);
+/* The same, parsed. NULL if it is not a JSON object. */
+json_t *json_file_read(const char *path, fpjit_error *error);
+
+/* For the readers. */
+bool shard_open(tensor_file *file, const char *path, fpjit_error *error);
+bool checkpoint_read_folder(tensor_file *file, fpjit_error *error);
+bool checkpoint_read_index(tensor_file *file, fpjit_error *error);
 bool safetensors_read(tensor_file *file, fpjit_error *error);
 bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error);
 bool tensor_attach(named_tensor *t, const char *spec, void *data, size_t bytes, fpjit_error *error);
@@ -151,7 +171,17 @@ void output_release(const output_file *out);
 /* For signal handlers: removes the temporary files that have names. */
 void outputs_abandon(void);
 bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error);
+/* The same for each shard too. */
+bool check_not_input(const char *output_path, const tensor_file *input, fpjit_error *error);
+/* A whole file of text, from a function that prints it. */
+typedef bool text_printer(FILE *stream, const void *argument, fpjit_error *error);
+bool output_print(const char *path, text_printer *print, const void *argument, fpjit_error *error);
+/* So that long work need not fail at its end. */
+bool check_can_create(const char *path, fpjit_error *error);
 bool output_same_destination(const output_file *a, const output_file *b);
+/* Whether two outputs would be one file, which need not exist yet. */
+bool paths_lead_together(const char *first, const char *second);
+bool path_ends_in(const char *path, const char *ending);
 bool path_is_npy(const char *path);
 
 /* Each tensor needs its name, its shape, and a spec or else a dtype. These create the file and

@@ -1,7 +1,7 @@
 /* libfpjit-files, through its header and the shared library alone. */
+#include "checks.h"
 #include "fpjit_files.h"
 
-#include <criterion/criterion.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,12 +9,6 @@
 #include <unistd.h>
 
 #define PATH "t.safetensors"
-#define OK(call) cr_assert_eq((call), FPJIT_OK, "%s", error.message)
-#define FAILS(call, expected, saying)                                          \
-    do {                                                                       \
-        cr_assert_eq((call), expected, "%s", error.message);                   \
-        cr_assert(strstr(error.message, saying) != NULL, "%s", error.message); \
-    } while (0)
 
 static char directory[] = "/tmp/fpjit-files-XXXXXX";
 static fpjit_error error;

@@ -1,0 +1,23 @@
+/* The plan that `fpjit sweep` writes: a spec for each tensor. */
+#ifndef FPJIT_CLI_PLAN_FILE_H
+#define FPJIT_CLI_PLAN_FILE_H
+
+#include "cli/cli.h"
+
+typedef struct plan_file {
+    json_t *contents;
+    json_t *tensors;    /* Borrowed from the contents. */
+    fpjit_spec **specs; /* Each distinct one. */
+    size_t spec_count;
+    bool is_stochastic, is_sharded;
+} plan_file;
+
+/* Close it even if this fails. */
+bool plan_file_open(plan_file *plan, const char *path, fpjit_error *error);
+/* A name that the input lacks most likely means the plan of another model. */
+bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpjit_error *error);
+/* `otherwise` if the plan does not name the tensor, and NULL if it keeps it. */
+fpjit_spec *plan_file_spec(const plan_file *plan, const char *name, fpjit_spec *otherwise);
+void plan_file_close(plan_file *plan);
+
+#endif

@@ -1,0 +1,159 @@
+/* A spec for each tensor within a budget: a multiple-choice knapsack, solved greedily.
+ *
+ * From each tensor's cheapest choice, it keeps taking the upgrade that removes most noise for each
+ * byte, of those that still fit. Until the first that does not fit, that walks each tensor's convex
+ * hull, and is the best plan of its size. */
+#include "explore/sweep.h"
+
+#include "base/error.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct upgrade {
+    size_t to;
+    double gain; /* Of noise for each byte, or 0 if there is none. */
+} upgrade;
+
+typedef struct planner {
+    const fpjit_sweep *sweep;
+    uint64_t budget, spent; /* In bytes. */
+    size_t *choices;
+    upgrade *upgrades; /* The best of each tensor. */
+} planner;
+
+static upgrade best_upgrade(const planner *p, size_t tensor)
+{
+    const swept_tensor *t = &p->sweep->tensors[tensor];
+    upgrade best = {0};
+    if (!tensor_is_finite(t))
+        return best;
+    const fpjit_loss *now = &t->losses[p->choices[tensor]];
+    for (size_t i = 0; i < p->sweep->candidate_count; i++) {
+        const fpjit_loss *then = &t->losses[i];
+        if (!noise_is_less(then->noise, now->noise) ||
+            p->spent - now->bytes + then->bytes > p->budget)
+            continue;
+        double gain = then->bytes > now->bytes
+                          ? (now->noise - then->noise) / (double)(then->bytes - now->bytes)
+                          : INFINITY;
+        if (noise_is_less(best.gain, gain))
+            best = (upgrade){i, gain};
+    }
+    return best;
+}
+
+static fpjit_loss total_of(const planner *p)
+{
+    fpjit_loss total = {0};
+    for (size_t i = 0; i < p->sweep->tensor_count; i++)
+        loss_add(&total, &p->sweep->tensors[i].losses[p->choices[i]]);
+    return total;
+}
+
+/* Returns the noise that is left. A stale upgrade is never too modest, so it is checked only when
+ * it leads. */
+static double spend_budget(planner *p)
+{
+    size_t count = p->sweep->tensor_count;
+    p->spent = total_of(p).bytes;
+    for (size_t i = 0; i < count; i++)
+        p->upgrades[i] = best_upgrade(p, i);
+    for (;;) {
+        size_t leader = 0;
+        for (size_t i = 1; i < count; i++)
+            leader = p->upgrades[i].gain > p->upgrades[leader].gain ? i : leader;
+        if (p->upgrades[leader].gain == 0)
+            return total_of(p).noise;
+        const fpjit_loss *losses = p->sweep->tensors[leader].losses;
+        uint64_t spent =
+            p->spent - losses[p->choices[leader]].bytes + losses[p->upgrades[leader].to].bytes;
+        if (spent <= p->budget) {
+            p->spent = spent;
+            p->choices[leader] = p->upgrades[leader].to;
+        }
+        p->upgrades[leader] = best_upgrade(p, leader);
+    }
+}
+
+static bool choose_cheapest(planner *p, fpjit_error *error)
+{
+    for (size_t i = 0; i < p->sweep->tensor_count; i++) {
+        const swept_tensor *t = &p->sweep->tensors[i];
+        const fpjit_loss *best = NULL;
+        for (const fpjit_loss *at = t->losses; at < t->losses + p->sweep->candidate_count; at++)
+            if (isfinite(at->noise) &&
+                (!best || at->bytes < best->bytes ||
+                 (at->bytes == best->bytes && noise_is_less(at->noise, best->noise))))
+                best = at;
+        if (!best)
+            return PROBLEM(error, "every candidate overflows on '%.200s'", t->name);
+        p->choices[i] = (size_t)(best - t->losses);
+    }
+    return true;
+}
+
+/* Greed can strand a large tensor, so the best single spec is a second start. */
+static void try_best_single(const planner *p, double noise, size_t *spare)
+{
+    const fpjit_sweep *s = p->sweep;
+    size_t best = 0;
+    double least = INFINITY;
+    for (size_t i = 0; i < s->candidate_count; i++) {
+        fpjit_loss total = sweep_total(s, i);
+        if (total.bytes <= p->budget && noise_is_less(total.noise, least)) {
+            best = i;
+            least = total.noise;
+        }
+    }
+    if (isinf(least))
+        return;
+    planner second = *p;
+    second.choices = spare;
+    for (size_t i = 0; i < s->tensor_count; i++)
+        spare[i] = best;
+    if (noise_is_less(spend_budget(&second), noise))
+        memcpy(p->choices, spare, s->tensor_count * sizeof *spare);
+}
+
+static bool search(planner *p, double budget, size_t *spare, fpjit_error *error)
+{
+    if (!choose_cheapest(p, error))
+        return false;
+    fpjit_loss least = total_of(p);
+    if (least.values == 0)
+        return PROBLEM(error, "there is nothing to plan: every tensor holds a NaN or an infinity");
+    p->budget = (uint64_t)fmin(budget * (double)least.values / 8 * (1 + 1e-14), 0x1p62);
+    if (least.bytes > p->budget)
+        return PROBLEM(error,
+                       "a budget of %g bits per value is too small: the cheapest plan takes %.4f",
+                       budget, ceil(1e4 * figures_of(&least).of[BITS]) / 1e4);
+    try_best_single(p, spend_budget(p), spare);
+    return true;
+}
+
+bool plan_choose(const fpjit_sweep *s, double budget, size_t *choices, fpjit_error *error)
+{
+    if (!(budget > 0) || isinf(budget))
+        return PROBLEM(error, "a plan needs a budget: a positive number of bits per value");
+    planner p = {s, .choices = choices, .upgrades = calloc(s->tensor_count, sizeof *p.upgrades)};
+    size_t *spare = calloc(s->tensor_count, sizeof *spare);
+    bool done = p.upgrades && spare ? search(&p, budget, spare, error) : NO_MEMORY(error);
+    for (size_t i = 0; done && i < s->tensor_count; i++)
+        if (!tensor_is_finite(&s->tensors[i]) || !candidate_fits(s, choices[i], &s->tensors[i]))
+            choices[i] = FPJIT_SWEEP_KEEP;
+    free(p.upgrades);
+    free(spare);
+    return done;
+}
+
+fpjit_status fpjit_sweep_plan(const fpjit_sweep *sweep, double budget, size_t *choices,
+                              fpjit_error *error)
+{
+    REQUIRE(sweep, error);
+    REQUIRE(choices, error);
+    fpjit_error cause;
+    return sweep_check_measured(sweep, &cause) && plan_choose(sweep, budget, choices, &cause)
+               ? FPJIT_OK
+               : problem_status(&cause, error);
+}

@@ -1,0 +1,166 @@
+/* Which tensors a sweep measures, and why it leaves the others out. */
+#include "explore/sweep.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+enum { SAMPLE_SIDE = 1024 };
+
+static bool matches_any(const char *const *patterns, const char *name)
+{
+    for (; patterns && *patterns; patterns++)
+        if (name_matches(*patterns, name))
+            return true;
+    return false;
+}
+
+/* A pattern with a typo would otherwise sweep other tensors than the user meant. */
+static bool check_patterns(const char *const *patterns, const tensor_file *file, fpjit_error *error)
+{
+    for (; patterns && *patterns; patterns++) {
+        size_t i = 0;
+        while (i < file->count && !name_matches(*patterns, file->tensors[i].name))
+            i++;
+        if (i == file->count)
+            return PROBLEM(error, "the pattern '%.120s' matches no tensor; the first is '%.120s'",
+                           *patterns, file->tensors[0].name);
+    }
+    return true;
+}
+
+static bool has_reason_to_omit(const tensor_file *file, const named_tensor *t, fpjit_error *reason)
+{
+    const named_tensor *scales = foreign_scales_of(file, t), *codes = foreign_codes_of(file, t);
+    if (!tensor_is_real(t) || !t->view.spec)
+        return !PROBLEM(reason, "it is %s, not real numbers",
+                        t->dtype ? t->dtype->name : "untyped");
+    if (scales && t->dtype)
+        return !PROBLEM(reason,
+                        "it is another tool's %s codes, and nothing records how their scales, "
+                        "'%.200s', apply",
+                        t->dtype->name, scales->name);
+    if (codes)
+        return !PROBLEM(reason, "it looks like the scales of '%.200s'", codes->name);
+    return (t->view.rows == 0 || t->view.columns == 0) && !PROBLEM(reason, "it is empty");
+}
+
+static bool add_tensor(fpjit_sweep *s, const named_tensor *t, fpjit_error *error)
+{
+    const fpjit_tensor *view = &t->view;
+    fpjit_tensor dense;
+    if (fpjit_tensor_describe(&dense, sizeof dense, view->spec, view->rows, view->columns, error))
+        return problem_in(error, "tensor '%s'", t->name);
+    swept_tensor *added = &s->tensors[s->tensor_count++];
+    *added = (swept_tensor){.name = strdup(t->name),
+                            .shape = t->shape,
+                            .view = *view,
+                            .rows = view->transposed ? view->columns : view->rows,
+                            .columns = view->transposed ? view->rows : view->columns,
+                            .own_bytes = tensor_bytes(&dense),
+                            .losses = calloc(s->candidate_count, sizeof *added->losses)};
+    return (added->name && added->losses) || NO_MEMORY(error);
+}
+
+static bool choose_tensors(fpjit_sweep *s, const tensor_file *file, const fpjit_sweep_options *o,
+                           fpjit_error *error)
+{
+    if (file->count == 0)
+        return PROBLEM(error, "there is no tensor to measure");
+    s->tensors = calloc(file->count, sizeof *s->tensors);
+    s->omissions = calloc(file->count, sizeof *s->omissions);
+    if (!s->tensors || !s->omissions)
+        return NO_MEMORY(error);
+    if (!check_patterns(o->tensors, file, error) || !check_patterns(o->skip, file, error))
+        return false;
+    for (const named_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+        bool is_chosen = !o->tensors || !*o->tensors || matches_any(o->tensors, t->name);
+        if (!is_chosen || matches_any(o->skip, t->name))
+            continue;
+        fpjit_error reason;
+        if (has_reason_to_omit(file, t, &reason)) {
+            omission *added = &s->omissions[s->omission_count++];
+            *added = (omission){strdup(t->name), strdup(reason.message)};
+            if (!added->name || !added->reason)
+                return NO_MEMORY(error);
+        } else if (!add_tensor(s, t, error)) {
+            return false;
+        }
+    }
+    if (s->tensor_count == 0 && s->omission_count)
+        return PROBLEM(error, "there is no tensor to measure. '%.120s' is left out: %s",
+                       s->omissions[0].name, s->omissions[0].reason);
+    return s->tensor_count || PROBLEM(error, "the patterns leave no tensor to measure");
+}
+
+static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tensor *t,
+                       json_t *names, fpjit_error *error)
+{
+    fpjit_file_entry entry;
+    if (sized_read(&entry, sizeof entry, (const char *)entries + index * entries->size,
+                   "fpjit_file_entry", error))
+        return false;
+    if (!entry.name || !entry.tensor || entry.rank < 0 || entry.rank > MOST_DIMENSIONS ||
+        (entry.rank && !entry.shape))
+        return PROBLEM(error, "entry %zu needs a name, a tensor and a shape of rank 0 to %d", index,
+                       MOST_DIMENSIONS);
+    if (json_object_get(names, entry.name))
+        return PROBLEM(error, "two tensors are named '%.120s'", entry.name);
+    if (json_object_set_new_nocheck(names, entry.name, json_true()) != 0)
+        return NO_MEMORY(error);
+    *t = (named_tensor){entry.name, {entry.rank}, entry.dtype ? dtype_named(entry.dtype) : NULL};
+    t->is_quantized = !entry.dtype;
+    if (entry.dtype && !t->dtype)
+        return PROBLEM(error, "'%.80s' is no dtype of safetensors", entry.dtype);
+    for (int i = 0; i < entry.rank; i++)
+        t->shape.sizes[i] = entry.shape[i];
+    if (sized_read(&t->view, sizeof t->view, entry.tensor, "fpjit_tensor", error))
+        return false;
+    t->view.size = sizeof t->view;
+    return t->view.spec || !tensor_is_real(t) ||
+           PROBLEM(error, "the tensor '%.120s' has no spec", entry.name);
+}
+
+static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_error *error)
+{
+    tensor_file given = {.tensors = calloc(o->entry_count + 1, sizeof *given.tensors),
+                         .count = o->entry_count};
+    json_t *names = json_object();
+    bool done = (given.tensors && names) || NO_MEMORY(error);
+    for (size_t i = 0; done && i < given.count; i++)
+        done = read_entry(o->entries, i, &given.tensors[i], names, error);
+    done = done && choose_tensors(s, &given, o, error);
+    json_decref(names);
+    free(given.tensors);
+    return done;
+}
+
+static bool choose_samples(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_error *error)
+{
+    if (fpjit_spec_parse("f32", &s->sample_spec, error) ||
+        fpjit_tensor_allocate(&s->samples, sizeof s->samples, s->sample_spec, SAMPLE_SIDE,
+                              SAMPLE_SIDE, error) ||
+        !distribution_fill(s->source, s->samples.codes.data, (size_t)SAMPLE_SIDE * SAMPLE_SIDE,
+                           error))
+        return false;
+    named_tensor drawn = {s->source, {2, {SAMPLE_SIDE, SAMPLE_SIDE}}, .view = s->samples};
+    return choose_tensors(s, &(tensor_file){.tensors = &drawn, .count = 1}, o, error);
+}
+
+bool sweep_list_tensors(fpjit_sweep *s, const fpjit_sweep_options *options, fpjit_error *error)
+{
+    const fpjit_sweep_options *o = options;
+    if (!!o->path + !!o->distribution + !!o->entries != 1)
+        return PROBLEM(error, "a sweep needs exactly one of a path, a distribution and entries");
+    if (o->entries)
+        return choose_entries(s, o, error);
+    s->source = strdup(o->path ? o->path : o->distribution);
+    if (!s->source)
+        return NO_MEMORY(error);
+    if (o->distribution)
+        return choose_samples(s, o, error);
+    if (!tensor_file_open(&s->file, s->source, o->raw_spec ? fpjit_spec_text(o->raw_spec) : NULL,
+                          error))
+        return s->file.lacks_raw_spec && problem_advise(error, ", with --from or raw_spec");
+    return choose_tensors(s, &s->file, o, error) || problem_in(error, "%s", s->source);
+}

@@ -1,0 +1,187 @@
+/* A sharded checkpoint, from its index or its folder, read as one file. */
+#include "files/tensor_file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int by_name(const void *a, const void *b)
+{
+    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static char *joined_path(const char *folder, size_t folder_length, const char *name)
+{
+    char *path = NULL;
+    const char *slash = folder_length && folder[folder_length - 1] != '/' ? "/" : "";
+    return asprintf(&path, "%.*s%s%s", (int)folder_length, folder, slash, name) < 0 ? NULL : path;
+}
+
+/* `homes` gets the name of each tensor's shard. */
+static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const char *shard_name,
+                          json_t *homes, fpjit_error *error)
+{
+    named_tensor *all = realloc(file->tensors, (file->count + shard->count + 1) * sizeof *all);
+    if (!all)
+        return NO_MEMORY(error);
+    file->tensors = all;
+    for (const named_tensor *t = shard->tensors; t < shard->tensors + shard->count; t++) {
+        const char *other = json_string_value(json_object_get(homes, t->name));
+        if (other)
+            return PROBLEM(error,
+                           "'%.120s' is in both %.120s and %.120s; give one file or an index",
+                           t->name, other, shard_name);
+        if (json_object_set_new(homes, t->name, json_string_nocheck(shard_name)) != 0)
+            return NO_MEMORY(error);
+        all[file->count++] = *t;
+    }
+    if (shard->metadata && !file->metadata)
+        file->metadata = json_object();
+    return !shard->metadata || json_object_update_missing(file->metadata, shard->metadata) == 0 ||
+           NO_MEMORY(error);
+}
+
+/* Sorts the names, which may repeat. */
+static bool open_shards(tensor_file *file, const char *folder, size_t folder_length,
+                        const char **names, size_t count, json_t *homes, fpjit_error *error)
+{
+    qsort((void *)names, count, sizeof *names, by_name);
+    size_t distinct = 0;
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || strcmp(names[i], names[distinct - 1]) != 0)
+            names[distinct++] = names[i];
+    file->shards = calloc(distinct + 1, sizeof *file->shards);
+    if (!file->shards || !homes)
+        return NO_MEMORY(error);
+    for (size_t i = 0; i < distinct; i++) {
+        char *path = joined_path(folder, folder_length, names[i]);
+        if (!path)
+            return NO_MEMORY(error);
+        tensor_file *shard = &file->shards[file->shard_count++];
+        if (!shard_open(shard, path, error))
+            return problem_in(error, "the shard %s", names[i]);
+        tensor_file_release(shard);
+        if (!adopt_tensors(file, shard, names[i], homes, error))
+            return false;
+    }
+    return true;
+}
+
+static bool stays_in_folder(const char *name)
+{
+    return name[0] && name[0] != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
+}
+
+static bool open_mapped(tensor_file *file, const char *index_path, json_t *map, const char **names,
+                        json_t *homes, fpjit_error *error)
+{
+    size_t count = 0;
+    for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
+        const char *name = json_string_value(json_object_iter_value(at));
+        if (!name || !stays_in_folder(name))
+            return PROBLEM(error,
+                           "the shard of '%.120s' must be the name of a file beside the index",
+                           json_object_iter_key(at));
+        names[count++] = name;
+    }
+    const char *slash = strrchr(index_path, '/');
+    if (!open_shards(file, index_path, slash ? (size_t)(slash - index_path) + 1 : 0, names, count,
+                     homes, error))
+        return false;
+    for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at))
+        if (!json_object_get(homes, json_object_iter_key(at)))
+            return PROBLEM(error, "the index puts '%.120s' in %.120s, which has no such tensor",
+                           json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
+    return true;
+}
+
+static bool read_index(tensor_file *file, const char *path, fpjit_error *error)
+{
+    json_t *index = json_file_read(path, error), *map = json_object_get(index, "weight_map");
+    if (!index)
+        return false;
+    const char **names = (const char **)calloc(json_object_size(map) + 1, sizeof *names);
+    json_t *homes = json_object();
+    bool done = json_object_size(map) == 0
+                    ? PROBLEM(error, "it is JSON, but not the index of a sharded checkpoint, whose "
+                                     "\"weight_map\" names the file of each tensor")
+                : names ? open_mapped(file, path, map, names, homes, error)
+                        : NO_MEMORY(error);
+    int number = errno;
+    json_decref(homes);
+    free((void *)names);
+    json_decref(index);
+    errno = number;
+    return done;
+}
+
+bool checkpoint_read_index(tensor_file *file, fpjit_error *error)
+{
+    return read_index(file, file->path, error);
+}
+
+/* Hidden files include those that macOS leaves beside each copy. */
+static int is_index(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && path_ends_in(entry->d_name, ".safetensors.index.json");
+}
+
+static int is_index_or_shard(const struct dirent *entry)
+{
+    return is_index(entry) ||
+           (entry->d_name[0] != '.' && path_ends_in(entry->d_name, ".safetensors"));
+}
+
+/* With no index, a missing shard shows only in names like model-00001-of-00003.safetensors. */
+static bool check_none_missing(const char **names, size_t count, fpjit_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *of = strstr(names[i], "-of-");
+        unsigned long long stated = of ? strtoull(of + 4, NULL, 10) : 0;
+        if (stated > count)
+            return PROBLEM(error, "%.120s is one of %llu shards, but the directory has only %zu",
+                           names[i], stated, count);
+    }
+    return true;
+}
+
+static bool read_entries(tensor_file *file, struct dirent **entries, size_t count,
+                         const char **names, fpjit_error *error)
+{
+    const char *index = NULL;
+    for (size_t i = 0; i < count; i++) {
+        names[i] = entries[i]->d_name;
+        if (is_index(entries[i]) && index)
+            return PROBLEM(error, "it has both %.120s and %.120s; give one of them", index,
+                           names[i]);
+        index = is_index(entries[i]) ? names[i] : index;
+    }
+    if (count == 0)
+        return PROBLEM(error, "it is a directory with no .safetensors file");
+    char *path = index ? joined_path(file->path, strlen(file->path), index) : NULL;
+    json_t *homes = json_object();
+    bool done =
+        !index ? check_none_missing(names, count, error) &&
+                     open_shards(file, file->path, strlen(file->path), names, count, homes, error)
+        : path ? read_index(file, path, error) || problem_in(error, "%s", index)
+               : NO_MEMORY(error);
+    json_decref(homes);
+    file->index_path = path;
+    return done;
+}
+
+bool checkpoint_read_folder(tensor_file *file, fpjit_error *error)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(file->path, &entries, is_index_or_shard, alphasort);
+    if (count < 0)
+        return SYSTEM_PROBLEM(error, errno, "cannot list it");
+    const char **names = (const char **)calloc((size_t)count + 1, sizeof *names);
+    bool done = names ? read_entries(file, entries, (size_t)count, names, error) : NO_MEMORY(error);
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
+    free((void *)entries);
+    free((void *)names);
+    return done;
+}

@@ -1,0 +1,74 @@
+/* Reads files of text, however an editor saved them. */
+#include "files/tensor_file.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_TEXT = 64 << 20 };
+
+static bool read_all(const char *path, char *text, size_t *length, fpjit_error *error)
+{
+    bool is_standard_input = strcmp(path, "-") == 0;
+    FILE *stream = is_standard_input ? stdin : fopen(path, "rbe");
+    if (!stream)
+        return PROBLEM(error, "%s", strerror(errno));
+    *length = fread(text, 1, LONGEST_TEXT, stream);
+    bool whole = !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
+    if (!is_standard_input)
+        fclose(stream);
+    return whole && (*length < LONGEST_TEXT ||
+                     PROBLEM(error, "at over 64 MiB, it is too long for a file of text"));
+}
+
+/* PowerShell's redirection and Notepad's "Unicode" write UTF-16. */
+static bool convert_utf16(char *text, size_t *length, char *converted, fpjit_error *error)
+{
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return PROBLEM(error, "it is saved as UTF-16; save it as UTF-8");
+    size_t left = *length, room = 2 * (size_t)LONGEST_TEXT;
+    char *end = converted;
+    iconv(converter, &text, &left, &end, &room);
+    iconv_close(converter);
+    *length = (size_t)(end - converted);
+    return left == 0 || PROBLEM(error, "it starts as UTF-16, but is not; save it as UTF-8");
+}
+
+char *text_file_read(const char *path, size_t *length, fpjit_error *error)
+{
+    char *text = malloc(3 * (size_t)LONGEST_TEXT);
+    bool done = text ? read_all(path, text, length, error) : NO_MEMORY(error);
+    if (done && *length >= 2 &&
+        (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
+        done = convert_utf16(text, length, text + LONGEST_TEXT, error);
+        if (done)
+            memmove(text, text + LONGEST_TEXT, *length);
+    }
+    if (done)
+        return text;
+    free(text);
+    return NULL;
+}
+
+json_t *json_file_read(const char *path, fpjit_error *error)
+{
+    size_t length = 0;
+    char *text = text_file_read(path, &length, error);
+    if (!text)
+        return NULL;
+    size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_error_t reason;
+    json_t *parsed = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &reason);
+    free(text);
+    if (json_is_object(parsed))
+        return parsed;
+    if (parsed)
+        problem_of(error, FPJIT_ERROR_ARGUMENT, "it is a JSON list, not an object");
+    else
+        problem_of(error, FPJIT_ERROR_ARGUMENT, "it is not JSON: %s, on line %d", reason.text,
+                   reason.line);
+    json_decref(parsed);
+    return NULL;
+}
