@@ -7,9 +7,12 @@ from ._dlpack import Array
 from ._files import load, load_metadata, save
 from ._kernel import Kernel, compile
 from ._matmul import matmul
+from ._pictures import Picture, plot
 from ._prepack import Prepacked, prepack
 from ._qtensor import QTensor
 from ._spec import Spec
+from ._sweep import sweep
+from ._sweep_results import Figures, Sweep
 from ._training import ScalingState, best_log2_scale, dge
 from ._tuning import Candidate, clear_tuning, export_tuning, import_tuning, schedules, tune
 
@@ -18,11 +21,14 @@ __version__: str = _c.version().decode()
 __all__ = [
     "Array",
     "Candidate",
+    "Figures",
     "Kernel",
+    "Picture",
     "Prepacked",
     "QTensor",
     "ScalingState",
     "Spec",
+    "Sweep",
     "best_log2_scale",
     "clear_tuning",
     "compile",
@@ -34,11 +40,13 @@ __all__ = [
     "load",
     "load_metadata",
     "matmul",
+    "plot",
     "prepack",
     "quantize",
     "save",
     "schedules",
     "set_num_threads",
     "simulate",
+    "sweep",
     "tune",
 ]

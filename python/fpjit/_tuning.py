@@ -1,13 +1,12 @@
 """Schedules, the search for the fastest, and the tables of those that won."""
 
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_size_t, pointer
 from dataclasses import dataclass
 from typing import Any
 
 from . import _c, _checks, _context
 from ._problems import Problem, read_problem
+from ._progress import is_terminal, run_interruptibly, show_progress
 from ._spec import SpecLike
 
 
@@ -47,8 +46,6 @@ def read_candidate(given: _c.Candidate) -> Candidate:
 
 
 class Search:
-    """It runs on a thread of its own, since ctypes would swallow Ctrl-C in a callback."""
-
     def __init__(self, budget: float, shows_progress: bool) -> None:
         self.budget, self.shows_progress = budget, shows_progress
         self.tried: dict[tuple[int, str], Candidate] = {}
@@ -68,21 +65,17 @@ class Search:
             budget_seconds=self.budget,
             report=_c.CandidateCallback(self.hear),
         )
-        with ThreadPoolExecutor(1) as worker:
-            try:
-                worker.submit(_c.tune, _context.current, problem.graph.handle, options).result()
-            finally:
-                self.goes_on = False
+        context = _context.current
+        run_interruptibly(lambda: _c.tune(context, problem.graph.handle, options), self.stop)
+
+    def stop(self) -> None:
+        self.goes_on = False
 
     def ranking(self) -> list[Candidate]:
         return sorted(
             self.tried.values(),
             key=lambda c: (c.product, not c.is_winner, c.seconds is None, c.seconds or 0),
         )
-
-
-def show_progress(text: str) -> None:
-    print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
 def tune(
@@ -105,8 +98,7 @@ def tune(
     Ctrl-C stops the search: the best so far wins, and KeyboardInterrupt follows.
     """
     problem = read_problem(work, device, to=to, acc=acc, promote=promote, quantize_a=quantize_a)
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
-    search = Search(_checks.seconds(budget, "budget"), is_terminal and not quiet)
+    search = Search(_checks.seconds(budget, "budget"), is_terminal() and not quiet)
     try:
         search.run(problem)
     finally:

@@ -4,16 +4,15 @@ from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
-
 
 @pytest.mark.parametrize(
-    "page", [DOCS / "python.md", DOCS / "torch.md"], ids=lambda page: page.name
+    ("page", "least_examples"), [("python.md", 21), ("torch.md", 21), ("sweep.md", 8)]
 )
-def test_the_examples_run_as_shown(page, tmp_path, monkeypatch):
+def test_the_examples_run_as_shown(tmp_path, monkeypatch, page, least_examples):
+    path = Path(__file__).parents[2] / "docs" / page
     monkeypatch.chdir(tmp_path)
     # A blank line in place of each fence ends the output before it, and keeps the line numbers.
-    text = re.sub(r"^```.*", "", page.read_text(), flags=re.MULTILINE)
-    examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+    text = re.sub(r"^```.*", "", path.read_text(), flags=re.MULTILINE)
+    examples = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
-    assert failed == 0 and attempted > 20
+    assert failed == 0 and attempted >= least_examples
