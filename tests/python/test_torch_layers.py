@@ -234,6 +234,9 @@ def test_a_layer_that_would_lose_something_stops_the_conversion():
             convert(model, weights="e4m3")
         assert type(model[0]) is nn.Linear
         assert convert(model, weights="e4m3", skip="1")[1] is layer
+        with pytest.raises(ValueError, match="1 cannot be replaced"):
+            pack(model, weights="e4m3")
+        assert pack(model)[1] is layer
 
 
 def test_what_is_refused():

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 from torch import nn
 
-from ._layers import find_layers, replace_layers, weight_by_outputs
+from ._layers import check_replaceable, find_layers, replace_layers, weight_by_outputs
 from ._linear import Linear, RoundedProduct, TransposedLinear
 from ._packed_linear import PackedLinear
 from ._packed_weight import PackedWeight
@@ -43,6 +43,7 @@ def convert(
     patterns = {role: as_quantizer(rounding) for role, rounding in given.items()}
     replacements: dict[nn.Module, nn.Module] = {}
     for layer, names in find_layers(model, skip).items():
+        check_replaceable(layer, names[0])
         replacements[layer] = made = with_same_parameters(layer)
         made._set_rounding(*(copy_for(patterns[role], names[0], role) for role in given))
     return cast(Model, replace_layers(model, replacements))
@@ -70,6 +71,7 @@ def pack(
         encoder = copy_for(for_weights, names[0], "weights") or own[0]
         if encoder is None:
             continue
+        check_replaceable(layer, names[0])
         tie = id(layer.weight), isinstance(layer, nn.Linear), encoder.spec
         if tie not in packed:
             packed[tie] = PackedWeight(encoder._encode(weight_by_outputs(layer)))

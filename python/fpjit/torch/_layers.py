@@ -45,6 +45,11 @@ def obstacle(layer: Any) -> str | None:
     return None
 
 
+def check_replaceable(layer: nn.Module, name: str) -> None:
+    if cause := obstacle(layer):
+        raise ValueError(f"{name or 'the layer'} cannot be replaced, since {cause}: skip it")
+
+
 def matches(name: str, pattern: str) -> bool:
     """A pattern for a module covers all that is inside it."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
@@ -79,11 +84,6 @@ def find_layers(model: nn.Module, skip: str | Iterable[str]) -> dict[nn.Module, 
     chosen = {layer: names for layer, names in layers.items() if layer not in skipped}
     if not chosen:
         raise ValueError("the model has no linear layer to replace")
-    for layer, names in chosen.items():
-        if cause := obstacle(layer):
-            raise ValueError(
-                f"{names[0] or 'the layer'} cannot be replaced, since {cause}: skip it"
-            )
     return chosen
 
 
