@@ -154,6 +154,11 @@ def test_packing_keeps_what_training_chose():
     assert [type(layer) for layer in model[::2]] == [PackedLinear, nn.Linear]
 
 
+def test_a_second_call_packs_what_the_first_skipped():
+    model = pack(pack(network(), weights="mxfp4", skip="2"), weights="mxfp8")
+    assert [layer.weight.spec for layer in model[::2]] == [fpjit.Spec("mxfp4"), fpjit.Spec("mxfp8")]
+
+
 def test_pytorchs_encoder_does_not_bypass_its_layers():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 40, batch_first=True), 1).eval()
     x, options = torch.randn(2, 5, 32), {"src_key_padding_mask": torch.zeros(2, 5, dtype=bool)}
