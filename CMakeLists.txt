@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.20)
-project(fpjit VERSION 0.1.0 LANGUAGES C CXX)
+project(fpjit VERSION 0.1.0 LANGUAGES C CXX
+    DESCRIPTION "Cast, scale and GEMM kernels for any float format, compiled at run time")
 
 option(FPJIT_BUILD_CLI "Build the fpjit command and libfpjit-files (needs Jansson)" ON)
 option(FPJIT_BUILD_TESTS "Build the tests (needs Criterion) and the benchmarks" OFF)
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
+option(FPJIT_INSTALL "Install fpjit with the project" ${is_top_level})
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release)
@@ -13,10 +16,11 @@ include(cmake/llvm.cmake)
 
 add_library(fpjit SHARED)
 target_link_libraries(fpjit PRIVATE fpjit_core)
-target_include_directories(fpjit PUBLIC include)
+target_include_directories(fpjit PUBLIC "$<BUILD_INTERFACE:${FPJIT_ROOT}/include>")
 # Our fork handlers and threads must not outlive the code that they run.
 target_link_options(fpjit PRIVATE LINKER:-z,defs LINKER:-z,nodelete)
 add_dependencies(fpjit fpjit-llvm)
+add_library(fpjit::fpjit ALIAS fpjit)
 
 find_package(PkgConfig)
 
@@ -25,7 +29,7 @@ if(FPJIT_BUILD_CLI)
 
     file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
     add_executable(fpjit-cli ${cli_sources})
-    set_target_properties(fpjit-cli PROPERTIES OUTPUT_NAME fpjit)
+    set_target_properties(fpjit-cli PROPERTIES OUTPUT_NAME fpjit EXPORT_NAME cli)
     target_link_libraries(fpjit-cli PRIVATE fpjit_files fpjit_explore)
     add_dependencies(fpjit-cli fpjit-files)
 
@@ -33,15 +37,11 @@ if(FPJIT_BUILD_CLI)
     target_link_libraries(fpjit-demo PRIVATE fpjit_files)
 endif()
 
-# The wheel holds the libraries and the command side by side, inside the Python package.
-if(SKBUILD)
-    set(wheel_targets fpjit fpjit-llvm fpjit-files fpjit-cli)
-    set_target_properties(${wheel_targets} PROPERTIES INSTALL_RPATH $ORIGIN)
-    install(TARGETS ${wheel_targets} DESTINATION fpjit)
-endif()
+include(cmake/install.cmake)
 
 if(FPJIT_BUILD_TESTS)
     enable_testing()
+    add_subdirectory(examples)
     add_subdirectory(tests)
     add_subdirectory(bench)
 endif()

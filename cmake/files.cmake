@@ -13,6 +13,8 @@ target_link_libraries(fpjit_explore PUBLIC fpjit_files)
 file(GLOB file_api_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/api/*.c")
 add_library(fpjit-files SHARED ${file_api_sources})
 target_link_libraries(fpjit-files PUBLIC fpjit PRIVATE fpjit_files fpjit_explore)
+set_target_properties(fpjit-files PROPERTIES EXPORT_NAME files)
+add_library(fpjit::files ALIAS fpjit-files)
 target_link_options(fpjit-files PRIVATE LINKER:-z,defs LINKER:--exclude-libs,ALL)
 
 # With Jansson inside them, the library and the command need nothing that a wheel lacks.

@@ -18,15 +18,16 @@ llvm_config(llvm_includes --includedir)
 llvm_config(llvm_programs --bindir)
 llvm_config(llvm_archives --link-static --libfiles orcjit passes irreader x86codegen aarch64codegen)
 
-find_package(ZLIB REQUIRED)
-find_library(ZSTD_LIBRARY zstd REQUIRED)
+# Archives come first, so that a wheel needs nothing but the C library.
+find_library(FPJIT_ZLIB NAMES libz.a z REQUIRED)
+find_library(FPJIT_ZSTD NAMES libzstd.a zstd REQUIRED)
 
 set(llvm_exports "${FPJIT_ROOT}/src/llvm/exports.map")
 add_library(fpjit-llvm MODULE "${FPJIT_ROOT}/src/llvm/module.c")
 set_target_properties(fpjit-llvm PROPERTIES LINKER_LANGUAGE CXX LINK_DEPENDS "${llvm_exports}")
 target_include_directories(fpjit-llvm SYSTEM PRIVATE "${llvm_includes}")
 target_link_libraries(fpjit-llvm PRIVATE
-    fpjit_options ${llvm_archives} ZLIB::ZLIB "${ZSTD_LIBRARY}" Threads::Threads ${CMAKE_DL_LIBS})
+    fpjit_options ${llvm_archives} "${FPJIT_ZLIB}" "${FPJIT_ZSTD}" Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fpjit-llvm PRIVATE -static-libstdc++ -static-libgcc
     "LINKER:--version-script=${llvm_exports}" LINKER:--exclude-libs,ALL LINKER:--gc-sections
     LINKER:-z,defs LINKER:--strip-all)

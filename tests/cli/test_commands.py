@@ -133,7 +133,7 @@ def test_cache_and_log(fpjit, monkeypatch):
 
 def test_doctor_says_what_is_missing(fpjit, monkeypatch):
     assert all(check["ok"] for check in fpjit.json("doctor").values())
-    for name in ("fpjit", "libfpjit.so"):
+    for name in ("fpjit", "libfpjit.so.0"):
         shutil.copy(fpjit.path.parent / name, name)
     fpjit.path = Path("fpjit").resolve()
     assert "libfpjit-llvm.so" in fpjit("doctor", status=1).stdout
@@ -147,8 +147,10 @@ def test_only_our_own_symbols_are_exported(fpjit):
         listing = subprocess.check_output(["nm", "-D", "--defined-only", fpjit.path.parent / name])
         return set(listing.decode().split()[2::3])
 
-    for library, name in [("libfpjit.so", "fpjit.h"), ("libfpjit-files.so", "fpjit_files.h")]:
-        header = (Path(__file__).parents[2] / "include" / name).read_text()
+    for library, names in [("libfpjit.so", "fpjit.h"), ("libfpjit-files.so", "fpjit_*.h")]:
+        header = "".join(
+            path.read_text() for path in (Path(__file__).parents[2] / "include").glob(names)
+        )
         assert exported(library) == set(re.findall(r"FPJIT_API [^(#]*?(fpjit_\w+)\(", header))
     assert exported("libfpjit-llvm.so") == {"fpjit_llvm_module"}
 

@@ -17,7 +17,6 @@ BUILT = (
     "fpjit-conform",
     "fpjit-gpu-bench",
     "fpjit-tests",
-    "libfpjit.so",
     "libfpjit-llvm.so",
 )
 # These must be the machine's own.
