@@ -22,8 +22,9 @@ static fpjit_status check_shape(int64_t rows, int64_t columns, fpjit_error *erro
 {
     if (min64(rows, columns) < 0 ||
         saturating_multiply(max64(rows, 1), max64(columns, 1)) > MOST_ELEMENTS)
-        return FAIL(error, FPJIT_ERROR_SHAPE, "the shape %" PRId64 "x%" PRId64 " is %s", rows,
-                    columns, min64(rows, columns) < 0 ? "negative" : "too large");
+        return FAIL(
+            error, FPJIT_ERROR_SHAPE, "the shape %" PRId64 "x%" PRId64 " is %s", rows, columns,
+            min64(rows, columns) < 0 ? "negative" : "too large: the limit is 2^53 elements");
     return FPJIT_OK;
 }
 
