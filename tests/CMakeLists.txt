@@ -58,12 +58,18 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     include(aarch64/emulated.cmake)
 endif()
 
-add_executable(fpjit-example "${FPJIT_ROOT}/examples/quantize.c")
-add_executable(fpjit-example-gpu "${FPJIT_ROOT}/examples/gpu.c")
-target_link_libraries(fpjit-example PRIVATE fpjit)
-target_link_libraries(fpjit-example-gpu PRIVATE fpjit)
-add_test(NAME example COMMAND fpjit-example)
-add_emulated_test(cuda_example 90 fpjit-example-gpu)
+add_executable(fpjit-allocations faults/allocations.c)
+target_link_libraries(fpjit-allocations PRIVATE fpjit_core)
+foreach(function malloc calloc realloc strdup posix_memalign free)
+    target_link_options(fpjit-allocations PRIVATE LINKER:--wrap=${function})
+endforeach()
+add_test(NAME allocations COMMAND fpjit-allocations "${PROJECT_BINARY_DIR}/allocations-cache")
+
+add_test(NAME example COMMAND example-quantize)
+add_emulated_test(cuda_example 90 example-gpu)
 set_tests_properties(example cuda_example PROPERTIES PASS_REGULAR_EXPRESSION "^0.90625 -4\n$")
 set_property(TEST example cuda_example APPEND PROPERTY
     ENVIRONMENT "FPJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/example-cache")
+
+# `./dev test` leaves these and the emulated ones to `./dev test-slow`.
+set_tests_properties(assembly conformance cubins install PROPERTIES LABELS slow)

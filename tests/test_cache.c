@@ -5,12 +5,19 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/capability.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 TestSuite(cache, .init = enter_scratch_directory, .fini = leave_scratch_directory);
+
+enum { RACED_KERNELS = 4 };
 
 static fpjit_error error;
 static char logged[4096];
@@ -159,6 +166,105 @@ Test(cache, a_directory_that_is_unsafe_or_missing_is_not_used)
     fpjit_context *context = open_context("file/cache", 0);
     FAILS(fpjit_cache_clear(context, &error), FPJIT_ERROR_SYSTEM, "cannot open or create");
     fpjit_context_free(context);
+}
+
+/* A child may not use Criterion's assertions. It ends with 0 if every result was right. */
+static pid_t start_writer(int first_bias, int count, void (*set_up)(void))
+{
+    pid_t child = fork();
+    if (child != 0)
+        return child;
+    if (set_up)
+        set_up();
+    fpjit_context_options options = {sizeof options, .threads = 1, .cache_directory = "cache"};
+    fpjit_context *context = NULL;
+    bool is_right = fpjit_context_create(&options, &context, NULL) == FPJIT_OK;
+    for (int i = 0; i < count && is_right; i++) {
+        int bias = (first_bias + i) % RACED_KERNELS;
+        char written[40];
+        snprintf(written, sizeof written, "int16:bias=%d", bias);
+        int16_t code = 0;
+        fpjit_tensor x = {sizeof x, spec_named("f32"), 1, 1, {&(float){3}, sizeof(float)}};
+        fpjit_tensor q = {sizeof q, spec_named(written), 1, 1, {&code, sizeof code}};
+        is_right = fpjit_quantize(context, &x, &q, NULL, NULL) == FPJIT_OK && code == 3 << bias;
+    }
+    _exit(!is_right);
+}
+
+static int status_of(pid_t child)
+{
+    int status = -1;
+    return waitpid(child, &status, 0) == child ? status : -1;
+}
+
+static size_t count_files(void)
+{
+    glob_t found = {0};
+    glob("cache/{*,.[!.]*}", GLOB_BRACE, NULL, &found);
+    size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+Test(cache, sixteen_processes_race_on_an_empty_one, .timeout = 120)
+{
+    pid_t children[16];
+    for (int i = 0; i < 16; i++)
+        children[i] = start_writer(i / 8, RACED_KERNELS, NULL);
+    for (int i = 0; i < 16; i++)
+        cr_expect_eq(status_of(children[i]), 0);
+    cr_expect_eq(count_files(), RACED_KERNELS);
+    for (int bias = 0; bias < RACED_KERNELS; bias++)
+        cr_expect_not(compiles_anew("cache", bias, 0));
+}
+
+static void die_in_the_first_write(void)
+{
+    signal(SIGXFSZ, SIG_DFL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+}
+
+Test(cache, killed_writers_leave_nothing_that_is_taken_for_an_entry, .timeout = 120)
+{
+    int status = status_of(start_writer(0, 1, die_in_the_first_write));
+    cr_assert(WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ && count_files() == 1);
+    for (unsigned round = 0; round < 12; round++) {
+        pid_t child = start_writer((int)round, RACED_KERNELS, NULL);
+        usleep(3000 * round);
+        kill(child, SIGKILL);
+        status_of(child);
+    }
+    for (int bias = 0; bias < RACED_KERNELS; bias++) {
+        compiles_anew("cache", bias, 0);
+        cr_expect_null(strstr(logged, "damaged"));
+        cr_expect_not(compiles_anew("cache", bias, 0));
+    }
+}
+
+static void fail_writes_part_way(void)
+{
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100});
+}
+
+/* Permissions do not hold root back, unless it gives up that power. */
+static void obey_permissions(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[2] = {{0}};
+    syscall(SYS_capset, &header, none);
+}
+
+Test(cache, a_full_or_read_only_directory_only_costs_time, .timeout = 120)
+{
+    compiles_anew("cache", 0, 0);
+    cr_expect_eq(status_of(start_writer(0, 3, fail_writes_part_way)), 0);
+    cr_expect_eq(count_files(), 1);
+    cr_assert_eq(chmod("cache", 0500), 0);
+    cr_expect_eq(status_of(start_writer(0, 3, obey_permissions)), 0);
+    cr_expect_eq(count_files(), 1);
+    cr_assert_eq(chmod("cache", 0700), 0);
 }
 
 Test(cache, the_least_recently_used_go_when_it_is_full)

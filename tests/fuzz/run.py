@@ -1,0 +1,88 @@
+"""Fuzzes each reader from a few sound inputs, and from every input that once failed.
+
+usage: run.py FUZZER [SECONDS [READER...]]
+
+With no time it makes a fixed number of seeded runs. A failing input is kept beside the fuzzer;
+once it is mended, move it to findings/READER/.
+"""
+
+import io
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save
+
+HERE = Path(__file__).resolve().parent
+STORED = HERE.parent / "compatibility" / "stored"
+SEEDED_RUNS = 20000
+SPECS = (
+    "e3m1:bias=5,nan=fnuz,round=stochastic,rbits=4,overflow=saturate,subnormals=no",
+    "e2m2:block=16x2,scale=(ue5m3:bias=20),tensor_scale=yes,peak=(6,4),rotate=8",
+    "uint4:block=row,rule=minmax,min_scale=1e-3,reciprocal=yes,zeros=yes",
+    "table:values=(-1,0x1p-3,2.5)",
+    "binary8p3se",
+    "nvfp4_torchao",
+)
+
+
+def npy_bytes(array: np.ndarray, version: int) -> bytes:
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, version=(version, 0))
+    return file.getvalue()
+
+
+def contents(folder: Path, pattern: str) -> list[bytes]:
+    return [path.read_bytes() for path in sorted(folder.glob(pattern))]
+
+
+def sound_inputs() -> dict[str, list[bytes]]:
+    x = np.arange(6).reshape(2, 3)
+    arrays = (x.astype("<f4"), np.asfortranarray(x.astype(">f2")), np.zeros((), "V2"))
+    return {
+        "spec": [spec.encode() for spec in SPECS],
+        "ir": contents(HERE.parents[1] / "examples", "*.fpir") + contents(STORED, "*.fpir"),
+        "safetensors": [save({"x": arrays[0], "ids": x}), *contents(STORED, "quantized*")],
+        "npy": [npy_bytes(array, 1 + i) for i, array in enumerate(arrays)],
+        "cache": [b"fpjit-o1" + (4).to_bytes(8, "little") + bytes(16) + b"\x7fELF"],
+        "tuning": contents(STORED, "tuning*"),
+        "scaling": contents(STORED, "scaling*"),
+    }
+
+
+def fuzz(fuzzer: Path, reader: str, inputs: list[bytes], seconds: int) -> bool:
+    effort = [f"-max_total_time={seconds}"] if seconds else [f"-runs={SEEDED_RUNS}", "-seed=1"]
+    with tempfile.TemporaryDirectory() as scratch:
+        corpus = Path(scratch, "corpus")
+        corpus.mkdir()
+        for number, data in enumerate(inputs + contents(HERE / "findings" / reader, "*")):
+            (corpus / str(number)).write_bytes(data)
+        done = subprocess.run(
+            [fuzzer, *effort, "-timeout=20", f"-artifact_prefix={fuzzer.parent}/{reader}-", corpus],
+            cwd=scratch,
+            env=os.environ | {"FUZZ_READER": reader},
+            stderr=subprocess.PIPE,
+        )
+    lines = done.stderr.decode(errors="replace").splitlines()
+    print(f"{reader}:", "\n".join(lines[-60:] if done.returncode else lines[-1:]), flush=True)
+    return done.returncode == 0
+
+
+def main(fuzzer: str, seconds: str = "0", *readers: str) -> int:
+    inputs = sound_inputs()
+    if unknown := set(readers) - set(inputs):
+        sys.exit(f"{unknown.pop()} is no reader; the choices are {', '.join(inputs)}")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        runs = [
+            pool.submit(fuzz, Path(fuzzer).resolve(), reader, inputs[reader], int(seconds))
+            for reader in readers or inputs
+        ]
+    return int(not all(run.result() for run in runs))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
