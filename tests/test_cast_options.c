@@ -1,22 +1,9 @@
 /* What a one-line cast takes and gives besides its two tensors. */
-#include "harness.h"
+#include "fixture.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-static fpjit_context *context;
-static fpjit_error error;
-
-static void set_up(void)
-{
-    context = must_create_context(tested_device(), 2);
-}
-
-static void clean_up(void)
-{
-    fpjit_context_free(context);
-}
 
 TestSuite(cast_options, .init = set_up, .fini = clean_up);
 

@@ -1,21 +1,8 @@
 /* fpjit_measure and fpjit_prescale, against the reference's casts. */
-#include "harness.h"
+#include "fixture.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-static fpjit_context *context;
-static fpjit_error error;
-
-static void set_up(void)
-{
-    context = must_create_context(tested_device(), 2);
-}
-
-static void clean_up(void)
-{
-    fpjit_context_free(context);
-}
 
 TestSuite(measure, .init = set_up, .fini = clean_up);
 

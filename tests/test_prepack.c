@@ -1,20 +1,7 @@
 /* Prepacked weights stand for the weights themselves, wherever a tensor is read. */
-#include "harness.h"
+#include "fixture.h"
 
 #include <stdlib.h>
-
-static fpjit_context *context;
-static fpjit_error error;
-
-static void set_up(void)
-{
-    context = must_create_context(tested_device(), 2);
-}
-
-static void clean_up(void)
-{
-    fpjit_context_free(context);
-}
 
 TestSuite(prepack, .init = set_up, .fini = clean_up);
 

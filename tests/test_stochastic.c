@@ -1,25 +1,12 @@
 /* The statistics of stochastic rounding. Each bound is 4.5 standard errors, and the seeds are
  * fixed. */
-#include "harness.h"
+#include "fixture.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { ROWS = 256, COLUMNS = 512, COUNT = ROWS * COLUMNS };
 #define SIGMAS 4.5
-
-static fpjit_context *context;
-static fpjit_error error;
-
-static void set_up(void)
-{
-    context = must_create_context(tested_device(), 2);
-}
-
-static void clean_up(void)
-{
-    fpjit_context_free(context);
-}
 
 TestSuite(stochastic, .init = set_up, .fini = clean_up);
 

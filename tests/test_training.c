@@ -1,22 +1,9 @@
 /* The best power-of-two scale and the gradient estimator, with the cases of PopXL and MS-AMP. */
-#include "harness.h"
+#include "fixture.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-static fpjit_context *context;
-static fpjit_error error;
-
-static void set_up(void)
-{
-    context = must_create_context(tested_device(), 2);
-}
-
-static void clean_up(void)
-{
-    fpjit_context_free(context);
-}
 
 TestSuite(training, .init = set_up, .fini = clean_up);
 
