@@ -1,6 +1,7 @@
 /* Long use, and large tensors. */
 #include "harness.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,14 +11,16 @@ TestSuite(endurance, .init = enter_scratch_directory, .fini = leave_scratch_dire
 
 static fpjit_error error;
 
-static long resident_kilobytes(void)
+/* The heap in use, and all mappings. Resident memory would also move with huge pages. */
+static long kilobytes_held(void)
 {
-    char line[200] = "", *rest = NULL;
+    char line[200] = "";
     FILE *file = fopen("/proc/self/statm", "r");
     cr_assert(file && fgets(line, sizeof line, file));
     fclose(file);
-    strtol(line, &rest, 10);
-    return strtol(rest, NULL, 10) * (sysconf(_SC_PAGESIZE) / 1024);
+    struct mallinfo2 heap = mallinfo2();
+    long mapped = strtol(line, NULL, 10) * sysconf(_SC_PAGESIZE) - (long)heap.arena;
+    return (mapped + (long)heap.uordblks) / 1024;
 }
 
 /* Each cycle has a context of its own, so its code is really loaded and unloaded. */
@@ -35,9 +38,9 @@ Test(endurance, memory_stays_flat_over_10000_kernels)
             cr_assert_fail("cycle %d: %s", cycle, error.message);
         fpjit_kernel_free(kernel);
         fpjit_context_free(context);
-        before = cycle == WARM ? resident_kilobytes() : before;
+        before = cycle == WARM ? kilobytes_held() : before;
     }
-    long growth = resident_kilobytes() - before;
+    long growth = kilobytes_held() - before;
     cr_expect_lt(growth, 256, "it grew by %ld kB", growth);
     fpjit_graph_free(graph);
 }

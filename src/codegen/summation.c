@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum {
@@ -90,6 +91,7 @@ static gemm_numerics in_integers(gemm_numerics n, const spec *a, const spec *b, 
 {
     integer_range left = integer_range_of(a), right = integer_range_of(b);
     int64_t run = min64(n.runs[GEMM_A], n.runs[GEMM_B]), product = reach_of(left) * reach_of(right);
+    assert(product > 0);
     int64_t needed_terms = run == FPJIT_WHOLE ? FEWEST_EXACT_TERMS : run;
     if (run >= SHORTEST_DOT_RUN && INT32_MAX / product >= needed_terms)
         choose_dot(&n, left, right, dots);

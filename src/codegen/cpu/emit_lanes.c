@@ -278,6 +278,7 @@ static bool convert_through_memory(const body_emitter *b, lane value)
 static body_emitter emit_lanes(const step_emitter *e, const slot_cursor *cursors,
                                const operand *inputs, const lane_program *body)
 {
+    assert(cursors || inputs);
     body_emitter b = {e, cursors, inputs, body, ARENA_NEW(e->w->out->memory, widened, body->count)};
     const bool *live = lanes_live(body);
     for (lane value = 1; value < body->count; value++) {
