@@ -92,13 +92,16 @@ static void rank_candidates(summary *r)
     }
 }
 
+fpjit_loss loss_if_kept(const swept_tensor *t, const fpjit_loss *any)
+{
+    return (fpjit_loss){any->size, any->values, t->own_bytes, any->not_finite, any->signal};
+}
+
 fpjit_loss planned_loss(const summary *r, size_t tensor)
 {
     const swept_tensor *t = &r->sweep->tensors[tensor];
-    if (r->choices[tensor] != FPJIT_SWEEP_KEEP)
-        return t->losses[r->choices[tensor]];
-    const fpjit_loss *any = t->losses;
-    return (fpjit_loss){any->size, any->values, t->own_bytes, any->not_finite, any->signal};
+    size_t choice = r->choices[tensor];
+    return choice == FPJIT_SWEEP_KEEP ? loss_if_kept(t, t->losses) : t->losses[choice];
 }
 
 bool summary_make(summary *made, fpjit_error *error)

@@ -135,11 +135,9 @@ static bool measure_step(sweep_run *run, swept_tensor *t, size_t first, size_t e
                                   .stream = run->options.stream};
     if (count && fpjit_measure(run->context, &t->view, specs, count, &options, losses, error))
         return problem_in(error, "tensor '%s'", t->name);
-    for (size_t i = 0; i < count; i++) {
-        fpjit_loss kept = {0, losses[i].values, t->own_bytes, losses[i].not_finite,
-                           losses[i].signal};
-        record(s, t, wanted[i], specs[i] == run->lossless ? kept : losses[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        record(s, t, wanted[i],
+               specs[i] == run->lossless ? loss_if_kept(t, &losses[i]) : losses[i]);
     run->done += (double)values_of(t) * (double)(end - first);
     run->is_stopped =
         run->options.progress && !run->options.progress(run->options.user, run->done / run->total);

@@ -72,6 +72,8 @@ typedef struct figures {
 /* NaN where there was nothing to measure. */
 figures figures_of(const fpjit_loss *loss);
 void loss_add(fpjit_loss *total, const fpjit_loss *more);
+/* Its own bytes and no error, from any loss of that tensor. */
+fpjit_loss loss_if_kept(const swept_tensor *t, const fpjit_loss *any);
 fpjit_loss sweep_total(const fpjit_sweep *s, size_t candidate);
 /* By more than the order of a sum could explain. */
 bool noise_is_less(double noise, double other);

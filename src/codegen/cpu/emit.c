@@ -20,7 +20,7 @@ static void visit_stage(void *argument, const cpu_step *step, const sweep *in, s
     const char *body = strchr(out->data + start, '(');
     digest own = digest_extend_string((digest){0}, body);
     for (int i = 0; i < at->function; i++) {
-        if (memcmp(&m->bodies[i], &own, sizeof own) == 0) {
+        if (digest_equal(m->bodies[i], own)) {
             m->twins[at->function] = i;
             out->data[out->length = start] = '\0';
             return;
