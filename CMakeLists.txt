@@ -18,7 +18,7 @@ add_library(fpjit SHARED)
 target_link_libraries(fpjit PRIVATE fpjit_core)
 target_include_directories(fpjit PUBLIC "$<BUILD_INTERFACE:${FPJIT_ROOT}/include>")
 # Our fork handlers and threads must not outlive the code that they run.
-target_link_options(fpjit PRIVATE LINKER:-z,defs LINKER:-z,nodelete)
+target_link_options(fpjit PRIVATE ${no_undefined_symbols} LINKER:-z,nodelete)
 add_dependencies(fpjit fpjit-llvm)
 add_library(fpjit::fpjit ALIAS fpjit)
 

@@ -12,6 +12,13 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+# Clang leaves a sanitizer's symbols to the program, and a parent project may have turned one on.
+if(CMAKE_C_FLAGS MATCHES "-fsanitize=" OR NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+    set(no_undefined_symbols "")
+else()
+    set(no_undefined_symbols LINKER:-z,defs)
+endif()
+
 add_library(fpjit_options INTERFACE)
 target_compile_definitions(fpjit_options INTERFACE _GNU_SOURCE)
 target_include_directories(fpjit_options INTERFACE "${FPJIT_ROOT}/include" "${FPJIT_ROOT}/src")

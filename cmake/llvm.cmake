@@ -30,7 +30,7 @@ target_link_libraries(fpjit-llvm PRIVATE
     fpjit_options ${llvm_archives} "${FPJIT_ZLIB}" "${FPJIT_ZSTD}" Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fpjit-llvm PRIVATE -static-libstdc++ -static-libgcc
     "LINKER:--version-script=${llvm_exports}" LINKER:--exclude-libs,ALL LINKER:--gc-sections
-    LINKER:-z,defs LINKER:--strip-all)
+    ${no_undefined_symbols} LINKER:--strip-all)
 # lld links it in a second, where GNU ld takes ten or more.
 if(EXISTS "${llvm_programs}/ld.lld")
     target_link_options(fpjit-llvm PRIVATE "-B${llvm_programs}" -fuse-ld=lld)

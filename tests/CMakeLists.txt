@@ -58,12 +58,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
     include(aarch64/emulated.cmake)
 endif()
 
-add_executable(fpjit-allocations faults/allocations.c)
-target_link_libraries(fpjit-allocations PRIVATE fpjit_core)
-foreach(function malloc calloc realloc strdup posix_memalign free)
-    target_link_options(fpjit-allocations PRIVATE LINKER:--wrap=${function})
-endforeach()
-add_test(NAME allocations COMMAND fpjit-allocations "${PROJECT_BINARY_DIR}/allocations-cache")
+include(faults/faults.cmake)
 
 add_test(NAME example COMMAND example-quantize)
 add_emulated_test(cuda_example 90 example-gpu)

@@ -170,19 +170,20 @@ static bool spell_combination(lister *l, spelling *s)
 }
 
 /* A scale of one byte with a mantissa spans too little for most weights, as NVFP4 knows. */
-static fpjit_spec *with_tensor_scale_if_due(fpjit_spec *plain, spelling s)
+static bool add_with_tensor_scale_if_due(lister *l, fpjit_spec *plain, spelling s, fpjit_error *error)
 {
     fpjit_spec_info info = spec_info(plain);
     fpjit_spec *scale = NULL, *richer = NULL;
-    if (info.scale_bytes == 1 && fpjit_spec_parse(info.scale, &scale, NULL) == FPJIT_OK &&
-        spec_info(scale).mantissa_bits > 0) {
+    fpjit_status status = info.scale_bytes == 1 ? fpjit_spec_parse(info.scale, &scale, NULL) : FPJIT_OK;
+    if (scale && spec_info(scale).mantissa_bits > 0) {
         add_key(&s, "tensor_scale=", "yes");
-        fpjit_spec_parse(s.text, &richer, NULL);
+        status = fpjit_spec_parse(s.text, &richer, NULL);
     }
     fpjit_spec_free(scale);
-    if (richer)
-        fpjit_spec_free(plain);
-    return richer ? richer : plain;
+    if (!richer && status != FPJIT_ERROR_MEMORY)
+        return add_candidate(l, plain, error);
+    fpjit_spec_free(plain);
+    return richer ? add_candidate(l, richer, error) : NO_MEMORY(error);
 }
 
 static bool try_combination(lister *l, fpjit_error *error)
@@ -203,7 +204,7 @@ static bool try_combination(lister *l, fpjit_error *error)
             l->refusals[i] = refusal;
         current(l, i)->is_used |= spec != NULL;
     }
-    return !spec || add_candidate(l, with_tensor_scale_if_due(spec, s), error);
+    return !spec || add_with_tensor_scale_if_due(l, spec, s, error);
 }
 
 /* An integer has no split, so it is tried only with the first. */

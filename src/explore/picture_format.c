@@ -225,6 +225,11 @@ static bool print_picture(FILE *stream, const void *argument, fpjit_error *error
     return true;
 }
 
+static bool print_picture_plainly(FILE *stream, const void *p, fpjit_error *error)
+{
+    return print_plainly(stream, print_picture, p, error);
+}
+
 static bool make_picture(fpjit_context *context, picture *p, char **svg, fpjit_error *error)
 {
     if (p->info.bits == 64)
@@ -235,7 +240,7 @@ static bool make_picture(fpjit_context *context, picture *p, char **svg, fpjit_e
         (p->options.tensor && !read_tensor(context, p, error)))
         return false;
     choose_range(p);
-    return round_samples(context, p, error) && print_to_memory(svg, print_picture, p, error);
+    return round_samples(context, p, error) && print_to_memory(svg, print_picture_plainly, p, error);
 }
 
 fpjit_status fpjit_plot_format(fpjit_context *context, const fpjit_spec *spec,

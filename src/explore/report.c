@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <locale.h>
-#include <stdlib.h>
 
 bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpjit_error *error)
 {
@@ -16,21 +15,6 @@ bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpji
     uselocale(hosts);
     freelocale(plain);
     return done;
-}
-
-bool print_to_memory(char **text, text_printer *print, const void *argument, fpjit_error *error)
-{
-    size_t length = 0;
-    FILE *stream = open_memstream(text, &length);
-    if (!stream)
-        return NO_MEMORY(error);
-    bool printed = print_plainly(stream, print, argument, error), is_whole = !ferror(stream);
-    is_whole = fclose(stream) == 0 && is_whole;
-    if (printed && is_whole)
-        return true;
-    free(*text);
-    *text = NULL;
-    return printed && NO_MEMORY(error);
 }
 
 spec_label label_of(const fpjit_spec *spec)
@@ -72,7 +56,7 @@ static bool print_request(FILE *stream, const void *request, fpjit_error *error)
     summary r = *(const summary *)request;
     bool done = summary_make(&r, error) && print_summary(stream, &r, error);
     summary_free(&r);
-    return done;
+    return json_had_memory(done, error);
 }
 
 static bool print_request_plainly(FILE *stream, const void *request, fpjit_error *error)
@@ -96,7 +80,7 @@ fpjit_status fpjit_sweep_report(const fpjit_sweep *sweep, const fpjit_report_opt
     TRY(sized_read(&request.options, sizeof request.options, options, "fpjit_report_options",
                    error));
     fpjit_error cause;
-    return print_to_memory(text, print_request, &request, &cause) ? FPJIT_OK
+    return print_to_memory(text, print_request_plainly, &request, &cause) ? FPJIT_OK
                                                                   : problem_status(&cause, error);
 }
 

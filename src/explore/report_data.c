@@ -16,10 +16,11 @@ static const char *spec_of(const summary *r, size_t candidate)
 static bool print_value(FILE *stream, const char *before, json_t *value)
 {
     fputs(before, stream);
-    if (value)
-        json_dumpf(value, stream, JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    /* The stream's owner reports the stream's own failures. */
+    bool done = value && (json_dumpf(value, stream, JSON_ENSURE_ASCII | JSON_ENCODE_ANY) == 0 ||
+                          ferror(stream));
     json_decref(value);
-    return value != NULL;
+    return done;
 }
 
 static json_t *with_figures(json_t *object, const fpjit_loss *loss)

@@ -122,7 +122,6 @@ bool sweep_print(FILE *stream, const fpjit_sweep *s, const fpjit_report_options 
                  fpjit_error *error);
 /* Both print with a point in every number, whatever the host's locale. */
 bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpjit_error *error);
-bool print_to_memory(char **text, text_printer *print, const void *argument, fpjit_error *error);
 
 #define PLAN_VERSION_KEY "fpjit_plan"
 enum { PLAN_VERSION = 1 };

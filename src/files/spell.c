@@ -62,16 +62,19 @@ json_t *json_number(double number)
     return isfinite(number) ? json_real(number) : json_string(number_text(number, false).text);
 }
 
+static bool print_escaped(FILE *stream, const void *text, fpjit_error *error)
+{
+    (void)error;
+    print_text(stream, text);
+    return true;
+}
+
 json_t *json_text(const char *text)
 {
     json_t *plain = text ? json_string(text) : json_null();
     char *escaped = NULL;
-    size_t length = 0;
-    FILE *stream = plain || !text ? NULL : open_memstream(&escaped, &length);
-    if (!stream)
+    if (plain || !print_to_memory(&escaped, print_escaped, text, &(fpjit_error){0}))
         return plain;
-    print_text(stream, text);
-    fclose(stream);
     plain = json_string(escaped);
     free(escaped);
     return plain;

@@ -23,6 +23,8 @@ bool problem_of_system(fpjit_error *error, int number, const char *pattern, ...)
 /* These put context before the message, or advice after it, and return false. */
 bool problem_in(fpjit_error *error, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
 bool problem_advise(fpjit_error *error, const char *advice);
+/* Ends some work with JSON: false if Jansson ran out of memory in it, and otherwise `done`. */
+bool json_had_memory(bool done, fpjit_error *error);
 /* Hands a problem to a public call's `error`, which may be NULL. */
 fpjit_status problem_status(const fpjit_error *cause, fpjit_error *error);
 
@@ -176,6 +178,8 @@ bool check_not_input(const char *output_path, const tensor_file *input, fpjit_er
 /* A whole file of text, from a function that prints it. */
 typedef bool text_printer(FILE *stream, const void *argument, fpjit_error *error);
 bool output_print(const char *path, text_printer *print, const void *argument, fpjit_error *error);
+/* The text is from malloc, or NULL after a failure. */
+bool print_to_memory(char **text, text_printer *print, const void *argument, fpjit_error *error);
 /* So that long work need not fail at its end. */
 bool check_can_create(const char *path, fpjit_error *error);
 bool output_same_destination(const output_file *a, const output_file *b);

@@ -13,7 +13,7 @@ static bool read_all(const char *path, char *text, size_t *length, fpjit_error *
     bool is_standard_input = strcmp(path, "-") == 0;
     FILE *stream = is_standard_input ? stdin : fopen(path, "rbe");
     if (!stream)
-        return PROBLEM(error, "%s", strerror(errno));
+        return errno == ENOMEM ? NO_MEMORY(error) : PROBLEM(error, "%s", strerror(errno));
     *length = fread(text, 1, LONGEST_TEXT, stream);
     bool whole = !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
     if (!is_standard_input)

@@ -6,6 +6,7 @@
 #include "runtime/process.h"
 #include "runtime/tuning.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,6 +67,8 @@ static fpjit_status choose_directory(const char *asked, char **directory, fpjit_
         return FPJIT_OK;
     /* An absolute path, so that the cache stays put when the host changes directory. */
     char *here = base[0] == '/' ? NULL : realpath(".", NULL);
+    if (base[0] != '/' && !here && errno == ENOMEM)
+        return FAIL_MEMORY(error);
     int length = asprintf(directory, "%s%s%s%s", here ? here : "", here ? "/" : "", base, below);
     free(here);
     if (length >= 0)

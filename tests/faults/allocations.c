@@ -1,10 +1,14 @@
-/* Fails each of the library's allocations in turn. Each time, the job must give the right result or
- * FPJIT_ERROR_MEMORY, and leak nothing. The linker sends the library's calls here.
+/* Fails each of the libraries' allocations in turn. Each time, the job must give what it gives with
+ * no failure, or FPJIT_ERROR_MEMORY, and leak nothing. The linker sends the libraries' calls here.
  *
- * usage: fpjit-allocations CACHE_DIRECTORY */
-#include "fpjit.h"
+ * usage: fpjit-allocations JOB, in a directory that it may write to */
+#include "jobs.h"
 
+#include "base/digest.h"
+
+#include <dirent.h>
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +17,7 @@ enum { MOST_LIVE = 4096 };
 
 static long countdown = -1;
 static void *live[MOST_LIVE];
+static digest results;
 
 static bool fails_now(void)
 {
@@ -68,6 +73,50 @@ WRAPPED(int, posix_memalign, void **memory, size_t alignment, size_t bytes)
     return failure;
 }
 
+WRAPPED(void *, strndup, const char *text, size_t most)
+{
+    return fails_now() ? NULL : replace_live(NULL, __real_strndup(text, most));
+}
+
+int __wrap_asprintf(char **text, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+int __wrap_asprintf(char **text, const char *pattern, ...)
+{
+    va_list arguments;
+    va_start(arguments, pattern);
+    int length = fails_now() ? -1 : vasprintf(text, pattern, arguments);
+    va_end(arguments);
+    if (length >= 0)
+        replace_live(NULL, *text);
+    return length;
+}
+
+WRAPPED(void *, realpath, const char *path, char *buffer)
+{
+    return buffer        ? __real_realpath(path, buffer)
+           : fails_now() ? NULL
+                         : replace_live(NULL, __real_realpath(path, NULL));
+}
+
+WRAPPED(int, scandir, const char *path, void *entries, void *filter, void *order)
+{
+    return fails_now() ? -1 : __real_scandir(path, entries, filter, order);
+}
+
+WRAPPED(FILE *, fopen, const char *path, const char *mode)
+{
+    return fails_now() ? NULL : __real_fopen(path, mode);
+}
+
+WRAPPED(FILE *, fdopen, int descriptor, const char *mode)
+{
+    return fails_now() ? NULL : __real_fdopen(descriptor, mode);
+}
+
+WRAPPED(FILE *, fopencookie, void *cookie, const char *mode, cookie_io_functions_t functions)
+{
+    return fails_now() ? NULL : __real_fopencookie(cookie, mode, functions);
+}
+
 WRAPPED(void, free, void *memory)
 {
     replace_live(memory, NULL);
@@ -75,92 +124,38 @@ WRAPPED(void, free, void *memory)
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-typedef struct job {
-    fpjit_context *context;
-    fpjit_spec *f32, *mxfp4, *e4m3;
-    fpjit_tensor q, cast;
-    fpjit_prepacked *prepacked;
-    fpjit_graph *graph;
-    fpjit_scaling *state, *restored;
-    char *emitted;
-    char *texts[4];
-    float product;
-    fpjit_loss loss;
-} job;
-
-static bool do_job(job *j, const char *cache, fpjit_error *e)
+void note_bytes(const void *data, size_t bytes)
 {
-    static const char program[] = "%a = input f32\n%b = input mxfp4\n%c = gemm %a, %b.T\noutput %c";
-    static const char table[] =
-        "fpjit-tuning 1\ntarget=x86-64-v3 model=m threads=1 a=f32 a_along=k "
-        "b=e4m3 b_along=k acc=default promote=0 shape=1x1x1 schedule=narrow\n";
-    static const float values[] = {1, 2, 3, 5};
-    fpjit_context_options options = {sizeof options, .threads = 1, .cache_directory = cache};
-    if (fpjit_context_create(&options, &j->context, e) || fpjit_spec_parse("f32", &j->f32, e) ||
-        fpjit_spec_parse("mxfp4", &j->mxfp4, e) ||
-        fpjit_spec_parse("e4m3:block=tensor", &j->e4m3, e))
-        return false;
-    fpjit_tensor x = {sizeof x, j->f32, 1, 4, {(void *)values, sizeof values}}, b;
-    fpjit_tensor y = {sizeof y, j->f32, 1, 1, {&j->product, sizeof j->product}};
-    if (fpjit_tensor_allocate(&j->q, sizeof j->q, j->mxfp4, 1, 4, e) ||
-        fpjit_quantize(j->context, &x, &j->q, NULL, e))
-        return false;
-    j->q.transposed = true;
-    j->loss.size = sizeof j->loss;
-    size_t length = 0;
-    return !(fpjit_prepack(j->context, &j->q, NULL, &j->prepacked, e) ||
-             fpjit_prepacked_tensor(j->prepacked, &b, sizeof b, e) ||
-             fpjit_matmul(j->context, &x, &b, &y, NULL, e) ||
-             fpjit_measure(j->context, &x, &(const fpjit_spec *){j->mxfp4}, 1, NULL, &j->loss, e) ||
-             fpjit_graph_parse(program, sizeof program - 1, &j->graph, e) ||
-             fpjit_graph_print(j->graph, &j->texts[0], e) ||
-             fpjit_emit(j->context, j->graph, NULL, &j->emitted, &length, e) ||
-             fpjit_schedules(j->context, j->graph, NULL, 0, &j->texts[1], e) ||
-             fpjit_tuning_import(j->context, table, sizeof table - 1, NULL, e) ||
-             fpjit_tuning_export(j->context, &j->texts[2], e) ||
-             fpjit_tensor_allocate(&j->cast, sizeof j->cast, j->e4m3, 1, 4, e) ||
-             fpjit_scaling_create(j->e4m3, NULL, &j->state, e) ||
-             fpjit_scaling_quantize(j->context, j->state, &x, &j->cast, NULL, e) ||
-             fpjit_scaling_save(j->state, &j->texts[3], e) ||
-             fpjit_scaling_restore(j->texts[3], strlen(j->texts[3]), &j->restored, e));
+    results = digest_extend(results, data, bytes);
 }
 
-static void free_job(job *j)
+void note_text(const char *text)
 {
-    for (int i = 0; i < 4; i++)
-        fpjit_free(j->texts[i]);
-    fpjit_free(j->emitted);
-    fpjit_scaling_free(j->state);
-    fpjit_scaling_free(j->restored);
-    fpjit_graph_free(j->graph);
-    fpjit_prepacked_free(j->prepacked);
-    fpjit_tensor_free(&j->q);
-    fpjit_tensor_free(&j->cast);
-    fpjit_spec_free(j->f32);
-    fpjit_spec_free(j->mxfp4);
-    fpjit_spec_free(j->e4m3);
-    fpjit_context_free(j->context);
+    results = digest_extend_string(results, text ? text : "");
 }
 
-/* NULL if all is well. */
-static const char *try_job(const char *cache, fpjit_error *error)
+/* NULL if all is well. The first run sets what is expected. */
+static const char *try_job(allocating_job *job, fpjit_error *error)
 {
+    static digest expected;
+    static int runs;
     memset((void *)live, 0, sizeof live);
-    job j = {0};
-    bool done = do_job(&j, cache, error);
-    free_job(&j);
+    results = (digest){0};
+    bool done = job(error);
+    if (runs++ == 0)
+        expected = results;
     for (int i = 0; i < MOST_LIVE; i++)
         if (live[i])
             return "memory leaked";
     if (done)
-        return j.product == 34 && j.loss.noise == 1 ? NULL : "the result is wrong";
+        return digest_equal(results, expected) ? NULL : "the result is wrong";
     return error->status == FPJIT_ERROR_MEMORY && countdown < 0 ? NULL : error->message;
 }
 
-int main(int argc, char **argv)
+static int fail_each_allocation(allocating_job *job)
 {
     fpjit_error error;
-    const char *fault = argc == 2 ? try_job(argv[1], &error) : "usage: fpjit-allocations DIRECTORY";
+    const char *fault = try_job(job, &error);
     if (fault) {
         fprintf(stderr, "with no failure: %s\n", fault);
         return 1;
@@ -168,11 +163,24 @@ int main(int argc, char **argv)
     long failed = 0, faults = 0;
     for (countdown = -1; countdown < 0; failed++) {
         countdown = failed;
-        fault = try_job(argv[1], &error);
+        fault = try_job(job, &error);
         if (fault)
             fprintf(stderr, "allocation %ld: %s\n", failed, fault);
         faults += fault != NULL;
     }
     printf("%ld allocations failed in turn, with %ld faults\n", failed - 1, faults);
     return faults > 0 || failed < 50;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        allocating_job *job;
+    } jobs[] = {{"core", core_job}, {"files", files_job}, {"sweep", sweep_job}};
+    for (size_t i = 0; argc == 2 && i < sizeof jobs / sizeof *jobs; i++)
+        if (strcmp(argv[1], jobs[i].name) == 0)
+            return fail_each_allocation(jobs[i].job);
+    fputs("usage: fpjit-allocations core|files|sweep\n", stderr);
+    return 2;
 }

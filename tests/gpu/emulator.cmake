@@ -7,7 +7,8 @@ add_library(fpjit-test-driver SHARED ${driver_sources}
     "${FPJIT_ROOT}/src/base/arena.c" "${FPJIT_ROOT}/src/base/error.c")
 set_target_properties(fpjit-test-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 # It runs only where it is built, and vector instructions make it several times faster.
-target_compile_options(fpjit-test-driver PRIVATE -march=native -fno-math-errno -fno-trapping-math)
+target_compile_options(fpjit-test-driver PRIVATE -march=native -fno-math-errno -fno-trapping-math
+    -fno-sanitize=all)
 
 add_library(fpjit-test-nvrtc SHARED "${CMAKE_CURRENT_LIST_DIR}/nvrtc_wrapper.c")
 set_target_properties(fpjit-test-nvrtc PROPERTIES OUTPUT_NAME nvrtc-wrapper)

@@ -29,7 +29,7 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
         const json_t *metadata = opened->contents.metadata;
         opened->contents.path = NULL;
         opened->metadata = metadata ? json_dumps(metadata, JSON_COMPACT) : strdup("{}");
-        if (opened->metadata || NO_MEMORY(&cause)) {
+        if (json_had_memory(opened->metadata || NO_MEMORY(&cause), &cause)) {
             *file = opened;
             return FPJIT_OK;
         }

@@ -169,6 +169,7 @@ fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries, 
     fpjit_error cause;
     bool done = read_metadata(&s, given.metadata, &cause) &&
                 take_entries(&s, entries, count, &cause) && create(&s, path, &cause);
+    done = json_had_memory(done, &cause);
     for (size_t i = 0; done && i < s.count; i++)
         done = write_tensor(&s.sources[i], &s.results[i], given.stream, &cause) ||
                problem_in(&cause, "tensor '%s'", s.results[i].name);

@@ -1,0 +1,86 @@
+/* Casts, a product, graphs, tuning tables and a scaling state. */
+#include "jobs.h"
+
+#include <string.h>
+
+typedef struct job {
+    fpjit_context *context;
+    fpjit_spec *f32, *mxfp4, *e4m3;
+    fpjit_tensor q, cast;
+    fpjit_prepacked *prepacked;
+    fpjit_graph *graph;
+    fpjit_scaling *state, *restored;
+    char *emitted;
+    char *texts[4];
+    float product;
+    fpjit_loss loss;
+} job;
+
+static bool do_job(job *j, fpjit_error *e)
+{
+    static const char program[] = "%a = input f32\n%b = input mxfp4\n%c = gemm %a, %b.T\noutput %c";
+    static const char table[] =
+        "fpjit-tuning 1\ntarget=x86-64-v3 model=m threads=1 a=f32 a_along=k "
+        "b=e4m3 b_along=k acc=default promote=0 shape=1x1x1 schedule=narrow\n";
+    static const float values[] = {1, 2, 3, 5};
+    fpjit_context_options options = {sizeof options, .threads = 1, .cache_directory = "cache"};
+    if (fpjit_context_create(&options, &j->context, e) || fpjit_spec_parse("f32", &j->f32, e) ||
+        fpjit_spec_parse("mxfp4", &j->mxfp4, e) ||
+        fpjit_spec_parse("e4m3:block=tensor", &j->e4m3, e))
+        return false;
+    fpjit_tensor x = {sizeof x, j->f32, 1, 4, {(void *)values, sizeof values}}, b;
+    fpjit_tensor y = {sizeof y, j->f32, 1, 1, {&j->product, sizeof j->product}};
+    if (fpjit_tensor_allocate(&j->q, sizeof j->q, j->mxfp4, 1, 4, e) ||
+        fpjit_quantize(j->context, &x, &j->q, NULL, e))
+        return false;
+    j->q.transposed = true;
+    j->loss.size = sizeof j->loss;
+    size_t length = 0;
+    return !(fpjit_prepack(j->context, &j->q, NULL, &j->prepacked, e) ||
+             fpjit_prepacked_tensor(j->prepacked, &b, sizeof b, e) ||
+             fpjit_matmul(j->context, &x, &b, &y, NULL, e) ||
+             fpjit_measure(j->context, &x, &(const fpjit_spec *){j->mxfp4}, 1, NULL, &j->loss, e) ||
+             fpjit_graph_parse(program, sizeof program - 1, &j->graph, e) ||
+             fpjit_graph_print(j->graph, &j->texts[0], e) ||
+             fpjit_emit(j->context, j->graph, NULL, &j->emitted, &length, e) ||
+             fpjit_schedules(j->context, j->graph, NULL, 0, &j->texts[1], e) ||
+             fpjit_tuning_import(j->context, table, sizeof table - 1, NULL, e) ||
+             fpjit_tuning_export(j->context, &j->texts[2], e) ||
+             fpjit_tensor_allocate(&j->cast, sizeof j->cast, j->e4m3, 1, 4, e) ||
+             fpjit_scaling_create(j->e4m3, NULL, &j->state, e) ||
+             fpjit_scaling_quantize(j->context, j->state, &x, &j->cast, NULL, e) ||
+             fpjit_scaling_save(j->state, &j->texts[3], e) ||
+             fpjit_scaling_restore(j->texts[3], strlen(j->texts[3]), &j->restored, e));
+}
+
+static void free_job(job *j)
+{
+    for (int i = 0; i < 4; i++)
+        fpjit_free(j->texts[i]);
+    fpjit_free(j->emitted);
+    fpjit_scaling_free(j->state);
+    fpjit_scaling_free(j->restored);
+    fpjit_graph_free(j->graph);
+    fpjit_prepacked_free(j->prepacked);
+    fpjit_tensor_free(&j->q);
+    fpjit_tensor_free(&j->cast);
+    fpjit_spec_free(j->f32);
+    fpjit_spec_free(j->mxfp4);
+    fpjit_spec_free(j->e4m3);
+    fpjit_context_free(j->context);
+}
+
+bool core_job(fpjit_error *error)
+{
+    job j = {0};
+    bool done = do_job(&j, error);
+    if (done && (j.product != 34 || j.loss.noise != 1)) {
+        *error = (fpjit_error){.message = "the product or the loss is wrong"};
+        done = false;
+    }
+    for (int i = 0; i < 4; i++)
+        note_text(j.texts[i]);
+    note_text(j.emitted);
+    free_job(&j);
+    return done;
+}
