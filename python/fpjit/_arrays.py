@@ -27,9 +27,9 @@ def convert_literal(value: Any, name: str) -> Any:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a regular array: {error}") from None
-    if array.dtype.kind in "OSUc":
+    if array.dtype.kind in "OSUcb":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
-    return array.astype(np.float64) if array.dtype.kind in "biu" else array
+    return array.astype(np.float64) if array.dtype.kind in "iu" else array
 
 
 def locate(value: ArrayLike, name: str, home: Place = NUMPY) -> tuple[Place, Any]:

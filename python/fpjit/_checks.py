@@ -7,10 +7,19 @@ from collections.abc import Iterable
 from ctypes import c_float
 from typing import Any
 
+import numpy as np
+
 LARGEST_INT = 2**31 - 1
 
 
+def is_bool(value: Any) -> bool:
+    """Python counts one as a number, but whoever passes it means a switch."""
+    return isinstance(value, (bool, np.bool_))
+
+
 def integer(value: Any, name: str, least: int, most: int = LARGEST_INT) -> int:
+    if is_bool(value):
+        raise TypeError(f"{name} must be an integer, not bool")
     try:
         number = operator.index(value)
     except TypeError:
@@ -25,7 +34,7 @@ def seed(value: Any) -> int:
 
 
 def real(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     try:
         return float(value)

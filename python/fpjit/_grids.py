@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _checks
 from ._arrays import ArrayLike, as_operand, is_literal, locate
 from ._c import STRIDED
 from ._launch import cast, conversion_to_array
@@ -20,6 +21,22 @@ from ._layout import (
 from ._numpy import NUMPY
 from ._place import Place, Shape, check_together
 from ._spec import F32, Spec, as_spec, container_bytes, with_key, zero_spec
+
+# The key of a spec that a caller who passes True or False is after.
+SWITCHES = {
+    "scales": "block",
+    "scale_codes": "block",
+    "zeros": "zeros=yes or no",
+    "tensor_scale": "tensor_scale=yes or no",
+}
+
+
+def refuse_switch(values: ArrayLike, name: str) -> None:
+    if _checks.is_bool(values):
+        raise TypeError(
+            f"{name} takes numbers, not {values}: to turn that on or off, use the spec's key "
+            + SWITCHES[name]
+        )
 
 
 def spec_for_grids(spec: Spec, *grids: ArrayLike) -> Spec:
@@ -84,6 +101,7 @@ def check_zeros(given: Operand, stored: Operand) -> None:
 
 def read_grid(values: ArrayLike, role: str, spec: Spec, shape: Shape, home: Place) -> Operand:
     """The values as that plane of a tensor, with no copy if they are in its format."""
+    refuse_switch(values, role)
     wanted = grid_spec(role, spec)
     grid = fit(read_numbers(values, role, home), plane_shape(role, spec, shape), role)
     if grid.layout.spec._format == wanted._format:
@@ -96,6 +114,7 @@ def read_grid(values: ArrayLike, role: str, spec: Spec, shape: Shape, home: Plac
 
 
 def read_scale_codes(codes: ArrayLike, spec: Spec, shape: Shape, home: Place) -> Operand:
+    refuse_switch(codes, "scale_codes")
     wanted = grid_spec("scales", spec)
     place, array = locate_codes(codes, "scale_codes", container_bytes(wanted.bits), home)
     check_together([home, place])

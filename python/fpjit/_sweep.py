@@ -40,6 +40,8 @@ def several(given: Any) -> list[Any]:
 def spell_item(axis: str, item: Any) -> str:
     if item is None:
         return "default" if axis in ("bias", "rule") else "none"
+    if _checks.is_bool(item):
+        raise TypeError(f"{axis} takes the values to try, not {item}")
     if axis == "scale":
         return f"({as_spec(item)})" if ":" in str(as_spec(item)) else str(as_spec(item))
     if axis == "block" and isinstance(item, tuple):
