@@ -15,6 +15,9 @@ SpecLike: TypeAlias = Any
 
 MOST_LISTED_BITS = 24
 
+# The spec's word for each value of Spec.block that has a None.
+WHOLE_BLOCKS = {(None, None): "tensor", (1, None): "row", (None, 1): "col"}
+
 # Equal specs are one object, so that the caches of the hot path compare them by identity.
 known: dict[Any, Spec] = {}
 

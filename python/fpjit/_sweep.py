@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from . import _checks, _files
 from ._progress import is_terminal, run_interruptibly, show_progress
-from ._spec import Spec, SpecLike, as_spec
+from ._spec import WHOLE_BLOCKS, Spec, SpecLike, as_spec
 from ._sweep_c import Measurement, Request, is_distribution
 from ._sweep_jobs import run_on
 from ._sweep_results import Sweep
@@ -37,6 +38,14 @@ def several(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
+def spell_block(block: tuple[Any, ...]) -> str:
+    if block in WHOLE_BLOCKS:
+        return WHOLE_BLOCKS[block]
+    if len(block) != 2 or not all(isinstance(extent, Integral) for extent in block):
+        raise TypeError(f"a tuple is one block's rows and columns, unlike {block}: list several")
+    return "x".join(str(_checks.integer(extent, "a block's extent", 1)) for extent in block)
+
+
 def spell_item(axis: str, item: Any) -> str:
     if item is None:
         return "default" if axis in ("bias", "rule") else "none"
@@ -45,14 +54,15 @@ def spell_item(axis: str, item: Any) -> str:
     if axis == "scale":
         return f"({as_spec(item)})" if ":" in str(as_spec(item)) else str(as_spec(item))
     if axis == "block" and isinstance(item, tuple):
-        return "x".join(map(str, item))
+        return spell_block(item)
     return str(item)
 
 
 def spell_axis(axis: str, given: Axis) -> str:
-    return (
-        given if isinstance(given, str) else ",".join(spell_item(axis, i) for i in several(given))
-    )
+    if isinstance(given, str):
+        return given
+    items = [given] if axis == "block" and isinstance(given, tuple) else several(given)
+    return ",".join(spell_item(axis, item) for item in items)
 
 
 class Watcher:
@@ -94,6 +104,7 @@ def sweep(
     The source is a file, a checkpoint's index or folder, a distribution's name, an array, a list or
     a mapping of arrays, or a PyTorch module. The candidates are `specs`, and each legal mix of
     the ranges; with neither, the ranges' defaults. `tensors` and `skip` are shell patterns.
+    A tuple for `block` is one block, as Spec.block gives it, and a list is several.
 
     An executor's workers need fpjit, and must see a file at the same path. Arrays are sent to them.
     """

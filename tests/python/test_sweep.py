@@ -360,3 +360,21 @@ def test_a_worker_that_sees_another_file_is_an_error(model, tmp_path):
 
     with Replacing() as executor, pytest.raises(ValueError, match="another size than 'thin'"):
         fpjit.sweep(path, FEW, executor=executor)
+
+
+@pytest.mark.parametrize("block", ["16x16", "32", "row", "col", "tensor"])
+def test_a_pair_is_one_block_and_a_list_several(block):
+    spec = fpjit.Spec(f"int4:block={block},scale=e8m0")
+
+    def tried(blocks):
+        result = fpjit.sweep(np.ones((2, 8)), bits=4, kinds="int", scale="e8m0", block=blocks)
+        return {figures.spec for figures in result.candidates}
+
+    assert tried(spec.block) == {spec}
+    assert tried([spec.block, 8]) == {spec, fpjit.Spec("int4:block=8,scale=e8m0")}
+
+
+@pytest.mark.parametrize("block", [(16, 32, 64), ("row", "col"), (16, None)])
+def test_another_tuple_is_no_block(block):
+    with pytest.raises(TypeError, match="one block's rows and columns"):
+        fpjit.sweep(np.ones((2, 8)), block=block)

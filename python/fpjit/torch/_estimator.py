@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import _checks
 from .._casts import quantize
-from .._spec import Spec, as_spec
+from .._spec import WHOLE_BLOCKS, Spec, as_spec
 from .._training import dge
 from ._arguments import seed_value
 from ._threads import hosted
@@ -28,8 +28,7 @@ def check_estimator(spec: Spec, k: float, limit: float) -> None:
 def quotient_spec(spec: Spec) -> Spec:
     """With the same scales, its codes are x / scale before any rounding."""
     assert spec.block
-    whole = {(None, None): "tensor", (1, None): "row", (None, 1): "col"}
-    block = whole.get(spec.block) or "x".join(map(str, spec.block))
+    block = WHOLE_BLOCKS.get(spec.block) or "x".join(map(str, spec.block))
     return as_spec(f"f32:block={block},scale=({spec.scale})")
 
 
