@@ -176,11 +176,15 @@ def best_log2_scale(x: ArrayLike | QTensor, spec: SpecLike, *, seed: int | None 
 def dge(
     x: ArrayLike | QTensor, spec: SpecLike, *, k: float = 5, limit: float = 3, out: Any = None
 ) -> Any:
-    """The differentiable gradient estimator of an unscaled spec, in the dtype of `out` or of x."""
+    """The differentiable gradient estimator of an unscaled spec, in the dtype of `out` or of x.
+
+    For integers or a QTensor it is f32.
+    """
     options = _c.DgeOptions(k=_checks.positive(k, "k"), limit=_checks.positive(limit, "limit"))
     source = read(x, "x")
     if out is None:
-        own = F32 if isinstance(x, QTensor) else source.layout.spec
+        own = source.layout.spec
+        own = F32 if isinstance(x, QTensor) or own.is_integer else own
         result = new_array(source.layout.place, own, source.shape)
     else:
         result = given_result(out, None, source.shape)

@@ -110,6 +110,13 @@ def test_the_gradient_estimator_for_fp4():
         assert_same(fpjit.dge(signed, "e2m1"), np.array(expected, ml_dtypes.bfloat16))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, ml_dtypes.int4])
+def test_the_gradient_estimator_of_integers_is_f32(dtype):
+    slopes = fpjit.dge(np.array([1, 2, 5], dtype), "e2m1")
+    assert slopes.dtype == np.float32
+    np.testing.assert_allclose(slopes, [0.2, 0.2, 3], rtol=1e-5)
+
+
 def test_the_gradient_estimator_takes_k_and_a_limit():
     out = np.empty(4, np.float32)
     assert fpjit.dge([0.125, 0.5, 3, 100], "int4", k=2, limit=7, out=out) is out
