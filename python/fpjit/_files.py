@@ -229,7 +229,7 @@ def read_entry(entry: Entry, place: Place) -> Any:
     spec = as_spec(_c.spec_text(tensor.spec).decode())
     if tensor.codes.layout == _c.STRIDED:
         codes = read_array(tensor.codes, place, shape, f"uint{8 * container_bytes(spec.bits)}")
-        return QTensor.from_array(codes, spec)
+        return wrap(as_operand(place, codes, spec))
     roles = tuple(role for role in ("zeros", "tensor_scale") if getattr(tensor, role).bytes)
     operand = packed_blueprint(place, spec, shape, roles).allocate()
     for role, array in zip(operand.layout.roles, operand.arrays, strict=True):

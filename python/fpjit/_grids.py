@@ -118,7 +118,16 @@ def read_scale_codes(codes: ArrayLike, spec: Spec, shape: Shape, home: Place) ->
     wanted = grid_spec("scales", spec)
     place, array = locate_codes(codes, "scale_codes", container_bytes(wanted.bits), home)
     check_together([home, place])
+    if not codes_fit(place, array, wanted):
+        raise ValueError(f"scale_codes must fit the {wanted.bits} bits of {wanted}")
     return fit(as_operand(place, array, wanted), plane_shape("scales", spec, shape), "scale_codes")
+
+
+def codes_fit(place: Place, unsigned: Any, spec: Spec) -> bool:
+    """Kernels ignore an item's spare bits. On a GPU the check would wait, and so is left out."""
+    if place.is_gpu or spec.bits == 8 * container_bytes(spec.bits):
+        return True
+    return int(place.download(unsigned).max(initial=0)) >> spec.bits == 0
 
 
 def locate_codes(codes: ArrayLike, name: str, size: int, home: Place = NUMPY) -> tuple[Place, Any]:

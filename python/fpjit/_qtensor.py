@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import _c, _checks
 from ._arrays import ArrayLike, as_operand, locate
-from ._grids import locate_codes, read_grid, read_scale_codes, spec_for_grids
+from ._grids import codes_fit, locate_codes, read_grid, read_scale_codes, spec_for_grids
 from ._launch import cast, conversion_to_array, logical_spec
 from ._layout import (
     NeedsCopyError,
@@ -266,6 +266,11 @@ def read_elements(value: ArrayLike, spec: Spec | None) -> Operand:
     unsigned = f"uint{8 * container_bytes(spec.bits)}"
     if name != unsigned and as_operand(place, array).layout.spec._format != spec._format:
         raise TypeError(f"an array of {spec} has that format's dtype or {unsigned}, not {name}")
+    if name == unsigned and not codes_fit(place, array, spec):
+        raise ValueError(
+            f"each item must be one code of {spec.bits} bits, but some are larger: for packed "
+            "codes, use QTensor(spec, shape, codes)"
+        )
     return as_operand(place, array, spec.element)
 
 

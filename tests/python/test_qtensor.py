@@ -98,3 +98,18 @@ def test_refuses(spec, shape, codes, options, error, cause):
 def test_an_array_must_hold_the_specs_format():
     with pytest.raises(TypeError, match="not float16"):
         QTensor.from_array(np.ones(2, np.float16), "bf16")
+
+
+def test_bits_that_do_not_fit_are_not_dropped():
+    packed = fpjit.quantize([1, 2, 3, 4], "mxfp4").codes
+    for array, spec, grids in [
+        (np.uint8([1, 2, 16]), "uint4", {}),
+        (np.array([4096], ">u2"), "e5m6", {}),
+        (packed, "mxfp4", {"scales": 1}),
+    ]:
+        with pytest.raises(ValueError, match=r"QTensor\(spec, shape, codes\)"):
+            QTensor.from_array(array, spec, **grids)
+    with pytest.raises(ValueError, match="scale_codes must fit the 7 bits"):
+        QTensor("e2m1:block=2,scale=ue4m3", 2, [0], scale_codes=128)
+    assert fpjit.dequantize(QTensor.from_array(np.uint8([1, 15]), "uint4")).tolist() == [1, 15]
+    assert QTensor.from_array(np.uint8([]), "uint4").shape == (0,)

@@ -133,3 +133,10 @@ def test_refuses(x, error, cause):
 def test_names_a_missing_dtype():
     with pytest.raises(TypeError, match="PyTorch has no dtype for e3m2"):
         fpjit.quantize(torch.ones(2), "e3m2").to_torch()
+
+
+def test_bits_that_do_not_fit_are_not_dropped():
+    codes = torch.tensor([1, 4096], dtype=torch.uint16)
+    with pytest.raises(ValueError, match="one code of 12 bits"):
+        QTensor.from_array(codes, "uint12")
+    assert fpjit.dequantize(QTensor.from_array(codes, "uint13")).tolist() == [1, 4096]
