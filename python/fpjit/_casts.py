@@ -10,7 +10,7 @@ from ._arrays import ArrayLike, as_operand
 from ._grids import read_grid, spec_for_grids
 from ._launch import call_with_options, cast, conversion_to_array, conversion_to_packed
 from ._layout import Operand, fold, packed_blueprint
-from ._numpy import NUMPY
+from ._numpy import NUMPY, read_only
 from ._operands import Result, given_result, new_array, new_qtensor, read
 from ._qtensor import QTensor, wrap
 from ._spec import F32, Spec, SpecLike, as_spec
@@ -160,4 +160,4 @@ def simulate(
 def decode_codes(codes: NDArray[Any], spec: Spec) -> NDArray[np.float32]:
     values = np.empty(codes.shape, np.float32)
     cast(as_operand(NUMPY, codes, spec), as_operand(NUMPY, values))
-    return values
+    return read_only(values)

@@ -72,6 +72,13 @@ def as_bits(array: NDArray[Any]) -> NDArray[Any]:
     return array.view(bits if array.dtype.isnative else bits.newbyteorder())
 
 
+def read_only(copy: NDArray[Any]) -> NDArray[Any]:
+    """For a copy that the caller might take for the original, so that a lost write raises."""
+    view = copy.view()
+    view.flags.writeable = False
+    return view
+
+
 NUMPY = NumPy(_c.CPU, 0)
 
 

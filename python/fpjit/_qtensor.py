@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _c, _checks
@@ -26,14 +27,18 @@ from ._layout import (
     plane_shape,
     roles_of,
 )
-from ._numpy import NUMPY
+from ._numpy import NUMPY, read_only
 from ._place import PAIRED, Place, Shape
 from ._spec import F32, Spec, SpecLike, as_spec, carrier, container_bytes
 from ._torch import torch_place
 
 
 class QTensor:
-    """Codes with their scales. Its arrays share its memory wherever they are stored that way."""
+    """Codes with their scales.
+
+    Its arrays share its memory wherever they are stored that way, and are otherwise copies, as
+    `scales` always is. NumPy's copies are read-only. A write to another library's is lost.
+    """
 
     __slots__ = ("_operand",)
     _operand: Operand
@@ -128,12 +133,13 @@ class QTensor:
 
     @property
     def scales(self) -> Any:
-        """The grid of scales decoded to f32, or None."""
+        """A copy of the grid of scales, decoded to f32, or None."""
         layout = self._operand.layout
         if not layout.spec.scale:
             return None
         grid = self._operand.plane("scales", layout.spec.scale)
-        return layout.place.export(conversion_to_array(grid.layout, None, F32).run(grid, None)[0])
+        [values] = conversion_to_array(grid.layout, None, F32).run(grid, None)
+        return self._guard(layout.place.export(values))
 
     @property
     def zeros(self) -> Any:
@@ -153,8 +159,8 @@ class QTensor:
     def to_numpy(self) -> NDArray[Any]:
         """The codes in the dtype of NumPy or ml_dtypes that has their format. No scale applies."""
         if self._operand.layout.place.is_gpu:
-            return restore(NUMPY, self.spec, self.shape, self._host_planes()).to_numpy()
-        return NUMPY.download(self._to_array(NUMPY))
+            return read_only(restore(NUMPY, self.spec, self.shape, self._host_planes()).to_numpy())
+        return NUMPY.download(self._guard(self._to_array(NUMPY)))
 
     def to_torch(self) -> Any:
         """The codes in the dtype of PyTorch that has their format. No scale applies."""
@@ -182,7 +188,18 @@ class QTensor:
 
     def _export(self, role: str) -> Any:
         layout = self._operand.layout
-        return layout.place.export(self._stored(role)) if role in layout.roles else None
+        if role not in layout.roles:
+            return None
+        return self._guard(layout.place.export(self._stored(role)))
+
+    def _guard(self, array: Any) -> Any:
+        """Makes a NumPy array read-only unless a write to it would reach this tensor."""
+        if not isinstance(array, np.ndarray):
+            return array
+        place = self._operand.layout.place
+        start = NUMPY.address(array)
+        is_own = any(place.address(own) == start for own in self._operand.arrays)
+        return array if is_own else read_only(array)
 
     def _stored(self, role: str) -> Any:
         """The plane as fpjit.quantize would have made it: its own array if that is so already."""

@@ -14,6 +14,7 @@ from ._arrays import ArrayLike
 from ._casts import quantized_result, transposed_result
 from ._group import Group
 from ._launch import call, call_with_options, seed_pointer
+from ._numpy import read_only
 from ._operands import given_result, new_array, read
 from ._qtensor import QTensor
 from ._spec import F32, Spec, SpecLike, as_spec
@@ -151,7 +152,7 @@ class ScalingState:
     @property
     def amax(self) -> NDArray[np.float32]:
         """The window's maxima: the newest first, and zeros while it is warming up."""
-        return self._read()[2]
+        return read_only(self._read()[2])
 
     def _describe(self) -> _c.ScalingInfo:
         info = _c.ScalingInfo()

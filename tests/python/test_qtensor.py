@@ -113,3 +113,19 @@ def test_bits_that_do_not_fit_are_not_dropped():
         QTensor("e2m1:block=2,scale=ue4m3", 2, [0], scale_codes=128)
     assert fpjit.dequantize(QTensor.from_array(np.uint8([1, 15]), "uint4")).tolist() == [1, 15]
     assert QTensor.from_array(np.uint8([]), "uint4").shape == (0,)
+
+
+def test_a_write_arrives_or_raises():
+    q = fpjit.quantize([[1, 2], [3, 6]], "int4:block=row", scales=[1, 1], zeros=0, tensor_scale=1)
+    filled = QTensor("int4:block=row", q.shape, q.codes, scales=np.float32(1), zeros=0)
+    unpacked, state = QTensor.from_array(q.unpack(), "int4"), fpjit.ScalingState("e4m3")
+    copies = [q.scales, q.T.codes, filled.scale_codes, unpacked.codes, state.amax, q.spec.values]
+    for copy in [*copies, fpjit.quantize([1], "f16").to_numpy()]:
+        with pytest.raises(ValueError, match="read-only"):
+            copy[...] = 0
+    q.codes[0] = 0x54
+    q.T.zeros[0, 1] = 1
+    q.T.scale_codes[0, 0] = np.float32(2).view(np.uint32)
+    q.tensor_scale[...] *= 10
+    q.unpack()[...] = 0
+    assert fpjit.dequantize(q).tolist() == [[80, 100], [20, 50]]
