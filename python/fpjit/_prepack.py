@@ -9,6 +9,7 @@ from ._graph import transposed_spec
 from ._launch import logical_spec
 from ._layout import Operand, Plane, layout_of
 from ._operands import Opaque, read
+from ._operators import Encoded
 from ._place import Place, Shape
 from ._qtensor import QTensor
 from ._spec import Spec
@@ -27,7 +28,7 @@ c_tensor = _c.checked("prepacked_tensor", _c.Handle, _c.TensorPointer, c_size_t)
 c_free = _c.declare("prepacked_free", None, _c.Handle)
 
 
-class Prepacked(Opaque):
+class Prepacked(Opaque, Encoded):
     """What `prepack` returns. It stands for its matrix in `matmul` and in kernels."""
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +28,13 @@ from ._layout import (
     roles_of,
 )
 from ._numpy import NUMPY, read_only
+from ._operators import Encoded
 from ._place import PAIRED, Place, Shape
 from ._spec import F32, Spec, SpecLike, as_spec, carrier, container_bytes
 from ._torch import torch_place
 
 
-class QTensor:
+class QTensor(Encoded):
     """Codes with their scales.
 
     Its arrays share its memory wherever they are stored that way, and are otherwise copies, as
@@ -233,7 +234,7 @@ class QTensor:
 
 
 @dataclass(frozen=True)
-class SwappedQTensor:
+class SwappedQTensor(Encoded):
     """A batch of quantized matrices, each transposed: an operand for matmul."""
 
     mT: QTensor
@@ -242,6 +243,12 @@ class SwappedQTensor:
     def shape(self) -> Shape:
         *batch, rows, columns = self.mT.shape
         return (*batch, columns, rows)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(
+            "above rank 2, q.mT is only for products: for its values, swap the last two axes of "
+            "fpjit.dequantize(q)"
+        )
 
 
 def wrap(operand: Operand) -> QTensor:
