@@ -30,6 +30,8 @@ class Picture:
     svg: str = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if Path(path).suffix.lower() != ".svg":
+            raise ValueError(f"the path must end in .svg, unlike {path!r}")
         Path(path).write_text(self.svg, encoding="utf-8")
 
     def _repr_svg_(self) -> str:

@@ -378,3 +378,11 @@ def test_a_pair_is_one_block_and_a_list_several(block):
 def test_another_tuple_is_no_block(block):
     with pytest.raises(TypeError, match="one block's rows and columns"):
         fpjit.sweep(np.ones((2, 8)), block=block)
+
+
+def test_a_picture_is_saved_only_as_svg(tmp_path):
+    picture = fpjit.plot("e2m1")
+    with pytest.raises(ValueError, match="must end in .svg"):
+        picture.save(tmp_path / "p.png")
+    picture.save(tmp_path / "p.SVG")
+    assert [path.read_text() for path in tmp_path.iterdir()] == [picture.svg]
