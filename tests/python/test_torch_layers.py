@@ -262,3 +262,35 @@ def test_what_is_refused():
     ]:
         with pytest.raises(kind, match=cause):
             call()
+
+
+def test_one_state_cannot_serve_two_roles():
+    state = fpjit.ScalingState("e4m3", window=4)
+    for first, second in [(state, state), (FakeQuantize(state), state), [FakeQuantize(state)] * 2]:
+        with pytest.raises(ValueError, match="weights and activations have the same ScalingState"):
+            Linear(4, 4, weights=first, activations=second)
+    layer = Linear(4, 4, weights=state, activations=copy.copy(state))
+    with pytest.raises(ValueError, match="weights and gradients have the same"):
+        layer.gradients = state
+    layer.weights = state
+    layer(torch.full((4,), 1e5))
+    assert (state.count, state.amax[0]) == (1, layer.weight.abs().max().item())
+
+
+def test_assignment_converts_as_the_constructor_does():
+    layer, x = Linear(40, 7), torch.randn(6, 40)
+    layer.weights, layer.activations = "mxfp4", torch.float8_e4m3fn
+    layer.gradients = fpjit.ScalingState("e5m2")
+    w, a = fpjit.simulate(layer.weight, "mxfp4"), fpjit.simulate(x, "e4m3")
+    torch.testing.assert_close(layer(x), a @ w.T + layer.bias)
+    layer(x).sum().backward()
+    assert layer.gradients.scaling.count == 1
+    with pytest.raises(ValueError, match="for weights and activations"):
+        layer.gradients = FakeQuantize("e2m1", gradient="dge")
+    layer.activations = None
+    packed = pack(layer)
+    torch.testing.assert_close(packed(x), x @ w.T + layer.bias)
+    packed.activations = "e4m3"
+    torch.testing.assert_close(packed(x), a @ w.T + layer.bias)
+    with pytest.raises(AttributeError, match="no rounding for weights"):
+        packed.weights = "mxfp8"

@@ -4,23 +4,21 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ._quantizer import FakeQuantize, Rounding, as_quantizer
+from ._quantizer import Rounding
+from ._roles import RoundingLayer
 
 
-class RoundedProduct(nn.Module):
+class RoundedProduct(RoundingLayer):
     """What a layer does, whichever way its weight is stored."""
 
     weight: Tensor
     bias: Any
-    weights: FakeQuantize | None
-    activations: FakeQuantize | None
-    gradients: FakeQuantize | None
+    weights: Rounding
+    activations: Rounding
+    gradients: Rounding
 
     def _set_rounding(self, weights: Rounding, activations: Rounding, gradients: Rounding) -> None:
-        self.weights, self.activations = as_quantizer(weights), as_quantizer(activations)
-        self.gradients = as_quantizer(gradients)
-        if self.gradients and (self.gradients._estimator or self.gradients._clip is not None):
-            raise ValueError("gradient='dge' and clip are for weights and activations only")
+        self.weights, self.activations, self.gradients = weights, activations, gradients
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         x = x if self.activations is None else self.activations(x)

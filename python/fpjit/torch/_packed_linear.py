@@ -5,14 +5,17 @@ from torch import Tensor, nn
 from .._qtensor import QTensor
 from ._arguments import check_floats
 from ._packed_weight import PackedWeight
-from ._quantizer import Rounding, as_quantizer
+from ._quantizer import Rounding
+from ._roles import RoundingLayer
 
 
-class PackedLinear(nn.Module):
+class PackedLinear(RoundingLayer):
     """Computes x @ weight.T + bias from the codes, in x's dtype. `activations` rounds x first.
 
     The weight is a QTensor with a row for each output, or another PackedLinear's, to share it.
     """
+
+    _roles = ("activations",)
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class PackedLinear(nn.Module):
             bias = bias if isinstance(bias, nn.Parameter) else nn.Parameter(bias.detach())
         self.bias: nn.Parameter | None
         self.register_parameter("bias", bias)
-        self.activations = as_quantizer(activations)
+        self.activations = activations
 
     def forward(self, input: Tensor) -> Tensor:
         check_floats(input, "the input")
