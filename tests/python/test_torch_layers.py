@@ -294,3 +294,12 @@ def test_assignment_converts_as_the_constructor_does():
     torch.testing.assert_close(packed(x), a @ w.T + layer.bias)
     with pytest.raises(AttributeError, match="no rounding for weights"):
         packed.weights = "mxfp8"
+
+
+def test_a_packed_weight_says_how_to_decode_it():
+    weight = PackedLinear(fpjit.quantize([[1, 2, 3]], "mxfp4")).weight
+    assert isinstance(weight, fpjit.torch.PackedWeight)
+    assert (weight.spec, weight.shape, weight.device.type) == (fpjit.Spec("mxfp4"), (1, 3), "cpu")
+    assert fpjit.dequantize(weight.to_qtensor()).tolist() == [[1, 2, 3]]
+    with pytest.raises(TypeError, match=r"to_qtensor\(\)"):
+        fpjit.dequantize(weight)

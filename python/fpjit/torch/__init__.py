@@ -4,12 +4,14 @@ from ._convert import convert, pack
 from ._linear import Linear
 from ._outliers import clip_outliers
 from ._packed_linear import PackedLinear
+from ._packed_weight import PackedWeight
 from ._quantizer import FakeQuantize, fake_quantize
 
 __all__ = [
     "FakeQuantize",
     "Linear",
     "PackedLinear",
+    "PackedWeight",
     "clip_outliers",
     "convert",
     "fake_quantize",

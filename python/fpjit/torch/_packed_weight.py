@@ -1,7 +1,7 @@
 """A matrix of codes in a module. It is prepacked in memory, and plain wherever it is saved."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -29,7 +29,10 @@ PLANE_NAMES = {
 
 
 class PackedWeight(SavedModule):
-    """Has a row for each output. Layers whose weights are tied share one."""
+    """The codes of a PackedLinear, with a row for each output.
+
+    Layers whose weights are tied share one.
+    """
 
     def __init__(self, q: QTensor) -> None:
         super().__init__()
@@ -56,6 +59,9 @@ class PackedWeight(SavedModule):
 
     def extra_repr(self) -> str:
         return f"{self._spec!r}, shape={self.shape}"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a PackedWeight is no array: to_qtensor() gives what fpjit's calls take")
 
     def to_qtensor(self) -> QTensor:
         """A copy of the plain codes and scales."""
