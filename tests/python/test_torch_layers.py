@@ -303,3 +303,13 @@ def test_a_packed_weight_says_how_to_decode_it():
     assert fpjit.dequantize(weight.to_qtensor()).tolist() == [[1, 2, 3]]
     with pytest.raises(TypeError, match=r"to_qtensor\(\)"):
         fpjit.dequantize(weight)
+
+
+@pytest.mark.parametrize("again", [convert, pack])
+def test_a_role_that_is_left_out_stays_and_none_turns_it_off(again):
+    plain, x = nn.Linear(40, 7), torch.randn(6, 40)
+    w, a = fpjit.simulate(plain.weight, "mxfp4"), fpjit.simulate(x, "e2m1")
+    both = convert(convert(plain, weights="mxfp4"), activations="e2m1")
+    torch.testing.assert_close(again(both)(x), a @ w.T + plain.bias)
+    torch.testing.assert_close(again(both, activations=None)(x), x @ w.T + plain.bias)
+    torch.testing.assert_close(convert(both, weights=None)(x), plain(a))

@@ -1,7 +1,8 @@
 """Converts all of a model's linear layers in one call."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from enum import Enum
+from typing import Any, TypeAlias, TypeVar, cast
 
 from torch import nn
 
@@ -14,7 +15,26 @@ from ._quantizer import FakeQuantize, Rounding, as_quantizer
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def copy_for(pattern: FakeQuantize | None, name: str, role: str) -> FakeQuantize | None:
+class Omitted(Enum):
+    """The default of a role, for which None means no rounding."""
+
+    KEEP = "keep"
+
+    def __repr__(self) -> str:
+        return "<keep>"
+
+
+KEEP = Omitted.KEEP
+Pattern: TypeAlias = FakeQuantize | Omitted | None
+
+
+def as_pattern(given: Rounding) -> Pattern:
+    return KEEP if given is KEEP else as_quantizer(given)
+
+
+def rounding_for(layer: nn.Module, name: str, role: str, pattern: Pattern) -> Rounding:
+    if pattern is KEEP:
+        return getattr(layer, role) if isinstance(layer, RoundedProduct) else None
     return None if pattern is None else pattern._copy_for(f"{name}.{role}")
 
 
@@ -29,53 +49,51 @@ def with_same_parameters(layer: Any) -> RoundedProduct:
 def convert(
     model: Model,
     *,
-    weights: Rounding = None,
-    activations: Rounding = None,
-    gradients: Rounding = None,
+    weights: Rounding = KEEP,
+    activations: Rounding = KEEP,
+    gradients: Rounding = KEEP,
     skip: str | Iterable[str] = (),
 ) -> Model:
     """Makes each linear layer of the model round as Linear does, in place, and returns the model.
 
     The parameters stay the same objects, so ties and optimizers hold. Each layer gets its own copy
     of a ScalingState or a FakeQuantize. `skip` has shell patterns for names, such as "*.attn".
+    A role that is left out keeps a converted layer's rounding, and None turns it off.
     """
     given = {"weights": weights, "activations": activations, "gradients": gradients}
-    patterns = {role: as_quantizer(rounding) for role, rounding in given.items()}
+    patterns = {role: as_pattern(rounding) for role, rounding in given.items()}
     replacements: dict[nn.Module, nn.Module] = {}
     for layer, names in find_layers(model, skip).items():
         check_replaceable(layer, names[0])
         replacements[layer] = made = with_same_parameters(layer)
-        made._set_rounding(*(copy_for(patterns[role], names[0], role) for role in given))
+        made._set_rounding(*(rounding_for(layer, names[0], role, patterns[role]) for role in given))
     return cast(Model, replace_layers(model, replacements))
 
 
 def pack(
     model: Model,
     *,
-    weights: Rounding = None,
-    activations: Rounding = None,
+    weights: Rounding = KEEP,
+    activations: Rounding = KEEP,
     skip: str | Iterable[str] = (),
 ) -> Model:
     """Makes each linear layer of the model a PackedLinear, in place, and returns the model.
 
-    Where `weights` or `activations` is left out, a converted layer keeps its own, and a layer that
-    then has no spec for its weights stays as it is.
+    The options mean what they do to convert. A layer with no spec for its weights is not packed.
     """
-    for_weights, for_activations = as_quantizer(weights), as_quantizer(activations)
+    for_weights, for_activations = as_pattern(weights), as_pattern(activations)
     replacements: dict[nn.Module, nn.Module] = {}
     packed: dict[tuple[Any, ...], PackedWeight] = {}
     layer: Any
     for layer, names in find_layers(model, skip).items():
-        is_converted = isinstance(layer, RoundedProduct)
-        own = (layer.weights, layer.activations) if is_converted else (None, None)
-        encoder = copy_for(for_weights, names[0], "weights") or own[0]
+        encoder = rounding_for(layer, names[0], "weights", for_weights)
         if encoder is None:
             continue
         check_replaceable(layer, names[0])
         tie = id(layer.weight), isinstance(layer, nn.Linear), encoder.spec
         if tie not in packed:
             packed[tie] = PackedWeight(encoder._encode(weight_by_outputs(layer)))
-        rounding = copy_for(for_activations, names[0], "activations") or own[1]
+        rounding = rounding_for(layer, names[0], "activations", for_activations)
         replacements[layer] = PackedLinear(packed[tie], layer.bias, activations=rounding)
     if not replacements:
         raise ValueError("no layer has a spec for its weights: give one, as in weights='mxfp4'")
