@@ -1,6 +1,6 @@
 """Converts all of a model's linear layers in one call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -10,6 +10,7 @@ from ._layers import check_replaceable, find_layers, replace_layers, weight_by_o
 from ._linear import Linear, RoundedProduct, TransposedLinear
 from ._packed_linear import PackedLinear
 from ._packed_weight import PackedWeight
+from ._plans import Plan, read_plan
 from ._quantizer import FakeQuantize, Rounding, as_quantizer
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -32,6 +33,15 @@ def as_pattern(given: Rounding) -> Pattern:
     return KEEP if given is KEEP else as_quantizer(given)
 
 
+def weight_patterns(
+    weights: Rounding | Plan, model: nn.Module, layers: dict[nn.Module, list[str]]
+) -> dict[nn.Module, Pattern]:
+    if not isinstance(weights, Mapping):
+        return dict.fromkeys(layers, as_pattern(weights))
+    planned = read_plan(weights, model, layers)
+    return {layer: as_pattern(planned.get(layer, KEEP)) for layer in layers}
+
+
 def rounding_for(layer: nn.Module, name: str, role: str, pattern: Pattern) -> Rounding:
     if pattern is KEEP:
         return getattr(layer, role) if isinstance(layer, RoundedProduct) else None
@@ -49,7 +59,7 @@ def with_same_parameters(layer: Any) -> RoundedProduct:
 def convert(
     model: Model,
     *,
-    weights: Rounding = KEEP,
+    weights: Rounding | Plan = KEEP,
     activations: Rounding = KEEP,
     gradients: Rounding = KEEP,
     skip: str | Iterable[str] = (),
@@ -57,23 +67,26 @@ def convert(
     """Makes each linear layer of the model round as Linear does, in place, and returns the model.
 
     The parameters stay the same objects, so ties and optimizers hold. Each layer gets its own copy
-    of a ScalingState or a FakeQuantize. `skip` has shell patterns for names, such as "*.attn".
-    A role that is left out keeps a converted layer's rounding, and None turns it off.
+    of a ScalingState or a FakeQuantize. A role that is left out keeps a converted layer's rounding,
+    and None turns it off. `weights` may be a plan, which maps parameters' names to specs or None.
+    `skip` has shell patterns for the names of modules or parameters, such as "*.attn".
     """
-    given = {"weights": weights, "activations": activations, "gradients": gradients}
-    patterns = {role: as_pattern(rounding) for role, rounding in given.items()}
+    layers = find_layers(model, skip)
+    for_weights = weight_patterns(weights, model, layers)
+    others = {"activations": as_pattern(activations), "gradients": as_pattern(gradients)}
     replacements: dict[nn.Module, nn.Module] = {}
-    for layer, names in find_layers(model, skip).items():
+    for layer, names in layers.items():
         check_replaceable(layer, names[0])
         replacements[layer] = made = with_same_parameters(layer)
-        made._set_rounding(*(rounding_for(layer, names[0], role, patterns[role]) for role in given))
+        for role, pattern in {"weights": for_weights[layer], **others}.items():
+            setattr(made, role, rounding_for(layer, names[0], role, pattern))
     return cast(Model, replace_layers(model, replacements))
 
 
 def pack(
     model: Model,
     *,
-    weights: Rounding = KEEP,
+    weights: Rounding | Plan = KEEP,
     activations: Rounding = KEEP,
     skip: str | Iterable[str] = (),
 ) -> Model:
@@ -81,12 +94,13 @@ def pack(
 
     The options mean what they do to convert. A layer with no spec for its weights is not packed.
     """
-    for_weights, for_activations = as_pattern(weights), as_pattern(activations)
+    layers = find_layers(model, skip)
+    for_weights, for_activations = weight_patterns(weights, model, layers), as_pattern(activations)
     replacements: dict[nn.Module, nn.Module] = {}
     packed: dict[tuple[Any, ...], PackedWeight] = {}
     layer: Any
-    for layer, names in find_layers(model, skip).items():
-        encoder = rounding_for(layer, names[0], "weights", for_weights)
+    for layer, names in layers.items():
+        encoder = rounding_for(layer, names[0], "weights", for_weights[layer])
         if encoder is None:
             continue
         check_replaceable(layer, names[0])
@@ -97,4 +111,7 @@ def pack(
         replacements[layer] = PackedLinear(packed[tie], layer.bias, activations=rounding)
     if not replacements:
         raise ValueError("no layer has a spec for its weights: give one, as in weights='mxfp4'")
+    for layer in layers.keys() - replacements.keys():
+        if isinstance(layer, RoundedProduct):
+            layer.weights = None
     return cast(Model, replace_layers(model, replacements))

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ._linear import Linear, TransposedLinear
+from ._packed_weight import PackedWeight
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -50,6 +51,20 @@ def check_replaceable(layer: nn.Module, name: str) -> None:
         raise ValueError(f"{name or 'the layer'} cannot be replaced, since {cause}: skip it")
 
 
+def weight_name(layer_name: str) -> str:
+    return f"{layer_name}.weight" if layer_name else "weight"
+
+
+def tensor_names(model: nn.Module) -> set[str]:
+    """Of its parameters, buffers and packed weights."""
+    modules = model.named_modules(remove_duplicate=False)
+    return {
+        *(name for name, _ in model.named_parameters(remove_duplicate=False)),
+        *(name for name, _ in model.named_buffers(remove_duplicate=False)),
+        *(name for name, module in modules if isinstance(module, PackedWeight)),
+    }
+
+
 def matches(name: str, pattern: str) -> bool:
     """A pattern for a module covers all that is inside it."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
@@ -77,9 +92,13 @@ def find_layers(model: nn.Module, skip: str | Iterable[str]) -> dict[nn.Module, 
             layers.setdefault(module, []).append(name)
     skipped: set[nn.Module] = set(uncalled)
     for pattern in read_patterns(skip):
-        found = {layer for layer in layers if any(matches(name, pattern) for name in layers[layer])}
-        if not found:
-            raise ValueError(f"skip has {pattern!r}, which matches the name of no linear layer")
+        found = {
+            layer
+            for layer, names in layers.items()
+            if any(matches(name, pattern) or matches(weight_name(name), pattern) for name in names)
+        }
+        if not found and not any(matches(name, pattern) for name in tensor_names(model)):
+            raise ValueError(f"skip has {pattern!r}, which matches no layer's or parameter's name")
         skipped |= found
     chosen = {layer: names for layer, names in layers.items() if layer not in skipped}
     if not chosen:

@@ -17,9 +17,6 @@ class RoundedProduct(RoundingLayer):
     activations: Rounding
     gradients: Rounding
 
-    def _set_rounding(self, weights: Rounding, activations: Rounding, gradients: Rounding) -> None:
-        self.weights, self.activations, self.gradients = weights, activations, gradients
-
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         x = x if self.activations is None else self.activations(x)
         weight = weight if self.weights is None else self.weights(weight)
@@ -50,7 +47,7 @@ class Linear(RoundedProduct, nn.Linear):
         dtype: Any = None,
     ) -> None:
         nn.Linear.__init__(self, in_features, out_features, bias, device, dtype)
-        self._set_rounding(weights, activations, gradients)
+        self.weights, self.activations, self.gradients = weights, activations, gradients
 
     def forward(self, input: Tensor) -> Tensor:
         return self._multiply(input, self.weight)
