@@ -1,14 +1,16 @@
 """fpjit.torch: from a sweep's plan, through a quantized file, to a packed model."""
 
 import copy
+import subprocess
 
 import pytest
 import torch
+from helpers import assert_same_tensor
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 import fpjit
-from fpjit.torch import PackedLinear, convert, pack
+from fpjit.torch import PackedLinear, convert, dequantize_on_load, pack
 
 TOKENS = torch.arange(12).view(2, 6)
 
@@ -73,3 +75,53 @@ def test_skip_may_name_a_packed_layer():
     model = pack(network(), weights={"1.weight": "mxfp4"})
     pack(model, weights="mxfp8", skip=["1.weight", "2"])
     assert [isinstance(layer, PackedLinear) for layer in model] == [False, True, False, True]
+
+
+def quantized_file(model, *words, library="torch"):
+    fpjit.save("plain.safetensors", model.state_dict())
+    command = [fpjit._c.DIRECTORY / "fpjit", "quantize", "plain.safetensors", "q.safetensors"]
+    subprocess.run([*command, *words], check=True, capture_output=True)
+    return fpjit.load("q.safetensors", library=library)
+
+
+@pytest.mark.parametrize("spec", ["mxfp4", "nvfp4", "uint3:block=16,rule=minmax", "e4m3", "f16"])
+def test_a_packed_model_loads_the_commands_codes(spec):
+    trained, x = nn.Sequential(nn.Linear(40, 7)), torch.randn(6, 40)
+    tensors = quantized_file(trained, "--to", spec, "--keep", "*.bias")
+    model = pack(nn.Sequential(nn.Linear(40, 7)), weights=spec)
+    model.load_state_dict(tensors)
+    assert_same_tensor(model[0].weight.to_qtensor(), fpjit.quantize(trained[0].weight, spec))
+    torch.testing.assert_close(model(x), rounded(trained, {"0.weight": spec})(x))
+    assert sorted(tensors) == ["0.bias", "0.weight"]
+
+
+@pytest.mark.parametrize("library", ["torch", "numpy"])
+def test_a_sweeps_plan_serves_the_command_and_pack(library):
+    trained = network()
+    result = fpjit.sweep(trained, ["mxfp4", "int6:block=32"])
+    result.save("plan.json", budget=6)
+    tensors, plan = quantized_file(trained, "--plan", "plan.json", library=library), result.plan(6)
+    assert len(set(plan.values())) == 2 and plan.keys() == tensors.keys()
+    model, plain = copy.deepcopy(pack(network(), weights=plan)), network()
+    plain.register_load_state_dict_pre_hook(dequantize_on_load)
+    for each in (model, plain):
+        each.load_state_dict(tensors)
+        torch.testing.assert_close(each(TOKENS), rounded(trained, plan)(TOKENS))
+    assert_same_tensor(model[2].weight.to_qtensor().T, tensors["2.weight"])
+
+
+@pytest.mark.parametrize(
+    ("layer", "spec", "cause"),
+    [
+        (nn.Linear(32, 32), "mxfp8", "saved codes are e2m1.*layer's are e4m3.*the file's specs"),
+        (nn.Linear(31, 32), "mxfp4", r"shape \(32, 32\), but it needs \(32, 31\)"),
+        (Conv1D(32, 32), "mxfp4", "for a Conv1D takes a plan"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_not_loaded(layer, spec, cause):
+    model, tensors = pack(layer, weights=spec), quantized_file(nn.Linear(32, 32), "--to", "mxfp4")
+    before = model.weight.to_qtensor()
+    with pytest.raises(RuntimeError, match=f"weight: .*{cause}") as error:
+        model.load_state_dict(tensors)
+    assert "Missing" not in str(error.value)
+    assert_same_tensor(model.weight.to_qtensor(), before)

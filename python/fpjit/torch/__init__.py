@@ -2,6 +2,7 @@
 
 from ._convert import convert, pack
 from ._linear import Linear
+from ._loading import dequantize_on_load
 from ._outliers import clip_outliers
 from ._packed_linear import PackedLinear
 from ._packed_weight import PackedWeight
@@ -14,6 +15,7 @@ __all__ = [
     "PackedWeight",
     "clip_outliers",
     "convert",
+    "dequantize_on_load",
     "fake_quantize",
     "pack",
 ]

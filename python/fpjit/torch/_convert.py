@@ -8,6 +8,7 @@ from torch import nn
 
 from ._layers import check_replaceable, find_layers, replace_layers, weight_by_outputs
 from ._linear import Linear, RoundedProduct, TransposedLinear
+from ._loading import accept_qtensors
 from ._packed_linear import PackedLinear
 from ._packed_weight import PackedWeight
 from ._plans import Plan, read_plan
@@ -93,6 +94,7 @@ def pack(
     """Makes each linear layer of the model a PackedLinear, in place, and returns the model.
 
     The options mean what they do to convert. A layer with no spec for its weights is not packed.
+    The model's load_state_dict then also takes what fpjit.load reads from a quantized file.
     """
     layers = find_layers(model, skip)
     for_weights, for_activations = weight_patterns(weights, model, layers), as_pattern(activations)
@@ -108,10 +110,13 @@ def pack(
         if tie not in packed:
             packed[tie] = PackedWeight(encoder._encode(weight_by_outputs(layer)))
         rounding = rounding_for(layer, names[0], "activations", for_activations)
-        replacements[layer] = PackedLinear(packed[tie], layer.bias, activations=rounding)
+        replacements[layer] = made = PackedLinear(packed[tie], layer.bias, activations=rounding)
+        made._loads_transpose = not isinstance(layer, nn.Linear)
     if not replacements:
         raise ValueError("no layer has a spec for its weights: give one, as in weights='mxfp4'")
     for layer in layers.keys() - replacements.keys():
         if isinstance(layer, RoundedProduct):
             layer.weights = None
-    return cast(Model, replace_layers(model, replacements))
+    model = cast(Model, replace_layers(model, replacements))
+    accept_qtensors(model)
+    return model

@@ -22,7 +22,7 @@ class RoundedProduct(RoundingLayer):
         weight = weight if self.weights is None else self.weights(weight)
         if self.gradients is None:
             return nn.functional.linear(x, weight, self.bias)
-        y = self.gradients._round_gradient(nn.functional.linear(x, weight))
+        y: Tensor = self.gradients._round_gradient(nn.functional.linear(x, weight))
         # Added last, so that the bias gets the unrounded gradient.
         return y if self.bias is None else y + self.bias.to(y.dtype)
 

@@ -1,7 +1,11 @@
 """A linear layer for inference, which keeps only the codes of its weights."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
+from .._graph import transposed_spec
+from .._launch import ir_type
 from .._qtensor import QTensor
 from ._arguments import check_floats
 from ._packed_weight import PackedWeight
@@ -16,6 +20,8 @@ class PackedLinear(RoundingLayer):
     """
 
     _roles = ("activations",)
+    # Whether it stands for a Conv1D, whose weight has a row for each input in a checkpoint.
+    _loads_transpose = False
 
     def __init__(
         self,
@@ -46,3 +52,41 @@ class PackedLinear(RoundingLayer):
             )
         x = input if self.activations is None else self.activations(input)
         return self.weight._linear(x, self.bias)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Splits a QTensor into the weight's entries. The dict is PyTorch's copy of the caller's."""
+        key = f"{prefix}weight"
+        if isinstance(state_dict.get(key), QTensor):
+            try:
+                state = self.weight._state_of(self._fitting(state_dict.pop(key)))
+            except ValueError as error:
+                error_msgs.append(f"{key}: {error}")
+                state = self.weight._export_state()  # So that no key is also called missing.
+            state_dict.update({f"{key}.{name}": part for name, part in state.items()})
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+    def _fitting(self, saved: QTensor) -> QTensor:
+        """A checkpoint's weight, with a row for each output."""
+        shape, spec, hint = self.weight.shape, self.weight.spec, ""
+        if self._loads_transpose:
+            shape, spec = shape[::-1], transposed_spec(spec)
+            hint = ", which for a Conv1D takes a plan, as a file's blocks run along its outputs"
+        if saved.shape != shape:
+            raise ValueError(f"the saved codes have the shape {saved.shape}, but it needs {shape}")
+        if (found := ir_type(saved._operand.layout)) != spec:
+            raise ValueError(
+                f"the saved codes are {found}, but this layer's are {spec}: pack the model with "
+                f"the file's specs{hint}"
+            )
+        return saved.T if self._loads_transpose else saved

@@ -42,7 +42,7 @@ class PackedWeight(SavedModule):
             raise ValueError(f"the weight must be a matrix, but its shape is {q.shape}")
         self.shape, self._spec = q.shape, str(ir_type(q._operand.layout))
         self._names = [PLANE_NAMES[role] for role in roles_of(self.spec)]
-        self._adopt({name: as_tensor(getattr(q, name)) for name in self._names})
+        self._adopt(self._planes_of(q))
 
     @property
     def spec(self) -> Spec:
@@ -86,6 +86,9 @@ class PackedWeight(SavedModule):
             array[: plane.bytes] for array, plane in zip(prepacked.arrays, planes, strict=True)
         ]
 
+    def _planes_of(self, q: QTensor) -> dict[str, Tensor]:
+        return {name: as_tensor(getattr(q, name)) for name in self._names}
+
     def _plain(self, device: Any) -> dict[str, Tensor]:
         q = self.to_qtensor()
         return {name: getattr(q, name).to(device) for name in self._names}
@@ -109,7 +112,11 @@ class PackedWeight(SavedModule):
         return ["spec", *self._names]
 
     def _export_state(self) -> dict[str, Tensor]:
-        return {"spec": text_tensor(self._spec), **self._plain(self.device)}
+        return self._state_of(self.to_qtensor())
+
+    def _state_of(self, q: QTensor) -> dict[str, Tensor]:
+        """Of a tensor with the same spec."""
+        return {"spec": text_tensor(self._spec), **self._planes_of(q)}
 
     def _import_state(self, state: dict[str, Tensor]) -> None:
         saved = as_spec(tensor_text(state["spec"]))
