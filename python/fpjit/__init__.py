@@ -1,6 +1,6 @@
 """Cast, scale and GEMM kernels for any float format, compiled at run time."""
 
-from . import _c
+from . import _c, _pickles
 from ._casts import dequantize, quantize, simulate
 from ._context import get_num_threads, set_num_threads
 from ._dlpack import Array
@@ -50,3 +50,4 @@ __all__ = [
     "sweep",
     "tune",
 ]
+_pickles.publish(__name__, __all__)

@@ -26,9 +26,6 @@ class Foreign(Place):
         self.module = module
         self.library = module or "DLPack"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return foreign_place, (self.module, self.device.kind, self.device.index)
-
     def find_dtype(self, name: str) -> Any:
         return name if name in DTYPES else None
 

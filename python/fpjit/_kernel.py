@@ -40,8 +40,12 @@ class Kernel:
         takes, gives = ", ".join([*self._inputs, *self._parameters]), ", ".join(self._outputs)
         return f"<fpjit.Kernel ({takes}) -> ({gives}) on {self.device}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self._ir, self.device, self._schedule and self._schedule.decode())
+    def __getstate__(self) -> dict[str, Any]:
+        schedule = self._schedule and self._schedule.decode()
+        return {"ir": self._ir, "device": self.device, "schedule": schedule}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Kernel.__init__(self, state["ir"], device=state["device"], schedule=state["schedule"])
 
     @property
     def device(self) -> str:
@@ -152,10 +156,6 @@ def parse_device(device: Any) -> _c.Device:
     name = str(device) if hasattr(device, "type") else device  # As a torch.device does.
     _c.device_parse(_checks.text(name, "the device"), parsed)
     return parsed
-
-
-def restore(ir: str, device: str, schedule: str | None) -> Kernel:
-    return Kernel(ir, device=device, schedule=schedule)
 
 
 def compile(ir: str, *, device: Any = "cpu", schedule: str | None = None) -> Kernel:

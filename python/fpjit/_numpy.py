@@ -21,9 +21,6 @@ class NumPy(Place):
     library = "NumPy"
     empty: Any = np.empty
 
-    def __reduce__(self) -> str:
-        return "NUMPY"
-
     def find_dtype(self, name: str) -> Any:
         scalar = getattr(np, name, None) or getattr(sys.modules.get("ml_dtypes"), name, None)
         return np.dtype(scalar) if scalar else None

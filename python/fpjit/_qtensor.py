@@ -29,6 +29,7 @@ from ._layout import (
 )
 from ._numpy import NUMPY, read_only
 from ._operators import Encoded
+from ._pickles import library_name, named_place
 from ._place import PAIRED, Place, Shape
 from ._spec import F32, Spec, SpecLike, as_spec, carrier, container_bytes
 from ._torch import torch_place
@@ -82,8 +83,18 @@ class QTensor(Encoded):
     def __repr__(self) -> str:
         return f"QTensor({str(self.spec)!r}, shape={self.shape}, device={self.device!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self._operand.layout.place, self.spec, self.shape, self._host_planes())
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "spec": str(self.spec),
+            "shape": self.shape,
+            "library": library_name(self._operand.layout.place),
+            "device": self.device,
+            "planes": self._host_planes(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        place, spec = named_place(state["library"], state["device"]), as_spec(state["spec"])
+        self._operand = restore(place, spec, state["shape"], state["planes"])._operand
 
     @property
     def spec(self) -> Spec:
@@ -238,6 +249,9 @@ class SwappedQTensor(Encoded):
     """A batch of quantized matrices, each transposed: an operand for matmul."""
 
     mT: QTensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.mT, "mT")
 
     @property
     def shape(self) -> Shape:

@@ -21,9 +21,6 @@ class Torch(Place):
         self.torch: Any = importlib.import_module("torch")
         self.torch_device = self.torch.device(self.device_name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return torch_place, (self.torch_device.type, self.device.index)
-
     def find_dtype(self, name: str) -> Any:
         return getattr(self.torch, name, None)
 

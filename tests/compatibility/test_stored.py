@@ -1,15 +1,19 @@
 """Every later version must open the files in stored/. Add files for a new format; change none."""
 
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from safetensors.numpy import load_file
 
 import fpjit
+import fpjit.torch
 
 STORED = Path(__file__).with_name("stored")
 
@@ -58,3 +62,38 @@ def test_a_program_runs():
     x = np.float32([[1, 2.4, -3, 12]])
     y = kernel(x=x, w=fpjit.quantize([[1, 1, 0, 0.5]], "mxfp4"), gain=2)
     assert y.tolist() == [[18]]
+
+
+def test_pickles_open():
+    stored = pickle.loads((STORED / "objects-1.pickle").read_bytes())
+    assert stored["spec"] is fpjit.Spec("e3m1:bias=5")
+    for name, kind in [("numpy", np.ndarray), ("torch", torch.Tensor)]:
+        values = fpjit.dequantize(stored[name])
+        assert isinstance(values, kind) and values.tolist() == [[-1, 0, 2.5], [6, -4, 1]]
+        assert stored[name].unpack().tolist() == [[1, 3, 8], [11, 1, 6]]
+    state = stored["state"]
+    assert (state.count, state.scale, state.amax.tolist()) == (1, 32, [11, 0])
+    assert stored["kernel"](x=[[1, -2]]).tolist() == [[-1, 2]]
+
+
+# Each stored model rounds this to [1, 3, 0, -2] and its weights to [[1, 2, 3, 6], [0.5, 0, -1, 4]].
+# Its bias is [10, 20].
+X = torch.tensor([1.0, 3.01, 0.0, -2.0])
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("packed-1.safetensors", safetensors.torch.load_file), ("packed-1.pt", torch.load)],
+)
+def test_a_packed_models_state_loads(name, read):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    fpjit.torch.pack(model, weights="mxfp4", activations=fpjit.ScalingState("e4m3"))
+    model.load_state_dict(read(STORED / name))
+    assert model[0].activations.scaling.count == 1 and model(X).tolist() == [5, 12.5]
+
+
+def test_pickled_models_run():
+    models = torch.load(STORED / "models-1.pt", weights_only=False)
+    assert list(models) == ["converted", "transposed", "packed"]
+    for model in models.values():
+        assert model[0].activations.scaling.count == 1 and model(X).tolist() == [5, 12.5]

@@ -1,7 +1,8 @@
 """Training and inference in any format, for PyTorch's models."""
 
+from .. import _pickles
 from ._convert import convert, pack
-from ._linear import Linear
+from ._linear import Linear, TransposedLinear
 from ._loading import dequantize_on_load
 from ._outliers import clip_outliers
 from ._packed_linear import PackedLinear
@@ -13,9 +14,11 @@ __all__ = [
     "Linear",
     "PackedLinear",
     "PackedWeight",
+    "TransposedLinear",
     "clip_outliers",
     "convert",
     "dequantize_on_load",
     "fake_quantize",
     "pack",
 ]
+_pickles.publish(__name__, __all__)

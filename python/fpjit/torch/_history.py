@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -29,9 +28,6 @@ class History:
     def __init__(self, seed: int, scaling: ScalingState | None) -> None:
         self.seed, self.scaling = seed, scaling
         self.scales_by_seed: dict[int, Tensor] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return History, (self.seed, self.scaling)
 
     def round_trip(self, x: Tensor, seed: int, mode: int) -> tuple[Tensor, Tensor]:
         """Under delayed scaling. Also returns the scale that decodes."""

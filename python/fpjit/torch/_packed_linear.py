@@ -63,7 +63,7 @@ class PackedLinear(RoundingLayer):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """Splits a QTensor into the weight's entries. The dict is PyTorch's copy of the caller's."""
+        """Splits a QTensor into the weight's entries. The dict is PyTorch's own copy."""
         key = f"{prefix}weight"
         if isinstance(state_dict.get(key), QTensor):
             try:

@@ -149,11 +149,14 @@ class FakeQuantize(SavedModule):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {**state, "_handle": self._handle is not None}
+        history = self._history.seed, self._history.scaling
+        return {**state, "_history": history, "_handle": self._handle is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        handle = new_handle(state["_history"]) if state["_handle"] else None
-        super().__setstate__({**state, "_handle": handle})  # type: ignore[no-untyped-call]
+        history = History(*state["_history"])
+        handle = new_handle(history) if state["_handle"] else None
+        state = {**state, "_history": history, "_handle": handle}
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
 
     def _export_state(self) -> dict[str, Tensor]:
         state = {} if self.seed is None else {"seed": seed_tensor(self.seed)}
