@@ -31,11 +31,11 @@ def create(threads: int) -> _c.Owned:
 current = create(0)
 
 
-def set_num_threads(threads: int) -> None:
+def set_num_threads(n: int) -> None:
     """Sets how many threads later calls use on the CPU. It changes no result."""
     global current
-    if _checks.integer(threads, "the number of threads", 1) != get_num_threads():
-        current = create(threads)
+    if _checks.integer(n, "the number of threads", 1) != get_num_threads():
+        current = create(n)
         forget_kernels()
 
 
