@@ -13,7 +13,8 @@ copies copies_create(fpjit_tensor tensor, bool is_cold)
     all.tensors[0] = tensor;
     fpjit_error error;
     for (int i = 1; i < all.count; i++)
-        insist_ok(fpjit_tensor_clone(tensor.device, &all.tensors[i], &tensor, NULL, &error),
+        insist_ok(fpjit_tensor_clone(tensor.device, &all.tensors[i], sizeof all.tensors[i], &tensor,
+                                     NULL, &error),
                   &error);
     return all;
 }
@@ -68,7 +69,9 @@ product product_prepack(const product *p)
     fpjit_error error;
     insist_ok(fpjit_prepack(p->context, &p->inputs[1], NULL, &prepacked, &error), &error);
     insist_ok(fpjit_prepacked_tensor(prepacked, &seen, sizeof seen, &error), &error);
-    insist_ok(fpjit_tensor_clone(seen.device, &made.inputs[1], &seen, NULL, &error), &error);
+    insist_ok(fpjit_tensor_clone(seen.device, &made.inputs[1], sizeof made.inputs[1], &seen, NULL,
+                                 &error),
+              &error);
     made.inputs[1].spec = spec_handle(&seen.spec->value);
     fpjit_prepacked_free(prepacked);
     made.b = copies_create(made.inputs[1], true);

@@ -103,7 +103,8 @@ static void bench_shape(const product *p, const char *label, int threads)
     product_run(&heuristic);
     fpjit_tensor expected = {.size = sizeof expected};
     fpjit_error error;
-    insist_ok(fpjit_tensor_clone(p->c.device, &expected, &p->c, NULL, &error), &error);
+    insist_ok(fpjit_tensor_clone(p->c.device, &expected, sizeof expected, &p->c, NULL, &error),
+              &error);
 
     /* It goes first, so that its budget pays for its own compilations. */
     fpjit_prepare_options options = product_options(p);

@@ -3,9 +3,10 @@
  * Conventions:
  * - A call that can fail returns a status and fills the caller's fpjit_error, which may be NULL.
  * - A struct that starts with `size` takes sizeof the struct there. Zero is every field's default,
- *   and a NULL options pointer means all defaults.
+ *   and a NULL options pointer means all defaults. Leave `reserved` fields alone.
  * - Specs, contexts and kernels may be shared between threads. A graph may be read by many threads
  *   once it is built.
+ * - A callback may come on any thread, and on several at once. It must not throw or jump out.
  * - The library never prints, exits or installs a signal handler. */
 #ifndef FPJIT_H
 #define FPJIT_H
@@ -38,7 +39,9 @@ typedef enum fpjit_status {
     FPJIT_ERROR_COMPILER = 7,    /* The code generator is missing or failed. */
     FPJIT_ERROR_UNSUPPORTED = 8, /* Meaningful, but not on this machine or in this version. */
     FPJIT_ERROR_SYSTEM = 9,      /* The operating system refused. */
-    FPJIT_ERROR_DEVICE = 10      /* The GPU's driver is missing or failed. */
+    FPJIT_ERROR_DEVICE = 10,     /* The GPU's driver is missing or failed. */
+    FPJIT_ERROR_FILE = 11,       /* A file of tensors that is damaged, or of another kind. */
+    FPJIT_ERROR_NOT_FOUND = 12   /* A file has no tensor of that name. */
 } fpjit_status;
 
 typedef struct fpjit_error {
@@ -47,7 +50,7 @@ typedef struct fpjit_error {
     char message[500];
 } fpjit_error;
 
-/* Frees the text or bytes that fpjit_graph_print or fpjit_emit returned. */
+/* Frees the text or bytes that a call returned. Like every call that frees, it accepts NULL. */
 FPJIT_API void fpjit_free(void *memory);
 
 /* ---- Specs: a format, how values round into it, and how they are scaled ---- */
@@ -97,6 +100,7 @@ typedef struct fpjit_spec_info {
     const char *zero; /* The spec of one zero point, if it is a scaled integer. Else NULL. */
     int zero_bytes;   /* Of one stored zero point, likewise. */
     int rotate_rows, rotate_columns; /* Of the runs that are rotated: 1 x 1 if none are. */
+    char reserved[4];
 } fpjit_spec_info;
 
 FPJIT_API fpjit_status fpjit_spec_parse(const char *text, fpjit_spec **spec, fpjit_error *error);
@@ -134,6 +138,7 @@ typedef struct fpjit_gpu_info {
     const char *name, *target; /* Such as "NVIDIA H100" and "sm_90a". They are never freed. */
     uint64_t memory_bytes;
     int multiprocessors;
+    char reserved[4];
 } fpjit_gpu_info;
 
 /* "cpu", "cuda" or "cuda:N". */
@@ -183,22 +188,24 @@ typedef struct fpjit_plane {
 
 typedef struct fpjit_tensor {
     size_t size;
-    const fpjit_spec *spec;
+    const fpjit_spec *spec; /* Like the planes, it must last as long as the view is used. */
     int64_t rows, columns;
     fpjit_plane codes;
     fpjit_plane scales; /* One entry a block, if the spec is scaled. */
-    /* These two count if the spec has them, or if their data is set and the spec is scaled. */
+    /* These two count if the spec has them, or if their data is set. That needs a scaled spec. */
     fpjit_plane zeros;        /* One entry a block, for integers. */
     fpjit_plane tensor_scale; /* One f32. */
     bool transposed;          /* The tensor is the transpose of what the other fields describe. */
     fpjit_device device;
+    struct fpjit_allocation *allocation; /* The library's own, for fpjit_tensor_free. */
 } fpjit_tensor;
 
 /* Describes a dense tensor: sets every field, with the planes' sizes, and leaves `data` NULL. */
 FPJIT_API fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size,
                                              const fpjit_spec *spec, int64_t rows, int64_t columns,
                                              fpjit_error *error);
-/* The same, with memory for each plane. */
+/* The same, with memory for each plane. The tensor keeps its spec alive. After a failure it is
+ * empty, and safe to free. */
 FPJIT_API fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size,
                                              const fpjit_spec *spec, int64_t rows, int64_t columns,
                                              fpjit_error *error);
@@ -206,12 +213,12 @@ FPJIT_API fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor
 FPJIT_API fpjit_status fpjit_tensor_allocate_on(fpjit_device device, fpjit_tensor *tensor,
                                                 size_t tensor_size, const fpjit_spec *spec,
                                                 int64_t rows, int64_t columns, fpjit_error *error);
-/* Allocates a tensor with the original's layout and bytes on any device, as by fpjit_memory_copy.
- */
-FPJIT_API fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
+/* Likewise, with the original's layout, and its bytes as fpjit_memory_copy copies them. */
+FPJIT_API fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy, size_t copy_size,
                                           const fpjit_tensor *original, fpjit_stream stream,
                                           fpjit_error *error);
-/* Frees what those three allocated. */
+/* Frees just what those three allocated, however the view has changed since, and leaves any other
+ * tensor alone. Of several copies of the struct, free one. */
 FPJIT_API void fpjit_tensor_free(fpjit_tensor *tensor);
 
 /* ---- Contexts: threads and caches ---- */
@@ -263,7 +270,8 @@ typedef struct fpjit_cache_info {
 
 FPJIT_API fpjit_status fpjit_context_create(const fpjit_context_options *options,
                                             fpjit_context **context, fpjit_error *error);
-/* Kernels that the caller still holds stay valid. */
+/* Kernels that the caller still holds stay valid. They keep the context's threads, or go on calling
+ * its parallel_for. */
 FPJIT_API void fpjit_context_free(fpjit_context *context);
 FPJIT_API fpjit_status fpjit_context_describe(fpjit_context *context, fpjit_context_info *info,
                                               fpjit_error *error);
@@ -282,7 +290,8 @@ FPJIT_API const char *fpjit_cpu_name(size_t index, bool *runs_here);
  *
  * A builder call that fails returns 0 and the graph keeps that first error, so build the whole
  * graph and check once, with fpjit_graph_check or fpjit_prepare. The graph copies the specs and
- * names that it is given. A NULL name is replaced by a number. */
+ * names that it is given. A name has up to 59 letters, digits and underscores, and a NULL name is
+ * replaced by a number. */
 
 typedef struct fpjit_graph fpjit_graph;
 typedef uint32_t fpjit_value; /* 0 is no value. */
@@ -306,19 +315,22 @@ typedef enum fpjit_reduce_op {
 
 typedef struct fpjit_gemm_options {
     size_t size;
-    const fpjit_spec *to;    /* Unscaled. Default: f32. */
-    fpjit_value alpha, beta; /* Constants or parameters. Default: 1. */
-    fpjit_value c;           /* M x N, added after multiplication by beta. */
-    fpjit_value bias;        /* 1 x N, added to every row. */
+    const fpjit_spec *to; /* Unscaled. Default: f32. */
+    /* A constant or a parameter of the graph, not a number. With no value, each is 1. */
+    fpjit_value alpha_value, beta_value;
+    fpjit_value c;    /* M x N, added after multiplication by beta. */
+    fpjit_value bias; /* 1 x N, added to every row. */
     /* How products add up: "fast", a format such as "bf16:round=zero", "fused:group=G,bits=F" or a
      * preset such as "h100-fp8". The last three are bit-defined. Default: as well as in f32. */
     const char *accumulator;
     int promote; /* A bit-defined accumulator joins an f32 total after so many products. */
+    char reserved[4];
 } fpjit_gemm_options;
 
 typedef struct fpjit_cast_parts {
     size_t size;
     fpjit_value scales, zeros, tensor_scale;
+    char reserved[4];
 } fpjit_cast_parts;
 
 /* NULL if memory runs out. The builder calls accept that, and the check reports it. */
@@ -411,6 +423,7 @@ typedef struct fpjit_kernel_info {
     size_t code_bytes;
     bool needs_seed;
     fpjit_device device;
+    char reserved[4];
 } fpjit_kernel_info;
 
 /* Compiles the graph, or finds it in a cache. The kernel is right for every shape. */
@@ -438,17 +451,18 @@ FPJIT_API fpjit_status fpjit_kernel_workspace(const fpjit_kernel *kernel,
 FPJIT_API fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
                                  fpjit_error *error);
 /* The same, but it finds a workspace if the arguments have none, and takes tensors in the host's
- * memory if the kernel is for the context's device. */
+ * memory if the kernel is for the context's device. The threads are still the kernel's own. */
 FPJIT_API fpjit_status fpjit_call(fpjit_context *context, const fpjit_kernel *kernel,
                                   const fpjit_arguments *arguments, fpjit_error *error);
 
-/* ---- One-line calls: each builds a graph, prepares it for its tensors' device and calls it ----
- */
+/* ---- One-line calls ----
+ *
+ * Each builds a graph, prepares it for its tensors' device and calls it. Results follow inputs. */
 
 typedef struct fpjit_cast_options {
     size_t size;
     const uint64_t *seed;
-    const fpjit_tensor *scales; /* A grid in the scale format, used in place of the spec's rule. */
+    const fpjit_tensor *scales; /* The result's grid in its scale format, in place of the rule's. */
     fpjit_stream stream;
     /* Likewise a grid in the spec of a zero point, and a 1 x 1 f32. To keep either, the result
      * needs that plane, even if its spec has none. */
@@ -473,6 +487,7 @@ typedef struct fpjit_matmul_options {
      * `transposed` then turns each matrix. The bias serves all, and so does a shared operand. */
     int64_t batch;
     bool shares_a, shares_b;
+    char reserved[6];
 } fpjit_matmul_options;
 
 /* Casts x, of any spec, to the spec of q. */
@@ -535,7 +550,9 @@ typedef struct fpjit_candidate {
     double operations;    /* 2 M N K, summed over the kernel's products. */
     double spent_seconds; /* Of the budget, so far. */
     bool is_heuristic;
-    bool is_winner; /* The winner comes once more, as its product's last. */
+    bool is_winner;   /* The winner comes once more, as its product's last. */
+    bool is_recorded; /* A winner is not, if there was no time to compare it with another. */
+    char reserved[5];
 } fpjit_candidate;
 
 /* Returns false to stop. The best so far then wins. */
@@ -575,6 +592,7 @@ typedef struct fpjit_scaling_options {
     int window; /* How many maxima it keeps. Default: 1. */
     int margin; /* Binades to leave free below the format's largest value. */
     bool never_in_time;
+    char reserved[7];
 } fpjit_scaling_options;
 
 typedef struct fpjit_scaling_info {
@@ -583,6 +601,7 @@ typedef struct fpjit_scaling_info {
     int window, margin;
     uint64_t count; /* Of all maxima so far. */
     bool never_in_time, is_warming_up, is_in_time;
+    char reserved[5];
 } fpjit_scaling_info;
 
 /* The spec is unscaled, or has block=tensor and an f32 scale. */
@@ -699,7 +718,8 @@ FPJIT_API fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *gra
                                   const fpjit_emit_options *options, char **output, size_t *length,
                                   fpjit_error *error);
 
-typedef void fpjit_progress(void *user, uint64_t done, uint64_t total);
+/* Returns false to stop. The report then covers what was done. */
+typedef bool fpjit_progress(void *user, uint64_t done, uint64_t total);
 
 typedef struct fpjit_verify_options {
     size_t size;

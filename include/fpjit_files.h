@@ -1,7 +1,7 @@
 /* Tensors in .safetensors and .npy files, as the fpjit command reads and writes them.
  *
- * It is a library of its own, libfpjit-files, with the conventions of fpjit.h. A file or an entry
- * that makes no sense is FPJIT_ERROR_ARGUMENT. After FPJIT_ERROR_SYSTEM, errno holds the cause. */
+ * It is a library of its own, libfpjit-files, with the conventions of fpjit.h. After
+ * FPJIT_ERROR_SYSTEM, errno holds the cause. */
 #ifndef FPJIT_FILES_H
 #define FPJIT_FILES_H
 
@@ -52,11 +52,12 @@ FPJIT_API fpjit_status fpjit_file_open(const char *path, const fpjit_open_option
 FPJIT_API void fpjit_file_close(fpjit_file *file);
 
 /* All that these point to lives until the file is closed, and may only be read. Tensors are dense,
- * but for a raw .npy file, whose codes are strided. */
+ * but for a raw .npy file, whose codes are strided. fpjit_tensor_clone makes one that lasts. */
 FPJIT_API fpjit_status fpjit_file_describe(const fpjit_file *file, fpjit_file_info *info,
                                            fpjit_error *error);
 FPJIT_API fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index,
                                            fpjit_file_entry *entry, fpjit_error *error);
+/* FPJIT_ERROR_NOT_FOUND if there is none. */
 FPJIT_API fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
                                               fpjit_file_entry *entry, fpjit_error *error);
 

@@ -41,8 +41,7 @@ typedef struct fpjit_sweep_info {
 
 typedef struct fpjit_sweep_run_options {
     size_t size;
-    /* It hears of the share that is done. If it returns false, the run stops with the rest undone.
-     */
+    /* It hears of the share that is done. False stops the run there, with FPJIT_OK. */
     bool (*progress)(void *user, double share);
     void *user;
     fpjit_stream stream;
@@ -95,6 +94,7 @@ typedef struct fpjit_report_options {
     fpjit_report_kind kind;
     double budget;  /* If set, the report includes that plan. */
     bool lists_all; /* The table then has every candidate. */
+    char reserved[7];
 } fpjit_report_options;
 
 /* Free the text with fpjit_free. */

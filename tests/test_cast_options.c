@@ -136,7 +136,7 @@ static void arrange(const char *to, const char *grid)
         cr_expect_eq(f.memory[1][0], 7);                                             \
     } while (0)
 
-#define AFFINE "int4:block=32,zeros=yes"
+#define AFFINE "int4:block=32,zeros=supplied"
 #define SPARE_PLANE ((fpjit_plane){f.memory[4], sizeof(float)})
 
 Test(cast_options, refuses_zero_points_that_do_not_fit)
@@ -145,10 +145,10 @@ Test(cast_options, refuses_zero_points_that_do_not_fit)
             "only integers have zero points");
     REFUSES("mxfp4", "int8", f.q.zeros = SPARE_PLANE, FPJIT_ERROR_ARGUMENT,
             "q: it has zero points, but only integers can");
-    REFUSES("int4", "int8", options.zeros = &f.grid, FPJIT_ERROR_GRAPH, "takes no zero points");
+    REFUSES("int4", "int8", options.zeros = &f.grid, FPJIT_ERROR_ARGUMENT, "takes no zero points");
     REFUSES("int4:block=32", "int8", options.zeros = &f.grid, FPJIT_ERROR_ARGUMENT,
             "q has no plane for the supplied zero points");
-    REFUSES(AFFINE, "uint8", options.zeros = &f.grid, FPJIT_ERROR_GRAPH,
+    REFUSES(AFFINE, "uint8", options.zeros = &f.grid, FPJIT_ERROR_ARGUMENT,
             "the zero points are uint8, but the spec's are int8");
     REFUSES(AFFINE, "int8", (options.zeros = &f.grid, f.grid.rows = 1), FPJIT_ERROR_SHAPE,
             "the grid of zero points is 1x1, but must be 2x1");
@@ -167,7 +167,7 @@ Test(cast_options, refuses_zero_points_that_do_not_fit)
 
 Test(cast_options, refuses_a_tensor_scale_that_does_not_fit)
 {
-    REFUSES("e4m3", "f32", options.tensor_scale = &f.one, FPJIT_ERROR_GRAPH,
+    REFUSES("e4m3", "f32", options.tensor_scale = &f.one, FPJIT_ERROR_ARGUMENT,
             "takes no tensor scale");
     REFUSES("e4m3:block=32", "f32", options.tensor_scale = &f.one, FPJIT_ERROR_ARGUMENT,
             "q has no plane for the supplied tensor scale");
@@ -179,7 +179,7 @@ Test(cast_options, refuses_a_tensor_scale_that_does_not_fit)
         "int4:block=32,rule=minmax", "f32",
         (options.scales = &f.grid, options.tensor_scale = &f.one, f.q.tensor_scale = SPARE_PLANE),
         FPJIT_ERROR_ARGUMENT, "rule=minmax cannot choose under a tensor scale");
-    REFUSES("nvfp4", "f16", options.tensor_scale = &f.grid, FPJIT_ERROR_GRAPH,
+    REFUSES("nvfp4", "f16", options.tensor_scale = &f.grid, FPJIT_ERROR_ARGUMENT,
             "the tensor scale is f16, but must be f32");
     REFUSES("nvfp4", "f32", options.tensor_scale = &f.grid, FPJIT_ERROR_SHAPE,
             "the tensor scale is 2x1, but must be 1x1");

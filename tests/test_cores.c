@@ -419,7 +419,7 @@ Test(cores, wgmma_can_be_captured_and_takes_any_alignment)
     fpjit_tensor x = tensor_on("bf16", SIDE, K, codes, NULL), there, c;
     x.codes = (fpjit_plane){codes, sizeof codes, 0, FPJIT_LAYOUT_ROWS, PITCH};
     fpjit_error error;
-    OK(fpjit_tensor_clone(first_gpu, &there, &x, NULL, &error));
+    OK(fpjit_tensor_clone(first_gpu, &there, sizeof there, &x, NULL, &error));
     OK(fpjit_tensor_allocate_on(first_gpu, &c, sizeof c, spec_named("f32"), SIDE, SIDE, &error));
     fpjit_graph *graph = must_parse_graph("%x = input bf16\n%c = gemm %x, %x.T\noutput %c");
     fpjit_kernel *kernel = NULL;

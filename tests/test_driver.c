@@ -184,7 +184,7 @@ static fpjit_status multiply_on_gpu(fpjit_context *context, const fpjit_tensor *
     if (status == FPJIT_OK)
         status = fpjit_synchronize(first_gpu, NULL, report);
     if (status == FPJIT_OK)
-        status = fpjit_tensor_clone(the_host, &back, &c, NULL, report);
+        status = fpjit_tensor_clone(the_host, &back, sizeof back, &c, NULL, report);
     if (status == FPJIT_OK && *(float *)back.scales.data != 9.0F / 448)
         abort();
     fpjit_tensor_free(&back);
@@ -222,7 +222,7 @@ static fpjit_status use_everything(fpjit_error *report)
     fpjit_context *context = NULL;
     fpjit_tensor three = tensor_on("f32", 1, 1, &(float){3}, NULL), x = {0};
     TRY(fpjit_context_create(&options, &context, report));
-    fpjit_status status = fpjit_tensor_clone(first_gpu, &x, &three, NULL, report);
+    fpjit_status status = fpjit_tensor_clone(first_gpu, &x, sizeof x, &three, NULL, report);
     if (status == FPJIT_OK)
         status = multiply_on_gpu(context, &x, report);
     if (status == FPJIT_OK)

@@ -16,7 +16,7 @@ static const char *complaint_about(const char *body, unsigned threads, unsigned 
              body);
     gpu *device = NULL;
     CUdeviceptr memory = 0;
-    CUmodule module = NULL;
+    static CUmodule module; /* A ruined context cannot unload it. */
     CUfunction function = NULL;
     cr_assert_eq(gpu_open(0, &device, NULL), FPJIT_OK);
     const cuda_driver *driver = device->driver;

@@ -171,7 +171,7 @@ Test(graph, errors_give_line_column_and_cause)
         {"%y = cast %x to mxfp4:block=16 with %s", 1, "chosen for block=32"},
         {"%y = cast %x to mxfp4 with %s.T", 1, "chosen for block=32x1"},
         {"%y = tensor_scale %x for mxfp4", 1, "has no tensor_scale=yes, so it has no tensor scale"},
-        {"%y = zeros %x for int4:block=32", 1, "has no zeros=yes, so it has no zero points"},
+        {"%y = zeros %x for int4:block=32", 1, "has no zeros=supplied, so it has no zero points"},
         {"%y = cast %x to mxfp4 with tensor_scale=%x", 1, "so it takes no tensor scale"},
         {"%y = cast %x to mxint8 with zeros=%x", 1, "so it takes no zero points"},
         {"%y = cast %x to nvfp4 with tensor_scale=%s", 1, "is e8m0, but must be f32"},

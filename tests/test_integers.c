@@ -32,14 +32,14 @@ static placed place_extremes(extremes e, int64_t depth)
 }
 
 #define INT8 {"int8", -128, 127}
-#define SHIFTED_INT8 {"int8:block=row,zeros=yes", -128, 127}
+#define SHIFTED_INT8 {"int8:block=row,zeros=supplied", -128, 127}
 
 static const extremes pairs[][2] = {
     {SHIFTED_INT8, SHIFTED_INT8},
     {INT8, INT8},
     {INT8, {"uint8", 0, 255}},
     {{"uint8", 0, 255}, INT8},
-    {{"uint8:block=row,zeros=yes", 0, 255}, {"uint8:block=row,zeros=yes", 0, 255}},
+    {{"uint8:block=row,zeros=supplied", 0, 255}, {"uint8:block=row,zeros=supplied", 0, 255}},
     /* The widest for which two products fit 16 bits, and some that allow longer chains. */
     {INT8, {"int7", -64, 63}},
     {INT8, {"int4", -8, 7}},
@@ -75,7 +75,7 @@ static void check_extremes(fpjit_context *context, const char *target, int unuse
     static const extremes in_blocks[][2] = {
         {{"int8:block=32", -128, 127}, {"int8:block=32", -128, 127}},
         {{"int8:block=64", -128, 127}, {"int4:block=32", -8, 7}},
-        {{"uint8:block=32,zeros=yes", 0, 255}, {"int8:block=128,zeros=yes", -128, 127}},
+        {{"uint8:block=32,zeros=supplied", 0, 255}, {"int8:block=128,zeros=supplied", -128, 127}},
         {{"e2m1", -6, 6}, {"e2m1", -6, 6}},
         {{"e2m3", -7.5, 7.5}, {"e2m3", -7.5, 7.5}}};
     for (size_t i = 0; i < COUNT_OF(in_blocks); i++)

@@ -91,7 +91,7 @@ static const recipe_case zero_points[] = {
      {127, -128, 0}},
     /* Ties are settled before an odd zero point is added. */
     {"int4:block=4,rule=minmax", 4, {-1, 14, 0.5F, 1.5F}, {-1, 14, 0, 2}, {1}, {-7}},
-    {"int4:block=2,zeros=yes", 2, {-14, 5}, {-14, 4}, {2}, {0}},
+    {"int4:block=2,zeros=supplied", 2, {-14, 5}, {-14, 4}, {2}, {0}},
     {0}};
 
 static const recipe_case tensor_scales[] = {

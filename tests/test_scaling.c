@@ -41,11 +41,11 @@ static float step(float amax)
     float input[] = {amax / 3, -amax, 0}, scale = 0, scale_inv = 0;
     fpjit_device device = context_device(context);
     fpjit_tensor at_home = tensor_on("f32", 1, 3, input, NULL), x, q, result;
-    OK(fpjit_tensor_clone(device, &x, &at_home, NULL, &error));
+    OK(fpjit_tensor_clone(device, &x, sizeof x, &at_home, NULL, &error));
     OK(fpjit_tensor_allocate_on(device, &q, sizeof q, facts().spec, 1, 3, &error));
     OK(fpjit_scaling_quantize(context, state, &x, &q, NULL, &error));
     OK(fpjit_scaling_read(state, &scale, &scale_inv, NULL, &error));
-    OK(fpjit_tensor_clone(host, &result, &q, NULL, &error));
+    OK(fpjit_tensor_clone(host, &result, sizeof result, &q, NULL, &error));
     cr_expect_eq((double)scale * scale_inv, 1);
 
     matrix found = tensor_matrix(&result), expected = matrix_create(&found.type, found.shape);
@@ -279,7 +279,7 @@ static fpjit_status step_in_group(float amax, peers *others)
 {
     fpjit_device device = context_device(context);
     fpjit_tensor at_home = tensor_on("f32", 1, 2, (float[]){-amax, 0}, NULL), x, q;
-    OK(fpjit_tensor_clone(device, &x, &at_home, NULL, &error));
+    OK(fpjit_tensor_clone(device, &x, sizeof x, &at_home, NULL, &error));
     OK(fpjit_tensor_allocate_on(device, &q, sizeof q, facts().spec, 1, 2, &error));
     OK(fpjit_tensor_allocate_on(device, &others->amax, sizeof x, spec_named("f32"), 1, 1, &error));
     fpjit_scaling_group group = {sizeof group, &others->amax, reduce_with_peers, others};

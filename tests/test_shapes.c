@@ -142,7 +142,7 @@ Test(shapes, a_supplied_tensor_scale_serves_the_transpose_too)
 
 Test(shapes, a_tensor_with_a_supplied_tensor_scale_has_a_type_in_ir_text)
 {
-    static const char written[] = "int4:block=4,zeros=yes,tensor_scale=supplied";
+    static const char written[] = "int4:block=4,zeros=supplied,tensor_scale=supplied";
     float scale = 0.5F, tensor_scale = 3, y[4] = {1};
     fpjit_tensor q = tensor_on("int4:block=4", 1, 4, (uint8_t[]){0x21, 0xf7}, &scale),
                  values = tensor_on("f32", 1, 4, y, NULL);

@@ -22,7 +22,7 @@ static int best_scale(const char *from, const char *to, const double *values, in
     placed at_home = place_values(from, values, (extent){1, count});
     fpjit_tensor x;
     int log2_scale = 99;
-    OK(fpjit_tensor_clone(context_device(context), &x, &at_home.tensor, NULL, &error));
+    OK(fpjit_tensor_clone(context_device(context), &x, sizeof x, &at_home.tensor, NULL, &error));
     OK(fpjit_best_log2_scale(context, &x, spec_named(to), NULL, &log2_scale, &error));
     fpjit_tensor_free(&x);
     placed_free(&at_home);

@@ -72,7 +72,7 @@ fpjit_tensor brought_home(const fpjit_tensor *t)
 {
     fpjit_tensor copy;
     fpjit_error error;
-    insist_ok(fpjit_tensor_clone(the_host, &copy, t, NULL, &error), &error);
+    insist_ok(fpjit_tensor_clone(the_host, &copy, sizeof copy, t, NULL, &error), &error);
     return copy;
 }
 

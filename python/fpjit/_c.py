@@ -110,6 +110,7 @@ class Tensor(Sized):
         + fields(Plane, "codes scales zeros tensor_scale")
         + fields(c_bool, "transposed")
         + fields(Device, "device")
+        + fields(c_void_p, "allocation")
     )
 
 
@@ -184,7 +185,7 @@ class MatmulOptions(Sized):
 class GemmOptions(Sized):
     _fields_ = (
         fields(c_void_p, "to")
-        + fields(c_uint32, "alpha beta c bias")
+        + fields(c_uint32, "alpha_value beta_value c bias")
         + fields(c_char_p, "accumulator")
         + fields(c_int, "promote")
     )
@@ -195,7 +196,7 @@ class Candidate(Sized):
         fields(c_size_t, "product")
         + fields(c_char_p, "schedule failure")
         + fields(c_double, "seconds operations spent_seconds")
-        + fields(c_bool, "is_heuristic is_winner")
+        + fields(c_bool, "is_heuristic is_winner is_recorded")
     )
 
 

@@ -118,7 +118,7 @@ def logical_spec(layout: Layout) -> Spec:
 def ir_type(layout: Layout) -> Spec:
     """With a key for each plane that the tensor has and its spec does not name."""
     spec = logical_spec(layout)
-    for role, key in {"zeros": "zeros=yes", "tensor_scale": "tensor_scale=supplied"}.items():
+    for role, key in {"zeros": "zeros=supplied", "tensor_scale": "tensor_scale=supplied"}.items():
         if role in layout.roles and role not in roles_of(spec):
             spec = with_key(spec, key)
     return spec

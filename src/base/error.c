@@ -38,7 +38,7 @@ void error_prefix(fpjit_error *error, const char *pattern, ...)
 static fpjit_status size_of(const void *theirs, const char *name, size_t *size, fpjit_error *error)
 {
     memcpy(size, theirs, sizeof *size);
-    if (*size <= sizeof *size || *size > LARGEST_STRUCT)
+    if (*size <= sizeof *size || *size > LARGEST_STRUCT || *size % sizeof *size != 0)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size field is %zu; set it to sizeof(%s)",
                     *size, name);
     return FPJIT_OK;

@@ -7,15 +7,25 @@
 
 typedef struct cast_row {
     int count;
-    double *inputs, *values;
+    const fpjit_spec *spec;
+    double *inputs, *values, *scales;
     uint64_t *codes, *scale_codes, *zeros;
     float tensor_scale;
     fpjit_spec_info info;
 } cast_row;
 
+static bool decode_scales(invocation *call, const cast_row *row, fpjit_plane codes, fpjit_tensor y)
+{
+    fpjit_tensor grid = {sizeof grid, call_spec(call, row->info.scale, NULL), 1,
+                         1 + (row->count - 1) / row->info.block_columns, codes};
+    y.columns = grid.columns;
+    y.codes.data = row->scales;
+    return grid.spec && decode_to_f64(call->worker, &grid, &y, &call->error);
+}
+
 static bool compute(invocation *call, cast_row *row)
 {
-    const fpjit_spec *spec = call_spec(call, call->operands[0], &row->info);
+    const fpjit_spec *spec = row->spec = call_spec(call, call->operands[0], &row->info);
     uint64_t seed = 0;
     fpjit_cast_options options = {.size = sizeof options};
     if (!spec || !option_seed(call, row->info.is_stochastic, &seed, &options.seed))
@@ -31,14 +41,16 @@ static bool compute(invocation *call, cast_row *row)
     y.codes = (fpjit_plane){.data = row->values, .bytes = x.codes.bytes};
     q.spec = spec;
     q.codes = plane_of_words(row->codes, row->count);
-    q.scales = plane_of_words(row->scale_codes, row->count);
+    if (row->info.scale)
+        q.scales = plane_of_words(row->scale_codes, row->count);
     if (row->info.has_zeros)
         q.zeros = plane_of_words(row->zeros, row->count);
     if (row->info.has_tensor_scale)
         q.tensor_scale = (fpjit_plane){.data = &row->tensor_scale, .bytes = sizeof(float)};
     return check_rotation_fits(spec, 1, row->count, &call->error) && call_worker(call) &&
            fpjit_quantize(call->worker, &x, &q, &options, &call->error) == FPJIT_OK &&
-           decode_to_f64(call->worker, &q, &y, &call->error);
+           decode_to_f64(call->worker, &q, &y, &call->error) &&
+           (!row->info.scale || decode_scales(call, row, q.scales, y));
 }
 
 static int64_t zero_point(const cast_row *row, int i)
@@ -46,6 +58,11 @@ static int64_t zero_point(const cast_row *row, int i)
     uint64_t word = row->zeros[i / row->info.block_columns];
     uint64_t sign = row->info.is_signed ? UINT64_C(1) << (8 * row->info.zero_bytes - 1) : 0;
     return (int64_t)(word ^ sign) - (int64_t)sign;
+}
+
+static double scale_of(const cast_row *row, int i)
+{
+    return row->scales[i / row->info.block_columns];
 }
 
 static short_text scale_text(const cast_row *row, int i)
@@ -59,9 +76,9 @@ static json_t *number_json(const cast_row *row, int i)
     return json_pack("{s:o, s:s, s:o, s:o*, s:o*, s:o*}", "input", json_number(row->inputs[i]),
                      "code", code_text(row->codes[i], info->bits).text, "value",
                      json_number(row->values[i]), "scale_code",
-                     info->scale ? json_string(scale_text(row, i).text) : NULL, "zero_point",
-                     info->has_zeros ? json_integer(zero_point(row, i)) : NULL, "tensor_scale",
-                     info->has_tensor_scale ? json_number(row->tensor_scale) : NULL);
+                     info->scale ? json_string(scale_text(row, i).text) : NULL, "scale",
+                     info->scale ? json_number(scale_of(row, i)) : NULL, "zero_point",
+                     info->has_zeros ? json_integer(zero_point(row, i)) : NULL);
 }
 
 static void print_number(const cast_row *row, int i)
@@ -69,7 +86,8 @@ static void print_number(const cast_row *row, int i)
     printf("%s\t%s\t%s", number_text(row->inputs[i], false).text,
            code_text(row->codes[i], row->info.bits).text, number_text(row->values[i], false).text);
     if (row->info.scale)
-        printf("\tscale %s", scale_text(row, i).text);
+        printf("\tscale %s = %s", scale_text(row, i).text,
+               number_text(scale_of(row, i), true).text);
     if (row->info.has_zeros)
         printf("\tzero point %" PRId64, zero_point(row, i));
     if (row->info.has_tensor_scale)
@@ -86,7 +104,11 @@ static bool report(invocation *call, const cast_row *row)
         else
             print_number(row, i);
     }
-    return !list || print_json(call, list);
+    return !list ||
+           print_json(
+               call, json_pack("{s:s, s:o, s:o*}", "spec", fpjit_spec_text(row->spec), "numbers",
+                               list, "tensor_scale",
+                               row->info.has_tensor_scale ? json_number(row->tensor_scale) : NULL));
 }
 
 static bool run_cast(invocation *call)
@@ -95,14 +117,16 @@ static bool run_cast(invocation *call)
     cast_row row = {.count = (int)count,
                     .inputs = calloc(count, sizeof(double)),
                     .values = calloc(count, sizeof(double)),
+                    .scales = calloc(count, sizeof(double)),
                     .codes = calloc(count, sizeof(uint64_t)),
                     .scale_codes = calloc(count, sizeof(uint64_t)),
                     .zeros = calloc(count, sizeof(uint64_t))};
-    bool done = row.inputs && row.values && row.codes && row.scale_codes && row.zeros
+    bool done = row.inputs && row.values && row.scales && row.codes && row.scale_codes && row.zeros
                     ? compute(call, &row) && report(call, &row)
                     : NO_MEMORY(&call->error);
     free(row.inputs);
     free(row.values);
+    free(row.scales);
     free(row.codes);
     free(row.scale_codes);
     free(row.zeros);

@@ -90,7 +90,7 @@ short_text code_text(uint64_t code, int bits);
 bool print_json(invocation *call, json_t *report);
 
 /* One line on standard error, if that is a terminal. It clears itself at the end. */
-void show_progress(void *label, uint64_t done, uint64_t total);
+void show_progress(const char *label, uint64_t done, uint64_t total);
 
 /* ---- Tensors ---- */
 

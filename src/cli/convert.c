@@ -135,7 +135,7 @@ void conversion_advance(invocation *call, conversion *c, size_t item)
 {
     const fpjit_tensor *view = &c->items[item].source->view;
     c->values_done += (uint64_t)(view->rows * view->columns);
-    show_progress((void *)call->command->name, c->values_done, c->values_total);
+    show_progress(call->command->name, c->values_done, c->values_total);
     tensor_file_release(&c->input);
     output_release(&c->output);
 }

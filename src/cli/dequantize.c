@@ -1,5 +1,8 @@
 /* fpjit dequantize: decodes a file's quantized tensors to an ordinary float type. */
 #include "cli/convert.h"
+#include "cli/measure.h"
+
+#include <inttypes.h>
 
 /* Without --to, tensors that the output can hold as they are stay so. */
 static bool needs_decoding(const invocation *call, const named_tensor *t)
@@ -7,6 +10,15 @@ static bool needs_decoding(const invocation *call, const named_tensor *t)
     if (option_value(call, "to") || t->is_quantized || !t->dtype)
         return true;
     return t->dtype->bits < 16 || (path_is_npy(call->operands[1]) && !t->dtype->numpy);
+}
+
+/* Only a type that is narrower than the decode's own can overflow. */
+static bool count_overflows(invocation *call, const conversion *c, size_t item, error_sums *sums)
+{
+    const fpjit_tensor *source = &c->items[item].source->view, *result = &c->results[item].view;
+    return !c->items[item].is_cast ||
+           spec_info(result->spec).bits >= (spec_is_wide(source->spec) ? 64 : 32) ||
+           measure_error(call->context, source, result, sums, &call->error);
 }
 
 static bool dequantize(invocation *call, conversion *c)
@@ -33,18 +45,23 @@ static bool dequantize(invocation *call, conversion *c)
     }
     if (!conversion_create(call, c))
         return false;
+    error_sums sums = {0};
     for (size_t i = 0; i < c->count; i++) {
-        if (!conversion_write(call, c, i, NULL))
+        if (!conversion_write(call, c, i, NULL) || !count_overflows(call, c, i, &sums))
             return false;
         conversion_advance(call, c, i);
     }
     if (!output_commit(&c->output, &call->error))
         return false;
 
+    if (sums.became_not_finite)
+        print_note("%" PRIu64 " values are too large for %s, and became infinite",
+                   sums.became_not_finite, fpjit_spec_text(to));
     if (option_value(call, "json"))
-        return print_json(call, json_pack("{s:I, s:I, s:I}", "decoded", (json_int_t)decoded,
-                                          "copied", (json_int_t)(c->count - decoded), "bytes",
-                                          (json_int_t)c->output.contents.bytes));
+        return print_json(call, json_pack("{s:I, s:I, s:I, s:I}", "decoded", (json_int_t)decoded,
+                                          "copied", (json_int_t)(c->count - decoded),
+                                          "became_not_finite", (json_int_t)sums.became_not_finite,
+                                          "bytes_out", (json_int_t)c->output.contents.bytes));
     printf("tensors decoded: %zu, copied unchanged: %zu; %zu bytes out\n", decoded,
            c->count - decoded, c->output.contents.bytes);
     return true;
@@ -64,7 +81,8 @@ const command dequantize_command = {
     "decode a quantized file to .safetensors or .npy",
     2,
     2,
-    {{"to", "TYPE", "f16, bf16, f32 or f64, for every float tensor (default: f32)", false},
+    {{"to", "TYPE",
+      "f16, bf16, f32 or f64 for every float tensor (default: f32, for the quantized)", false},
      {"tensor", "NAME", "write only this tensor", false},
      KEEP_OPTION,
      FROM_OPTION,

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #define DESCRIBE(finding, ...) problem_of(finding, FPJIT_OK, __VA_ARGS__)
+/* Neither good nor bad. */
+#define SKIP(finding, ...) problem_of(finding, FPJIT_ERROR_NOT_FOUND, __VA_ARGS__)
 
 enum { TRIAL_SAMPLES = 65536 };
 
@@ -96,7 +98,7 @@ static bool may_be_missing(const invocation *call, fpjit_error *finding)
     fpjit_error cause = *finding;
     if (call->device.kind == FPJIT_CUDA)
         return false;
-    DESCRIBE(finding, "not available: %s", cause.message);
+    SKIP(finding, "not available: %s", cause.message);
     return true;
 }
 
@@ -131,7 +133,7 @@ static bool check_nvrtc(invocation *call, fpjit_error *finding)
 static bool check_gpu_kernel(invocation *call, fpjit_error *finding)
 {
     if (call->device.kind == FPJIT_CPU) {
-        DESCRIBE(finding, "not tried; `fpjit doctor --device cuda` runs one");
+        SKIP(finding, "not tried; `fpjit doctor --device cuda` runs one");
         return true;
     }
     return call_worker(call) ? try_cast(call, call->worker, finding)
@@ -156,9 +158,12 @@ static bool run_doctor(invocation *call)
         bool is_good = checks[i].run(call, &finding);
         failures += !is_good;
         if (report) {
-            json_object_set_new(
-                report, checks[i].name,
-                json_pack("{s:b, s:o}", "ok", is_good, "detail", json_text(finding.message)));
+            json_object_set_new(report, checks[i].name,
+                                json_pack("{s:o, s:o}", "ok",
+                                          is_good && finding.status == FPJIT_ERROR_NOT_FOUND
+                                              ? json_null()
+                                              : json_boolean(is_good),
+                                          "detail", json_text(finding.message)));
             continue;
         }
         printf("%-11s %s", checks[i].name, is_good ? "" : "PROBLEM: ");

@@ -79,9 +79,9 @@ static double *decode_all(invocation *call, const fpjit_spec_info *info)
     return NULL;
 }
 
-static json_t *optional_code(bool exists, uint64_t code)
+static json_t *optional_code(bool exists, uint64_t code, int bits)
 {
-    return exists ? json_integer((json_int_t)code) : json_null();
+    return exists ? json_string(code_text(code, bits).text) : json_null();
 }
 
 static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, const double *values)
@@ -95,15 +95,18 @@ static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, co
                   "bias", info->bias, "nan", nan_policy_name(info->nan), "largest", info->largest,
                   "lowest", info->lowest, "least_positive", info->least_positive, "least_normal",
                   info->least_normal > 0 ? json_real(info->least_normal) : json_null(), "nan_code",
-                  optional_code(info->has_nan, info->nan_code), "infinity_code",
-                  optional_code(info->has_infinity, info->infinity_code), "negative_zero",
-                  info->has_negative_zero, "block", info->scale ? block_text(info).text : NULL,
-                  "scale", info->scale);
-    json_object_update_new(report,
-                           json_pack("{s:i, s:s?, s:b, s:[ii]}", "table_size", info->table_size,
-                                     "zero_point", info->has_zeros ? info->zero : NULL,
-                                     "tensor_scale", info->has_tensor_scale, "rotate",
-                                     info->rotate_rows, info->rotate_columns));
+                  optional_code(info->has_nan, info->nan_code, info->bits), "infinity_code",
+                  optional_code(info->has_infinity, info->infinity_code, info->bits),
+                  "negative_zero", info->has_negative_zero, "block",
+                  info->scale ? block_text(info).text : NULL, "scale", info->scale);
+    json_t *rotation = info->rotate_rows * info->rotate_columns > 1
+                           ? json_sprintf("%dx%d", info->rotate_rows, info->rotate_columns)
+                           : json_null();
+    json_object_update_new(
+        report, json_pack("{s:o, s:s?, s:s?, s:o}", "table_size",
+                          info->table_size ? json_integer(info->table_size) : json_null(), "zeros",
+                          info->has_zeros ? info->zero : NULL, "tensor_scale",
+                          info->has_tensor_scale ? "f32" : NULL, "rotate", rotation));
     if (!values)
         return report;
     json_t *list = json_array();

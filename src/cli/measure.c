@@ -76,9 +76,12 @@ static void add_piece(const double *original, const double *rounded, int64_t cou
     for (int64_t i = 0; i < count; i++) {
         double difference = fabs(original[i] - rounded[i]);
         if (!isfinite(difference)) {
-            piece.were_not_finite += isfinite(original[i]) ? 0U : 1U;
-            piece.became_not_finite += isfinite(original[i]) ? 1U : 0U;
-            continue;
+            if (!isfinite(original[i])) {
+                piece.were_not_finite++;
+                continue;
+            }
+            piece.became_not_finite++;
+            difference = INFINITY;
         }
         piece.signal += original[i] * original[i];
         piece.noise += difference * difference;
@@ -182,7 +185,7 @@ void error_sums_add(error_sums *total, const error_sums *more)
 
 double error_rms(const error_sums *sums)
 {
-    uint64_t counted = sums->values - sums->were_not_finite - sums->became_not_finite;
+    uint64_t counted = sums->values - sums->were_not_finite;
     return counted ? sqrt(sums->noise / (double)counted) : NAN;
 }
 

@@ -8,7 +8,7 @@
 bool decode_to_f64(fpjit_context *context, const fpjit_tensor *q, const fpjit_tensor *y,
                    fpjit_error *error);
 
-/* The sums are over the positions where both values are finite. */
+/* The sums are over the original's finite values. One that became NaN has an infinite error. */
 typedef struct error_sums {
     uint64_t values;
     uint64_t were_not_finite, became_not_finite;

@@ -25,7 +25,7 @@ static json_t *outcome_json(const outcome *o)
         "{s:I, s:f, s:o, s:o, s:o, s:I, s:I}", "values", (json_int_t)o->sums.values,
         "bits_per_value", bits_per_value(o), "sqnr_db", json_number(error_sqnr(&o->sums)),
         "rms_error", json_number(error_rms(&o->sums)), "largest_error",
-        json_number(o->sums.largest), "were_not_finite", (json_int_t)o->sums.were_not_finite,
+        json_number(o->sums.largest), "not_finite", (json_int_t)o->sums.were_not_finite,
         "became_not_finite", (json_int_t)o->sums.became_not_finite);
 }
 
@@ -42,8 +42,10 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const ou
         }
         json_array_append_new(tensors, entry);
     }
-    return json_pack("{s:s?, s:o, s:o}", "spec", spec ? fpjit_spec_text(spec) : NULL, "tensors",
-                     tensors, "total", outcome_json(&outcomes[c->count]));
+    return json_pack("{s:s?, s:o, s:o, s:I, s:I}", "spec", spec ? fpjit_spec_text(spec) : NULL,
+                     "tensors", tensors, "total", outcome_json(&outcomes[c->count]), "bytes_in",
+                     (json_int_t)tensor_file_bytes(&c->input), "bytes_out",
+                     (json_int_t)c->output.contents.bytes);
 }
 
 static void print_row(int name_width, const char *name, const char *shape_column, const outcome *o,
@@ -59,10 +61,10 @@ static void print_row(int name_width, const char *name, const char *shape_column
            error_rms(&o->sums), o->sums.largest);
     if (own_spec)
         printf("  %s", fpjit_spec_text(own_spec));
-    if (o->sums.were_not_finite || o->sums.became_not_finite)
-        printf("  (leaving out %" PRIu64 " that were NaN or infinite, and %" PRIu64
-               " that became so)",
-               o->sums.were_not_finite, o->sums.became_not_finite);
+    if (o->sums.were_not_finite)
+        printf("  (leaving out %" PRIu64 " that were NaN or infinite)", o->sums.were_not_finite);
+    if (o->sums.became_not_finite)
+        printf("  (%" PRIu64 " became NaN or infinite)", o->sums.became_not_finite);
     putchar('\n');
 }
 

@@ -35,7 +35,7 @@ bool print_json(invocation *call, json_t *report)
     return true;
 }
 
-void show_progress(void *label, uint64_t done, uint64_t total)
+void show_progress(const char *label, uint64_t done, uint64_t total)
 {
     static int shown = -1;
     int percent = done < total ? (int)(100 * (double)done / (double)total) : -1;
@@ -44,5 +44,5 @@ void show_progress(void *label, uint64_t done, uint64_t total)
     shown = percent;
     fputs("\r\033[K", stderr);
     if (percent >= 0)
-        fprintf(stderr, "%s: %d%%", (const char *)label, percent);
+        fprintf(stderr, "%s: %d%%", label, percent);
 }

@@ -90,6 +90,9 @@ static bool open_port(run_port *port, fpjit_error *error)
     if (!t->spec)
         return PROBLEM(error, "no kernel reads a tensor of %s", t->dtype->name);
     port->tensor = *t;
+    if (!t->dtype && !t->is_quantized)
+        print_note("%.200s does not say what its format is, and is read as %.200s", port->path,
+                   fpjit_spec_text(port->spec));
     const named_tensor *scales = foreign_scales_of(&port->file, t);
     if (scales)
         print_note("'%.200s' is read as bare codes: its scales, '%.200s', apply only if the "
@@ -131,25 +134,6 @@ static bool read_inputs(invocation *call, program_run *run)
     return true;
 }
 
-/* An output with the first input's rows gets its leading dimensions back. */
-static bool shape_outputs(invocation *call, program_run *run, const fpjit_arguments *arguments)
-{
-    const named_tensor *first = &run->of[FPJIT_PORT_INPUT].ports[0].tensor;
-    run_ports *outputs = &run->of[FPJIT_PORT_OUTPUT];
-    for (size_t i = 0; i < outputs->count; i++) {
-        int64_t rows = 0, columns = 0;
-        if (fpjit_kernel_output_shape(run->kernel, arguments, i, &rows, &columns, &call->error) !=
-            FPJIT_OK)
-            return false;
-        shape *s = &outputs->ports[i].tensor.shape;
-        bool is_like_first = rows == first->view.rows && (first->shape.rank > 0 || columns == 1);
-        *s = is_like_first ? first->shape : (shape){2, {rows}};
-        if (s->rank > 0)
-            s->sizes[s->rank - 1] = columns;
-    }
-    return true;
-}
-
 static bool execute(invocation *call, program_run *run)
 {
     run_ports *inputs = &run->of[FPJIT_PORT_INPUT], *outputs = &run->of[FPJIT_PORT_OUTPUT];
@@ -173,7 +157,7 @@ static bool execute(invocation *call, program_run *run)
     if (fpjit_prepare(call->worker, run->graph, &options, &run->kernel, error) != FPJIT_OK ||
         fpjit_kernel_describe(run->kernel, &info, error) != FPJIT_OK ||
         !option_seed(call, info.needs_seed, &seed, &arguments.seed) ||
-        !shape_outputs(call, run, &arguments) || !outputs_create(call, outputs))
+        !outputs_shape(call, run->kernel, inputs, outputs) || !outputs_create(call, outputs))
         return false;
     fpjit_status status = fpjit_call(call->worker, run->kernel, &arguments, error);
     /* All else was checked above, so this is an input of another spec. */

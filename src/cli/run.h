@@ -21,7 +21,9 @@ typedef struct run_ports {
     size_t count;
 } run_ports;
 
-/* Creates the files, and sets each view to where the kernel must write. Shapes are set before. */
+bool outputs_shape(invocation *call, const fpjit_kernel *kernel, const run_ports *inputs,
+                   run_ports *outputs);
+/* Then creates the files, and sets each view to where the kernel must write. */
 bool outputs_create(invocation *call, run_ports *outputs);
 /* Commits the files, and prints the outputs that have none. */
 bool outputs_finish(invocation *call, run_ports *outputs);

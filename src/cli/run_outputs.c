@@ -154,7 +154,7 @@ bool outputs_finish(invocation *call, run_ports *outputs)
     for (run_port *port = outputs->ports; done && port < end; port++)
         done = report_output(call, port, f64, list);
     if (done && list)
-        return print_json(call, list);
+        return print_json(call, json_pack("{s:o}", "outputs", list));
     json_decref(list);
     return done;
 }

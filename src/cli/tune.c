@@ -36,6 +36,17 @@ static bool check_options(invocation *call)
            MISUSE(call, "tune needs MxNxK, or one of --import, --export and --clear");
 }
 
+/* So that a table with a mistake clears nothing. */
+static bool check_table(const char *table, size_t length, fpjit_error *error)
+{
+    fpjit_context *trial = NULL;
+    fpjit_context_options options = {sizeof options, .threads = 1, .no_disk_cache = true};
+    bool is_sound = fpjit_context_create(&options, &trial, error) == FPJIT_OK &&
+                    fpjit_tuning_import(trial, table, length, NULL, error) == FPJIT_OK;
+    fpjit_context_free(trial);
+    return is_sound;
+}
+
 static bool update_winners(invocation *call, json_t *report)
 {
     const char *path = option_value(call, "import");
@@ -43,9 +54,11 @@ static bool update_winners(invocation *call, json_t *report)
     char *table = path ? read_text(call, path, &length) : NULL;
     if (path && !table)
         return false;
-    bool done = !option_value(call, "clear") ||
-                (fpjit_tuning_clear(call->worker, &call->error) == FPJIT_OK &&
-                 (!report || add_to_report(call, report, "cleared", json_true())));
+    bool done =
+        !path || check_table(table, length, &call->error) || problem_in(&call->error, "%s", path);
+    if (done && option_value(call, "clear"))
+        done = fpjit_tuning_clear(call->worker, &call->error) == FPJIT_OK &&
+               (!report || add_to_report(call, report, "cleared", json_true()));
     if (done && path &&
         fpjit_tuning_import(call->worker, table, length, &entries, &call->error) != FPJIT_OK)
         done = problem_in(&call->error, "%s", path);

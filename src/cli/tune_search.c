@@ -12,7 +12,7 @@ typedef struct search {
     const product *work;
     double budget_seconds;
     json_t *tried; /* By schedule, since a candidate may be timed again. */
-    bool ran_out_of_memory;
+    bool ran_out_of_memory, is_recorded;
 } search;
 
 static volatile sig_atomic_t is_interrupted;
@@ -33,6 +33,7 @@ static bool hear_candidate(void *user, const fpjit_candidate *c)
         json_text(c->failure), "heuristic", c->is_heuristic, "winner", c->is_winner);
     if (json_object_set_new(s->tried, c->schedule, entry) != 0)
         s->ran_out_of_memory = true;
+    s->is_recorded = c->is_recorded;
     double share = fmin(c->spent_seconds / s->budget_seconds, 0.99);
     show_progress("tune", (uint64_t)(share * (double)PROGRESS_STEPS), PROGRESS_STEPS);
     return !is_interrupted && !s->ran_out_of_memory;
@@ -122,8 +123,11 @@ bool product_search(invocation *call, const product *p, json_t *report)
     json_decref(s.tried);
     if (!done)
         return false;
+    if (!s.is_recorded)
+        print_note("there was no time to compare two schedules, so nothing was recorded");
     if (!candidates || report)
-        return json_object_set_new(report, "candidates", candidates) == 0 ||
+        return (json_object_set_new(report, "candidates", candidates) == 0 &&
+                json_object_set_new(report, "recorded", json_boolean(s.is_recorded)) == 0) ||
                NO_MEMORY(&call->error);
     printf("%10s %9s  schedule\n", "ms", "GFLOP/s");
     for (size_t i = 0; i < json_array_size(candidates); i++)

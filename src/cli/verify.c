@@ -22,16 +22,25 @@ static bool describe_mismatch(invocation *call, const fpjit_spec_info *info,
                    code_text(r->expected_code, info->bits).text);
 }
 
+static bool hear_progress(void *user, uint64_t done, uint64_t total)
+{
+    (void)user;
+    show_progress("verify", done, total);
+    return true;
+}
+
 static bool run_verify(invocation *call)
 {
     fpjit_spec_info info;
     const fpjit_spec *spec = call_spec(call, call->operands[0], &info);
-    fpjit_verify_options options = {
-        .size = sizeof options, .progress = show_progress, .user = "verify"};
+    fpjit_verify_options options = {.size = sizeof options, .progress = hear_progress};
     fpjit_verify_report report = {.size = sizeof report};
     fpjit_context_info context = {.size = sizeof context};
-    if (!spec || !option_integer(call, "samples", &options.samples) ||
-        !option_integer(call, "seed", &options.seed) || !call_worker(call) ||
+    if (!spec || !option_integer(call, "samples", &options.samples))
+        return false;
+    if (option_value(call, "samples") && options.samples == 0)
+        return MISUSE(call, "--samples must be at least 1; leave it out to try every input");
+    if (!option_integer(call, "seed", &options.seed) || !call_worker(call) ||
         fpjit_context_describe(call->worker, &context, &call->error) != FPJIT_OK ||
         fpjit_verify(call->worker, spec, &options, &report, &call->error) != FPJIT_OK)
         return false;

@@ -170,11 +170,13 @@ static bool spell_combination(lister *l, spelling *s)
 }
 
 /* A scale of one byte with a mantissa spans too little for most weights, as NVFP4 knows. */
-static bool add_with_tensor_scale_if_due(lister *l, fpjit_spec *plain, spelling s, fpjit_error *error)
+static bool add_with_tensor_scale_if_due(lister *l, fpjit_spec *plain, spelling s,
+                                         fpjit_error *error)
 {
     fpjit_spec_info info = spec_info(plain);
     fpjit_spec *scale = NULL, *richer = NULL;
-    fpjit_status status = info.scale_bytes == 1 ? fpjit_spec_parse(info.scale, &scale, NULL) : FPJIT_OK;
+    fpjit_status status =
+        info.scale_bytes == 1 ? fpjit_spec_parse(info.scale, &scale, NULL) : FPJIT_OK;
     if (scale && spec_info(scale).mantissa_bits > 0) {
         add_key(&s, "tensor_scale=", "yes");
         status = fpjit_spec_parse(s.text, &richer, NULL);
@@ -222,6 +224,13 @@ static bool next_combination(lister *l)
 /* A value that no candidate has is most likely a typo. Widths may simply not add up. */
 static bool check_all_used(const lister *l, size_t added, fpjit_error *error)
 {
+    const axis *kinds = &l->axes[KIND];
+    bool has_floats = false;
+    for (int i = 0; i < kinds->count; i++)
+        has_floats = has_floats || strcmp(kinds->items[i].word, "float") == 0;
+    if (!has_floats && (l->axes[EXPONENT].given || l->axes[MANTISSA].given))
+        return PROBLEM(error,
+                       "only floats have an exponent and a mantissa, and the kinds have none");
     for (int i = AXES - 1; i > MANTISSA; i--) {
         const axis *a = &l->axes[i];
         for (const item *it = a->items; a->given && it < a->items + a->count; it++)
@@ -285,10 +294,15 @@ static bool list_all(lister *l, const fpjit_sweep_options *o, fpjit_error *error
             return false;
     }
     set_axes(l, o);
-    bool has_ranges = o->keys || l->sweep->candidate_count == 0;
+    if (l->sweep->candidate_count == 0 || o->bits || o->kinds || o->exponent || o->mantissa)
+        return add_combinations(l, error);
+    const char *stray = o->keys ? "keys" : NULL;
     for (int i = 0; i < AXES; i++)
-        has_ranges = has_ranges || l->axes[i].given;
-    return !has_ranges || add_combinations(l, error);
+        stray = l->axes[i].given ? l->axes[i].name : stray;
+    return !stray || PROBLEM(error,
+                             "'%s' does not change the specs that you name; write it into them, or "
+                             "add a range of formats with 'bits'",
+                             stray);
 }
 
 bool sweep_list_candidates(fpjit_sweep *s, const fpjit_sweep_options *options, fpjit_error *error)

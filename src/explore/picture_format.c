@@ -240,7 +240,8 @@ static bool make_picture(fpjit_context *context, picture *p, char **svg, fpjit_e
         (p->options.tensor && !read_tensor(context, p, error)))
         return false;
     choose_range(p);
-    return round_samples(context, p, error) && print_to_memory(svg, print_picture_plainly, p, error);
+    return round_samples(context, p, error) &&
+           print_to_memory(svg, print_picture_plainly, p, error);
 }
 
 fpjit_status fpjit_plot_format(fpjit_context *context, const fpjit_spec *spec,

@@ -80,8 +80,9 @@ fpjit_status fpjit_sweep_report(const fpjit_sweep *sweep, const fpjit_report_opt
     TRY(sized_read(&request.options, sizeof request.options, options, "fpjit_report_options",
                    error));
     fpjit_error cause;
-    return print_to_memory(text, print_request_plainly, &request, &cause) ? FPJIT_OK
-                                                                  : problem_status(&cause, error);
+    return print_to_memory(text, print_request_plainly, &request, &cause)
+               ? FPJIT_OK
+               : problem_status(&cause, error);
 }
 
 fpjit_status fpjit_sweep_save(const fpjit_sweep *sweep, const fpjit_report_options *options,

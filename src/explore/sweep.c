@@ -33,7 +33,7 @@ fpjit_status fpjit_sweep_create(const fpjit_sweep_options *options, fpjit_sweep 
         return FAIL_MEMORY(error);
     fpjit_error cause;
     bool listed = sweep_list_candidates(s, &o, &cause) && read_seed(s, o.seed, &cause) &&
-        sweep_list_tensors(s, &o, &cause);
+                  sweep_list_tensors(s, &o, &cause);
     if (json_had_memory(listed, &cause)) {
         s->unmeasured = s->tensor_count * s->candidate_count;
         *sweep = s;

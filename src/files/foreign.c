@@ -13,13 +13,22 @@ static size_t module_length(const char *name)
 
 bool is_named_like_scales(const char *name)
 {
-    return strcasestr(name, "scale") || strcasestr(name, "scaling") || strcasestr(name, "absmax");
+    return strcasestr(name, "scale") || strcasestr(name, "scaling") || strcasestr(name, "absmax") ||
+           strcasestr(name, "quant_map");
+}
+
+/* GPTQ and AWQ pack codes into words, under names such as qweight and weight_packed. */
+static bool may_hold_codes(const named_tensor *t)
+{
+    if (t->is_quantized || !t->dtype || strcmp(t->dtype->name, "BOOL") == 0)
+        return false;
+    return t->dtype->bits <= 8 || (!t->dtype->is_float && t->dtype->bits <= 32 &&
+                                   strcasestr(t->name + module_length(t->name), "weight"));
 }
 
 bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner)
 {
-    if (scales == owner || scales->is_quantized || owner->is_quantized || !owner->dtype ||
-        owner->dtype->bits > 8 || strcmp(owner->dtype->name, "BOOL") == 0)
+    if (scales == owner || scales->is_quantized || !may_hold_codes(owner))
         return false;
     const char *name = scales->name;
     size_t length = strlen(owner->name), module = module_length(owner->name);

@@ -102,7 +102,8 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error)
 {
     *file = (tensor_file){.path = path};
-    return json_had_memory(read_contents(file, raw_spec, false, error), error) || problem_in(error, "%s", path);
+    return json_had_memory(read_contents(file, raw_spec, false, error), error) ||
+           problem_in(error, "%s", path);
 }
 
 bool shard_open(tensor_file *file, const char *path, fpjit_error *error)

@@ -76,7 +76,8 @@ bool output_same_destination(const output_file *a, const output_file *b)
 /* An absolute path with no links. Through a link, the file that it points to is replaced. */
 static char *resolve(const char *path)
 {
-    char *resolved = realpath(path, NULL), *copy = resolved || errno != ENOENT ? NULL : strdup(path);
+    char *resolved = realpath(path, NULL),
+         *copy = resolved || errno != ENOENT ? NULL : strdup(path);
     char *directory = copy ? realpath(dirname(copy), NULL) : NULL;
     const char *slash = strrchr(path, '/');
     if (directory && asprintf(&resolved, "%s/%s", directory, slash ? slash + 1 : path) < 0)

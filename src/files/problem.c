@@ -22,7 +22,8 @@ bool problem_of_system(fpjit_error *error, int number, const char *pattern, ...)
     va_start(arguments, pattern);
     vsnprintf(action, sizeof action, pattern, arguments);
     va_end(arguments);
-    problem_of(error, number == ENOMEM ? FPJIT_ERROR_MEMORY : FPJIT_ERROR_SYSTEM, "%s: %s", action, strerror(number));
+    problem_of(error, number == ENOMEM ? FPJIT_ERROR_MEMORY : FPJIT_ERROR_SYSTEM, "%s: %s", action,
+               strerror(number));
     errno = number;
     return false;
 }

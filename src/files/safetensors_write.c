@@ -140,9 +140,27 @@ static bool reserve_name(json_t *header, const char *name, fpjit_error *error)
            PROBLEM(error, "its name is not UTF-8");
 }
 
+/* A name that promises something else would mislead every reader but ours. */
+static bool check_path(const char *path, fpjit_error *error)
+{
+    static const char *const endings[] = {".pt",  ".pth",  ".bin",  ".ckpt", ".pkl",
+                                          ".npz", ".gguf", ".onnx", ".h5",   ".json",
+                                          ".csv", ".txt",  ".gz",   ".zip"};
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    bool misleads =
+        strcmp(path, "-") == 0 || strcasestr(name, ".safetensors:") || strcasestr(name, ".npy:");
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
+        misleads = misleads || path_ends_in(name, endings[i]);
+    return !misleads ||
+           PROBLEM(error, "'%.300s' would be a safetensors file; end its name in .safetensors",
+                   path);
+}
+
 bool safetensors_create(output_file *out, const char *path, named_tensor *tensors, size_t count,
                         const json_t *metadata, fpjit_error *error)
 {
+    if (!check_path(path, error))
+        return false;
     header_builder b = {json_object(), json_object(),
                         calloc(PART_COUNT * count + 1, sizeof(entry))};
     bool created = (b.header && b.manifest && b.entries) || NO_MEMORY(error);

@@ -109,11 +109,19 @@ static fpjit_status give_name(const fpjit_graph *graph, node *n, const char *nam
     return FPJIT_OK;
 }
 
+/* A transpose with no name of its own goes by its operand's. */
+static const char *name_of_value(const fpjit_graph *graph, fpjit_value x)
+{
+    while (!graph->nodes[x].name[0] && graph->nodes[x].op == OP_TRANSPOSE)
+        x = graph->nodes[x].operands[0];
+    return graph->nodes[x].name;
+}
+
 static void name_port(const fpjit_graph *graph, node *n)
 {
     bool is_output = n->op == OP_OUTPUT;
     if (is_output)
-        memcpy(n->name, graph->nodes[graph_peel(graph, n->operands[0]).value].name, NAME_BYTES);
+        memcpy(n->name, name_of_value(graph, n->operands[0]), NAME_BYTES);
     for (unsigned number = n->number; !n->name[0] || graph_find(graph, n->name, is_output);
          number++) {
         memset(n->name, 0, NAME_BYTES);
@@ -304,7 +312,7 @@ fpjit_value fpjit_graph_gemm(fpjit_graph *graph, fpjit_value a, fpjit_value b,
         return 0;
     node n = {.op = OP_GEMM,
               .type = o.to ? o.to->value : spec_f32,
-              .operands = {a, b, o.alpha, o.beta, o.c, o.bias}};
+              .operands = {a, b, o.alpha_value, o.beta_value, o.c, o.bias}};
     if (accumulator_read(o.accumulator, o.promote, &n.accumulator, &graph->error) != FPJIT_OK)
         return 0;
     return graph_add(graph, n, NULL);

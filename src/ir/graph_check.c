@@ -37,7 +37,7 @@ static spec arithmetic_type(const fpjit_graph *graph, const node *n)
 
 static const char *const part_roles[PARTS] = {NULL, "the grid of scales", "the grid of zero points",
                                               "the tensor scale"};
-static const char *const part_lacks[PARTS] = {NULL, "block", "zeros=yes", "tensor_scale=yes"};
+static const char *const part_lacks[PARTS] = {NULL, "block", "zeros=supplied", "tensor_scale=yes"};
 
 static fpjit_status check_part(const fpjit_graph *graph, const node *n, const spec *type,
                                part which, fpjit_error *error)

@@ -124,6 +124,7 @@ typedef struct spec_text {
 struct fpjit_spec {
     spec value;
     const char *canonical, *element, *scale, *zero; /* They follow it in memory. */
+    _Atomic(int) references;                        /* 0 if it is not on the heap. */
 };
 
 extern const spec spec_f32, spec_f64;
@@ -134,6 +135,8 @@ fpjit_status block_parse(const char *word, extent *block, fpjit_error *error);
 spec_text spec_spell(const spec *type);
 spec_text block_spell(extent block);
 fpjit_status spec_export(const spec *type, fpjit_spec **handle, fpjit_error *error);
+/* One more reference, for fpjit_spec_free. NULL if the handle is NULL or not on the heap. */
+fpjit_spec *spec_retain(const fpjit_spec *handle);
 
 nan_policy format_default_nan(const format *f);
 int format_default_bias(const format *f);

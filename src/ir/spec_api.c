@@ -31,6 +31,7 @@ fpjit_status spec_export(const spec *type, fpjit_spec **handle, fpjit_error *err
     if (!made)
         return FAIL_MEMORY(error);
     made->value = *type;
+    made->references = 1;
     const char **places[] = {&made->canonical, &made->element, &made->scale, &made->zero};
     char *next = (char *)(made + 1);
     for (size_t i = 0; i < COUNT_OF(spelled); i++) {
@@ -91,9 +92,19 @@ fpjit_status fpjit_spec_from_format(const fpjit_float_format *fields, fpjit_spec
     return status;
 }
 
+fpjit_spec *spec_retain(const fpjit_spec *handle)
+{
+    fpjit_spec *shared = (fpjit_spec *)handle;
+    if (!shared || shared->references == 0)
+        return NULL;
+    shared->references++;
+    return shared;
+}
+
 void fpjit_spec_free(fpjit_spec *handle)
 {
-    free(handle);
+    if (handle && --handle->references == 0)
+        free(handle);
 }
 
 const char *fpjit_spec_text(const fpjit_spec *handle)

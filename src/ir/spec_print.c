@@ -102,7 +102,7 @@ static void add_scaling(spec_text *out, const spec *type)
     if (type->rule != format_default_rule(&type->scale))
         add_key(out, "rule=%s", scale_rule_names[type->rule]);
     if (type->has_zeros && type->rule != RULE_MINMAX)
-        add_key(out, "zeros=yes");
+        add_key(out, "zeros=supplied");
     if (type->has_tensor_scale)
         add_key(out, "tensor_scale=%s",
                 type->has_tensor_scale == TENSOR_SCALE_SUPPLIED ? "supplied" : "yes");

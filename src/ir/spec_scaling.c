@@ -62,6 +62,28 @@ static fpjit_status read_rotation(const words *given, spec *out, fpjit_error *er
     return FPJIT_OK;
 }
 
+/* Where a zero point or a tensor scale comes from. */
+static const char *const origins[] = {"no", "yes", "supplied", NULL};
+
+static fpjit_status read_rule_and_zeros(const words *given, spec *out, fpjit_error *error)
+{
+    enum { UNSAID = -1, NONE, CHOSEN, SUPPLIED };
+    int zeros = UNSAID;
+    TRY(words_choose(given, KEY_ZEROS, "value of zeros", origins, &zeros, error));
+    if (zeros > NONE && out->element.kind != FORMAT_INTEGER)
+        return words_refuse(given, KEY_ZEROS, "only integers have zero points", error);
+    int rule = zeros == CHOSEN ? RULE_MINMAX : (int)format_default_rule(&out->scale);
+    TRY(words_choose(given, KEY_RULE, "scale rule", scale_rule_names, &rule, error));
+    if (zeros == CHOSEN && rule != RULE_MINMAX)
+        return SPEC_FAIL(error,
+                         "zeros=yes needs rule=minmax, not %s; for zero points of your own, "
+                         "write zeros=supplied",
+                         scale_rule_names[rule]);
+    out->rule = (scale_rule)rule;
+    out->has_zeros = zeros == UNSAID ? rule == RULE_MINMAX : zeros != NONE;
+    return FPJIT_OK;
+}
+
 static fpjit_status check_rule(const words *given, const spec *type, fpjit_error *error)
 {
     const format *f = &type->element;
@@ -69,8 +91,6 @@ static fpjit_status check_rule(const words *given, const spec *type, fpjit_error
         return SPEC_FAIL(
             error,
             "rule=even needs a float format; the other choices are floor, fit, ceil, absmax");
-    if (f->kind != FORMAT_INTEGER && type->has_zeros && type->rule != RULE_MINMAX)
-        return words_refuse(given, KEY_ZEROS, "only integers have zero points", error);
     if (type->rule != RULE_MINMAX)
         return FPJIT_OK;
     if (f->kind != FORMAT_INTEGER || f->bias != 0)
@@ -140,12 +160,7 @@ fpjit_status words_read_scaling(const words *given, spec *out, fpjit_error *erro
     }
     /* The scale rules saturate by themselves, so the format keeps its plain spelling. */
     out->scale.overflow = format_default_overflow(&out->scale, false);
-    int rule = (int)format_default_rule(&out->scale);
-    TRY(words_choose(given, KEY_RULE, "scale rule", scale_rule_names, &rule, error));
-    out->rule = (scale_rule)rule;
-    out->has_zeros = out->rule == RULE_MINMAX;
-    TRY(words_answer(given, KEY_ZEROS, &out->has_zeros, error));
-    static const char *const origins[] = {"no", "yes", "supplied", NULL};
+    TRY(read_rule_and_zeros(given, out, error));
     int origin = TENSOR_SCALE_NONE;
     TRY(words_choose(given, KEY_TENSOR_SCALE, "value of tensor_scale", origins, &origin, error));
     out->has_tensor_scale = (uint8_t)origin;

@@ -81,6 +81,10 @@ static fpjit_status configure(fpjit_context *context, const fpjit_context_option
                               fpjit_error *error)
 {
     int threads = 0;
+    if (o->parallel_for == fpjit_parallel_for_ranges && !o->user)
+        return FAIL(
+            error, FPJIT_ERROR_ARGUMENT,
+            "fpjit_parallel_for_ranges needs the address of a pointer to the loop in `user`");
     TRY(choose_threads(o->threads, &threads, error));
     TRY(choose_target(o->cpu, &context->target, error));
     TRY(device_check(o->device, error));

@@ -188,10 +188,14 @@ fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor *x,
         return FPJIT_OK;
     REQUIRE(specs, error);
     REQUIRE(losses, error);
+    if (count > 1 && losses->size == count * sizeof *losses)
+        return FAIL(
+            error, FPJIT_ERROR_ARGUMENT,
+            "the first loss's size is that of the whole array; set it to sizeof(fpjit_loss)");
     /* One trip to the GPU serves every spec. */
     bool travels = m.x.device.kind == FPJIT_CPU && context->device.kind != FPJIT_CPU;
     if (travels)
-        TRY(fpjit_tensor_clone(context->device, &m.x, &m.x, m.options.stream, error));
+        TRY(fpjit_tensor_clone(context->device, &m.x, sizeof m.x, x, m.options.stream, error));
 
     fpjit_status status = measure_all(&m, specs, error);
     if (status == FPJIT_OK)

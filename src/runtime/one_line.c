@@ -11,10 +11,8 @@ fpjit_status tensor_read_named(const fpjit_tensor *given, const char *name, fpji
     if (!given)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s is NULL", name);
     fpjit_status status = tensors_read(given, 0, ours, error);
-    if (status == FPJIT_OK && !ours->spec)
-        status = FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
-    if (status == FPJIT_OK && ours->zeros.data && ours->spec->value.element.kind != FORMAT_INTEGER)
-        status = FAIL(error, FPJIT_ERROR_ARGUMENT, "it has zero points, but only integers can");
+    if (status == FPJIT_OK)
+        status = tensor_check_planes(ours, error);
     if (status != FPJIT_OK)
         error_prefix(error, "%s", name);
     ours->size = sizeof *ours;
@@ -90,7 +88,8 @@ static void check_chosen_parts(call *c, const spec *type, const fpjit_tensor *re
     if (is_open(c) && type->has_tensor_scale &&
         result->spec->value.has_tensor_scale != TENSOR_SCALE_CHOSEN)
         CALL_FAIL(c,
-                  "%s has a tensor scale, but its spec lacks tensor_scale=yes and none is supplied",
+                  "the result %s has a tensor scale, but its spec lacks tensor_scale=yes and none "
+                  "is supplied",
                   name);
 }
 
@@ -128,6 +127,12 @@ fpjit_status call_prepare(call *c, fpjit_context *context, fpjit_kernel **kernel
         options.device = choose_device(c, context);
     fpjit_status status = fpjit_prepare(context, c->graph, &options, kernel, error);
     fpjit_graph_free(c->graph);
+    /* The caller built no graph. */
+    if (status == FPJIT_ERROR_GRAPH) {
+        status = FPJIT_ERROR_ARGUMENT;
+        if (error)
+            error->status = status;
+    }
     return status;
 }
 

@@ -42,9 +42,7 @@ static fpjit_status allocate_lines(fpjit_prepacked *made, const spec *type, exte
         t->codes = (fpjit_plane){.bytes = (size_t)slab_view(shape, type->element.bits, &unused),
                                  .layout = FPJIT_LAYOUT_PREPACKED,
                                  .column_stride = BLANK_SLABS};
-    for (part which = PART_CODES; (int)which < PARTS; which++)
-        TRY(fpjit_memory_allocate(device, tensor_plane(t, which)->bytes,
-                                  &tensor_plane(t, which)->data, error));
+    TRY(tensor_allocate_planes(t, error));
     return in_slabs && t->codes.bytes
                ? gpu_clear(device.index, t->codes.data, t->codes.bytes, stream, error)
                : FPJIT_OK;
@@ -100,8 +98,9 @@ fpjit_status fpjit_prepacked_tensor(const fpjit_prepacked *prepacked, fpjit_tens
 {
     REQUIRE(prepacked, error);
     REQUIRE(tensor, error);
-    tensor->size = tensor_size;
-    return sized_write(tensor, &prepacked->tensor, sizeof prepacked->tensor, "fpjit_tensor", error);
+    fpjit_tensor seen = prepacked->tensor;
+    seen.allocation = NULL;
+    return tensor_write(tensor, tensor_size, &seen, error);
 }
 
 void fpjit_prepacked_free(fpjit_prepacked *prepacked)

@@ -46,7 +46,14 @@ static fpjit_status read_examples(request_reader *reader, fpjit_port port,
         hints += graph->port_counts[FPJIT_PORT_INPUT];
     for (size_t i = 0; i < count; i++) {
         fpjit_tensor example;
-        TRY(tensors_read(examples, i, &example, error));
+        fpjit_status status = tensors_read(examples, i, &example, error);
+        if (status == FPJIT_OK && example.device.kind == FPJIT_CUDA && !reader->for_gpu)
+            status = FAIL(error, FPJIT_ERROR_ARGUMENT,
+                          "it is on a GPU, but the device in the options is the CPU");
+        if (status != FPJIT_OK) {
+            error_prefix(error, "%s", fpjit_graph_port_name(graph, port, i));
+            return status;
+        }
         const spec *type = &graph->nodes[graph_port(graph, port, i)].type;
         hints[i] = tensor_layout(&example, &type->element);
         if (port == FPJIT_PORT_INPUT)

@@ -36,6 +36,33 @@ fpjit_status tensors_read(const fpjit_tensor *array, size_t index, fpjit_tensor 
     return check_shape(tensor->rows, tensor->columns, error);
 }
 
+fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_tensor *ours,
+                          fpjit_error *error)
+{
+    if (their_size < offsetof(fpjit_tensor, allocation) + sizeof(void *))
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size is %zu, not sizeof(fpjit_tensor)",
+                    their_size);
+    theirs->size = their_size;
+    return sized_write(theirs, ours, sizeof *ours, "fpjit_tensor", error);
+}
+
+fpjit_status tensor_check_planes(const fpjit_tensor *tensor, fpjit_error *error)
+{
+    if (!tensor->spec)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
+    const spec *type = &tensor->spec->value;
+    if (tensor->zeros.data && type->element.kind != FORMAT_INTEGER)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "it has zero points, but only integers can");
+    if (!type->scaled && (tensor->scales.data || tensor->zeros.data || tensor->tensor_scale.data))
+        return FAIL(error, FPJIT_ERROR_ARGUMENT,
+                    "it has a plane for the %s, but its spec has no block; for one scale, add "
+                    "block=tensor",
+                    part_names[tensor->scales.data  ? PART_SCALES
+                               : tensor->zeros.data ? PART_ZEROS
+                                                    : PART_TENSOR_SCALE]);
+    return FPJIT_OK;
+}
+
 extent tensor_shape(const fpjit_tensor *tensor)
 {
     return extent_flipped((extent){tensor->rows, tensor->columns}, tensor->transposed);
@@ -211,8 +238,7 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
 {
     TRY(device_check(tensor->device, error));
     bound->is_on_host = tensor->device.kind == FPJIT_CPU;
-    if (!tensor->spec)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
+    TRY(tensor_check_planes(tensor, error));
     const spec *type = &expected->type;
     if (!has_type(tensor, type))
         return refuse_type(tensor, type, error);
@@ -254,74 +280,5 @@ fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, con
             tensor_plane(&ours, which)->bytes =
                 (size_t)dense_view(extent_grid(shape, spec_part_block(value, which)),
                                    storage_part_bits(&(storage){.type = *value}, which), &unused);
-    tensor->size = tensor_size;
-    return sized_write(tensor, &ours, sizeof ours, "fpjit_tensor", error);
-}
-
-static fpjit_status allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
-{
-    fpjit_status status = FPJIT_OK;
-    for (part which = PART_CODES; (int)which < PARTS; which++) {
-        fpjit_plane *plane = tensor_plane(tensor, which);
-        plane->data = NULL;
-        if (status == FPJIT_OK)
-            status = fpjit_memory_allocate(tensor->device, plane->bytes, &plane->data, error);
-    }
-    if (status == FPJIT_OK)
-        return FPJIT_OK;
-    fpjit_tensor_free(tensor);
-    error_prefix(error, "a %" PRId64 "x%" PRId64 " tensor", tensor->rows, tensor->columns);
-    return status;
-}
-
-fpjit_status fpjit_tensor_allocate_on(fpjit_device device, fpjit_tensor *tensor, size_t tensor_size,
-                                      const fpjit_spec *type, int64_t rows, int64_t columns,
-                                      fpjit_error *error)
-{
-    TRY(device_check(device, error));
-    TRY(fpjit_tensor_describe(tensor, tensor_size, type, rows, columns, error));
-    if (tensor_size < offsetof(fpjit_tensor, device) + sizeof device)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size must be sizeof(fpjit_tensor)");
-    tensor->device = device;
-    return allocate_planes(tensor, error);
-}
-
-fpjit_status fpjit_tensor_allocate(fpjit_tensor *tensor, size_t tensor_size, const fpjit_spec *type,
-                                   int64_t rows, int64_t columns, fpjit_error *error)
-{
-    return fpjit_tensor_allocate_on((fpjit_device){FPJIT_CPU}, tensor, tensor_size, type, rows,
-                                    columns, error);
-}
-
-fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy,
-                                const fpjit_tensor *original, fpjit_stream stream,
-                                fpjit_error *error)
-{
-    REQUIRE(copy, error);
-    REQUIRE(original, error);
-    fpjit_tensor from;
-    TRY(device_check(device, error));
-    TRY(tensors_read(original, 0, &from, error));
-    fpjit_tensor made = from;
-    made.device = device;
-    TRY(allocate_planes(&made, error));
-    fpjit_status status = FPJIT_OK;
-    for (part which = PART_CODES; (int)which < PARTS && status == FPJIT_OK; which++)
-        status = fpjit_memory_copy(device, tensor_plane(&made, which)->data, from.device,
-                                   tensor_plane(&from, which)->data,
-                                   tensor_plane(&from, which)->bytes, stream, error);
-    if (status != FPJIT_OK) {
-        fpjit_tensor_free(&made);
-        return status;
-    }
-    copy->size = original->size;
-    return sized_write(copy, &made, sizeof made, "fpjit_tensor", error);
-}
-
-void fpjit_tensor_free(fpjit_tensor *tensor)
-{
-    for (part which = PART_CODES; tensor && (int)which < PARTS; which++) {
-        fpjit_memory_free(tensor->device, tensor_plane(tensor, which)->data);
-        tensor_plane(tensor, which)->data = NULL;
-    }
+    return tensor_write(tensor, tensor_size, &ours, error);
 }

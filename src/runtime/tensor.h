@@ -29,7 +29,17 @@ fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
 fpjit_status tensors_read(const fpjit_tensor *array, size_t index, fpjit_tensor *tensor,
                           fpjit_error *error);
 
+fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_tensor *ours,
+                          fpjit_error *error);
+/* That it has a spec, and no plane which that spec would pass over. */
+fpjit_status tensor_check_planes(const fpjit_tensor *tensor, fpjit_error *error);
+
 fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which);
+
+/* Gives each plane its bytes on the tensor's device, for fpjit_tensor_free. */
+fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error);
+/* In such a tensor. It takes the new plane, which is from fpjit_memory_allocate. */
+void tensor_replace_codes(fpjit_tensor *tensor, fpjit_plane codes);
 
 /* These three see through `transposed`. */
 extent tensor_shape(const fpjit_tensor *tensor);

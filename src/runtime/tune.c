@@ -153,6 +153,12 @@ static double median_of(const runner *r, const runner *other, int rounds)
     return (samples[(rounds - 1) / 2] + samples[rounds / 2]) / 2;
 }
 
+/* With nothing compared, an earlier winner stands. */
+static bool has_compared(tuner *t)
+{
+    return t->runner_count > 1 || order_of(t)->count == 1;
+}
+
 static void report(tuner *t, const runner *r, double seconds, const char *failure, bool is_winner)
 {
     schedule_text spelled = schedule_spell(&order_of(t)->schedules[r->candidate]);
@@ -164,7 +170,8 @@ static void report(tuner *t, const runner *r, double seconds, const char *failur
                             t->operations,
                             monotonic_seconds() - t->start,
                             r->candidate == 0,
-                            is_winner};
+                            is_winner,
+                            is_winner && has_compared(t)};
     library_float_mode_leave(&t->host_mode);
     if (t->options.report && !t->options.report(t->options.user, &told))
         t->is_stopped = true;
@@ -296,8 +303,7 @@ static fpjit_status tune_product(tuner *t, double deadline, fpjit_error *error)
     else if (t->runner_count > 1)
         TRY(race_finalists(t, deadline, &winner, &seconds, error));
     report(t, winner, seconds, NULL, true);
-    /* With nothing compared, an earlier winner stands. */
-    if (t->runner_count == 1 && order_of(t)->count > 1)
+    if (!has_compared(t))
         return FPJIT_OK;
     fpjit_error reason;
     if (tuning_record(t->job.context, t->searches[t->product].key,

@@ -32,10 +32,7 @@ static fpjit_status allocate_port(tune_bench *b, const storage *s, extent shape,
                                  code_bytes};
     t->transposed = s->layout.flipped;
     t->device = b->device;
-    for (part which = PART_CODES; (int)which < PARTS; which++)
-        TRY(fpjit_memory_allocate(b->device, tensor_plane(t, which)->bytes,
-                                  &tensor_plane(t, which)->data, error));
-    return FPJIT_OK;
+    return tensor_allocate_planes(t, error);
 }
 
 /* Signed values around 0 for codes, and values around 1 for scales. */
@@ -82,7 +79,7 @@ static fpjit_status fill_plane(tune_bench *b, const fpjit_tensor *t, part which,
                                       shape.columns,
                                       {numbers, count * sizeof *numbers, 0, FPJIT_LAYOUT_ROWS,
                                        ROW_SHIFT * sizeof *numbers}};
-    fpjit_status status = fpjit_tensor_clone(b->device, &there, &here, NULL, error);
+    fpjit_status status = fpjit_tensor_clone(b->device, &there, sizeof there, &here, NULL, error);
     if (status == FPJIT_OK)
         status = fpjit_quantize(b->context, &there, &plane, NULL, error);
     if (status == FPJIT_OK)
@@ -134,7 +131,8 @@ fpjit_status tune_bench_create(const compilation *job, bool wants_cold_inputs, t
                     : 1;
     for (int copy = 1; copy < b->copies; copy++)
         for (int i = 0; i < b->input_count; i++)
-            TRY(fpjit_tensor_clone(b->device, &b->inputs[copy][i], &b->inputs[0][i], NULL, error));
+            TRY(fpjit_tensor_clone(b->device, &b->inputs[copy][i], sizeof b->inputs[copy][i],
+                                   &b->inputs[0][i], NULL, error));
     return FPJIT_OK;
 }
 

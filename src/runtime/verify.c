@@ -154,8 +154,8 @@ static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type,
         v->expected.shape = (extent){v->x.rows, columns};
         TRY(verify_matrix(context, v, error));
         v->first_input += (uint64_t)(v->x.rows * columns);
-        if (o->progress)
-            o->progress(o->user, v->first_input, total);
+        if (o->progress && !o->progress(o->user, v->first_input, total))
+            break;
     }
     return FPJIT_OK;
 }

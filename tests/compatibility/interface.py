@@ -1,6 +1,7 @@
 """Prints the C interface, a fact a line: prototypes, fields with their offsets, and constants.
 
 After adding to a header, append the new lines to interface.txt. Never change or remove one.
+Programs leave anything in padding, so new fields must leave none, before or after them.
 """
 
 import re
@@ -47,8 +48,11 @@ def facts_of(node: c_ast.Node) -> list[tuple[str, str | None]]:
         for field in inner.decls
     ]
     # Only a struct that states its size can grow.
-    fixed = [(f"size {node.name}", f"sizeof({node.name})")]
-    return facts if inner.decls[0].name == "size" else [*facts, *fixed]
+    if inner.decls[0].name != "size":
+        return [*facts, (f"size {node.name}", f"sizeof({node.name})")]
+    last = inner.decls[-1].name
+    end = f"offsetof({node.name}, {last}) + sizeof((({node.name} *)0)->{last})"
+    return [*facts, (f"padding after {node.name}", f"(sizeof({node.name}) - ({end}))")]
 
 
 def current_interface() -> list[str]:

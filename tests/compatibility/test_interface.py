@@ -20,3 +20,9 @@ def test_nothing_was_changed_or_removed(current):
 
 def test_every_addition_is_listed(current):
     assert sorted(current - LISTED) == []
+
+
+def test_no_struct_that_can_grow_ends_in_padding(current):
+    paddings = [line for line in current if line.startswith("padding after")]
+    assert len(paddings) > 30
+    assert [line for line in paddings if not line.endswith(" 0")] == []

@@ -117,17 +117,14 @@ bool sweep_job(fpjit_error *error)
     fpjit_spec *f32 = NULL;
     fpjit_sweep *sweep = NULL;
     fpjit_context_options where = {sizeof where, .threads = 1, .cache_directory = "cache"};
-    bool done = !fpjit_context_create(&where, &context, error) &&
-                !fpjit_spec_parse("f32", &f32, error);
+    bool done =
+        !fpjit_context_create(&where, &context, error) && !fpjit_spec_parse("f32", &f32, error);
     fpjit_tensor x = {sizeof x, f32, 1, 4, {(void *)values, sizeof values}};
     fpjit_file_entry entries[] = {{sizeof *entries, "not UTF-8: \xff", 1, shape, "F32", &x},
                                   {sizeof *entries, "ids", 1, shape, "BOOL", &x}};
-    fpjit_sweep_options options = {sizeof options,
-                                   .entries = entries,
-                                   .entry_count = 2,
-                                   .specs = (const char *[]){"e2m1", NULL},
-                                   .bits = "4",
-                                   .kinds = "int",
+    fpjit_sweep_options options = {sizeof options,   .entries = entries,
+                                   .entry_count = 2, .specs = (const char *[]){"e2m1", NULL},
+                                   .bits = "4",      .kinds = "int",
                                    .block = "tensor"};
     done = done && !fpjit_sweep_create(&options, &sweep, error) &&
            !fpjit_sweep_run(context, sweep, NULL, error) && report_all(sweep, error) &&

@@ -38,7 +38,7 @@ bool job_is_right(const job *j, fpjit_stream stream)
 {
     fpjit_tensor q;
     fpjit_error error;
-    OK(fpjit_tensor_clone(the_host, &q, &j->q, stream, &error));
+    OK(fpjit_tensor_clone(the_host, &q, sizeof q, &j->q, stream, &error));
     bool is_right =
         memcmp(q.codes.data, j->expected.codes.data, q.codes.bytes) == 0 &&
         (!q.scales.data || memcmp(q.scales.data, j->expected.scales.data, q.scales.bytes) == 0);

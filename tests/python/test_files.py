@@ -78,7 +78,7 @@ def test_supplied_planes_are_kept_and_the_command_line_applies_them(normal):
     command("dequantize", PATH, "out.npy")
     assert_array_equal(np.load("out.npy"), fpjit.dequantize(q))
 
-    spec += ",zeros=yes,tensor_scale=yes"
+    spec += ",zeros=supplied,tensor_scale=yes"
     Path("p.fpir").write_text(f"type t = {spec}\n%x = input t\n%y = cast %x to f32\noutput %y\n")
     command("run", "p.fpir", f"x={PATH}", "y=run.npy")
     assert_array_equal(np.load("run.npy"), fpjit.dequantize(q))

@@ -102,7 +102,7 @@ def test_names_what_is_missing():
 def test_an_input_may_have_a_supplied_tensor_scale(normal):
     q = fpjit.quantize(normal(3, 8), "int4:block=4", zeros=1, tensor_scale=0.25)
     kernel = fpjit.compile(
-        "%q = input int4:block=4,zeros=yes,tensor_scale=supplied\n%y = neg %q\noutput %y"
+        "%q = input int4:block=4,zeros=supplied,tensor_scale=supplied\n%y = neg %q\noutput %y"
     )
     codes = (q.unpack().astype(np.int8) << 4) >> 4
     assert_same(kernel(q=q), -((codes - 1) * (q.scales.repeat(4, axis=1) * np.float32(0.25))))

@@ -150,9 +150,9 @@ static fpjit_value add_gemm(maker *m, fpjit_value a, fpjit_value b)
     extent shape = {m->shapes[a].rows, m->shapes[b].columns};
     spec to = roll(&m->d, 0, 1) ? spec_f32 : roll_type(m, 0);
     fpjit_gemm_options options = {.size = sizeof options, .to = spec_handle(&to)};
-    options.alpha = roll(&m->d, 0, 2) ? 0 : add_scalar(m);
+    options.alpha_value = roll(&m->d, 0, 2) ? 0 : add_scalar(m);
     options.c = roll(&m->d, 0, 2) ? 0 : tensor_of_shape(m, shape);
-    options.beta = options.c && roll(&m->d, 0, 3) ? add_scalar(m) : 0;
+    options.beta_value = options.c && roll(&m->d, 0, 3) ? add_scalar(m) : 0;
     options.bias = roll(&m->d, 0, 2) ? 0 : tensor_of_shape(m, (extent){1, shape.columns});
     a = without_int32(m, a);
     b = without_int32(m, b);

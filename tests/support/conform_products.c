@@ -39,9 +39,9 @@ static void finish_product(product_maker *m, fpjit_value a, fpjit_value b, exten
                                           "f64"};
     o.size = sizeof o;
     o.to = spec_named(ROLL_AMONG(&m->d, results));
-    o.alpha = roll(&m->d, 0, 2) ? 0 : add_scalar(m);
+    o.alpha_value = roll(&m->d, 0, 2) ? 0 : add_scalar(m);
     o.c = roll(&m->d, 0, 1) ? 0 : add_input(m, spec_f32, shape, roll(&m->d, 0, 3) == 0);
-    o.beta = o.c && roll(&m->d, 0, 1) ? add_scalar(m) : 0;
+    o.beta_value = o.c && roll(&m->d, 0, 1) ? add_scalar(m) : 0;
     o.bias = roll(&m->d, 0, 3) ? 0 : add_input(m, spec_f32, (extent){1, shape.columns}, false);
     fpjit_graph_output(m->graph, NULL, fpjit_graph_gemm(m->graph, a, b, &o));
 }

@@ -165,7 +165,7 @@ static void roll_scaling_keys(dice *d, spec_text *source)
     if (rule == RULE_ABSMAX && roll(d, 0, 3))
         APPEND(source->text, ",tensor_scale=yes");
     if (roll(d, 0, 7) == 0)
-        APPEND(source->text, ",zeros=yes");
+        APPEND(source->text, ",zeros=supplied");
     if (rule != RULE_MINMAX && roll(d, 0, 2) == 0)
         APPEND(source->text, ",peak=%s", peaks[roll(d, 0, (int)COUNT_OF(peaks) - 1)]);
     if (roll(d, 0, 4) == 0)

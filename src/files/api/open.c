@@ -34,6 +34,8 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
             return FPJIT_OK;
         }
     }
+    if (cause.status == FPJIT_ERROR_ARGUMENT || cause.status == FPJIT_ERROR_SHAPE)
+        cause.status = FPJIT_ERROR_FILE;
     int number = errno;
     fpjit_file_close(opened);
     errno = number;
@@ -86,6 +88,6 @@ fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
     REQUIRE(name, error);
     const named_tensor *t = tensor_file_find(&file->contents, name);
     if (!t)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the file has no tensor named '%.120s'", name);
+        return FAIL(error, FPJIT_ERROR_NOT_FOUND, "the file has no tensor named '%.120s'", name);
     return describe_entry(file, t, entry, error);
 }

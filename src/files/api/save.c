@@ -94,6 +94,11 @@ static bool take_entry(const fpjit_file_entry *entry, fpjit_tensor *source, name
     if (sized_read(source, sizeof *source, entry->tensor, "fpjit_tensor", error) != FPJIT_OK ||
         !take_shape(entry, source, &result->shape, error))
         return false;
+    part_set allowed = source->spec ? parts_allowed(source->spec) : PART_BIT(PART_CODES);
+    for (part p = PART_SCALES; p < PART_COUNT; p++)
+        if (part_plane(source, p)->data && !(allowed & PART_BIT(p)))
+            return PROBLEM(error, "it has a plane for its %s, which its spec has no use for",
+                           part_name(p));
     if (!entry->dtype) {
         result->is_quantized = true;
         result->parts = parts_carried(source);
@@ -149,9 +154,9 @@ static bool write_tensor(const fpjit_tensor *source, const named_tensor *result,
     if (source->device.kind == FPJIT_CPU)
         return tensor_pack(source, result, error);
     fpjit_tensor copy = {0};
-    bool done =
-        fpjit_tensor_clone((fpjit_device){FPJIT_CPU}, &copy, source, stream, error) == FPJIT_OK &&
-        tensor_pack(&copy, result, error);
+    bool done = fpjit_tensor_clone((fpjit_device){FPJIT_CPU}, &copy, sizeof copy, source, stream,
+                                   error) == FPJIT_OK &&
+                tensor_pack(&copy, result, error);
     fpjit_tensor_free(&copy);
     return done;
 }

@@ -74,8 +74,7 @@ fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_error *error)
         if (bytes % 2)
             to[bytes / 2 * ROW_BYTES] = from[bytes - 1];
     }
-    fpjit_memory_free(lines->device, lines->codes.data);
-    lines->codes = made;
+    tensor_replace_codes(lines, made);
     return FPJIT_OK;
 }
 

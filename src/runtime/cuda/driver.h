@@ -112,4 +112,14 @@ static inline fpjit_status driver_status(const cuda_driver *driver, const char *
 #define DRIVER_CALL(driver, error, name, ...) \
     driver_status(driver, #name, (driver)->name(__VA_ARGS__), error)
 
+/* If the stream cannot be awaited, the whole context is, so that no copy outlives its memory. */
+static inline fpjit_status driver_await(const cuda_driver *driver, CUstream stream,
+                                        fpjit_error *error)
+{
+    fpjit_status status = DRIVER_CALL(driver, error, cuStreamSynchronize, stream);
+    if (status != FPJIT_OK)
+        driver->cuCtxSynchronize();
+    return status;
+}
+
 #endif

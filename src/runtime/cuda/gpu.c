@@ -132,7 +132,7 @@ fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstr
     fpjit_status status = DRIVER_CALL(driver, error, cuMemcpyAsync, (CUdeviceptr)to,
                                       (CUdeviceptr)from, bytes, stream);
     if (status == FPJIT_OK)
-        status = DRIVER_CALL(driver, error, cuStreamSynchronize, stream);
+        status = driver_await(driver, stream, error);
     return visit_end(v, status, error);
 }
 
@@ -150,7 +150,7 @@ fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error)
 {
     visit v;
     TRY(visit_index(index, &v, error));
-    return visit_end(v, DRIVER_CALL(v.device->driver, error, cuStreamSynchronize, stream), error);
+    return visit_end(v, driver_await(v.device->driver, stream, error), error);
 }
 
 fpjit_status fpjit_cuda_describe(fpjit_cuda_info *info, fpjit_error *error)

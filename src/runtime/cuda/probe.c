@@ -70,7 +70,7 @@ static fpjit_status make_port(probe *p, int port, const char *written, extent sh
     for (part which = PART_CODES; (int)which < PARTS; which++)
         if (tensor_plane(t, which)->bytes)
             fill_plane(t, which, (uint64_t)(PARTS * port + (int)which) << 32);
-    return fpjit_tensor_clone(p->device, &p->there[port], t, NULL, error);
+    return fpjit_tensor_clone(p->device, &p->there[port], sizeof p->there[port], t, NULL, error);
 }
 
 static fpjit_status set_up(probe *p, probe_case c, fpjit_error *error)
@@ -131,7 +131,7 @@ static fpjit_status compare(probe *p, core_skeleton kind, core_type type, bool *
     TRY(set_up(p, case_for(kind, type), error));
     fpjit_tensor b = p->there[B];
     TRY(launch(p, "tiled", &b, error));
-    TRY(fpjit_tensor_clone(host, &p->found[0], &p->there[RESULT], NULL, error));
+    TRY(fpjit_tensor_clone(host, &p->found[0], sizeof p->found[0], &p->there[RESULT], NULL, error));
     if (kind == CORES_NARROW) {
         TRY(fpjit_prepack(p->context, &b, NULL, &p->prepacked, error));
         TRY(fpjit_prepacked_tensor(p->prepacked, &b, sizeof b, error));
@@ -141,7 +141,7 @@ static fpjit_status compare(probe *p, core_skeleton kind, core_type type, bool *
     fpjit_status status = fpjit_synchronize(p->device, NULL, error);
     *has_failed = status != FPJIT_OK && fpjit_synchronize(p->device, NULL, NULL) != FPJIT_OK;
     TRY(status);
-    TRY(fpjit_tensor_clone(host, &p->found[1], &p->there[RESULT], NULL, error));
+    TRY(fpjit_tensor_clone(host, &p->found[1], sizeof p->found[1], &p->there[RESULT], NULL, error));
     *has_failed = results_differ(p, error);
     return *has_failed ? FPJIT_ERROR_DEVICE : FPJIT_OK;
 }

@@ -100,8 +100,7 @@ static fpjit_status run_in_own_memory(staging *s, const gpu *device, fpjit_error
     /* Even after a failure, copies may be under way into memory that the caller is about to free.
      */
     if (waits) {
-        fpjit_status waited = DRIVER_CALL(s->driver, status == FPJIT_OK ? error : NULL,
-                                          cuStreamSynchronize, s->stream);
+        fpjit_status waited = driver_await(s->driver, s->stream, status == FPJIT_OK ? error : NULL);
         status = status == FPJIT_OK ? waited : status;
     }
     fpjit_error *report = status == FPJIT_OK ? error : NULL;

@@ -49,7 +49,7 @@ static fpjit_status time_work(const stopwatch *watch, timed_work *work, void *ar
     TRY(DRIVER_CALL(driver, error, cuEventRecord, watch->start, NULL));
     TRY(work(argument, error));
     TRY(DRIVER_CALL(driver, error, cuEventRecord, watch->end, NULL));
-    TRY(DRIVER_CALL(driver, error, cuStreamSynchronize, NULL));
+    TRY(driver_await(driver, NULL, error));
     TRY(DRIVER_CALL(driver, error, cuEventElapsedTime, &milliseconds, watch->start, watch->end));
     *seconds = 1e-3 * milliseconds;
     return FPJIT_OK;

@@ -45,7 +45,7 @@ static fpjit_status prepack_input(const tune_bench *b, fpjit_tensor *input, fpji
     TRY(fpjit_prepack(b->context, &as_b, NULL, &prepacked, error));
     fpjit_status status = fpjit_prepacked_tensor(prepacked, &seen, sizeof seen, error);
     if (status == FPJIT_OK)
-        status = fpjit_tensor_clone(b->device, &made, &seen, NULL, error);
+        status = fpjit_tensor_clone(b->device, &made, sizeof made, &seen, NULL, error);
     fpjit_prepacked_free(prepacked);
     TRY(status);
     made.spec = input->spec;
@@ -96,7 +96,8 @@ static fpjit_status read_values(const tune_bench *b, const fpjit_tensor *output,
                                  error));
     fpjit_status status = fpjit_dequantize(b->context, output, &there, NULL, error);
     if (status == FPJIT_OK)
-        status = fpjit_tensor_clone((fpjit_device){FPJIT_CPU}, values, &there, NULL, error);
+        status = fpjit_tensor_clone((fpjit_device){FPJIT_CPU}, values, sizeof *values, &there, NULL,
+                                    error);
     fpjit_tensor_free(&there);
     return status;
 }
