@@ -59,6 +59,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
 endif()
 
 include(faults/faults.cmake)
+include(manual/manual.cmake)
 
 add_test(NAME example COMMAND example-quantize)
 add_emulated_test(cuda_example 90 example-gpu)
@@ -67,4 +68,6 @@ set_property(TEST example cuda_example APPEND PROPERTY
     ENVIRONMENT "FPJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/example-cache")
 
 # `./dev test` leaves these and the emulated ones to `./dev test-slow`.
-set_tests_properties(assembly conformance cubins install PROPERTIES LABELS slow)
+set_tests_properties(assembly conformance cubins gpu_scripts install PROPERTIES LABELS slow)
+
+include(sanitizers/sanitizers.cmake)

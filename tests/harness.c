@@ -61,7 +61,7 @@ fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const
     fpjit_error error;
     OK(fpjit_tensor_describe(&t, sizeof t, spec_named(written), rows, columns, &error));
     t.codes.data = (void *)codes;
-    t.scales.data = (void *)scales;
+    t.scales.data = t.spec->value.scaled ? (void *)scales : NULL;
     return t;
 }
 

@@ -21,7 +21,7 @@ const char *tested_device(void);
 void on_each_target(void (*check)(fpjit_context *context, const char *target, int argument),
                     int argument);
 
-/* A dense tensor of the caller's memory. `scales` may be NULL. */
+/* A dense tensor of the caller's memory. `scales` may be NULL, and serves a scaled spec only. */
 fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,
                        const void *scales);
 fpjit_tensor tensor_new(const char *written, int64_t rows, int64_t columns);

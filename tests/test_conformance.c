@@ -327,3 +327,23 @@ Test(conformance, verify_sees_a_kernel_that_did_no_work)
     cr_assert(report.mismatches > 1000 && report.code != report.expected_code);
     fpjit_context_free(context);
 }
+
+static bool stop_at_once(void *heard, uint64_t done, uint64_t total)
+{
+    cr_expect_lt(done, total);
+    *(uint64_t *)heard = done;
+    return false;
+}
+
+Test(conformance, verify_stops_when_told)
+{
+    uint64_t heard = 0;
+    fpjit_context *context = must_create_context(NULL, 1);
+    fpjit_verify_options options = {
+        .size = sizeof options, .progress = stop_at_once, .user = &heard};
+    fpjit_verify_report report = {.size = sizeof report};
+    fpjit_error error;
+    OK(fpjit_verify(context, spec_named("e4m3"), &options, &report, &error));
+    cr_expect(heard > 0 && report.checked == heard && report.mismatches == 0);
+    fpjit_context_free(context);
+}

@@ -125,6 +125,13 @@ Test(graph, the_builder_names_what_the_caller_does_not)
     fpjit_graph_free(graph);
 }
 
+Test(graph, an_output_goes_by_the_name_of_its_transpose)
+{
+    fpjit_graph *graph = must_parse_graph("%x = input f32\n%t = transpose %x\noutput %t");
+    cr_expect_str_eq(fpjit_graph_port_name(graph, FPJIT_PORT_OUTPUT, 0), "t");
+    fpjit_graph_free(graph);
+}
+
 Test(graph, the_builder_keeps_its_first_error)
 {
     fpjit_error error;

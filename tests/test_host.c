@@ -148,6 +148,30 @@ Test(host, its_floating_point_mode_changes_no_bit_and_is_kept)
     fpjit_context_free(context);
 }
 
+static void *do_every_job(void *hash)
+{
+    fpjit_context *context = must_create_context(NULL, 1);
+    *(uint64_t *)hash = do_job(context, JOB) ^ do_training(context) ^ do_products(context);
+    fpjit_context_free(context);
+    return NULL;
+}
+
+Test(host, a_stack_of_128_kib_is_enough)
+{
+#ifdef SANITIZED
+    cr_skip_test("a sanitizer's frames are larger");
+#endif
+    uint64_t expected = 0, found = 1;
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    cr_assert_eq(pthread_attr_setstacksize(&small, 128 << 10), 0);
+    cr_assert_eq(pthread_create(&thread, &small, do_every_job, &found), 0);
+    pthread_join(thread, NULL);
+    do_every_job(&expected);
+    cr_expect_eq(found, expected);
+}
+
 static void run_backward(void *most_tasks, int count, fpjit_task *task, void *argument)
 {
     *(int *)most_tasks = (int)max64(*(int *)most_tasks, count);
@@ -196,6 +220,8 @@ Test(host, may_bring_a_loop_over_ranges)
     cr_expect_eq(do_job(context, JOB), plain_result());
     cr_expect_eq(longest_loop, 3);
     fpjit_context_free(context);
+    options.user = NULL;
+    FAILS(fpjit_context_create(&options, &context, &error), FPJIT_ERROR_ARGUMENT, "`user`");
 }
 
 static void meet_the_others(void *arrived, int index)

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 TestSuite(limits, .timeout = 60);
 
@@ -62,6 +63,26 @@ Test(limits, a_graph_has_up_to_1023_nodes_at_any_depth)
     fpjit_graph_free(graph);
     free(longest);
     free(too_long);
+}
+
+Test(limits, text_of_over_2_gib_is_refused_unread)
+{
+    size_t bytes = (size_t)1 << 31;
+    char *sealed = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    fpjit_graph *graph = NULL;
+    FAILS(fpjit_graph_parse(sealed, bytes, &graph, &error), FPJIT_ERROR_GRAPH, "2 GiB");
+    munmap(sealed, bytes);
+}
+
+Test(limits, a_name_has_up_to_59_characters)
+{
+    char name[61] = "";
+    memset(name, 'x', 60);
+    fpjit_graph *graph = fpjit_graph_create();
+    cr_expect_neq(fpjit_graph_input(graph, name + 1, spec_named("f32")), 0);
+    cr_expect_eq(fpjit_graph_input(graph, name, spec_named("f32")), 0);
+    FAILS(fpjit_graph_check(graph, &error), FPJIT_ERROR_GRAPH, "59");
+    fpjit_graph_free(graph);
 }
 
 Test(limits, a_tensor_has_up_to_2_to_the_53_elements)

@@ -112,6 +112,9 @@ Test(measure, names_the_spec_that_fails)
                         &(fpjit_cast_options){sizeof(fpjit_cast_options), .amax = &x}, found,
                         &error),
           FPJIT_ERROR_ARGUMENT, "only the seed");
+    found->size = sizeof found;
+    FAILS(fpjit_measure(context, &x, specs, 3, NULL, found, &error), FPJIT_ERROR_ARGUMENT,
+          "that of the whole array");
 }
 
 Test(measure, prescale_gives_what_a_cast_rounds)

@@ -99,6 +99,9 @@ Test(run, refuses_arguments_that_do_not_fit_the_graph)
             "it is int32, but the graph has f32");
     REFUSES(f.inputs[0].spec = NULL, FPJIT_ERROR_ARGUMENT, "spec is NULL");
     REFUSES(f.inputs[0].size = 0, FPJIT_ERROR_ARGUMENT, "sizeof(fpjit_tensor)");
+    REFUSES(f.inputs[0].size--, FPJIT_ERROR_ARGUMENT, "sizeof(fpjit_tensor)");
+    REFUSES(f.inputs[0].scales = f.output.scales, FPJIT_ERROR_ARGUMENT, "its spec has no block");
+    REFUSES(f.inputs[0].tensor_scale = f.output.scales, FPJIT_ERROR_ARGUMENT, "add block=tensor");
     REFUSES(f.inputs[0].device.kind = (fpjit_device_kind)f.inputs[0].rows, FPJIT_ERROR_UNSUPPORTED,
             "2 is not a kind of device");
     REFUSES(f.inputs[0].device.kind = FPJIT_CUDA, FPJIT_ERROR_ARGUMENT,
@@ -113,6 +116,27 @@ Test(run, refuses_arguments_that_do_not_fit_the_graph)
           "parameters number 1, but 0");
     FAILS(fpjit_run(NULL, &f.arguments, &error), FPJIT_ERROR_ARGUMENT, "kernel is NULL");
     cr_expect_eq(fpjit_run(f.kernel, NULL, NULL), FPJIT_ERROR_ARGUMENT);
+}
+
+Test(run, prepare_refuses_examples_on_another_device)
+{
+    prepare(QUANTIZE);
+    fpjit_graph *graph = must_parse_graph(QUANTIZE);
+    fpjit_kernel *kernel = NULL;
+    fpjit_prepare_options options = {sizeof options, .inputs = f.inputs, .input_count = 1};
+    f.inputs[0].device.kind = FPJIT_CUDA;
+    FAILS(fpjit_prepare(f.context, graph, &options, &kernel, &error), FPJIT_ERROR_ARGUMENT,
+          "x: it is on a GPU, but the device in the options is the CPU");
+    fpjit_graph_free(graph);
+}
+
+Test(run, a_one_line_call_blames_its_arguments_and_no_graph)
+{
+    prepare(QUANTIZE);
+    fpjit_cast_options options = {sizeof options, .scales = &f.inputs[1]};
+    fpjit_tensor plain = tensor_on("e4m3", 2, 32, f.codes, NULL);
+    FAILS(fpjit_quantize(f.context, f.inputs, &plain, &options, &error), FPJIT_ERROR_ARGUMENT,
+          "no block");
 }
 
 Test(run, refuses_shapes_that_disagree)

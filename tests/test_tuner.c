@@ -11,7 +11,7 @@ static fpjit_error error;
 
 typedef struct hearing {
     int most; /* Reports, after which it asks to stop; or 0. */
-    int heard, heuristics, winners, failures;
+    int heard, heuristics, winners, recorded, failures;
     size_t product;
     double spent_seconds, operations;
     schedule_text winner[2];
@@ -30,6 +30,7 @@ static bool hear(void *user, const fpjit_candidate *c)
     h->heuristics += c->is_heuristic && !c->is_winner;
     h->failures += c->failure != NULL;
     h->winners += c->is_winner;
+    h->recorded += c->is_recorded;
     if (c->is_winner)
         snprintf(h->winner[c->product].text, sizeof(schedule_text), "%s", c->schedule);
     return ++h->heard != h->most;
@@ -61,7 +62,7 @@ Test(tuner, stops_when_told_records_the_winner_and_touches_no_buffer)
         hearing h = {.most = 3};
         OK(tune(context, e, 1e6, &h));
         cr_expect(h.heard == 4 || (h.heard < 4 && !is_on_cpu(context)), "%d reports", h.heard);
-        cr_expect(h.heuristics == 1 && h.winners == 1 && h.failures == 0);
+        cr_expect(h.heuristics == 1 && h.winners == 1 && h.recorded == 1 && h.failures == 0);
         cr_expect_eq(h.operations, 2 * 3 * 37 * 68);
         cr_expect_str_eq(example_schedule(context, e, 0).text, h.winner[0].text);
         char *table = NULL;
@@ -84,7 +85,7 @@ Test(tuner, the_budget_ends_the_search)
     example *e = example_create(context, "f32", "f32", "", (extent){100, 300}, 500);
     hearing h = {.most = 200}, hasty = {0};
     OK(tune(context, e, 1e-9, &hasty));
-    cr_expect(hasty.heard == 2 && hasty.winners == 1);
+    cr_expect(hasty.heard == 2 && hasty.winners == 1 && hasty.recorded == 0);
     char *table = NULL;
     OK(fpjit_tuning_export(context, &table, &error));
     cr_expect_str_eq(table, "fpjit-tuning 1\n", "with nothing compared, nothing is recorded");

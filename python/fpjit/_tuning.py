@@ -21,6 +21,7 @@ class Candidate:
     failure: str | None
     is_heuristic: bool
     is_winner: bool
+    is_recorded: bool
 
     def __str__(self) -> str:
         flags = {"winner": self.is_winner, "heuristic": self.is_heuristic}
@@ -42,6 +43,7 @@ def read_candidate(given: _c.Candidate) -> Candidate:
         given.failure.decode(errors="replace") if given.failure else None,
         given.is_heuristic,
         given.is_winner,
+        given.is_recorded,
     )
 
 

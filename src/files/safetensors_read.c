@@ -229,7 +229,7 @@ static bool read_header(tensor_file *file, mapping *data, fpjit_error *error)
     if (length > LONGEST_HEADER)
         return PROBLEM(error,
                        "it is not a .safetensors or .npy file: its header would be %" PRIu64
-                       " bytes long",
+                       " bytes long, and the limit is 100 MB",
                        length);
     if (length > file->contents.bytes - sizeof length)
         return PROBLEM(error,

@@ -20,7 +20,8 @@ def test_info(fpjit):
     assert "-448 to 448" in printed
     assert re.search(r"bits per value +8\.5\n", printed)
     report = fpjit.json("info", "e3m1:bias=5,nan=fnuz")
-    assert (report["largest"], report["least_positive"], report["nan_code"]) == (6, 2**-5, 16)
+    assert (report["largest"], report["least_positive"], report["nan_code"]) == (6, 2**-5, "0x10")
+    assert {report[key] for key in ("table_size", "rotate", "zeros", "tensor_scale")} == {None}
     assert "0x07  6\n" in fpjit("info", "e2m1", "--values").stdout
     fpjit.fails("info", "f32", "--values", saying="up to 16 bits")
     fpjit.fails("info", "e4m3:round=nearest", saying="the choices are even, away")
@@ -42,10 +43,13 @@ def test_cast(fpjit):
         ["0x7e", "448"],
         ["0x80", "-0"],
     ]
-    assert fpjit.json("cast", "mxfp4", 11, 1) == [
-        {"input": 11, "code": "0x07", "value": 12, "scale_code": "0x80"},
-        {"input": 1, "code": "0x01", "value": 1, "scale_code": "0x80"},
-    ]
+    assert fpjit.json("cast", "mxfp4", 11, 1) == {
+        "spec": "e2m1:block=32,scale=e8m0",
+        "numbers": [
+            {"input": 11, "code": "0x07", "value": 12, "scale_code": "0x80", "scale": 2},
+            {"input": 1, "code": "0x01", "value": 1, "scale_code": "0x80", "scale": 2},
+        ],
+    }
     fpjit.fails("cast", "e4m3", "1,5", saying="'1,5' is not a number")
     fpjit.fails("cast", "e4m3", "1e999", saying="outside the range")
 
@@ -61,17 +65,19 @@ def test_info_on_tables_zero_points_and_rotation(fpjit):
     assert "tensor scale" in printed
     assert "runs of 16 along a row" in printed
     report = fpjit.json("info", "nvfp4:rotate=16")
-    assert (report["tensor_scale"], report["rotate"], report["zero_point"]) == (True, [1, 16], None)
+    assert (report["tensor_scale"], report["rotate"], report["zeros"]) == ("f32", "1x16", None)
 
 
 def test_cast_shows_every_part(fpjit):
-    assert fpjit.json("cast", "int4:block=2,rule=minmax", -2, 13, 0, -15)[1:3] == [
-        {"input": 13, "code": "0x07", "value": 13, "scale_code": "0x3f800000", "zero_point": -6},
-        {"input": 0, "code": "0x07", "value": 0, "scale_code": "0x3f800000", "zero_point": 7},
+    assert fpjit.json("cast", "int4:block=2,zeros=yes", -2, 13, 0, -30)["numbers"][1:3] == [
+        dict(input=13, code="0x07", value=13, scale_code="0x3f800000", scale=1, zero_point=-6),
+        dict(input=0, code="0x07", value=0, scale_code="0x40000000", scale=2, zero_point=7),
     ]
-    assert fpjit("cast", "nvfp4", 5376).stdout == "5376\t0x07\t5376\tscale 0x7e\ttensor scale 2\n"
-    assert fpjit.json("cast", "table:values=(-1,0,2)", 1.25)[0]["code"] == "0x02"
-    rotated = fpjit.json("cast", "mxfp4:rotate=4", 3, 3, 3, 3)
+    printed = fpjit("cast", "nvfp4", 5376).stdout
+    assert printed == "5376\t0x07\t5376\tscale 0x7e = 448\ttensor scale 2\n"
+    assert fpjit.json("cast", "nvfp4", 5376)["tensor_scale"] == 2
+    assert fpjit.json("cast", "table:values=(-1,0,2)", 1.25)["numbers"][0]["code"] == "0x02"
+    rotated = fpjit.json("cast", "mxfp4:rotate=4", 3, 3, 3, 3)["numbers"]
     assert [(n["code"], n["value"]) for n in rotated] == [("0x07", 3)] + [("0x00", 3)] * 3
     fpjit.fails("cast", "mxfp4:rotate=4", 1, 2, 3, saying="does not divide a row of 3 values")
 
@@ -105,6 +111,7 @@ def test_verify_takes_every_kind_of_scaling(fpjit, spec):
         (("info", "e4m3", "--value"), "unknown option '--value'"),
         (("verify", "e4m3", "--samples"), "needs a value"),
         (("verify", "e4m3", "--samples", "-1"), "whole number"),
+        (("verify", "e4m3", "--samples", "0"), "at least 1"),
         (("quantize", "a", "b"), "needs --to"),
         (("quantize", "a", "b.npy", "--to", "e4m3"), ".safetensors"),
         (("dequantize", "a", "b", "--to", "mxfp4"), "f16, bf16, f32 or f64"),
@@ -132,7 +139,9 @@ def test_cache_and_log(fpjit, monkeypatch):
 
 
 def test_doctor_says_what_is_missing(fpjit, monkeypatch):
-    assert all(check["ok"] for check in fpjit.json("doctor").values())
+    report = fpjit.json("doctor")
+    assert report.pop("gpu_kernel")["ok"] is None
+    assert all(check["ok"] for check in report.values())
     for name in ("fpjit", "libfpjit.so.0"):
         shutil.copy(fpjit.path.parent / name, name)
     fpjit.path = Path("fpjit").resolve()

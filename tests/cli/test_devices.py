@@ -60,7 +60,8 @@ def test_a_device_that_cannot_be_had_is_an_error_and_never_the_cpu(fpjit, normal
     fpjit.fails(*job, "--device=cuda", saying="cannot open NVRTC")
     monkeypatch.setenv("FPJIT_CUDA_DRIVER", "missing.so")
     fpjit.fails(*job, "--device=cuda", saying="cannot open the CUDA driver")
-    assert "not available: cannot open the CUDA" in fpjit.json("doctor")["gpus"]["detail"]
+    gpus = fpjit.json("doctor")["gpus"]
+    assert gpus["ok"] is None and "not available: cannot open the CUDA" in gpus["detail"]
     assert "PROBLEM" in fpjit("doctor", "--device=cuda", status=1).stdout
 
 

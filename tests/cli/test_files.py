@@ -236,6 +236,41 @@ def test_scales_of_other_tools_are_never_ignored(fpjit, name):
     assert load_file("q.safetensors")[name] == np.float32(0.3)
 
 
+def test_codes_that_are_packed_into_words_keep_their_scales(fpjit):
+    scales = np.float16([[0.3]])
+    save_file({"l.qweight": np.int32([[7]]), "l.scales": scales}, "in.safetensors")
+    assert "copied unchanged" in fpjit(*QUANTIZE).stderr
+    assert_array_equal(load_file("q.safetensors")["l.scales"], scales, strict=True)
+
+
+def test_dequantize_tells_of_overflow(fpjit):
+    save_file({"w": np.float32([1e6, 1])}, "in.safetensors")
+    words = ("dequantize", "in.safetensors", "out.safetensors", "--to", "f16")
+    assert "too large for f16" in fpjit(*words).stderr
+    assert fpjit.json(*words)["became_not_finite"] == 1
+
+
+@pytest.mark.parametrize("name", ["q.pt", "q.NPZ", "-", "q.safetensors:w"])
+def test_an_output_is_not_named_as_another_kind_of_file(fpjit, name):
+    save_file({"w": np.float32([1])}, "in.safetensors")
+    fpjit.fails("quantize", "in.safetensors", name, "--to=e4m3", saying="end its name in")
+
+
+def test_a_header_has_up_to_100_mb(fpjit):
+    header = b'{"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}'
+    write_raw("in.safetensors", header.ljust(10**8), bytes(4))
+    assert fpjit.json(*QUANTIZE)["total"]["values"] == 1
+    write_raw("in.safetensors", header.ljust(10**8 + 1), bytes(4))
+    fpjit.fails(*QUANTIZE, saying="the limit is 100 MB")
+
+
+def test_a_tensor_has_up_to_64_dimensions(fpjit):
+    write_entries("in.safetensors", {"w": ("F32", [1] * 64, bytes(4))})
+    assert fpjit.json(*QUANTIZE)["total"]["values"] == 1
+    write_entries("in.safetensors", {"w": ("F32", [1] * 65, bytes(4))})
+    fpjit.fails(*QUANTIZE, saying="64")
+
+
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", ">f8", ">f2"])
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -400,8 +435,12 @@ def test_names_stay_text_and_nan_is_reported(fpjit):
     save_file({name: np.float32([1, np.nan]), "fine": np.float32([5.5])}, "in.safetensors")
     printed = fpjit(*QUANTIZE).stdout
     assert 'a\\x1b[31m\\x0a"%s\\é\\xe2\\x80\\xae' in printed
-    assert "1 that were NaN or infinite, and 1 that became so" in printed
+    assert "(leaving out 1 that were NaN or infinite)  (1 became NaN or infinite)" in printed
     report = fpjit.json(*QUANTIZE)
     assert {t["name"] for t in report["tensors"]} == {name, "fine"}
-    assert report["total"]["rms_error"] == 0.5
+    total = report["total"]
+    assert (total["rms_error"], total["not_finite"], total["became_not_finite"]) == ("inf", 1, 1)
+    assert [t["rms_error"] for t in report["tensors"] if t["name"] == "fine"] == [0.5]
+    sizes = [os.path.getsize(path) for path in QUANTIZE[1:3]]
+    assert [report["bytes_in"], report["bytes_out"]] == sizes
     assert np.isnan(decoded(fpjit)[name]).all()

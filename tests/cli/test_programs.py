@@ -38,7 +38,7 @@ def test_round_trip(fpjit, normal):
     report = fpjit.json(*words)
     rounded = round_trip(fpjit, x, "e2m2:block=16,scale=(ue5m3:bias=20)")
     assert_array_equal(np.load("rounded.npy"), rounded)
-    assert report[1]["values"] == np.abs(rounded - x).max(axis=1).tolist()
+    assert report["outputs"][1]["values"] == np.abs(rounded - x).max(axis=1).tolist()
     assert "error: 20x1 f32\n" in fpjit(*words).stdout
 
 
@@ -83,10 +83,33 @@ def test_inputs_and_outputs_have_all_their_parts(fpjit, normal, spec):
     Path("decode.fpir").write_text(
         f"type t = {spec}\n%q = input t\n%y = cast %q to f32\noutput %y\n"
     )
-    assert fpjit.json("run", "encode.fpir", "x=x.npy")[0]["values"] == expected.ravel().tolist()
+    (printed,) = fpjit.json("run", "encode.fpir", "x=x.npy")["outputs"]
+    assert printed["values"] == expected.ravel().tolist()
     fpjit("run", "encode.fpir", "x=x.npy", "q=q.safetensors")
     fpjit("run", "decode.fpir", "q=q.safetensors", "y=y.npy")
     assert_array_equal(np.load("y.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("%y = gemm %x, %w.T", (2, 3, 6)),
+        ("%y = gemm %w, %x.T", (6, 6)),
+        ("%y = add %w, %x", (2, 3, 6)),
+        ("%t = transpose %x\n%y = gemm %t, %w", (6, 6)),
+    ],
+)
+def test_an_output_has_the_leading_dimensions_of_its_rows(fpjit, normal, body, shape):
+    save_file({"w": normal(6, 6), "x": normal(2, 3, 6)}, "in.safetensors")
+    program = f"%w = input f32\n%x = input f32\n{body}\noutput %y"
+    fpjit("run", "-", "w=in.safetensors", "x=in.safetensors", "y=y.npy", input=program)
+    assert np.load("y.npy").shape == shape
+
+
+def test_run_says_how_it_reads_raw_codes(fpjit):
+    np.save("x.npy", np.ones(2, ml_dtypes.bfloat16))
+    done = fpjit("run", "-", "x=x.npy", input="%x = input bf16\n%y = neg %x\noutput %y")
+    assert "is read as bf16" in done.stderr and "-1" in done.stdout
 
 
 def test_run_says_what_is_wrong(fpjit, normal):
@@ -103,6 +126,12 @@ def test_run_says_what_is_wrong(fpjit, normal):
     fpjit.fails(*words, "b=x.npy", "c=x.npy", saying="same file")
     fpjit.fails("run", "-", input="%a = inptu f32", saying="line 1, column 6")
     fpjit.fails("run", "missing.fpir", saying="missing.fpir: No such file")
+
+
+def test_a_file_of_text_has_up_to_64_mib(fpjit):
+    with open("p.fpir", "wb") as file:
+        file.truncate(2**26 + 1)
+    assert "64 MiB" in fpjit("emit", "p.fpir", status=1).stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

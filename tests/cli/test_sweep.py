@@ -205,6 +205,8 @@ def test_a_budget_that_cannot_be_met_keeps_the_figures(fpjit, model):
         (["--budget", "5", "--plan", "p.json", "--out", "./p.json"], "both name", 2),
         (["--out", "nowhere/o.csv"], "cannot create", 1),
         (["--tensors", "c.*"], "matches no tensor", 1),
+        (["--spec", "e4m3", "--block", "32"], "does not change the specs that you name", 1),
+        (["--kinds", "int", "--exponent", "2"], "only floats have an exponent", 1),
         (["--bits", "four"], "numbers and ranges", 1),
     ],
 )

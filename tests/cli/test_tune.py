@@ -73,11 +73,25 @@ def test_the_report_ranks_the_candidates_and_the_winner_is_kept(fpjit):
 
 def test_the_report_for_people(fpjit):
     done = fpjit(*PRODUCT, "--budget=0.3")
-    heading, winner, *_ = done.stdout.splitlines()
-    assert heading.split() == ["ms", "GFLOP/s", "schedule"] and done.stderr == ""
+    heading, winner, *others = done.stdout.splitlines()
+    assert heading.split() == ["ms", "GFLOP/s", "schedule"]
+    assert done.stderr == "" if others else "nothing was recorded" in done.stderr
     milliseconds, gflops, schedule, note = winner.split()[:4]
     assert float(milliseconds) > 0 and float(gflops) >= 0 and note.startswith("(winner")
     assert schedule in listed(fpjit, *PRODUCT)
+
+
+def test_a_search_with_no_time_says_that_it_recorded_nothing(fpjit):
+    assert "nothing was recorded" in fpjit(*PRODUCT, "--budget=1e-9").stderr
+    assert fpjit.json(*PRODUCT, "--budget=1e-9")["recorded"] is False
+    assert exported(fpjit) == EMPTY_TABLE
+
+
+def test_a_wrong_table_clears_nothing(fpjit):
+    table = table_with(fpjit, listed(fpjit, *PRODUCT)[-1])
+    fpjit("tune", "--import", "-", input=table)
+    fpjit("tune", "--clear", "--import", "-", input="nonsense", status=1)
+    assert exported(fpjit) == table
 
 
 def test_each_option_reaches_the_entry(fpjit):

@@ -90,7 +90,7 @@ Test(files, entries_and_metadata_round_trip)
     cr_assert_eq(info.entry_count, 2);
     cr_assert_str_eq(info.metadata, "{\"note\":\"a\\u0000b\"}");
     FAILS(fpjit_file_entry_at(file, 2, &entry, &error), FPJIT_ERROR_ARGUMENT, "the file has 2");
-    FAILS(fpjit_file_entry_named(file, "x", &entry, &error), FPJIT_ERROR_ARGUMENT, "named 'x'");
+    FAILS(fpjit_file_entry_named(file, "x", &entry, &error), FPJIT_ERROR_NOT_FOUND, "named 'x'");
 }
 
 Test(files, planes_that_the_spec_does_not_ask_for_are_kept)
@@ -170,6 +170,10 @@ Test(files, bad_tensors_leave_the_old_file)
     FAILS(save(PATH, &t, "F8_E5M2"), FPJIT_ERROR_ARGUMENT, "cannot hold e4m3");
     FAILS(save(PATH, &t, "F9"), FPJIT_ERROR_ARGUMENT, "'F9' is unknown");
     FAILS(save("t.npy", &t, NULL), FPJIT_ERROR_ARGUMENT, "one ordinary tensor");
+    FAILS(save("t.pt", &t, NULL), FPJIT_ERROR_ARGUMENT, "end its name in .safetensors");
+    t.scales = t.codes;
+    FAILS(save(PATH, &t, NULL), FPJIT_ERROR_ARGUMENT, "a plane for its scales");
+    t.scales.data = NULL;
     t.codes.bytes = 3;
     FAILS(save(PATH, &t, NULL), FPJIT_ERROR_BUFFER, "tensor 'w': the codes: 2x2 of them reach");
     t.codes = (fpjit_plane){codes, 4, 1, FPJIT_LAYOUT_STRIDED, -2, 1};
@@ -218,6 +222,6 @@ Test(files, the_systems_errors_set_errno)
     status = fpjit_file_save("missing/" PATH, NULL, 0, NULL, NULL);
     number = errno;
     cr_assert(status == FPJIT_ERROR_SYSTEM && number == ENOENT);
-    FAILS(fpjit_file_open(".", NULL, &file, &error), FPJIT_ERROR_ARGUMENT, "a directory");
+    FAILS(fpjit_file_open(".", NULL, &file, &error), FPJIT_ERROR_FILE, "a directory");
     FAILS(fpjit_file_open(NULL, NULL, &file, &error), FPJIT_ERROR_ARGUMENT, "path is NULL");
 }

@@ -130,5 +130,5 @@ def test_refuses():
         fpjit.matmul(integers(2, 3, 4), quantized(integers(2, 4, 5)).mT)
     with pytest.raises(ValueError, match="two axes"):
         _ = quantized(integers(4)).mT
-    with pytest.raises(TypeError, match="not SwappedQTensor"):
+    with pytest.raises(TypeError, match="q.mT is only for products"):
         fpjit.dequantize(quantized(integers(2, 3, 4)).mT)

@@ -92,6 +92,7 @@ def test_tune_prints_and_returns_its_candidates(x, w, capsys):
     candidates = fpjit.tune(x, w.T, budget=1)
     listed, printed = fpjit.schedules(x, w.T), capsys.readouterr()
     assert [c.is_winner for c in candidates] == [True] + [False] * (len(candidates) - 1)
+    assert [c for c in candidates if c.is_recorded] == candidates[: len(candidates) > 1]
     assert [c.schedule for c in candidates if c.is_heuristic] == listed[:1]
     assert [c.seconds for c in candidates[1:]] == sorted(c.seconds for c in candidates[1:])
     for candidate, line in zip(candidates, printed.out.splitlines()[1:], strict=True):

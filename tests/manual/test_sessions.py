@@ -8,9 +8,8 @@ import pytest
 @pytest.mark.parametrize(
     ("page", "least_examples"), [("python.md", 21), ("torch.md", 21), ("sweep.md", 8)]
 )
-def test_the_examples_run_as_shown(tmp_path, monkeypatch, page, least_examples):
+def test_the_examples_run_as_shown(page, least_examples):
     path = Path(__file__).parents[2] / "docs" / page
-    monkeypatch.chdir(tmp_path)
     # A blank line in place of each fence ends the output before it, and keeps the line numbers.
     text = re.sub(r"^```.*", "", path.read_text(), flags=re.MULTILINE)
     examples = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
