@@ -42,6 +42,12 @@ foreach(gpu 75 80 89 100 120)
 endforeach()
 add_emulated_test(cuda_sm_120_recipes 120 fpjit-conform recipes 1000 12 cuda)
 
+add_executable(fpjit-threads threads.c)
+target_link_libraries(fpjit-threads PRIVATE fpjit_test_support)
+add_dependencies(fpjit-threads fpjit-llvm)
+add_test(NAME threads COMMAND fpjit-threads cpu "${PROJECT_BINARY_DIR}/threads-cpu")
+add_emulated_test(cuda_threads 90 fpjit-threads cuda "${PROJECT_BINARY_DIR}/threads-cuda")
+
 # The command line is tested from Python, where NumPy and the safetensors library check its files.
 foreach(suite cli gpu)
     add_test(NAME ${suite}_scripts COMMAND "${FPJIT_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider

@@ -1,7 +1,6 @@
-/* Faults that each sanitizer must report, or a clean run would prove nothing. */
+/* Faults that AddressSanitizer and UBSan must report, or a clean run would prove nothing. */
 #include <criterion/criterion.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 static int *volatile pointer;
@@ -23,19 +22,4 @@ Test(planted, use_after_free)
 Test(planted, overflow)
 {
     number++;
-}
-
-static void *count_down(void *unused)
-{
-    for (int i = 0; i < 1000; i++)
-        number--;
-    return unused;
-}
-
-Test(planted, race)
-{
-    pthread_t other;
-    pthread_create(&other, NULL, count_down, NULL);
-    count_down(NULL);
-    pthread_join(other, NULL);
 }

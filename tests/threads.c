@@ -1,16 +1,15 @@
-/* Many threads on one context. `./dev sanitize` runs this under ThreadSanitizer too. */
-#include "harness.h"
+/* Many threads on one context must get what one gets alone. It is a program of its own, since
+ * Criterion cannot run under ThreadSanitizer. Usage: fpjit-threads DEVICE CACHE_DIRECTORY */
+#include "support/support.h"
 
 #include "base/digest.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { THREADS = 8, ROUNDS = 3, ROWS = 96, COLUMNS = 1024 };
-
-TestSuite(threads, .timeout = 600, .init = enter_scratch_directory,
-          .fini = leave_scratch_directory);
 
 #define PRODUCT "%a = input f32\n%b = input f32\n%c = gemm %a, %b.T\noutput %c"
 
@@ -21,10 +20,10 @@ static struct {
     fpjit_graph *graph;
     fpjit_kernel *kernel;
     fpjit_tensor x;
+    size_t job_count;
     pthread_barrier_t start;
 } all;
 
-/* Criterion's assertions are for one thread only. */
 #define MUST(call)                                             \
     do {                                                       \
         fpjit_error error;                                     \
@@ -118,9 +117,12 @@ static uint64_t tune_and_clear(int round)
     return (uint64_t)info.threads;
 }
 
-static uint64_t (*const jobs[])(int round) = {cast_to_a_new_format, multiply_by_prepacked_codes,
-                                              call_a_shared_kernel_or_graph, measure_and_scale,
-                                              tune_and_clear};
+static uint64_t (*const jobs[])(int round) = {cast_to_a_new_format, measure_and_scale,
+                                              multiply_by_prepacked_codes,
+                                              call_a_shared_kernel_or_graph, tune_and_clear};
+
+/* The products are too large to emulate. */
+enum { JOBS_ON_A_GPU = 2 };
 
 typedef struct worker {
     pthread_t thread;
@@ -131,8 +133,8 @@ typedef struct worker {
 static void do_all_jobs(worker *w)
 {
     for (int round = 0; round < ROUNDS; round++)
-        for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-            size_t job = (w->first_job + i) % COUNT_OF(jobs);
+        for (size_t i = 0; i < all.job_count; i++) {
+            size_t job = (w->first_job + i) % all.job_count;
             w->results[round][job] = jobs[job](round);
         }
 }
@@ -144,10 +146,11 @@ static void *start_together(void *w)
     return NULL;
 }
 
-static void open_context(const char *cache)
+static void open_context(const fpjit_context_options *options)
 {
-    fpjit_context_options options = {sizeof options, .threads = 3, .cache_directory = cache};
-    MUST(fpjit_context_create(&options, &all.context, &error));
+    MUST(fpjit_context_create(options, &all.context, &error));
+    MUST(fpjit_cache_clear(all.context, &error));
+    MUST(fpjit_tuning_clear(all.context, &error));
     MUST(fpjit_prepare(all.context, all.graph, NULL, &all.kernel, &error));
 }
 
@@ -157,31 +160,51 @@ static void close_context(void)
     fpjit_context_free(all.context);
 }
 
-Test(threads, share_a_context_and_get_what_one_gets_alone)
+static int count_threads_that_differ(const fpjit_context_options *options)
 {
-    dice d = {1};
-    all.x = tensor_normal(&d, ROWS, COLUMNS);
-    all.graph = must_parse_graph(PRODUCT);
-    MUST(fpjit_spec_parse("f32", &all.f32, &error));
-    MUST(fpjit_spec_parse("nvfp4", &all.nvfp4, &error));
     worker alone = {0}, workers[THREADS];
-    open_context("shared");
+    open_context(options);
     pthread_barrier_init(&all.start, NULL, THREADS);
     for (size_t i = 0; i < THREADS; i++) {
         workers[i] = (worker){.first_job = i / 2};
-        cr_assert_eq(pthread_create(&workers[i].thread, NULL, start_together, &workers[i]), 0);
+        if (pthread_create(&workers[i].thread, NULL, start_together, &workers[i]) != 0)
+            abort();
     }
     for (size_t i = 0; i < THREADS; i++)
         pthread_join(workers[i].thread, NULL);
     close_context();
 
-    open_context("alone");
+    open_context(options);
     do_all_jobs(&alone);
     close_context();
+    int count = 0;
     for (size_t i = 0; i < THREADS; i++)
-        cr_expect_arr_eq(workers[i].results, alone.results, sizeof alone.results, "thread %zu", i);
+        count += memcmp(workers[i].results, alone.results, sizeof alone.results) != 0;
+    return count;
+}
+
+int main(int count, char **words)
+{
+    if (count != 3) {
+        fputs("usage: fpjit-threads DEVICE CACHE_DIRECTORY\n", stderr);
+        return 2;
+    }
+    fpjit_context_options options = {sizeof options, .threads = 3, .cache_directory = words[2]};
+    MUST(fpjit_device_parse(words[1], &options.device, &error));
+    MUST(fpjit_spec_parse("f32", &all.f32, &error));
+    MUST(fpjit_spec_parse("nvfp4", &all.nvfp4, &error));
+    all.job_count = options.device.kind == FPJIT_CPU ? COUNT_OF(jobs) : JOBS_ON_A_GPU;
+    all.graph = must_parse_graph(PRODUCT);
+    all.x = allocate(all.f32, ROWS, COLUMNS);
+    dice d = {1};
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        ((float *)all.x.codes.data)[i] = (float)roll_normal(&d);
+
+    int differing = count_threads_that_differ(&options);
+    printf("%d of %d threads got other results than one alone\n", differing, THREADS);
     fpjit_spec_free(all.f32);
     fpjit_spec_free(all.nvfp4);
     fpjit_graph_free(all.graph);
     fpjit_tensor_free(&all.x);
+    return differing != 0;
 }
