@@ -40,8 +40,6 @@ add_custom_target(sanitized-${sanitizer} DEPENDS ${programs})
 # Criterion passes a test whose process reports only as it exits, so the output is searched too.
 set_tests_properties(${chosen} PROPERTIES LABELS ${sanitizer} FAIL_REGULAR_EXPRESSION
     "${leak_report};${address_report};${undefined_report};${thread_report}")
-# A small quarantine keeps the endurance suite's memory flat. The atomics of LLVM and NVRTC are
-# invisible, so what those do to their own memory is not judged.
+# A small quarantine keeps the endurance suite's memory flat.
 set_property(TEST ${chosen} APPEND PROPERTY ENVIRONMENT
-    "ASAN_OPTIONS=quarantine_size_mb=64:malloc_context_size=8"
-    "TSAN_OPTIONS=ignore_noninstrumented_modules=1")
+    "ASAN_OPTIONS=quarantine_size_mb=64:malloc_context_size=8")
