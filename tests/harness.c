@@ -39,12 +39,13 @@ void on_each_target(void (*check)(fpjit_context *context, const char *target, in
     bool on_gpus = strcmp(tested_device(), "cuda") == 0, runs_here = true;
     if (on_gpus)
         OK(fpjit_cuda_describe(&cuda, &error));
+    const char *only = on_gpus ? NULL : getenv("FPJIT_TEST_CPU");
     int tried = 0;
     for (int i = 0; on_gpus ? i < cuda.gpus : fpjit_cpu_name((size_t)i, &runs_here) != NULL; i++) {
         char gpu[32];
         snprintf(gpu, sizeof gpu, "cuda:%d", i);
         const char *target = on_gpus ? gpu : fpjit_cpu_name((size_t)i, NULL);
-        if (!runs_here)
+        if (!runs_here || (only && strcmp(target, only) != 0))
             continue;
         fpjit_context *context = must_create_context(target, 3);
         check(context, target, argument);

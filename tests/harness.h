@@ -17,7 +17,8 @@ void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status ex
 
 /* "cuda" if $FPJIT_TEST_DEVICE says so, else "cpu". One body of tests serves both back ends. */
 const char *tested_device(void);
-/* Calls the check with a context for each instruction set that this CPU runs, or for each GPU. */
+/* Calls the check with a context for each GPU, or for each instruction set that this CPU runs, or
+ * for the one in $FPJIT_TEST_CPU. */
 void on_each_target(void (*check)(fpjit_context *context, const char *target, int argument),
                     int argument);
 

@@ -290,6 +290,7 @@ Test(cast_options, an_empty_tensor_has_a_maximum_of_zero)
         OK(fpjit_quantize(context, &x, &q, &options, &error));
         cr_expect_eq(largest, 0);
         OK(fpjit_dequantize(context, &q, &x, NULL, &error));
+        fpjit_tensor_free(&x);
         fpjit_tensor_free(&q);
         fpjit_tensor_free(&turned);
     }
@@ -297,8 +298,10 @@ Test(cast_options, an_empty_tensor_has_a_maximum_of_zero)
 
 Test(cast_options, an_empty_tensor_takes_supplied_parts)
 {
-    fpjit_tensor x = tensor_new("f32", 0, 8), q = tensor_new("int8:block=row", 0, 8),
-                 zeros = tensor_new("int8", 0, 1), one = tensor_on("f32", 1, 1, &(float){2}, NULL);
+    fpjit_tensor x = tensor_on("f32", 0, 8, NULL, NULL),
+                 q = tensor_on("int8:block=row", 0, 8, NULL, NULL),
+                 zeros = tensor_on("int8", 0, 1, NULL, NULL),
+                 one = tensor_on("f32", 1, 1, &(float){2}, NULL);
     fpjit_cast_options options = {.size = sizeof options};
     options.zeros = &zeros;
     options.tensor_scale = &one;

@@ -97,7 +97,7 @@ Test(shapes, an_empty_tensor_has_its_tensor_wide_results)
     check_shapes("%x = input nvfp4\n%t = transpose %x\noutput %t", shapes, COUNT_OF(shapes));
 
     float supplied = 3, amax = -1;
-    fpjit_tensor x = tensor_new("f32", 0, 4), q = tensor_new("nvfp4", 0, 4),
+    fpjit_tensor x = tensor_on("f32", 0, 4, NULL, NULL), q = tensor_new("nvfp4", 0, 4),
                  t = tensor_on("f32", 1, 1, &supplied, NULL),
                  m = tensor_on("f32", 1, 1, &amax, NULL);
     fpjit_cast_options options = {.size = sizeof options, .amax = &m};

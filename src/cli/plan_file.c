@@ -27,14 +27,17 @@ static bool read_plan(plan_file *plan, fpjit_error *error)
     /* A sweep's whole report holds its plan. */
     json_t *own = json_object_get(plan->contents, "plan");
     own = own ? own : plan->contents;
-    json_int_t version = json_integer_value(json_object_get(own, PLAN_VERSION_KEY));
+    double version = json_number_value(json_object_get(own, PLAN_VERSION_KEY));
     plan->tensors = json_object_get(own, "tensors");
     plan->is_sharded = json_is_true(json_object_get(own, "sharded"));
     if (version > PLAN_VERSION)
-        return PROBLEM(error, "this plan is of version %lld, and needs a newer fpjit", version);
+        return PROBLEM(error, "this plan is of version %g, and needs a newer fpjit", version);
     if (version < 1 || !json_is_object(plan->tensors))
         return PROBLEM(error,
-                       "it is not a plan; `fpjit sweep --budget BITS --plan FILE` writes one");
+                       "it is not a plan, since it has no %s; `fpjit sweep --budget BITS --plan "
+                       "FILE` writes one",
+                       version < 1 ? "number under \"" PLAN_VERSION_KEY "\""
+                                   : "object under \"tensors\"");
     plan->specs = (fpjit_spec **)calloc(json_object_size(plan->tensors) + 1, sizeof(fpjit_spec *));
     json_t *indexes = json_object();
     bool done = (plan->specs && indexes) || NO_MEMORY(error);

@@ -169,6 +169,8 @@ def test_a_sharded_plan_serves_one_shard(fpjit, model):
         ({"fpjit_plan": 1, "tensors": {"ids": "e4m3"}}, "which is I64"),
         ({"fpjit_plan": 2, "tensors": {}}, "newer fpjit"),
         ({"tensors": []}, "not a plan"),
+        ({"fpjit_plan": "1", "tensors": {}}, 'no number under "fpjit_plan"'),
+        ({"fpjit_plan": 1.0, "tensors": []}, 'no object under "tensors"'),
     ],
 )
 def test_a_wrong_plan_writes_nothing(fpjit, model, plan, saying):

@@ -31,6 +31,14 @@ else()
     # These run Python, or programs that are not sanitized.
     list(FILTER chosen EXCLUDE REGEX
         "^(python.*|.*_scripts|install|compatibility|peers|manual|aarch64_.*|cuda_headers)$")
+    # Every test runs, but the slow ones are not repeated for each target.
+    list(FILTER chosen EXCLUDE REGEX "_sm_|^cuda_other_formats$")
+    foreach(suite conformance cases fusion gemm shapes recipes stochastic accumulators recorded
+            integers narrow batches schedules)
+        list(REMOVE_ITEM chosen cuda_${suite})
+    endforeach()
+    string(REPLACE "x86_64" "x86-64-v3" usual_target "${CMAKE_SYSTEM_PROCESSOR}")
+    set_property(TEST conformance APPEND PROPERTY ENVIRONMENT FPJIT_TEST_CPU=${usual_target})
     add_planted_test(leak "${leak_report}" fpjit-planted --filter planted/leak)
     add_planted_test(use_after_free "${address_report}: heap-use" fpjit-planted --filter planted/use*)
     add_planted_test(overflow "${undefined_report} signed" fpjit-planted --filter planted/overflow)
