@@ -1,4 +1,4 @@
-"""The manual's examples that are neither C nor a Python session, by the language of their fence."""
+"""The manual's examples that are neither C nor doctests, by the language of their fence."""
 
 import json
 import os
