@@ -30,7 +30,7 @@ static bool read_plan(plan_file *plan, fpjit_error *error)
     double version = json_number_value(json_object_get(own, PLAN_VERSION_KEY));
     plan->tensors = json_object_get(own, "tensors");
     plan->is_sharded = json_is_true(json_object_get(own, "sharded"));
-    if (version > PLAN_VERSION)
+    if (version > (double)PLAN_VERSION)
         return PROBLEM(error, "this plan is of version %g, and needs a newer fpjit", version);
     if (version < 1 || !json_is_object(plan->tensors))
         return PROBLEM(error,

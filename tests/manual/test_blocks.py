@@ -47,7 +47,8 @@ def command(*words):
 
 def test_every_fence_has_a_language_that_is_tested():
     found = {name for page in PAGES for name, _ in FENCE.findall(page.read_text())}
-    assert found == set("c pycon python sh json fpir spec schedule tuning scaling".split())
+    ours = {"fpir", "spec", "schedule", "tuning", "scaling"}
+    assert found == {"c", "pycon", "python", "sh", "json"} | ours
     assert (len(blocks("python")), len(blocks("json"))) == (3, 2)
 
 
