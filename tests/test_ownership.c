@@ -24,9 +24,10 @@ Test(ownership, a_tensor_keeps_its_spec_alive)
 Test(ownership, freeing_takes_only_what_was_allocated)
 {
     float own[2] = {3, 4};
-    fpjit_tensor view = tensor_on("f32", 1, 2, own, NULL), q = tensor_new("int8:block=row", 2, 8);
-    fpjit_tensor_free(&view);
-    cr_expect_eq(view.codes.data, own);
+    fpjit_tensor borrowed = tensor_on("f32", 1, 2, own, NULL),
+                 q = tensor_new("int8:block=row", 2, 8);
+    fpjit_tensor_free(&borrowed);
+    cr_expect_eq(borrowed.codes.data, own);
 
     q.codes.data = (char *)q.codes.data + 8;
     q.tensor_scale = (fpjit_plane){own, sizeof *own};

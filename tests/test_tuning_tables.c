@@ -1,6 +1,7 @@
 /* Where winners are kept, whom they serve, and their form as text. */
 #include "products.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -238,4 +239,33 @@ Test(tuning_tables, with_a_read_only_directory)
     cr_assert_eq(mkdir("cache", 0500), 0);
     expect_only_the_context_to_know("cache");
     cr_assert_eq(seteuid(user), 0);
+}
+
+static pid_t clear_for_ever(fpjit_status (*clear)(fpjit_context *, fpjit_error *))
+{
+    fpjit_context *context = open_context("cache", 1);
+    pid_t parent = getpid(), child = fork();
+    while (child == 0)
+        if (clear(context, NULL) != FPJIT_OK || getppid() != parent)
+            _exit(1);
+    fpjit_context_free(context);
+    return child;
+}
+
+Test(tuning_tables, a_writer_does_not_fail_while_another_process_clears)
+{
+    for (int clears_winners = 0; clears_winners < 2; clears_winners++) {
+        pid_t child = clear_for_ever(clears_winners ? fpjit_tuning_clear : fpjit_cache_clear);
+        fpjit_context *writer = open_context("cache", 1);
+        for (int i = 0; i < 300; i++) {
+            OK(fpjit_tuning_clear(writer, &error));
+            OK(import(writer, VERSION_1));
+            fpjit_context *reader = open_context("cache", 1);
+            if (!clears_winners)
+                expect_table(reader, VERSION_1);
+            fpjit_context_free(reader);
+        }
+        fpjit_context_free(writer);
+        cr_expect(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+    }
 }

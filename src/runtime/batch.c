@@ -136,6 +136,26 @@ static fpjit_status share_matrices(batch *b, int threads, fpjit_error *error)
     return FPJIT_OK;
 }
 
+/* These two are not inlined, so that a stack never holds two members, which are large. */
+__attribute__((noinline)) static fpjit_status find_needs(const batch *b, workspace_needs *needs,
+                                                         fpjit_error *error)
+{
+    batch_member m;
+    TRY(bind_member(b, 0, &m, error));
+    *needs = m.run.needs;
+    return FPJIT_OK;
+}
+
+__attribute__((noinline)) static fpjit_status run_in_turn(const batch *b, fpjit_error *error)
+{
+    batch_member m;
+    for (int64_t i = 0; i < b->output->count; i++) {
+        TRY(bind_member(b, i, &m, error));
+        TRY(run_call(b->context, &m.run, error));
+    }
+    return FPJIT_OK;
+}
+
 fpjit_status batch_run(fpjit_context *context, const fpjit_kernel *kernel,
                        const fpjit_arguments *arguments, const stack *const *inputs,
                        const stack *output, fpjit_error *error)
@@ -145,22 +165,18 @@ fpjit_status batch_run(fpjit_context *context, const fpjit_kernel *kernel,
     if (kernel->needs_seed && b.elements * output->count > INT64_C(1) << 32)
         return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                     "a batch that rounds stochastically has at most 2^32 results");
-    batch_member m;
-    TRY(bind_member(&b, 0, &m, error));
+    workspace_needs needs;
+    TRY(find_needs(&b, &needs, error));
     if (b.elements == 0)
         return FPJIT_OK;
     /* Products that are too small to share go to a thread each. */
-    if (kernel->device.kind == FPJIT_CPU && m.run.needs.threads == 1) {
+    if (kernel->device.kind == FPJIT_CPU && needs.threads == 1) {
         int64_t work = saturating_multiply(b.elements * output->count,
                                            1 + tensor_shape(&inputs[0]->first).columns / 32);
-        b.workspace_bytes = m.run.needs.bytes;
+        b.workspace_bytes = needs.bytes;
         int64_t threads = min64(min64(output->count, pool_threads(kernel->cpu.threads)),
                                 divide_up(work, SHARED_ELEMENTS));
         return share_matrices(&b, (int)threads, error);
     }
-    for (int64_t i = 0; i < output->count; i++) {
-        TRY(bind_member(&b, i, &m, error));
-        TRY(run_call(context, &m.run, error));
-    }
-    return FPJIT_OK;
+    return run_in_turn(&b, error);
 }

@@ -212,15 +212,17 @@ static bool file_write(int directory, digest key, const char *suffix, const stru
     clock_gettime(CLOCK_REALTIME, &now);
     char name[NAME_CAPACITY], partial[NAME_CAPACITY];
     snprintf(name, sizeof name, "%s%s", digest_spell(key).digits, suffix);
-    snprintf(partial, sizeof partial, "%s.%d-%u-%ld" PARTIAL_SUFFIX, digest_spell(key).digits,
-             (int)getpid(), serial++, now.tv_nsec);
+    snprintf(partial, sizeof partial, "%s%s.%d-%u-%ld" PARTIAL_SUFFIX, digest_spell(key).digits,
+             suffix, (int)getpid(), serial++, now.tv_nsec);
 
     int file = openat(directory, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)
         return false;
     errno = ENOSPC; /* A short write sets none. */
     bool written = writev(file, pieces, 2) == (ssize_t)(pieces[0].iov_len + pieces[1].iov_len);
-    written = close(file) == 0 && written && renameat(directory, partial, directory, name) == 0;
+    /* If the file is gone, someone has cleared its kind, which counts as after this write. */
+    written = close(file) == 0 && written &&
+              (renameat(directory, partial, directory, name) == 0 || errno == ENOENT);
     int failure = errno;
     if (!written)
         unlinkat(directory, partial, 0);
@@ -268,6 +270,12 @@ fpjit_status disk_cache_measure(const disk_cache *cache, fpjit_cache_info *info,
     return status;
 }
 
+/* True of a partial one too. */
+static bool is_note(const char *ending)
+{
+    return strncmp(ending, NOTE_SUFFIX, strlen(NOTE_SUFFIX)) == 0;
+}
+
 static fpjit_status remove_files(const disk_cache *cache, const char *suffix, fpjit_error *error)
 {
     int directory = -1;
@@ -275,7 +283,8 @@ static fpjit_status remove_files(const disk_cache *cache, const char *suffix, fp
     listing list;
     fpjit_status status = list_files(directory, suffix, &list, error);
     for (size_t i = 0; i < list.count; i++)
-        if (unlinkat(directory, list.files[i].name, 0) != 0 && errno != ENOENT)
+        if (is_note(list.files[i].name + KEY_DIGITS) == is_note(suffix) &&
+            unlinkat(directory, list.files[i].name, 0) != 0 && errno != ENOENT)
             status = FAIL(error, FPJIT_ERROR_SYSTEM, "cannot remove %s from %s: %s",
                           list.files[i].name, cache->directory, strerror(errno));
     free(list.files);
