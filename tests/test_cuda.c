@@ -233,7 +233,7 @@ Test(cuda, one_kernel_serves_every_shape_and_alignment)
         fpjit_arguments arguments = arguments_of(&shifted);
         OK(fpjit_run(kernel, &arguments, &error));
         cr_expect(j.q.rows == 0 || job_is_right(&j, NULL), "shape %zu", i / 2);
-        fpjit_tensor_free(&shifted.x);
+        fpjit_memory_free(first_gpu, shifted.x.codes.data);
         job_free(&j);
     }
     fpjit_kernel_free(kernel);
