@@ -30,7 +30,9 @@ static const char *complaint_about(const char *body, unsigned threads, unsigned 
         result = driver->cuStreamSynchronize(NULL);
     }
     const char *reason = "";
-    if (result != CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS)
+        CU(driver->cuModuleUnload(module));
+    else
         driver->cuGetErrorString(result, &reason);
     return reason;
 }

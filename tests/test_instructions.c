@@ -51,6 +51,7 @@ static void run_cases(gpu *device, const char *body, unsigned threads, void *mem
     CU(driver->cuMemcpyAsync((CUdeviceptr)memory, there, CASES * case_bytes, NULL));
     CU(driver->cuStreamSynchronize(NULL));
     CU(driver->cuMemFree(there));
+    CU(driver->cuModuleUnload(module));
 }
 
 /* Each case has a row and a column of its own. The sums start as 0, but for that one. */

@@ -222,6 +222,7 @@ Test(scaling, an_empty_tensor_records_zero)
     OK(fpjit_scaling_quantize(context, state, &x, &q, NULL, &error));
     expect_maxima((float[]){0, 0});
     cr_expect_eq(step(1), 32);
+    fpjit_tensor_free(&x);
     fpjit_tensor_free(&q);
 }
 
