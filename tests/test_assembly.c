@@ -60,6 +60,20 @@ static const char *cast_program(const char *from, const char *source, const char
     return program;
 }
 
+/* A load for each lane would take three times as long. */
+Test(assembly, small_tables_are_searched_in_registers)
+{
+    static const char *const targets[] = {"x86-64-v3", "x86-64-v4", "x86-64-v4-vnni"};
+    for (size_t i = 0; i < 2 * COUNT_OF(targets); i++) {
+        const char *program =
+            i % 2 ? cast_program("f32", "%x", "nf4") : cast_program("nf4", "%x", "f32");
+        char report[200], *source = emit(program, targets[i / 2], FPJIT_STAGE_SOURCE, report);
+        cr_expect(strstr(source, ".perm") && !strstr(source, "@entries"), "%s\n%s", targets[i / 2],
+                  program);
+        fpjit_free(source);
+    }
+}
+
 static void assemble(const char *program, const char *target)
 {
     char report[200] = "", *cubin = emit(program, target, FPJIT_STAGE_OBJECT, report);

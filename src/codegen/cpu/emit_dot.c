@@ -1,4 +1,4 @@
-/* The instructions that generic LLVM IR cannot ask for: dot products and byte tables. Each takes
+/* The instructions that generic LLVM IR cannot ask for: dot products and small tables. Each takes
  * vectors of any number of registers. */
 #include "codegen/cpu/emit.h"
 
@@ -15,7 +15,8 @@ static const native_op
     add_pairs = {{NULL, "x86.avx512.vpdpwssd.256", "x86.avx512.vpdpwssd.512"}, 32},
     add_mixed_quads = {{NULL, "x86.avx512.vpdpbusd.256", "x86.avx512.vpdpbusd.512"}, 32},
     add_signed_quads = {{"aarch64.neon.sdot.v4i32.v16i8"}, 32},
-    pick_bytes = {{"aarch64.neon.tbl1.v16i8", "x86.avx2.pshuf.b", "x86.avx512.pshuf.b.512"}, 8};
+    pick_bytes = {{"aarch64.neon.tbl1.v16i8", "x86.avx2.pshuf.b", "x86.avx512.pshuf.b.512"}, 8},
+    pick_words = {{NULL, "x86.avx2.permd", "x86.avx512.permvar.si.512"}, 32};
 
 static operand call_native(writer *w, const cpu_target *target, const native_op *op,
                            const operand *operands, int count)
@@ -98,4 +99,27 @@ operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table
         entries[i] = (int)(table[i % 16] >> 8 * byte & 255);
     return call_native(w, target, &pick_bytes,
                        (operand[]){constant_lanes(w, indexes.type, entries), indexes}, 2);
+}
+
+int most_permuted_words(const cpu_target *target)
+{
+    enum { MOST_TABLE_REGISTERS = 4 };
+    return target->x86_level >= 3 ? MOST_TABLE_REGISTERS * target->native_bits / 32 : 0;
+}
+
+operand permute_words(writer *w, const cpu_target *target, const uint64_t *entries, int count,
+                      operand indexes)
+{
+    int in_register = target->native_bits / 32, half = count / 2;
+    if (count > in_register) {
+        operand top_bit = binary_with(w, "shl", indexes, 32 - __builtin_ctz((unsigned)count));
+        operand is_upper = compare(w, "slt", top_bit, constant(w, indexes.type, 0));
+        operand upper = permute_words(w, target, entries + half, half, indexes);
+        return choose(w, is_upper, upper, permute_words(w, target, entries, half, indexes));
+    }
+    int values[MOST_LANES] = {0};
+    for (int i = 0; i < indexes.type.lanes; i++)
+        values[i] = (int)entries[i % count];
+    return call_native(w, target, &pick_words,
+                       (operand[]){constant_lanes(w, indexes.type, values), indexes}, 2);
 }

@@ -126,6 +126,7 @@ static operand apply_model(const tile_emitter *t, const lane_program *body, int 
     step_emitter e = {.w = t->w,
                       .lanes = t->target->lanes,
                       .vectors = t->row_type.lanes / t->target->lanes,
+                      .target = t->target,
                       .row = binary_with(t->w, "add", ARGUMENT(t, first.rows), row),
                       .column = ARGUMENT(t, first.columns),
                       .whole_columns = ARGUMENT(t, whole_columns),

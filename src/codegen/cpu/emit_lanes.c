@@ -112,29 +112,12 @@ static operand load_short(const body_emitter *b, const lane_instruction *at, int
     return stream_has_short_load(c->slot) ? stream_load_short(b->step, c, vector) : (operand){0};
 }
 
-/* AVX2 looks among eight entries in one instruction. */
-static operand permute_entries(writer *w, const uint64_t *entries, int count, operand indexes)
-{
-    if (count > 8)
-        return choose(w,
-                      compare(w, "slt",
-                              binary_with(w, "shl", indexes, 32 - __builtin_ctz((unsigned)count)),
-                              constant(w, indexes.type, 0)),
-                      permute_entries(w, entries + count / 2, count / 2, indexes),
-                      permute_entries(w, entries, count / 2, indexes));
-    int values[8] = {0};
-    for (int i = 0; i < count; i++)
-        values[i] = (int)entries[i];
-    return call_avx2(w, "permd", indexes.type, constant_lanes(w, indexes.type, values), indexes);
-}
-
 static operand emit_lookup(const body_emitter *b, const lane_instruction *at, llvm_type type,
                            operand indexes)
 {
-    enum { MOST_PERMUTED = 32 };
     lane_constants in = b->body->lookups[at->immediate];
-    if (b->body->traits.has_packed_bytes && type.bits == 32 && in.count <= MOST_PERMUTED)
-        return permute_entries(b->step->w, in.entries, in.count, indexes);
+    if (type.bits == 32 && in.count <= most_permuted_words(b->step->target))
+        return permute_words(b->step->w, b->step->target, in.entries, in.count, indexes);
     return gather(b->step->w, type, in.entries, in.count, indexes);
 }
 

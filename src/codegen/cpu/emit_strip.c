@@ -206,8 +206,10 @@ static operand decode_by_lanes(strip_reader *r, int code)
         strips->decoding == DECODE_HALVES ? r->values[code] : codes_at(r, code, 1)};
     for (int i = 0; i < strips->grid_count; i++)
         inputs[1 + i] = load_grid(r, i, code);
-    step_emitter e = {
-        .w = r->w, .lanes = r->target->lanes, .vectors = r->columns / r->target->lanes};
+    step_emitter e = {.w = r->w,
+                      .lanes = r->target->lanes,
+                      .vectors = r->columns / r->target->lanes,
+                      .target = r->target};
     return emit_function_of(&e, r->body, inputs);
 }
 
