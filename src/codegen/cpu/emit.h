@@ -80,8 +80,7 @@ operand dot_widen(writer *w, const cpu_target *target, operand short_sums);
 /* One byte of a table's 16 entries, for each byte of the indexes. */
 operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int byte,
                       operand indexes);
-/* Each lane's 32-bit entry, from registers. The count is a power of two, up to the target's most.
- */
+/* Each lane's 32-bit entry, from registers. The count is a power of two, up to the most. */
 operand permute_words(writer *w, const cpu_target *target, const uint64_t *entries, int count,
                       operand indexes);
 int most_permuted_words(const cpu_target *target);
