@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 typedef struct upgrade {
-    size_t to;
+    size_t tensor, to;
     double gain; /* Of noise for each byte, or 0 if there is none. */
 } upgrade;
 
@@ -19,13 +19,13 @@ typedef struct planner {
     const fpjit_sweep *sweep;
     uint64_t budget, spent; /* In bytes. */
     size_t *choices;
-    upgrade *upgrades; /* The best of each tensor. */
+    upgrade *upgrades; /* The best of each tensor, as a heap with the leader first. */
 } planner;
 
 static upgrade best_upgrade(const planner *p, size_t tensor)
 {
     const swept_tensor *t = &p->sweep->tensors[tensor];
-    upgrade best = {0};
+    upgrade best = {tensor};
     if (!tensor_is_finite(t))
         return best;
     const fpjit_loss *now = &t->losses[p->choices[tensor]];
@@ -38,7 +38,7 @@ static upgrade best_upgrade(const planner *p, size_t tensor)
                           ? (now->noise - then->noise) / (double)(then->bytes - now->bytes)
                           : INFINITY;
         if (noise_is_less(best.gain, gain))
-            best = (upgrade){i, gain};
+            best = (upgrade){tensor, i, gain};
     }
     return best;
 }
@@ -51,29 +51,43 @@ static fpjit_loss total_of(const planner *p)
     return total;
 }
 
+static bool leads(upgrade a, upgrade b)
+{
+    return a.gain != b.gain ? a.gain > b.gain : a.tensor < b.tensor;
+}
+
+/* Puts an upgrade into the heap, at `place` or below. */
+static void sink(const planner *p, size_t place, upgrade sinking)
+{
+    size_t count = p->sweep->tensor_count;
+    for (size_t child = 2 * place + 1; child < count; child = 2 * place + 1) {
+        child += child + 1 < count && leads(p->upgrades[child + 1], p->upgrades[child]);
+        if (!leads(p->upgrades[child], sinking))
+            break;
+        p->upgrades[place] = p->upgrades[child];
+        place = child;
+    }
+    p->upgrades[place] = sinking;
+}
+
 /* Returns the noise that is left. A stale upgrade is never too modest, so it is checked only when
  * it leads. */
 static double spend_budget(planner *p)
 {
-    size_t count = p->sweep->tensor_count;
     p->spent = total_of(p).bytes;
-    for (size_t i = 0; i < count; i++)
-        p->upgrades[i] = best_upgrade(p, i);
-    for (;;) {
-        size_t leader = 0;
-        for (size_t i = 1; i < count; i++)
-            leader = p->upgrades[i].gain > p->upgrades[leader].gain ? i : leader;
-        if (p->upgrades[leader].gain == 0)
-            return total_of(p).noise;
-        const fpjit_loss *losses = p->sweep->tensors[leader].losses;
-        uint64_t spent =
-            p->spent - losses[p->choices[leader]].bytes + losses[p->upgrades[leader].to].bytes;
+    for (size_t i = p->sweep->tensor_count; i-- > 0;)
+        sink(p, i, best_upgrade(p, i));
+    for (upgrade leader = p->upgrades[0]; leader.gain != 0; leader = p->upgrades[0]) {
+        const fpjit_loss *losses = p->sweep->tensors[leader.tensor].losses;
+        size_t *choice = &p->choices[leader.tensor];
+        uint64_t spent = p->spent - losses[*choice].bytes + losses[leader.to].bytes;
         if (spent <= p->budget) {
             p->spent = spent;
-            p->choices[leader] = p->upgrades[leader].to;
+            *choice = leader.to;
         }
-        p->upgrades[leader] = best_upgrade(p, leader);
+        sink(p, 0, best_upgrade(p, leader.tensor));
     }
+    return total_of(p).noise;
 }
 
 static bool choose_cheapest(planner *p, fpjit_error *error)
