@@ -131,8 +131,7 @@ static bool try_matrix(demo *d, const fpjit_tensor *matrix)
 
     d->values += (double)(matrix->rows * matrix->columns);
     d->operations += 2 * (double)(tokens * matrix->rows * matrix->columns);
-    if (d->weights.file.path)
-        tensor_file_release(&d->weights.file);
+    tensor_file_release(&d->weights.file, matrix);
     return done;
 }
 

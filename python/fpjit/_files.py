@@ -122,7 +122,7 @@ def load(
     raw_spec names the format of a .npy file that does not say, as NumPy saves those of ml_dtypes.
     """
     place = find_place(library, device)
-    tensors = {}
+    tensors, unscaled = {}, []
     with opened(path, None if raw_spec is None else as_spec(raw_spec)) as (file, info):
         for index in range(info.entry_count):
             entry = Entry()
@@ -130,11 +130,14 @@ def load(
             name = entry.name.decode()
             tensors[name] = read_entry(entry, place)
             if entry.foreign_scales:
-                warnings.warn(
-                    f"{name!r} holds another tool's codes, and {entry.foreign_scales.decode()!r} "
-                    "looks like their scales, which are not applied",
-                    stacklevel=2,
-                )
+                unscaled.append((name, entry.foreign_scales.decode()))
+    if unscaled:
+        (name, scales), *others = unscaled
+        warnings.warn(
+            f"{name!r} holds another tool's codes, and {scales!r} looks like their scales, which "
+            "are not applied" + (f"; {len(others)} more like it follow" if others else ""),
+            stacklevel=2,
+        )
     return tensors
 
 

@@ -15,15 +15,19 @@ static bool is_kept(const invocation *call, const char *name)
 /* A pattern with a typo would otherwise quantize what the user meant to keep. */
 static bool check_patterns(invocation *call, const tensor_file *file)
 {
-    for (const given_option *o = call->options; o < call->options + call->option_count; o++) {
-        bool is_used = strcmp(o->name, "keep") != 0;
-        for (size_t i = 0; !is_used && i < file->count; i++)
-            is_used = name_matches(o->value, file->tensors[i].name);
-        if (!is_used)
+    for (const given_option *o = call->options; o < call->options + call->option_count; o++)
+        if (strcmp(o->name, "keep") == 0 && !tensor_file_has_match(file, o->value))
             return PROBLEM(&call->error, "--keep '%.120s' matches no tensor in %s", o->value,
                            file->path);
-    }
     return true;
+}
+
+/* Another tool's codes are copied as they are, and rounding their scales would spoil them. */
+static void claim_scales_of_copies(const invocation *call, conversion *c)
+{
+    for (const named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++)
+        if (!tensor_is_real(t) || is_kept(call, t->name))
+            claim_foreign_scales(&c->input, t, c->copied_owners);
 }
 
 bool conversion_open(invocation *call, conversion *c, const char *only)
@@ -36,8 +40,10 @@ bool conversion_open(invocation *call, conversion *c, const char *only)
 
     c->items = calloc(c->input.count + 1, sizeof *c->items);
     c->results = calloc(c->input.count + 1, sizeof *c->results);
-    if (!c->items || !c->results)
+    c->copied_owners = (const named_tensor **)calloc(c->input.count + 1, sizeof *c->copied_owners);
+    if (!c->items || !c->results || !c->copied_owners)
         return NO_MEMORY(&call->error);
+    claim_scales_of_copies(call, c);
     for (const named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++) {
         if (only && strcmp(t->name, only) != 0)
             continue;
@@ -51,28 +57,18 @@ bool conversion_open(invocation *call, conversion *c, const char *only)
     return call_worker(call) != NULL;
 }
 
-/* Another tool's codes are copied as they are, and rounding their scales would spoil them. */
-static bool scales_copied_codes(const invocation *call, const tensor_file *file,
-                                const named_tensor *t)
-{
-    if (!is_named_like_scales(t->name))
-        return false;
-    for (const named_tensor *owner = file->tensors; owner < file->tensors + file->count; owner++)
-        if ((!tensor_is_real(owner) || is_kept(call, owner->name)) && are_foreign_scales(t, owner))
-            return true;
-    return false;
-}
-
 bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to,
                        bool is_quantized)
 {
     const named_tensor *t = c->items[item].source;
     if (!tensor_is_real(t) || is_kept(call, t->name))
         return true;
-    if (scales_copied_codes(call, &c->input, t)) {
-        print_note(
-            "'%.200s' looks like the scales of another tool's codes; both are copied unchanged",
-            t->name);
+    if (c->copied_owners[t - c->input.tensors]) {
+        if (!c->has_noted_copied_scales)
+            print_note("'%.200s' looks like the scales of another tool's codes; both are copied "
+                       "unchanged, as are any like them",
+                       t->name);
+        c->has_noted_copied_scales = true;
         return true;
     }
     if (!check_no_foreign_scales(&c->input, t, &call->error) ||
@@ -136,8 +132,8 @@ void conversion_advance(invocation *call, conversion *c, size_t item)
     const fpjit_tensor *view = &c->items[item].source->view;
     c->values_done += (uint64_t)(view->rows * view->columns);
     show_progress(call->command->name, c->values_done, c->values_total);
-    tensor_file_release(&c->input);
-    output_release(&c->output);
+    tensor_file_release(&c->input, view);
+    mapping_release(c->output.contents, &c->results[item].view);
 }
 
 void conversion_close(conversion *c)
@@ -146,4 +142,5 @@ void conversion_close(conversion *c)
     tensor_file_close(&c->input);
     free(c->items);
     free(c->results);
+    free((void *)c->copied_owners);
 }

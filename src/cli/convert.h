@@ -18,8 +18,9 @@ typedef struct conversion {
     conversion_item *items;
     named_tensor *results; /* One for each item. Their specs are borrowed. */
     size_t count;
+    const named_tensor **copied_owners; /* For each input, any copied codes that it scales. */
     uint64_t values_done, values_total;
-    bool has_noted_bare_codes;
+    bool has_noted_bare_codes, has_noted_copied_scales;
 } conversion;
 
 /* Opens the first operand, and plans to copy each of its tensors, or only the one named. */

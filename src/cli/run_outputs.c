@@ -79,8 +79,10 @@ bool outputs_create(invocation *call, run_ports *outputs)
                           first->name, port->name, port->argument);
         else
             done = create_npy(call, port, f32, &outputs->views[i]);
+        /* An output's own path has its links resolved. */
         for (const run_port *other = outputs->ports; done && other < port; other++)
-            if (output_same_destination(&other->output, &port->output))
+            if (other->output.path && port->output.path &&
+                strcmp(other->output.path, port->output.path) == 0)
                 done = MISUSE(call, "%s and %s are the same file; spell them alike",
                               other->argument, port->argument);
     }

@@ -18,20 +18,18 @@ static bool matches_any(const char *const *patterns, const char *name)
 /* A pattern with a typo would otherwise sweep other tensors than the user meant. */
 static bool check_patterns(const char *const *patterns, const tensor_file *file, fpjit_error *error)
 {
-    for (; patterns && *patterns; patterns++) {
-        size_t i = 0;
-        while (i < file->count && !name_matches(*patterns, file->tensors[i].name))
-            i++;
-        if (i == file->count)
+    for (; patterns && *patterns; patterns++)
+        if (!tensor_file_has_match(file, *patterns))
             return PROBLEM(error, "the pattern '%.120s' matches no tensor; the first is '%.120s'",
                            *patterns, file->tensors[0].name);
-    }
     return true;
 }
 
-static bool has_reason_to_omit(const tensor_file *file, const named_tensor *t, fpjit_error *reason)
+/* `codes` are those that it seems to be the scales of, or NULL. */
+static bool has_reason_to_omit(const tensor_file *file, const named_tensor *t,
+                               const named_tensor *codes, fpjit_error *reason)
 {
-    const named_tensor *scales = foreign_scales_of(file, t), *codes = foreign_codes_of(file, t);
+    const named_tensor *scales = foreign_scales_of(file, t);
     if (!tensor_is_real(t) || !t->view.spec)
         return !PROBLEM(reason, "it is %s, not real numbers",
                         t->dtype ? t->dtype->name : "untyped");
@@ -62,31 +60,39 @@ static bool add_tensor(fpjit_sweep *s, const named_tensor *t, fpjit_error *error
     return (added->name && added->losses) || NO_MEMORY(error);
 }
 
+static bool add_or_omit(fpjit_sweep *s, const tensor_file *file, const named_tensor *t,
+                        const named_tensor *codes, fpjit_error *error)
+{
+    fpjit_error reason;
+    if (!has_reason_to_omit(file, t, codes, &reason))
+        return add_tensor(s, t, error);
+    omission *added = &s->omissions[s->omission_count++];
+    *added = (omission){strdup(t->name), strdup(reason.message)};
+    return (added->name && added->reason) || NO_MEMORY(error);
+}
+
 static bool choose_tensors(fpjit_sweep *s, const tensor_file *file, const fpjit_sweep_options *o,
                            fpjit_error *error)
 {
     if (file->count == 0)
         return PROBLEM(error, "there is no tensor to measure");
-    s->tensors = calloc(file->count, sizeof *s->tensors);
-    s->omissions = calloc(file->count, sizeof *s->omissions);
-    if (!s->tensors || !s->omissions)
-        return NO_MEMORY(error);
     if (!check_patterns(o->tensors, file, error) || !check_patterns(o->skip, file, error))
         return false;
-    for (const named_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+    s->tensors = calloc(file->count, sizeof *s->tensors);
+    s->omissions = calloc(file->count, sizeof *s->omissions);
+    const named_tensor **owners = (const named_tensor **)calloc(file->count, sizeof *owners);
+    bool done = (s->tensors && s->omissions && owners) || NO_MEMORY(error);
+    for (size_t i = 0; done && i < file->count; i++)
+        claim_foreign_scales(file, &file->tensors[i], owners);
+    for (size_t i = 0; done && i < file->count; i++) {
+        const named_tensor *t = &file->tensors[i];
         bool is_chosen = !o->tensors || !*o->tensors || matches_any(o->tensors, t->name);
-        if (!is_chosen || matches_any(o->skip, t->name))
-            continue;
-        fpjit_error reason;
-        if (has_reason_to_omit(file, t, &reason)) {
-            omission *added = &s->omissions[s->omission_count++];
-            *added = (omission){strdup(t->name), strdup(reason.message)};
-            if (!added->name || !added->reason)
-                return NO_MEMORY(error);
-        } else if (!add_tensor(s, t, error)) {
-            return false;
-        }
+        if (is_chosen && !matches_any(o->skip, t->name))
+            done = add_or_omit(s, file, t, owners[i], error);
     }
+    free((void *)owners);
+    if (!done)
+        return false;
     if (s->tensor_count == 0 && s->omission_count)
         return PROBLEM(error, "there is no tensor to measure. '%.120s' is left out: %s",
                        s->omissions[0].name, s->omissions[0].reason);
@@ -123,15 +129,14 @@ static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tens
 
 static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_error *error)
 {
-    tensor_file given = {.tensors = calloc(o->entry_count + 1, sizeof *given.tensors),
-                         .count = o->entry_count};
+    tensor_file given = {.tensors = calloc(o->entry_count + 1, sizeof *given.tensors)};
     json_t *names = json_object();
     bool done = (given.tensors && names) || NO_MEMORY(error);
-    for (size_t i = 0; done && i < given.count; i++)
-        done = read_entry(o->entries, i, &given.tensors[i], names, error);
-    done = done && choose_tensors(s, &given, o, error);
+    for (; done && given.count < o->entry_count; given.count++)
+        done = read_entry(o->entries, given.count, &given.tensors[given.count], names, error);
+    done = done && tensor_file_index(&given, error) && choose_tensors(s, &given, o, error);
     json_decref(names);
-    free(given.tensors);
+    tensor_file_close(&given);
     return done;
 }
 

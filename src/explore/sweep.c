@@ -158,7 +158,7 @@ static bool measure_round(sweep_run *run, size_t first, size_t end, fpjit_error 
         for (size_t at = first; at < end && !run->is_stopped; at += step)
             if (!measure_step(run, t, at, lesser(at + step, end), error))
                 return false;
-        tensor_file_release(&s->file);
+        tensor_file_release(&s->file, &t->view);
     }
     return true;
 }

@@ -61,7 +61,6 @@ static bool open_shards(tensor_file *file, const char *folder, size_t folder_len
         tensor_file *shard = &file->shards[file->shard_count++];
         if (!shard_open(shard, path, error))
             return problem_in(error, "the shard %s", names[i]);
-        tensor_file_release(shard);
         if (!adopt_tensors(file, shard, names[i], homes, error))
             return false;
     }

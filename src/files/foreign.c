@@ -11,10 +11,15 @@ static size_t module_length(const char *name)
     return dot ? (size_t)(dot - name) + 1 : 0;
 }
 
-bool is_named_like_scales(const char *name)
+static bool is_named_like_scales(const char *name)
 {
     return strcasestr(name, "scale") || strcasestr(name, "scaling") || strcasestr(name, "absmax") ||
            strcasestr(name, "quant_map");
+}
+
+bool may_be_foreign_scales(const named_tensor *t)
+{
+    return !t->is_quantized && is_named_like_scales(t->name);
 }
 
 /* GPTQ and AWQ pack codes into words, under names such as qweight and weight_packed. */
@@ -26,34 +31,53 @@ static bool may_hold_codes(const named_tensor *t)
                                    strcasestr(t->name + module_length(t->name), "weight"));
 }
 
-bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner)
+/* The scales of some codes start with the codes' own name, or else with their module's. */
+typedef enum kinship { SAME_NAME, SAME_MODULE, KINSHIP_COUNT } kinship;
+
+static size_t shared_length(const named_tensor *codes, kinship kin)
 {
-    if (scales == owner || scales->is_quantized || !may_hold_codes(owner))
-        return false;
-    const char *name = scales->name;
-    size_t length = strlen(owner->name), module = module_length(owner->name);
-    if (strncmp(name, owner->name, length) == 0 && is_named_like_scales(name + length))
-        return true;
-    /* Bytes are often not codes at all, so they claim only what is in their very own module. */
-    return strncmp(name, owner->name, module) == 0 && is_named_like_scales(name + module) &&
-           (owner->dtype->is_float || (module > 0 && module == module_length(name)));
+    return kin == SAME_NAME ? strlen(codes->name) : module_length(codes->name);
 }
 
-const named_tensor *foreign_codes_of(const tensor_file *file, const named_tensor *scales)
+static name_index relatives_of(const tensor_file *file, const named_tensor *codes, kinship kin)
 {
-    for (size_t i = 0; is_named_like_scales(scales->name) && i < file->count; i++)
-        if (are_foreign_scales(scales, &file->tensors[i]))
-            return &file->tensors[i];
-    return NULL;
+    size_t length = shared_length(codes, kin);
+    /* Bytes that are in no module share one with nothing. */
+    if (!may_hold_codes(codes) || (kin == SAME_MODULE && length == 0 && !codes->dtype->is_float))
+        return (name_index){0};
+    return names_starting_with(file->scales_by_name, codes->name, length);
+}
+
+static bool are_scales_of(const named_tensor *relative, const named_tensor *codes, kinship kin)
+{
+    size_t length = shared_length(codes, kin);
+    /* Bytes are often not codes at all, so they claim only what is in their very own module. */
+    return relative != codes && is_named_like_scales(relative->name + length) &&
+           (kin == SAME_NAME || codes->dtype->is_float || length == module_length(relative->name));
 }
 
 const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t)
 {
-    bool is_bare = !t->is_quantized && t->dtype && t->dtype->is_float && t->dtype->bits <= 8;
-    for (size_t i = 0; is_bare && i < file->count; i++)
-        if (are_foreign_scales(&file->tensors[i], t))
-            return &file->tensors[i];
+    for (kinship kin = 0; t->dtype && t->dtype->is_float && kin < KINSHIP_COUNT; kin++) {
+        name_index relatives = relatives_of(file, t, kin);
+        for (size_t i = 0; i < relatives.count; i++)
+            if (are_scales_of(relatives.tensors[i], t, kin))
+                return relatives.tensors[i];
+    }
     return NULL;
+}
+
+void claim_foreign_scales(const tensor_file *file, const named_tensor *codes,
+                          const named_tensor **owners)
+{
+    for (kinship kin = 0; kin < KINSHIP_COUNT; kin++) {
+        name_index relatives = relatives_of(file, codes, kin);
+        for (size_t i = 0; i < relatives.count; i++) {
+            const named_tensor **owner = &owners[relatives.tensors[i] - file->tensors];
+            if (!*owner && are_scales_of(relatives.tensors[i], codes, kin))
+                *owner = codes;
+        }
+    }
 }
 
 bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error)

@@ -102,8 +102,8 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error)
 {
     *file = (tensor_file){.path = path};
-    return json_had_memory(read_contents(file, raw_spec, false, error), error) ||
-           problem_in(error, "%s", path);
+    bool opened = read_contents(file, raw_spec, false, error) && tensor_file_index(file, error);
+    return json_had_memory(opened, error) || problem_in(error, "%s", path);
 }
 
 bool shard_open(tensor_file *file, const char *path, fpjit_error *error)
@@ -125,19 +125,14 @@ void tensor_file_close(tensor_file *file)
     if (file->contents.data)
         munmap(file->contents.data, file->contents.bytes);
     free(file->tensors);
+    free((void *)file->by_name.tensors);
+    free((void *)file->scales_by_name.tensors);
     free(file->copies);
     free(file->shards);
     free(file->index_path);
     json_decref(file->metadata);
     json_decref(file->header);
     *file = (tensor_file){0};
-}
-
-void tensor_file_release(const tensor_file *file)
-{
-    madvise(file->contents.data, file->contents.bytes, MADV_DONTNEED);
-    for (size_t i = 0; i < file->shard_count; i++)
-        tensor_file_release(&file->shards[i]);
 }
 
 size_t tensor_file_bytes(const tensor_file *file)
@@ -153,12 +148,12 @@ bool name_matches(const char *pattern, const char *name)
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
-named_tensor *tensor_file_find(const tensor_file *file, const char *name)
+bool tensor_file_has_match(const tensor_file *file, const char *pattern)
 {
     for (size_t i = 0; i < file->count; i++)
-        if (strcmp(file->tensors[i].name, name) == 0)
-            return &file->tensors[i];
-    return NULL;
+        if (name_matches(pattern, file->tensors[i].name))
+            return true;
+    return false;
 }
 
 uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error)

@@ -68,11 +68,6 @@ bool check_not_input(const char *output_path, const tensor_file *input, fpjit_er
            (!input->path || check_not_same_file(output_path, input->path, error));
 }
 
-bool output_same_destination(const output_file *a, const output_file *b)
-{
-    return a->path && b->path && strcmp(a->path, b->path) == 0;
-}
-
 /* An absolute path with no links. Through a link, the file that it points to is replaced. */
 static char *resolve(const char *path)
 {
@@ -159,11 +154,6 @@ bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error
         return true;
     problem_in(error, "%s", path);
     return false;
-}
-
-void output_release(const output_file *out)
-{
-    madvise(out->contents.data, out->contents.bytes, MADV_DONTNEED);
 }
 
 bool output_commit(output_file *out, fpjit_error *error)

@@ -4,8 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { LONGEST_HEADER = 100000000 };
+#include <sys/mman.h>
 
 static bool read_shape(const json_t *sizes, shape *out, fpjit_error *error)
 {
@@ -274,5 +273,7 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
         if (is_ragged && !pad_rows(file, t, error))
             return false;
     }
+    /* The header's pages are not read again. */
+    madvise(file->contents.data, file->contents.bytes, MADV_DONTNEED);
     return true;
 }

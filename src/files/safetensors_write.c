@@ -117,6 +117,11 @@ static bool create(header_builder *b, output_file *out, const char *path, size_t
     uint64_t padded = (length + 7) / 8 * 8;
     if (length == 0)
         return NO_MEMORY(error);
+    if (padded > LONGEST_HEADER)
+        return PROBLEM(error,
+                       "%s: its header would be %zu bytes long, and the limit is 100 MB; write "
+                       "fewer tensors or less metadata to each file",
+                       path, (size_t)padded);
     if (!output_create(out, path, sizeof padded + padded + data_bytes, error))
         return false;
     char *header = (char *)out->contents.data + sizeof padded;

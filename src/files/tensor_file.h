@@ -47,7 +47,8 @@ fpjit_spec_info spec_info(const fpjit_spec *spec);
 bool spec_is_wide(const fpjit_spec *spec);
 bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error);
 
-enum { MOST_DIMENSIONS = 64 };
+/* The safetensors library has the same limit on a header's bytes. */
+enum { MOST_DIMENSIONS = 64, LONGEST_HEADER = 100000000 };
 
 typedef struct shape {
     int rank;
@@ -101,12 +102,21 @@ size_t tensor_bytes(const fpjit_tensor *tensor);
 
 /* ---- Reading ---- */
 
+typedef struct name_index {
+    const named_tensor **tensors; /* Sorted by name. */
+    size_t count;
+} name_index;
+
+/* A part of the index, whose memory it shares. */
+name_index names_starting_with(name_index index, const char *prefix, size_t length);
+
 typedef struct tensor_file {
     const char *path;
     mapping contents;
     named_tensor *tensors;
     size_t count;
-    json_t *metadata; /* The user's own entries, or NULL. */
+    name_index by_name, scales_by_name; /* The second has what may be another tool's scales. */
+    json_t *metadata;                   /* The user's own entries, or NULL. */
     json_t *header;
     mapping *copies; /* Of tensors that had to be rearranged. */
     size_t copy_count;
@@ -123,20 +133,24 @@ typedef struct tensor_file {
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec,
                       fpjit_error *error);
 void tensor_file_close(tensor_file *file);
-named_tensor *tensor_file_find(const tensor_file *file, const char *name);
+/* Lookups need this. tensor_file_open does it. */
+bool tensor_file_index(tensor_file *file, fpjit_error *error);
+const named_tensor *tensor_file_find(const tensor_file *file, const char *name);
 /* By a shell pattern, or letter for letter. */
 bool name_matches(const char *pattern, const char *name);
+bool tensor_file_has_match(const tensor_file *file, const char *pattern);
 size_t tensor_file_bytes(const tensor_file *file);
-/* Lets the system take back the pages that were read. */
-void tensor_file_release(const tensor_file *file);
+/* Lets the system take back a tensor's pages. One that lies outside the file is left alone. */
+void tensor_file_release(const tensor_file *file, const fpjit_tensor *tensor);
+void mapping_release(mapping whole, const fpjit_tensor *tensor);
 
-bool is_named_like_scales(const char *name);
-/* Whether one tensor looks like the scales of another, whose codes another tool made. */
-bool are_foreign_scales(const named_tensor *scales, const named_tensor *owner);
-/* The first such tensor for a float tensor, or NULL. */
+bool may_be_foreign_scales(const named_tensor *t);
+/* What looks like the scales of a float tensor whose codes another tool made, or NULL. */
 const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t);
-/* The first tensor whose scales this one looks like, or NULL. */
-const named_tensor *foreign_codes_of(const tensor_file *file, const named_tensor *scales);
+/* `owners` has a place for each tensor of the file. This puts `codes`, float or not, in the empty
+ * places of all that look like its scales. */
+void claim_foreign_scales(const tensor_file *file, const named_tensor *codes,
+                          const named_tensor **owners);
 /* Fails if the tensor has such scales, since its codes alone would give wrong numbers. */
 bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error);
 
@@ -169,7 +183,6 @@ bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error
 bool output_commit(output_file *out, fpjit_error *error);
 /* Discards the file unless it was committed. */
 void output_close(output_file *out);
-void output_release(const output_file *out);
 /* For signal handlers: removes the temporary files that have names. */
 void outputs_abandon(void);
 bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error);
@@ -182,7 +195,6 @@ bool output_print(const char *path, text_printer *print, const void *argument, f
 bool print_to_memory(char **text, text_printer *print, const void *argument, fpjit_error *error);
 /* So that long work need not fail at its end. */
 bool check_can_create(const char *path, fpjit_error *error);
-bool output_same_destination(const output_file *a, const output_file *b);
 /* Whether two outputs would be one file, which need not exist yet. */
 bool paths_lead_together(const char *first, const char *second);
 bool path_ends_in(const char *path, const char *ending);

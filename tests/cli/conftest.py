@@ -22,6 +22,14 @@ class Program:
     def json(self, *words):
         return json.loads(self(*words, "--json").stdout, parse_constant=pytest.fail)
 
+    def peak_kilobytes(self, *words):
+        """The high-water mark of its own memory, read while a long report waits in a pipe."""
+        with subprocess.Popen([self.path, *words, "--json"], stdout=subprocess.PIPE) as process:
+            process.stdout.read(1)
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            process.stdout.read()
+        return int(status.partition("VmHWM:")[2].split()[0])
+
     def fails(self, *words, saying, status=1, **options):
         """Expects a clear error that leaves the directory as it was."""
         before = snapshot()

@@ -290,19 +290,10 @@ def test_a_terminal_sees_progress(fpjit, model):
     assert b"sweep: 0%" in shown and shown.count(b"sweep: ") > 1 and shown.endswith(b"\r\033[K")
 
 
-def peak_kilobytes(fpjit, *words):
-    """The high-water mark of a new process's own memory, read while its report waits in a pipe."""
-    with subprocess.Popen([fpjit.path, *words, "--json"], stdout=subprocess.PIPE) as process:
-        process.stdout.read(1)
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        process.stdout.read()
-    return int(status.partition("VmHWM:")[2].split()[0])
-
-
 def test_memory_does_not_grow_with_the_checkpoint(fpjit, normal):
     x, peaks = normal(256, 1024), []
     for count in (1, 10, 100):
         padding = {f"{i}{'.' * 1000}": x[0] for i in range(200)}
         save_file({str(i): x for i in range(count)} | padding, "in.safetensors")
-        peaks.append(peak_kilobytes(fpjit, "sweep", "in.safetensors", *FEW))
+        peaks.append(fpjit.peak_kilobytes("sweep", "in.safetensors", *FEW))
     assert peaks[2] < peaks[1] + 10_000

@@ -156,6 +156,26 @@ def test_another_tools_codes_come_with_a_warning():
         assert fpjit.dequantize(fpjit.load(PATH)["w"]).tolist() == [[0.5, 1, 6, -6]]
 
 
+def test_many_of_another_tools_codes_get_one_warning():
+    codes = {f"{i}.w": np.ones(1, ml_dtypes.float8_e4m3fn) for i in range(3)}
+    fpjit.save(PATH, codes | {f"{name}_scale": np.ones(1) for name in codes})
+    with pytest.warns(UserWarning, match="'0.w_scale' looks like .* 2 more like it") as heard:
+        fpjit.load(PATH)
+    assert len(heard) == 1
+
+
+def test_a_header_is_written_up_to_the_limit_of_its_readers():
+    fpjit.save(PATH, {"old": [1]}, metadata={"note": ""})
+    with open(PATH, "rb") as file:
+        header = file.read(int.from_bytes(file.read(8), "little")).rstrip()
+    longest = "x" * (10**8 - len(header))
+    fpjit.save(PATH, {"old": [1]}, metadata={"note": longest})
+    with pytest.raises(ValueError, match="the limit is 100 MB"):
+        fpjit.save(PATH, {"new": [1]}, metadata={"note": longest + "x"})
+    assert list(fpjit.load(PATH)) == list(safetensors.numpy.load_file(PATH)) == ["old"]
+    Path(PATH).unlink()
+
+
 def test_bf16_in_numpy_says_what_to_install(normal, monkeypatch):
     fpjit.save(PATH, {"x": normal(2).astype(ml_dtypes.bfloat16)})
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
