@@ -100,7 +100,7 @@ static bool choose_tensors(fpjit_sweep *s, const tensor_file *file, const fpjit_
 }
 
 static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tensor *t,
-                       json_t *names, fpjit_error *error)
+                       fpjit_error *error)
 {
     fpjit_file_entry entry;
     if (sized_read(&entry, sizeof entry, (const char *)entries + index * entries->size,
@@ -110,10 +110,6 @@ static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tens
         (entry.rank && !entry.shape))
         return PROBLEM(error, "entry %zu needs a name, a tensor and a shape of rank 0 to %d", index,
                        MOST_DIMENSIONS);
-    if (json_object_get(names, entry.name))
-        return PROBLEM(error, "two tensors are named '%.120s'", entry.name);
-    if (json_object_set_new_nocheck(names, entry.name, json_true()) != 0)
-        return NO_MEMORY(error);
     *t = (named_tensor){entry.name, {entry.rank}, entry.dtype ? dtype_named(entry.dtype) : NULL};
     t->is_quantized = !entry.dtype;
     if (entry.dtype && !t->dtype)
@@ -127,15 +123,22 @@ static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tens
            PROBLEM(error, "the tensor '%.120s' has no spec", entry.name);
 }
 
+static bool check_names_differ(name_index sorted, fpjit_error *error)
+{
+    for (size_t i = 1; i < sorted.count; i++)
+        if (strcmp(sorted.tensors[i - 1]->name, sorted.tensors[i]->name) == 0)
+            return PROBLEM(error, "two tensors are named '%.120s'", sorted.tensors[i]->name);
+    return true;
+}
+
 static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_error *error)
 {
     tensor_file given = {.tensors = calloc(o->entry_count + 1, sizeof *given.tensors)};
-    json_t *names = json_object();
-    bool done = (given.tensors && names) || NO_MEMORY(error);
+    bool done = given.tensors || NO_MEMORY(error);
     for (; done && given.count < o->entry_count; given.count++)
-        done = read_entry(o->entries, given.count, &given.tensors[given.count], names, error);
-    done = done && tensor_file_index(&given, error) && choose_tensors(s, &given, o, error);
-    json_decref(names);
+        done = read_entry(o->entries, given.count, &given.tensors[given.count], error);
+    done = done && tensor_file_index(&given, error) && check_names_differ(given.by_name, error) &&
+           choose_tensors(s, &given, o, error);
     tensor_file_close(&given);
     return done;
 }

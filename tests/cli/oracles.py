@@ -1,6 +1,8 @@
-"""Results and files made with none of fpjit's code."""
+"""Results, files and limits made with none of fpjit's code."""
 
 import json
+import os
+import resource
 from pathlib import Path
 
 import ml_dtypes
@@ -33,6 +35,24 @@ def write_entries(path, entries):
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
         data += contents
     write_raw(path, header, data)
+
+
+def entry(dtype="F32", shape=(2,), offsets=(0, 8)):
+    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+
+
+def write_zeros(path, count, side, prefix="w"):
+    """Sparse, so that it costs no time or disk."""
+    size = 4 * side * side
+    header = {
+        f"{prefix}{i}": entry("F32", [side, side], [i * size, (i + 1) * size]) for i in range(count)
+    }
+    write_raw(path, header)
+    os.truncate(path, os.path.getsize(path) + count * size)
+
+
+def limit(kind, amount):
+    return lambda: resource.setrlimit(kind, (amount, amount))
 
 
 def read_raw(path):

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from oracles import mx_round_trip, read_raw, write_entries, write_raw
+from oracles import entry, limit, mx_round_trip, read_raw, write_entries, write_raw, write_zeros
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -41,11 +41,11 @@ def test_a_checkpoint_round_trips(fpjit, normal):
 
     with safe_open("q.safetensors", "np") as file:
         metadata = file.metadata()
-        entry = json.loads(metadata["fpjit.tensors"])["weight"]
-        assert (entry["spec"], entry["shape"]) == ("e2m1:block=32,scale=e8m0", [70, 100])
+        record = json.loads(metadata["fpjit.tensors"])["weight"]
+        assert (record["spec"], record["shape"]) == ("e2m1:block=32,scale=e8m0", [70, 100])
         assert (metadata["fpjit.version"], metadata["note"]) == ("1", 'é "quoted"')
         assert file.get_tensor("weight").shape == (70, 50)
-        assert file.get_tensor(entry["scales"]).shape == (70, 4)
+        assert file.get_tensor(record["scales"]).shape == (70, 4)
 
     result = decoded(fpjit)
     assert result.keys() == (floats | others).keys()
@@ -293,10 +293,6 @@ def test_arrays_of_ml_dtypes_need_their_format(fpjit, normal, name):
     assert_array_equal(np.load("out.npy"), x.astype(np.float32))
 
 
-def entry(dtype="F32", shape=(2,), offsets=(0, 8)):
-    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
-
-
 def quantized(version="1", **fields):
     record = {"spec": "mxfp8", "shape": [8], "scales": "s"} | fields
     metadata = {"fpjit.version": version, "fpjit.tensors": json.dumps({"x": record})}
@@ -385,18 +381,6 @@ def test_the_input_is_never_the_output(fpjit, normal):
         fpjit.fails("dequantize", "in.safetensors", name, saying="same file")
     fpjit.fails("dequantize", "in.safetensors", "missing/x.npy", saying="No such file")
     fpjit.fails("dequantize", "in.safetensors", ".", saying="ordinary file")
-
-
-def write_zeros(path, count, side):
-    """Sparse, so that it costs no time or disk."""
-    size = 4 * side * side
-    header = {f"w{i}": entry("F32", [side, side], [i * size, (i + 1) * size]) for i in range(count)}
-    write_raw(path, header)
-    os.truncate(path, os.path.getsize(path) + count * size)
-
-
-def limit(kind, amount):
-    return lambda: resource.setrlimit(kind, (amount, amount))
 
 
 def test_a_full_disk_leaves_no_partial_output(fpjit):

@@ -8,17 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracles import read_raw, write_entries, write_raw
+from oracles import limit, read_raw, write_entries, write_zeros
 
 EXPERTS = [
     f"layers.{layer}.experts.{expert}.weight" for layer in range(60) for expert in range(768)
 ]
 FP8, BYTE, FLOAT = ("F8_E4M3", [1], b"\x38"), ("U8", [1], b"\1"), ("F32", [1], bytes(4))
-
-
-def allow_a_minute():
-    """Each command here needs a few seconds, and would need minutes to scan for each name."""
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+# Each command here needs a few seconds, and would need minutes to scan for each name.
+A_MINUTE = limit(resource.RLIMIT_CPU, 60)
 
 
 def left_out(done):
@@ -29,14 +26,14 @@ def test_each_expert_is_paired_with_its_own_scales(fpjit):
     scales = {f"{name}_scale_inv": FLOAT for name in EXPERTS}
     write_entries("in.safetensors", dict.fromkeys(EXPERTS, FP8) | scales | {"norm": FLOAT})
     sweep = ("sweep", "in.safetensors", "--spec=mxfp4", "--json")
-    reasons = left_out(fpjit(*sweep, preexec_fn=allow_a_minute))
+    reasons = left_out(fpjit(*sweep, preexec_fn=A_MINUTE))
     assert reasons.keys() == {*EXPERTS, *scales}
     for name in EXPERTS:
         assert f"'{name}_scale_inv'" in reasons[name]
         assert f"'{name}'" in reasons[f"{name}_scale_inv"]
 
     quantize = ("quantize", "in.safetensors", "q.safetensors", "--to=mxfp4", "--keep=*.weight")
-    assert fpjit(*quantize, preexec_fn=allow_a_minute).stderr.count("\n") == 1
+    assert fpjit(*quantize, preexec_fn=A_MINUTE).stderr.count("\n") == 1
     manifest = read_raw("q.safetensors")[0]["__metadata__"]["fpjit.tensors"]
     assert list(json.loads(manifest)) == ["norm"]
 
@@ -85,15 +82,11 @@ def test_a_plan_never_gives_a_louder_copy_fewer_bits(fpjit, normal):
 
 
 def test_the_pages_of_finished_tensors_are_given_back(fpjit):
-    size, count = 1 << 19, 512
+    count, side = 1024, 256
     Path("model").mkdir()
     for shard in ("a", "b"):
-        path = Path("model", f"{shard}.safetensors")
-        entry = {"dtype": "F32", "shape": [size // 4]}
-        offsets = {f"{shard}{i}": [i * size, (i + 1) * size] for i in range(count)}
-        write_raw(path, {name: entry | {"data_offsets": at} for name, at in offsets.items()})
-        os.truncate(path, path.stat().st_size + count * size)
+        write_zeros(f"model/{shard}.safetensors", count, side, prefix=shard)
     peak = fpjit.peak_kilobytes("quantize", "model", "out.safetensors", "--to=bf16")
     os.remove("out.safetensors")
     # Either shard, or the output, would alone be more.
-    assert 1024 * peak < count * size
+    assert 1024 * peak < count * 4 * side * side

@@ -90,3 +90,17 @@ Test(sweeps, need_one_source)
     FAILS(fpjit_sweep_create(&options, &other, &error), FPJIT_ERROR_ARGUMENT, "degrees of freedom");
     cr_expect_null(other);
 }
+
+Test(sweeps, two_entries_may_not_share_a_name)
+{
+    float value = 1;
+    fpjit_tensor x = {sizeof x, f32, 1, 1, {&value, sizeof value}};
+    fpjit_file_entry entries[] = {{sizeof *entries, "w", 0, NULL, "F32", &x},
+                                  {sizeof *entries, "w2", 0, NULL, "F32", &x},
+                                  {sizeof *entries, "w", 0, NULL, "F32", &x}};
+    fpjit_sweep_options options = {sizeof options, .entries = entries, .entry_count = 3};
+    fpjit_sweep *refused = NULL;
+    FAILS(fpjit_sweep_create(&options, &refused, &error), FPJIT_ERROR_ARGUMENT,
+          "two tensors are named 'w'");
+    cr_assert_null(refused);
+}
