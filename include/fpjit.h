@@ -159,6 +159,10 @@ FPJIT_API void fpjit_memory_free(fpjit_device device, void *memory);
 FPJIT_API fpjit_status fpjit_memory_copy(fpjit_device to_device, void *to, fpjit_device from_device,
                                          const void *from, size_t bytes, fpjit_stream stream,
                                          fpjit_error *error);
+/* Puts a copy of the host's bytes on the stream by value, and does not wait. After a first call for
+ * that GPU, it can be captured into a CUDA graph. It takes a launch for each 4 KB. */
+FPJIT_API fpjit_status fpjit_memory_write(fpjit_device device, void *to, const void *from,
+                                          size_t bytes, fpjit_stream stream, fpjit_error *error);
 /* Waits for the stream. A fault in a kernel that ran there is reported here. */
 FPJIT_API fpjit_status fpjit_synchronize(fpjit_device device, fpjit_stream stream,
                                          fpjit_error *error);

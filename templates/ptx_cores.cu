@@ -100,9 +100,13 @@ template <bool TRANSPOSES> INLINE void load_matrices(u32 *to, u32 row)
 
 /* ---- Hopper: mbarriers, copies by tensor maps, and a warpgroup's tensor cores ---- */
 
-struct alignas(64) tensor_map {
+struct alignas(128) tensor_map {
     u64 opaque[16];
 };
+
+/* A try sleeps for up to a microsecond, so a deadlock ends in a trap within a minute. Tries are
+ * counted, since a clock would go on while another process has the GPU. */
+constexpr u32 MOST_TRIES = 1 << 25;
 
 struct mbarrier {
     u32 offset;
@@ -133,12 +137,16 @@ struct mbarrier {
 
     INLINE void wait(u32 parity) const
     {
-        for (u32 is_over = 0; !is_over;)
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
-                         "selp.b32 %0, 1, 0, p; }"
+        ROLLED for (u32 is_over = 0, tries = 0; !is_over; tries++)
+        {
+            if (tries == MOST_TRIES)
+                __trap();
+            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2, "
+                         "1000; selp.b32 %0, 1, 0, p; }"
                          : "=r"(is_over)
                          : "r"(shared_address(offset)), "r"(parity)
                          : "memory");
+        }
     }
 
     INLINE void copy_box(u32 to, const tensor_map &map, int x, int y) const

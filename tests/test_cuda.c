@@ -158,6 +158,31 @@ Test(cuda, runs_and_one_line_calls_can_be_captured_and_replayed)
     job_free(&called);
 }
 
+Test(cuda, a_write_takes_its_bytes_at_once_and_can_be_captured)
+{
+    job j = job_create(first_gpu, "e4m3", 30, 99);
+    CUstream stream = own_stream();
+    fpjit_tensor x;
+    OK(fpjit_tensor_clone(the_host, &x, sizeof x, &j.x, NULL, &error));
+    OK(fpjit_memory_write(first_gpu, j.x.codes.data, &(float){0}, 4, stream, &error));
+    OK(job_start(context, &j, stream, &error));
+    FAILS(fpjit_memory_write(first_gpu, x.codes.data, &(float){0}, 4, stream, &error),
+          FPJIT_ERROR_BUFFER, "cannot reach the memory of the destination");
+
+    CUgraph graph = NULL;
+    CUgraphExec runnable = NULL;
+    CU(more.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(fpjit_memory_write(first_gpu, j.x.codes.data, x.codes.data, x.codes.bytes, stream, &error));
+    memset(x.codes.data, 0, x.codes.bytes);
+    OK(job_start(context, &j, stream, &error));
+    CU(more.cuStreamEndCapture(stream, &graph));
+    CU(more.cuGraphInstantiateWithFlags(&runnable, graph, 0));
+    CU(more.cuGraphLaunch(runnable, stream));
+    cr_expect(job_is_right(&j, stream));
+    fpjit_tensor_free(&x);
+    job_free(&j);
+}
+
 Test(cuda, a_scaling_state_follows_its_tensors_and_refuses_capture)
 {
     job j = job_create(first_gpu, WHOLE_TENSOR, 8, 8);

@@ -48,8 +48,8 @@ Test(driver, a_missing_driver_is_named_and_looked_for_again)
     setenv("FPJIT_CUDA_DRIVER", "libm.so.6", 1);
     expect_refusal(FPJIT_ERROR_DEVICE, "older than CUDA 12", "version 525 or newer");
     setenv("FPJIT_CUDA_DRIVER", test_driver, 1);
-    setenv("TEST_DRIVER_LACKS", "cuMemAllocAsync", 1);
-    expect_refusal(FPJIT_ERROR_DEVICE, "lacks cuMemAllocAsync", "install NVIDIA's driver");
+    setenv("TEST_DRIVER_LACKS", "cuMemFreeAsync", 1);
+    expect_refusal(FPJIT_ERROR_DEVICE, "lacks cuMemFreeAsync", "install NVIDIA's driver");
     unsetenv("TEST_DRIVER_LACKS");
     setenv("TEST_DRIVER_GPUS", "", 1);
     expect_refusal(FPJIT_ERROR_DEVICE, "the driver sees no GPU", "CUDA_VISIBLE_DEVICES");
@@ -76,15 +76,60 @@ Test(driver, a_missing_nvrtc_is_named)
 Test(driver, an_nvrtc_that_is_newer_than_the_driver_is_refused)
 {
     setenv("TEST_DRIVER_VERSION", "12040", 1);
-    setenv("TEST_NVRTC_MAJOR", "13", 1);
+    setenv("TEST_NVRTC_VERSION", "13.0", 1);
     expect_refusal(FPJIT_ERROR_COMPILER, "too new for this driver, which runs CUDA 12.4",
                    "(version 580 or newer), or NVRTC 12 (`pip install nvidia-cuda-nvrtc-cu12`)");
 }
 
 Test(driver, an_old_nvrtc_is_refused)
 {
-    setenv("TEST_NVRTC_MAJOR", "11", 1);
+    setenv("TEST_NVRTC_VERSION", "11.8", 1);
     expect_refusal(FPJIT_ERROR_COMPILER, "is too old", "CUDA 12 or newer");
+}
+
+/* Whether the code that the device would get holds these words. */
+static bool source_holds(const char *device, const char *program, const char *words)
+{
+    fpjit_context *context = must_create_context("cpu", 1);
+    fpjit_graph *graph = must_parse_graph(program);
+    char *source = NULL;
+    OK(fpjit_emit(context, graph,
+                  &(fpjit_emit_options){sizeof(fpjit_emit_options), device, FPJIT_STAGE_ASM},
+                  &source, NULL, &error));
+    bool holds = strstr(source, words) != NULL;
+    fpjit_free(source);
+    fpjit_graph_free(graph);
+    fpjit_context_free(context);
+    return holds;
+}
+
+static void expect_instructions(const char *version, bool has_fp8_on_ada, bool has_mixed_wgmma)
+{
+    static const char cast[] = "%x = input f32\n%q = cast %x to e4m3\noutput %q",
+                      product[] =
+                          "%a = input int8\n%b = input uint8\n%c = gemm %a, %b.T\noutput %c";
+    setenv("TEST_NVRTC_VERSION", version, 1);
+    setenv("TEST_DRIVER_GPUS", "89,90", 1);
+    cr_expect_eq(source_holds("cuda:0", cast, "e4m3x2"), has_fp8_on_ada);
+    cr_expect_eq(source_holds("sm_89", cast, "e4m3x2"), has_fp8_on_ada);
+    cr_expect(source_holds("cuda:1", cast, "e4m3x2"));
+    cr_expect_eq(source_holds("cuda:1", product, "wgmma"), has_mixed_wgmma);
+    OK(cast_on(first_gpu, "e4m3", &error));
+}
+
+Test(driver, nvrtc_12_0_gets_no_instruction_that_it_lacks)
+{
+    expect_instructions("12.0", false, false);
+}
+
+Test(driver, nvrtc_12_1_converts_to_fp8_on_sm_89)
+{
+    expect_instructions("12.1", true, false);
+}
+
+Test(driver, nvrtc_12_4_has_wgmma_on_mixed_integers)
+{
+    expect_instructions("12.4", true, true);
 }
 
 Test(driver, gpus_that_are_too_old_or_too_new_are_named)
@@ -127,6 +172,7 @@ Test(driver, a_run_neither_waits_nor_allocates)
     cr_expect(driver->waits == before.waits && driver->launches == before.launches);
     cr_expect(job_is_right(&j, NULL));
     cr_expect(driver->launches > before.launches && driver->allocations == before.allocations);
+    cr_expect_eq(driver->pool_mappings, 1, "the workspace stays mapped over a wait");
     job_free(&j);
     cr_expect_eq(driver->allocations, 0);
     fpjit_context_free(context);
@@ -180,6 +226,8 @@ static fpjit_status multiply_on_gpu(fpjit_context *context, const fpjit_tensor *
     if (status == FPJIT_OK && gpu_open(0, &device, NULL) == FPJIT_OK)
         device->retired_count += 1000;
     if (status == FPJIT_OK)
+        status = fpjit_memory_write(first_gpu, x->codes.data, &(float){3}, 4, NULL, report);
+    if (status == FPJIT_OK)
         status = fpjit_matmul(context, x, x, &c, NULL, report);
     if (status == FPJIT_OK)
         status = fpjit_synchronize(first_gpu, NULL, report);
@@ -207,7 +255,7 @@ static fpjit_status multiply_by_tensor_maps(void *context, fpjit_error *report)
 static fpjit_status time_a_product(fpjit_context *context, fpjit_error *report)
 {
     stopwatch watch;
-    fpjit_status status = stopwatch_open(0, &watch, report);
+    fpjit_status status = stopwatch_open(context, 0, &watch, report);
     if (status == FPJIT_OK)
         status = stopwatch_time(&watch, multiply_by_tensor_maps, context, &(double){0}, report);
     stopwatch_close(&watch);

@@ -177,6 +177,8 @@ CATCHES(a_missing_proxy_fence, "fence_for_async_proxy();\n            at.filled=
         "wgmma:tile=128x64", "bf16", "bf16", "no proxy fence")
 CATCHES(a_stage_that_is_still_in_use, "at.emptied().wait(at.parity ^ 1);=>", "wgmma:tile=128x64",
         "bf16", "bf16", "")
+CATCHES(a_deadlock_by_a_trap, "MOST_TRIES = 1 << 25=>MOST_TRIES = 9$at.filled().arrive();=>",
+        "wgmma:tile=128x64", "bf16", "bf16", "the kernel trapped")
 CATCHES(sums_that_are_read_too_soon, "    finish_wgmmas();=>", "wgmma:tile=128x64", "f16", "f16",
         "")
 

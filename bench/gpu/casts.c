@@ -111,7 +111,7 @@ void bench_gpu_casts(const bench_rig *rig)
         char label[100];
         snprintf(label, sizeof label, "cast %s to %s%s", row->from, row->to,
                  row->transposes ? ", transposed" : "");
-        if (is_selected(label))
+        if (is_wanted(rig, label))
             measure(rig, row, label);
     }
 }

@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { CHECKED_ROWS = 4, MOST_NARROW_ROWS = 16, TUNING_SECONDS = 12 };
+enum { CHECKED_ROWS = 4, MOST_NARROW_ROWS = 16, TUNING_SECONDS = 18 };
 
 typedef struct gemm_row {
     const char *a, *b;
@@ -47,15 +47,25 @@ typedef struct product {
     const char *accumulator;
 } product;
 
-static cublas open_cublas(void)
+/* With no handle, our own kernel takes its place. cuBLAS cannot start on the test driver. */
+static cublas open_cublas(const bench_rig *rig)
 {
     cublas blas = {0};
+    Dl_info where;
     void *library = dlopen("libcublas.so.13", RTLD_NOW | RTLD_LOCAL);
     library = library ? library : dlopen("libcublas.so.12", RTLD_NOW | RTLD_LOCAL);
-    insist(library ? NULL : dlerror(), "cuBLAS");
+    if (!library) {
+        printf("No cuBLAS: %s\n", dlerror());
+        return blas;
+    }
 #define AS_LOOKUP(name, ...) *(void **)&blas.name = dlsym(library, #name);
     CUBLAS_FUNCTIONS(AS_LOOKUP)
-    insist(blas.cublasCreate_v2(&blas.handle) == 0 ? NULL : "it did not start", "cuBLAS");
+    if (dladdr(*(void **)&blas.cublasCreate_v2, &where))
+        printf("cuBLAS is %s\n", where.dli_fname);
+    if (rig->shrinkage == 1 && blas.cublasCreate_v2(&blas.handle) != 0) {
+        printf("No cuBLAS: it did not start\n");
+        blas.handle = NULL;
+    }
     return blas;
 }
 
@@ -119,16 +129,18 @@ static void product_finish(product *p, const char *label)
 }
 
 typedef struct tuning_report {
-    int tried, most;
+    int tried, most, wrong;
     double usual_seconds;
     schedule_text winner;
 } tuning_report;
 
-/* A candidate that is wrong is a fault of ours, not bad luck. */
+/* A candidate that is wrong is a fault of ours, but the others are still worth their times. */
 static bool hear_candidate(void *user, const fpjit_candidate *candidate)
 {
     tuning_report *report = user;
-    insist(candidate->failure, candidate->schedule);
+    if (candidate->failure)
+        printf("    FAILED %s: %s\n", candidate->schedule, candidate->failure);
+    report->wrong += candidate->failure != NULL;
     if (candidate->is_winner)
         snprintf(report->winner.text, sizeof report->winner.text, "%s", candidate->schedule);
     else if (candidate->is_heuristic)
@@ -158,9 +170,10 @@ static tuning_report tune(const product *p)
     return report;
 }
 
-static void measure(const bench_rig *rig, const cublas *blas, const gemm_row *row,
-                    const char *label)
+static bool measure(const bench_rig *rig, const gemm_row *row, const char *label)
 {
+    const cublas opened = open_cublas(rig), *blas = &opened;
+    print_heading("GEMM, M x K x N", blas->handle ? "cuBLAS ms" : "again ms", false);
     product ours = product_create(rig, row, row->a, row->b, "bf16");
     fpjit_prepacked *prepacked = NULL;
     fpjit_error error;
@@ -178,28 +191,24 @@ static void measure(const bench_rig *rig, const cublas *blas, const gemm_row *ro
     contender pair[2] = {{our_run, &ours}, {blas->handle ? their_run : our_run, &theirs}};
     gpu_race(rig, pair, 2);
     product_finish(&ours, label);
+    write_table(rig);
     product_finish(&theirs, "the yardstick");
     print_ratio(label, 0, pair[0].median_seconds, pair[1].median_seconds,
                 blas->handle ? row->target : 0);
     printf("    by %s, the best of %d; the heuristic's took %.3f ms\n", tuned.winner.text,
            tuned.tried, 1e3 * tuned.usual_seconds);
     fpjit_prepacked_free(prepacked);
+    return tuned.wrong == 0;
 }
 
-void bench_gpu_gemm(const bench_rig *rig)
+bool bench_gpu_gemm(const bench_rig *rig)
 {
-    /* cuBLAS cannot run on the test driver, so a trial has our own kernel in its place. */
-    bool is_trial = rig->shrinkage > 1;
-    print_heading("GEMM, M x K x N", is_trial ? "again ms" : "cuBLAS ms", false);
-    cublas blas = {0};
     for (const gemm_row *row = rows; row < rows + COUNT_OF(rows); row++) {
         char label[120];
         snprintf(label, sizeof label, "gemm %s x %s%s, %dx%dx%d", row->a, row->b,
                  row->accumulator ? ", fast" : "", row->m, row->k, row->n);
-        if (!is_selected(label))
-            continue;
-        if (!blas.handle && !is_trial)
-            blas = open_cublas();
-        measure(rig, &blas, row, label);
+        if (is_wanted(rig, label))
+            return measure(rig, row, label);
     }
+    return true;
 }

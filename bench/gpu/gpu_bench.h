@@ -7,7 +7,8 @@
 #include "runtime/cuda/stopwatch.h"
 
 typedef struct bench_rig {
-    fpjit_context *context; /* On the CPU, which checks the results. */
+    const char *wanted, *table; /* The row's label, or NULL to list them all; the winner's file. */
+    fpjit_context *context;     /* On the CPU, which checks the results. */
     const cuda_driver *driver;
     stopwatch watch;
     int rounds;
@@ -19,6 +20,8 @@ static const fpjit_device the_gpu = {FPJIT_CUDA}, the_host = {FPJIT_CPU};
 void insist_cuda(CUresult result, const char *call);
 #define INSIST_CUDA(call) insist_cuda(call, #call)
 
+bool is_wanted(const bench_rig *rig, const char *label);
+void write_table(const bench_rig *rig);
 void gpu_race(const bench_rig *rig, contender *contenders, int count);
 
 fpjit_tensor gpu_blank(const char *written, int64_t rows, int64_t columns);
@@ -27,6 +30,7 @@ fpjit_tensor gpu_random(const bench_rig *rig, const char *written, int64_t rows,
 fpjit_tensor brought_home(const fpjit_tensor *t);
 
 void bench_gpu_casts(const bench_rig *rig);
-void bench_gpu_gemm(const bench_rig *rig);
+/* Returns whether every schedule that it tried gave the right result. */
+bool bench_gpu_gemm(const bench_rig *rig);
 
 #endif

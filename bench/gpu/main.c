@@ -1,6 +1,8 @@
-/*     fpjit-gpu-bench [FILTER [TABLE]]
+/*     fpjit-gpu-bench [LABEL TABLE]
  *
- * Each product is tuned before it is timed, and the winners are written to the file TABLE. */
+ * With no arguments it lists the rows. Each is measured by a process of its own, since a fault in a
+ * kernel ruins the GPU's context. A product is tuned first, and its winner goes to the file TABLE.
+ */
 #include "gpu_bench.h"
 
 #include "runtime/process.h"
@@ -9,6 +11,13 @@
 #include <stdlib.h>
 
 enum { ROUNDS = 15, DISTINCT_ROWS = 509, COMPILE_ROUNDS = 5 };
+
+bool is_wanted(const bench_rig *rig, const char *label)
+{
+    if (!rig->wanted)
+        puts(label);
+    return rig->wanted && strcmp(label, rig->wanted) == 0;
+}
 
 static fpjit_status run_contender(void *argument, fpjit_error *error)
 {
@@ -78,7 +87,7 @@ fpjit_tensor brought_home(const fpjit_tensor *t)
 
 static void time_compile(const bench_rig *rig, const char *label, const char *program, double limit)
 {
-    if (!is_selected(label))
+    if (!is_wanted(rig, label))
         return;
     fpjit_graph *graph = must_parse_graph(program);
     fpjit_prepare_options options = {.size = sizeof options, .device = the_gpu};
@@ -99,8 +108,9 @@ static void time_compile(const bench_rig *rig, const char *label, const char *pr
     fpjit_graph_free(graph);
 }
 
-static void write_table(const bench_rig *rig, const char *path)
+void write_table(const bench_rig *rig)
 {
+    const char *path = rig->table;
     char *table = NULL;
     fpjit_error error;
     insist_ok(fpjit_tuning_export(rig->context, &table, &error), &error);
@@ -110,36 +120,42 @@ static void write_table(const bench_rig *rig, const char *path)
     fpjit_free(table);
 }
 
-int main(int argc, char **argv)
+static void open_rig(bench_rig *rig)
 {
-    select_rows(argc > 1 ? argv[1] : "");
     gpu *device = NULL;
     fpjit_error error;
     insist_ok(gpu_open(0, &device, &error), &error);
     bool is_emulated = strstr(device->name, "Emulated") != NULL;
-    bench_rig rig = {.context = must_create_context(NULL, 0),
-                     .driver = device->driver,
-                     .rounds = is_emulated ? 1 : ROUNDS,
-                     .shrinkage = is_emulated ? 64 : 1};
+    rig->context = must_create_context(NULL, 0);
+    rig->driver = device->driver;
+    rig->rounds = is_emulated ? 1 : ROUNDS;
+    rig->shrinkage = is_emulated ? 64 : 1;
     printf("%s, %s%s\n", device->name, device->target.name,
            is_emulated ? ": a trial at small sizes, whose times mean nothing" : "");
+    INSIST_CUDA(rig->driver->cuCtxPushCurrent(device->context));
+    insist_ok(stopwatch_open(rig->context, 0, &rig->watch, &error), &error);
+}
 
-    INSIST_CUDA(rig.driver->cuCtxPushCurrent(device->context));
-    insist_ok(stopwatch_open(0, &rig.watch, &error), &error);
-
+int main(int argc, char **argv)
+{
+    insist(argc == 1 || argc == 3 ? NULL : "fpjit-gpu-bench [LABEL TABLE]", "usage");
+    bench_rig rig = {0};
+    /* So that a row which is stopped leaves what it has printed. */
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (argc == 3) {
+        rig = (bench_rig){.wanted = argv[1], .table = argv[2]};
+        open_rig(&rig);
+    }
+    bool all_were_right = bench_gpu_gemm(&rig);
     bench_gpu_casts(&rig);
-    bench_gpu_gemm(&rig);
-    if (argc > 2)
-        write_table(&rig, argv[2]);
-    printf("\n");
+    print_heading("Compiling", "", false);
     time_compile(&rig, "compile a cast, f32 to e4m3",
                  "%x = input f32\n%q = cast %x to e4m3\noutput %q", 0.15);
     time_compile(&rig, "compile a cast, bf16 to mxfp4",
                  "%x = input bf16\n%q = cast %x to mxfp4\noutput %q", 0.15);
     time_compile(&rig, "compile a gemm, bf16 x mxfp4",
                  "%a = input bf16\n%b = input mxfp4\n%c = gemm %a, %b.T to bf16\noutput %c", 1);
-    print_totals();
     stopwatch_close(&rig.watch);
     fpjit_context_free(rig.context);
-    return 0;
+    return !all_were_right;
 }

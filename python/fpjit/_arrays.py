@@ -45,7 +45,7 @@ def locate(value: ArrayLike, name: str, home: Place = NUMPY) -> tuple[Place, Any
         array = convert_literal(value, name)
         if not home.is_gpu:
             return NUMPY, array
-        return home, home.upload(array.astype(np.float64))
+        return home, home.literal(array.astype(np.float64))
     if hasattr(value, "__dlpack__"):
         return locate_producer(value)
     array = np.asarray(value)

@@ -269,6 +269,7 @@ device_parse = checked("device_parse", c_char_p, POINTER(Device))
 memory_allocate = checked("memory_allocate", Device, c_size_t, NewHandle)
 memory_free = declare("memory_free", None, Device, c_void_p)
 memory_copy = checked("memory_copy", Device, c_void_p, Device, c_void_p, c_size_t, c_void_p)
+memory_write = checked("memory_write", Device, c_void_p, c_void_p, c_size_t, c_void_p)
 synchronize = checked("synchronize", Device, c_void_p)
 
 context_create = checked("context_create", POINTER(ContextOptions), NewHandle)

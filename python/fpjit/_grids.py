@@ -78,11 +78,19 @@ def convert(grid: Operand, role: str, spec: Spec, home: Place) -> Operand:
     return copy
 
 
+def refuse_capture(place: Place, name: str, better: str) -> None:
+    if place.is_capturing():
+        raise ValueError(
+            f"checking {name} would wait for the GPU, which a capture forbids: make it {better}"
+        )
+
+
 def read_numbers(values: ArrayLike, role: str, home: Place) -> Operand:
     place, array = locate(values, role, home)
     check_together([home, place])
     dtype, _, _, _ = place.geometry(array)
     if place.describe_dtype(dtype)[0] == "int64":  # C has no such format, so it goes as a list.
+        refuse_capture(place, role, "a float, or an integer of up to 32 bits")
         place, array = locate(place.download(array).tolist(), role, home)
     return as_operand(place, array)
 
@@ -92,11 +100,15 @@ def host_values(grid: Operand) -> NDArray[np.float64]:
     return grid.layout.place.download(values)
 
 
-def check_zeros(given: Operand, stored: Operand) -> None:
+def check_zeros(given: ArrayLike, grid: Operand, stored: Spec) -> None:
     """A cast would round or saturate a bad zero point without a word."""
-    if not np.array_equal(host_values(given), host_values(stored)):
-        spec = stored.layout.spec
-        raise ValueError(f"zeros must be integers from {spec.min:.0f} to {spec.max:.0f}")
+    if is_literal(given):
+        values = np.asarray(given, np.float64)
+    else:
+        refuse_capture(grid.layout.place, "zeros", f"an array of {stored}")
+        values = host_values(grid)
+    if not np.array_equal(values, np.rint(values).clip(stored.min, stored.max)):
+        raise ValueError(f"zeros must be integers from {stored.min:.0f} to {stored.max:.0f}")
 
 
 def read_grid(values: ArrayLike, role: str, spec: Spec, shape: Shape, home: Place) -> Operand:
@@ -106,11 +118,9 @@ def read_grid(values: ArrayLike, role: str, spec: Spec, shape: Shape, home: Plac
     grid = fit(read_numbers(values, role, home), plane_shape(role, spec, shape), role)
     if grid.layout.spec._format == wanted._format:
         return grid
-    stored = convert(grid, role, spec, home)
-    # On a GPU the check would wait for the stream, which only a literal's upload has done already.
-    if role == "zeros" and (is_literal(values) or not home.is_gpu):
-        check_zeros(grid, stored)
-    return stored
+    if role == "zeros":
+        check_zeros(values, grid, wanted)
+    return convert(grid, role, spec, home)
 
 
 def read_scale_codes(codes: ArrayLike, spec: Spec, shape: Shape, home: Place) -> Operand:
@@ -124,9 +134,10 @@ def read_scale_codes(codes: ArrayLike, spec: Spec, shape: Shape, home: Place) ->
 
 
 def codes_fit(place: Place, unsigned: Any, spec: Spec) -> bool:
-    """Kernels ignore an item's spare bits. On a GPU the check would wait, and so is left out."""
-    if place.is_gpu or spec.bits == 8 * container_bytes(spec.bits):
+    """Kernels ignore an item's spare bits."""
+    if spec.bits == 8 * container_bytes(spec.bits):
         return True
+    refuse_capture(place, f"the codes of {spec}", "before the capture")
     return int(place.download(unsigned).max(initial=0)) >> spec.bits == 0
 
 
@@ -137,7 +148,7 @@ def locate_codes(codes: ArrayLike, name: str, size: int, home: Place = NUMPY) ->
         given = np.asarray(codes)
         if given.size and (given.dtype.kind not in "iu" or (given != given.astype(wanted)).any()):
             raise ValueError(f"{name} must be integers that fit {wanted}")
-        return home, home.upload(given.astype(wanted))
+        return home, home.literal(given.astype(wanted))
     place, array = locate(codes, name)
     found, _ = place.describe_dtype(place.geometry(array)[0])
     if found != wanted:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _c
@@ -90,6 +91,20 @@ class Place(ABC):
         copy = self.empty(shape, self.find_dtype(self.describe_dtype(dtype)[0]))
         self.assign(copy, array)
         return copy
+
+    def literal(self, numbers: NDArray[Any]) -> Any:
+        """An array of the caller's own numbers. A GPU gets them by value, so nothing waits."""
+        if not self.is_gpu:
+            return self.upload(numbers)
+        array = self.empty(numbers.shape, self.find_dtype(numbers.dtype.name))
+        data = np.ascontiguousarray(numbers).tobytes()
+        _c.memory_write(self.device, self.address(array), data, len(data), self.stream())
+        self.finish()
+        return array
+
+    def is_capturing(self) -> bool:
+        """Whether its stream is being captured into a CUDA graph, and so cannot be awaited."""
+        return False
 
     def export(self, array: Any) -> Any:
         """The array as the caller gets it."""

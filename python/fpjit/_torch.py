@@ -61,6 +61,9 @@ class Torch(Place):
         # So that autograd notices if it had saved the old contents.
         self.torch.autograd.graph.increment_version(array)
 
+    def is_capturing(self) -> bool:
+        return self.is_gpu and bool(self.torch.cuda.is_current_stream_capturing())
+
     def stream(self) -> int | None:
         if not self.is_gpu:
             return None

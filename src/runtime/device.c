@@ -86,6 +86,14 @@ fpjit_status fpjit_memory_copy(fpjit_device to_device, void *to, fpjit_device fr
     return gpu_copy(index, to, from, bytes, stream, error);
 }
 
+fpjit_status fpjit_memory_write(fpjit_device device, void *to, const void *from, size_t bytes,
+                                fpjit_stream stream, fpjit_error *error)
+{
+    if (device.kind == FPJIT_CUDA && bytes && to && from)
+        return gpu_write(device.index, to, from, bytes, stream, error);
+    return fpjit_memory_copy(device, to, (fpjit_device){FPJIT_CPU}, from, bytes, stream, error);
+}
+
 fpjit_status fpjit_synchronize(fpjit_device device, fpjit_stream stream, fpjit_error *error)
 {
     TRY(device_check(device, error));

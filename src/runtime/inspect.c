@@ -24,7 +24,6 @@ static fpjit_status export_text(inspection *at, const text *out, fpjit_error *er
 static fpjit_status export_compiled(inspection *at, fpjit_error *error)
 {
     object_code code = {0};
-    TRY(at->kernel.back_end->open_compiler(&at->job, error));
     fpjit_status status =
         at->kernel.back_end->compile(&at->job, at->stage == FPJIT_STAGE_ASM, &code, error);
     if (status == FPJIT_OK)
@@ -36,6 +35,8 @@ static fpjit_status export_compiled(inspection *at, fpjit_error *error)
 static fpjit_status inspect(void *argument, fpjit_error *error)
 {
     inspection *at = argument;
+    if (at->stage == FPJIT_STAGE_ASM || at->stage == FPJIT_STAGE_OBJECT)
+        TRY(at->kernel.back_end->open_compiler(&at->job, error));
     TRY(compilation_generate(&at->job, error));
     text out = {.memory = &at->job.scratch};
     switch (at->stage) {

@@ -136,12 +136,11 @@ static fpjit_status refuse_capture(fpjit_device device, fpjit_stream stream, fpj
         return FPJIT_OK;
     gpu *opened = NULL;
     visit v;
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    bool is_captured = false;
     TRY(gpu_open(device.index, &opened, error));
     TRY(visit_begin(opened, &v, error));
-    TRY(visit_end(v, DRIVER_CALL(opened->driver, error, cuStreamIsCapturing, stream, &capture),
-                  error));
-    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
+    TRY(visit_end(v, gpu_stream_is_captured(opened, stream, &is_captured, error), error));
+    if (!is_captured)
         return FPJIT_OK;
     return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                 "a scaling state cannot be captured into a CUDA graph; capture a cast with a "

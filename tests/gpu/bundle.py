@@ -17,6 +17,8 @@ BUILT = (
     "fpjit-conform",
     "fpjit-gpu-bench",
     "fpjit-tests",
+    "libfpjit.so",
+    "libfpjit-files.so",
     "libfpjit-llvm.so",
 )
 # These must be the machine's own.

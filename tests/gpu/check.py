@@ -1,150 +1,143 @@
-"""Runs a bundle's tests and benchmarks on the GPU, within eight minutes, and writes one report.
+"""Runs a bundle's checks, Python tests and benchmarks on the GPU, and writes one report.
 
-usage: check.py BUNDLE REPORT [PART[:ROWS]]
+usage: check.py BUNDLE REPORT [NAME[:ROWS]]
 
-Only the parts whose names hold PART run. ROWS picks tests by a pattern, or rows of the benchmark.
-The benchmark's tuning table goes beside the report.
+NAME is a call (checks, python or bench), or is in the names of the parts to run. ROWS is a regular
+expression for tests or rows. Each call ends within $FPJIT_GPU_SECONDS. The report and the tuning
+table beside it are written again after each job.
 """
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 from bundle import source_digest
+from calls import CALLS, IS_TRIAL, Call, Job, Part, environment_in
 
-CHECKS_SECONDS = 240
-TOTAL_SECONDS = 460
-SUITES = ("conformance", "shapes", "cuda", "cases", "gemm", "fusion")
-SUITES += ("recipes", "cast_options", "scaling", "training", "stochastic")
-SUITES += ("accumulators", "recorded", "integers", "narrow", "batches", "schedules", "tuner")
-SUITES += ("cores", "instructions", "prepack", "measure")
-# Each uses one of the hardware's conversions in another way.
-VERIFIED = ("e4m3", "e5m2", "e4m3fnuz", "e3m2", "e2m1", "f16", "bf16")
+# An emulated GPU is this much slower, at the least.
+PATIENCE = 100 if IS_TRIAL else 1
+CALL_SECONDS = float(os.getenv("FPJIT_GPU_SECONDS", 450 * PATIENCE))
 SANITIZER_REFUSALS = ("Device not supported", "Unable to attach", "terminated before first")
+REFUSED = "not run: compute-sanitizer refused the device"
 
 
-@dataclass
-class Part:
-    name: str
-    command: list[str]
-    status: str = "not run"
-    output: str = ""
-    seconds: float = 0
-
-    def run(self, directory: Path, deadline: float) -> None:
-        environment = os.environ | {
-            "FPJIT_TEST_DEVICE": "cuda",
-            "FPJIT_TEST_DATA": str(directory.parent / "shared" / "data"),
-            "FPJIT_CACHE_DIR": str(directory / "cache"),
-            "LD_LIBRARY_PATH": os.pathsep.join(
-                filter(None, [str(directory), os.environ.get("LD_LIBRARY_PATH")])
-            ),
-        }
-        start = time.monotonic()
-        with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(
-                self.command,
-                cwd=directory,
-                env=environment,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-            try:
-                self.status = "FAILED" if process.wait(max(deadline - start, 0)) else "passed"
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-                self.status = "FAILED: out of time"
-            log.seek(0)
-            self.output = log.read().decode(errors="replace")
-        self.seconds = time.monotonic() - start
-        if self.name.startswith("sanitizer") and any(r in self.output for r in SANITIZER_REFUSALS):
-            self.status = "not run: compute-sanitizer refused the device"
-        elif "Tested: 0 " in self.output:
-            self.status = "not run: no test matches"
-        print(f"{self.name}: {self.status}", file=sys.stderr, flush=True)
-
-
-def list_checks(rows: str) -> list[Part]:
-    parts = [
-        Part(f"tests-{suite}", ["./fpjit-tests", "--filter", f"{suite}/{rows or '*'}"])
-        for suite in SUITES
-    ]
-    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    sanitizer = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:{toolkit}/bin")
-    for tool, kind, count in [
-        ("memcheck", "graphs", 24),
-        ("racecheck", "graphs", 12),
-        ("racecheck", "gemms", 3),
-        ("synccheck", "graphs", 12),
-        ("memcheck", "cores", 9),
-    ]:
-        part = Part(f"sanitizer-{tool}-{kind}", [])
-        if sanitizer:
-            part.command = [sanitizer, f"--tool={tool}", "--error-exitcode=1"]
-            part.command += ["./fpjit-conform", kind, "0", str(count), "cuda"]
-        else:
-            part.status = "not run: compute-sanitizer is not installed"
-        parts.append(part)
-    # Every f32, unless this is a trial on the test driver.
-    samples = ["--samples=100000"] if "TEST_NVRTC_REAL" in os.environ else []
-    return parts + [
-        Part(f"verify-{spec}", ["./fpjit", "verify", spec, "--device=cuda", *samples])
-        for spec in VERIFIED
-    ]
-
-
-def run_parts(directory: Path, wanted: str, rows: str, table: Path) -> list[Part]:
+def run_job(job: Job, directory: Path, environment: dict[str, str], seconds: float) -> None:
     start = time.monotonic()
-    doctor = Part("doctor", ["./fpjit", "doctor", "--device=cuda"])
-    bench = Part("bench", ["./fpjit-gpu-bench", rows, str(table)])
-    parts = [*list_checks(rows), bench]
-    chosen = [part for part in parts if wanted in part.name]
-    if not chosen:
-        sys.exit(f"no part has '{wanted}' in its name: {', '.join(p.name for p in parts)}")
+    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as times:
+        process = subprocess.Popen(
+            job.command,
+            cwd=directory,
+            env=environment | {"TEST_NVRTC_TIMES": times.name},
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            job.status = "FAILED" if process.wait(seconds) else "passed"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            job.status = "FAILED: out of time"
+        log.seek(0)
+        job.output = log.read().decode(errors="replace")
+        job.compile_seconds = sum(map(float, times))
+    job.seconds = time.monotonic() - start
+    if "sanitizer" in job.command[0] and any(words in job.output for words in SANITIZER_REFUSALS):
+        job.status = REFUSED
 
-    doctor.run(directory, start + CHECKS_SECONDS)
-    if doctor.status != "passed":
-        return [doctor]
-    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
-        checks = [part for part in chosen if part.command and part is not bench]
-        list(pool.map(lambda part: part.run(directory, start + CHECKS_SECONDS), checks))
-    # Last and alone, so that nothing else is timed with it.
-    if bench in chosen:
-        bench.run(directory, start + TOTAL_SECONDS)
-    return [doctor, *chosen]
+
+def status_line(part: Part) -> str:
+    counts = Counter(job.status for job in part.jobs)
+    status = ", ".join(f"{count} {status}" for status, count in counts.items())
+    line = f"{part.name:28} {sum(job.seconds for job in part.jobs):5.0f} s"
+    if IS_TRIAL:
+        compiles = [job.compile_seconds for job in part.jobs] or [0]
+        line += f" (NVRTC {sum(compiles):4.0f} s, at most {max(compiles):3.0f} s in a job)"
+    return f"{line}  {status or 'not run: ' + part.absence}"
 
 
-def write_report(parts: list[Part], is_stale: bool) -> str:
-    lines = ["WARNING: the bundle was built from other sources than these."] if is_stale else []
-    lines += [f"{part.name:28} {part.seconds:5.0f} s  {part.status}" for part in parts]
-    for part in parts:
-        if part.output:
-            lines += ["", f"==== {part.name} ====", part.output.rstrip()]
-    return "\n".join(lines) + "\n"
+def details(part: Part) -> list[str]:
+    """Each line that passing jobs repeat is given once."""
+    lines, seen = [], set()
+    for job in part.jobs:
+        if job.status == "passed":
+            lines += [line for line in job.output.splitlines() if line not in seen]
+            seen.update(lines)
+        else:
+            lines += [f"---- {job.name}: {job.status}", *job.output.splitlines()]
+    return ["", f"==== {part.name} ====", *lines] if lines else []
+
+
+class Session:
+    def __init__(self, directory: Path, report: Path) -> None:
+        self.directory, self.environment = directory, environment_in(directory)
+        self.report, self.table = report, report.with_name("gpu-tuning.txt")
+        self.is_stale = (directory / "sources.sha256").read_text() != source_digest()
+        self.parts: list[Part] = []
+        self.lock = threading.Lock()
+
+    def save(self) -> None:
+        warning = "WARNING: the bundle was built from other sources than these."
+        with self.lock:
+            lines = [warning] * self.is_stale + [status_line(part) for part in self.parts]
+            lines += [line for part in self.parts for line in details(part)]
+            self.report.write_text("\n".join(lines) + "\n")
+            tables = [path.read_text() for path in sorted(self.directory.glob("winner-*.txt"))]
+            if tables:
+                entries = dict.fromkeys("".join(tables).splitlines(keepends=True))
+                self.table.write_text("".join(entries))
+
+    def run(self, call: Call, parts: list[Part], deadline: float) -> None:
+        def run_in_time(job: Job) -> None:
+            seconds = min(deadline - time.monotonic(), call.job_seconds * PATIENCE)
+            if seconds > 0:
+                run_job(job, self.directory, self.environment, seconds)
+                self.save()
+
+        with ThreadPoolExecutor(min(call.most_jobs, len(os.sched_getaffinity(0)))) as pool:
+            list(pool.map(run_in_time, [job for part in parts for job in part.jobs]))
+
+
+def choose(directory: Path, wanted: str, rows: str) -> dict[str, list[Part]]:
+    listed = {name: call.list_parts(directory, rows) for name, call in CALLS.items()}
+    chosen = {
+        name: [part for part in parts if wanted == name or wanted in part.name]
+        for name, parts in listed.items()
+    }
+    if not any(chosen.values()):
+        names = [*CALLS, *(part.name for part in listed["checks"])]
+        sys.exit(f"no call or part has '{wanted}' in its name: {', '.join(names)}")
+    return chosen
 
 
 def main(bundle: str, report: str, selection: str = "") -> int:
     wanted, _, rows = selection.partition(":")
-    table = Path(report).resolve().with_name("gpu-tuning.txt")
+    start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(["tar", "-xzf", bundle, "-C", scratch], check=True)
-        directory = Path(scratch) / "fpjit"
-        parts = run_parts(directory, wanted, rows, table)
-        text = write_report(parts, (directory / "sources.sha256").read_text() != source_digest())
-    Path(report).write_text(text)
-    print(f"{text}\nThe report is in {report}")
-    if any(part.name == "bench" and part.status == "passed" for part in parts):
-        print(f"The tuning table is in {table}")
-    return int(any(part.status.startswith("FAILED") for part in parts))
+        session = Session(Path(scratch) / "fpjit", Path(report).resolve())
+        chosen = choose(session.directory, wanted, rows)
+        doctor = Job("doctor", ["./fpjit", "doctor", "--device=cuda"])
+        session.parts = [Part("doctor", [doctor]), *sum(chosen.values(), [])]
+        run_job(doctor, session.directory, session.environment, 60 * PATIENCE)
+        session.save()
+        for name, parts in chosen.items():
+            if parts and doctor.status == "passed":
+                session.run(CALLS[name], parts, start + CALL_SECONDS)
+                start = time.monotonic()
+        has_winners = any(session.directory.glob("winner-*.txt"))
+    print(f"{session.report.read_text()}\nThe report is in {report}")
+    if has_winners:
+        print(f"The tuning table is in {session.table}")
+    jobs = [job for part in session.parts for job in part.jobs]
+    return int(any(job.status not in ("passed", REFUSED) for job in jobs))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,12 @@
 #define OF_NVRTC(...) SAME_TYPE(nvrtcResult, __VA_ARGS__)
 #define OF_CUBLAS(...) SAME_TYPE(cublasStatus_t, __VA_ARGS__)
 
+typedef POOL_PROPERTIES our_pool_properties;
+_Static_assert(sizeof(our_pool_properties) == sizeof(CUmemPoolProps) &&
+                   offsetof(our_pool_properties, location.id) ==
+                       offsetof(CUmemPoolProps, location.id),
+               "CUmemPoolProps");
+
 DRIVER_CONSTANTS(SAME_VALUE)
 MORE_DRIVER_CONSTANTS(SAME_VALUE)
 NVRTC_CONSTANTS(SAME_VALUE)

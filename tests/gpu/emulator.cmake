@@ -35,6 +35,10 @@ set(emulated
     "TEST_NVRTC_REAL=${FPJIT_TEST_NVRTC}" "TEST_DRIVER_STUB=${FPJIT_TEST_STUB}"
     "FPJIT_TEST_DATA=${FPJIT_ROOT}/../shared/data" "LD_LIBRARY_PATH=${nvrtc_directory}")
 
+# For `./dev gpu-trial`.
+list(JOIN emulated "\n" emulated_lines)
+file(GENERATE OUTPUT "${emulator_directory}/environment" CONTENT "${emulated_lines}\n")
+
 # A test that runs through the test driver, on GPUs of these compute capabilities.
 function(add_emulated_test name gpus)
     add_test(NAME ${name} COMMAND ${ARGN})

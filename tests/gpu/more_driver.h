@@ -51,12 +51,17 @@ more_driver must_find_more(const cuda_driver *driver);
  *   TEST_DRIVER_LACKS        a function to leave out
  *   TEST_DRIVER_LAST_BLOCKS  runs only so many thread blocks of each launch */
 typedef struct test_driver_controls {
+    /* If set, kernels reach the host's memory, and all work is done at once unless it is captured.
+     * The host's own code on that memory is then in order with every stream. */
+    int reaches_host;
     int calls;        /* So far. */
     int failing_call; /* The call with this number does nothing, and fails. */
     const char *failed_function;
     int allocations, modules; /* That exist now. */
     int launches, waits;      /* So far. A wait is any call that blocks. */
-    /* Of spans between two events: all, and those that a fill of the whole L2 came just before. */
+    int pool_mappings;        /* How often a pool had to map more memory. */
+    /* Of spans between two events: all, and those that began with L2 clean and full of other data.
+     */
     int timings, cold_timings;
 } test_driver_controls;
 

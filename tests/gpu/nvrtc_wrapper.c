@@ -3,13 +3,16 @@
  *
  *   TEST_NVRTC_REAL       the real library
  *   TEST_NVRTC_ASSEMBLES  unless this is set, the assembler is spared, which saves a third
- *   TEST_NVRTC_MAJOR      the major version to claim
- *   TEST_NVRTC_FAULT      OLD=>NEW replaces text in the source, to plant a fault */
+ *   TEST_NVRTC_VERSION    the version to claim, such as 12.4
+ *   TEST_NVRTC_TIMES      a file that gets a line with the CPU seconds of each compile
+ *   TEST_NVRTC_FAULT      OLD=>NEW replaces text in the source, to plant a fault; $ parts several
+ */
 #include "runtime/cuda/nvrtc.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #define AS_DECLARATION(name, ...) \
     __attribute__((visibility("default"))) nvrtcResult name(__VA_ARGS__);
@@ -35,21 +38,50 @@ __attribute__((constructor)) static void open_real(void)
     NVRTC_FUNCTIONS(AS_LOOKUP)
 }
 
+/* Frees the source, if it makes another. */
+static char *with_fault(char *source, const char *fault)
+{
+    const char *arrow = strstr(fault, "=>");
+    const char *place =
+        arrow ? memmem(source, strlen(source), fault, (size_t)(arrow - fault)) : NULL;
+    if (!place)
+        return source;
+    char *changed = NULL;
+    if (asprintf(&changed, "%.*s%.*s%s", (int)(place - source), source,
+                 (int)strcspn(arrow + 2, "$"), arrow + 2, place + (arrow - fault)) < 0)
+        give_up("out of memory");
+    free(source);
+    return changed;
+}
+
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name,
                                int count, const char *const *headers,
                                const char *const *header_names)
 {
-    const char *fault = getenv("TEST_NVRTC_FAULT"), *arrow = fault ? strstr(fault, "=>") : NULL;
-    const char *place =
-        arrow ? memmem(source, strlen(source), fault, (size_t)(arrow - fault)) : NULL;
-    char *changed = NULL;
-    if (place && asprintf(&changed, "%.*s%s%s", (int)(place - source), source, arrow + 2,
-                          place + (arrow - fault)) < 0)
+    char *changed = strdup(source);
+    if (!changed)
         give_up("out of memory");
-    nvrtcResult result = real.nvrtcCreateProgram(program, place ? changed : source, name, count,
-                                                 headers, header_names);
+    for (const char *fault = getenv("TEST_NVRTC_FAULT"); fault; fault = strchr(fault + 1, '$'))
+        changed = with_fault(changed, fault + (*fault == '$'));
+    nvrtcResult result =
+        real.nvrtcCreateProgram(program, changed, name, count, headers, header_names);
     free(changed);
     return result;
+}
+
+static double thread_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void record_time(double seconds)
+{
+    const char *path = getenv("TEST_NVRTC_TIMES");
+    FILE *times = path ? fopen(path, "ae") : NULL;
+    if (path && (!times || fprintf(times, "%.3f\n", seconds) < 0 || fclose(times) != 0))
+        give_up("cannot write TEST_NVRTC_TIMES");
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
@@ -68,7 +100,10 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
                  options[i] + strlen(real_target));
         changed[i] = virtual_target;
     }
-    return real.nvrtcCompileProgram(program, count, changed);
+    double start = thread_seconds();
+    nvrtcResult result = real.nvrtcCompileProgram(program, count, changed);
+    record_time(thread_seconds() - start);
+    return result;
 }
 
 #define FORWARD(name, to, type)                      \
@@ -87,8 +122,11 @@ FORWARD(nvrtcGetCUBIN, nvrtcGetPTX, char *)
 nvrtcResult nvrtcVersion(int *major, int *minor)
 {
     nvrtcResult result = real.nvrtcVersion(major, minor);
-    const char *claimed = getenv("TEST_NVRTC_MAJOR");
-    *major = claimed ? (int)strtol(claimed, NULL, 10) : *major;
+    char *claimed = getenv("TEST_NVRTC_VERSION");
+    if (claimed) {
+        *major = (int)strtol(claimed, &claimed, 10);
+        *minor = (int)strtol(claimed + 1, NULL, 10);
+    }
     return result;
 }
 

@@ -4,19 +4,21 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
 import pytest
 from bundle import ROOT, SYSTEM_LIBRARY, libraries_of, pack
 
+WITH_PYTORCH = {"PYTHONPATH": sysconfig.get_path("purelib")}
 TOOLS = ("bash", "cat", "dirname", "gzip", "tar", "uname")
 
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
     home = tmp_path_factory.mktemp("machine")
-    for name in ("include", "src", "templates", "tests", "bench"):
+    for name in ("include", "src", "templates", "tests", "bench", "python"):
         shutil.copytree(ROOT / name, home / name)
     shutil.copy(ROOT / "dev", home)
     (home / "build").mkdir()
@@ -68,7 +70,8 @@ def test_tests_pass_and_a_planted_fault_fails_them(machine):
 
 def test_casts_are_verified_and_every_benchmark_runs(machine):
     assert dev_gpu(machine, "verify").count("on sm_90a: 100352 inputs checked, 0 mismatches") == 7
-    report = dev_gpu(machine, "bench")
+    report = dev_gpu(machine, "bench", **WITH_PYTORCH)
+    assert f"cuBLAS is {WITH_PYTORCH['PYTHONPATH']}" in report
     for words in ("times mean nothing", "mxfp4, transposed", "gemm bf16 x e3m2", "compile a gemm"):
         assert words in report
     assert "by narrow:" in report and "the best of 2" in report
@@ -78,6 +81,28 @@ def test_casts_are_verified_and_every_benchmark_runs(machine):
     assert heading == "fpjit-tuning 1" and len(entries) == report.count("the best of") == 10
     assert all(entry.startswith("target=sm_90a model=Emulated_sm_90 ") for entry in entries)
     assert sum("prepacked" in entry for entry in entries) == 4
+
+
+def test_a_row_that_fails_spoils_no_other(machine):
+    fault = "own_place(stage, i), words + 4 * i)=>own_place(stage, 0), words + 4 * i)"
+    rows = "bench:e3m2, 16x|f32 to int3"
+    report = dev_gpu(machine, rows, status=1, TEST_NVRTC_FAULT=fault)
+    assert "1 FAILED, 1 passed" in report and "cast f32 to int3" in report
+
+
+def test_python_runs_where_there_is_pytorch(machine):
+    assert "not run: PyTorch is not installed" in dev_gpu(machine, "python")
+    assert "5 passed" in dev_gpu(machine, "python", **WITH_PYTORCH)
+
+
+def test_the_tensor_cores_come_first_and_what_never_began_is_reported(machine):
+    report = dev_gpu(machine, "checks", status=1, FPJIT_GPU_SECONDS="0").splitlines()
+    assert [line.split()[0] for line in report[:3]] == [
+        "doctor",
+        "tests-instructions",
+        "tests-cores",
+    ]
+    assert report[1].endswith("not begun")
 
 
 @pytest.mark.parametrize(

@@ -126,3 +126,13 @@ def test_refuses_two_devices(normal):
         fpjit.matmul(GpuArray(x), GpuArray(x, gpu=1))
     with pytest.raises(ValueError, match="cuda:0 and cpu"):
         fpjit.simulate(GpuArray(x), "e4m3", out=x)
+
+
+def test_bad_codes_and_zero_points_are_refused_as_on_the_cpu(normal):
+    with pytest.raises(ValueError, match="one code of 4 bits"):
+        fpjit.QTensor.from_array(GpuArray(np.uint8([1, 16])), "e2m1")
+    for zeros in (0.5, 256, np.nan):
+        with pytest.raises(ValueError, match="zeros must be integers from 0 to 255"):
+            fpjit.quantize(
+                GpuArray(normal(4)), "uint8", scales=1, zeros=GpuArray(np.float32([zeros]))
+            )

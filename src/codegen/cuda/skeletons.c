@@ -106,6 +106,11 @@ static fpjit_status lay_out(const gemm_case *product, const gemm_schedule *s, co
                              shape.kind == CORES_WGMMA ? "sm_90a" : "sm_80 or newer", target->name);
     TRY(check_shape(&shape, error));
     TRY(core_layout_of(product, &shape, made, error));
+    const core_side *sides = made->numerics.sides;
+    if (shape.kind == CORES_WGMMA && made->numerics.sums_integers &&
+        sides[GEMM_A].type != sides[GEMM_B].type && !target->has_mixed_wgmma)
+        return SCHEDULE_FAIL(error,
+                             "wgmma needs NVRTC 12.4 or newer for signed by unsigned integers");
     if (target->failed_variants >> core_variant(made) & 1)
         return FAIL(error, FPJIT_ERROR_DEVICE, "%s failed its check against tiled on this GPU",
                     s->skeleton->name);

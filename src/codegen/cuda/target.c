@@ -20,6 +20,7 @@ static cuda_target describe(int capability, bool has_own_instructions)
     cuda_target target = {.capability = capability,
                           .shared_bytes = shared_kibibytes(capability) << 10,
                           .has_wgmma = capability == 90 && has_own_instructions,
+                          .has_mixed_wgmma = true,
                           .traits = {.has_halves = true,
                                      .has_slow_division = true,
                                      .has_fma = true,
@@ -39,6 +40,13 @@ static cuda_target describe(int capability, bool has_own_instructions)
 cuda_target cuda_target_for(int capability)
 {
     return describe(capability, capability >= FIRST_WITH_OWN_INSTRUCTIONS);
+}
+
+void cuda_target_limit(cuda_target *target, int nvrtc_version)
+{
+    target->has_mixed_wgmma = nvrtc_version >= 1204;
+    if (target->capability == 89 && nvrtc_version < 1201)
+        target->traits.natives &= ~(1U << NATIVE_E4M3 | 1U << NATIVE_E5M2);
 }
 
 bool cuda_target_is_meant(const char *name)

@@ -5,21 +5,24 @@
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/cuda/probe.h"
 
+static fpjit_status open_compiler(compilation *job, fpjit_error *error)
+{
+    TRY(nvrtc_open(job->gpu ? job->gpu->driver->version : 0, &job->nvrtc, error));
+    cuda_target_limit(&job->cuda, nvrtc_number(job->nvrtc));
+    job->compiler = job->nvrtc->version;
+    job->compiler_options = nvrtc_options;
+    return FPJIT_OK;
+}
+
 static fpjit_status open_device(compilation *job, fpjit_error *error)
 {
     TRY(gpu_open(job->kernel->device.index, &job->gpu, error));
     job->cuda = job->gpu->target;
     job->target_name = job->cuda.name;
     job->device_model = job->gpu->name;
+    /* The compiler limits the schedules. If there is none, whatever needs it will say so. */
+    open_compiler(job, NULL);
     verdicts_recall(job);
-    return FPJIT_OK;
-}
-
-static fpjit_status open_compiler(compilation *job, fpjit_error *error)
-{
-    TRY(nvrtc_open(job->gpu ? job->gpu->driver->version : 0, &job->nvrtc, error));
-    job->compiler = job->nvrtc->version;
-    job->compiler_options = nvrtc_options;
     return FPJIT_OK;
 }
 

@@ -7,7 +7,7 @@
 /* A test includes this after cuda.h, to hold the one against the other. */
 #ifndef CUDA_VERSION
 typedef int CUresult, CUdevice, CUdevice_attribute, CUfunction_attribute, CUpointer_attribute,
-    CUstreamCaptureStatus;
+    CUstreamCaptureStatus, CUmemPool_attribute;
 typedef int CUtensorMapDataType, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,
     CUtensorMapFloatOOBfill;
 typedef struct CUtensorMap_st {
@@ -19,6 +19,19 @@ typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
+typedef struct CUmemPoolHandle_st *CUmemoryPool;
+#endif
+
+#define POOL_PROPERTIES             \
+    struct {                        \
+        int allocType, handleTypes; \
+        struct {                    \
+            int type, id;           \
+        } location;                 \
+        uint64_t reserved[9];       \
+    }
+#ifndef CUDA_VERSION
+typedef POOL_PROPERTIES CUmemPoolProps;
 #endif
 
 #define DRIVER_CONSTANTS(X)                               \
@@ -43,6 +56,9 @@ typedef struct CUstream_st *CUstream;
     X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                      \
     X(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)              \
     X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)               \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                   \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                     \
+    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)               \
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)
 
 #define AS_CONSTANT(name, value) name = (value),
@@ -75,7 +91,9 @@ enum { DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)                        \
     X(cuMemAlloc, CUdeviceptr *, size_t)                                                      \
     X(cuMemFree, CUdeviceptr)                                                                 \
-    X(cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                       \
+    X(cuMemPoolCreate, CUmemoryPool *, const CUmemPoolProps *)                                \
+    X(cuMemPoolSetAttribute, CUmemoryPool, CUmemPool_attribute, void *)                       \
+    X(cuMemAllocFromPoolAsync, CUdeviceptr *, size_t, CUmemoryPool, CUstream)                 \
     X(cuMemFreeAsync, CUdeviceptr, CUstream)                                                  \
     X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                              \
     X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                          \

@@ -10,7 +10,7 @@ static gpu *gpus;
 static fpjit_status read_facts(const cuda_driver *driver, int index, gpu *device,
                                fpjit_error *error)
 {
-    gpu found = {driver};
+    gpu found = {driver, index};
     int major = 0, minor = 0;
     TRY(DRIVER_CALL(driver, error, cuDeviceGet, &found.handle, index));
     TRY(DRIVER_CALL(driver, error, cuDeviceGetName, found.name, sizeof found.name - 1,
@@ -32,6 +32,20 @@ static fpjit_status read_facts(const cuda_driver *driver, int index, gpu *device
     return FPJIT_OK;
 }
 
+/* The device's own pool unmaps its free memory at each wait, and its threshold is not ours to set.
+ */
+static fpjit_status create_pool(gpu *device, fpjit_error *error)
+{
+    enum { KEPT_SHARE = 64 };
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, device->handle}};
+    if (!device->pool)
+        TRY(DRIVER_CALL(device->driver, error, cuMemPoolCreate, &device->pool, &properties));
+    return DRIVER_CALL(device->driver, error, cuMemPoolSetAttribute, device->pool,
+                       CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                       &(uint64_t){device->memory_bytes / KEPT_SHARE});
+}
+
 static fpjit_status start_gpu(const cuda_driver *driver, int index, bool needs_context,
                               fpjit_error *error)
 {
@@ -49,6 +63,8 @@ static fpjit_status start_gpu(const cuda_driver *driver, int index, bool needs_c
                     device->target.name, OLDEST_CAPABILITY);
     CUcontext context = NULL;
     TRY(DRIVER_CALL(driver, error, cuDevicePrimaryCtxRetain, &context, device->handle));
+    if (device->has_memory_pools)
+        TRY(create_pool(device, error));
     device->context = context;
     return FPJIT_OK;
 }
@@ -90,6 +106,27 @@ fpjit_status visit_end(visit v, fpjit_status status, fpjit_error *error)
     fpjit_status popped =
         DRIVER_CALL(v.device->driver, status == FPJIT_OK ? error : NULL, cuCtxPopCurrent, &ours);
     return status == FPJIT_OK ? popped : status;
+}
+
+fpjit_status gpu_stream_is_captured(const gpu *device, CUstream stream, bool *is_captured,
+                                    fpjit_error *error)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    TRY(DRIVER_CALL(device->driver, error, cuStreamIsCapturing, stream, &capture));
+    *is_captured = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    return FPJIT_OK;
+}
+
+fpjit_status gpu_check_reach(const gpu *device, CUdeviceptr address, const char *subject,
+                             fpjit_error *error)
+{
+    CUdeviceptr seen = 0;
+    CUresult result =
+        device->driver->cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+    if (result == CUDA_ERROR_INVALID_VALUE)
+        return FAIL(error, FPJIT_ERROR_BUFFER, "cuda:%d cannot reach the memory of the %s",
+                    device->index, subject);
+    return driver_status(device->driver, "cuPointerGetAttribute", result, error);
 }
 
 static fpjit_status visit_index(int index, visit *v, fpjit_error *error)

@@ -9,13 +9,17 @@ typedef struct gpu_module gpu_module;
 
 typedef struct gpu {
     const cuda_driver *driver;
+    int index;
     CUdevice handle;
     cuda_target target;
     char name[128];
     size_t memory_bytes;
     int multiprocessors, has_memory_pools, cache_bytes;
     atomic_uint passed_variants, failed_variants; /* As probe.h describes. */
-    CUcontext context; /* NULL until the GPU is used. It is never released. */
+    /* These are NULL until they are needed, and are never released. */
+    CUcontext context;
+    CUmemoryPool pool;          /* For workspaces, if the GPU has pools. */
+    gpu_module *_Atomic writer; /* For gpu_write. */
 
     /* The process lock guards these. */
     gpu_module *retired;
@@ -34,10 +38,20 @@ fpjit_status visit_begin(const gpu *device, visit *v, fpjit_error *error);
 /* Restores the thread's context. Returns `status`, or its own if only it fails. */
 fpjit_status visit_end(visit v, fpjit_status status, fpjit_error *error);
 
+/* These two need the GPU's context to be current. */
+fpjit_status gpu_stream_is_captured(const gpu *device, CUstream stream, bool *is_captured,
+                                    fpjit_error *error);
+/* A kernel that touched the host's memory would ruin the context for the whole process. Memory that
+ * a graph allocates does not exist until the graph runs, so a capture cannot have this check. */
+fpjit_status gpu_check_reach(const gpu *device, CUdeviceptr address, const char *subject,
+                             fpjit_error *error);
+
 fpjit_status gpu_allocate(int index, size_t bytes, void **memory, fpjit_error *error);
 void gpu_free(int index, void *memory);
 fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstream stream,
                       fpjit_error *error);
+fpjit_status gpu_write(int index, void *to, const void *from, size_t bytes, CUstream stream,
+                       fpjit_error *error);
 fpjit_status gpu_clear(int index, void *memory, size_t bytes, CUstream stream, fpjit_error *error);
 fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error);
 

@@ -206,43 +206,31 @@ static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
     return FPJIT_OK;
 }
 
-/* A kernel that touched the host's memory would ruin the context for the whole process. */
-static fpjit_status check_address(const launcher *l, uintptr_t address, const char *subject,
-                                  fpjit_error *error)
-{
-    CUdeviceptr seen = 0;
-    CUresult result =
-        l->driver->cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
-    if (result == CUDA_ERROR_INVALID_VALUE)
-        return FAIL(error, FPJIT_ERROR_BUFFER, "cuda:%d cannot reach the memory of the %s",
-                    l->run->kernel->device.index, subject);
-    return driver_status(l->driver, "cuPointerGetAttribute", result, error);
-}
-
-static fpjit_status check_addresses(const launcher *l, fpjit_error *error)
+static fpjit_status check_addresses(const launcher *l, const gpu *device, fpjit_error *error)
 {
     for (int i = 0; i < l->plan->input_count + l->plan->output_count; i++) {
         for (int which = 0; which < PARTS; which++) {
             const bound_plane *plane = &l->run->ports[i].planes[which];
             if (!plane_is_empty(plane))
                 TRY(run_blame_port(l->run->kernel, i,
-                                   check_address(l, plane->start, part_names[which], error),
+                                   gpu_check_reach(device, plane->start, part_names[which], error),
                                    error));
         }
     }
-    return l->run->needs.bytes ? check_address(l, l->workspace, "workspace", error) : FPJIT_OK;
+    return l->run->needs.bytes ? gpu_check_reach(device, l->workspace, "workspace", error)
+                               : FPJIT_OK;
 }
 
 static fpjit_status launch_all(const launcher *l, fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    TRY(DRIVER_CALL(l->driver, error, cuStreamIsCapturing, l->stream, &capture));
-    /* Memory that a graph allocates does not exist until the graph runs. */
-    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
-        TRY(check_addresses(l, error));
-    else
+    const gpu *device = kernel->cuda.module->device;
+    bool is_captured = false;
+    TRY(gpu_stream_is_captured(device, l->stream, &is_captured, error));
+    if (is_captured)
         kernel->cuda.module->was_captured = true;
+    else
+        TRY(check_addresses(l, device, error));
 
     /* A run that is refused writes nothing, so later steps are checked before the first starts. */
     launch made;

@@ -68,7 +68,7 @@ static fpjit_status compile_once(const nvrtc *compiler, const char *source,
     /* From 12.9 on, NVRTC would start the driver to keep a cache of its own. */
     const char *options[] = {architecture, any_registers ? "-DANY_REGISTERS" : "-UANY_REGISTERS",
                              OPTIONS(AS_ITEM) "--no-cache"};
-    int count = (int)COUNT_OF(options) - (100 * compiler->major + compiler->minor < 1209);
+    int count = (int)COUNT_OF(options) - (nvrtc_number(compiler) < 1209);
 
     nvrtcProgram program = NULL;
     object_code log = {0};

@@ -37,6 +37,12 @@ typedef struct nvrtc {
     char *path;
 } nvrtc;
 
+/* 1204 for version 12.4. */
+static inline int nvrtc_number(const nvrtc *compiler)
+{
+    return 100 * compiler->major + compiler->minor;
+}
+
 /* All that goes to the compiler besides the target, for the cache's key. */
 extern const char nvrtc_options[];
 

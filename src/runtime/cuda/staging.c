@@ -89,10 +89,11 @@ static fpjit_status run_in_own_memory(staging *s, const gpu *device, fpjit_error
     if (bytes == 0)
         return launch_run(s->run, error);
 
-    bool waits = s->count > 0 || !device->has_memory_pools;
+    bool waits = s->count > 0 || !device->pool;
     CUdeviceptr memory = 0;
     TRY(waits ? DRIVER_CALL(s->driver, error, cuMemAlloc, &memory, bytes)
-              : DRIVER_CALL(s->driver, error, cuMemAllocAsync, &memory, bytes, s->stream));
+              : DRIVER_CALL(s->driver, error, cuMemAllocFromPoolAsync, &memory, bytes, device->pool,
+                            s->stream));
     if (!arguments->workspace)
         arguments->workspace = (void *)(memory + span_bytes);
     fpjit_status status = run_copies(s, memory, error);

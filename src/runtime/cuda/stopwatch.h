@@ -5,15 +5,18 @@
 #include "runtime/cuda/gpu.h"
 
 typedef struct stopwatch {
+    fpjit_context *context;
     gpu *device;
     CUevent start, end;
-    CUdeviceptr evictor;
+    fpjit_spec f32;
+    fpjit_tensor evictor, largest;
 } stopwatch;
 
 typedef fpjit_status timed_work(void *argument, fpjit_error *error);
 
-/* Close it whether this fails or not. */
-fpjit_status stopwatch_open(int index, stopwatch *watch, fpjit_error *error);
+/* Close it whether this fails or not. It must stay where it is, and the context must outlast it. */
+fpjit_status stopwatch_open(fpjit_context *context, int index, stopwatch *watch,
+                            fpjit_error *error);
 void stopwatch_close(stopwatch *watch);
 /* The work is called with the GPU's context current. */
 fpjit_status stopwatch_time(const stopwatch *watch, timed_work *work, void *argument,

@@ -62,7 +62,7 @@ fpjit_status tune_gpu_start(tune_bench *b, const compilation *job, fpjit_error *
     if (!b->gpu)
         return FAIL_MEMORY(error);
     choose_tolerance(b->gpu, &job->kernel->graph);
-    TRY(stopwatch_open(b->device.index, &b->gpu->watch, error));
+    TRY(stopwatch_open(b->context, b->device.index, &b->gpu->watch, error));
     for (int i = 0; i < b->input_count; i++)
         if (job->kernel->plan.storages[i].layout.prepacked)
             TRY(prepack_input(b, &b->inputs[0][i], error));

@@ -33,13 +33,15 @@ static uint64_t integer_to_float(const instruction *in, uint64_t integer)
     return bits_of_float(is_signed ? (float)(int64_t)integer : (float)integer);
 }
 
-/* Toward zero. It saturates, and NaN gives 0. */
+/* Toward zero. It saturates. NaN gives 0, or the least integer if either type has 64 bits. */
 static uint64_t float_to_signed(const instruction *in, uint64_t bits)
 {
     double value = value_of(in->source_type, bits), limit = ldexp(1, in->type->bits - 1);
     if (value >= limit)
         return low_bits(in->type->bits - 1);
-    return isnan(value) ? 0 : (uint64_t)(int64_t)fmax(value, -limit);
+    if (isnan(value) && in->type->bits < 64 && in->source_type->bits < 64)
+        return 0;
+    return (uint64_t)(int64_t)fmax(value, -limit);
 }
 
 /* Of two sources, the first goes to the high half. */

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_GPUS = 8, DEEPEST_STACK = 8 };
+enum { DEEPEST_STACK = 8 };
 
 test_driver_controls test_driver;
 

@@ -73,6 +73,7 @@ static const form forms[] = {
     FIXED("wgmma.wait_group.sync.aligned", run_wgmma_wait, ALIGNED, true, 90),
     {"wgmma.mma_async.sync.aligned", run_wgmma, ALIGNED, .most_types = 3, .least_capability = 90},
     FIXED("bar.warp.sync", run_nothing, COLLECTIVE, true, 70),
+    FIXED("trap", run_trap, STRAIGHT, true, 70),
     {"bar", NULL, BARRIER, true, FLAG(SYNC)},
     {"bra", NULL, BRANCH, true, FLAG(UNI)},
     {"call", NULL, CALL, true, FLAG(UNI)},

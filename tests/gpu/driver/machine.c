@@ -10,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MOST_TIMEOUTS = 100 };
+
 void fault(const warp *w, const instruction *in, int lane, const char *pattern, ...)
 {
     char reason[200];
@@ -35,6 +37,11 @@ void *list_grow(void *items, size_t count, size_t *room, size_t size)
 void run_nothing(warp *w, const instruction *in)
 {
     (void)w, (void)in;
+}
+
+void run_trap(warp *w, const instruction *in)
+{
+    fault(w, in, __builtin_ctz(w->active), "the kernel trapped");
 }
 
 static void add_strand(warp *w, strand made)
@@ -157,7 +164,8 @@ static void run_warp(warp *w)
     }
 }
 
-/* A copy by a tensor map lands only when no warp can go on without it. */
+/* A copy by a tensor map lands only when no warp can go on without it. If there is none, waits time
+ * out for a while, as they would on a GPU. */
 static void run_to_barrier(thread_block *b, warp *warps, int count)
 {
     for (;;) {
@@ -170,9 +178,13 @@ static void run_to_barrier(thread_block *b, warp *warps, int count)
         }
         if (!sleeper)
             return;
-        if (b->epoch == epoch && !tensor_copy_land(b))
+        if (b->epoch != epoch || tensor_copy_land(b))
+            continue;
+        if (++b->timeouts > MOST_TIMEOUTS)
             fault(sleeper, &b->module->code[sleeper->strands[0].next], 0,
                   "a deadlock: the mbarrier's phase never ends");
+        for (int i = 0; i < count; i++)
+            warps[i].has_polled = false;
     }
 }
 
@@ -248,7 +260,7 @@ static void *scratch_memory(size_t bytes)
     return memory;
 }
 
-bool machine_run(const kernel_launch *launch, trap *t)
+bool machine_run(const kernel_launch *launch, memory_traffic *traffic, trap *t)
 {
     const ptx_function *f = launch->function;
     const ptx_module *m = f->module;
@@ -261,8 +273,14 @@ bool machine_run(const kernel_launch *launch, trap *t)
         scratch_memory(lane_count * sizeof(lanes) + shadowed_bytes + count * local_bytes);
     uint8_t *shared = (uint8_t *)(constants + lane_count), *local = shared + shadowed_bytes;
     static block_queues queues;
-    thread_block block = {
-        launch, m, t, constants, shared, (shadow *)(shared + shared_bytes), .queues = &queues};
+    thread_block block = {launch,
+                          m,
+                          t,
+                          constants,
+                          shared,
+                          (shadow *)(shared + shared_bytes),
+                          .queues = &queues,
+                          .traffic = traffic};
     for (int k = 0; k < m->constant_count; k++)
         for (int i = 0; i < LANES; i++)
             constants[k].of[i] = m->constants[k];

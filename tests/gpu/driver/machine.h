@@ -21,8 +21,13 @@ typedef struct kernel_launch {
     bool is_reversed; /* Blocks and warps then run from last to first. */
 } kernel_launch;
 
+/* Bytes of device memory that instructions touched. */
+typedef struct memory_traffic {
+    size_t read, written;
+} memory_traffic;
+
 /* Returns false, with the trap's message set, if the kernel faults. */
-bool machine_run(const kernel_launch *launch, trap *t);
+bool machine_run(const kernel_launch *launch, memory_traffic *traffic, trap *t);
 
 /* The driver's part: the host's memory behind a device address, or NULL. */
 uint8_t *device_bytes(int gpu, uint64_t address, size_t bytes);
@@ -107,7 +112,8 @@ typedef struct thread_block {
     uint32_t epoch; /* Advances at each barrier, and with each phase of an mbarrier. */
     block_queues *queues;
     mbarrier mbarriers[MOST_MBARRIERS];
-    int mbarrier_count;
+    int mbarrier_count, timeouts;
+    memory_traffic *traffic;
     /* For each thread: its proxy fences, and those that it has told others of at a barrier. */
     uint16_t fences[MOST_WARPS * LANES], known_fences[MOST_WARPS * LANES];
 } thread_block;
@@ -187,8 +193,8 @@ static inline uint32_t swizzled(uint32_t offset)
 /* Finishes the oldest copy by a tensor map. Returns false if there is none. */
 bool tensor_copy_land(thread_block *b);
 
-behaviour run_nothing, run_fma_f16x2, run_fma_bf16x2, run_ldmatrix, run_ldmatrix_trans, run_mma,
-    run_cp_async, run_cp_async_past_l1, run_cp_commit, run_cp_wait, run_cp_tensor,
+behaviour run_nothing, run_trap, run_fma_f16x2, run_fma_bf16x2, run_ldmatrix, run_ldmatrix_trans,
+    run_mma, run_cp_async, run_cp_async_past_l1, run_cp_commit, run_cp_wait, run_cp_tensor,
     run_mbarrier_init, run_mbarrier_arrive, run_mbarrier_try_wait, run_proxy_fence, run_wgmma_fence,
     run_wgmma_commit, run_wgmma_wait, run_wgmma;
 

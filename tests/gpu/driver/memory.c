@@ -32,6 +32,8 @@ static uint64_t offset_of(uint64_t address)
 
 uint8_t *device_bytes(int gpu, uint64_t address, size_t bytes)
 {
+    if (test_driver.reaches_host && address < FIRST_ADDRESS)
+        return (uint8_t *)address;
     const allocation *a = allocation_at(address);
     return a && a->gpu == gpu && offset_of(address) + bytes <= a->bytes
                ? a->data + offset_of(address)
@@ -102,13 +104,47 @@ CUresult cuMemFree(CUdeviceptr address)
     return release(address) ? finished : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream)
+/* One for each GPU, whose allocations are taken to follow each other. */
+static struct CUmemPoolHandle_st {
+    uint64_t threshold, mapped;
+} pools[MOST_GPUS];
+
+void pool_trim(int gpu)
 {
-    BEGIN(NEEDS_CONTEXT);
+    if (pools[gpu].mapped > pools[gpu].threshold)
+        pools[gpu].mapped = 0;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+    BEGIN(NEEDS_INIT);
     if (getenv("TEST_DRIVER_NO_POOLS"))
         return CUDA_ERROR_NOT_SUPPORTED;
-    return stream_of(stream) ? allocate(address, bytes, stream_of(stream)->recording != NULL)
-                             : CUDA_ERROR_INVALID_HANDLE;
+    if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
+        properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        return CUDA_ERROR_INVALID_VALUE;
+    *pool = &pools[properties->location.id];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    BEGIN(NEEDS_INIT);
+    pool->threshold = *(uint64_t *)value;
+    return attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPool pool,
+                                 CUstream stream)
+{
+    BEGIN(NEEDS_CONTEXT);
+    if (!stream_of(stream) || pool != &pools[current_context()->gpu])
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (bytes > pool->mapped) {
+        pool->mapped = bytes;
+        test_driver.pool_mappings++;
+    }
+    return allocate(address, bytes, stream_of(stream)->recording != NULL);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
@@ -135,7 +171,8 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 {
     BEGIN(NEEDS_CONTEXT);
     if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
-        !device_bytes(current_context()->gpu, address, 1) || allocation_at(address)->is_in_graph)
+        !device_bytes(current_context()->gpu, address, 1) ||
+        (allocation_at(address) && allocation_at(address)->is_in_graph))
         return CUDA_ERROR_INVALID_VALUE;
     *(CUdeviceptr *)value = address;
     return CUDA_SUCCESS;

@@ -16,7 +16,7 @@ MORE_DRIVER_FUNCTIONS(AS_DECLARATION)
 
 extern EXPORTED test_driver_controls test_driver;
 
-enum { L2_BYTES = 1 << 16 };
+enum { L2_BYTES = 1 << 16, MOST_GPUS = 8 };
 #define GPU_MEMORY_BYTES ((size_t)4 << 30)
 
 typedef enum work_kind { LAUNCH, COPY, FILL, RELEASE, RECORD } work_kind;
@@ -42,7 +42,8 @@ struct CUstream_st {
 struct CUctx_st {
     int gpu, capability;
     struct CUstream_st default_stream; /* The others follow it in a list. */
-    bool is_cold;                      /* Its last work left nothing else in L2. */
+    bool is_evicted;                   /* Since the last event, a kernel read all of L2 anew. */
+    size_t dirty_bytes;                /* In L2. */
     bool has_faulted;                  /* From then on every call fails, as on hardware. */
 };
 
@@ -68,6 +69,8 @@ CUresult context_finish(CUcontext context);
 /* Spoils each capture in progress, and returns whether there was one. */
 bool break_captures(CUcontext context);
 
+/* A wait unmaps what a pool holds beyond its threshold. */
+void pool_trim(int gpu);
 /* Does a copy, a fill or a release. Returns false if its addresses are bad. */
 bool memory_work(int gpu, const work *item);
 

@@ -27,6 +27,8 @@ CUstream stream_of(CUstream given)
                                                  : NULL;
 }
 
+static CUresult stream_finish(CUstream s);
+
 CUresult stream_add(CUstream given, work item)
 {
     CUstream s = stream_of(given);
@@ -34,6 +36,7 @@ CUresult stream_add(CUstream given, work item)
         return refuse(CUDA_ERROR_INVALID_HANDLE, "the stream is another context's");
     item.is_in_graph = item.is_in_graph || s->recording;
     item.next = NULL;
+    bool is_eager = test_driver.reaches_host && !s->recording;
     s = s->recording ? s->recording : s;
     if (item.kind == LAUNCH) {
         item.launch.parameters = copy_of(item.launch.parameters, item.launch.parameter_bytes);
@@ -42,19 +45,23 @@ CUresult stream_add(CUstream given, work item)
     work *queued = copy_of(&item, sizeof item);
     *(s->first ? &s->last->next : &s->first) = queued;
     s->last = queued;
-    return CUDA_SUCCESS;
+    return is_eager ? stream_finish(s) : CUDA_SUCCESS;
 }
 
 static bool perform(CUcontext context, work *item, trap *t)
 {
-    bool was_cold = context->is_cold;
-    context->is_cold = item->kind == FILL && item->bytes >= L2_BYTES;
-    if (item->kind == LAUNCH) {
-        item->launch.is_reversed = test_driver.launches++ % 2;
-        return machine_run(&item->launch, t);
+    if (item->kind != RECORD) {
+        memory_traffic traffic = {.written = item->bytes};
+        item->launch.is_reversed = item->kind == LAUNCH && test_driver.launches++ % 2;
+        bool worked = item->kind == LAUNCH ? machine_run(&item->launch, &traffic, t)
+                                           : memory_work(context->gpu, item);
+        if (traffic.read >= L2_BYTES)
+            context->is_evicted = true;
+        context->dirty_bytes = traffic.written + (traffic.read < L2_BYTES) * context->dirty_bytes;
+        return worked;
     }
-    if (item->kind != RECORD)
-        return memory_work(context->gpu, item);
+    bool was_cold = context->is_evicted && context->dirty_bytes < L2_BYTES / 64;
+    context->is_evicted = false;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     *item->event = (struct CUevent_st){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec, was_cold};
@@ -111,6 +118,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 CUresult cuStreamSynchronize(CUstream stream)
 {
     BEGIN(NEEDS_NO_CAPTURE);
+    pool_trim(current_context()->gpu);
     return stream_of(stream) ? stream_finish(stream_of(stream)) : CUDA_ERROR_INVALID_HANDLE;
 }
 
