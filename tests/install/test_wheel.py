@@ -1,5 +1,6 @@
 """The package, in a new environment that has nothing else but NumPy."""
 
+import os
 import re
 import sys
 import venv
@@ -27,14 +28,19 @@ def run_the_main_job(run, wheel, folder):
 
     outside = {"cwd": folder, "env": {"PATH": str(programs), "HOME": str(folder)}}
     assert run("python", "-c", PROGRAM, **outside).split() == ["True", "2.5"]
-    assert run("fpjit", "cast", "e2m1", "0.3", **outside).split()[-1] == "0.5"
+    # The command starts no Python, wherever it is linked from.
+    (programs / "python").unlink()
+    (folder / "link").symlink_to(programs / "fpjit")
+    for command in ("fpjit", "./link"):
+        assert run(command, "cast", "e2m1", "0.3", **outside).split()[-1] == "0.5"
     return packages / "fpjit"
 
 
 def test_a_wheel_from_git_is_whole_and_needs_only_the_c_library(run, repository, tmp_path):
     options = ("--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", tmp_path)
-    run(*PIP, "wheel", *options, f"git+file://{repository}")
-    [wheel] = tmp_path.glob("fpjit-*-py3-none-linux_*.whl")
+    with_patchelf = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    run(*PIP, "wheel", *options, f"git+file://{repository}", env=with_patchelf)
+    [wheel] = tmp_path.glob("fpjit-*-py3-none-manylinux_2_*.whl")
 
     names = zipfile.ZipFile(wheel).namelist()
     modules = {
@@ -50,6 +56,8 @@ def test_a_wheel_from_git_is_whole_and_needs_only_the_c_library(run, repository,
     binaries = [package / "fpjit", *package.glob("*.so")]
     needed = set(re.findall(r"NEEDED.*\[(.*?)\.so", run("readelf", "--dynamic", *binaries)))
     assert len(binaries) == 4
+    versions = re.findall(r"GLIBC_2\.(\d+)", run("readelf", "--version-info", *binaries))
+    assert max(map(int, versions)) <= int(re.search(r"manylinux_2_(\d+)", wheel.name)[1])
     assert {name for name in needed if not name.startswith("ld-linux")} <= {
         "libc", "libm", "libdl", "libpthread", "libfpjit"
     }  # fmt: skip
