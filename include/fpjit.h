@@ -95,7 +95,7 @@ typedef struct fpjit_spec_info {
     const char *element;               /* The spec of one code, with no scaling. */
     const char *scale;                 /* The spec of one scale, or NULL. */
     int table_size;                    /* 0 unless the format is a table. */
-    const float *table;                /* Its values, by code. They are never freed. */
+    const float *table;                /* Its values, by code. They live as long as the spec. */
     bool has_zeros, has_tensor_scale;
     const char *zero; /* The spec of one zero point, if it is a scaled integer. Else NULL. */
     int zero_bytes;   /* Of one stored zero point, likewise. */
@@ -343,9 +343,11 @@ FPJIT_API void fpjit_graph_free(fpjit_graph *graph);
 
 FPJIT_API fpjit_value fpjit_graph_input(fpjit_graph *graph, const char *name,
                                         const fpjit_spec *spec);
-/* An f32 number that is given at run time. */
+/* A number that is given at run time. Like a constant, it is rounded to f32 unless the op that uses
+ * it is in f64. */
 FPJIT_API fpjit_value fpjit_graph_parameter(fpjit_graph *graph, const char *name);
 FPJIT_API fpjit_value fpjit_graph_constant(fpjit_graph *graph, float number);
+FPJIT_API fpjit_value fpjit_graph_constant_f64(fpjit_graph *graph, double number);
 FPJIT_API fpjit_value fpjit_graph_transpose(fpjit_graph *graph, fpjit_value x);
 /* The grid of scales that `spec` chooses for x. */
 FPJIT_API fpjit_value fpjit_graph_scale(fpjit_graph *graph, fpjit_value x, const fpjit_spec *spec);
@@ -419,6 +421,7 @@ typedef struct fpjit_arguments {
     void *workspace;      /* Scratch memory on the kernel's device, for one run at a time. */
     size_t workspace_bytes;
     fpjit_stream stream;
+    const double *parameters_f64; /* In place of `parameters`. */
 } fpjit_arguments;
 
 typedef struct fpjit_kernel_info {
@@ -492,6 +495,7 @@ typedef struct fpjit_matmul_options {
     int64_t batch;
     bool shares_a, shares_b;
     char reserved[6];
+    const double *alpha_f64, *beta_f64; /* In place of alpha and beta, for a product in f64. */
 } fpjit_matmul_options;
 
 /* Casts x, of any spec, to the spec of q. */
@@ -603,7 +607,7 @@ typedef struct fpjit_scaling_info {
     size_t size;
     const fpjit_spec *spec; /* Of what it casts to, with block=tensor. It is the state's own. */
     int window, margin;
-    uint64_t count; /* Of all maxima so far. */
+    uint64_t count; /* Of all casts so far. */
     bool never_in_time, is_warming_up, is_in_time;
     char reserved[5];
 } fpjit_scaling_info;
@@ -616,9 +620,10 @@ FPJIT_API void fpjit_scaling_free(fpjit_scaling *state);
 FPJIT_API fpjit_status fpjit_scaling_describe(const fpjit_scaling *state, fpjit_scaling_info *info,
                                               fpjit_error *error);
 FPJIT_API void fpjit_scaling_allow_in_time(fpjit_scaling *state, bool allows);
-/* Updates the scale, casts x to q with it, and records x's largest magnitude. q has the state's
- * spec, and its one scale becomes scale_inv. Of the options it takes the seed, the stream and
- * `transpose`. */
+/* Updates the scale, casts x to q with it, and records x's largest magnitude. On a GPU it first
+ * waits for the state's last cast, as fpjit_scaling_describe does, but for no later work. q has the
+ * state's spec, and its one scale becomes scale_inv. Of the options it takes the seed, the stream
+ * and `transpose`. */
 FPJIT_API fpjit_status fpjit_scaling_quantize(fpjit_context *context, fpjit_scaling *state,
                                               const fpjit_tensor *x, const fpjit_tensor *q,
                                               const fpjit_cast_options *options,

@@ -148,9 +148,18 @@ template <class P, class ARGUMENTS> struct product {
         }
     }
 
+    INLINE auto *running_totals()
+    {
+        if constexpr (P::settles)
+            return totals[0];
+        else
+            return sums[0];
+    }
+
     /* Each turn fetches the next panel before it works on its own, which hides the wait. */
     INLINE void compute()
     {
+        volatile f32 promoted[N * N];
         ROLLED for (i64 k = -P::depth; k < a.size.depth; k += P::depth)
         {
             if (k >= 0) {
@@ -167,8 +176,10 @@ template <class P, class ARGUMENTS> struct product {
             } else {
                 _Pragma("unroll 2") for (int i = 0; i < P::depth; i++) add_products(i);
             }
+            promote_if_due<N * N>(running_totals(), promoted, k + P::depth, a.size.depth);
             __syncthreads();
         }
+        add_promoted<N * N>(running_totals(), promoted, a.size.depth);
         FOR_SQUARE(i, j)
         ((total *)shared_memory)[own_line(down, i) * P::side + own_line(across, j)] =
             P::settles ? totals[i][j] : sums[i][j];

@@ -201,7 +201,9 @@ INLINE void multiply_in_warps(const ARGUMENTS &a, const region &r)
     const i64 depth = a.size.depth, lead = (P::stages - 1) * P::depth;
     feed<P, typename COLUMNS::feed_type> operands(r, depth, threadIdx.x);
     warp_product<P, COLUMNS> product;
-    typename P::kept totals[product.own.count] = {};
+    constexpr int count = product.own.count;
+    typename P::kept totals[count] = {};
+    volatile f32 promoted[count];
     int stage = 0, buffer = 0;
     ROLLED for (i64 k = -lead; starts_tile(k, depth); k += P::depth)
     {
@@ -218,16 +220,19 @@ INLINE void multiply_in_warps(const ARGUMENTS &a, const region &r)
         close_copy_group();
         if (k + P::depth >= 0)
             operands.fetch(a, k + P::depth);
-        if (k >= 0)
-            product.add_tile(totals, {stage, buffer}, k, depth, operands.doubts);
+        if (k < 0)
+            continue;
+        product.add_tile(totals, {stage, buffer}, k, depth, operands.doubts);
+        promote_if_due<count>(product.own.running_totals(totals), promoted, k + P::depth, depth);
     }
+    add_promoted<count>(product.own.running_totals(totals), promoted, depth);
 
     /* The shares of K are added in a fixed order. */
     ROLLED for (int share = 0; share < P::split; share++)
     {
         __syncthreads();
         if (share == warp_part<P>::share())
-            product.own.store(totals, buffer, share > 0);
+            product.own.store(totals, buffer, share > 0, operands.doubts);
     }
     finish_totals<P>(a, r, operands.doubts);
 }

@@ -129,8 +129,19 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
         }
     }
 
-    INLINE void store_one(int n, total value, bool adds) const
+    INLINE auto *running_totals(typename P::kept *totals)
     {
+        if constexpr (P::settles)
+            return totals;
+        else
+            return sums;
+    }
+
+    /* A total that is not finite is a doubt, if its sum may have overflowed before its scale. */
+    INLINE void store_one(int n, total value, bool adds, u32 &doubts) const
+    {
+        if constexpr (P::a::may_overflow || P::b::may_overflow)
+            doubts |= value - value != 0;
         total &stored = in_shared<total>((row_of(n) * P::pitch + column_of(n)) * sizeof(total));
         stored = adds ? stored + value : value;
     }
@@ -138,17 +149,17 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
     /* Sums that never had to settle do so here, by the last tile's tables. Totals that are seldom
      * touched would not fit the registers. They are volatile, and a rolled loop keeps them in
      * memory. */
-    INLINE void store(const typename P::kept *totals, int buffer, bool adds) const
+    INLINE void store(const typename P::kept *totals, int buffer, bool adds, u32 &doubts) const
     {
         if constexpr (P::settles) {
             _Pragma("unroll (P::parks_totals ? 1 : count)") for (int n = 0; n < count; n++)
-                store_one(n, totals[n], adds);
+                store_one(n, totals[n], adds, doubts);
         } else if (P::checks_scales && extreme_scales<P>(buffer).has_yes()) {
             UNROLL for (int n = 0; n < count; n++)
-                store_one(n, added_to<true>(0, n, {buffer}, 0), adds);
+                store_one(n, added_to<true>(0, n, {buffer}, 0), adds, doubts);
         } else {
             UNROLL for (int n = 0; n < count; n++)
-                store_one(n, added_to<false>(0, n, {buffer}, 0), adds);
+                store_one(n, added_to<false>(0, n, {buffer}, 0), adds, doubts);
         }
     }
 };
@@ -168,41 +179,47 @@ INLINE f32 value_at(const ARGUMENTS &a, const span &s, int line, i64 k)
     return __uint_as_float(source.decode(a, at));
 }
 
-/* A warp looks through a line for values that bf16 cannot hold. If it finds one, it works out that
- * line's totals again, a product at a time. */
+template <class S> constexpr bool may_be_redone = S::may_underflow || S::may_overflow;
+
+template <class S> INLINE bool is_out_of_reach(f32 value)
+{
+    return (S::may_underflow && value == value && __float_as_uint(value) << 16) ||
+           (S::may_overflow && value - value == 0 && fabs(value) > 0x1p60f);
+}
+
+/* A warp looks through a line for values that the tensor cores cannot take. If it finds one, it
+ * works out that line's totals again, a product at a time. */
 template <class P, class S, class OTHER, class ARGUMENTS>
 INLINE void redo_lines(const ARGUMENTS &a, span own, span other, int line_step, int other_step)
 {
     ROLLED for (int line = threadIdx.x / 32; line < own.lines; line += P::threads / 32)
     {
-        bool was_rounded = false;
-        ROLLED for (i64 k = threadIdx.x % 32; k < own.depth; k += 32)
-        {
-            f32 value = value_at<typename S::values>(a, own, line, k);
-            was_rounded |= value == value && __float_as_uint(value) << 16;
-        }
-        if (!__any_sync(ALL_LANES, was_rounded))
+        bool has_any = false;
+        ROLLED for (i64 k = threadIdx.x % 32; k < own.depth; k += 32) has_any |=
+            is_out_of_reach<S>(value_at<typename S::values>(a, own, line, k));
+        if (!__any_sync(ALL_LANES, has_any))
             continue;
         ROLLED for (int i = threadIdx.x % 32; i < other.lines; i += 32)
         {
-            f32 total = 0;
+            f64 total = 0;
             ROLLED for (i64 k = 0; k < own.depth; k++) total =
-                fma(value_at<typename S::values>(a, own, line, k),
-                    value_at<typename OTHER::values>(a, other, i, k), total);
-            in_shared<f32>(4 * (line * line_step + i * other_step)) = total;
+                fma((f64)value_at<typename S::values>(a, own, line, k),
+                    (f64)value_at<typename OTHER::values>(a, other, i, k), total);
+            in_shared<f32>(4 * (line * line_step + i * other_step)) = (f32)total;
         }
     }
     __syncthreads();
 }
 
 /* Makes the totals final and visible. An element times a tiny scale can fall between bf16's
- * subnormals, and no operand may be rounded. */
+ * subnormals, and no operand may be rounded. A huge value can overflow a sum that a small scale
+ * would have brought back. */
 template <class P, class ARGUMENTS>
 INLINE void finish_totals(const ARGUMENTS &a, const region &r, u32 doubts)
 {
     typedef typename P::a A;
     typedef typename P::b B;
-    if constexpr (A::may_underflow || B::may_underflow) {
+    if constexpr (may_be_redone<A> || may_be_redone<B>) {
         poll<P::threads> in_doubt{P::last_poll};
         in_doubt.answer(threadIdx.x, doubts);
         __syncthreads();
@@ -210,9 +227,9 @@ INLINE void finish_totals(const ARGUMENTS &a, const region &r, u32 doubts)
             return;
         span rows = {r.row, r.whole_rows, a.size.depth, (int)r.rows};
         span columns = {r.column, r.whole_columns, a.size.depth, (int)r.columns};
-        if constexpr (A::may_underflow)
+        if constexpr (may_be_redone<A>)
             redo_lines<P, A, B>(a, rows, columns, P::pitch, 1);
-        if constexpr (B::may_underflow)
+        if constexpr (may_be_redone<B>)
             redo_lines<P, B, A>(a, columns, rows, 1, P::pitch);
     } else {
         __syncthreads();

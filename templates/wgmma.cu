@@ -102,11 +102,13 @@ template <class P> INLINE void add_interval(group_squares<P> &own, int stage, in
     UNROLL for (int n = 0; n < own.count; n++) hold(own.sums[n]);
 }
 
-/* The totals lie over the ring, so they wait until both warpgroups have emptied its last stage. */
-template <class P> INLINE void drain_ring(i64 depth)
+/* The totals lie over the ring, so they wait until both warpgroups have emptied its last stage.
+ * Returns the doubts. */
+template <class P> INLINE u32 drain_ring(i64 depth)
 {
     group_squares<P> own(threadIdx.x / 128 * (P::rows / 2) + threadIdx.x / 32 % 4 * 16, 0);
     typename P::kept totals[own.count] = {};
+    volatile f32 promoted[own.count];
     ring_place<P> at, last;
     bool adds = false;
     ROLLED for (i64 k = 0; starts_tile(k, depth); k += P::depth, last = at, at.advance())
@@ -121,9 +123,13 @@ template <class P> INLINE void drain_ring(i64 depth)
                 own.settle(totals, {at.stage, k, first}, 0);
         }
         at.emptied().arrive();
+        promote_if_due<own.count>(own.running_totals(totals), promoted, k + P::depth, depth);
     }
+    add_promoted<own.count>(own.running_totals(totals), promoted, depth);
     last.emptied().wait(last.parity);
-    own.store(totals, last.stage, false);
+    u32 doubts = 0;
+    own.store(totals, last.stage, false, doubts);
+    return doubts;
 }
 
 template <class P, class ARGUMENTS>
@@ -140,7 +146,7 @@ INLINE void multiply_in_warpgroups(const ARGUMENTS &a, const tensor_maps &t, con
     /* The vote tells the assembler that a warp goes one way as a whole. */
     u32 doubts = 0;
     if (__any_sync(ALL_LANES, threadIdx.x < MULTIPLIERS))
-        drain_ring<P>(a.size.depth);
+        doubts = drain_ring<P>(a.size.depth);
     else
         doubts = feed_ring<P>(a, t, r);
     finish_totals<P>(a, r, doubts);

@@ -113,6 +113,8 @@ static void check_famous(fpjit_context *context, const char *target, int unused)
                                         "e8m0:overflow=ieee",
                                         "ue8m0:nan=p3109",
                                         "binary8p1se",
+                                        "binary9p1se",
+                                        "binary9p1sf",
                                         "int32",
                                         "int8",
                                         "uint16",

@@ -255,6 +255,50 @@ static void is_exact_on_small_integers_and_keeps_a_nan_to_its_outputs(int kind)
     }
 }
 
+/* B's scale waits for the sum. Before it, the products lie past either end of f32's range. */
+static void loses_no_value_beside_a_scale_that_waits(int kind)
+{
+    static const char *const specs[] = {"int4:block=64,rule=floor", "e4m3:block=row,rule=floor"};
+    static const double factors[][2] = {
+        {0x1.8p-125, 0x1p100}, {0x1.02p-110, 0x1p60}, {0x1p127, 0x1p-90}};
+    for (size_t i = 0; i < 2 * COUNT_OF(factors); i++) {
+        double x[64] = {[40] = factors[i / 2][0]}, y[64] = {[40] = factors[i / 2][1]};
+        /* The block's largest value makes the other one its least, or else is that one. */
+        y[0] = x[40] > 1 ? 0 : y[40] * (i % 2 ? 0x1p17 : 4);
+        turn = 1;
+        cr_expect_eq(dot(kind, row_of("bf16", x, 64), row_of(specs[i % 2], y, 64), "f32"),
+                     x[40] * y[40], "%s, pair %zu", specs[i % 2], i / 2);
+    }
+}
+
+/* One total would lose every term after the first. So would the first stretch, which has zeros. */
+static double long_sum(int kind, const char *schedule, const char *written)
+{
+    enum { STRETCH = 8192, K = 2 * STRETCH + 512 };
+    static double x[K], y[K];
+    for (int k = 0; k < K; k++)
+        x[k] = y[k] = k == 0 ? 0x1p15 : k >= STRETCH;
+    pinned_product p = along_k;
+    p.schedule = schedule;
+    double *values = multiply_as(p, kind, row_of("bf16", x, K), row_of(written, y, K));
+    double sum = values[0] - 0x1p30;
+    free(values);
+    return sum;
+}
+
+static void promotes_long_sums(int kind)
+{
+    cr_expect_eq(long_sum(kind, schedules[kind][1], "mxfp4"), 8192 + 512);
+    cr_expect_eq(long_sum(kind, schedules[kind][1], "int4:block=32,rule=floor"), 8192 + 512);
+}
+
+Test(cores, tiled_promotes_long_sums)
+{
+    cr_expect_eq(long_sum(MMA, "tiled", "f32"), 8192 + 512);
+}
+
+ON_EACH_SKELETON(loses_no_value_beside_a_scale_that_waits)
+ON_EACH_SKELETON(promotes_long_sums)
 ON_EACH_SKELETON(keeps_the_bound)
 ON_EACH_SKELETON(keeps_the_bound_on_random_products)
 ON_EACH_SKELETON(takes_any_shape)

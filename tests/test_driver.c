@@ -262,6 +262,19 @@ static fpjit_status time_a_product(fpjit_context *context, fpjit_error *report)
     return status;
 }
 
+static fpjit_status scale_twice(fpjit_context *context, const fpjit_tensor *x, fpjit_error *report)
+{
+    fpjit_scaling *state = NULL;
+    fpjit_tensor q = tensor_on("e4m3:block=tensor", 1, 1, &(uint8_t){0}, &(float){0}), there = {0};
+    TRY(fpjit_scaling_create(q.spec, NULL, &state, report));
+    fpjit_status status = fpjit_tensor_clone(first_gpu, &there, sizeof there, &q, NULL, report);
+    for (int i = 0; i < 2 && status == FPJIT_OK; i++)
+        status = fpjit_scaling_quantize(context, state, x, &there, NULL, report);
+    fpjit_scaling_free(state);
+    fpjit_tensor_free(&there);
+    return status;
+}
+
 static fpjit_status use_everything(fpjit_error *report)
 {
     TRY(cast_on(first_gpu, "e4m3:block=tensor", report));
@@ -273,6 +286,8 @@ static fpjit_status use_everything(fpjit_error *report)
     fpjit_status status = fpjit_tensor_clone(first_gpu, &x, sizeof x, &three, NULL, report);
     if (status == FPJIT_OK)
         status = multiply_on_gpu(context, &x, report);
+    if (status == FPJIT_OK)
+        status = scale_twice(context, &x, report);
     if (status == FPJIT_OK)
         status = time_a_product(context, report);
     fpjit_tensor_free(&x);
@@ -328,7 +343,7 @@ Test(driver, each_failed_call_is_reported_and_does_no_lasting_harm)
                        strstr(o.error.message, "999")),
                   "call %d, %s: %s", number, o.function, o.error.message);
         bool may_pass = strstr(" cuCtxGetCurrent cuCtxPushCurrent cuCtxPopCurrent cuMemFree "
-                               "cuCtxSynchronize cuModuleUnload cuEventDestroy "
+                               "cuCtxSynchronize cuModuleUnload cuEventDestroy cuMemFreeHost "
                                "cuModuleLoadData cuModuleGetFunction cuFuncSetAttribute ",
                                o.function) != NULL;
         cr_expect(o.status != FPJIT_OK || may_pass, "call %d, %s, failed unseen", number,

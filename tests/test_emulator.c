@@ -82,14 +82,17 @@ Test(emulator, makes_nan_the_integer_that_ptx_does)
 {
     cr_expect_str_eq(
         complaint_about(
-            "cvt.rzi.s32.f32 %r1, 0f7FC00000;" UNLESS("eq.u32 %p0, %r1, 0") "cvt.rzi.s32.f64 %r1, "
-                                                                            "0d7FF8000000000000"
-                                                                            ";" UNLESS("eq.u32 "
-                                                                                       "%p0, %r1, "
-                                                                                       "0x80000000") "cvt.rzi.s64.f32 %rd0, 0f7FC00000;" UNLESS(
-                                                                                "eq.u64 %p0, %rd0, "
-                                                                                "0x800000000000000"
-                                                                                "0"),
+            "cvt.rzi.s32.f32 %r1, 0f7FC00000;" UNLESS(
+                "eq.u32 %p0, %r1, 0") "cvt.rzi.s32.f64 %r1, "
+                                      "0d7FF8000000000000"
+                                      ";" UNLESS("eq.u32 "
+                                                 "%p0, %r1, "
+                                                 "0x80000000") "cvt.rzi.s64.f32 %rd0, "
+                                                               "0f7FC00000;" UNLESS("eq.u64 %p0, "
+                                                                                    "%rd0, "
+                                                                                    "0x800000000000"
+                                                                                    "000"
+                                                                                    "0"),
             32, 0),
         "");
 }

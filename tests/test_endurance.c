@@ -45,6 +45,37 @@ Test(endurance, memory_stays_flat_over_10000_kernels)
     fpjit_graph_free(graph);
 }
 
+/* Each table goes through a handle, a parsed graph, an accumulator, a refusal and a kernel's code.
+ */
+Test(endurance, tables_are_freed_with_their_last_user)
+{
+    enum { TABLES = 12000, WARM = 1000, VALUES = 32 };
+    fpjit_context *context = must_create_context(NULL, 1);
+    long before = 0;
+    for (int n = 0; n < TABLES; n++) {
+        char table[8 * VALUES + 40] = "table:values=(0", program[4 * sizeof table];
+        for (int i = 1; i < VALUES; i++)
+            sprintf(table + strlen(table), ",%d%s", n + i, i + 1 < VALUES ? "" : ")");
+        sprintf(program, "type t = %s\n%%x = input t\n%%y = gemm %%x, %%x, acc=(%s)\noutput %%y",
+                table, table);
+        fpjit_graph *graph = must_parse_graph(program);
+        fpjit_spec *handle = NULL;
+        fpjit_kernel *kernel = NULL;
+        bool is_right = fpjit_spec_parse(table, &handle, NULL) == FPJIT_OK;
+        fpjit_spec_free(handle);
+        sprintf(program, "%s,block=2,scale=(%s)", table, table);
+        is_right = is_right && fpjit_spec_parse(program, &handle, NULL) == FPJIT_ERROR_SPEC;
+        if (!is_right || (n == 0 && fpjit_prepare(context, graph, NULL, &kernel, &error)))
+            cr_assert_fail("table %d", n);
+        fpjit_graph_free(graph);
+        fpjit_kernel_free(kernel);
+        before = n == WARM ? kilobytes_held() : before;
+    }
+    long growth = kilobytes_held() - before;
+    cr_expect_lt(growth, 256, "it grew by %ld kB", growth);
+    fpjit_context_free(context);
+}
+
 Test(endurance, a_tensor_may_have_more_than_2_to_the_31_elements)
 {
     static const int64_t columns[] = {INT64_C(33) << 26, 1 << 16};

@@ -57,6 +57,52 @@ Test(fusion, a_scale_with_its_cast)
     expect_passes(1, "%q = cast %w to int3:block=7x5,scale=e4m3\noutput %q");
 }
 
+/* With a residual, each cast is of a sum of all that came before it. */
+static fpjit_graph *chain_of(int length, bool has_residual)
+{
+    static const char *const specs[] = {"mxfp8", "int6:block=16", "e3m3:block=32,peak=(28,20)"};
+    fpjit_graph *graph = fpjit_graph_create();
+    fpjit_value x = fpjit_graph_input(graph, "x", spec_named("bf16"));
+    for (int i = 0; i < length; i++) {
+        fpjit_value source = has_residual ? fpjit_graph_unary(graph, FPJIT_NEG, x) : x;
+        fpjit_value q =
+            fpjit_graph_cast(graph, source, spec_named(specs[i % (2 + has_residual)]), 0);
+        x = has_residual ? fpjit_graph_binary(graph, FPJIT_SUB, x, q) : q;
+    }
+    fpjit_graph_output(graph, "y", x);
+    return graph;
+}
+
+static size_t source_bytes(fpjit_context *context, fpjit_graph *graph)
+{
+    char *source = NULL;
+    size_t bytes = 0;
+    fpjit_error error;
+    OK(fpjit_emit(context, graph,
+                  &(fpjit_emit_options){sizeof(fpjit_emit_options), tested_device()}, &source,
+                  &bytes, &error));
+    fpjit_free(source);
+    fpjit_graph_free(graph);
+    return bytes;
+}
+
+Test(fusion, the_code_of_a_chain_of_scaled_casts_grows_with_its_length)
+{
+    fpjit_context *context = must_create_context(tested_device(), 2);
+    cr_expect_leq(source_bytes(context, chain_of(300, false)),
+                  30 * source_bytes(context, chain_of(10, false)));
+    cr_expect_leq(source_bytes(context, chain_of(60, true)),
+                  6 * source_bytes(context, chain_of(12, true)));
+    fpjit_graph *graph = chain_of(14, false);
+    dice d = {1};
+    matrix x = matrix_random(&d, &spec_named("bf16")->value, (extent){5, SIDE}, false);
+    cr_expect_eq(passes_of(context, graph, NULL), 3);
+    assert_passes(trial_check(context, &(trial){graph, &x}, NULL), "the chain");
+    matrix_free(&x);
+    fpjit_graph_free(graph);
+    fpjit_context_free(context);
+}
+
 Test(fusion, a_scale_of_a_whole_column_must_be_known_first)
 {
     expect_passes(2, "%q = cast %x to e4m3:block=tensor\noutput %q");

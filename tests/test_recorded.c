@@ -8,10 +8,12 @@ enum { SIDE = 50 };
 static const struct {
     const char *preset, *written;
     int group, bits, depth;
-} sets[] = {{"h100-fp8", "e4m3", 32, 13, 32}, {"h100-fp8", "e5m2", 32, 13, 32},
-            {"ada-fp8", "e4m3", 16, 13, 32},  {"ada-fp8", "e5m2", 16, 13, 32},
-            {"h100-f16", "f16", 16, 25, 16},  {"h100-f16", "bf16", 16, 25, 16},
-            {"a100-f16", "f16", 8, 24, 8},    {"a100-f16", "bf16", 8, 24, 8},
+    bool is_promoted; /* Then c is added last, and rounded to nearest. */
+} sets[] = {{"b200-fp8", "e4m3", 16, 25, 32, true}, {"b200-fp8", "e5m2", 16, 25, 32, true},
+            {"h100-fp8", "e4m3", 32, 13, 32},       {"h100-fp8", "e5m2", 32, 13, 32},
+            {"ada-fp8", "e4m3", 16, 13, 32},        {"ada-fp8", "e5m2", 16, 13, 32},
+            {"h100-f16", "f16", 16, 25, 16},        {"h100-f16", "bf16", 16, 25, 16},
+            {"a100-f16", "f16", 8, 24, 8},          {"a100-f16", "bf16", 8, 24, 8},
             {"v100-f16", "f16", 4, 23, 4}};
 
 static void read_factors(const recording *r, int index, int side, double *factors)
@@ -63,12 +65,14 @@ Test(recorded, the_reference_matches_every_result)
         const format *f = &spec_named(sets[set].written)->value.element;
         int ends = 2 * r->depth;
         for (int i = 0; i < CASES; i++) {
-            double a[LONGEST_CASE], b[LONGEST_CASE], c = float_of_bits(r->words[i][ends]);
+            double a[LONGEST_CASE], b[LONGEST_CASE], start = float_of_bits(r->words[i][ends]);
+            double c = sets[set].is_promoted ? 0 : start;
             read_factors(r, i, 0, a);
             read_factors(r, i, 1, b);
             for (int k = 0; k < r->depth; k += sets[set].group)
                 c = reference_accumulate_fused(sets[set].bits, c, (const format *[]){f, f}, a + k,
                                                b + k, sets[set].group);
+            c += sets[set].is_promoted ? start : 0;
             cr_assert_eq(bits_of_float((float)c), r->words[i][ends + 1], "%s in %s, case %d",
                          sets[set].preset, sets[set].written, i);
         }

@@ -144,14 +144,23 @@ Test(scaling, a_delayed_scale_comes_from_the_window_before_the_cast)
     cr_expect_eq(step(10000), 32);
 }
 
-Test(scaling, a_nan_holds_the_scale_until_it_leaves_the_window)
+Test(scaling, a_maximum_that_is_not_finite_is_dropped_and_starts_a_new_warm_up)
 {
     start("e4m3", 2, 0, true);
     step(10);
     cr_expect_eq(step(NAN), 32);
-    cr_expect_eq(step(1), 32);
+    expect_maxima((float[]){0, 10});
     cr_expect_eq(step(1), 32);
     cr_expect_eq(step(1), 256);
+
+    start("e4m3", 2, 0, false);
+    step(1);
+    step(1);
+    cr_expect_eq(step(INFINITY), 256);
+    cr_expect_eq(step(100), 4);
+    cr_expect_eq(step(10), 32);
+    cr_expect(!facts().is_warming_up && facts().count == 5);
+    cr_expect_eq(step(1), 4);
 }
 
 Test(scaling, a_stale_scale_clamps_unless_the_spec_says_otherwise)

@@ -129,7 +129,7 @@ Test(spec, errors_name_the_cause)
         {"e1m2:nan=ieee", "needs 2 exponent bits"},
         {"ue4m4:nan=fnuz", "needs a sign bit"},
         {"e8m0:bias=100", "OCP's scale type"},
-        {"e8m0:nan=fn", "OCP's scale type"},
+        {"e8m0:nan=none", "the bias may be 128 to 150"},
         {"ue8m0:bias=127", "OCP's"},
         {"f64:round=zero", "take no keys"},
         {"int32:block=32", "take no keys"},

@@ -154,6 +154,7 @@ class Arguments(Sized):
         + fields(c_void_p, "workspace")
         + fields(c_size_t, "workspace_bytes")
         + fields(c_void_p, "stream")
+        + fields(POINTER(c_double), "parameters_f64")
     )
 
 
@@ -179,6 +180,7 @@ class MatmulOptions(Sized):
         + fields(c_void_p, "quantize_a")
         + fields(c_int64, "batch")
         + fields(c_bool, "shares_a shares_b")
+        + fields(POINTER(c_double), "alpha_f64 beta_f64")
     )
 
 

@@ -17,7 +17,7 @@ from ._place import PAIRED, Shape
 DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
 DEVICE_KINDS = {DL_CPU: _c.CPU, DL_CUDA_HOST: _c.CPU, DL_CUDA: _c.CUDA, DL_CUDA_MANAGED: _c.CUDA}
 LEGACY_STREAM = 1
-READ_ONLY, COPIED = 1, 2
+READ_ONLY, COPIED, PADDED = 1, 2, 4
 
 FLOAT8_NAMES = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 # The type code, bits and lanes of each dtype.
@@ -27,6 +27,9 @@ DTYPES = {
     **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
     "bfloat16": (4, 16, 1),
     **{f"float8_{name}": (code, 8, 1) for code, name in enumerate(FLOAT8_NAMES, 7)},
+    "float6_e2m3fn": (15, 6, 1),
+    "float6_e3m2fn": (16, 6, 1),
+    "float4_e2m1fn": (17, 4, 1),
     PAIRED: (17, 4, 2),
 }
 DTYPE_NAMES = {triple: name for name, triple in DTYPES.items()}
@@ -60,21 +63,27 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 )
 
 
-def open_capsule(capsule: Any) -> tuple[DLTensor, int]:
-    """Its tensor and its flags."""
+def open_capsule(capsule: Any) -> tuple[DLTensor, DLManagedTensorVersioned | None]:
+    """Its tensor, and what holds that if it is of version 1."""
     if capsule_is_valid(capsule, b"dltensor"):
-        return DLTensor.from_address(capsule_pointer(capsule, b"dltensor")), 0
+        return DLTensor.from_address(capsule_pointer(capsule, b"dltensor")), None
     if not capsule_is_valid(capsule, b"dltensor_versioned"):
         raise TypeError("__dlpack__ returned no DLPack capsule, or one that is already used")
     managed = DLManagedTensorVersioned.from_address(capsule_pointer(capsule, b"dltensor_versioned"))
     if managed.major != 1:
         raise TypeError(f"fpjit reads version 1 of DLPack, not version {managed.major}")
-    return managed.tensor, managed.flags
+    return managed.tensor, managed
 
 
 def item_bytes(dtype: str) -> int:
     _, bits, lanes = DTYPES[dtype]
-    return bits * lanes // 8
+    return -(-bits * lanes // 8)
+
+
+def is_narrow(dtype: str) -> bool:
+    """An Array has a byte for each such item. DLPack packs them, unless a flag says otherwise."""
+    _, bits, lanes = DTYPES[dtype]
+    return bits * lanes < 8
 
 
 def dense_strides(shape: Shape, size: int) -> Shape:
@@ -84,11 +93,11 @@ def dense_strides(shape: Shape, size: int) -> Shape:
 class Interface:
     """Lets NumPy wrap an array's address. On a GPU, nothing may read through the result."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, is_writable: bool = True) -> None:
         self.array = array
         self.__array_interface__ = {
             "version": 3,
-            "data": (array._address or 1, not array._is_writable),
+            "data": (array._address or 1, not is_writable),
             "typestr": f"=u{item_bytes(array.dtype)}",
             "shape": array.shape,
             "strides": array._strides,
@@ -106,6 +115,9 @@ class Array:
     _device: tuple[int, int]
     _owner: Any
     _is_writable: bool = True
+    # One from before version 1, whose capsule cannot say whether it may be written.
+    _old_producer: Any = None
+    _is_packed: bool = False  # Only until it is located.
 
     def __repr__(self) -> str:
         return f"fpjit.Array(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r})"
@@ -132,12 +144,16 @@ class Array:
         if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError(f"an fpjit.Array can only be shared, on {self.device}")
         # NumPy's capsule has a deleter in C, which is safe on any thread and at exit.
-        wrapper: Any = np.asarray(Interface(self))
         is_versioned = max_version and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+        wrapper: Any = np.asarray(Interface(self, self._is_writable or not is_versioned))
         capsule = wrapper.__dlpack__(**({"max_version": max_version} if is_versioned else {}))
-        tensor, _ = open_capsule(capsule)
+        tensor, managed = open_capsule(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.code, tensor.bits, tensor.lanes = DTYPES[self.dtype]
+        if is_narrow(self.dtype):
+            if not managed:
+                raise BufferError(f"{self.dtype} can only be shared through version 1 of DLPack")
+            managed.flags |= PADDED
         return capsule
 
 
@@ -157,7 +173,8 @@ def borrow(producer: Any) -> Array:
         capsule = request_capsule(producer, LEGACY_STREAM if is_gpu else None)
     except BufferError as error:
         raise ValueError(f"the array cannot be shared through DLPack: {error}") from error
-    tensor, flags = open_capsule(capsule)
+    tensor, managed = open_capsule(capsule)
+    flags = managed.flags if managed else 0
     dtype = DTYPE_NAMES.get((tensor.code, tensor.bits, tensor.lanes))
     if not dtype:
         raise TypeError(
@@ -171,4 +188,9 @@ def borrow(producer: Any) -> Array:
     address = (tensor.data or 0) + tensor.byte_offset
     device = (DEVICE_KINDS[device_type], index if is_gpu else 0)
     # The capsule is kept and never renamed, so its own destructor releases the memory.
-    return Array(shape, dtype, strides, address, device, capsule, not flags & (READ_ONLY | COPIED))
+    return Array(
+        *(shape, dtype, strides, address, device, capsule),
+        _is_writable=not flags & (READ_ONLY | COPIED),
+        _old_producer=None if managed else producer,
+        _is_packed=is_narrow(dtype) and not flags & PADDED,
+    )

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _c
-from ._dlpack import DTYPES, Array, Interface, borrow, dense_strides, item_bytes
-from ._launch import cast
-from ._layout import Operand, fold_strides, raw_layout
+from ._dlpack import DTYPES, Array, Interface, borrow, dense_strides, is_narrow, item_bytes
+from ._launch import cast, conversion_to_array
+from ._layout import Operand, array_blueprint, fold_strides, packed_blueprint, raw_layout
 from ._numpy import NUMPY
 from ._place import ALIGNMENT, Geometry, Place, Shape
-from ._spec import carrier
+from ._spec import F32, as_spec, carrier
 
 
 class Foreign(Place):
@@ -91,15 +91,54 @@ class Foreign(Place):
         return copy
 
     def claim(self, array: Array) -> None:
-        if not array._is_writable:
+        if not array._is_writable or not allows_assignment(array._old_producer, len(array.shape)):
             raise ValueError("out is read-only")
 
+    def read_only(self, copy: Array) -> Array:
+        return replace(copy, _is_writable=False)
+
+    def unpack(self, packed: Array) -> Array:
+        """A copy with a byte for each item. All rows of the original are one stream of bits."""
+        shape, count, spec = packed.shape, math.prod(packed.shape), as_spec(packed.dtype)
+        steps = zip(shape, packed._strides, dense_strides(shape, 1), strict=True)
+        if count and any(n > 1 and stride != dense for n, stride, dense in steps):
+            raise ValueError(
+                f"a packed array of {packed.dtype} must be dense and in row-major order"
+            )
+        stream = packed_blueprint(self, spec, (count,), ()).layout
+        copy = array_blueprint(self, spec, (count,), packed.dtype).allocate()
+        cast(Operand(stream, (packed,)), copy)
+        return self.read_only(replace(copy.arrays[0], shape=shape, _strides=packed._strides))
+
     def export(self, array: Array) -> Any:
-        return importlib.import_module(self.module).from_dlpack(array) if self.module else array
+        if not self.module:
+            return array
+        module = importlib.import_module(self.module)
+        if is_narrow(array.dtype):  # JAX has such types, but cannot take them from a capsule.
+            codes = Operand(raw_layout(self, self.geometry(array), None), (array,))
+            [values] = conversion_to_array(codes.layout, None, F32).run(codes, None)
+            return module.from_dlpack(values).astype(getattr(module, array.dtype))
+        result = module.from_dlpack(array)
+        if array.dtype == "float64" and (found := borrow(result).dtype) != "float64":
+            raise TypeError(
+                f"{self.module} turns float64 into {found}: allow it 64 bits, or ask for {found}"
+            )
+        return result
 
     def finish(self) -> None:
         # The producer cannot know when our stream is done with its memory.
         _c.synchronize(self.device, None)
+
+
+def allows_assignment(producer: Any, rank: int) -> bool:
+    """Assigning nothing to itself shows whether its library's arrays are immutable, as JAX's are."""
+    nothing = (slice(0),) if rank else ()
+    try:
+        if producer is not None:
+            producer[nothing] = producer[nothing]
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 @cache
@@ -118,4 +157,5 @@ def find_module(producer: Any) -> str | None:
 
 def locate_producer(producer: Any) -> tuple[Place, Array]:
     array = producer if isinstance(producer, Array) else borrow(producer)
-    return foreign_place(find_module(producer), *array._device), array
+    place = foreign_place(find_module(producer), *array._device)
+    return place, place.unpack(array) if array._is_packed else array

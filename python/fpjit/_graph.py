@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from ctypes import c_void_p
-from functools import cache
+from functools import lru_cache
 
 from . import _c, _checks, _context
-from ._spec import Spec, from_handle
+from ._spec import MOST_RECENT, Spec, from_handle
 
 
 class Graph:
@@ -52,7 +52,7 @@ def product_graph(
     return Graph(graph)
 
 
-@cache
+@lru_cache(MOST_RECENT)
 def transposed_spec(spec: Spec) -> Spec:
     """Blocks and rotations turn with their tensor."""
     return parse_graph(f"%x = input {spec}\n%t = transpose %x\noutput %t").spec(_c.OUTPUT, 0)

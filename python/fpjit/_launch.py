@@ -1,7 +1,7 @@
 """Runs kernels. A warm launch only fills in addresses, and makes one call to C."""
 
 from collections.abc import Sequence
-from ctypes import byref, c_float, c_uint64, pointer
+from ctypes import byref, c_double, c_uint64, pointer
 from typing import Any
 
 from . import _c, _checks, _context
@@ -41,7 +41,7 @@ class Frame:
 
     def set_options(self, seed: int | None, parameters: Sequence[float], place: Place) -> None:
         self.arguments.seed = seed_pointer(seed)
-        self.arguments.parameters = (c_float * len(parameters))(*parameters)
+        self.arguments.parameters_f64 = (c_double * len(parameters))(*parameters)
         self.arguments.parameter_count = len(parameters)
         self.arguments.stream = place.stream()
         self.has_options = seed is not None

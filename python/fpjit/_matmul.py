@@ -1,7 +1,7 @@
 """Products of tensors in any two specs."""
 
 import math
-from ctypes import c_float, pointer
+from ctypes import c_double, pointer
 from typing import Any
 
 from . import _c, _checks
@@ -36,8 +36,8 @@ def matmul(
     into the product. `schedule` is one that fpjit.schedules lists.
     """
     options = _c.MatmulOptions(
-        alpha=pointer(c_float(_checks.real(alpha, "alpha"))),
-        beta=_checks.real(beta, "beta"),
+        alpha_f64=pointer(c_double(_checks.real(alpha, "alpha"))),
+        beta_f64=pointer(c_double(_checks.real(beta, "beta"))),
         seed=seed_pointer(seed),
         schedule=_checks.optional_text(schedule, "schedule"),
         quantize_a=None if quantize_a is None else as_spec(quantize_a)._handle.address,

@@ -55,6 +55,9 @@ class NumPy(Place):
         if not array.flags.writeable:
             raise ValueError("out is read-only")
 
+    def read_only(self, copy: Any) -> Any:
+        return read_only(copy)
+
     def is_readable(self, dtype: Any) -> bool:
         return bool(dtype.isnative or dtype.itemsize == 1)
 
@@ -70,7 +73,6 @@ def as_bits(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def read_only(copy: NDArray[Any]) -> NDArray[Any]:
-    """For a copy that the caller might take for the original, so that a lost write raises."""
     view = copy.view()
     view.flags.writeable = False
     return view

@@ -81,6 +81,10 @@ class Place(ABC):
     def claim(self, array: Any) -> None:
         """Announces a write, or says why the array may not be written."""
 
+    @abstractmethod
+    def read_only(self, copy: Any) -> Any:
+        """For a copy that the caller might take for the original, so that a lost write raises."""
+
     def is_readable(self, dtype: Any) -> bool:
         """Whether C can read such items as they lie."""
         return True

@@ -39,7 +39,7 @@ class QTensor(Encoded):
     """Codes with their scales.
 
     Its arrays share its memory wherever they are stored that way, and are otherwise copies, as
-    `scales` always is. NumPy's copies are read-only. A write to another library's is lost.
+    `scales` always is. Those are read-only.
     """
 
     __slots__ = ("_operand",)
@@ -151,7 +151,7 @@ class QTensor(Encoded):
             return None
         grid = self._operand.plane("scales", layout.spec.scale)
         [values] = conversion_to_array(grid.layout, None, F32).run(grid, None)
-        return self._guard(layout.place.export(values))
+        return layout.place.export(layout.place.read_only(values))
 
     @property
     def zeros(self) -> Any:
@@ -172,14 +172,15 @@ class QTensor(Encoded):
         """The codes in the dtype of NumPy or ml_dtypes that has their format. No scale applies."""
         if self._operand.layout.place.is_gpu:
             return read_only(restore(NUMPY, self.spec, self.shape, self._host_planes()).to_numpy())
-        return NUMPY.download(self._guard(self._to_array(NUMPY)))
+        return NUMPY.download(self._guard(NUMPY, self._to_array(NUMPY)))
 
     def to_torch(self) -> Any:
         """The codes in the dtype of PyTorch that has their format. No scale applies."""
         if "torch" not in sys.modules:
             raise TypeError("import torch before asking for its tensors")
         place = self._operand.layout.place
-        return self._to_array(torch_place("cuda" if place.is_gpu else "cpu", place.device.index))
+        place = torch_place("cuda" if place.is_gpu else "cpu", place.device.index)
+        return self._guard(place, self._to_array(place))
 
     def _to_array(self, place: Place) -> Any:
         layout = self._operand.layout
@@ -202,16 +203,12 @@ class QTensor(Encoded):
         layout = self._operand.layout
         if role not in layout.roles:
             return None
-        return self._guard(layout.place.export(self._stored(role)))
+        return layout.place.export(self._guard(layout.place, self._stored(role)))
 
-    def _guard(self, array: Any) -> Any:
-        """Makes a NumPy array read-only unless a write to it would reach this tensor."""
-        if not isinstance(array, np.ndarray):
-            return array
-        place = self._operand.layout.place
-        start = NUMPY.address(array)
-        is_own = any(place.address(own) == start for own in self._operand.arrays)
-        return array if is_own else read_only(array)
+    def _guard(self, place: Place, array: Any) -> Any:
+        """Makes an array read-only unless a write to it would reach this tensor."""
+        own = map(self._operand.layout.place.address, self._operand.arrays)
+        return array if place.address(array) in own else place.read_only(array)
 
     def _stored(self, role: str) -> Any:
         """The plane as fpjit.quantize would have made it: its own array if that is so already."""

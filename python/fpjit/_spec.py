@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +22,20 @@ MOST_LISTED_BITS = 24
 WHOLE_BLOCKS = {(None, None): "tensor", (1, None): "row", (None, 1): "col"}
 
 # Equal specs are one object, so that the caches of the hot path compare them by identity.
-known: dict[Any, Spec] = {}
+living: WeakValueDictionary[str, Spec] = WeakValueDictionary()
+# By whatever a caller named them with. It is emptied when it is full.
+recent: dict[Any, Spec] = {}
+MOST_RECENT = 256
+interning = threading.RLock()
+os.register_at_fork(
+    before=interning.acquire, after_in_parent=interning.release, after_in_child=interning.release
+)
 
 
 class Spec:
     """A format, how values round into it and how they are scaled, such as "e3m1:bias=5"."""
 
-    __slots__ = ("_format", "_handle", "_info", "_text")
+    __slots__ = ("__weakref__", "_format", "_handle", "_info", "_text")
     _format: tuple[Any, ...]
     _handle: _c.Owned
     _info: _c.SpecInfo
@@ -153,7 +163,8 @@ def from_handle(handle: _c.Owned) -> Spec:
         (info.is_integer, info.is_signed, info.has_zero),
         tuple(info.table[: info.table_size]),
     )
-    return known.setdefault(spec._text, spec)
+    with interning:
+        return living.setdefault(spec._text, spec)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -165,6 +176,8 @@ def dtype_name(dtype: Any) -> str:
         return dtype.name
     if dtype is float or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
         return np.dtype(dtype).name
+    if isinstance(dtype, type) and isinstance(own := getattr(dtype, "dtype", None), np.dtype):
+        return own.name  # As JAX's scalar types have.
     raise TypeError(f"a spec is a Spec, a str or a dtype, not {dtype!r}")
 
 
@@ -186,11 +199,13 @@ def as_spec(spec: SpecLike) -> Spec:
     if type(spec) is Spec:
         return spec
     try:
-        return known[spec]
+        return recent[spec]
     except (KeyError, TypeError):
         pass
     found = parse(spec) if isinstance(spec, str) else spec_of_dtype(dtype_name(spec))
-    known[spec] = found
+    if len(recent) >= MOST_RECENT:
+        recent.clear()
+    recent[spec] = found
     return found
 
 

@@ -33,7 +33,15 @@ class Torch(Place):
         return array.dtype, tuple(array.shape), strides, self.is_gpu * array.data_ptr() % ALIGNMENT
 
     def address(self, array: Any) -> int:
+        # A QTensor's storage may be freed later. C sees a null pointer, unless an offset hides it.
+        if array.storage_offset():
+            check_memory(array)
         return int(array.data_ptr())
+
+    def read_only(self, copy: Any) -> Any:
+        from ._torch_copies import read_only_tensor
+
+        return read_only_tensor(copy)
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
         return self.torch.empty(shape, dtype=dtype, device=self.torch_device)
@@ -80,6 +88,26 @@ def torch_place(kind: str, index: int) -> Torch:
     return place
 
 
+def check_memory(tensor: Any) -> None:
+    """DTensors, fake and batched tensors and those whose storage was freed only have a shape."""
+    if not tensor.numel():
+        return
+    needed = tensor.storage_offset() + tensor.numel()
+    if not tensor.is_contiguous():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        needed = tensor.storage_offset() + 1 + sum((n - 1) * stride for n, stride in steps)
+    try:
+        storage = tensor.untyped_storage()
+        has_memory = storage.nbytes() >= needed * tensor.element_size() and storage.data_ptr()
+    except RuntimeError:
+        has_memory = False
+    if not has_memory:
+        raise TypeError(
+            f"this {type(tensor).__name__} has no memory of its own to read: it stands for other "
+            "tensors, as a DTensor does for its to_local(), or its storage was freed"
+        )
+
+
 def locate_tensor(tensor: Any) -> tuple[Place, Any]:
     device = tensor.device
     place = torch_place(device.type, (device.index or 0) if device.type == "cuda" else 0)
@@ -87,4 +115,5 @@ def locate_tensor(tensor: Any) -> tuple[Place, Any]:
         raise TypeError("sparse and nested tensors are not supported: make it dense first")
     if tensor.is_neg():
         raise ValueError("the tensor is negated lazily: call resolve_neg() on it first")
+    check_memory(tensor)
     return place, tensor

@@ -123,7 +123,7 @@ class ScalingState:
 
     @property
     def count(self) -> int:
-        """Of all the maxima that it has recorded."""
+        """Of all its casts."""
         return int(self._describe().count)
 
     @property
@@ -151,7 +151,7 @@ class ScalingState:
 
     @property
     def amax(self) -> NDArray[np.float32]:
-        """The window's maxima: the newest first, and zeros while it is warming up."""
+        """The window's maxima: the newest first, with 0 for one that is missing or not finite."""
         return read_only(self._read()[2])
 
     def _describe(self) -> _c.ScalingInfo:

@@ -41,6 +41,25 @@ void float_mode_leave(float_mode host)
 #error "fpjit runs on x86-64 and AArch64"
 #endif
 
+/* Volatile, so that the conversions stay between the two calls. */
+double float_widened(float number)
+{
+    float_mode host = float_mode_enter();
+    volatile float given = number;
+    volatile double wide = given;
+    float_mode_leave(host);
+    return wide;
+}
+
+float double_narrowed(double number)
+{
+    float_mode host = float_mode_enter();
+    volatile double given = number;
+    volatile float narrow = (float)given;
+    float_mode_leave(host);
+    return narrow;
+}
+
 library_float_mode library_float_mode_enter(void)
 {
     library_float_mode host;

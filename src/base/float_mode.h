@@ -14,7 +14,12 @@ typedef struct float_mode {
 float_mode float_mode_enter(void);
 void float_mode_leave(float_mode host);
 
-/* The same for code that calls the C library or LLVM, which also read the x87 rounding mode. */
+/* Conversions as in the default mode, whatever the host's is. */
+double float_widened(float number);
+float double_narrowed(double number);
+
+/* The same as the first two, for code that calls the C library or LLVM, which also read the x87
+ * rounding mode. */
 typedef struct library_float_mode {
     fenv_t environment;
     float_mode vector;

@@ -10,7 +10,7 @@ typedef struct program_run {
     fpjit_graph *graph;
     fpjit_kernel *kernel;
     run_ports of[PORT_KINDS];
-    float *parameters;
+    double *parameters;
 } program_run;
 
 static bool list_ports(invocation *call, const fpjit_graph *graph, fpjit_port kind, run_ports *list)
@@ -123,13 +123,11 @@ static bool read_inputs(invocation *call, program_run *run)
         return NO_MEMORY(&call->error);
     for (size_t i = 0; i < numbers->count; i++) {
         const run_port *port = &numbers->ports[i];
-        double number = 0;
         if (!port->argument)
             return MISUSE(call, "the parameter '%s' needs a number: %s=NUMBER", port->name,
                           port->name);
-        if (!parse_number(call, port->argument, &number))
+        if (!parse_number(call, port->argument, &run->parameters[i]))
             return false;
-        run->parameters[i] = strtof(port->argument, NULL);
     }
     return true;
 }
@@ -149,7 +147,7 @@ static bool execute(invocation *call, program_run *run)
                                  .input_count = inputs->count,
                                  .outputs = outputs->views,
                                  .output_count = outputs->count,
-                                 .parameters = run->parameters,
+                                 .parameters_f64 = run->parameters,
                                  .parameter_count = run->of[FPJIT_PORT_PARAMETER].count};
     fpjit_kernel_info info = {.size = sizeof info};
     uint64_t seed = 0;

@@ -12,7 +12,7 @@ typedef struct planner {
     const plan_request *request;
     unit_limit limit;
     arena *memory;
-    bool *must_store;
+    bool *must_store, *ends_chain;
     uint8_t *seen; /* These three are the cone's, reused by each survey. */
     peeled *scales, *rotations;
     uint8_t **seen_by_pass; /* Reused by each try. */
@@ -23,6 +23,8 @@ typedef struct cone {
     const plan *plan;
     int pass_index;
     int64_t longest_packed_block;
+    const bool *ends_chain;
+    fpjit_value root;
     uint8_t *seen;
     peeled *scales;    /* The reductions that choose grids on the way. */
     peeled *rotations; /* Outermost first. One is flipped if its runs lie down the columns. */
@@ -224,7 +226,7 @@ static void survey(cone *c, fpjit_value value, bool flipped)
             c->lead_flipped =
                 flipped != c->plan->storages[c->plan->storage_of[value]].layout.flipped;
         c->has_lead = true;
-    } else if (node_class(n) == CLASS_REDUCTION) {
+    } else if (node_class(n) == CLASS_REDUCTION || (c->ends_chain[value] && value != c->root)) {
         blame(c, value);
     } else if (n->op == OP_GEMM) {
         survey_gemm(c, value, flipped);
@@ -255,6 +257,8 @@ static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
     cone c = {.plan = &pl->plan,
               .pass_index = pass_index,
               .longest_packed_block = pl->limit.longest_packed_block,
+              .ends_chain = pl->ends_chain,
+              .root = graph_peel(graph, visited_value(graph, value)).value,
               .seen = pl->seen,
               .scales = pl->scales,
               .rotations = pl->rotations};
@@ -450,6 +454,39 @@ static fpjit_value try_plan(planner *pl)
     return 0;
 }
 
+/* Each scale that a pass chooses takes a loop that works out all the casts before it again. So a
+ * chain is stored after every few, and its code grows in step with its length. */
+static void cut_chains(const planner *pl)
+{
+    enum { MOST_CHAINED_CASTS = 6, WORDS = MOST_NODES / 64 };
+    const fpjit_graph *graph = pl->plan.graph;
+    /* For each tensor, a bit for each cast with chosen scales that is computed on the way to it. */
+    uint64_t *casts = ARENA_NEW(pl->memory, uint64_t, (size_t)WORDS * graph->count);
+    for (fpjit_value v = 1; v < graph->count; v++) {
+        const node *n = &graph->nodes[v];
+        if (node_is_grid(n) || n->op == OP_GEMM)
+            continue;
+        const node *scales = &graph->nodes[graph_peel(graph, n->operands[PART_SCALES]).value];
+        bool chooses = n->op == OP_CAST && node_is_grid(scales);
+        uint64_t *own = casts + (size_t)WORDS * v;
+        int count = chooses;
+        for (int word = 0; word < WORDS; word++) {
+            for (int i = 0; i < MOST_OPERANDS; i++)
+                own[word] |= casts[WORDS * graph_peel(graph, n->operands[i]).value + (size_t)word];
+            count += __builtin_popcountll(own[word]);
+        }
+        for (int i = 0; i < MOST_OPERANDS && count > MOST_CHAINED_CASTS; i++) {
+            fpjit_value operand = graph_peel(graph, n->operands[i]).value;
+            for (int word = 0; word < WORDS; word++) {
+                uint64_t *before = &casts[WORDS * operand + (size_t)word];
+                pl->must_store[operand] = pl->ends_chain[operand] |= *before != 0;
+                own[word] = *before = 0;
+            }
+        }
+        own[v / 64] |= (uint64_t)chooses << v % 64;
+    }
+}
+
 plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit limit,
                arena *memory)
 {
@@ -464,11 +501,13 @@ plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit
                   .limit = limit,
                   .memory = memory,
                   .must_store = ARENA_NEW(memory, bool, graph->count),
+                  .ends_chain = ARENA_NEW(memory, bool, graph->count),
                   .seen = ARENA_NEW(memory, uint8_t, graph->count),
                   .scales = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
                   .rotations = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
                   .seen_by_pass = ARENA_NEW(memory, uint8_t *, graph->count)};
 
+    cut_chains(&pl);
     for (fpjit_value blamed = try_plan(&pl); blamed; blamed = try_plan(&pl)) {
         assert(!pl.must_store[blamed]);
         pl.must_store[blamed] = true;

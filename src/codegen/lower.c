@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <assert.h>
+#include <float.h>
 #include <math.h>
 
 lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits,
@@ -56,21 +57,63 @@ lane lower_steps(lowering *low, fpjit_value value, bool flipped)
                              : steps;
 }
 
+/* The value before its scale. */
+static lane lower_element(lowering *low, fpjit_value value, bool flipped)
+{
+    const spec *stored = &node_at(low, value)->type;
+    if (stored->has_zeros)
+        return lane_integer_value(low->l, &stored->element, lower_steps(low, value, flipped));
+    lane code = lower_code(low, value, flipped);
+    return low->hooks->decode ? low->hooks->decode(low, &stored->element, code)
+                              : lane_decode(low->l, &stored->element, code);
+}
+
+static lane lower_scale(lowering *low, fpjit_value value, bool flipped)
+{
+    grid scales = lower_part(low, value, flipped, PART_SCALES);
+    return low->hooks->spread(low, &scales, SCALE_ITSELF);
+}
+
 /* Decodes and scales in `type`, unless the format itself needs more. */
 static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type type)
 {
-    const spec *stored = &node_at(low, value)->type;
-    lane decoded = stored->has_zeros ? lane_integer_value(low->l, &stored->element,
-                                                          lower_steps(low, value, flipped))
-                   : low->hooks->decode
-                       ? low->hooks->decode(low, &stored->element, lower_code(low, value, flipped))
-                       : lane_decode(low->l, &stored->element, lower_code(low, value, flipped));
-    if (!stored->scaled)
+    lane decoded = lower_element(low, value, flipped);
+    if (!node_at(low, value)->type.scaled)
         return decoded;
-    grid scales = lower_part(low, value, flipped, PART_SCALES);
-    lane scale = low->hooks->spread(low, &scales, SCALE_ITSELF);
+    lane scale = lower_scale(low, value, flipped);
     return lane_binary(low->l, LANE_FMUL, lane_convert(low->l, decoded, type),
                        lane_convert(low->l, scale, type));
+}
+
+static lane is_not_finite(lane_program *l, lane value)
+{
+    return lane_above(l, lane_magnitude(l, value), carrier_of(lane_type_of(l, value)).infinity - 1);
+}
+
+/* For a cast that may end a round trip: what is finite and under twice the largest value becomes
+ * that value. At the top of f32's range, the factors say whether their product is finite. */
+static lane lower_round_trip(lowering *low, const node *cast, bool flipped)
+{
+    lane_program *l = low->l;
+    fpjit_value source = cast->operands[CAST_SOURCE];
+    const spec *from = &node_at(low, source)->type;
+    double largest = format_largest(&cast->type.element);
+    lane x = lower_value(low, source, flipped), stays = lane_bool(l, false);
+    if (2 * largest <= FLT_MAX) {
+        stays = lane_above(l, lane_magnitude(l, x), bits_of_float(2 * (float)largest) - 1);
+    } else if (!from->scaled) {
+        stays = is_not_finite(l, x);
+    } else {
+        if (format_has_infinity(&from->element))
+            stays = is_not_finite(l, lower_element(low, source, flipped));
+        if (format_has_infinity(&from->scale))
+            stays =
+                lane_binary(l, LANE_OR, stays, is_not_finite(l, lower_scale(low, source, flipped)));
+    }
+    lane most = lane_real(l, TYPE_F32, largest), least = lane_real(l, TYPE_F32, -largest);
+    lane within = lane_select(l, lane_binary(l, LANE_FLESS, most, x), most, x);
+    within = lane_select(l, lane_binary(l, LANE_FLESS, within, least), least, within);
+    return lane_select(l, stays, x, within);
 }
 
 /* `divisor` gets a lane that is NaN wherever the scale is. */
@@ -121,6 +164,8 @@ static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flippe
     lane_program *l = low->l;
     const node *n = node_at(low, value);
     fpjit_value source = n->operands[CAST_SOURCE];
+    if (n->number == CAST_ENDS_ROUND_TRIP)
+        return (cast_input){.value = lower_round_trip(low, n, flipped), .flipped = flipped};
     lane x = n->type.element.bits == 64 ? decode_as(low, source, flipped, TYPE_F64)
                                         : lower_value(low, source, flipped);
     if (!n->type.scaled)
@@ -170,8 +215,7 @@ static lane lower_answer(lowering *low, const node *n, bool flipped)
     case ASK_QUOTIENT:
         return lane_convert(l, lower_quotient(low, value, flipped), type);
     case ASK_NOT_FINITE:
-        holds = lane_above(l, lane_magnitude(l, lower_value(low, value, flipped)),
-                           carrier_of(type).infinity - 1);
+        holds = is_not_finite(l, lower_value(low, value, flipped));
         break;
     case ASK_CLIPPED:
         holds = lane_is_clipped(l, &cast->type.element, lower_quotient(low, value, flipped));
@@ -190,7 +234,7 @@ static lane lower_arithmetic(lowering *low, const node *n, bool flipped)
     lane_type type = format_is_wide(&n->type.element) ? TYPE_F64 : TYPE_F32;
     lane operands[2] = {0};
     for (int i = 0; i < 2 && n->operands[i]; i++)
-        operands[i] = lane_convert(low->l, lower_value(low, n->operands[i], flipped), type);
+        operands[i] = lower_value_as(low, n->operands[i], flipped, type);
     return lane_bits(low->l, lane_elementwise(low->l, n->op, operands[0], operands[1]));
 }
 
@@ -200,6 +244,12 @@ static lane lower_rotation(lowering *low, const node *n, bool flipped)
     return lane_bits(low->l,
                      lane_binary(low->l, LANE_FMUL, sum,
                                  lane_real(low->l, TYPE_F32, 1 / sqrt(n->target.rotation))));
+}
+
+static lane parameter_part(lane_program *l, const node *parameter, int which)
+{
+    return lane_leaf(l, LANE_ARGUMENT, TYPE_I32,
+                     (uint64_t)parameter_word(parameter->number) + (uint64_t)which);
 }
 
 static lane compute_code(lowering *low, fpjit_value value, bool flipped)
@@ -212,7 +262,7 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
     case CLASS_SCALAR:
         if (n->op == OP_CONSTANT)
             return lane_integer(low->l, TYPE_I32, n->number);
-        return lane_leaf(low->l, LANE_ARGUMENT, TYPE_I32, WORD_PARAMETERS + (uint64_t)n->number);
+        return parameter_part(low->l, n, PARAMETER_F32);
     case CLASS_TRANSPOSE:
         return lower_code(low, n->operands[0], !flipped);
     case CLASS_CAST:
@@ -244,6 +294,19 @@ lane lower_code(lowering *low, fpjit_value value, bool flipped)
     if (!*known)
         *known = compute_code(low, value, flipped);
     return *known;
+}
+
+lane lower_value_as(lowering *low, fpjit_value value, bool flipped, lane_type type)
+{
+    lane_program *l = low->l;
+    const node *n = node_at(low, value);
+    if (node_class(n) != CLASS_SCALAR || type != TYPE_F64)
+        return lane_convert(l, lower_value(low, value, flipped), type);
+    if (n->op == OP_CONSTANT)
+        return lane_real(l, TYPE_F64, double_of_bits(n->wide_number));
+    lane lower = lane_convert(l, parameter_part(l, n, PARAMETER_LOW), TYPE_I64),
+         upper = lane_convert(l, parameter_part(l, n, PARAMETER_HIGH), TYPE_I64);
+    return lane_from_bits(l, lane_binary(l, LANE_OR, lane_with(l, LANE_SHL, upper, 32), lower));
 }
 
 lane lower_value(lowering *low, fpjit_value value, bool flipped)

@@ -83,6 +83,8 @@ lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks,
 
 lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);
+/* The value in that type. A number is rounded to it only once. */
+lane lower_value_as(lowering *low, fpjit_value value, bool flipped, lane_type type);
 /* An integer's code as an i32, less its zero point. */
 lane lower_steps(lowering *low, fpjit_value value, bool flipped);
 

@@ -100,19 +100,11 @@ static lane load_total(lowering *low, const node *gemm)
     return lane_binary(low->l, LANE_FMUL, total, unit);
 }
 
-static lane_type result_arithmetic(const fpjit_graph *graph, const node *gemm)
-{
-    bool wide = format_is_wide(&gemm->type.element);
-    for (int i = 0; i < MOST_OPERANDS; i++)
-        wide = wide || format_is_wide(&graph->nodes[gemm->operands[i]].type.element);
-    return wide && !accumulator_is_defined(&gemm->accumulator) ? TYPE_F64 : TYPE_F32;
-}
-
 static lane operand_as(lowering *low, const node *gemm, int role, lane_type type)
 {
     if (!gemm->operands[role])
         return lane_real(low->l, type, 1);
-    return lane_convert(low->l, lower_value(low, gemm->operands[role], false), type);
+    return lower_value_as(low, gemm->operands[role], false, type);
 }
 
 static lane starts_from_c(lowering *low, const node *gemm)
@@ -135,7 +127,7 @@ lane lower_gemm_start(lowering *low, const node *gemm)
 lane lower_gemm_result(lowering *low, const node *gemm)
 {
     lane_program *l = low->l;
-    lane_type type = result_arithmetic(low->plan->graph, gemm);
+    lane_type type = node_computes_in_f64(low->plan->graph, gemm) ? TYPE_F64 : TYPE_F32;
     lane result = lane_convert(l, load_total(low, gemm), type);
     result = lane_binary(l, LANE_FMUL, result, operand_as(low, gemm, GEMM_ALPHA, type));
 

@@ -9,12 +9,9 @@
 
 static const struct {
     const char *name;
-    int group, bits;
-} presets[] = {{"h100-fp8", 32, 13},
-               {"ada-fp8", 16, 13},
-               {"h100-f16", 16, 25},
-               {"a100-f16", 8, 24},
-               {"v100-f16", 4, 23}};
+    int group, bits, promote;
+} presets[] = {{"b200-fp8", 16, 25, 32}, {"h100-fp8", 32, 13}, {"ada-fp8", 16, 13},
+               {"h100-f16", 16, 25},     {"a100-f16", 8, 24},  {"v100-f16", 4, 23}};
 
 static fpjit_status read_fused(const char *word, accumulator *out, fpjit_error *error)
 {
@@ -41,24 +38,33 @@ static bool has_short_midpoints(const value_table *table)
     return true;
 }
 
+static fpjit_status check_format(const spec *type, fpjit_error *error)
+{
+    if (type->scaled || type->rotation || format_is_wide(&type->element))
+        return SPEC_FAIL(error,
+                         "its format has no block or rotation, and only f32's values, "
+                         "unlike %.200s",
+                         spec_spell(type).text);
+    if (!has_short_midpoints(type->element.table))
+        return SPEC_FAIL(error, "two neighbours in its table differ by a factor of over 2^26");
+    return FPJIT_OK;
+}
+
 static fpjit_status read_format(const char *word, accumulator *out, fpjit_error *error)
 {
     spec type;
     fpjit_status status = spec_parse(word, strlen(word), &type, error);
     if (status != FPJIT_OK) {
-        error_prefix(error, "it is not default, fast, fused:group=G,bits=F, h100-fp8, ada-fp8, "
-                            "h100-f16, a100-f16 or v100-f16, nor a format");
+        error_prefix(error, "it is not default, fast, fused:group=G,bits=F, b200-fp8, h100-fp8, "
+                            "ada-fp8, h100-f16, a100-f16 or v100-f16, nor a format");
         return status;
     }
-    if (type.scaled || type.rotation || format_is_wide(&type.element))
-        return SPEC_FAIL(error,
-                         "its format has no block or rotation, and only f32's values, "
-                         "unlike %.200s",
-                         spec_spell(&type).text);
-    if (!has_short_midpoints(type.element.table))
-        return SPEC_FAIL(error, "two neighbours in its table differ by a factor of over 2^26");
-    *out = (accumulator){type.element, ACCUMULATE_IN_FORMAT, 1};
-    return FPJIT_OK;
+    status = check_format(&type, error);
+    if (status == FPJIT_OK)
+        *out = (accumulator){type.element, ACCUMULATE_IN_FORMAT, 1};
+    else
+        table_release(type.element.table);
+    return status;
 }
 
 static fpjit_status read_word(const char *word, accumulator *out, fpjit_error *error)
@@ -67,7 +73,10 @@ static fpjit_status read_word(const char *word, accumulator *out, fpjit_error *e
     if (out->kind == ACCUMULATE_FAST || strcmp(word, "default") == 0)
         return FPJIT_OK;
     for (size_t i = 0; i < COUNT_OF(presets); i++) {
-        *out = (accumulator){.kind = ACCUMULATE_FUSED, presets[i].group, presets[i].bits};
+        *out = (accumulator){.kind = ACCUMULATE_FUSED,
+                             presets[i].group,
+                             presets[i].bits,
+                             .promote = presets[i].promote};
         if (strcmp(word, presets[i].name) == 0)
             return FPJIT_OK;
     }
@@ -85,7 +94,7 @@ fpjit_status accumulator_parse(const char *source, size_t length, accumulator *o
         status = read_word(word, out, error);
     if (status != FPJIT_OK)
         error_prefix(error, "the accumulator");
-    out->promote = promote;
+    out->promote = promote ? promote : out->promote;
     return status;
 }
 

@@ -27,7 +27,7 @@ static inline bool accumulator_is_defined(const accumulator *a)
     return a->group > 0;
 }
 
-/* Leaves `promote` alone. */
+/* A `promote` that is set stays, in place of a preset's. The caller releases the format's table. */
 fpjit_status accumulator_parse(const char *source, size_t length, accumulator *out,
                                fpjit_error *error);
 /* The same for a public option, which may be NULL. */

@@ -1,13 +1,14 @@
 /* The graph's storage, its ports and its public builder. */
 #include "ir/graph.h"
 
+#include "base/float_mode.h"
 #include "base/numbers.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(node) == 2 * sizeof(spec) + sizeof(accumulator) + 36 + NAME_BYTES,
+_Static_assert(sizeof(node) == 2 * sizeof(spec) + sizeof(accumulator) + 44 + NAME_BYTES,
                "nodes must have no padding");
 
 #define AS_FACTS(op, word, class) [op] = {word, class},
@@ -38,10 +39,25 @@ fpjit_graph *fpjit_graph_create(void)
     return graph;
 }
 
+static void visit_tables(const node *n, void (*visit)(const value_table *table))
+{
+    visit(n->type.element.table);
+    visit(n->target.element.table);
+    visit(n->accumulator.format.table);
+}
+
+void graph_visit_tables(const fpjit_graph *graph, void (*visit)(const value_table *table))
+{
+    for (fpjit_value v = 1; v < graph->count; v++)
+        visit_tables(&graph->nodes[v], visit);
+}
+
 void fpjit_graph_free(fpjit_graph *graph)
 {
-    if (graph)
-        free(graph->nodes);
+    if (!graph)
+        return;
+    graph_visit_tables(graph, table_release);
+    free(graph->nodes);
     free(graph);
 }
 
@@ -70,6 +86,14 @@ fpjit_value graph_port(const fpjit_graph *graph, fpjit_port port, size_t index)
         if (graph->nodes[v].op == port_ops[port] && graph->nodes[v].number == index)
             return v;
     return 0;
+}
+
+bool node_computes_in_f64(const fpjit_graph *graph, const node *n)
+{
+    bool wide = format_is_wide(&n->type.element);
+    for (int i = 0; i < MOST_OPERANDS; i++)
+        wide = wide || format_is_wide(&graph->nodes[n->operands[i]].type.element);
+    return wide && !accumulator_is_defined(&n->accumulator);
 }
 
 bool node_is_stochastic(const node *n)
@@ -153,6 +177,7 @@ static fpjit_status append(fpjit_graph *graph, node *n, const char *name, fpjit_
         if (!name)
             name_port(graph, n);
     }
+    visit_tables(n, table_retain);
     graph->nodes[graph->count++] = *n;
     return FPJIT_OK;
 }
@@ -211,9 +236,18 @@ fpjit_value fpjit_graph_parameter(fpjit_graph *graph, const char *name)
 
 fpjit_value fpjit_graph_constant(fpjit_graph *graph, float number)
 {
+    return fpjit_graph_constant_f64(graph, float_widened(number));
+}
+
+fpjit_value fpjit_graph_constant_f64(fpjit_graph *graph, double number)
+{
     /* All NaNs print alike, so they are stored alike. */
-    uint32_t bits = bits_of_float(isnan(number) ? NAN : number);
-    return graph_add(graph, (node){.op = OP_CONSTANT, .number = bits}, NULL);
+    number = isnan(number) ? NAN : number;
+    return graph_add(graph,
+                     (node){.op = OP_CONSTANT,
+                            .number = bits_of_float(double_narrowed(number)),
+                            .wide_number = bits_of_double(number)},
+                     NULL);
 }
 
 fpjit_value fpjit_graph_transpose(fpjit_graph *graph, fpjit_value x)
@@ -315,7 +349,9 @@ fpjit_value fpjit_graph_gemm(fpjit_graph *graph, fpjit_value a, fpjit_value b,
               .operands = {a, b, o.alpha_value, o.beta_value, o.c, o.bias}};
     if (accumulator_read(o.accumulator, o.promote, &n.accumulator, &graph->error) != FPJIT_OK)
         return 0;
-    return graph_add(graph, n, NULL);
+    fpjit_value product = graph_add(graph, n, NULL);
+    table_release(n.accumulator.format.table);
+    return product;
 }
 
 void fpjit_graph_output(fpjit_graph *graph, const char *name, fpjit_value x)

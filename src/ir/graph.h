@@ -82,6 +82,9 @@ enum { PUBLIC_OPS = OP_BLOCK_SQUARES };
 /* A cast's other operands are the parts of its spec. Ops that choose one part have those that it
  * depends on, in the same places. */
 enum { CAST_SOURCE = PART_CODES };
+/* The `number` of an expanded cast that may end a round trip, and so keeps a value finite that was
+ * rounded up past its format's largest. docs/numerics.md has the rule. */
+enum { CAST_ENDS_ROUND_TRIP = 1 };
 enum { GEMM_A, GEMM_B, GEMM_ALPHA, GEMM_BETA, GEMM_C, GEMM_BIAS, MOST_OPERANDS };
 enum { MOST_NODES = 1024, MOST_PORTS = 64, NAME_BYTES = 60, PORT_KINDS = 3 };
 
@@ -95,10 +98,11 @@ typedef struct node {
     spec target; /* Of a reduction: its block, and for one that chooses a part the whole spec. */
     graph_op op;
     fpjit_value operands[MOST_OPERANDS];
-    uint32_t number; /* A constant's bits, or a port's index. */
+    uint32_t number; /* A constant's bits as an f32, a port's index, or what its op says. */
     uint32_t line;   /* In IR text, for messages. */
     char name[NAME_BYTES];
     accumulator accumulator; /* Of a GEMM. */
+    uint64_t wide_number;    /* A constant's bits as an f64. */
 } node;
 
 struct fpjit_graph {
@@ -133,6 +137,11 @@ fpjit_value graph_port(const fpjit_graph *graph, fpjit_port port, size_t index);
 /* Sets the node's type, or says what is wrong with its operands. */
 fpjit_status graph_check_node(const fpjit_graph *graph, node *n, fpjit_error *error);
 
+/* Calls table_retain or table_release on the tables of all its nodes. */
+void graph_visit_tables(const fpjit_graph *graph, void (*visit)(const value_table *table));
+
+/* Whether an elementwise op, or the last steps of a GEMM, are in f64. */
+bool node_computes_in_f64(const fpjit_graph *graph, const node *n);
 bool node_is_stochastic(const node *n);
 extent reduction_block(const node *n);
 

@@ -2,6 +2,7 @@
 #include "ir/graph.h"
 
 #include "base/numbers.h"
+#include "ir/number_text.h"
 
 #include <inttypes.h>
 
@@ -169,9 +170,26 @@ static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *
     return FPJIT_OK;
 }
 
+/* In f32, a constant from beyond its range would turn into 0 or infinity. */
+static fpjit_status check_constants(const fpjit_graph *graph, const node *n, fpjit_error *error)
+{
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        const node *given = &graph->nodes[n->operands[i]];
+        uint32_t size = given->number << 1;
+        uint64_t wide_size = given->wide_number << 1;
+        bool is_lost = size == 0 ? wide_size != 0 : size == 0xffU << 24 && wide_size >> 53 != 0x7ff;
+        if (given->op == OP_CONSTANT && is_lost && !node_computes_in_f64(graph, n))
+            return GRAPH_FAIL(error, "it is in f32, so it needs a number in f32's range, not %s",
+                              wide_number_spell(double_of_bits(given->wide_number)).text);
+    }
+    return FPJIT_OK;
+}
+
 fpjit_status graph_check_node(const fpjit_graph *graph, node *n, fpjit_error *error)
 {
     fpjit_status status = check_types(graph, n, error);
+    if (status == FPJIT_OK)
+        status = check_constants(graph, n, error);
     if (status != FPJIT_OK)
         error_prefix(error, "%s", graph_ops[n->op].word);
     return status;

@@ -5,6 +5,8 @@
  * all later nodes are then 0. */
 #include "ir/graph.h"
 
+#include <math.h>
+
 typedef struct expander {
     fpjit_graph *graph;
     const node *origin;
@@ -112,8 +114,26 @@ static fpjit_value expand_zeros(const expander *e, const node *n)
     return add(e, (node){n->type, n->target, OP_ZERO_OF, {least, n->operands[PART_SCALES]}});
 }
 
+/* No rounded value of a plain integer is past a float's range unless its source was. */
+static bool may_end_round_trip(const spec *from, const spec *to)
+{
+    const format *f = &from->element, *result = &to->element;
+    bool is_plain = !from->scaled && !from->rotation;
+    if (f->overflow == OVERFLOW_IEEE || (is_plain && f->kind == FORMAT_INTEGER && f->bias == 0))
+        return false;
+    if (to->scaled || to->rotation || result->overflow != OVERFLOW_IEEE ||
+        !format_has_infinity(result) || result->bits == 64 || (!from->scaled && result->bits < 16))
+        return false;
+    double reach = fmax(format_largest(f), -format_lowest(f));
+    if (from->scaled)
+        reach *= format_largest(&from->scale) * (from->has_zeros ? 0x1p17 : 1);
+    return from->rotation || from->has_tensor_scale || reach > format_largest(result);
+}
+
 static fpjit_value expand_node(const expander *e, node n)
 {
+    if (n.op == OP_CAST && may_end_round_trip(type_of(e, n.operands[CAST_SOURCE]), &n.type))
+        n.number = CAST_ENDS_ROUND_TRIP;
     bool cancel = n.op == OP_GEMM &&
                   accumulator_cancels_rotations(&n.accumulator, type_of(e, n.operands[GEMM_A]),
                                                 type_of(e, n.operands[GEMM_B]));

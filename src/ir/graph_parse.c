@@ -20,7 +20,8 @@ typedef struct parser {
     fpjit_graph *graph;
     arena memory;
     type_alias *aliases;
-    int alias_count;
+    const value_table **tables; /* That it must release. */
+    int alias_count, table_count;
     int line;
     const char *line_start, *line_end; /* The end is before any comment. */
     const char *at;
@@ -123,14 +124,16 @@ static const char *take_item(parser *p)
     return span_string(p, (span){p->token, (size_t)(p->at - p->token)});
 }
 
-static fpjit_status parse_number(parser *p, const char *what, uint32_t *bits)
+static fpjit_status parse_constant(parser *p, const char *what, node *n)
 {
-    float number = 0;
-    if (!number_parse(take_item(p), &number)) {
+    double number = 0;
+    float narrow = 0;
+    if (!wide_number_parse(take_item(p), &number, &narrow)) {
         p->at = p->token;
         return expected(p, what);
     }
-    *bits = bits_of_float(number);
+    n->number = bits_of_float(narrow);
+    n->wide_number = bits_of_double(number);
     return FPJIT_OK;
 }
 
@@ -138,7 +141,7 @@ static fpjit_status parse_operand(parser *p, fpjit_value *value)
 {
     if (!take(p, '%')) {
         node constant = {.op = OP_CONSTANT};
-        TRY(parse_number(p, "a value such as %x, or a number in f32's range", &constant.number));
+        TRY(parse_constant(p, "a value such as %x, or a number in f64's range", &constant));
         return add(p, constant, NULL, value);
     }
     span name = take_letters(p);
@@ -149,6 +152,22 @@ static fpjit_status parse_operand(parser *p, fpjit_value *value)
         p->at += 2;
         TRY(add(p, (node){.op = OP_TRANSPOSE, .operands = {*value}}, NULL, value));
     }
+    return FPJIT_OK;
+}
+
+/* The place comes before the table, since making it may jump out. */
+static const value_table **place_for_table(parser *p)
+{
+    const value_table **place = ARENA_APPEND(&p->memory, p->tables, p->table_count);
+    *place = NULL;
+    return place;
+}
+
+static fpjit_status read_accumulator(parser *p, span written, accumulator *model)
+{
+    const value_table **held = place_for_table(p);
+    TRY(accumulator_parse(written.start, written.length, model, p->error));
+    *held = model->format.table;
     return FPJIT_OK;
 }
 
@@ -176,7 +195,10 @@ static fpjit_status parse_type(parser *p, spec *type)
             return FPJIT_OK;
         }
     }
-    return spec_parse(written.start, written.length, type, p->error);
+    const value_table **held = place_for_table(p);
+    TRY(spec_parse(written.start, written.length, type, p->error));
+    *held = type->element.table;
+    return FPJIT_OK;
 }
 
 static fpjit_status parse_type_after(parser *p, const char *keyword, spec *type)
@@ -227,7 +249,7 @@ static fpjit_status parse_accumulator(parser *p, accumulator *model)
         const char *word = take_item(p);
         if (strchr(word, ':'))
             return PARSE_FAIL(p, "an accumulator with keys needs brackets: acc=(%.40s...)", word);
-        return accumulator_parse(word, strlen(word), model, p->error);
+        return read_accumulator(p, (span){word, strlen(word)}, model);
     }
     const char *start = p->at;
     for (int depth = 1; depth > 0; p->at++) {
@@ -235,7 +257,7 @@ static fpjit_status parse_accumulator(parser *p, accumulator *model)
             return expected(p, "')'");
         depth += (*p->at == '(') - (*p->at == ')');
     }
-    return accumulator_parse(start, (size_t)(p->at - 1 - start), model, p->error);
+    return read_accumulator(p, (span){start, (size_t)(p->at - 1 - start)}, model);
 }
 
 static fpjit_status parse_promotion(parser *p, accumulator *model)
@@ -299,8 +321,7 @@ static fpjit_status parse_operands(parser *p, node *n)
     case CLASS_INPUT:
         return parse_type(p, &n->type);
     case CLASS_SCALAR:
-        return n->op == OP_CONSTANT ? parse_number(p, "a number in f32's range", &n->number)
-                                    : FPJIT_OK;
+        return n->op == OP_CONSTANT ? parse_constant(p, "a number in f64's range", n) : FPJIT_OK;
     case CLASS_CAST:
         return parse_for_spec(p, n);
     case CLASS_BINARY:
@@ -436,6 +457,8 @@ fpjit_status fpjit_graph_parse(const char *source, size_t length, fpjit_graph **
         return FAIL_MEMORY(error);
 
     fpjit_status status = arena_guard(parse_lines, &p, p.error);
+    for (int i = 0; i < p.table_count; i++)
+        table_release(p.tables[i]);
     arena_free(&p.memory);
     if (status == FPJIT_OK)
         *graph = p.graph;

@@ -26,6 +26,11 @@ typedef struct printer {
     text *out;
 } printer;
 
+static number_text spell_constant(const node *n)
+{
+    return wide_number_spell(double_of_bits(n->wide_number));
+}
+
 static void print_operand(const printer *p, const char *before, fpjit_value value)
 {
     text_append(p->out, "%s", before);
@@ -35,7 +40,7 @@ static void print_operand(const printer *p, const char *before, fpjit_value valu
     if (p->labels[value][0])
         text_append(p->out, "%%%s", p->labels[value]);
     else
-        text_append(p->out, "%s", number_spell(float_of_bits(p->graph->nodes[value].number)).text);
+        text_append(p->out, "%s", spell_constant(&p->graph->nodes[value]).text);
     for (; transposes > 0; transposes--)
         text_append(p->out, ".T");
 }
@@ -95,7 +100,7 @@ static void print_node(const printer *p, const node *n, const char *label)
         break;
     case CLASS_SCALAR:
         if (n->op == OP_CONSTANT)
-            text_append(p->out, " %s", number_spell(float_of_bits(n->number)).text);
+            text_append(p->out, " %s", spell_constant(n).text);
         break;
     case CLASS_CAST:
         print_for_spec(p, n);

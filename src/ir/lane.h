@@ -122,8 +122,15 @@ typedef struct lane_program {
     int lookup_count;
 } lane_program;
 
-/* The run's words: the two keys made from the seed, then the graph's parameters. */
+/* The run's words: the two keys made from the seed, then the graph's parameters. Each of those is
+ * there as an f32, and as the halves of an f64. */
 enum { WORD_KEY_LOW, WORD_KEY_HIGH, WORD_PARAMETERS };
+enum { PARAMETER_F32, PARAMETER_LOW, PARAMETER_HIGH, PARAMETER_WORDS };
+
+static inline int parameter_word(uint32_t parameter)
+{
+    return WORD_PARAMETERS + PARAMETER_WORDS * (int)parameter;
+}
 
 lane_program *lanes_create(arena *memory, lane_traits traits);
 /* Marks what the stores depend on. */

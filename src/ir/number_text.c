@@ -41,6 +41,33 @@ number_text number_spell(float number)
     return out;
 }
 
+number_text wide_number_spell(double number)
+{
+    host_settings host = settings_enter();
+    number_text out;
+    for (int digits = 6; digits <= 17; digits++) {
+        snprintf(out.text, sizeof out.text, "%.*g", digits, number);
+        if (strtod(out.text, NULL) == number)
+            break;
+    }
+    settings_leave(&host);
+    return out;
+}
+
+bool wide_number_parse(const char *word, double *number, float *narrow)
+{
+    number_parse(word, narrow);
+    host_settings host = settings_enter();
+    char *end = NULL;
+    errno = 0;
+    *number = strtod(word, &end);
+    bool out_of_range = errno == ERANGE && (isinf(*number) || *number == 0);
+    if (isnan(*number))
+        *number = NAN;
+    settings_leave(&host);
+    return end != word && *end == '\0' && !out_of_range;
+}
+
 bool number_parse(const char *word, float *number)
 {
     host_settings host = settings_enter();

@@ -58,13 +58,21 @@ typedef enum format_kind {
 enum { DEFAULT_RANDOM_BITS = 16, LARGEST_TABLE = 256, MOST_PEAKS = 8, LONGEST_ROTATION = 8192 };
 
 typedef struct value_table {
-    const struct value_table *next;
+    struct value_table *next;
+    size_t references;
     int count;
     float values[];
 } value_table;
 
-/* The one copy of these values, which is never freed. NULL if memory runs out. */
+/* A reference to the one copy of these values. NULL if memory runs out. Handles, graphs and kernels
+ * hold references; any other spec borrows its table from one of them. */
 const value_table *table_intern(const float *values, int count);
+/* Both accept NULL. */
+void table_retain(const value_table *table);
+void table_release(const value_table *table);
+/* For fork. */
+void tables_lock(void);
+void tables_unlock(void);
 
 typedef struct format {
     format_kind kind;
@@ -130,6 +138,7 @@ struct fpjit_spec {
 extern const spec spec_f32, spec_f64;
 extern const format format_e8m0;
 
+/* The caller releases the table of the result's element. A failure leaves none. */
 fpjit_status spec_parse(const char *source, size_t length, spec *out, fpjit_error *error);
 fpjit_status block_parse(const char *word, extent *block, fpjit_error *error);
 spec_text spec_spell(const spec *type);

@@ -32,6 +32,7 @@ fpjit_status spec_export(const spec *type, fpjit_spec **handle, fpjit_error *err
         return FAIL_MEMORY(error);
     made->value = *type;
     made->references = 1;
+    table_retain(type->element.table);
     const char **places[] = {&made->canonical, &made->element, &made->scale, &made->zero};
     char *next = (char *)(made + 1);
     for (size_t i = 0; i < COUNT_OF(spelled); i++) {
@@ -51,7 +52,9 @@ fpjit_status fpjit_spec_parse(const char *text, fpjit_spec **spec_out, fpjit_err
     REQUIRE(text, error);
     spec type;
     TRY(spec_parse(text, strlen(text), &type, error));
-    return spec_export(&type, spec_out, error);
+    fpjit_status status = spec_export(&type, spec_out, error);
+    table_release(type.element.table);
+    return status;
 }
 
 fpjit_status fpjit_spec_from_format(const fpjit_float_format *fields, fpjit_spec **spec_out,
@@ -63,9 +66,9 @@ fpjit_status fpjit_spec_from_format(const fpjit_float_format *fields, fpjit_spec
     fpjit_float_format f;
     TRY(sized_read(&f, sizeof f, fields, "fpjit_float_format", error));
     if (f.exponent_bits < 0 || f.mantissa_bits < 0 ||
-        (f.exponent_bits == 8 && f.mantissa_bits == 0 && !f.is_unsigned))
+        (f.exponent_bits == 8 && f.mantissa_bits == 0 && !f.is_unsigned && !f.nan))
         return FAIL(error, FPJIT_ERROR_SPEC,
-                    "no %s float has %d exponent bits and %d mantissa bits",
+                    "no %s float with that NaN policy has %d exponent bits and %d mantissa bits",
                     f.is_unsigned ? "unsigned" : "signed", f.exponent_bits, f.mantissa_bits);
     if (f.bias != 0 && !f.has_bias)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "bias is %d, but has_bias is not set", f.bias);
@@ -103,8 +106,10 @@ fpjit_spec *spec_retain(const fpjit_spec *handle)
 
 void fpjit_spec_free(fpjit_spec *handle)
 {
-    if (handle && --handle->references == 0)
-        free(handle);
+    if (!handle || --handle->references > 0)
+        return;
+    table_release(handle->value.element.table);
+    free(handle);
 }
 
 const char *fpjit_spec_text(const fpjit_spec *handle)

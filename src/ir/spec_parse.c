@@ -81,10 +81,8 @@ static fpjit_status expand_p3109(words *given, fpjit_error *error)
             continue;
         int64_t x = numbers[0] - numbers[1] + variants[i].is_unsigned;
         int64_t y = numbers[1] - 1;
-        if (x < 1 || x > 8 || y < 0 || y > 23 || (x == 8 && y == 0 && !variants[i].is_unsigned))
-            return SPEC_FAIL(error,
-                             "%.40s needs 1 to 8 exponent bits and a precision of 1 to 24 (at "
-                             "least 2 if it is signed and has 8 exponent bits)",
+        if (x < 1 || x > 8 || y < 0 || y > 23)
+            return SPEC_FAIL(error, "%.40s needs 1 to 8 exponent bits and a precision of 1 to 24",
                              given->name);
         snprintf(given->expansion, sizeof given->expansion, "%se%dm%d:nan=%s,bias=%d",
                  variants[i].is_unsigned ? "u" : "", (int)x, (int)y, variants[i].nan, 1 << (x - 1));
@@ -126,9 +124,9 @@ static fpjit_status read_integer_format(const words *given, int64_t bits, format
 static fpjit_status read_power_format(const words *given, format *f, fpjit_error *error)
 {
     *f = format_e8m0;
-    const char *reason = "e8m0 is OCP's scale type; 'ue8m0:nan=...' is the ordinary unsigned float";
-    TRY(words_refuse(given, KEY_BIAS, reason, error));
-    return words_refuse(given, KEY_NAN, reason, error);
+    return words_refuse(given, KEY_BIAS,
+                        "e8m0 is OCP's scale type; with a nan key, it is the ordinary float",
+                        error);
 }
 
 static fpjit_status read_float_format(const words *given, int64_t x, int64_t y, format *f,
@@ -139,7 +137,7 @@ static fpjit_status read_float_format(const words *given, int64_t x, int64_t y, 
         return SPEC_FAIL(error,
                          "'%.40s': a float has 1 to 8 exponent bits and 0 to 23 mantissa bits",
                          given->name);
-    if (x == 8 && y == 0 && (is_signed || !given->values[KEY_NAN]))
+    if (x == 8 && y == 0 && !given->values[KEY_NAN])
         return read_power_format(given, f, error);
 
     *f = (format){.kind = FORMAT_FLOAT, .exponent_bits = (int)x, .mantissa_bits = (int)y};
@@ -314,6 +312,10 @@ fpjit_status spec_parse(const char *source, size_t length, spec *out, fpjit_erro
     fpjit_status status = words_read_element(cleaned, &given, &out->element, error);
     if (status == FPJIT_OK)
         status = words_read_scaling(&given, out, error);
+    if (status != FPJIT_OK) {
+        table_release(out->element.table);
+        *out = (spec){0};
+    }
     float_mode_leave(host);
     return status;
 }

@@ -62,7 +62,7 @@ static spec_text spell_format(const format *f, bool scaled)
     spec_text out = spell_name(f);
     if (f->bias != format_default_bias(f))
         add_key(&out, "bias=%d", f->bias);
-    /* Only its nan key tells the ordinary ue8m0 from OCP's. */
+    /* Only its nan key tells an ordinary e8m0 or ue8m0 from OCP's. */
     bool like_power = f->exponent_bits == 8 && f->mantissa_bits == 0;
     if (f->kind == FORMAT_FLOAT && (like_power || f->nan != format_default_nan(f)))
         add_key(&out, "nan=%s", nan_policy_names[f->nan]);

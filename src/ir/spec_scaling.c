@@ -32,7 +32,11 @@ fpjit_status block_parse(const char *word, extent *block, fpjit_error *error)
 static fpjit_status read_scale_format(char *source, format *scale, fpjit_error *error)
 {
     words given = {0};
-    TRY(words_read_element(source, &given, scale, error));
+    fpjit_status status = words_read_element(source, &given, scale, error);
+    /* A table has no NaN, and is refused below. */
+    table_release(scale->table);
+    scale->table = NULL;
+    TRY(status);
     for (int key = KEY_ROTATE; key < KEY_COUNT; key++)
         TRY(words_refuse(&given, key, "a scale is not itself scaled", error));
     if (!format_has_nan(scale) || format_is_wide(scale))

@@ -1,35 +1,70 @@
-/* The value tables of this process. Specs hold their addresses, and so stay small. Lists only grow
- * at the head, so they need no lock. */
+/* The value tables of this process. Specs hold their addresses, and so stay small. */
 #include "ir/spec.h"
 
 #include "base/digest.h"
 
-#include <stdatomic.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 enum { LISTS = 256 };
 
-static _Atomic(const value_table *) lists[LISTS];
+/* It guards the lists and the counts of references. No other lock is taken under it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static value_table *lists[LISTS];
+
+void tables_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void tables_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* The link that leads to these values, or that ends their list. */
+static value_table **link_to(const float *values, int count)
+{
+    size_t bytes = (size_t)count * sizeof *values;
+    value_table **link = &lists[digest_extend((digest){0}, values, bytes).low % LISTS];
+    while (*link && ((*link)->count != count || memcmp((*link)->values, values, bytes) != 0))
+        link = &(*link)->next;
+    return link;
+}
 
 const value_table *table_intern(const float *values, int count)
 {
     size_t bytes = (size_t)count * sizeof *values;
-    _Atomic(const value_table *) *list =
-        &lists[digest_extend((digest){0}, values, bytes).low % LISTS];
-    value_table *made = NULL;
-    for (const value_table *head = *list;;) {
-        for (const value_table *known = head; known; known = known->next) {
-            if (known->count == count && memcmp(known->values, values, bytes) == 0) {
-                free(made);
-                return known;
-            }
-        }
-        made = made ? made : malloc(sizeof *made + bytes);
-        if (!made)
-            return NULL;
-        *made = (value_table){head, count};
-        memcpy(made->values, values, bytes);
-        if (atomic_compare_exchange_strong(list, &head, made))
-            return made;
+    tables_lock();
+    value_table **link = link_to(values, count), *found = *link;
+    if (!found && (found = *link = malloc(sizeof *found + bytes))) {
+        *found = (value_table){.count = count};
+        memcpy(found->values, values, bytes);
     }
+    if (found)
+        found->references++;
+    tables_unlock();
+    return found;
+}
+
+void table_retain(const value_table *table)
+{
+    if (!table)
+        return;
+    tables_lock();
+    ((value_table *)table)->references++;
+    tables_unlock();
+}
+
+void table_release(const value_table *table)
+{
+    if (!table)
+        return;
+    value_table *held = (value_table *)table;
+    tables_lock();
+    if (--held->references == 0) {
+        *link_to(held->values, held->count) = held->next;
+        free(held);
+    }
+    tables_unlock();
 }

@@ -1,10 +1,12 @@
-/* How many threads this process can keep busy. */
+/* How many threads this process can keep busy, and on which cores. */
 #include "runtime/pool.h"
 
 #include "base/numbers.h"
+#include "runtime/process.h"
 
+#include <dlfcn.h>
 #include <limits.h>
-#include <sched.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -64,12 +66,54 @@ int64_t cgroup_cores(const char *membership_path, const char *root)
     return cores;
 }
 
+static int find_openmp(struct dl_phdr_info *library, size_t size, void *path)
+{
+    (void)size;
+    const char *name = basename(library->dlpi_name);
+    if (strncmp(name, "libgomp", 7) != 0 && strncmp(name, "libomp.", 7) != 0 &&
+        strncmp(name, "libomp-", 7) != 0 && strncmp(name, "libiomp5", 8) != 0)
+        return 0;
+    snprintf(path, PATH_MAX, "%s", library->dlpi_name);
+    return 1;
+}
+
+/* Under these settings, OpenMP pins the thread that loads it to the first of its places. Together
+ * the places are what the process was given. */
+static void add_openmp_places(cpu_set_t *allowed)
+{
+    char path[PATH_MAX];
+    bool binds = process_setting("OMP_PROC_BIND") || process_setting("OMP_PLACES") ||
+                 process_setting("GOMP_CPU_AFFINITY") || process_setting("KMP_AFFINITY");
+    void *library =
+        binds && dl_iterate_phdr(find_openmp, path) ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!library)
+        return;
+    int (*count_places)(void), (*count_cores)(int), cores[CPU_SETSIZE];
+    void (*list_cores)(int, int *);
+    *(void **)&count_places = dlsym(library, "omp_get_num_places");
+    *(void **)&count_cores = dlsym(library, "omp_get_place_num_procs");
+    *(void **)&list_cores = dlsym(library, "omp_get_place_proc_ids");
+    int places = count_places && count_cores && list_cores ? count_places() : 0;
+    for (int place = 0; place < places && count_cores(place) <= CPU_SETSIZE; place++) {
+        list_cores(place, cores);
+        for (int i = 0, count = count_cores(place); i < count; i++)
+            CPU_SET((size_t)cores[i], allowed);
+    }
+    dlclose(library);
+}
+
+bool allowed_cores(cpu_set_t *allowed)
+{
+    if (sched_getaffinity(0, sizeof *allowed, allowed) != 0)
+        return false;
+    add_openmp_places(allowed);
+    return true;
+}
+
 int usable_cores(void)
 {
     cpu_set_t allowed;
-    int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : sysconf(_SC_NPROCESSORS_ONLN);
+    int64_t cores = allowed_cores(&allowed) ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
     cores = min64(cores, cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
     return (int)max64(1, min64(cores, MOST_THREADS));
 }

@@ -17,7 +17,7 @@ struct fpjit_kernel {
     arena memory; /* Holds the graph, the plan and the program. */
     fpjit_graph graph;
     plan plan;
-    bool needs_seed;
+    bool needs_seed, holds_tables; /* Until it is built, it borrows the job's tables. */
     size_t code_bytes;
     schedule_text *schedules;
     size_t product_count;

@@ -1,6 +1,7 @@
 /* fpjit_matmul: one product, or a batch of them. */
 #include "runtime/batch.h"
 
+#include "base/float_mode.h"
 #include "base/numbers.h"
 #include "runtime/one_line.h"
 
@@ -17,10 +18,12 @@ static void build_product(call *c, const fpjit_tensor *a, const fpjit_tensor *b,
     if (o->quantize_a)
         gemm.operands[GEMM_A] = call_cast(c, gemm.operands[GEMM_A], o->quantize_a->value);
     gemm.operands[GEMM_B] = call_input(c, b, "b");
-    gemm.operands[GEMM_ALPHA] = call_parameter(c, o->alpha ? *o->alpha : 1, "alpha");
+    double alpha = o->alpha_f64 ? *o->alpha_f64 : o->alpha ? float_widened(*o->alpha) : 1;
+    double beta = o->beta_f64 ? *o->beta_f64 : float_widened(o->beta);
+    gemm.operands[GEMM_ALPHA] = call_parameter(c, alpha, "alpha");
     /* By its bits, because the host's mode may make a subnormal compare equal to zero. */
-    if (bits_of_float(o->beta) << 1) {
-        gemm.operands[GEMM_BETA] = call_parameter(c, o->beta, "beta");
+    if (bits_of_double(beta) << 1) {
+        gemm.operands[GEMM_BETA] = call_parameter(c, beta, "beta");
         gemm.operands[GEMM_C] = call_input(c, result, "c");
     }
     if (o->bias)
@@ -71,6 +74,15 @@ static fpjit_status multiply_batch(fpjit_context *context, const fpjit_tensor *a
     return status;
 }
 
+static fpjit_status multiply(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,
+                             const fpjit_tensor *result, const fpjit_matmul_options *o,
+                             accumulator model, fpjit_error *error)
+{
+    call c;
+    build_product(&c, a, b, result, o, model);
+    return call_finish(&c, context, error);
+}
+
 fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,
                           const fpjit_tensor *result, const fpjit_matmul_options *options,
                           fpjit_error *error)
@@ -78,12 +90,13 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     fpjit_matmul_options o;
     accumulator model;
     TRY(sized_read(&o, sizeof o, options, "fpjit_matmul_options", error));
-    TRY(accumulator_read(o.accumulator, o.promote, &model, error));
     if (o.batch < 0)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "batch is negative");
-    if (o.batch > 1)
-        return multiply_batch(context, a, b, result, &o, model, error);
-    call c;
-    build_product(&c, a, b, result, &o, model);
-    return call_finish(&c, context, error);
+    if ((o.alpha && o.alpha_f64) || (bits_of_float(o.beta) << 1 && o.beta_f64))
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "give alpha and beta as f32 or f64, but not both");
+    TRY(accumulator_read(o.accumulator, o.promote, &model, error));
+    fpjit_status status =
+        (o.batch > 1 ? multiply_batch : multiply)(context, a, b, result, &o, model, error);
+    table_release(model.format.table);
+    return status;
 }

@@ -64,7 +64,8 @@ static void prepare_trial(measurement *m, size_t index)
     fpjit_value x = call_input(c, &m->x, "x");
     if (t->spec) {
         fpjit_value q = call_cast(c, x, t->spec->value);
-        fpjit_value y = format_is_wide(&m->x.spec->value.element) ? call_cast(c, q, spec_f64) : q;
+        fpjit_value y =
+            call_cast(c, q, format_is_wide(&m->x.spec->value.element) ? spec_f64 : spec_f32);
         fpjit_value error = fpjit_graph_binary(c->graph, FPJIT_SUB, x, y);
         add_figure(m, index, OP_BLOCK_SQUARES, error);
         add_figure(m, index, OP_BLOCK_SUM, error);

@@ -34,7 +34,7 @@ void call_begin(call *c, const uint64_t *seed, fpjit_stream stream)
     c->arguments = (fpjit_arguments){.size = sizeof c->arguments,
                                      .inputs = c->inputs,
                                      .outputs = c->outputs,
-                                     .parameters = c->parameters,
+                                     .parameters_f64 = c->parameters,
                                      .seed = seed,
                                      .stream = stream};
     c->schedule = NULL;
@@ -64,7 +64,7 @@ fpjit_value call_input(call *c, const fpjit_tensor *given, const char *name)
     return graph_add(c->graph, (node){.op = OP_INPUT, .type = type}, name);
 }
 
-fpjit_value call_parameter(call *c, float number, const char *name)
+fpjit_value call_parameter(call *c, double number, const char *name)
 {
     c->parameters[c->arguments.parameter_count++] = number;
     return fpjit_graph_parameter(c->graph, name);

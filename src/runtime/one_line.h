@@ -9,7 +9,7 @@ enum { MOST_CALL_INPUTS = 4, MOST_CALL_OUTPUTS = 5, MOST_CALL_PARAMETERS = 2 };
 typedef struct call {
     fpjit_graph *graph;
     fpjit_tensor inputs[MOST_CALL_INPUTS], outputs[MOST_CALL_OUTPUTS];
-    float parameters[MOST_CALL_PARAMETERS];
+    double parameters[MOST_CALL_PARAMETERS];
     fpjit_arguments arguments;
     const char *schedule;
 } call;
@@ -28,7 +28,7 @@ fpjit_status read_plain_options(const fpjit_cast_options *given, fpjit_cast_opti
 /* From here to call_finish, the graph keeps the first error. */
 void call_begin(call *c, const uint64_t *seed, fpjit_stream stream);
 fpjit_value call_input(call *c, const fpjit_tensor *given, const char *name);
-fpjit_value call_parameter(call *c, float number, const char *name);
+fpjit_value call_parameter(call *c, double number, const char *name);
 /* Chooses whatever parts the spec has. */
 fpjit_value call_cast(call *c, fpjit_value x, spec type);
 /* Gives the spec of a tensor that the caller will make the graph's next output. */

@@ -23,6 +23,8 @@ struct pool {
     int threads;
     fpjit_parallel_for *host;
     void *user;
+    cpu_set_t cores;
+    bool knows_cores;
 
     pthread_mutex_t mutex; /* Guards all below. The atomics are also read while spinning. */
     pthread_cond_t has_work, is_idle;
@@ -59,6 +61,7 @@ pool *pool_create(int threads, fpjit_parallel_for *host, void *user)
     p->threads = threads;
     p->host = host;
     p->user = user;
+    p->knows_cores = allowed_cores(&p->cores);
     forget_threads(p);
     process_lock();
     p->next = all_pools;
@@ -140,6 +143,9 @@ static void drain(pool *p)
 static void *worker_main(void *argument)
 {
     pool *p = argument;
+    /* It has inherited its creator's mask, which may be of one core. */
+    if (p->knows_cores)
+        sched_setaffinity(0, sizeof p->cores, &p->cores);
     pthread_mutex_lock(&p->mutex);
     while (!p->stopping) {
         drain(p);

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#include <sched.h>
+
 enum { MOST_THREADS = 1024 };
 
 typedef struct pool pool;
@@ -25,7 +27,9 @@ void pool_run(pool *p, int count, fpjit_task *task, void *argument);
 /* In a forked child, under the process lock: the workers stayed with the parent. */
 void pools_forget_threads(void);
 
-/* What the affinity mask and the cgroup's quota allow. */
+/* The calling thread's affinity mask, as it was before OpenMP pinned it. False if it is unknown. */
+bool allowed_cores(cpu_set_t *allowed);
+/* What that mask and the cgroup's quota allow. */
 int usable_cores(void);
 /* The quota of the groups listed in a file like /proc/self/cgroup, or INT64_MAX. */
 int64_t cgroup_cores(const char *membership_path, const char *root);

@@ -91,11 +91,14 @@ fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **k
         status = obtain_code(&job, error);
     library_float_mode_leave(&host);
     arena_free(&job.scratch);
-    if (status == FPJIT_OK)
-        *kernel = job.kernel;
-    else
+    if (status != FPJIT_OK) {
         fpjit_kernel_free(job.kernel);
-    return status;
+        return status;
+    }
+    graph_visit_tables(&job.kernel->graph, table_retain);
+    job.kernel->holds_tables = true;
+    *kernel = job.kernel;
+    return FPJIT_OK;
 }
 
 /* A product's schedule follows from its sizes' buckets, the pinned text and what has been tuned. */
@@ -150,6 +153,8 @@ void fpjit_kernel_free(fpjit_kernel *kernel)
     if (!kernel || --kernel->references > 0)
         return;
     kernel->back_end->unload(kernel);
+    if (kernel->holds_tables)
+        graph_visit_tables(&kernel->graph, table_release);
     arena_free(&kernel->memory);
     free(kernel);
 }

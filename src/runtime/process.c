@@ -1,6 +1,7 @@
 #include "runtime/process.h"
 
 #include "base/float_mode.h"
+#include "ir/spec.h"
 #include "runtime/pool.h"
 
 #include <dlfcn.h>
@@ -53,10 +54,12 @@ static void before_fork(void)
     process_lock();
     if (llvm)
         llvm->before_fork();
+    tables_lock();
 }
 
 static void after_fork_in_parent(void)
 {
+    tables_unlock();
     if (llvm)
         llvm->after_fork(false);
     process_unlock();
@@ -65,6 +68,7 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
+    tables_unlock();
     if (llvm)
         llvm->after_fork(true);
     pools_forget_threads();

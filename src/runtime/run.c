@@ -1,6 +1,7 @@
 /* fpjit_run: checks the arguments, and hands them to the kernel's back end. */
 #include "runtime/run.h"
 
+#include "base/float_mode.h"
 #include "base/numbers.h"
 #include "ir/arithmetic.h"
 #include "runtime/device.h"
@@ -216,7 +217,10 @@ static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments
                                uint32_t *words, fpjit_error *error)
 {
     size_t wanted = kernel->graph.port_counts[FPJIT_PORT_PARAMETER];
-    size_t given = arguments->parameters ? arguments->parameter_count : 0;
+    const double *wide = arguments->parameters_f64;
+    size_t given = arguments->parameters || wide ? arguments->parameter_count : 0;
+    if (arguments->parameters && wide)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "give parameters or parameters_f64, but not both");
     if (given != wanted)
         return FAIL(error, FPJIT_ERROR_ARGUMENT,
                     "the graph's parameters number %zu, but %zu were given", wanted, given);
@@ -225,8 +229,14 @@ static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments
     uint64_t keys = arguments->seed ? draw_keys(*arguments->seed) : 0;
     words[WORD_KEY_LOW] = (uint32_t)keys;
     words[WORD_KEY_HIGH] = (uint32_t)(keys >> 32);
-    if (given)
-        memcpy(words + WORD_PARAMETERS, arguments->parameters, given * sizeof(float));
+    for (uint32_t i = 0; i < given; i++) {
+        uint32_t *own = words + parameter_word(i);
+        uint64_t bits = bits_of_double(wide ? wide[i] : float_widened(arguments->parameters[i]));
+        own[PARAMETER_F32] =
+            bits_of_float(wide ? double_narrowed(wide[i]) : arguments->parameters[i]);
+        own[PARAMETER_LOW] = (uint32_t)bits;
+        own[PARAMETER_HIGH] = (uint32_t)(bits >> 32);
+    }
     return FPJIT_OK;
 }
 

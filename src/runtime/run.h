@@ -5,13 +5,15 @@
 #include "runtime/kernel.h"
 #include "runtime/tensor.h"
 
+enum { MOST_WORDS = WORD_PARAMETERS + PARAMETER_WORDS * MOST_PORTS };
+
 typedef struct bound_run {
     const fpjit_kernel *kernel;
     fpjit_arguments arguments;
     workspace_needs needs;
     extent shapes[MOST_NODES];
     bound_tensor ports[2 * MOST_PORTS]; /* The inputs, then the outputs. */
-    uint32_t words[WORD_PARAMETERS + MOST_PORTS];
+    uint32_t words[MOST_WORDS];
 } bound_run;
 
 /* Checks all but the workspace's size. Tensors must be on the kernel's device, or if `takes_host`

@@ -1,4 +1,5 @@
-/* Delayed scaling. Every step is a kernel on the caller's stream, so nothing comes to the host. */
+/* Delayed scaling. Every step is a kernel on the caller's stream. Only each cast's maximum comes to
+ * the host, and is not needed before the next: one that is not finite starts a new warm-up. */
 #include "runtime/scaling.h"
 
 #include "base/numbers.h"
@@ -6,6 +7,7 @@
 #include "runtime/device.h"
 #include "runtime/one_line.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static const fpjit_device host = {FPJIT_CPU};
@@ -63,6 +65,7 @@ fpjit_status fpjit_scaling_create(const fpjit_spec *given, const fpjit_scaling_o
         return status;
     }
     made->numbers[scaling_scale_slot(0)] = 1;
+    made->finite_maxima = made->window;
     *state = made;
     return FPJIT_OK;
 }
@@ -71,14 +74,36 @@ void fpjit_scaling_free(fpjit_scaling *state)
 {
     if (!state)
         return;
+    mailbox_close(&state->newest);
     fpjit_memory_free(state->device, state->numbers);
     fpjit_spec_free(state->spec);
     free(state);
 }
 
+/* Drops the last cast's maximum if it is not finite. To a caller, that changes nothing that it
+ * could have seen, so calls that only read the state do it too. */
+static fpjit_status catch_up(const fpjit_scaling *given, fpjit_error *error)
+{
+    fpjit_scaling *state = (fpjit_scaling *)given;
+    if (!state->is_unread)
+        return FPJIT_OK;
+    float *place = &state->numbers[scaling_maximum_slot(state, 0)], newest = 0;
+    if (state->device.kind == FPJIT_CPU)
+        newest = *place;
+    else
+        TRY(mailbox_read(&state->newest, &newest, error));
+    if (!isfinite(newest))
+        TRY(fpjit_memory_copy(state->device, place, host, &(float){0}, sizeof *place, state->stream,
+                              error));
+    state->finite_maxima =
+        isfinite(newest) ? (int)min64(state->finite_maxima + 1, state->window) : 0;
+    state->is_unread = false;
+    return FPJIT_OK;
+}
+
 static bool is_warming_up(const fpjit_scaling *state)
 {
-    return state->count < (uint64_t)state->window;
+    return state->count < (uint64_t)state->window || state->finite_maxima < state->window;
 }
 
 static bool is_in_time(const fpjit_scaling *state)
@@ -90,6 +115,7 @@ fpjit_status fpjit_scaling_describe(const fpjit_scaling *state, fpjit_scaling_in
                                     fpjit_error *error)
 {
     REQUIRE(state, error);
+    TRY(catch_up(state, error));
     fpjit_scaling_info ours = {.spec = state->spec,
                                .window = state->window,
                                .margin = state->margin,
@@ -122,7 +148,14 @@ static fpjit_status move_numbers(fpjit_scaling *state, fpjit_device device, fpji
     if (device_equal(state->device, device))
         return FPJIT_OK;
     float *moved = NULL;
-    TRY(copy_numbers(state, device, &moved, error));
+    mailbox box = {0};
+    fpjit_status status =
+        device.kind == FPJIT_CUDA ? mailbox_open(device.index, &box, error) : FPJIT_OK;
+    if (status == FPJIT_OK)
+        status = copy_numbers(state, device, &moved, error);
+    mailbox_close(status == FPJIT_OK ? &state->newest : &box);
+    TRY(status);
+    state->newest = box;
     fpjit_memory_free(state->device, state->numbers);
     state->numbers = moved;
     state->device = device;
@@ -208,7 +241,12 @@ static fpjit_status update_and_cast(fpjit_context *context, fpjit_scaling *state
         TRY(reduce_in(group, error));
     if (amax != &record)
         TRY(call_amax(context, amax, &record, o.stream, error));
+    if (state->device.kind == FPJIT_CUDA)
+        TRY(mailbox_send(&state->newest,
+                         &state->numbers[scaling_maximum_slot(state, state->window - 1)], o.stream,
+                         error));
     state->count++;
+    state->is_unread = true;
     return FPJIT_OK;
 }
 
@@ -248,6 +286,10 @@ static fpjit_status quantize(fpjit_context *context, fpjit_scaling *state,
         TRY(check_group(group, source.device, error));
     TRY(device_check(source.device, error));
     TRY(refuse_capture(source.device, o.stream, error));
+    TRY(catch_up(state, error));
+    for (int i = SLOT_MAXIMA; state->is_as_saved && i < SLOT_MAXIMA + state->window; i++)
+        state->numbers[i] = isfinite(state->numbers[i]) ? state->numbers[i] : 0;
+    state->is_as_saved = false;
     TRY(move_numbers(state, source.device, error));
     state->stream = source.device.kind == FPJIT_CPU ? NULL : o.stream;
     return update_and_cast(context, state, group, &source, &result, o, error);
@@ -276,6 +318,7 @@ fpjit_status fpjit_scaling_read(const fpjit_scaling *state, float *scale, float 
 {
     REQUIRE(state, error);
     float *numbers = NULL;
+    TRY(catch_up(state, error));
     TRY(copy_numbers(state, host, &numbers, error));
     uint32_t bits = bits_of_float(numbers[scaling_scale_slot(state->count)]);
     if (scale_inv)

@@ -2,7 +2,7 @@
 #ifndef FPJIT_RUNTIME_SCALING_H
 #define FPJIT_RUNTIME_SCALING_H
 
-#include "ir/spec.h"
+#include "runtime/cuda/mailbox.h"
 
 enum { LONGEST_WINDOW = 1 << 16, WIDEST_MARGIN = 254 };
 
@@ -15,7 +15,11 @@ struct fpjit_scaling {
     int window, margin;
     bool never_in_time;
     uint64_t count;
+    int finite_maxima; /* Since the last that was not, up to the window. */
+    bool is_as_saved;  /* So its window may still hold those that are not. */
     float *numbers;
+    mailbox newest; /* On a GPU: the last cast's maximum. */
+    bool is_unread;
     fpjit_device device;
     fpjit_stream stream;
 };

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define HEADING "fpjit-scaling"
@@ -27,6 +28,9 @@ static fpjit_status write_state(void *argument, fpjit_error *error)
     const fpjit_scaling *state = t->state;
     float scale_inv = 0, *maxima = ARENA_NEW(&t->memory, float, (size_t)state->window);
     TRY(fpjit_scaling_read(state, NULL, &scale_inv, maxima, error));
+    /* The place of a maximum that was dropped says how much of the warm-up is left. */
+    if (state->finite_maxima < state->window && !state->is_as_saved)
+        maxima[state->finite_maxima] = INFINITY;
     text out = {.memory = &t->memory};
     text_append(&out,
                 HEADING " %d\nspec %s\nwindow %d\nmargin %d\nin_time %d\ncount %" PRIu64
@@ -98,7 +102,10 @@ static fpjit_status read_numbers(transcript *t, fpjit_error *error)
         if (!number_parse(next_word(t), maximum) || bits_of_float(*maximum) >> 31)
             return TEXT_FAIL(error, "maximum %d of %d is missing, or is no magnitude", age + 1,
                              state->window);
+        if (!isfinite(*maximum))
+            state->finite_maxima = (int)min64(state->finite_maxima, age);
     }
+    state->is_as_saved = true;
     TRY(expect_word(t, "end", error));
     return expect_word(t, "", error);
 }

@@ -134,8 +134,8 @@ fpjit_status fpjit_dge(fpjit_context *context, const fpjit_tensor *x, const fpji
     call c;
     call_begin(&c, NULL, o.stream);
     node slope = {spec_f32, type->value, OP_DGE, {call_input(&c, x, "x")}};
-    slope.operands[1] = call_parameter(&c, o.k, "k");
-    slope.operands[2] = call_parameter(&c, o.limit, "limit");
+    slope.operands[1] = call_parameter(&c, float_widened(o.k), "k");
+    slope.operands[2] = call_parameter(&c, float_widened(o.limit), "limit");
     call_output(&c, y, "y", graph_add(c.graph, slope, NULL));
     return call_finish(&c, context, error);
 }

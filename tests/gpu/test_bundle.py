@@ -68,9 +68,11 @@ def test_tests_pass_and_a_planted_fault_fails_them(machine):
     assert "FAILED" in dev_gpu(machine, "tests-cases:storage", status=1, TEST_NVRTC_FAULT=fault)
 
 
-def test_casts_are_verified_and_every_benchmark_runs(machine):
+def test_casts_are_verified_and_every_benchmark_runs(machine, tmp_path):
     assert dev_gpu(machine, "verify").count("on sm_90a: 100352 inputs checked, 0 mismatches") == 7
-    report = dev_gpu(machine, "bench", **WITH_PYTORCH)
+    for part in Path(os.environ["TEST_NVRTC_REAL"]).parent.glob("libnvrtc*"):
+        (tmp_path / part.name).symlink_to(part)
+    report = dev_gpu(machine, "bench", LD_LIBRARY_PATH=str(tmp_path), **WITH_PYTORCH)
     assert f"cuBLAS is {WITH_PYTORCH['PYTHONPATH']}" in report
     for words in ("times mean nothing", "mxfp4, transposed", "gemm bf16 x e3m2", "compile a gemm"):
         assert words in report

@@ -7,6 +7,7 @@ import torch
 from helpers import assert_same, assert_same_tensor
 
 import fpjit
+from fpjit._dlpack import open_capsule
 
 
 class Producer:
@@ -84,6 +85,36 @@ def test_borrowed_memory_lives_as_long_as_it_is_used():
     del q
     gc.collect()
     assert alive() is None
+
+
+class NarrowProducer(Producer):
+    """Its bytes are a stream of codes, or with `is_padded`, one code each."""
+
+    def __init__(self, data, shape, code, bits, is_padded):
+        super().__init__(np.resize(data, shape))
+        self.facts = code, bits, is_padded
+
+    def __dlpack__(self, **options):
+        capsule = super().__dlpack__(**options)
+        tensor, managed = open_capsule(capsule)
+        tensor.code, tensor.bits, is_padded = self.facts
+        managed.flags |= 4 * is_padded
+        return capsule
+
+
+@pytest.mark.parametrize(("spec", "code"), [("e2m3", 15), ("e3m2", 16), ("e2m1", 17)])
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_types_that_are_narrower_than_a_byte(normal, spec, code, is_padded):
+    q = fpjit.quantize(3 * normal(15), spec)
+    data = q.unpack() if is_padded else q.codes
+    narrow = NarrowProducer(data, (3, 5), code, q.spec.bits, is_padded)
+    for array in (narrow, Producer(fpjit.simulate(narrow, spec))):
+        assert_same(np.from_dlpack(fpjit.dequantize(array)), fpjit.dequantize(q).reshape(3, 5))
+
+
+def test_a_copy_of_the_scales_is_read_only(normal):
+    q = fpjit.quantize(Producer(normal(2, 32)), "mxfp4")
+    assert not np.from_dlpack(q.scales).flags.writeable and np.from_dlpack(q.codes).flags.writeable
 
 
 def test_refuses():

@@ -70,6 +70,23 @@ print(counts[1] - counts[0])
     assert int(printed) == 4
 
 
+@pytest.mark.parametrize("imports", ["torch, fpjit", "fpjit, torch"])
+@pytest.mark.parametrize("given", [1, None])
+def test_threads_get_the_cores_of_a_process_whose_main_thread_openmp_pins(imports, given):
+    cores = set(sorted(os.sched_getaffinity(0))[:given])
+    program = f"""
+import os
+os.sched_setaffinity(0, {cores})
+import numpy, {imports}
+before = set(os.listdir("/proc/self/task"))
+fpjit.quantize(numpy.ones((1024, 1024)), "e4m3")
+workers = set(os.listdir("/proc/self/task")) - before
+print(fpjit.get_num_threads(), all(os.sched_getaffinity(int(id)) == {cores} for id in workers))
+"""
+    expected = min(len(cores), fpjit.get_num_threads())
+    assert run_python(program, env=os.environ | {"OMP_PROC_BIND": "true"}) == f"{expected} True\n"
+
+
 def test_threads_share_warm_calls(threads, switch_interval, normal):
     inputs, spec = [normal(4, 64) for _ in range(4)], "mxfp4:round=stochastic"
     expected = [fpjit.simulate(x, spec, seed=seed) for seed, x in enumerate(inputs)]

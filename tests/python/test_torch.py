@@ -140,3 +140,35 @@ def test_bits_that_do_not_fit_are_not_dropped():
     with pytest.raises(ValueError, match="one code of 12 bits"):
         QTensor.from_array(codes, "uint12")
     assert fpjit.dequantize(QTensor.from_array(codes, "uint13")).tolist() == [1, 4096]
+
+
+def test_tensors_with_no_memory_are_refused():
+    class Wrapper(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_, **__: NotImplemented)
+
+    freed, shrunk, later = (torch.ones(4, 64, dtype=torch.float16)[1:] for _ in range(3))
+    q = fpjit.QTensor.from_array(later)
+    for view, size in ((freed, 0), (shrunk, 200), (later, 0)):
+        view.untyped_storage().resize_(size)
+    wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (2, 64), (64, 1), storage_offset=64)
+    for x in (freed, shrunk, q, wrapper):
+        with pytest.raises(TypeError, match="no memory of its own"):
+            fpjit.quantize(x, "mxfp4")
+    with pytest.raises(TypeError, match="no memory of its own"):
+        torch.vmap(lambda row: fpjit.simulate(row, "e4m3"))(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_write_to_a_copy_raises(mode):
+    with mode():
+        q, wide = fpjit.quantize(torch.ones(2, 32), "mxfp8"), fpjit.quantize(torch.ones(2), "bf16")
+        writes = [lambda: q.scales.mul_(2), lambda: wide.to_torch().zero_()]
+        writes += [lambda: q.T.codes[0].fill_(1), lambda: torch.ones(2, 1, out=q.scales)]
+        writes += [lambda: q.scales.data.__setitem__(0, 1), lambda: q.scales.numpy().fill(1)]
+        for write in writes:
+            with pytest.raises(ValueError, match="read-only"):
+                write()
+        for made in (q.scales * 1, q.scales.clone(), pickle.loads(pickle.dumps(q.scales))):
+            assert type(made) is torch.Tensor and made.add_(1).tolist() == [[1 + 2**-8]] * 2
+        q.codes.zero_()
+        assert not fpjit.dequantize(q).any()

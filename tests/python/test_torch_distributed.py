@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import fpjit
 from fpjit.torch import convert
@@ -66,6 +67,8 @@ def member(rank, store):
     state = fpjit.ScalingState("e4m3", group=group)
     found["numpy"], found["layer"] = history(state, maxima, np.asarray), train(rank, group)
     found["pickle"], saved = error_of(lambda: pickle.dumps(state)), state.save()
+    spread = distribute_tensor(torch.ones(4, 64), init_device_mesh("cpu", (2,)), [Shard(0)])
+    found["spread"] = error_of(lambda: fpjit.quantize(spread[:, 32:], "mxfp4"))
     dist.barrier()
     dist.all_reduce = lambda *_: 1 / 0
     found["failure"] = error_of(lambda: state.quantize(tensor_with(1))), state.save() == saved
@@ -107,6 +110,10 @@ def test_the_group_is_never_dropped_in_silence(members):
 
 def test_a_failed_collective_is_raised_and_changes_nothing(members):
     assert members[0]["failure"] == ["ZeroDivisionError: division by zero", True]
+
+
+def test_a_view_of_a_dtensor_is_refused(members):
+    assert all(found["spread"].startswith("TypeError") for found in members)
 
 
 def test_only_a_process_group_will_do():

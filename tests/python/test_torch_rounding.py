@@ -170,6 +170,24 @@ def test_checkpointing_repeats_the_seed_and_the_scale(is_reentrant):
     assert (repeated.seed, repeated.scaling.save()) == (9, plain.scaling.save())
 
 
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("spec", [STOCHASTIC, fpjit.ScalingState(STOCHASTIC, window=2)])
+def test_a_rounding_may_run_many_times_before_one_backward_pass(spec, is_reentrant):
+    def model(wrap):
+        rounding = FakeQuantize(copy.deepcopy(spec), seed=5)
+
+        def block(x):
+            return rounding(3 * rounding(x)) ** 2
+
+        return lambda x: wrap(block, x) + wrap(block, 20 * wrap(block, x))
+
+    plain = model(lambda block, x: block(x))
+    repeated = model(lambda block, x: checkpoint(block, x, use_reentrant=is_reentrant))
+    for size in (1, 1, 5):
+        x = size * torch.randn(200) / 100
+        assert torch.equal(slope(repeated, x), slope(plain, x))
+
+
 def sorted_bounds(lines, quantile):
     count, lines = lines.shape[1], np.sort(lines)
     high = min(math.floor(quantile * count), count - 1)

@@ -18,7 +18,8 @@ def test_the_scale_follows_the_maximum():
     for amax, scale in ((0, 1), (10, 32), (10000, 1 / 32), (np.inf, 1 / 32), (0, 1 / 32)):
         x = np.float32([0, -amax])
         q = state.quantize(x)
-        assert (state.scale, state.scale_inv, state.amax.tolist()) == (scale, 1 / scale, [amax])
+        kept = amax if np.isfinite(amax) else 0
+        assert (state.scale, state.scale_inv, state.amax.tolist()) == (scale, 1 / scale, [kept])
         assert_same_tensor(q, fpjit.quantize(x, "e4m3", scales=1 / scale))
 
 

@@ -49,6 +49,25 @@ static matrix interpret_choice(const trial *t, const node *n, const matrix *valu
     return result;
 }
 
+/* From a spec that clamps, a finite value under twice a float's largest becomes that. */
+static void end_round_trip(const matrix *x, const spec *to, double *source)
+{
+    const format *from = &x->type.element, *f = &to->element;
+    bool is_plain_integer =
+        from->kind == FORMAT_INTEGER && !from->bias && !x->type.scaled && !x->type.rotation;
+    if (from->overflow == OVERFLOW_IEEE || is_plain_integer || to->scaled || to->rotation ||
+        f->overflow != OVERFLOW_IEEE || !format_has_infinity(f) || f->bits == 64 ||
+        (f->bits < 16 && !x->type.scaled))
+        return;
+    double largest = format_largest(f), *exact = matrix_values(x, true);
+    for (int64_t i = 0; i < x->shape.rows * x->shape.columns; i++) {
+        bool is_near = largest < 0x1p127 ? fabs(source[i]) < 2 * largest : isfinite(exact[i]);
+        if (is_near && fabs(source[i]) > largest)
+            source[i] = copysign(largest, source[i]);
+    }
+    free(exact);
+}
+
 static matrix interpret_cast(const trial *t, const node *n, const matrix *values)
 {
     const matrix *x = &values[n->operands[CAST_SOURCE]];
@@ -57,6 +76,7 @@ static matrix interpret_cast(const trial *t, const node *n, const matrix *values
     while (t->graph->nodes[grid].op == OP_TRANSPOSE)
         grid = t->graph->nodes[grid].operands[0];
     double *source = matrix_values(x, n->type.element.bits == 64);
+    end_round_trip(x, &n->type, source);
     matrix_encode(&result, source, is_wide(x), t->graph->nodes[grid].op == OP_SCALE, t->seed);
     free(source);
     return result;
@@ -92,6 +112,9 @@ static matrix interpret_elementwise(const trial *t, const node *n, const matrix 
     bool y_is_scalar = node_class(&t->graph->nodes[second]) == CLASS_SCALAR;
     matrix result = matrix_create(&n->type, values[x_is_scalar ? second : first].shape);
     double *x = matrix_values(&values[first], false), *y = matrix_values(&values[second], false);
+    const node *scalar = &t->graph->nodes[x_is_scalar ? first : second];
+    if (scalar->op == OP_CONSTANT && is_wide(&result))
+        *(x_is_scalar ? x : y) = double_of_bits(scalar->wide_number);
     int64_t count = result.shape.rows * result.shape.columns;
     double *applied = must_allocate((size_t)count, sizeof *applied);
     for (int64_t i = 0; i < count; i++)

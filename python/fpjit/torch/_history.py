@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -17,7 +18,7 @@ from ._threads import hosted
 # What a cast does to its scaling state. A repeatable one records only if its seed is new, so that a
 # forward pass that is computed again rounds as it did before.
 PEEK, RECORD, REPEATABLE = range(3)
-REMEMBERED_CASTS = 64
+REMEMBERED_CALLS = 1024
 
 histories: WeakValueDictionary[int, History] = WeakValueDictionary()
 numbers = itertools.count()
@@ -28,6 +29,25 @@ class History:
     def __init__(self, seed: int, scaling: ScalingState | None) -> None:
         self.seed, self.scaling = seed, scaling
         self.scales_by_seed: dict[int, Tensor] = {}
+        self.seeds_by_tag: dict[int, int] = {}
+        self.calls, self.has_repeated = 0, False  # Since the last backward pass that repeated one.
+
+    def next_seed(self, tag: int) -> int:
+        seed, self.seed = self.seed, (self.seed + 1) % 2**64
+        remember(self.seeds_by_tag, tag, seed)
+        self.calls, self.has_repeated = 1 if self.has_repeated else self.calls + 1, False
+        return seed
+
+    def repeated_seed(self, tag: int) -> int:
+        self.has_repeated = True
+        if tag in self.seeds_by_tag:
+            return self.seeds_by_tag[tag]
+        if self.calls > 1:
+            raise RuntimeError(
+                "a FakeQuantize cannot tell which of its calls is being recomputed: checkpoint with "
+                f"preserve_rng_state=True, and at most {REMEMBERED_CALLS} calls to a backward pass"
+            )
+        return (self.seed - 1) % 2**64
 
     def round_trip(self, x: Tensor, seed: int, mode: int) -> tuple[Tensor, Tensor]:
         """Under delayed scaling. Also returns the scale that decodes."""
@@ -38,12 +58,17 @@ class History:
             return simulate(source, self.scaling.spec, scales=scale, seed=seed), scale
         state = ScalingState.restore(self.scaling.save()) if mode == PEEK else self.scaling
         q = state.quantize(source, seed=seed)
-        scale = q.scales
+        scale = q.scales.clone()
         if mode == REPEATABLE:
-            self.scales_by_seed[seed] = scale.clone()
-            if len(self.scales_by_seed) > REMEMBERED_CASTS:
-                del self.scales_by_seed[next(iter(self.scales_by_seed))]
+            remember(self.scales_by_seed, seed, scale.clone())
         return dequantize(q, dtype=x.dtype), scale
+
+
+def remember(memory: dict[int, Any], key: int, value: Any) -> None:
+    memory.pop(key, None)
+    memory[key] = value
+    if len(memory) > REMEMBERED_CALLS:
+        del memory[next(iter(memory))]
 
 
 def new_handle(history: History) -> Tensor:
@@ -66,10 +91,11 @@ def find_history(handle: Tensor) -> History:
 @torch.library.custom_op("fpjit::take_seed", mutates_args=())
 def take_seed(handle: Tensor, is_grad_enabled: bool) -> Tensor:
     history = find_history(handle)
-    # Checkpointing repeats a call inside the backward pass, and unlike a hook, with autograd on.
-    if not (is_grad_enabled and tracker.is_bw):
-        history.seed = (history.seed + 1) % 2**64
-    return seed_tensor((history.seed - 1) % 2**64)
+    # Checkpointing rewinds PyTorch's generator, so a call that it repeats draws the same tag.
+    tag = int(torch.randint(2**63 - 1, (), device="cpu"))
+    # It does so inside the backward pass, and unlike a hook, with autograd on.
+    is_repeated = is_grad_enabled and tracker.is_bw
+    return seed_tensor(history.repeated_seed(tag) if is_repeated else history.next_seed(tag))
 
 
 @take_seed.register_fake

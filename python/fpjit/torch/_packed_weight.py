@@ -126,5 +126,5 @@ class PackedWeight(SavedModule):
 
 
 def as_tensor(array: Any) -> Tensor:
-    # NumPy's arrays may be read-only, which from_dlpack refuses.
+    # NumPy's arrays may be read-only, which from_dlpack refuses. It makes any tensor a plain one.
     return torch.tensor(array) if isinstance(array, np.ndarray) else from_dlpack(array)

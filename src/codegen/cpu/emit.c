@@ -33,19 +33,22 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
 {
     const cpu_target *target = program->target;
     cpu_source source = {.code = {.memory = memory}};
-    module_emitter m = {{.out = &source.code, .constants.memory = memory},
-                        target,
-                        ARENA_NEW(memory, digest, (size_t)program->function_count),
-                        ARENA_NEW(memory, int, (size_t)program->function_count)};
+    module_emitter m = {
+        {.out = &source.code, .constants.memory = memory, .declarations.memory = memory},
+        target,
+        ARENA_NEW(memory, digest, (size_t)program->function_count),
+        ARENA_NEW(memory, int, (size_t)program->function_count)};
     for (int i = 0; i < program->function_count; i++)
         m.twins[i] = i;
     text_append(&source.code, "target triple = \"%s\"\n\n", target->triple);
+    text_append(&m.w.declarations, "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n");
 
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].gemm)
             emit_gemm_functions(&m.w, target, program->steps[i].gemm);
     cpu_program_visit(program, visit_stage, &m);
-    text_append(&source.code, "%s", m.w.constants.data ? m.w.constants.data : "");
+    text_append(&source.code, "%s%s", m.w.constants.data ? m.w.constants.data : "",
+                m.w.declarations.data);
 
     text_append(&source.code,
                 "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"target-features\"=\"%s\" "

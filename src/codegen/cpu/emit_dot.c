@@ -2,7 +2,7 @@
  * vectors of any number of registers. */
 #include "codegen/cpu/emit.h"
 
-enum { MOST_REGISTERS = 16 };
+enum { MOST_REGISTERS = 16, MOST_NATIVE_OPERANDS = 3 };
 
 typedef struct native_op {
     const char *names[3]; /* For registers of 128, 256 and 512 bits. */
@@ -26,14 +26,12 @@ static operand call_native(writer *w, const cpu_target *target, const native_op 
     llvm_type type = integers(bits / op->result_bits, op->result_bits);
     operand results[MOST_REGISTERS] = {0};
     for (int r = 0; r < registers; r++) {
-        text list = {.memory = w->out->memory};
+        operand parts[MOST_NATIVE_OPERANDS];
         for (int i = 0; i < count; i++) {
             int lanes = bits / operands[i].type.bits;
-            text_append(&list, "%s%s", i ? ", " : "",
-                        slice(w, operands[i], r * lanes, lanes).typed);
+            parts[i] = slice(w, operands[i], r * lanes, lanes);
         }
-        results[r] = write_value(w, type, "call %s @llvm.%s(%s)", type_name(w, type),
-                                 op->names[bits / 256], list.data);
+        results[r] = call_intrinsic(w, op->names[bits / 256], type, parts, count);
     }
     return concatenate(w, results, registers);
 }

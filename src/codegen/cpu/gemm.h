@@ -4,6 +4,9 @@
  * meets it with pieces of B that are `panel_columns` wide and `slice` deep. Every result takes its
  * products in k order, so no schedule changes a bit of it.
  *
+ * At the end of each `stretch` of K, f32 totals are promoted: added to f64 ones, and cleared. Else
+ * they would grow until they lost their next terms. No schedule moves those places.
+ *
  * Panels hold entries: a float, or the neighbours along K that one dot product takes. A's is rows
  * of `a_pitch` entries. B's is column panels, each as wide as a register tile.
  *
@@ -16,6 +19,8 @@
 #include "codegen/lower.h"
 
 enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 2, MOST_GROUP_CODES = 32 };
+
+enum { DEEPEST_PANEL = 16384 };
 
 /* Sums may be rescaled only while A is zero or within so many binades of 1. */
 enum { RESCALING_BINADES = 40 };
@@ -101,6 +106,7 @@ typedef struct gemm_work {
     const node *node;
     gemm_numerics numerics;
     gemm_blocking blocking;
+    int64_t stretch; /* Or FPJIT_WHOLE. */
     int a_pitch;
     int entry_codes; /* Neighbours along K in an entry. */
     int alignment;   /* A segment of dot products starts and ends at a multiple of this k. */

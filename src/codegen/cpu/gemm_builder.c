@@ -112,6 +112,23 @@ static int choose_a_pitch(const gemm_work *gemm)
     return (int)(round_up(entries, 2 * line) + line);
 }
 
+/* A panel starts with each stretch, so that must be a multiple of whatever a panel's depth may be
+ * taken to be a multiple of: a group, a block along K, or a step of blocks. */
+static int64_t choose_stretch(const sweep_builder *b, const gemm_work *gemm)
+{
+    if (gemm->numerics.total_bits == 64 || gemm->numerics.summation == SUM_MODELLED)
+        return FPJIT_WHOLE;
+    int64_t unit = 256;
+    for (int side = GEMM_A; side <= GEMM_B; side++) {
+        const spec *type = &b->plan->graph->nodes[gemm->node->operands[side]].type;
+        int64_t run = type->scaled ? extent_flipped(type->block, side == GEMM_B).columns : 1;
+        int64_t steps = saturating_multiply(run, cpu_target_step(b->target));
+        if (run <= DEEPEST_PANEL)
+            unit = least_common_multiple(unit, steps <= DEEPEST_PANEL ? steps : run);
+    }
+    return round_up(DEEPEST_PANEL, unit);
+}
+
 gemm_work *gemm_build(sweep_builder *b, int *function_count)
 {
     const pass *p = &b->plan->passes[b->pass_index];
@@ -153,6 +170,7 @@ gemm_work *gemm_build(sweep_builder *b, int *function_count)
                                : slice % n->runs[GEMM_A] == 0 || slice % n->runs[GEMM_B] == 0;
     gemm->carries = !sums_are_narrower(n) && !slices_end_runs;
     gemm->settles = sums_settle(n);
+    gemm->stretch = choose_stretch(b, gemm);
     gemm->a_pitch = choose_a_pitch(gemm);
     return gemm;
 }

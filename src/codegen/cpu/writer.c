@@ -132,20 +132,34 @@ operand choose(writer *w, operand condition, operand yes, operand no)
     return write_value(w, yes.type, "select %s, %s, %s", condition.typed, yes.typed, no.typed);
 }
 
+operand call_intrinsic(writer *w, const char *name, llvm_type type, const operand *operands,
+                       int count)
+{
+    text list = {.memory = w->out->memory}, declaration = list;
+    text_append(&declaration, "declare %s @llvm.%s(", type_name(w, type), name);
+    for (int i = 0; i < count; i++) {
+        text_append(&list, "%s%s", i ? ", " : "", operands[i].typed);
+        text_append(&declaration, "%s%s", type_name(w, operands[i].type),
+                    i + 1 < count ? ", " : ")\n");
+    }
+    if (!strstr(w->declarations.data, declaration.data))
+        text_append(&w->declarations, "%s", declaration.data);
+    return write_value(w, type, "call %s @llvm.%s(%s)", type_name(w, type), name, list.data);
+}
+
 operand intrinsic(writer *w, const char *name, const operand *operands, int count)
 {
     llvm_type type = operands[0].type;
-    text list = {.memory = w->out->memory};
-    for (int i = 0; i < count; i++)
-        text_append(&list, "%s%s", i ? ", " : "", operands[i].typed);
-    return write_value(w, type, "call %s @llvm.%s.v%d%c%d(%s)", type_name(w, type), name,
-                       type.lanes, type.is_float ? 'f' : 'i', type.bits, list.data);
+    return call_intrinsic(w,
+                          text_format(w->out->memory, "%s.v%d%c%d", name, type.lanes,
+                                      type.is_float ? 'f' : 'i', type.bits),
+                          type, operands, count);
 }
 
 operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y)
 {
-    return write_value(w, type, "call %s @llvm.x86.avx2.%s(%s, %s)", type_name(w, type), name,
-                       x.typed, y.typed);
+    return call_intrinsic(w, text_format(w->out->memory, "x86.avx2.%s", name), type,
+                          (operand[]){x, y}, 2);
 }
 
 operand convert(writer *w, const char *op, operand a, llvm_type type)

@@ -8,7 +8,7 @@ enum { MOST_LANES = 16, MOST_VECTORS = 4, MOST_SHUFFLED = 512 };
 
 typedef struct writer {
     text *out;
-    text constants; /* They go after the functions. */
+    text constants, declarations; /* They go after the functions. */
     int constant_count;
     int names;
     const char *block; /* The label of the block being written. */
@@ -59,7 +59,10 @@ operand binary(writer *w, const char *op, operand a, operand b);
 operand binary_with(writer *w, const char *op, operand a, int64_t right);
 operand compare(writer *w, const char *predicate, operand a, operand b);
 operand choose(writer *w, operand condition, operand yes, operand no);
-/* Calls llvm.NAME on operands of one type. */
+/* Calls llvm.NAME, and declares it: a newer LLVM upgrades only the intrinsics that are declared. */
+operand call_intrinsic(writer *w, const char *name, llvm_type type, const operand *operands,
+                       int count);
+/* The same for one that is overloaded, on operands of one type. */
 operand intrinsic(writer *w, const char *name, const operand *operands, int count);
 operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y);
 operand convert(writer *w, const char *op, operand a, llvm_type type);

@@ -157,7 +157,7 @@ core_gemm *core_gemm_build(flow_builder *flows, const cuda_target *target)
         build_side(&b, &made->flows[side]);
         if (b.supply->source)
             made->slots[side] = made->flows[side].panel.moves[0].slot;
-        if (sides[GEMM_A].safe_scale > 0 || sides[GEMM_B].safe_scale > 0)
+        if (core_side_may_be_redone(&sides[GEMM_A]) || core_side_may_be_redone(&sides[GEMM_B]))
             build_values(&b, &made->flows[side]);
     }
     return made;

@@ -4,6 +4,7 @@
 #include "codegen/schedule.h"
 #include "codegen/summation.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -15,7 +16,8 @@ const char *const core_skeleton_names[] = {
 enum {
     FAST_PROMOTION = 128,
     SHORTEST_FAST_RUN = 64, /* Settling more often than this costs more than the products. */
-    HEADROOM = 5            /* Binades, so that a sum overflows no sooner than its terms. */
+    /* A multiple of 2^-16 times any bf16 is a multiple of 2^-149, and so cannot underflow. */
+    SETTLED_UNIT = -16
 };
 
 /* Elements whose scale comes later must leave their products room in f32 at both ends. */
@@ -123,14 +125,28 @@ static bool take_as_bf16(core_side *side, value_span span)
     } else {
         settle_scales(side);
     }
+    side->reach = span.reach;
     if (!side->settles_scales)
         return is_held;
-    side->shift = ilogb(span.reach) + HEADROOM;
+    side->shift = ilogb(span.unit) - SETTLED_UNIT;
     side->gain = ldexp(1, side->shift);
+    side->reach /= side->gain;
     /* The elements are shifted before their scales are folded in. */
     return is_held && is_narrow(span) &&
            ilogb(span_of(type).unit) - side->shift >= core_least_exponent(CORE_BF16) &&
            ilogb(span_of(type).reach) - side->shift <= core_types[CORE_BF16].bias;
+}
+
+/* Underflow would be silent, so elements are shifted clear of it. An overflow shows in the total.
+ */
+static void mark_overflows(core_numerics *n)
+{
+    for (int i = GEMM_A; i <= GEMM_B; i++) {
+        core_side *own = &n->sides[i];
+        const core_side *other = &n->sides[!i];
+        own->may_overflow = own->type == CORE_BF16 && other->settles_scales &&
+                            fmin(own->reach, FLT_MAX) * other->reach * (double)other->run > FLT_MAX;
+    }
 }
 
 static bool gains_by_folding(const core_side *side)
@@ -204,6 +220,7 @@ static bool take_rounded(core_side *side, bool has_only_codes)
     }
     side->type = CORE_BF16;
     side->rounds_values = true;
+    side->reach = FLT_MAX;
     return !has_only_codes;
 }
 
@@ -276,8 +293,11 @@ fpjit_status core_numerics_of(const fpjit_graph *graph, const node *gemm, const 
     if (general.summation != SUM_VALUES)
         return take_integers(numerics, &general, kind, error);
     bool is_fast = gemm->accumulator.kind == ACCUMULATE_FAST;
-    if (general.total_bits == 32 && (is_fast ? take_fast(numerics, kind) : take_exactly(numerics)))
+    if (general.total_bits == 32 &&
+        (is_fast ? take_fast(numerics, kind) : take_exactly(numerics))) {
+        mark_overflows(numerics);
         return FPJIT_OK;
+    }
     return SCHEDULE_FAIL(
         error, "neither f16 nor bf16 holds the elements of both %.150s and %.150s%s",
         spec_spell(numerics->sides[GEMM_A].stored).text,

@@ -43,10 +43,12 @@ typedef struct core_side {
     const spec *stored;
     core_type type;
     int shift;           /* The tile holds 2^-shift times what it stands for. */
+    double reach;        /* The largest magnitude in a tile of bf16. */
     double gain;         /* What a settling sum is multiplied by, besides the scale. */
     bool rounds_values;  /* It holds whole decoded values, rounded. Only under acc=fast. */
     bool folds_scales;   /* Without the tensor scale. */
     double safe_scale;   /* If not 0, a smaller one may give a product that the type lacks. */
+    bool may_overflow;   /* Its values may overflow a sum that waits for the other side's scale. */
     bool settles_scales; /* With folded ones, only the tensor scale is left for this. */
     bool settles_zeros;  /* Otherwise the tile holds elements less their zero points. */
     extent block;        /* Of its scales, as lines x terms. */
@@ -64,6 +66,12 @@ typedef struct core_numerics {
 /* Fails, with the reason, for a product that the tensor cores cannot take. */
 fpjit_status core_numerics_of(const fpjit_graph *graph, const node *gemm, const cuda_target *target,
                               core_skeleton kind, core_numerics *numerics, fpjit_error *error);
+
+/* Whether some of its lines may have to be worked out again from their values. */
+static inline bool core_side_may_be_redone(const core_side *side)
+{
+    return side->safe_scale > 0 || side->may_overflow;
+}
 
 /* Whether the operand's codes are the very ones that its tile holds. */
 bool core_side_keeps_codes(const core_side *side);

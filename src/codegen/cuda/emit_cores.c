@@ -136,9 +136,10 @@ static void print_side(printer *out, const cuda_step *step, int side)
     print_line(out, "struct %c {", "ab"[side]);
     print_line(out,
                "static constexpr bool is_copied = %s, is_direct = %s, is_along_k = %s, "
-               "may_underflow = %s;",
+               "may_underflow = %s, may_overflow = %s;",
                boolean(s->route != ROUTE_REGISTERS), boolean(s->route == ROUTE_DIRECT),
-               boolean(s->is_along_k), boolean(p.numerics->safe_scale > 0));
+               boolean(s->is_along_k), boolean(p.numerics->safe_scale > 0),
+               boolean(p.numerics->may_overflow));
     print_line(
         out,
         "static constexpr int lines = %d, tiles = %d, tile_bytes = %d, ring = %d, ring_bytes = %d;",

@@ -216,7 +216,7 @@ static void build_pass(program_builder *b)
 cuda_program cuda_program_build(const plan *p, const plan_request *request,
                                 const cuda_target *target, arena *memory, arena *scratch)
 {
-    int word_count = WORD_PARAMETERS + (int)p->graph->port_counts[FPJIT_PORT_PARAMETER];
+    int word_count = parameter_word(p->graph->port_counts[FPJIT_PORT_PARAMETER]);
     program_builder b = {
         .flows = {.plan = p, .traits = target->traits, .memory = memory, .scratch = scratch},
         .program = {.target = *target, .word_count = word_count},

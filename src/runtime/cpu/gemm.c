@@ -213,6 +213,20 @@ static void multiply_piece(gemm_thread *t, window block, int64_t first_column, i
     }
 }
 
+/* After the last stretch, the totals get the sum of all. */
+static void promote_totals(const gemm_thread *t, extent size)
+{
+    bool is_first = t->end_k == t->layout->work->stretch, is_last = t->end_k == t->layout->depth;
+    for (int64_t row = 0; row < size.rows; row++) {
+        float *totals = (float *)t->totals.data + row * t->layout->pitch;
+        double *promoted = t->promoted + row * t->layout->pitch;
+        for (int64_t i = 0; i < size.columns; i++) {
+            promoted[i] = is_first ? totals[i] : promoted[i] + totals[i];
+            totals[i] = is_last ? (float)promoted[i] : 0;
+        }
+    }
+}
+
 static void compute_block(gemm_thread *t, window block)
 {
     const gemm_layout *g = t->layout;
@@ -224,11 +238,14 @@ static void compute_block(gemm_thread *t, window block)
         panel_sweep(&t->start, block, false);
 
     for (t->first_k = 0; t->first_k < g->depth; t->first_k = t->end_k) {
-        t->end_k = min64(t->first_k + b->depth, g->depth);
+        int64_t stretch_end = min64(round_up(t->first_k + 1, g->work->stretch), g->depth);
+        t->end_k = min64(t->first_k + b->depth, stretch_end);
         gemm_pack_a(t, block.first.rows, block.size.rows);
         for (int64_t column = 0; column < block.size.columns; column += b->panel_columns)
             multiply_piece(t, block, block.first.columns + column,
                            min64(b->panel_columns, block.size.columns - column));
+        if (t->promoted && t->end_k == stretch_end)
+            promote_totals(t, block.size);
     }
     panel_sweep(&t->totals, block, false);
 }

@@ -36,6 +36,7 @@ typedef struct gemm_thread {
     char *a;                /* As the micro-kernel reads it. */
     int64_t b_column_bytes; /* From one column panel to the next, for each of its columns. */
     char *sums;             /* Where a sum waits for the next slice of K. */
+    double *promoted;       /* The totals of earlier stretches, if K has more than one. */
     char *words, *staged;   /* A strip; and a copy of its codes, if they cannot be read in place. */
     segment *segments;      /* Of A's panel. */
     int *slice_starts;      /* Each slice's first segment, and then their count. */

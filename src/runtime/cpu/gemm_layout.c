@@ -171,6 +171,9 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
     t->sums =
         work->carries && work->settles ? take(t, rows * g->pitch * n->sum_bits / 8) : totals.data;
 
+    if (g->depth > work->stretch)
+        t->promoted = (double *)take(t, g->block.rows * g->pitch * (int64_t)sizeof(double));
+
     int64_t slices = divide_up(depth, b->slice);
     int64_t segments = slices + divide_up(depth, n->runs[GEMM_A]) +
                        divide_up(depth, n->runs[GEMM_B]) + divide_up(depth, n->promote);

@@ -91,6 +91,8 @@ enum { DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)                        \
     X(cuMemAlloc, CUdeviceptr *, size_t)                                                      \
     X(cuMemFree, CUdeviceptr)                                                                 \
+    X(cuMemAllocHost, void **, size_t)                                                        \
+    X(cuMemFreeHost, void *)                                                                  \
     X(cuMemPoolCreate, CUmemoryPool *, const CUmemPoolProps *)                                \
     X(cuMemPoolSetAttribute, CUmemoryPool, CUmemPool_attribute, void *)                       \
     X(cuMemAllocFromPoolAsync, CUdeviceptr *, size_t, CUmemoryPool, CUstream)                 \
@@ -100,6 +102,7 @@ enum { DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuEventCreate, CUevent *, unsigned)                                                     \
     X(cuEventDestroy, CUevent)                                                                \
     X(cuEventRecord, CUevent, CUstream)                                                       \
+    X(cuEventSynchronize, CUevent)                                                            \
     X(cuEventElapsedTime, float *, CUevent, CUevent)                                          \
     X(cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *,           \
       const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *,                 \

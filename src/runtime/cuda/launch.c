@@ -24,7 +24,7 @@ typedef struct launch {
     unsigned grid[3];
     launch_sizes sizes;
     launch_plane planes[MOST_STEP_PLANES];
-    uint32_t room_for_words[WORD_PARAMETERS + MOST_PORTS];
+    uint32_t room_for_words[MOST_WORDS];
 } launch;
 
 /* The second argument of a wgmma kernel. The others take only the first. */

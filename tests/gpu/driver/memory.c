@@ -104,6 +104,20 @@ CUresult cuMemFree(CUdeviceptr address)
     return release(address) ? finished : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuMemAllocHost(void **memory, size_t bytes)
+{
+    BEGIN(NEEDS_NO_CAPTURE);
+    *memory = malloc(bytes);
+    return *memory && memset(*memory, POISON_BYTE, bytes) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    BEGIN(NEEDS_NO_CAPTURE);
+    free(memory);
+    return CUDA_SUCCESS;
+}
+
 /* One for each GPU, whose allocations are taken to follow each other. */
 static struct CUmemPoolHandle_st {
     uint64_t threshold, mapped;

@@ -27,7 +27,7 @@ CUstream stream_of(CUstream given)
                                                  : NULL;
 }
 
-static CUresult stream_finish(CUstream s);
+static CUresult stream_run(CUstream s, CUevent until);
 
 CUresult stream_add(CUstream given, work item)
 {
@@ -45,7 +45,7 @@ CUresult stream_add(CUstream given, work item)
     work *queued = copy_of(&item, sizeof item);
     *(s->first ? &s->last->next : &s->first) = queued;
     s->last = queued;
-    return is_eager ? stream_finish(s) : CUDA_SUCCESS;
+    return is_eager ? stream_run(s, NULL) : CUDA_SUCCESS;
 }
 
 static bool perform(CUcontext context, work *item, trap *t)
@@ -68,9 +68,10 @@ static bool perform(CUcontext context, work *item, trap *t)
     return true;
 }
 
-static CUresult stream_finish(CUstream s)
+/* With an event, it stops once that has happened. */
+static CUresult stream_run(CUstream s, CUevent until)
 {
-    while (s->first) {
+    while (s->first && !(until && until->seconds > 0)) {
         work *item = s->first;
         s->first = item->next;
         trap t = {.message = "a copy, a fill or a release has a bad address"};
@@ -90,7 +91,7 @@ CUresult context_finish(CUcontext context)
 {
     CUresult result = CUDA_SUCCESS;
     for (CUstream s = &context->default_stream; s; s = s->next)
-        result = stream_finish(s);
+        result = stream_run(s, NULL);
     return result;
 }
 
@@ -119,7 +120,7 @@ CUresult cuStreamSynchronize(CUstream stream)
 {
     BEGIN(NEEDS_NO_CAPTURE);
     pool_trim(current_context()->gpu);
-    return stream_of(stream) ? stream_finish(stream_of(stream)) : CUDA_ERROR_INVALID_HANDLE;
+    return stream_of(stream) ? stream_run(stream_of(stream), NULL) : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
@@ -186,6 +187,19 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     BEGIN(NEEDS_CONTEXT);
     event->seconds = 0;
     return stream_add(stream, (work){RECORD, .event = event});
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    BEGIN(NEEDS_NO_CAPTURE);
+    CUresult result = CUDA_SUCCESS;
+    for (CUstream s = &current_context()->default_stream; s; s = s->next) {
+        const work *item = s->first;
+        while (item && item->event != event)
+            item = item->next;
+        result = item ? stream_run(s, event) : result;
+    }
+    return result;
 }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
