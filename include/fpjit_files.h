@@ -11,11 +11,24 @@
 extern "C" {
 #endif
 
+/* The kind of layer whose weight a tensor is, which says where the layer's inputs lie. */
+typedef enum fpjit_layer {
+    FPJIT_LAYER_UNKNOWN = 0,                /* It is then told from names and shapes. */
+    FPJIT_LAYER_LINEAR = 1,                 /* [..., outputs, inputs] */
+    FPJIT_LAYER_TRANSPOSED = 2,             /* [..., inputs, outputs], as in GPT-2 and Flax. */
+    FPJIT_LAYER_CONVOLUTION = 3,            /* [outputs, inputs, kernel...] */
+    FPJIT_LAYER_TRANSPOSED_CONVOLUTION = 4, /* [inputs, outputs, kernel...] */
+    FPJIT_LAYER_EMBEDDING = 5,
+    FPJIT_LAYER_OTHER = 6
+} fpjit_layer;
+
 /* One tensor of a file. */
 typedef struct fpjit_file_entry {
     size_t size;
     const char *name; /* UTF-8. The tensor of a .npy file is "array". */
-    int rank;         /* 0 to 64. The tensor's rows are all dimensions but the last. */
+    /* 0 to 64. A row of the tensor is the last dimension. In a quantized one it may be the last
+     * several, as a convolution's inputs and kernel are. */
+    int rank;
     const int64_t *shape;
     /* An ordinary tensor's type as safetensors names it, such as "F32", "F8_E4M3" or "BOOL". NULL
      * for a quantized tensor, whose spec the file records. */
@@ -26,6 +39,8 @@ typedef struct fpjit_file_entry {
     /* In reading: the name of what looks like another tool's scales for these bare codes, or NULL.
      * Nothing records how they apply, so the tensor's values lack them. */
     const char *foreign_scales;
+    fpjit_layer layer; /* Only a sweep reads it. */
+    char reserved[4];
 } fpjit_file_entry;
 
 /* ---- Reading ---- */
@@ -46,7 +61,7 @@ typedef struct fpjit_file_info {
     const char *metadata; /* The user's own, as the text of a JSON object. */
 } fpjit_file_info;
 
-/* Maps the file, whose kind is told from its contents. It must not be cut short while open. */
+/* Maps the file, whose kind is told from its contents. */
 FPJIT_API fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options,
                                        fpjit_file **file, fpjit_error *error);
 FPJIT_API void fpjit_file_close(fpjit_file *file);
@@ -61,6 +76,11 @@ FPJIT_API fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index,
 FPJIT_API fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
                                               fpjit_file_entry *entry, fpjit_error *error);
 
+/* Copies bytes of an entry's plane to the host's memory. If the file was cut short since it was
+ * opened, this is FPJIT_ERROR_FILE, where reading the plane in place would raise SIGBUS. */
+FPJIT_API fpjit_status fpjit_file_read(const fpjit_file *file, const void *from, size_t bytes,
+                                       void *to, fpjit_error *error);
+
 /* ---- Writing ---- */
 
 typedef struct fpjit_save_options {
@@ -71,7 +91,8 @@ typedef struct fpjit_save_options {
 
 /* Writes a .safetensors file, or one ordinary tensor to a path that ends in .npy. Tensors may have
  * any layout and device, and may be views of the file that is replaced. The file appears in one
- * step once it is on disk, and a failure leaves an old one as it was. */
+ * step once it is on disk, and a failure leaves an old one as it was. A symbolic link is replaced,
+ * and what it pointed to is not. */
 FPJIT_API fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries,
                                        size_t count, const fpjit_save_options *options,
                                        fpjit_error *error);

@@ -22,15 +22,17 @@ typedef struct fpjit_sweep_options {
     size_t entry_count;
     const fpjit_spec *raw_spec; /* As in fpjit_open_options. */
 
-    /* Each of these three lists ends in NULL. The first two hold shell patterns for names. */
+    /* Each of these three lists ends in NULL. The first two hold shell patterns for names. With no
+     * `tensors`, the sweep takes the weights of layers, as `fpjit quantize` does. */
     const char *const *tensors, *const *skip;
     const char *const *specs;
     /* Every legal combination of these is a candidate too. Each is a list with commas, in which
      * numbers may be ranges such as "4..8". With no specs and none of these, their defaults hold.
      */
     const char *bits, *kinds, *exponent, *mantissa, *bias, *block, *scale, *rule, *rotate;
-    const char *keys;     /* For each combination, such as "round=stochastic". */
-    const uint64_t *seed; /* Needed if a candidate rounds stochastically. */
+    const char *keys;        /* For each combination, such as "round=stochastic". */
+    const uint64_t *seed;    /* Needed if a candidate rounds stochastically. */
+    const char *const *also; /* Patterns for tensors to take beside the weights. It ends in NULL. */
 } fpjit_sweep_options;
 
 typedef struct fpjit_sweep_info {
@@ -60,6 +62,8 @@ FPJIT_API fpjit_status fpjit_sweep_describe(const fpjit_sweep *sweep, fpjit_swee
 /* Both are the sweep's own, and NULL past the last. `values` may be NULL. */
 FPJIT_API const fpjit_spec *fpjit_sweep_candidate(const fpjit_sweep *sweep, size_t candidate);
 FPJIT_API const char *fpjit_sweep_tensor(const fpjit_sweep *sweep, size_t tensor, uint64_t *values);
+/* What the sweep took the tensor for. A candidate's blocks run along that layer's inputs. */
+FPJIT_API fpjit_layer fpjit_sweep_layer(const fpjit_sweep *sweep, size_t tensor);
 /* Whether `distribution` would take this word, though perhaps not its parameter. */
 FPJIT_API bool fpjit_is_distribution(const char *name);
 

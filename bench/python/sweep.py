@@ -46,7 +46,7 @@ def print_row(label: str, runs: list[tuple[float, float]], target: float | None 
 
 def largest_disagreement(tensors: dict[str, Any], report: Any) -> float:
     """Of the front's relative errors, against simulate and NumPy in f64."""
-    arrays = [x for x in tensors.values() if x.dtype == np.float32]
+    arrays = [tensors[row["name"]] for row in report["tensors"]]
     worst = 0.0
     for row in (row for row in report["candidates"] if row["on_front"]):
         errors = np.concatenate(
@@ -71,7 +71,8 @@ def main(given: str | None = None) -> None:
         tensors, found = fpjit.load(model), json.loads(report.read_text())
         copies.mkdir()
         for i in range(COPIES):
-            fpjit.save(copies / f"{i}.safetensors", {f"{i}.{key}": x for key, x in tensors.items()})
+            shard = copies / f"model-{i + 1}-of-{COPIES}.safetensors"
+            fpjit.save(shard, {f"copy{chr(97 + i)}.{key}": x for key, x in tensors.items()})
         print_row(f"{COPIES} times the size, warm cache", [run(copies, warm, report)])
     print(f"{len(found['candidates'])} candidates, {found['values']} values")
     print(f"largest relative difference from NumPy: {largest_disagreement(tensors, found):.1e}")

@@ -5,6 +5,7 @@ from ._casts import dequantize, quantize, simulate
 from ._context import get_num_threads, set_num_threads
 from ._dlpack import Array
 from ._files import load, load_metadata, save
+from ._folded import FoldedQTensor
 from ._kernel import Kernel, compile
 from ._matmul import matmul
 from ._pictures import Picture, plot
@@ -22,6 +23,7 @@ __all__ = [
     "Array",
     "Candidate",
     "Figures",
+    "FoldedQTensor",
     "Kernel",
     "Picture",
     "Prepacked",

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _c
 from ._arrays import ArrayLike, as_operand, is_literal, locate
+from ._folded import FoldedQTensor
 from ._layout import NeedsCopyError, Operand, packed_blueprint, raw_layout
 from ._numpy import NUMPY
 from ._operands import Opaque
@@ -31,6 +32,8 @@ class Stack(NamedTuple):
 
 
 def locate_factor(value: ArrayLike, name: str, home: Place = NUMPY) -> Factor:
+    if type(value) is FoldedQTensor:
+        value = value._values()
     if isinstance(value, (QTensor, SwappedQTensor)):
         stored = value if isinstance(value, QTensor) else value.mT
         return Factor(stored._operand.layout.place, value.shape, value)

@@ -13,6 +13,7 @@ import numpy as np
 
 from . import _c, _checks
 from ._arrays import ArrayLike, as_operand, is_literal, locate
+from ._folded import FoldedQTensor
 from ._layout import NeedsCopyError, Operand, describe_plane, fold, packed_blueprint
 from ._numpy import NUMPY
 from ._place import Place, Shape, check_together
@@ -48,6 +49,7 @@ class Entry(_c.Sized):
         + _c.fields(c_char_p, "dtype")
         + _c.fields(_c.TensorPointer, "tensor")
         + _c.fields(c_char_p, "foreign_scales")
+        + _c.fields(c_int, "layer")
     )
 
 
@@ -83,6 +85,7 @@ file_open = checked("file_open", c_char_p, POINTER(OpenOptions), _c.NewHandle)
 file_close = _c.declare("file_close", None, _c.Handle, within=c_files)
 file_describe = checked("file_describe", _c.Handle, POINTER(FileInfo))
 file_entry_at = checked("file_entry_at", _c.Handle, c_size_t, POINTER(Entry))
+file_read = checked("file_read", _c.Handle, c_void_p, c_size_t, c_void_p)
 file_save = checked("file_save", c_char_p, POINTER(Entry), c_size_t, POINTER(SaveOptions))
 
 
@@ -128,7 +131,7 @@ def load(
             entry = Entry()
             file_entry_at(file, index, entry)
             name = entry.name.decode()
-            tensors[name] = read_entry(entry, place)
+            tensors[name] = read_entry(file, entry, place)
             if entry.foreign_scales:
                 unscaled.append((name, entry.foreign_scales.decode()))
     if unscaled:
@@ -166,7 +169,7 @@ def describe(name: str, value: QTensor | ArrayLike) -> tuple[Entry, Place, Any]:
     """The entry, where its memory is, and what keeps that alive."""
     encoded = _checks.text(name, "a tensor's name")
     if isinstance(value, QTensor):
-        return describe_operand(encoded, value._operand)
+        return describe_operand(encoded, value._operand, value.shape)
     # Here a list of integers stays one, where a cast would read it as f64.
     place, array = locate(np.asarray(value) if is_literal(value) else value, repr(name))
     if isinstance(array, np.ndarray) and array.dtype.kind == "c":
@@ -177,7 +180,8 @@ def describe(name: str, value: QTensor | ArrayLike) -> tuple[Entry, Place, Any]:
     dtype_name, _ = place.describe_dtype(dtype)
     if dtype_name not in FILE_DTYPES:
         try:
-            return describe_operand(encoded, as_operand(place, array))
+            operand = as_operand(place, array)
+            return describe_operand(encoded, operand, operand.shape)
         except TypeError:
             raise TypeError(f"{name!r} is {dtype_name}, which a file cannot hold") from None
     try:
@@ -193,8 +197,8 @@ def describe(name: str, value: QTensor | ArrayLike) -> tuple[Entry, Place, Any]:
     return new_entry(encoded, shape, FILE_DTYPES[dtype_name], tensor), place, array
 
 
-def describe_operand(name: bytes, operand: Operand) -> tuple[Entry, Place, Any]:
-    return new_entry(name, operand.shape, None, operand.tensor()), operand.layout.place, operand
+def describe_operand(name: bytes, operand: Operand, shape: Shape) -> tuple[Entry, Place, Any]:
+    return new_entry(name, shape, None, operand.tensor()), operand.layout.place, operand
 
 
 def new_entry(name: bytes, shape: Shape, dtype: bytes | None, tensor: _c.Tensor) -> Entry:
@@ -224,23 +228,27 @@ def opened(path: FilePath, raw_spec: Spec | None) -> Iterator[tuple[c_void_p, Fi
         file_close(file)
 
 
-def read_entry(entry: Entry, place: Place) -> Any:
+def read_entry(file: c_void_p, entry: Entry, place: Place) -> Any:
     tensor, shape = entry.tensor.contents, tuple(entry.shape[: entry.rank])
     dtype_name = DTYPES.get(entry.dtype.decode()) if entry.dtype else None
     if dtype_name:
-        return read_array(tensor.codes, place, shape, dtype_name)
+        return read_array(file, tensor.codes, place, shape, dtype_name)
     spec = as_spec(_c.spec_text(tensor.spec).decode())
     if tensor.codes.layout == _c.STRIDED:
-        codes = read_array(tensor.codes, place, shape, f"uint{8 * container_bytes(spec.bits)}")
+        codes = read_array(
+            file, tensor.codes, place, shape, f"uint{8 * container_bytes(spec.bits)}"
+        )
         return wrap(as_operand(place, codes, spec))
     roles = tuple(role for role in ("zeros", "tensor_scale") if getattr(tensor, role).bytes)
-    operand = packed_blueprint(place, spec, shape, roles).allocate()
+    matrix = (tensor.rows, tensor.columns)
+    is_folded = matrix != fold(shape)
+    operand = packed_blueprint(place, spec, matrix if is_folded else shape, roles).allocate()
     for role, array in zip(operand.layout.roles, operand.arrays, strict=True):
-        copy_plane(getattr(tensor, role), place, array)
-    return wrap(operand)
+        copy_plane(file, getattr(tensor, role), place, array)
+    return FoldedQTensor(wrap(operand), shape) if is_folded else wrap(operand)
 
 
-def read_array(plane: _c.Plane, place: Place, shape: Shape, dtype_name: str) -> Any:
+def read_array(file: c_void_p, plane: _c.Plane, place: Place, shape: Shape, dtype_name: str) -> Any:
     if place is NUMPY and place.find_dtype(dtype_name) is None:
         try:
             importlib.import_module("ml_dtypes")
@@ -252,11 +260,17 @@ def read_array(plane: _c.Plane, place: Place, shape: Shape, dtype_name: str) -> 
     if dtype is None:
         raise TypeError(f"this version of {place.library} has no {dtype_name}")
     array = place.empty(shape, dtype)
-    copy_plane(plane, place, array)
+    copy_plane(file, plane, place, array)
     return array
 
 
-def copy_plane(plane: _c.Plane, place: Place, array: Any) -> None:
-    if plane.bytes:
-        address, host = place.address(array), NUMPY.device
-        _c.memory_copy(place.device, address, host, plane.data, plane.bytes, place.stream())
+def copy_plane(file: c_void_p, plane: _c.Plane, place: Place, array: Any) -> None:
+    if not plane.bytes:
+        return
+    if not place.is_gpu:
+        file_read(file, plane.data, plane.bytes, place.address(array))
+        return
+    staged = np.empty(plane.bytes, np.uint8)
+    file_read(file, plane.data, plane.bytes, staged.ctypes.data)
+    address, host = place.address(array), NUMPY.device
+    _c.memory_copy(place.device, address, host, staged.ctypes.data, plane.bytes, place.stream())

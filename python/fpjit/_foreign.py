@@ -131,7 +131,7 @@ class Foreign(Place):
 
 
 def allows_assignment(producer: Any, rank: int) -> bool:
-    """Assigning nothing to itself shows whether its library's arrays are immutable, as JAX's are."""
+    """Assigning nothing to itself shows whether an array is immutable, as JAX's are."""
     nothing = (slice(0),) if rank else ()
     try:
         if producer is not None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import ArrayLike, as_operand, is_literal, locate
+from ._folded import FoldedQTensor
 from ._launch import logical_spec
 from ._layout import Blueprint, Operand, array_blueprint, packed_blueprint
 from ._numpy import NUMPY
@@ -26,6 +27,8 @@ class Opaque:
 def read(value: ArrayLike | QTensor, name: str, home: Place = NUMPY) -> Operand:
     if type(value) is np.ndarray:
         return as_operand(NUMPY, value)
+    if type(value) is FoldedQTensor:
+        return as_operand(*locate(value._values(), name))
     if isinstance(value, (QTensor, Opaque)):
         return value._operand
     return as_operand(*locate(value, name, home))
@@ -77,6 +80,8 @@ def given_result(out: Any, spec: Spec | None, shape: Shape) -> Result:
 
 
 def given_qtensor(out: QTensor, spec: Spec | None) -> Result:
+    if isinstance(out, FoldedQTensor):
+        raise TypeError("out holds a convolution's weight as a matrix: write to its .matrix")
     layout = out._operand.layout
     if spec not in (None, logical_spec(layout)):
         raise ValueError(f"out is {out.spec}, but the result is {spec}")

@@ -18,6 +18,28 @@ from ._sweep_results import Sweep
 Axis: TypeAlias = str | int | Spec | Iterable[Any] | None
 
 
+# The values of fpjit_layer, by the names of classes in PyTorch and transformers.
+LAYERS = {
+    "Linear": 1,
+    "Conv1D": 2,
+    **{f"Conv{rank}d": 3 for rank in (1, 2, 3)},
+    **{f"ConvTranspose{rank}d": 4 for rank in (1, 2, 3)},
+    **dict.fromkeys(("Embedding", "EmbeddingBag"), 5),
+    **dict.fromkeys(("LayerNorm", "RMSNorm"), 6),
+}
+
+
+def layers_of(model: Any) -> dict[str, int]:
+    """A module knows what a file's names only suggest."""
+    modules = model.named_modules(remove_duplicate=False) if hasattr(model, "named_modules") else ()
+    return {
+        f"{name}.weight" if name else "weight": LAYERS[kind.__name__]
+        for name, module in modules
+        for kind in reversed(type(module).__mro__)
+        if kind.__name__ in LAYERS
+    }
+
+
 def read_source(source: Any) -> Request:
     if isinstance(source, str) and is_distribution(_files.encode_path(source)):
         return Request(distribution=source)
@@ -26,9 +48,9 @@ def read_source(source: Any) -> Request:
     if isinstance(source, Mapping):
         return Request(arrays=source)
     if isinstance(source, (list, tuple)) and all(getattr(item, "shape", ()) for item in source):
-        return Request(arrays={str(index): item for index, item in enumerate(source)})
+        return Request(arrays={str(index): item for index, item in enumerate(source)}, also=["*"])
     if hasattr(source, "state_dict"):
-        return Request(arrays=source.state_dict())
+        return Request(arrays=source.state_dict(), layers=layers_of(source))
     return Request(arrays={"array": source})
 
 
@@ -93,6 +115,7 @@ def sweep(
     rotate: Axis = None,
     keys: str | None = None,
     tensors: str | Iterable[str] | None = None,
+    also: str | Iterable[str] | None = None,
     skip: str | Iterable[str] | None = None,
     seed: int | None = None,
     raw_spec: SpecLike = None,
@@ -103,8 +126,11 @@ def sweep(
 
     The source is a file, a checkpoint's index or folder, a distribution's name, an array, a list or
     a mapping of arrays, or a PyTorch module. The candidates are `specs`, and each legal mix of
-    the ranges; with neither, the ranges' defaults. `tensors` and `skip` are shell patterns.
-    A tuple for `block` is one block, as Spec.block gives it, and a list is several.
+    the ranges; with neither, the ranges' defaults. A tuple for `block` is one block, as Spec.block
+    gives it, and a list is several.
+
+    Of a model it takes the layers' weights, as `fpjit quantize` does. Shell patterns change that:
+    `also` adds tensors, `tensors` replaces them, and `skip` leaves some out.
 
     An executor's workers need fpjit, and must see a file at the same path. Arrays are sent to them.
     """
@@ -112,10 +138,12 @@ def sweep(
     axes |= {"block": block, "scale": scale, "rule": rule, "rotate": rotate, "keys": keys}
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
+    request = read_source(source)
     request = replace(
-        read_source(source),
+        request,
         raw_spec=None if raw_spec is None else as_spec(raw_spec),
         tensors=several(tensors),
+        also=[*several(also), *(request.also if tensors is None else ())],
         skip=several(skip),
         specs=[str(as_spec(spec)) for spec in several(specs)],
         axes={name: spell_axis(name, given) for name, given in axes.items() if given is not None},

@@ -41,6 +41,7 @@ class SweepOptions(_c.Sized):
         + _c.fields(POINTER(c_char_p), "tensors skip specs")
         + _c.fields(c_char_p, " ".join(AXES))
         + _c.fields(POINTER(c_uint64), "seed")
+        + _c.fields(POINTER(c_char_p), "also")
     )
 
 
@@ -70,6 +71,7 @@ free = declare("sweep_free", None, _c.Handle)
 describe = _files.checked("sweep_describe", _c.Handle, POINTER(SweepInfo))
 candidate_at = declare("sweep_candidate", _c.Handle, _c.Handle, c_size_t)
 tensor_at = declare("sweep_tensor", c_char_p, _c.Handle, c_size_t, POINTER(c_uint64))
+layer_at = declare("sweep_layer", c_int, _c.Handle, c_size_t)
 is_distribution = declare("is_distribution", c_bool, c_char_p)
 run = _files.checked("sweep_run", _c.Handle, _c.Handle, POINTER(RunOptions))
 record = _files.checked("sweep_record", _c.Handle, c_size_t, c_size_t, POINTER(Loss))
@@ -86,7 +88,9 @@ class Request:
     distribution: str | None = None
     arrays: Mapping[str, Any] | None = None
     raw_spec: Spec | None = None
+    layers: Mapping[str, int] = field(default_factory=dict)
     tensors: Sequence[str] = ()
+    also: Sequence[str] = ()
     skip: Sequence[str] = ()
     specs: Sequence[str] = ()
     axes: Mapping[str, str] = field(default_factory=dict)
@@ -97,9 +101,19 @@ def text_list(texts: Sequence[str], name: str) -> Any:
     return (c_char_p * (len(texts) + 1))(*(_checks.text(text, name) for text in texts))
 
 
-def describe_array(name: str, value: Any) -> tuple[_files.Entry, Place, Any]:
+def is_contiguous(tensor: _c.Tensor) -> bool:
+    codes = tensor.codes
+    rows_follow = codes.row_stride == tensor.columns * codes.column_stride
+    return bool(rows_follow and codes.bytes == tensor.rows * codes.row_stride)
+
+
+def describe_array(name: str, value: Any, layer: int) -> tuple[_files.Entry, Place, Any]:
     """As for a file, but a tensor of real numbers also needs its spec."""
     entry, place, owner = _files.describe(name, value)
+    if entry.dtype and entry.rank > 2 and not is_contiguous(entry.tensor.contents):
+        # It may be a convolution, whose rows the sweep joins.
+        entry, place, owner = _files.describe(name, place.export(place.compact(owner)))
+    entry.layer = layer
     dtype_name = _files.DTYPES[entry.dtype.decode()] if entry.dtype else ""
     if "float" in dtype_name:
         entry.tensor.contents.spec = as_spec(dtype_name)._handle.address
@@ -110,7 +124,10 @@ class Measurement:
     """An fpjit_sweep, with the arrays that it reads."""
 
     def __init__(self, request: Request) -> None:
-        self.described = [describe_array(*item) for item in (request.arrays or {}).items()]
+        self.described = [
+            describe_array(name, value, request.layers.get(name, 0))
+            for name, value in (request.arrays or {}).items()
+        ]
         gpus = [place for _, place, _ in self.described if place.is_gpu]
         if gpus:
             check_together(gpus)
@@ -120,6 +137,7 @@ class Measurement:
             distribution=_checks.optional_text(request.distribution, "the distribution"),
             raw_spec=request.raw_spec._handle.address if request.raw_spec else None,
             tensors=text_list(request.tensors, "a pattern"),
+            also=text_list(request.also, "a pattern"),
             skip=text_list(request.skip, "a pattern"),
             specs=text_list(request.specs, "a spec"),
             seed=None if request.seed is None else pointer(c_uint64(request.seed)),
@@ -143,6 +161,9 @@ class Measurement:
             name = tensor_at(self.handle, index, values).decode()
             found[name] = values.value
         return found
+
+    def layers(self) -> dict[str, int]:
+        return {name: layer_at(self.handle, index) for index, name in enumerate(self.sizes())}
 
     def run(self, hear: Callable[[float], bool]) -> None:
         options = RunOptions(progress=Progress(lambda _, share: hear(share)), stream=self.stream)

@@ -30,7 +30,9 @@ def group_tensors(sizes: Mapping[str, int]) -> Iterator[list[str]]:
 
 def job_for(whole: Request, names: list[str], specs: list[str]) -> Request:
     arrays = None if whole.arrays is None else {name: whole.arrays[name] for name in names}
-    return replace(whole, arrays=arrays, tensors=names, skip=(), specs=specs, axes={})
+    layers = {name: whole.layers[name] for name in names}
+    chosen = replace(whole, arrays=arrays, layers=layers, tensors=names, also=(), skip=())
+    return replace(chosen, specs=specs, axes={})
 
 
 def run_on(
@@ -38,6 +40,8 @@ def run_on(
 ) -> None:
     sizes, specs = whole.sizes(), whole.candidates()
     indexes = {name: index for index, name in enumerate(sizes)}
+    # A job has too few of the tensors to tell their layers.
+    request = replace(request, layers=whole.layers())
     jobs = []
     try:
         for first in range(0, len(specs), JOB_CANDIDATES):

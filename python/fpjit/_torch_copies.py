@@ -34,7 +34,7 @@ class ReadOnlyCopy(torch.Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             return self.detach()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.plain())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -48,7 +48,8 @@ def keep_read_only(result: Any, copies: list[ReadOnlyCopy]) -> Any:
     if isinstance(result, np.ndarray) and not result.flags.owndata:
         result.flags.writeable = False
     is_plain = type(result) is torch.Tensor and result.layout is torch.strided
-    if is_plain and any(torch._C._is_alias_of(result, copy) for copy in copies):
+    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+    if is_plain and any(is_alias(result, copy) for copy in copies):
         return result.as_subclass(ReadOnlyCopy)
     return result
 

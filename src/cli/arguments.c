@@ -41,6 +41,20 @@ static bool take_option(invocation *call, int count, char **words, int *at)
     return true;
 }
 
+static bool list_values(invocation *call)
+{
+    for (int n = 0; call->command->options[n].name; n++) {
+        const char **values = call->lists[n] =
+            (const char **)calloc((size_t)call->option_count + 1, sizeof *values);
+        if (!values)
+            return NO_MEMORY(&call->error);
+        for (int i = 0; i < call->option_count; i++)
+            if (call->options[i].name == call->command->options[n].name)
+                *values++ = call->options[i].value;
+    }
+    return true;
+}
+
 bool invocation_parse(invocation *call, int count, char **words)
 {
     call->operands = (const char **)calloc((size_t)count + 1, sizeof *call->operands);
@@ -63,7 +77,7 @@ bool invocation_parse(invocation *call, int count, char **words)
         return MISUSE(call, "%s needs %s", c->name, c->operands);
     if (c->most_operands >= 0 && call->operand_count > c->most_operands)
         return MISUSE(call, "unexpected argument '%s'", call->operands[c->most_operands]);
-    return true;
+    return list_values(call);
 }
 
 void invocation_free(invocation *call)
@@ -73,6 +87,8 @@ void invocation_free(invocation *call)
     if (call->worker != call->context)
         fpjit_context_free(call->worker);
     fpjit_context_free(call->context);
+    for (int n = 0; n < MOST_OPTIONS; n++)
+        free((void *)call->lists[n]);
     free((void *)call->operands);
     free(call->options);
 }
@@ -82,6 +98,14 @@ const char *option_value(const invocation *call, const char *name)
     for (int i = 0; i < call->option_count; i++)
         if (strcmp(call->options[i].name, name) == 0)
             return call->options[i].value;
+    return NULL;
+}
+
+const char *const *option_values(const invocation *call, const char *name)
+{
+    for (int n = 0; call->command->options[n].name; n++)
+        if (strcmp(call->command->options[n].name, name) == 0)
+            return call->lists[n];
     return NULL;
 }
 
@@ -169,11 +193,13 @@ bool check_raw_spec_is_used(invocation *call, const tensor_file *file)
                    file->path ? file->path : "the input");
 }
 
-bool open_input(invocation *call, const char *path, const char *output, tensor_file *file)
+bool open_input(invocation *call, const char *path, const char *output, output_kind kind,
+                tensor_file *file)
 {
     if (!tensor_file_open(file, path, option_value(call, "from"), &call->error))
         return file->lacks_raw_spec && problem_advise(&call->error, ", with --from");
-    return check_not_input(output, file, &call->error) && check_raw_spec_is_used(call, file);
+    return check_output_is_harmless(output, kind, file, &call->error) &&
+           check_raw_spec_is_used(call, file);
 }
 
 fpjit_plane plane_of_words(uint64_t *words, int64_t count)

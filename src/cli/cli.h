@@ -2,6 +2,7 @@
 #ifndef FPJIT_CLI_CLI_H
 #define FPJIT_CLI_CLI_H
 
+#include "files/roles.h"
 #include "files/spell.h"
 
 enum { MOST_OPTIONS = 24 };
@@ -31,6 +32,11 @@ extern const command info_command, cast_command, quantize_command, dequantize_co
 #define SEED_OPTION {"seed", "N", "the seed for stochastic rounding", false}
 #define SCHEDULE_OPTION \
     {"schedule", "TEXT", "a schedule for each product, as `fpjit tune --list` prints them", false}
+#define TENSORS_OPTION \
+    {"tensors", "PATTERN", "take only the tensors that match; may be repeated", true}
+#define ALSO_OPTION                                                                               \
+    {"also", "PATTERN", "take these beside the layers' weights, or '*' for all; may be repeated", \
+     true}
 #define FROM_OPTION \
     {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
 
@@ -44,6 +50,7 @@ struct invocation {
     int operand_count;
     given_option *options;
     int option_count;
+    const char **lists[MOST_OPTIONS]; /* For each option of the command, its values and a NULL. */
     bool wants_help, is_misuse;
     fpjit_error error;
     /* These are made on first use, and freed after the command. */
@@ -64,6 +71,8 @@ bool misuse(invocation *call, const char *pattern, ...) __attribute__((format(pr
 
 /* NULL if it was not given. A flag's value is the empty string. */
 const char *option_value(const invocation *call, const char *name);
+/* All the values of an option that repeats, and then NULL. */
+const char *const *option_values(const invocation *call, const char *name);
 /* Leaves `value` alone if the option was not given. */
 bool option_integer(invocation *call, const char *name, uint64_t *value);
 /* Points `seed` at `storage` if one was given, and fails if one is needed. */
@@ -94,8 +103,9 @@ void show_progress(const char *label, uint64_t done, uint64_t total);
 
 /* ---- Tensors ---- */
 
-/* Opens a file under --from, unless `output` would replace it. Close it even if this fails. */
-bool open_input(invocation *call, const char *path, const char *output, tensor_file *file);
+/* Opens a file under --from, unless `output` would harm it. Close it even if this fails. */
+bool open_input(invocation *call, const char *path, const char *output, output_kind kind,
+                tensor_file *file);
 bool check_raw_spec_is_used(invocation *call, const tensor_file *file);
 /* Does what the options of `info` ask for, which may be nothing. */
 bool plot_format(invocation *call, const fpjit_spec *spec);

@@ -3,80 +3,50 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_kept(const invocation *call, const char *name)
+static bool add_item(invocation *call, conversion *c, named_tensor *t)
 {
-    for (int i = 0; i < call->option_count; i++)
-        if (strcmp(call->options[i].name, "keep") == 0 &&
-            name_matches(call->options[i].value, name))
-            return true;
-    return false;
-}
-
-/* A pattern with a typo would otherwise quantize what the user meant to keep. */
-static bool check_patterns(invocation *call, const tensor_file *file)
-{
-    for (const given_option *o = call->options; o < call->options + call->option_count; o++)
-        if (strcmp(o->name, "keep") == 0 && !tensor_file_has_match(file, o->value))
-            return PROBLEM(&call->error, "--keep '%.120s' matches no tensor in %s", o->value,
-                           file->path);
+    if (t->foreign == FOREIGN_CODES && selection_verdict(&c->chosen, t) != KEPT_BY_USER) {
+        if (!check_no_foreign_scales(&c->input, t, &call->error)) {
+            problem_advise(&call->error, ". --keep copies it unchanged");
+            return problem_in(&call->error, "tensor '%s'", t->name);
+        }
+        c->foreign_codes = c->foreign_codes ? c->foreign_codes : t;
+    }
+    c->items[c->count] = (conversion_item){t};
+    c->results[c->count] = *t;
+    if (!t->is_quantized && t->dtype)
+        c->results[c->count].spec = NULL;
+    c->count++;
+    c->values_total += (uint64_t)(t->view.rows * t->view.columns);
     return true;
 }
 
-/* Another tool's codes are copied as they are, and rounding their scales would spoil them. */
-static void claim_scales_of_copies(const invocation *call, conversion *c)
+bool conversion_open(invocation *call, conversion *c, output_kind kind, const char *only)
 {
-    for (const named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++)
-        if (!tensor_is_real(t) || is_kept(call, t->name))
-            claim_foreign_scales(&c->input, t, c->copied_owners);
-}
-
-bool conversion_open(invocation *call, conversion *c, const char *only)
-{
-    if (!open_input(call, call->operands[0], call->operands[1], &c->input) ||
-        !check_patterns(call, &c->input))
+    c->chosen = (selection){option_values(call, "tensors"), option_values(call, "also"),
+                            option_values(call, "keep")};
+    if (!open_input(call, call->operands[0], call->operands[1], kind, &c->input))
         return false;
+    if (!selection_check(&c->chosen, &c->input, &call->error))
+        return problem_in(&call->error, "%s", c->input.path);
     if (only && !tensor_file_find(&c->input, only))
         return PROBLEM(&call->error, "%s has no tensor named '%.120s'", c->input.path, only);
 
     c->items = calloc(c->input.count + 1, sizeof *c->items);
     c->results = calloc(c->input.count + 1, sizeof *c->results);
-    c->copied_owners = (const named_tensor **)calloc(c->input.count + 1, sizeof *c->copied_owners);
-    if (!c->items || !c->results || !c->copied_owners)
+    if (!c->items || !c->results)
         return NO_MEMORY(&call->error);
-    claim_scales_of_copies(call, c);
-    for (const named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++) {
-        if (only && strcmp(t->name, only) != 0)
-            continue;
-        c->items[c->count] = (conversion_item){t, false};
-        c->results[c->count] = *t;
-        if (!t->is_quantized && t->dtype)
-            c->results[c->count].spec = NULL;
-        c->count++;
-        c->values_total += (uint64_t)(t->view.rows * t->view.columns);
-    }
+    for (named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++)
+        if ((!only || strcmp(t->name, only) == 0) && !add_item(call, c, t))
+            return false;
     return call_worker(call) != NULL;
 }
 
-bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec *to,
-                       bool is_quantized)
+void conversion_cast(conversion *c, size_t item, fpjit_spec *to, bool is_quantized)
 {
     const named_tensor *t = c->items[item].source;
-    if (!tensor_is_real(t) || is_kept(call, t->name))
-        return true;
-    if (c->copied_owners[t - c->input.tensors]) {
-        if (!c->has_noted_copied_scales)
-            print_note("'%.200s' looks like the scales of another tool's codes; both are copied "
-                       "unchanged, as are any like them",
-                       t->name);
-        c->has_noted_copied_scales = true;
-        return true;
-    }
-    if (!check_no_foreign_scales(&c->input, t, &call->error) ||
-        !check_rotation_fits(to, t->view.rows, t->view.columns, &call->error)) {
-        problem_advise(&call->error, ". --keep copies it unchanged");
-        return problem_in(&call->error, "tensor '%s'", t->name);
-    }
-    /* A sharded checkpoint may keep them in another file. */
+    if (!tensor_is_real(t) || t->foreign)
+        return;
     if (!t->is_quantized && t->dtype && t->dtype->bits <= 8 && !c->has_noted_bare_codes) {
         print_note("'%.200s' is %s with no scales in this file, so it and any like it are read as "
                    "they are",
@@ -86,7 +56,22 @@ bool conversion_choose(invocation *call, conversion *c, size_t item, fpjit_spec 
     c->items[item].is_cast = true;
     c->results[item].spec = to;
     c->results[item].parts = 0;
+    c->results[item].columns = t->columns;
     c->results[item].is_quantized = is_quantized;
+}
+
+bool conversion_check_foreign(invocation *call, const conversion *c, bool has_other_work)
+{
+    const named_tensor *t = c->foreign_codes;
+    if (t && !has_other_work)
+        return PROBLEM(&call->error,
+                       "%.100s is quantized by another tool, in a layout that fpjit cannot read: "
+                       "'%.100s' holds %s codes beside '%.100s'. Start from the unquantized model",
+                       c->input.path, t->name, t->dtype->name, t->partner);
+    if (t)
+        print_note("'%.200s' holds another tool's codes, so its layer is copied unchanged, as are "
+                   "any like it",
+                   t->name);
     return true;
 }
 
@@ -140,7 +125,8 @@ void conversion_close(conversion *c)
 {
     output_close(&c->output);
     tensor_file_close(&c->input);
+    for (size_t i = 0; i < c->count; i++)
+        fpjit_spec_free(c->items[i].own_spec);
     free(c->items);
     free(c->results);
-    free((void *)c->copied_owners);
 }

@@ -32,18 +32,19 @@ static bool dequantize(invocation *call, conversion *c)
         return MISUSE(call,
                       "--to must be f16, bf16, f32 or f64; for other specs, use fpjit quantize");
     fpjit_spec *wide = asked ? to : call_spec(call, "f64", NULL);
-    if (!wide || !conversion_open(call, c, option_value(call, "tensor")))
+    if (!wide || !conversion_open(call, c, OUTPUT_DECODED, option_value(call, "tensor")))
         return false;
 
     size_t decoded = 0;
+    bool has_own_codes = false;
     for (size_t i = 0; i < c->count; i++) {
         const named_tensor *t = c->items[i].source;
-        if (needs_decoding(call, t) &&
-            !conversion_choose(call, c, i, spec_is_wide(t->spec) ? wide : to, false))
-            return false;
+        if (needs_decoding(call, t) && selection_verdict(&c->chosen, t) != KEPT_BY_USER && t->spec)
+            conversion_cast(c, i, spec_is_wide(t->spec) ? wide : to, false);
         decoded += c->items[i].is_cast;
+        has_own_codes |= t->is_quantized;
     }
-    if (!conversion_create(call, c))
+    if (!conversion_check_foreign(call, c, has_own_codes) || !conversion_create(call, c))
         return false;
     error_sums sums = {0};
     for (size_t i = 0; i < c->count; i++) {

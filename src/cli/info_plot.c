@@ -12,7 +12,7 @@ static bool print_svg(FILE *stream, const void *svg, fpjit_error *error)
 static const named_tensor *open_tensor(invocation *call, tensor_file *file)
 {
     const char *path = option_value(call, "over"), *name = option_value(call, "tensor");
-    if (!open_input(call, path, option_value(call, "plot"), file))
+    if (!open_input(call, path, option_value(call, "plot"), OUTPUT_OTHER, file))
         return NULL;
     const named_tensor *t = name               ? tensor_file_find(file, name)
                             : file->count == 1 ? file->tensors

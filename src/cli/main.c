@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -63,6 +64,14 @@ static void handle_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
+/* A file would otherwise get the number of a closed stream, and then its messages. */
+static void fill_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", O_RDWR); // NOLINT(android-cloexec-open): it is a standard stream.
+}
+
 static int invoke(const command *c, int count, char **words)
 {
     invocation call = {.command = c};
@@ -97,6 +106,7 @@ int main(int argc, char **argv)
         print_overview(stdout);
         return 0;
     }
+    fill_closed_streams();
     handle_signals();
     const char *name = argv[1 + wants_help];
     for (const command *const *c = commands; *c; c++)

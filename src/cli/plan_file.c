@@ -63,6 +63,9 @@ bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpji
         if (json_is_integer(entry) && !tensor_is_real(t))
             return PROBLEM(error, "the plan has a spec for '%.120s', which is %s", t->name,
                            t->dtype->name);
+        if (json_is_integer(entry) && t->foreign)
+            return PROBLEM(error, "the plan has a spec for '%.120s', which is %s", t->name,
+                           role_name(ROLE_FOREIGN));
         found += entry != NULL;
     }
     if (found == json_object_size(plan->tensors))
@@ -79,10 +82,11 @@ bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpji
                    json_object_iter_key(at), input->path);
 }
 
-fpjit_spec *plan_file_spec(const plan_file *plan, const char *name, fpjit_spec *otherwise)
+bool plan_file_find(const plan_file *plan, const char *name, fpjit_spec **spec)
 {
     const json_t *entry = json_object_get(plan->tensors, name);
-    return !entry ? otherwise : json_is_null(entry) ? NULL : plan->specs[json_integer_value(entry)];
+    *spec = json_is_integer(entry) ? plan->specs[json_integer_value(entry)] : NULL;
+    return entry != NULL;
 }
 
 void plan_file_close(plan_file *plan)

@@ -16,8 +16,8 @@ typedef struct plan_file {
 bool plan_file_open(plan_file *plan, const char *path, fpjit_error *error);
 /* A name that the input lacks most likely means the plan of another model. */
 bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpjit_error *error);
-/* `otherwise` if the plan does not name the tensor, and NULL if it keeps it. */
-fpjit_spec *plan_file_spec(const plan_file *plan, const char *name, fpjit_spec *otherwise);
+/* False if the plan does not name the tensor. The spec is NULL if it keeps it. */
+bool plan_file_find(const plan_file *plan, const char *name, fpjit_spec **spec);
 void plan_file_close(plan_file *plan);
 
 #endif

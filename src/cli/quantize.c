@@ -1,4 +1,4 @@
-/* fpjit quantize: casts every float tensor of a file, and reports the error. */
+/* fpjit quantize: casts a model's weights, and reports the error. */
 #include "cli/convert.h"
 #include "cli/measure.h"
 #include "cli/plan_file.h"
@@ -29,7 +29,8 @@ static json_t *outcome_json(const outcome *o)
         "became_not_finite", (json_int_t)o->sums.became_not_finite);
 }
 
-static json_t *report_json(const conversion *c, const fpjit_spec *spec, const outcome *outcomes)
+static json_t *report_json(const conversion *c, const fpjit_spec *spec, const outcome *outcomes,
+                           const kept_tally *kept)
 {
     json_t *tensors = json_array();
     for (size_t i = 0; i < c->count; i++) {
@@ -42,10 +43,10 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const ou
         }
         json_array_append_new(tensors, entry);
     }
-    return json_pack("{s:s?, s:o, s:o, s:I, s:I}", "spec", spec ? fpjit_spec_text(spec) : NULL,
-                     "tensors", tensors, "total", outcome_json(&outcomes[c->count]), "bytes_in",
-                     (json_int_t)tensor_file_bytes(&c->input), "bytes_out",
-                     (json_int_t)c->output.contents.bytes);
+    return json_pack("{s:s?, s:o, s:o, s:o, s:I, s:I}", "spec", spec ? fpjit_spec_text(spec) : NULL,
+                     "tensors", tensors, "total", outcome_json(&outcomes[c->count]), "kept",
+                     tally_json(kept), "bytes_in", (json_int_t)tensor_file_bytes(&c->input),
+                     "bytes_out", (json_int_t)c->output.contents.bytes);
 }
 
 static void print_row(int name_width, const char *name, const char *shape_column, const outcome *o,
@@ -69,7 +70,8 @@ static void print_row(int name_width, const char *name, const char *shape_column
 }
 
 /* In both reports, `spec` is NULL under a plan. */
-static void print_report(const conversion *c, const fpjit_spec *spec, const outcome *outcomes)
+static void print_report(const conversion *c, const fpjit_spec *spec, const outcome *outcomes,
+                         const kept_tally *kept)
 {
     size_t width = strlen("tensor");
     for (size_t i = 0; i < c->count; i++)
@@ -77,12 +79,65 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const outc
             width = strlen(c->results[i].name);
     printf("%-*s  %14s  bits/value  SQNR dB  RMS error  largest error\n", (int)width, "tensor",
            "shape");
+    /* What the rule keeps is mostly small tensors by the hundred, so the last line sums it up. */
     for (size_t i = 0; i < c->count; i++)
-        print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
-                  c->items[i].is_cast ? &outcomes[i] : NULL, spec ? NULL : c->results[i].spec);
+        if (c->items[i].is_cast || !c->items[i].is_kept_by_rule)
+            print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
+                      c->items[i].is_cast ? &outcomes[i] : NULL, spec ? NULL : c->results[i].spec);
     print_row((int)width, "total", "", &outcomes[c->count], NULL);
     printf("%s: %zu bytes in, %zu bytes out\n", spec ? fpjit_spec_text(spec) : "the plan",
            tensor_file_bytes(&c->input), c->output.contents.bytes);
+    if (kept->count)
+        printf("%s; --also PATTERN rounds more\n", tally_line(kept).text);
+}
+
+/* A plan's spec lies on the tensor as it is stored, and any other along its layer's inputs. */
+static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool is_planned,
+                      fpjit_error *error)
+{
+    conversion_item *item = &c->items[index];
+    named_tensor *t = item->source;
+    if (!tensor_is_real(t) || t->foreign)
+        return true;
+    if (!is_planned && layer_is_turned(t->layer)) {
+        if (!spec_along_inputs(to, t->layer, &t->shape, &item->own_spec, error))
+            return false;
+        to = item->own_spec;
+    }
+    fpjit_spec_info info = spec_info(to);
+    bool minds_rows = info.scale || info.bits % 8 || info.rotate_rows * info.rotate_columns > 1;
+    if (minds_rows && !fold_kernel(t, error))
+        return false;
+    conversion_cast(c, index, to, true);
+    return check_rotation_fits(to, t->view.rows, t->view.columns, error) ||
+           problem_advise(error, ". --keep copies it unchanged");
+}
+
+static bool choose_specs(invocation *call, conversion *c, const plan_file *plan, fpjit_spec *usual,
+                         kept_tally *kept)
+{
+    bool has_work = false;
+    for (size_t i = 0; i < c->count; i++) {
+        const named_tensor *t = c->items[i].source;
+        verdict found = selection_verdict(&c->chosen, t);
+        fpjit_spec *to = NULL;
+        bool is_planned = plan_file_find(plan, t->name, &to);
+        if (!is_planned && found == TAKEN)
+            to = usual;
+        if (to && found != KEPT_BY_USER && !cast_item(c, i, to, is_planned, &call->error))
+            return problem_in(&call->error, "tensor '%s'", t->name);
+        c->items[i].is_kept_by_rule = !is_planned && found == KEPT_BY_RULE;
+        tally_add(kept, t, c->items[i].is_kept_by_rule);
+        has_work |= c->items[i].is_cast;
+    }
+    if (!conversion_check_foreign(call, c, has_work))
+        return false;
+    /* A shard may hold only a head, and a user may keep all. */
+    if (has_work || kept->count == 0 || c->input.is_one_shard || !usual || *c->chosen.skip)
+        return true;
+    return PROBLEM(&call->error,
+                   "%.100s holds no weight of a layer: the rule %s. --also '*' rounds all",
+                   c->input.path, tally_line(kept).text);
 }
 
 /* The last outcome is the total. */
@@ -110,6 +165,8 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
     const char *to = option_value(call, "to"), *plan_path = option_value(call, "plan");
     if (!to && !plan_path)
         return MISUSE(call, "quantize needs --to SPEC, such as --to mxfp4, or --plan FILE");
+    if (!to && option_value(call, "also"))
+        return MISUSE(call, "--also needs --to SPEC");
     if (path_is_npy(call->operands[1]))
         return MISUSE(call,
                       "a .npy file cannot hold a spec and scales; name the output .safetensors");
@@ -121,14 +178,12 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
         return false;
     uint64_t seed_value = 0;
     const uint64_t *seed = NULL;
+    kept_tally kept = {0};
     if (!option_seed(call, info.is_stochastic || plan->is_stochastic, &seed_value, &seed) ||
-        !conversion_open(call, c, NULL) || !plan_file_check_input(plan, &c->input, &call->error))
+        !conversion_open(call, c, OUTPUT_QUANTIZED, NULL) ||
+        !plan_file_check_input(plan, &c->input, &call->error) ||
+        !roles_assign(&c->input, &call->error) || !choose_specs(call, c, plan, usual, &kept))
         return false;
-    for (size_t i = 0; i < c->count; i++) {
-        fpjit_spec *chosen = plan_file_spec(plan, c->items[i].source->name, usual);
-        if (chosen && !conversion_choose(call, c, i, chosen, true))
-            return false;
-    }
 
     const fpjit_spec *spec = plan_path ? NULL : usual;
     outcome *outcomes = calloc(c->count + 1, sizeof *outcomes);
@@ -136,9 +191,9 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
         return NO_MEMORY(&call->error);
     bool done = conversion_create(call, c) && write_all(call, c, seed, outcomes);
     if (done && option_value(call, "json"))
-        done = print_json(call, report_json(c, spec, outcomes));
+        done = print_json(call, report_json(c, spec, outcomes, &kept));
     else if (done)
-        print_report(c, spec, outcomes);
+        print_report(c, spec, outcomes, &kept);
     free(outcomes);
     return done;
 }
@@ -156,11 +211,13 @@ static bool run_quantize(invocation *call)
 const command quantize_command = {
     "quantize",
     "IN OUT --to SPEC",
-    ".safetensors or .npy in, .safetensors out; prints the error",
+    "round a model's weights or an array, and print the error",
     2,
     2,
-    {{"to", "SPEC", "the spec for every float tensor, or for those that a plan lacks", false},
+    {{"to", "SPEC", "the spec for the layers' weights, or for those that a plan lacks", false},
      {"plan", "FILE", "a spec for each tensor, from `fpjit sweep --plan`", false},
+     ALSO_OPTION,
+     TENSORS_OPTION,
      KEEP_OPTION,
      FROM_OPTION,
      DEVICE_OPTION,

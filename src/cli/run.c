@@ -90,14 +90,15 @@ static bool open_port(run_port *port, fpjit_error *error)
     if (!t->spec)
         return PROBLEM(error, "no kernel reads a tensor of %s", t->dtype->name);
     port->tensor = *t;
+    if (t->columns)
+        port->tensor.shape = (shape){2, {t->view.rows, t->view.columns}};
     if (!t->dtype && !t->is_quantized)
         print_note("%.200s does not say what its format is, and is read as %.200s", port->path,
                    fpjit_spec_text(port->spec));
-    const named_tensor *scales = foreign_scales_of(&port->file, t);
-    if (scales)
+    if (lacks_its_scales(t) && t->partner)
         print_note("'%.200s' is read as bare codes: its scales, '%.200s', apply only if the "
                    "program applies them",
-                   t->name, scales->name);
+                   t->name, t->partner);
     return true;
 }
 
@@ -114,7 +115,8 @@ static bool read_inputs(invocation *call, program_run *run)
         inputs->views[i] = port->tensor.view;
         for (const run_port *out = outputs->ports; out < outputs->ports + outputs->count; out++)
             if (out->argument &&
-                (!check_not_input(out->argument, &port->file, &call->error) ||
+                (!check_output_is_harmless(out->argument, OUTPUT_OTHER, &port->file,
+                                           &call->error) ||
                  !check_not_same_file(out->argument, call->operands[0], &call->error)))
                 return false;
     }

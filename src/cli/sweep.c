@@ -6,22 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each list ends in NULL, and has room for all options. */
-typedef struct name_lists {
-    const char **specs, **tensors, **skip;
-} name_lists;
-
-static const char **collect(const invocation *call, const char *name)
-{
-    const char **values = (const char **)calloc((size_t)call->option_count + 1, sizeof *values);
-    size_t count = 0;
-    for (int i = 0; values && i < call->option_count; i++)
-        if (strcmp(call->options[i].name, name) == 0)
-            values[count++] = call->options[i].value;
-    return values;
-}
-
-static bool create_sweep(invocation *call, const name_lists *lists, fpjit_sweep **sweep)
+static bool create_sweep(invocation *call, fpjit_sweep **sweep)
 {
     const char *source = call->operands[0], *raw_spec = option_value(call, "from");
     bool is_distribution = fpjit_is_distribution(source);
@@ -30,9 +15,10 @@ static bool create_sweep(invocation *call, const name_lists *lists, fpjit_sweep 
                                    .path = is_distribution ? NULL : source,
                                    .distribution = is_distribution ? source : NULL,
                                    .raw_spec = raw_spec ? call_spec(call, raw_spec, NULL) : NULL,
-                                   .tensors = lists->tensors,
-                                   .skip = lists->skip,
-                                   .specs = lists->specs,
+                                   .tensors = option_values(call, "tensors"),
+                                   .also = option_values(call, "also"),
+                                   .skip = option_values(call, "skip"),
+                                   .specs = option_values(call, "spec"),
                                    .bits = option_value(call, "bits"),
                                    .kinds = option_value(call, "kinds"),
                                    .exponent = option_value(call, "exponent"),
@@ -45,8 +31,10 @@ static bool create_sweep(invocation *call, const name_lists *lists, fpjit_sweep 
                                    .keys = option_value(call, "keys")};
     if ((raw_spec && !options.raw_spec) || !option_seed(call, false, &seed, &options.seed))
         return false;
-    return fpjit_sweep_create(&options, sweep, &call->error) == FPJIT_OK &&
-           check_raw_spec_is_used(call, &(*sweep)->file);
+    if (fpjit_sweep_create(&options, sweep, &call->error) != FPJIT_OK)
+        return false;
+    (*sweep)->reads_in_place = true;
+    return check_raw_spec_is_used(call, &(*sweep)->file);
 }
 
 /* Returns false if the option names no file. */
@@ -75,7 +63,7 @@ static bool check_outputs(invocation *call, const fpjit_sweep *sweep)
         if (kind == FPJIT_REPORT_JSON && option_value(call, "plan") &&
             paths_lead_together(o->value, option_value(call, "plan")))
             return MISUSE(call, "--out and --plan both name %s", o->value);
-        if (!check_not_input(o->value, &sweep->file, &call->error) ||
+        if (!check_output_is_harmless(o->value, OUTPUT_OTHER, &sweep->file, &call->error) ||
             !check_can_create(o->value, &call->error))
             return false;
     }
@@ -124,19 +112,14 @@ static bool report(invocation *call, const fpjit_sweep *sweep, double budget)
 
 static bool run_sweep(invocation *call)
 {
-    name_lists lists = {collect(call, "spec"), collect(call, "tensors"), collect(call, "skip")};
     fpjit_sweep *sweep = NULL;
     fpjit_sweep_run_options options = {sizeof options, hear_progress};
     double budget = 0;
-    bool done = ((lists.specs && lists.tensors && lists.skip) || NO_MEMORY(&call->error)) &&
-                read_budget(call, &budget) && create_sweep(call, &lists, &sweep) &&
+    bool done = read_budget(call, &budget) && create_sweep(call, &sweep) &&
                 check_outputs(call, sweep) && call_worker(call) && hear_progress(NULL, 0) &&
                 fpjit_sweep_run(call->worker, sweep, &options, &call->error) == FPJIT_OK &&
                 report(call, sweep, budget);
     fpjit_sweep_free(sweep);
-    free((void *)lists.specs);
-    free((void *)lists.tensors);
-    free((void *)lists.skip);
     return done;
 }
 
@@ -157,7 +140,8 @@ const command sweep_command = {
      {"rule", "LIST", "scale rules, such as default,fit,ceil", false},
      {"rotate", "LIST", "lengths of a Hadamard rotation, such as none,32", false},
      {"keys", "KEYS", "more keys for every combination, such as round=stochastic", false},
-     {"tensors", "PATTERN", "measure only the tensors that match; may be repeated", true},
+     ALSO_OPTION,
+     TENSORS_OPTION,
      {"skip", "PATTERN", "leave out the tensors that match; may be repeated", true},
      {"budget", "BITS", "also pick a spec for each tensor, within so many bits per value", false},
      {"plan", "FILE", "write that choice as .json, for `fpjit quantize --plan`", false},

@@ -472,13 +472,14 @@ static void cut_chains(const planner *pl)
         int count = chooses;
         for (int word = 0; word < WORDS; word++) {
             for (int i = 0; i < MOST_OPERANDS; i++)
-                own[word] |= casts[WORDS * graph_peel(graph, n->operands[i]).value + (size_t)word];
+                own[word] |=
+                    casts[(size_t)WORDS * graph_peel(graph, n->operands[i]).value + (size_t)word];
             count += __builtin_popcountll(own[word]);
         }
         for (int i = 0; i < MOST_OPERANDS && count > MOST_CHAINED_CASTS; i++) {
             fpjit_value operand = graph_peel(graph, n->operands[i]).value;
             for (int word = 0; word < WORDS; word++) {
-                uint64_t *before = &casts[WORDS * operand + (size_t)word];
+                uint64_t *before = &casts[(size_t)WORDS * operand + (size_t)word];
                 pl->must_store[operand] = pl->ends_chain[operand] |= *before != 0;
                 own[word] = *before = 0;
             }

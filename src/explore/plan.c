@@ -137,11 +137,12 @@ static bool search(planner *p, double budget, size_t *spare, fpjit_error *error)
     fpjit_loss least = total_of(p);
     if (least.values == 0)
         return PROBLEM(error, "there is nothing to plan: every tensor holds a NaN or an infinity");
-    p->budget = (uint64_t)fmin(budget * (double)least.values / 8 * (1 + 1e-14), 0x1p62);
+    p->budget =
+        (uint64_t)fmin((budget + BITS_STEP / 2) * (double)least.values / 8 * (1 - 1e-14), 0x1p62);
     if (least.bytes > p->budget)
         return PROBLEM(error,
-                       "a budget of %g bits per value is too small: the cheapest plan takes %.4f",
-                       budget, ceil(1e4 * figures_of(&least).of[BITS]) / 1e4);
+                       "a budget of %g bits per value is too small: the cheapest plan takes %.3f",
+                       budget, round(figures_of(&least).of[BITS] / BITS_STEP) * BITS_STEP);
     try_best_single(p, spend_budget(p), spare);
     return true;
 }

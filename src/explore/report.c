@@ -94,7 +94,7 @@ fpjit_status fpjit_sweep_save(const fpjit_sweep *sweep, const fpjit_report_optio
     TRY(sized_read(&request.options, sizeof request.options, options, "fpjit_report_options",
                    error));
     fpjit_error cause;
-    return check_not_input(path, &sweep->file, &cause) &&
+    return check_output_is_harmless(path, OUTPUT_OTHER, &sweep->file, &cause) &&
                    output_print(path, print_request_plainly, &request, &cause)
                ? FPJIT_OK
                : problem_status(&cause, error);

@@ -87,6 +87,21 @@ static bool print_tensor(FILE *stream, const summary *r, const swept_tensor *t)
     return done;
 }
 
+/* A plan's spec lies on the tensor as it is stored. */
+static json_t *planned_spec(const summary *r, size_t tensor)
+{
+    if (r->choices[tensor] == FPJIT_SWEEP_KEEP)
+        return json_null();
+    const swept_tensor *t = &r->sweep->tensors[tensor];
+    fpjit_spec *laid = NULL;
+    json_t *text = spec_along_inputs(r->sweep->candidates[r->choices[tensor]], t->layer, &t->shape,
+                                     &laid, &(fpjit_error){0})
+                       ? json_string(fpjit_spec_text(laid))
+                       : NULL;
+    fpjit_spec_free(laid);
+    return text;
+}
+
 static bool print_plan_object(FILE *stream, const summary *r)
 {
     const fpjit_sweep *s = r->sweep;
@@ -97,7 +112,7 @@ static bool print_plan_object(FILE *stream, const summary *r)
     fputs(",\n\"tensors\": {", stream);
     for (size_t i = 0; i < s->tensor_count && done; i++)
         done = print_value(stream, i ? ",\n  " : "\n  ", json_text(s->tensors[i].name)) &&
-               print_value(stream, ": ", json_text(spec_of(r, r->choices[i])));
+               print_value(stream, ": ", planned_spec(r, i));
     fputs("\n}\n}", stream);
     return done;
 }
@@ -114,7 +129,8 @@ bool print_sweep_json(FILE *stream, const summary *r)
     const fpjit_sweep *s = r->sweep;
     bool done = print_value(stream, "{\n\"source\": ", json_text(s->source));
     fprintf(stream, ",\n\"values\": %" PRIu64, r->ranking->total.values);
-    done = done && print_candidates(stream, r) && print_omissions(stream, s);
+    done = done && print_value(stream, ",\n\"kept\": ", tally_json(&s->kept)) &&
+           print_candidates(stream, r) && print_omissions(stream, s);
     if (r->choices) {
         fputs(",\n\"plan\": ", stream);
         done = done && print_plan_object(stream, r);

@@ -93,5 +93,8 @@ void print_table(FILE *stream, const summary *r)
         if (!tensor_is_finite(t))
             print_omission(stream, t->name, not_finite_reason(t).text);
     for (size_t i = 0; i < s->omission_count; i++)
-        print_omission(stream, s->omissions[i].name, s->omissions[i].reason);
+        if (!s->omissions[i].is_by_rule)
+            print_omission(stream, s->omissions[i].name, s->omissions[i].reason);
+    if (s->kept.count)
+        fprintf(stream, "%s; --also PATTERN measures more\n", tally_line(&s->kept).text);
 }

@@ -7,96 +7,83 @@
 
 enum { SAMPLE_SIDE = 1024 };
 
-static bool matches_any(const char *const *patterns, const char *name)
+static bool cannot_be_measured(const named_tensor *t, fpjit_error *reason)
 {
-    for (; patterns && *patterns; patterns++)
-        if (name_matches(*patterns, name))
-            return true;
-    return false;
-}
-
-/* A pattern with a typo would otherwise sweep other tensors than the user meant. */
-static bool check_patterns(const char *const *patterns, const tensor_file *file, fpjit_error *error)
-{
-    for (; patterns && *patterns; patterns++)
-        if (!tensor_file_has_match(file, *patterns))
-            return PROBLEM(error, "the pattern '%.120s' matches no tensor; the first is '%.120s'",
-                           *patterns, file->tensors[0].name);
-    return true;
-}
-
-/* `codes` are those that it seems to be the scales of, or NULL. */
-static bool has_reason_to_omit(const tensor_file *file, const named_tensor *t,
-                               const named_tensor *codes, fpjit_error *reason)
-{
-    const named_tensor *scales = foreign_scales_of(file, t);
+    if (t->foreign == FOREIGN_CODES && t->partner)
+        return !PROBLEM(reason,
+                        "it is another tool's %s codes, and nothing records how '%.200s' applies",
+                        t->dtype->name, t->partner);
+    if (t->foreign == FOREIGN_CODES)
+        return !PROBLEM(reason, "it is %s, and any scales of it may be in another shard",
+                        t->dtype->name);
+    if (t->foreign)
+        return !PROBLEM(reason, "it goes with another tool's codes, '%.200s'", t->partner);
     if (!tensor_is_real(t) || !t->view.spec)
         return !PROBLEM(reason, "it is %s, not real numbers",
                         t->dtype ? t->dtype->name : "untyped");
-    if (scales && t->dtype)
-        return !PROBLEM(reason,
-                        "it is another tool's %s codes, and nothing records how their scales, "
-                        "'%.200s', apply",
-                        t->dtype->name, scales->name);
-    if (codes)
-        return !PROBLEM(reason, "it looks like the scales of '%.200s'", codes->name);
     return (t->view.rows == 0 || t->view.columns == 0) && !PROBLEM(reason, "it is empty");
 }
 
-static bool add_tensor(fpjit_sweep *s, const named_tensor *t, fpjit_error *error)
+static bool add_tensor(fpjit_sweep *s, named_tensor *t, fpjit_error *error)
 {
     const fpjit_tensor *view = &t->view;
     fpjit_tensor dense;
-    if (fpjit_tensor_describe(&dense, sizeof dense, view->spec, view->rows, view->columns, error))
+    if (!fold_kernel(t, error) ||
+        fpjit_tensor_describe(&dense, sizeof dense, view->spec, view->rows, view->columns, error))
         return problem_in(error, "tensor '%s'", t->name);
+    bool is_turned = view->transposed != layer_is_turned(t->layer);
     swept_tensor *added = &s->tensors[s->tensor_count++];
     *added = (swept_tensor){.name = strdup(t->name),
                             .shape = t->shape,
                             .view = *view,
-                            .rows = view->transposed ? view->columns : view->rows,
-                            .columns = view->transposed ? view->rows : view->columns,
+                            .layer = t->layer,
+                            .rows = is_turned ? view->columns : view->rows,
+                            .columns = is_turned ? view->rows : view->columns,
                             .own_bytes = tensor_bytes(&dense),
                             .losses = calloc(s->candidate_count, sizeof *added->losses)};
     return (added->name && added->losses) || NO_MEMORY(error);
 }
 
-static bool add_or_omit(fpjit_sweep *s, const tensor_file *file, const named_tensor *t,
-                        const named_tensor *codes, fpjit_error *error)
+static bool add_or_omit(fpjit_sweep *s, named_tensor *t, verdict found, fpjit_error *error)
 {
+    tally_add(&s->kept, t, found == KEPT_BY_RULE);
+    if (found == KEPT_BY_USER)
+        return true;
     fpjit_error reason;
-    if (!has_reason_to_omit(file, t, codes, &reason))
+    bool is_by_rule = !cannot_be_measured(t, &reason);
+    if (is_by_rule && found == TAKEN)
         return add_tensor(s, t, error);
+    if (is_by_rule)
+        problem_of(&reason, FPJIT_OK, "it is %s, and so is kept by default", role_name(t->role));
     omission *added = &s->omissions[s->omission_count++];
-    *added = (omission){strdup(t->name), strdup(reason.message)};
+    *added = (omission){strdup(t->name), strdup(reason.message), is_by_rule};
     return (added->name && added->reason) || NO_MEMORY(error);
 }
 
-static bool choose_tensors(fpjit_sweep *s, const tensor_file *file, const fpjit_sweep_options *o,
+static bool choose_tensors(fpjit_sweep *s, tensor_file *file, const fpjit_sweep_options *o,
                            fpjit_error *error)
 {
     if (file->count == 0)
         return PROBLEM(error, "there is no tensor to measure");
-    if (!check_patterns(o->tensors, file, error) || !check_patterns(o->skip, file, error))
+    selection chosen = {o->tensors, o->also, o->skip};
+    if (!selection_check(&chosen, file, error) || !roles_assign(file, error))
         return false;
     s->tensors = calloc(file->count, sizeof *s->tensors);
     s->omissions = calloc(file->count, sizeof *s->omissions);
-    const named_tensor **owners = (const named_tensor **)calloc(file->count, sizeof *owners);
-    bool done = (s->tensors && s->omissions && owners) || NO_MEMORY(error);
-    for (size_t i = 0; done && i < file->count; i++)
-        claim_foreign_scales(file, &file->tensors[i], owners);
-    for (size_t i = 0; done && i < file->count; i++) {
-        const named_tensor *t = &file->tensors[i];
-        bool is_chosen = !o->tensors || !*o->tensors || matches_any(o->tensors, t->name);
-        if (is_chosen && !matches_any(o->skip, t->name))
-            done = add_or_omit(s, file, t, owners[i], error);
-    }
-    free((void *)owners);
-    if (!done)
-        return false;
-    if (s->tensor_count == 0 && s->omission_count)
-        return PROBLEM(error, "there is no tensor to measure. '%.120s' is left out: %s",
-                       s->omissions[0].name, s->omissions[0].reason);
-    return s->tensor_count || PROBLEM(error, "the patterns leave no tensor to measure");
+    if (!s->tensors || !s->omissions)
+        return NO_MEMORY(error);
+    for (named_tensor *t = file->tensors; t < file->tensors + file->count; t++)
+        if (!add_or_omit(s, t, selection_verdict(&chosen, t), error))
+            return false;
+    if (s->tensor_count)
+        return true;
+    if (s->omission_count == 0)
+        return PROBLEM(error, "the patterns leave no tensor to measure");
+    const omission *first = s->omissions;
+    while (first + 1 < s->omissions + s->omission_count && first->is_by_rule)
+        first++;
+    return PROBLEM(error, "there is no tensor to measure. '%.120s' is left out: %s%s", first->name,
+                   first->reason, first->is_by_rule ? ". Name more with --also or also=" : "");
 }
 
 static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tensor *t,
@@ -112,6 +99,9 @@ static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tens
                        MOST_DIMENSIONS);
     *t = (named_tensor){entry.name, {entry.rank}, entry.dtype ? dtype_named(entry.dtype) : NULL};
     t->is_quantized = !entry.dtype;
+    t->layer = entry.layer;
+    if ((unsigned)entry.layer > FPJIT_LAYER_OTHER)
+        return PROBLEM(error, "%d is no kind of layer", (int)entry.layer);
     if (entry.dtype && !t->dtype)
         return PROBLEM(error, "'%.80s' is no dtype of safetensors", entry.dtype);
     for (int i = 0; i < entry.rank; i++)

@@ -62,16 +62,23 @@ bool noise_is_less(double noise, double other)
     return noise < other * (1 - 1e-9);
 }
 
-static int by_bytes_then_noise(const void *first, const void *second)
+static double printed_bits(const fpjit_loss *loss)
+{
+    return loss->values ? round(figures_of(loss).of[BITS] / BITS_STEP) : 0;
+}
+
+static int by_bits_then_noise(const void *first, const void *second)
 {
     const ranked *a = first, *b = second;
-    if (a->total.bytes != b->total.bytes)
-        return a->total.bytes < b->total.bytes ? -1 : 1;
+    if (printed_bits(&a->total) != printed_bits(&b->total))
+        return printed_bits(&a->total) < printed_bits(&b->total) ? -1 : 1;
     /* As f32s, sums that differ only by their order all but always tie. */
     float x = (float)(a->total.noise / a->total.signal),
           y = (float)(b->total.noise / b->total.signal);
     if (x < y || y < x)
         return x < y ? -1 : 1;
+    if (a->total.bytes != b->total.bytes)
+        return a->total.bytes < b->total.bytes ? -1 : 1;
     return a->candidate < b->candidate ? -1 : 1;
 }
 
@@ -83,7 +90,7 @@ static void rank_candidates(summary *r)
         for (const swept_tensor *t = s->tensors; t < s->tensors + s->tensor_count; t++)
             r->ranking[i].kept_tensors += tensor_is_finite(t) && !candidate_fits(s, i, t);
     }
-    qsort(r->ranking, s->candidate_count, sizeof *r->ranking, by_bytes_then_noise);
+    qsort(r->ranking, s->candidate_count, sizeof *r->ranking, by_bits_then_noise);
     double least = INFINITY;
     for (ranked *at = r->ranking; at < r->ranking + s->candidate_count; at++) {
         at->is_on_front = at->total.values && noise_is_less(at->total.noise, least);

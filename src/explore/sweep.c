@@ -97,6 +97,12 @@ const char *fpjit_sweep_tensor(const fpjit_sweep *sweep, size_t tensor, uint64_t
     return sweep->tensors[tensor].name;
 }
 
+fpjit_layer fpjit_sweep_layer(const fpjit_sweep *sweep, size_t tensor)
+{
+    return sweep && tensor < sweep->tensor_count ? sweep->tensors[tensor].layer
+                                                 : FPJIT_LAYER_UNKNOWN;
+}
+
 bool candidate_fits(const fpjit_sweep *s, size_t candidate, const swept_tensor *t)
 {
     fpjit_error unused;
@@ -117,7 +123,55 @@ typedef struct sweep_run {
     fpjit_spec *lossless; /* It stands in for a candidate that does not fit. */
     double done, total;   /* In values times candidates. */
     bool is_stopped;
+    fpjit_tensor view; /* Of the tensor in hand. */
+    mapping copy;      /* From malloc. It holds the view's planes, if they are a file's. */
 } sweep_run;
+
+static bool take_in_hand(sweep_run *run, const swept_tensor *t, fpjit_error *error)
+{
+    enum { ALIGNMENT = 64 };
+    run->view = t->view;
+    if (!run->sweep->file.path || run->sweep->reads_in_place)
+        return true;
+    size_t bytes = tensor_bytes(&t->view) + (size_t)PART_COUNT * ALIGNMENT;
+    if (bytes > run->copy.bytes) {
+        free(run->copy.data);
+        run->copy = (mapping){malloc(bytes), bytes};
+    }
+    if (!run->copy.data)
+        return NO_MEMORY(error);
+    uint8_t *at = run->copy.data;
+    for (part p = 0; p < PART_COUNT; p++) {
+        fpjit_plane *plane = part_plane(&run->view, p);
+        if (!plane->data)
+            continue;
+        at += -(uintptr_t)at % ALIGNMENT;
+        if (!tensor_file_read(&run->sweep->file, plane->data, plane->bytes, at, error))
+            return problem_in(error, "%s", run->sweep->source);
+        plane->data = at;
+        at += plane->bytes;
+    }
+    return true;
+}
+
+static bool measure_along_inputs(const sweep_run *run, const swept_tensor *t,
+                                 const fpjit_spec **specs, size_t count, fpjit_loss *losses,
+                                 fpjit_error *error)
+{
+    const fpjit_sweep *s = run->sweep;
+    fpjit_spec *turned[ROUND_CANDIDATES] = {0};
+    bool done = true;
+    for (size_t i = 0; done && i < count && layer_is_turned(t->layer); i++) {
+        done = spec_along_inputs(specs[i], t->layer, &t->shape, &turned[i], error);
+        specs[i] = turned[i];
+    }
+    fpjit_cast_options options = {sizeof options, s->has_seed ? &s->seed : NULL,
+                                  .stream = run->options.stream};
+    done = done && !fpjit_measure(run->context, &run->view, specs, count, &options, losses, error);
+    for (size_t i = 0; i < count; i++)
+        fpjit_spec_free(turned[i]);
+    return done || problem_in(error, "tensor '%s'", t->name);
+}
 
 static bool measure_step(sweep_run *run, swept_tensor *t, size_t first, size_t end,
                          fpjit_error *error)
@@ -132,13 +186,11 @@ static bool measure_step(sweep_run *run, swept_tensor *t, size_t first, size_t e
         wanted[count++] = i;
     }
     fpjit_loss losses[ROUND_CANDIDATES] = {{sizeof *losses}};
-    fpjit_cast_options options = {sizeof options, s->has_seed ? &s->seed : NULL,
-                                  .stream = run->options.stream};
-    if (count && fpjit_measure(run->context, &t->view, specs, count, &options, losses, error))
-        return problem_in(error, "tensor '%s'", t->name);
+    if (count && !measure_along_inputs(run, t, specs, count, losses, error))
+        return false;
     for (size_t i = 0; i < count; i++)
         record(s, t, wanted[i],
-               specs[i] == run->lossless ? loss_if_kept(t, &losses[i]) : losses[i]);
+               candidate_fits(s, wanted[i], t) ? losses[i] : loss_if_kept(t, &losses[i]));
     run->done += (double)values_of(t) * (double)(end - first);
     run->is_stopped =
         run->options.progress && !run->options.progress(run->options.user, run->done / run->total);
@@ -153,7 +205,9 @@ static size_t lesser(size_t a, size_t b)
 static bool measure_round(sweep_run *run, size_t first, size_t end, fpjit_error *error)
 {
     fpjit_sweep *s = run->sweep;
-    for (swept_tensor *t = s->tensors; t < s->tensors + s->tensor_count; t++) {
+    for (swept_tensor *t = s->tensors; t < s->tensors + s->tensor_count && !run->is_stopped; t++) {
+        if (!take_in_hand(run, t, error))
+            return false;
         size_t step = FEWEST_STEP_CANDIDATES + STEP_VALUES / values_of(t);
         for (size_t at = first; at < end && !run->is_stopped; at += step)
             if (!measure_step(run, t, at, lesser(at + step, end), error))
@@ -180,6 +234,7 @@ fpjit_status fpjit_sweep_run(fpjit_context *context, fpjit_sweep *sweep,
         done = measure_round(&run, first, lesser(first + ROUND_CANDIDATES, sweep->candidate_count),
                              &cause);
     fpjit_spec_free(run.lossless);
+    free(run.copy.data);
     return done ? FPJIT_OK : problem_status(&cause, error);
 }
 

@@ -2,6 +2,7 @@
 #ifndef FPJIT_EXPLORE_SWEEP_H
 #define FPJIT_EXPLORE_SWEEP_H
 
+#include "files/roles.h"
 #include "files/spell.h"
 #include "fpjit_sweep.h"
 
@@ -12,13 +13,15 @@ typedef struct swept_tensor {
     char *name;
     shape shape;
     fpjit_tensor view;
-    int64_t rows, columns; /* With any transposition applied. */
+    fpjit_layer layer;
+    int64_t rows, columns; /* As a candidate sees them, with a row for each output. */
     uint64_t own_bytes;
     fpjit_loss *losses; /* For each candidate. One with no size is not yet measured. */
 } swept_tensor;
 
 typedef struct omission {
     char *name, *reason;
+    bool is_by_rule;
 } omission;
 
 struct fpjit_sweep {
@@ -31,8 +34,11 @@ struct fpjit_sweep {
     fpjit_spec **candidates;
     size_t tensor_count, omission_count, candidate_count;
     size_t unmeasured; /* Losses. */
+    kept_tally kept;
     uint64_t seed;
     bool has_seed;
+    /* For a program that handles SIGBUS. Otherwise each tensor of a file is copied in its turn. */
+    bool reads_in_place;
 };
 
 bool sweep_list_tensors(fpjit_sweep *s, const fpjit_sweep_options *options, fpjit_error *error);
@@ -75,6 +81,9 @@ void loss_add(fpjit_loss *total, const fpjit_loss *more);
 /* Its own bytes and no error, from any loss of that tensor. */
 fpjit_loss loss_if_kept(const swept_tensor *t, const fpjit_loss *any);
 fpjit_loss sweep_total(const fpjit_sweep *s, size_t candidate);
+/* Bits per value count as the table prints them, so that a tensor scale's four bytes do not put
+ * NVFP4 over a budget of 4.5. */
+#define BITS_STEP 1e-3
 /* By more than the order of a sum could explain. */
 bool noise_is_less(double noise, double other);
 
@@ -97,7 +106,7 @@ typedef struct ranked {
 typedef struct summary {
     const fpjit_sweep *sweep;
     fpjit_report_options options;
-    ranked *ranking; /* By bytes, then by noise. */
+    ranked *ranking; /* By bits, then by noise. */
     size_t front_count;
     size_t *choices; /* For each tensor, if there is a budget. */
     fpjit_loss planned;

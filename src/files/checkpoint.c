@@ -1,7 +1,6 @@
-/* A sharded checkpoint, from its index or its folder, read as one file. */
+/* A sharded checkpoint, read as one file. */
 #include "files/tensor_file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,15 +10,8 @@ static int by_name(const void *a, const void *b)
     return strverscmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static char *joined_path(const char *folder, size_t folder_length, const char *name)
-{
-    char *path = NULL;
-    const char *slash = folder_length && folder[folder_length - 1] != '/' ? "/" : "";
-    return asprintf(&path, "%.*s%s%s", (int)folder_length, folder, slash, name) < 0 ? NULL : path;
-}
-
 /* `homes` gets the name of each tensor's shard. */
-static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const char *shard_name,
+static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const char *name,
                           json_t *homes, fpjit_error *error)
 {
     named_tensor *all = realloc(file->tensors, (file->count + shard->count + 1) * sizeof *all);
@@ -31,8 +23,8 @@ static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const cha
         if (other)
             return PROBLEM(error,
                            "'%.120s' is in both %.120s and %.120s; give one file or an index",
-                           t->name, other, shard_name);
-        if (json_object_set_new(homes, t->name, json_string_nocheck(shard_name)) != 0)
+                           t->name, other, name);
+        if (json_object_set_new(homes, t->name, json_string_nocheck(name)) != 0)
             return NO_MEMORY(error);
         all[file->count++] = *t;
     }
@@ -43,8 +35,8 @@ static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const cha
 }
 
 /* Sorts the names, which may repeat. */
-static bool open_shards(tensor_file *file, const char *folder, size_t folder_length,
-                        const char **names, size_t count, json_t *homes, fpjit_error *error)
+static bool open_shards(tensor_file *file, const char **names, size_t count, json_t *homes,
+                        fpjit_error *error)
 {
     qsort((void *)names, count, sizeof *names, by_name);
     size_t distinct = 0;
@@ -55,7 +47,7 @@ static bool open_shards(tensor_file *file, const char *folder, size_t folder_len
     if (!file->shards || !homes)
         return NO_MEMORY(error);
     for (size_t i = 0; i < distinct; i++) {
-        char *path = joined_path(folder, folder_length, names[i]);
+        char *path = path_beside(file->path, names[i]);
         if (!path)
             return NO_MEMORY(error);
         tensor_file *shard = &file->shards[file->shard_count++];
@@ -72,8 +64,8 @@ static bool stays_in_folder(const char *name)
     return name[0] && name[0] != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
 }
 
-static bool open_mapped(tensor_file *file, const char *index_path, json_t *map, const char **names,
-                        json_t *homes, fpjit_error *error)
+static bool open_mapped(tensor_file *file, json_t *map, const char **names, json_t *homes,
+                        fpjit_error *error)
 {
     size_t count = 0;
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
@@ -84,9 +76,7 @@ static bool open_mapped(tensor_file *file, const char *index_path, json_t *map, 
                            json_object_iter_key(at));
         names[count++] = name;
     }
-    const char *slash = strrchr(index_path, '/');
-    if (!open_shards(file, index_path, slash ? (size_t)(slash - index_path) + 1 : 0, names, count,
-                     homes, error))
+    if (!open_shards(file, names, count, homes, error))
         return false;
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at))
         if (!json_object_get(homes, json_object_iter_key(at)))
@@ -95,7 +85,7 @@ static bool open_mapped(tensor_file *file, const char *index_path, json_t *map, 
     return true;
 }
 
-static bool read_index(tensor_file *file, const char *path, fpjit_error *error)
+bool checkpoint_read_index(tensor_file *file, const char *path, fpjit_error *error)
 {
     json_t *index = json_file_read(path, error), *map = json_object_get(index, "weight_map");
     if (!index)
@@ -105,7 +95,7 @@ static bool read_index(tensor_file *file, const char *path, fpjit_error *error)
     bool done = json_object_size(map) == 0
                     ? PROBLEM(error, "it is JSON, but not the index of a sharded checkpoint, whose "
                                      "\"weight_map\" names the file of each tensor")
-                : names ? open_mapped(file, path, map, names, homes, error)
+                : names ? open_mapped(file, map, names, homes, error)
                         : NO_MEMORY(error);
     int number = errno;
     json_decref(homes);
@@ -115,72 +105,10 @@ static bool read_index(tensor_file *file, const char *path, fpjit_error *error)
     return done;
 }
 
-bool checkpoint_read_index(tensor_file *file, fpjit_error *error)
+bool checkpoint_read_shards(tensor_file *file, const char **names, size_t count, fpjit_error *error)
 {
-    return read_index(file, file->path, error);
-}
-
-/* Hidden files include those that macOS leaves beside each copy. */
-static int is_index(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.' && path_ends_in(entry->d_name, ".safetensors.index.json");
-}
-
-static int is_index_or_shard(const struct dirent *entry)
-{
-    return is_index(entry) ||
-           (entry->d_name[0] != '.' && path_ends_in(entry->d_name, ".safetensors"));
-}
-
-/* With no index, a missing shard shows only in names like model-00001-of-00003.safetensors. */
-static bool check_none_missing(const char **names, size_t count, fpjit_error *error)
-{
-    for (size_t i = 0; i < count; i++) {
-        const char *of = strstr(names[i], "-of-");
-        unsigned long long stated = of ? strtoull(of + 4, NULL, 10) : 0;
-        if (stated > count)
-            return PROBLEM(error, "%.120s is one of %llu shards, but the directory has only %zu",
-                           names[i], stated, count);
-    }
-    return true;
-}
-
-static bool read_entries(tensor_file *file, struct dirent **entries, size_t count,
-                         const char **names, fpjit_error *error)
-{
-    const char *index = NULL;
-    for (size_t i = 0; i < count; i++) {
-        names[i] = entries[i]->d_name;
-        if (is_index(entries[i]) && index)
-            return PROBLEM(error, "it has both %.120s and %.120s; give one of them", index,
-                           names[i]);
-        index = is_index(entries[i]) ? names[i] : index;
-    }
-    if (count == 0)
-        return PROBLEM(error, "it is a directory with no .safetensors file");
-    char *path = index ? joined_path(file->path, strlen(file->path), index) : NULL;
     json_t *homes = json_object();
-    bool done =
-        !index ? check_none_missing(names, count, error) &&
-                     open_shards(file, file->path, strlen(file->path), names, count, homes, error)
-        : path ? read_index(file, path, error) || problem_in(error, "%s", index)
-               : NO_MEMORY(error);
+    bool done = open_shards(file, names, count, homes, error);
     json_decref(homes);
-    file->index_path = path;
-    return done;
-}
-
-bool checkpoint_read_folder(tensor_file *file, fpjit_error *error)
-{
-    struct dirent **entries = NULL;
-    int count = scandir(file->path, &entries, is_index_or_shard, alphasort);
-    if (count < 0)
-        return SYSTEM_PROBLEM(error, errno, "cannot list it");
-    const char **names = (const char **)calloc((size_t)count + 1, sizeof *names);
-    bool done = names ? read_entries(file, entries, (size_t)count, names, error) : NO_MEMORY(error);
-    for (int i = 0; i < count; i++)
-        free(entries[i]);
-    free((void *)entries);
-    free((void *)names);
     return done;
 }

@@ -106,6 +106,17 @@ bool tensor_measure(named_tensor *t, fpjit_error *error)
     int64_t rows = 0, columns = 0;
     if (!shape_fold(&t->shape, &rows, &columns, error))
         return false;
+    if (t->columns) {
+        int64_t row = 1;
+        for (int axis = t->shape.rank - 1; axis >= 0 && row != t->columns; axis--)
+            row *= t->shape.sizes[axis];
+        if (row != t->columns)
+            return PROBLEM_OF(error, FPJIT_ERROR_SHAPE,
+                              "the last dimensions of its shape make no row of %" PRId64 " values",
+                              t->columns);
+        rows = rows * columns / row;
+        columns = row;
+    }
     if (!t->spec) {
         t->view = (fpjit_tensor){.size = sizeof t->view, .rows = rows, .columns = columns};
         t->view.codes.bytes = (size_t)(rows * columns * t->dtype->bits / 8);

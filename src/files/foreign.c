@@ -1,92 +1,170 @@
-/* Other tools store scales as tensors of their own, with no record of how they apply. They are
- * told by their names: weight_scale, weight_scale_inv, weight.scales, scale_weight, absmax... */
+/* Layers that another tool quantized. Nothing records how their tensors go together, so they are
+ * told by what they hold: codes, and beside them anything but a bias. */
+#include "files/names.h"
 #include "files/tensor_file.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-/* The length of a name up to and with its last dot: the module that a parameter belongs to. */
-static size_t module_length(const char *name)
+static bool is_narrow_float(const named_tensor *t)
 {
-    const char *dot = strrchr(name, '.');
-    return dot ? (size_t)(dot - name) + 1 : 0;
+    return t->dtype && t->dtype->is_float && t->dtype->bits <= 8;
 }
 
 static bool is_named_like_scales(const char *name)
 {
-    return strcasestr(name, "scale") || strcasestr(name, "scaling") || strcasestr(name, "absmax") ||
-           strcasestr(name, "quant_map");
+    return has_any(name, WORDS("scale", "scaling", "absmax", "quant_map"));
 }
 
-bool may_be_foreign_scales(const named_tensor *t)
-{
-    return !t->is_quantized && is_named_like_scales(t->name);
-}
-
-/* GPTQ and AWQ pack codes into words, under names such as qweight and weight_packed. */
 static bool may_hold_codes(const named_tensor *t)
 {
+    const char *leaf = leaf_of(t->name);
     if (t->is_quantized || !t->dtype || strcmp(t->dtype->name, "BOOL") == 0)
         return false;
-    return t->dtype->bits <= 8 || (!t->dtype->is_float && t->dtype->bits <= 32 &&
-                                   strcasestr(t->name + module_length(t->name), "weight"));
+    /* bitsandbytes may keep its bytes in a column of any type. */
+    if (t->dtype->is_float)
+        return is_narrow_float(t) ||
+               (strcmp(leaf, "weight") == 0 && t->shape.rank == 2 && t->shape.sizes[1] == 1);
+    return t->dtype->bits <= 32 && !has_any(leaf, WORDS("bias", "mask", "position", "_ids")) &&
+           (t->dtype->bits <= 8 || t->shape.rank >= 2 || has_any(leaf, WORDS("weight", "codes")));
 }
 
-/* The scales of some codes start with the codes' own name, or else with their module's. */
-typedef enum kinship { SAME_NAME, SAME_MODULE, KINSHIP_COUNT } kinship;
-
-static size_t shared_length(const named_tensor *codes, kinship kin)
+/* The length of its layer's name, with the dot. A weight may have tensors under its own name. */
+static size_t layer_length(const char *name)
 {
-    return kin == SAME_NAME ? strlen(codes->name) : module_length(codes->name);
+    const char *weight = strstr(name, ".weight.");
+    if (weight)
+        return (size_t)(weight - name) + 1;
+    return strncmp(name, "weight.", 7) == 0 ? 0 : (size_t)(leaf_of(name) - name);
 }
 
-static name_index relatives_of(const tensor_file *file, const named_tensor *codes, kinship kin)
+/* Integers beside a weight of ordinary floats, such as a pruning mask, are not that layer's codes.
+ */
+static bool speaks_for_layer(const tensor_file *file, const named_tensor *codes)
 {
-    size_t length = shared_length(codes, kin);
-    /* Bytes that are in no module share one with nothing. */
-    if (!may_hold_codes(codes) || (kin == SAME_MODULE && length == 0 && !codes->dtype->is_float))
-        return (name_index){0};
-    return names_starting_with(file->scales_by_name, codes->name, length);
+    size_t length = layer_length(codes->name);
+    if (is_narrow_float(codes) || strcasestr(codes->name + length, "weight"))
+        return true;
+    const named_tensor *weight = tensor_file_find_in(file, codes->name, length, "weight");
+    return length && !(weight && tensor_is_real(weight) && !may_hold_codes(weight));
 }
 
-static bool are_scales_of(const named_tensor *relative, const named_tensor *codes, kinship kin)
+typedef struct search {
+    tensor_file *file;
+    json_t *layers; /* For each layer that has codes, the index of the first. */
+} search;
+
+static named_tensor *codes_of_layer(const search *s, const char *name, size_t length)
 {
-    size_t length = shared_length(codes, kin);
-    /* Bytes are often not codes at all, so they claim only what is in their very own module. */
-    return relative != codes && is_named_like_scales(relative->name + length) &&
-           (kin == SAME_NAME || codes->dtype->is_float || length == module_length(relative->name));
+    const json_t *index = json_object_getn(s->layers, name, length);
+    return index ? &s->file->tensors[json_integer_value(index)] : NULL;
 }
 
-const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t)
+/* Such as `w` for `w_scale` and `w.absmax`. */
+static named_tensor *codes_with_start_of(const search *s, const char *name)
 {
-    for (kinship kin = 0; t->dtype && t->dtype->is_float && kin < KINSHIP_COUNT; kin++) {
-        name_index relatives = relatives_of(file, t, kin);
-        for (size_t i = 0; i < relatives.count; i++)
-            if (are_scales_of(relatives.tensors[i], t, kin))
-                return relatives.tensors[i];
+    for (const char *end = name + strcspn(name, "._"); *end; end += 1 + strcspn(end + 1, "._")) {
+        const named_tensor *t = tensor_file_find_in(s->file, name, (size_t)(end - name), "");
+        if (t && may_hold_codes(t))
+            return &s->file->tensors[t - s->file->tensors];
     }
     return NULL;
 }
 
-void claim_foreign_scales(const tensor_file *file, const named_tensor *codes,
-                          const named_tensor **owners)
+/* `t` is NULL for a name that is in another shard. */
+static named_tensor *codes_served_by(const search *s, const char *name, const named_tensor *t)
 {
-    for (kinship kin = 0; kin < KINSHIP_COUNT; kin++) {
-        name_index relatives = relatives_of(file, codes, kin);
-        for (size_t i = 0; i < relatives.count; i++) {
-            const named_tensor **owner = &owners[relatives.tensors[i] - file->tensors];
-            if (!*owner && are_scales_of(relatives.tensors[i], codes, kin))
-                *owner = codes;
-        }
+    named_tensor *codes = codes_with_start_of(s, name);
+    size_t length = layer_length(name);
+    if (codes || strcmp(name + length, "bias") == 0 || path_ends_in(name, "_bias"))
+        return codes;
+    codes = codes_of_layer(s, name, length);
+    if (codes && codes != t && !is_narrow_float(codes))
+        return codes;
+    /* A model may be all FP8, with no scales. Some tools keep them in a module of their own. */
+    bool is_other_type = !t || (codes && t->dtype != codes->dtype);
+    if (codes && length && codes->shape.rank >= 2 && is_other_type)
+        return codes;
+    for (size_t end = length + 1; end-- > 0;) {
+        codes = end == 0 || name[end - 1] == '.' ? codes_of_layer(s, name, end) : NULL;
+        if (codes && codes != t && is_narrow_float(codes) && is_named_like_scales(name + end) &&
+            !(t && t->dtype == codes->dtype && end < length))
+            return codes;
     }
+    return NULL;
+}
+
+static void pair(const search *s, const char *name, named_tensor *t)
+{
+    named_tensor *codes = t && t->is_quantized ? NULL : codes_served_by(s, name, t);
+    if (!codes)
+        return;
+    if (t && t->foreign != FOREIGN_CODES) {
+        t->foreign = FOREIGN_COMPANION;
+        t->partner = codes->name;
+    }
+    bool is_own = strncmp(name, codes->name, strlen(codes->name)) == 0;
+    if (codes->foreign != FOREIGN_CODES || (is_own && is_named_like_scales(name)))
+        codes->partner = name;
+    codes->foreign = FOREIGN_CODES;
+}
+
+/* Scales that serve a whole layer serve all of its narrow floats. */
+static void spread_over_layer(const search *s, named_tensor *t)
+{
+    if (t->foreign || t->is_quantized || !is_narrow_float(t))
+        return;
+    const named_tensor *first = codes_of_layer(s, t->name, layer_length(t->name));
+    bool has_unknown_shards = s->file->is_one_shard && !s->file->shard_index;
+    if (first->foreign == FOREIGN_CODES || has_unknown_shards) {
+        t->foreign = FOREIGN_CODES;
+        t->partner = first->partner;
+    }
+}
+
+bool foreign_layers_find(tensor_file *file, fpjit_error *error)
+{
+    search s = {file, json_object()};
+    bool done = s.layers != NULL;
+    for (size_t i = 0; done && i < file->count; i++) {
+        const named_tensor *t = file->by_name.tensors[i];
+        size_t length = layer_length(t->name);
+        if (may_hold_codes(t) && speaks_for_layer(file, t) && !codes_of_layer(&s, t->name, length))
+            done = json_object_setn_new_nocheck(s.layers, t->name, length,
+                                                json_integer(t - file->tensors)) == 0;
+    }
+    for (size_t i = 0; done && i < file->count; i++) {
+        named_tensor *t = &file->tensors[file->by_name.tensors[i] - file->tensors];
+        pair(&s, t->name, t);
+    }
+    json_t *homes = json_object_get(file->shard_index, "weight_map");
+    for (void *at = json_object_iter(homes); done && at; at = json_object_iter_next(homes, at))
+        if (!tensor_file_find(file, json_object_iter_key(at)))
+            pair(&s, json_object_iter_key(at), NULL);
+    for (size_t i = 0; done && i < file->count; i++)
+        spread_over_layer(&s, &file->tensors[i]);
+    json_decref(s.layers);
+    return done || NO_MEMORY(error);
+}
+
+bool lacks_its_scales(const named_tensor *t)
+{
+    return t->foreign == FOREIGN_CODES && is_narrow_float(t);
 }
 
 bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error)
 {
-    const named_tensor *scales = foreign_scales_of(file, t);
-    if (!scales)
+    if (!lacks_its_scales(t))
         return true;
-    return PROBLEM(error,
-                   "it is %s, and '%.100s' looks like its scales. fpjit does not know how another "
-                   "tool applies them, and will not read the codes without them",
-                   t->dtype->name, scales->name);
+    if (!t->partner)
+        return PROBLEM(error,
+                       "it is %s, and any scales of it may be in another shard; give the folder "
+                       "of the whole checkpoint",
+                       t->dtype->name);
+    return PROBLEM(
+        error,
+        "it is %s, and '%.100s'%s looks like its scales. fpjit does not know how another "
+        "tool applies them, and will not read the codes without them",
+        t->dtype->name, t->partner,
+        tensor_file_find(file, t->partner) ? "" : ", in another shard,");
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,10 +70,12 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
                        S_ISDIR(facts.st_mode) ? "a directory" : "a pipe or a device");
     if (facts.st_size == 0)
         return PROBLEM(error, "the file is empty");
-    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    /* Some FUSE mounts refuse a shared mapping. */
+    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (data == MAP_FAILED)
         return SYSTEM_PROBLEM(error, errno, "cannot map it");
     file->contents = (mapping){data, (size_t)facts.st_size};
+    file->descriptor = descriptor;
     return true;
 }
 
@@ -85,17 +88,21 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
     int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return SYSTEM_PROBLEM(error, errno, "cannot open it");
-    bool mapped = map_contents(file, descriptor, error);
-    close(descriptor);
-    if (!mapped)
+    if (!map_contents(file, descriptor, error)) {
+        close(descriptor);
         return false;
-    if (!is_shard && starts_with(&file->contents, "\x93NUMPY"))
+    }
+    uint8_t first[4096];
+    mapping start = {first, MIN(sizeof first, file->contents.bytes)};
+    if (!tensor_file_read(file, file->contents.data, start.bytes, first, error))
+        return false;
+    if (!is_shard && starts_with(&start, "\x93NUMPY"))
         return npy_read(file, raw_spec, error);
-    if (looks_like_safetensors(&file->contents))
-        return safetensors_read(file, error);
-    if (!is_shard && looks_like_json(&file->contents))
-        return checkpoint_read_index(file, error);
-    const char *impostor = describe_impostor(&file->contents);
+    if (looks_like_safetensors(&start))
+        return safetensors_read(file, error) && (is_shard || find_own_checkpoint(file, error));
+    if (!is_shard && looks_like_json(&start))
+        return checkpoint_read_index(file, file->path, error);
+    const char *impostor = describe_impostor(&start);
     return impostor ? PROBLEM(error, "it is %s", impostor) : safetensors_read(file, error);
 }
 
@@ -122,11 +129,13 @@ void tensor_file_close(tensor_file *file)
         fpjit_spec_free(file->tensors[i].spec);
     for (size_t i = 0; i < file->copy_count; i++)
         munmap(file->copies[i].data, file->copies[i].bytes);
-    if (file->contents.data)
+    if (file->contents.data) {
         munmap(file->contents.data, file->contents.bytes);
+        close(file->descriptor);
+    }
     free(file->tensors);
     free((void *)file->by_name.tensors);
-    free((void *)file->scales_by_name.tensors);
+    json_decref(file->shard_index);
     free(file->copies);
     free(file->shards);
     free(file->index_path);
@@ -156,22 +165,37 @@ bool tensor_file_has_match(const tensor_file *file, const char *pattern)
     return false;
 }
 
+/* tmpfile() passes over TMPDIR. */
+static int open_nameless(const char *folder)
+{
+    char *path = NULL;
+    if (asprintf(&path, "%s/fpjit-XXXXXX", folder) < 0)
+        return -1;
+    int descriptor = mkostemp(path, O_CLOEXEC);
+    if (descriptor >= 0)
+        unlink(path);
+    free(path);
+    return descriptor;
+}
+
 uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error)
 {
     mapping *copies = realloc(file->copies, (file->copy_count + 1) * sizeof *copies);
     if (copies)
         file->copies = copies;
-    FILE *backing = copies ? tmpfile() : NULL;
-    int failure = backing ? posix_fallocate(fileno(backing), 0, (off_t)bytes) : errno;
+    const char *folder = secure_getenv("TMPDIR");
+    folder = folder && *folder ? folder : P_tmpdir;
+    int backing = copies ? open_nameless(folder) : -1;
+    int failure = backing >= 0 ? posix_fallocate(backing, 0, (off_t)bytes) : errno;
     void *data = MAP_FAILED;
-    if (backing && !failure)
-        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(backing), 0);
+    if (backing >= 0 && !failure)
+        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, backing, 0);
     if (data == MAP_FAILED)
         problem_of_system(error, failure ? failure : errno,
-                          "cannot make a temporary copy of %zu bytes", bytes);
+                          "cannot make a temporary copy of %zu bytes in %s", bytes, folder);
     else
         file->copies[file->copy_count++] = (mapping){data, bytes};
-    if (backing)
-        fclose(backing);
+    if (backing >= 0)
+        close(backing);
     return data == MAP_FAILED ? NULL : data;
 }

@@ -1,7 +1,39 @@
-/* Gives a mapped file's pages back to the system, so that a pass over a model holds few at once. */
+/* A file's mappings: reading them safely, and giving their pages back to the system, so that a pass
+ * over a model holds few at once. */
 #include "files/tensor_file.h"
 
+#include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+static bool read_at(int descriptor, size_t offset, size_t bytes, uint8_t *to, fpjit_error *error)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pread(descriptor, to + done, bytes - done, (off_t)(offset + done));
+        if (count == 0)
+            return PROBLEM_OF(error, FPJIT_ERROR_FILE,
+                              "the file was cut short while it was in use");
+        if (count < 0 && errno != EINTR)
+            return SYSTEM_PROBLEM(error, errno, "cannot read the file");
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+bool tensor_file_read(const tensor_file *file, const void *from, size_t bytes, void *to,
+                      fpjit_error *error)
+{
+    for (size_t i = 0; i <= file->shard_count; i++) {
+        const tensor_file *home = i < file->shard_count ? &file->shards[i] : file;
+        uintptr_t offset = (uintptr_t)from - (uintptr_t)home->contents.data;
+        if (offset < home->contents.bytes)
+            return read_at(home->descriptor, offset, bytes, to, error);
+    }
+    if (bytes)
+        memcpy(to, from, bytes);
+    return true;
+}
 
 /* A fault maps its neighbours too, up to an aligned huge page. */
 enum { FAULT_REACH = 2 << 20 };

@@ -12,27 +12,26 @@ static int by_name(const void *a, const void *b)
 
 bool tensor_file_index(tensor_file *file, fpjit_error *error)
 {
-    name_index *all = &file->by_name, *scales = &file->scales_by_name;
+    name_index *all = &file->by_name;
     all->tensors = (const named_tensor **)calloc(file->count + 1, sizeof *all->tensors);
-    scales->tensors = (const named_tensor **)calloc(file->count + 1, sizeof *scales->tensors);
-    if (!all->tensors || !scales->tensors)
+    if (!all->tensors)
         return NO_MEMORY(error);
     for (; all->count < file->count; all->count++)
         all->tensors[all->count] = &file->tensors[all->count];
     qsort((void *)all->tensors, all->count, sizeof *all->tensors, by_name);
-    for (size_t i = 0; i < all->count; i++)
-        if (may_be_foreign_scales(all->tensors[i]))
-            scales->tensors[scales->count++] = all->tensors[i];
-    return true;
+    return foreign_layers_find(file, error);
 }
 
 /* How many names sort before those with the prefix, or up to the last of them. */
-static size_t count_before(name_index index, const char *prefix, size_t length, bool with_matches)
+static size_t count_before(name_index index, const char *start, size_t length, const char *more,
+                           bool with_matches)
 {
     size_t low = 0, high = index.count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        int order = strncmp(index.tensors[middle]->name, prefix, length);
+        const char *name = index.tensors[middle]->name;
+        int order = strncmp(name, start, length);
+        order = order ? order : strncmp(name + length, more, strlen(more));
         if (order < 0 || (with_matches && order == 0))
             low = middle + 1;
         else
@@ -41,14 +40,21 @@ static size_t count_before(name_index index, const char *prefix, size_t length, 
     return low;
 }
 
-name_index names_starting_with(name_index index, const char *prefix, size_t length)
+name_index names_starting_with(name_index index, const char *start, size_t length, const char *more)
 {
-    size_t first = count_before(index, prefix, length, false);
-    return (name_index){index.tensors + first, count_before(index, prefix, length, true) - first};
+    size_t first = count_before(index, start, length, more, false);
+    return (name_index){index.tensors + first,
+                        count_before(index, start, length, more, true) - first};
+}
+
+const named_tensor *tensor_file_find_in(const tensor_file *file, const char *start, size_t length,
+                                        const char *rest)
+{
+    name_index found = names_starting_with(file->by_name, start, length, rest);
+    return found.count && !found.tensors[0]->name[length + strlen(rest)] ? found.tensors[0] : NULL;
 }
 
 const named_tensor *tensor_file_find(const tensor_file *file, const char *name)
 {
-    name_index found = names_starting_with(file->by_name, name, strlen(name) + 1);
-    return found.count ? found.tensors[0] : NULL;
+    return tensor_file_find_in(file, name, strlen(name), "");
 }

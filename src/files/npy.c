@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum { MAGIC_BYTES = 6, HEADER_ALIGNMENT = 64 };
 
@@ -69,47 +70,62 @@ static bool parse_dict(const char *dict, npy_header *header, fpjit_error *error)
     return true;
 }
 
-static bool read_header(const mapping *contents, npy_header *header, fpjit_error *error)
+static bool read_header(const tensor_file *file, npy_header *header, fpjit_error *error)
 {
-    int version = contents->bytes > MAGIC_BYTES ? contents->data[MAGIC_BYTES] : 1;
+    const mapping *contents = &file->contents;
+    uint8_t first[MAGIC_BYTES + 6] = {[MAGIC_BYTES] = 1};
+    if (!tensor_file_read(file, contents->data, MIN(sizeof first, contents->bytes), first, error))
+        return false;
+    int version = first[MAGIC_BYTES];
     if (version < 1 || version > 3)
         return PROBLEM(error, "it is .npy version %d, and only versions 1 to 3 are known", version);
     size_t length_bytes = version == 1 ? 2 : 4, start = MAGIC_BYTES + 2 + length_bytes;
     uint32_t length = 0;
-    if (contents->bytes >= start)
-        memcpy(&length, contents->data + start - length_bytes, length_bytes);
+    memcpy(&length, first + start - length_bytes, length_bytes);
     header->data_start = start + length;
     if (header->data_start > contents->bytes)
         return PROBLEM(error, "its header passes the end of the file. Was the file cut short?");
-    char *dict = strndup((const char *)contents->data + start, length);
-    bool parsed = dict ? parse_dict(dict, header, error) : NO_MEMORY(error);
+    char *dict = calloc((size_t)length + 1, 1);
+    bool parsed = dict ? tensor_file_read(file, contents->data + start, length, dict, error) &&
+                             parse_dict(dict, header, error)
+                       : NO_MEMORY(error);
     free(dict);
     return parsed;
 }
 
 /* Copies the elements into C order and little-endian words. */
-static void rearrange(const npy_header *header, const uint8_t *from, uint8_t *to, size_t count,
-                      size_t size, size_t word)
+static bool rearrange(const tensor_file *file, const npy_header *header, uint8_t *to, size_t count,
+                      size_t size, fpjit_error *error)
 {
+    /* The axes here are in the file's order, with the fastest first. */
     const shape *s = &header->shape;
-    size_t strides[MOST_DIMENSIONS] = {0}, indexes[MOST_DIMENSIONS] = {0}, stride = size;
-    for (int i = 0; i < s->rank; i++) {
+    size_t sizes[MOST_DIMENSIONS] = {0}, strides[MOST_DIMENSIONS] = {0};
+    size_t indexes[MOST_DIMENSIONS] = {0}, stride = size;
+    for (int i = s->rank - 1; i >= 0; i--) {
         int axis = header->fortran_order ? i : s->rank - 1 - i;
+        sizes[axis] = (size_t)s->sizes[i];
         strides[axis] = stride;
-        stride *= (size_t)s->sizes[axis];
+        stride *= sizes[axis];
     }
+    size_t word = header->type[0] == 'c' ? size / 2 : size;
     size_t mirror = header->big_endian ? word - 1 : 0;
-    for (size_t n = 0, source = 0; n < count; n++) {
+    const uint8_t *data = file->contents.data + header->data_start;
+    uint8_t piece[1 << 14];
+    for (size_t at = 0, target = 0; at < count * size; at += size) {
+        if (at % sizeof piece == 0 &&
+            !tensor_file_read(file, data + at, MIN(sizeof piece, count * size - at), piece, error))
+            return false;
         for (size_t byte = 0; byte < size; byte++)
-            *to++ = from[source + (byte ^ mirror)];
-        for (int axis = s->rank - 1; axis >= 0; axis--) {
-            source += strides[axis];
-            if (++indexes[axis] < (size_t)s->sizes[axis])
+            to[target + byte] = piece[at % sizeof piece + (byte ^ mirror)];
+        for (int axis = 0; axis < s->rank; axis++) {
+            target += strides[axis];
+            if (++indexes[axis] < sizes[axis])
                 break;
-            source -= strides[axis] * indexes[axis];
+            target -= strides[axis] * indexes[axis];
             indexes[axis] = 0;
         }
     }
+    return true;
 }
 
 /* NumPy saves the types of ml_dtypes as bare bytes, one or two for each element. */
@@ -140,8 +156,7 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
 {
     npy_header header = {0};
     int64_t rows = 0, columns = 0;
-    if (!read_header(&file->contents, &header, error) ||
-        !shape_fold(&header.shape, &rows, &columns, error))
+    if (!read_header(file, &header, error) || !shape_fold(&header.shape, &rows, &columns, error))
         return false;
     const dtype *type = dtype_of_numpy(header.type);
     bool is_raw = strcmp(header.type, "V1") == 0 || strcmp(header.type, "V2") == 0 ||
@@ -162,9 +177,8 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
     uint8_t *data = file->contents.data + header.data_start;
     if (count && (header.big_endian || (header.fortran_order && header.shape.rank > 1))) {
         uint8_t *copy = tensor_file_scratch(file, present, error);
-        if (!copy)
+        if (!copy || !rearrange(file, &header, copy, count, size, error))
             return false;
-        rearrange(&header, data, copy, count, size, header.type[0] == 'c' ? size / 2 : size);
         data = copy;
     }
 

@@ -49,37 +49,34 @@ bool path_is_npy(const char *path)
     return path_ends_in(path, ".npy");
 }
 
-bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error)
-{
-    struct stat a, b;
-    if (stat(output_path, &a) == 0 && stat(input_path, &b) == 0 && a.st_dev == b.st_dev &&
-        a.st_ino == b.st_ino)
-        return PROBLEM(error, "the output %s is the same file as the input %s; choose another name",
-                       output_path, input_path);
-    return true;
-}
-
-bool check_not_input(const char *output_path, const tensor_file *input, fpjit_error *error)
-{
-    for (size_t i = 0; i < input->shard_count; i++)
-        if (!check_not_same_file(output_path, input->shards[i].path, error))
-            return false;
-    return (!input->index_path || check_not_same_file(output_path, input->index_path, error)) &&
-           (!input->path || check_not_same_file(output_path, input->path, error));
-}
-
-/* An absolute path with no links. Through a link, the file that it points to is replaced. */
+/* An absolute path with no link before its last part. A link there is itself replaced: in a hub's
+ * cache, many models share the file that it points to. */
 static char *resolve(const char *path)
 {
-    char *resolved = realpath(path, NULL),
-         *copy = resolved || errno != ENOENT ? NULL : strdup(path);
+    char *resolved = NULL, *copy = strdup(path);
     char *directory = copy ? realpath(dirname(copy), NULL) : NULL;
-    const char *slash = strrchr(path, '/');
-    if (directory && asprintf(&resolved, "%s/%s", directory, slash ? slash + 1 : path) < 0)
+    if (directory && asprintf(&resolved, "%s/%s", directory, file_name_of(path)) < 0)
         resolved = NULL;
     free(directory);
     free(copy);
     return resolved;
+}
+
+/* Such as /dev/stdout, which leads to an ordinary file if the output is redirected. */
+static bool is_link_to_a_descriptor(const char *path)
+{
+    char target[sizeof "/proc/"] = "";
+    return readlink(path, target, sizeof target - 1) > 0 && strcmp(target, "/proc/") == 0;
+}
+
+/* In a host that closed a standard stream, whatever is printed there would land in the file. */
+static int above_standard_streams(int descriptor)
+{
+    if (descriptor < 0 || descriptor > STDERR_FILENO)
+        return descriptor;
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(descriptor);
+    return moved;
 }
 
 bool paths_lead_together(const char *first, const char *second)
@@ -112,6 +109,7 @@ static bool open_temporary(output_file *out, fpjit_error *error)
     out->is_nameless = out->descriptor >= 0;
     if (!out->is_nameless)
         out->descriptor = open(out->temporary_path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+    out->descriptor = above_standard_streams(out->descriptor);
     bool opened = out->descriptor >= 0 ||
                   SYSTEM_PROBLEM(error, errno, "cannot create a file in %s", directory);
     free(copy);
@@ -122,8 +120,10 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
 {
     struct stat old;
     bool exists = stat(path, &old) == 0;
-    if (!*path || path[strlen(path) - 1] == '/' || (exists && !S_ISREG(old.st_mode)))
+    if (!*path || path[strlen(path) - 1] == '/' || (exists && !S_ISREG(old.st_mode)) ||
+        is_link_to_a_descriptor(path))
         return PROBLEM(error, "the output must be an ordinary file");
+    exists = lstat(path, &old) == 0 && S_ISREG(old.st_mode);
     if (exists && access(path, W_OK) != 0)
         return SYSTEM_PROBLEM(error, errno, "cannot replace it");
     out->path = resolve(path);
@@ -141,6 +141,10 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
     if (failure)
         return SYSTEM_PROBLEM(error, failure, "cannot make room for %zu bytes", bytes);
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, out->descriptor, 0);
+    /* Some FUSE mounts refuse a shared mapping. The output is then built in memory. */
+    out->is_in_memory = data == MAP_FAILED && errno == ENODEV;
+    if (out->is_in_memory)
+        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED)
         return SYSTEM_PROBLEM(error, errno, "cannot map it");
     out->contents = (mapping){data, bytes};
@@ -156,15 +160,43 @@ bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error
     return false;
 }
 
+static bool write_contents(const output_file *out)
+{
+    if (!out->is_in_memory)
+        return !out->contents.data || msync(out->contents.data, out->contents.bytes, MS_SYNC) == 0;
+    for (size_t done = 0; done < out->contents.bytes;) {
+        ssize_t count =
+            write(out->descriptor, out->contents.data + done, out->contents.bytes - done);
+        if (count < 0 && errno != EINTR)
+            return false;
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+/* The new name is on disk only once its directory is. Some directories may not be read or synced.
+ */
+static bool sync_directory(const char *path)
+{
+    char *copy = strdup(path);
+    int directory = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    bool done = directory < 0 ? errno == EACCES : fsync(directory) == 0 || errno == EINVAL;
+    int number = errno;
+    if (directory >= 0)
+        close(directory);
+    free(copy);
+    errno = number;
+    return done;
+}
+
 bool output_commit(output_file *out, fpjit_error *error)
 {
     char self[64];
     snprintf(self, sizeof self, "/proc/self/fd/%d", out->descriptor);
-    if ((out->contents.data && msync(out->contents.data, out->contents.bytes, MS_SYNC) != 0) ||
-        fsync(out->descriptor) != 0 ||
+    if (!write_contents(out) || fsync(out->descriptor) != 0 ||
         (out->is_nameless &&
          linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
-        rename(out->temporary_path, out->path) != 0)
+        rename(out->temporary_path, out->path) != 0 || !sync_directory(out->path))
         return SYSTEM_PROBLEM(error, errno, "cannot write %s", out->path);
     return true;
 }
@@ -196,7 +228,7 @@ bool check_can_create(const char *path, fpjit_error *error)
 static bool print_into(const output_file *out, text_printer *print, const void *argument,
                        fpjit_error *error)
 {
-    int descriptor = fcntl(out->descriptor, F_DUPFD_CLOEXEC, 0);
+    int descriptor = fcntl(out->descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (!stream) {
         int number = errno;

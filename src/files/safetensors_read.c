@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 static bool read_shape(const json_t *sizes, shape *out, fpjit_error *error)
 {
@@ -24,11 +23,11 @@ static bool read_shape(const json_t *sizes, shape *out, fpjit_error *error)
 static bool pad_rows(tensor_file *file, named_tensor *t, fpjit_error *error)
 {
     int64_t row_bits = t->view.columns * t->dtype->bits, row_bytes = (row_bits + 7) / 8;
-    const uint8_t *stream = t->view.codes.data;
     size_t stream_bytes = t->view.codes.bytes, bytes = (size_t)(t->view.rows * row_bytes);
-    uint8_t *rows = tensor_file_scratch(file, bytes, error);
-    if (!rows)
+    uint8_t *rows = tensor_file_scratch(file, bytes + stream_bytes, error);
+    if (!rows || !tensor_file_read(file, t->view.codes.data, stream_bytes, rows + bytes, error))
         return false;
+    const uint8_t *stream = rows + bytes;
     for (int64_t row = 0; row < t->view.rows; row++) {
         for (int64_t i = 0; i < row_bytes; i++) {
             size_t at = (size_t)(row * row_bits / 8 + i);
@@ -107,6 +106,20 @@ static named_tensor *indexed(const tensor_file *file, const json_t *positions, c
     return position ? &file->tensors[json_integer_value(position)] : NULL;
 }
 
+static bool take_plane(named_tensor *t, part p, const named_tensor *holder, fpjit_error *error)
+{
+    fpjit_plane *plane = part_plane(&t->view, p);
+    if (holder->view.codes.bytes != plane->bytes)
+        return PROBLEM(error, "its spec and shape need %zu bytes of %s, but the file has %zu",
+                       plane->bytes, part_name(p), holder->view.codes.bytes);
+    if (p == PART_CODES && holder->view.rows != t->view.rows)
+        return PROBLEM(error,
+                       "its shape needs %" PRId64 " rows of codes, but the file has %" PRId64,
+                       t->view.rows, holder->view.rows);
+    *plane = holder->view.codes;
+    return true;
+}
+
 /* The tensor that holds a part is folded into its owner, and loses its name. */
 static bool read_part(const tensor_file *file, json_t *positions, const json_t *record,
                       named_tensor *t, part p, fpjit_error *error)
@@ -121,12 +134,9 @@ static bool read_part(const tensor_file *file, json_t *positions, const json_t *
     named_tensor *holder = name ? indexed(file, positions, name) : NULL;
     if (!holder)
         return PROBLEM(error, "the file has no %s for it", part_name(p));
-    fpjit_plane *plane = part_plane(&t->view, p);
-    if (holder->view.codes.bytes != plane->bytes)
-        return PROBLEM(error, "its spec and shape need %zu bytes of %s, but the file has %zu",
-                       plane->bytes, part_name(p), holder->view.codes.bytes);
+    if (!take_plane(t, p, holder, error))
+        return false;
     json_object_del(positions, name);
-    *plane = holder->view.codes;
     holder->name = NULL;
     return true;
 }
@@ -136,16 +146,18 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
 {
     const char *spec = NULL;
     json_t *sizes = NULL;
+    json_int_t columns = 0;
     json_error_t reason;
-    if (json_unpack_ex(record, &reason, 0, "{s:s, s:o}", "spec", &spec, "shape", &sizes) != 0)
+    if (json_unpack_ex(record, &reason, 0, "{s:s, s:o, s?I}", "spec", &spec, "shape", &sizes,
+                       "columns", &columns) != 0)
         return PROBLEM(error, "its entry in " MANIFEST_KEY " is damaged: %s", reason.text);
     named_tensor *t = indexed(file, positions, name);
     if (!t)
         return PROBLEM(error, "it is listed in " MANIFEST_KEY ", but the file has no codes for it");
     json_object_del(positions, name);
 
-    fpjit_plane codes = t->view.codes;
-    int64_t stored_rows = t->view.rows;
+    named_tensor holder = *t;
+    t->columns = columns;
     if (!read_shape(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error))
         return false;
     for (part p = PART_SCALES; p < PART_COUNT; p++)
@@ -153,14 +165,12 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
     t->parts &= parts_allowed(t->spec);
     if (!tensor_measure(t, error))
         return false;
-    if (codes.bytes != t->view.codes.bytes || stored_rows != t->view.rows)
-        return PROBLEM(error,
-                       "its spec and shape need %zu bytes of codes in %" PRId64
-                       " rows, but the file has %zu in %" PRId64,
-                       t->view.codes.bytes, t->view.rows, codes.bytes, stored_rows);
-    t->view.codes = codes;
     t->is_quantized = true;
-    for (part p = PART_SCALES; p < PART_COUNT; p++)
+    /* Codes that the record does not name are under the tensor's own name. */
+    bool are_apart = json_object_get(record, part_name(PART_CODES)) != NULL;
+    if (!are_apart && !take_plane(t, PART_CODES, &holder, error))
+        return false;
+    for (part p = are_apart ? PART_CODES : PART_SCALES; p < PART_COUNT; p++)
         if (!read_part(file, positions, record, t, p, error))
             return false;
     return true;
@@ -192,6 +202,21 @@ static bool apply_manifest(tensor_file *file, json_t *manifest, fpjit_error *err
     return done;
 }
 
+/* The safetensors library takes only strings, so any other value becomes its JSON text. */
+static bool spell_values(json_t *metadata)
+{
+    bool done = metadata != NULL;
+    for (void *at = json_object_iter(metadata); done && at;
+         at = json_object_iter_next(metadata, at)) {
+        if (json_is_string(json_object_iter_value(at)))
+            continue;
+        char *text = json_dumps(json_object_iter_value(at), JSON_COMPACT | JSON_ENCODE_ANY);
+        done = text && json_object_iter_set_new(metadata, at, json_string(text)) == 0;
+        free(text);
+    }
+    return done;
+}
+
 static bool read_metadata(tensor_file *file, fpjit_error *error)
 {
     json_t *metadata = json_object_get(file->header, "__metadata__");
@@ -202,14 +227,16 @@ static bool read_metadata(tensor_file *file, fpjit_error *error)
     file->metadata = json_copy(metadata);
     json_object_del(file->metadata, VERSION_KEY);
     json_object_del(file->metadata, MANIFEST_KEY);
+    if (!spell_values(file->metadata))
+        return NO_MEMORY(error);
     if (!json_object_get(metadata, VERSION_KEY) && !json_object_get(metadata, MANIFEST_KEY))
         return true;
 
     const char *version = json_string_value(json_object_get(metadata, VERSION_KEY));
-    if (!version || strcmp(version, FORMAT_VERSION) != 0)
-        return PROBLEM(
-            error, "its format version is '%.20s', and this fpjit reads version " FORMAT_VERSION,
-            version ? version : "missing");
+    if (!version || (strcmp(version, "1") != 0 && strcmp(version, FORMAT_VERSION) != 0))
+        return PROBLEM(error,
+                       "its format version is '%.20s', and this fpjit reads 1 to " FORMAT_VERSION,
+                       version ? version : "missing");
     const char *text = json_string_value(json_object_get(metadata, MANIFEST_KEY));
     json_t *manifest = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
     bool done = json_is_object(manifest)
@@ -224,7 +251,8 @@ static bool read_header(tensor_file *file, mapping *data, fpjit_error *error)
     uint64_t length = 0;
     if (file->contents.bytes < sizeof length + 2)
         return PROBLEM(error, "it is too short to be a .safetensors or .npy file");
-    memcpy(&length, file->contents.data, sizeof length);
+    if (!tensor_file_read(file, file->contents.data, sizeof length, &length, error))
+        return false;
     if (length > LONGEST_HEADER)
         return PROBLEM(error,
                        "it is not a .safetensors or .npy file: its header would be %" PRIu64
@@ -236,8 +264,15 @@ static bool read_header(tensor_file *file, mapping *data, fpjit_error *error)
                        " bytes passes the end of the file. Was the file cut short?",
                        length);
     json_error_t reason;
-    file->header = json_loadb((const char *)file->contents.data + sizeof length, length,
-                              JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
+    char *text = malloc(length + 1);
+    bool has_text =
+        text ? tensor_file_read(file, file->contents.data + sizeof length, length, text, error)
+             : NO_MEMORY(error);
+    if (has_text)
+        file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
+    free(text);
+    if (!has_text)
+        return false;
     if (!json_is_object(file->header))
         return PROBLEM(error, "its header is not a JSON object: %s",
                        file->header ? "it is a list" : reason.text);
@@ -273,7 +308,5 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
         if (is_ragged && !pad_rows(file, t, error))
             return false;
     }
-    /* The header's pages are not read again. */
-    madvise(file->contents.data, file->contents.bytes, MADV_DONTNEED);
     return true;
 }

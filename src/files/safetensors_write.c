@@ -16,6 +16,7 @@ typedef struct header_builder {
     json_t *header, *manifest;
     entry *entries;
     size_t count;
+    fpjit_plane nothing;
 } header_builder;
 
 static bool add_entry(header_builder *b, const char *name, const dtype *type, const shape *s,
@@ -28,8 +29,8 @@ static bool add_entry(header_builder *b, const char *name, const dtype *type, co
 
 static const dtype *dtype_of_part(const named_tensor *t, part p, int bits)
 {
-    if (p == PART_TENSOR_SCALE)
-        return dtype_named("F32");
+    if (p == PART_CODES || p == PART_TENSOR_SCALE)
+        return dtype_named(p == PART_CODES ? "U8" : "F32");
     char name[16];
     bool is_signed = p == PART_ZEROS && spec_info(t->spec).is_signed;
     snprintf(name, sizeof name, "%c%d", is_signed ? 'I' : 'U', bits);
@@ -41,6 +42,8 @@ static bool add_part(header_builder *b, named_tensor *t, part p, json_t *record)
     part_grid grid = part_grid_of(t, p);
     if (grid.bits == 0)
         return true;
+    if (p == PART_CODES)
+        grid.columns = (grid.columns * grid.bits + 7) / 8;
     /* The user may have a tensor of the usual name. */
     char *name = NULL;
     if (asprintf(&name, "%s.%s", t->name, part_name(p)) < 0)
@@ -65,11 +68,15 @@ static bool add_tensor(header_builder *b, named_tensor *t)
 
     json_t *record =
         json_pack("{s:s, s:o}", "spec", fpjit_spec_text(t->spec), "shape", shape_json(&t->shape));
-    shape rows = {2, {t->view.rows, (t->view.columns * spec_info(t->spec).bits + 7) / 8}};
-    bool added = json_object_set_new(b->manifest, t->name, record) == 0 &&
-                 add_entry(b, t->name, plain ? plain : dtype_named("U8"), plain ? &t->shape : &rows,
-                           &t->view.codes);
-    for (part p = PART_SCALES; added && p < PART_COUNT; p++)
+    bool added = json_object_set_new(b->manifest, t->name, record) == 0;
+    if (plain)
+        return added && add_entry(b, t->name, plain, &t->shape, &t->view.codes);
+    if (added && t->columns)
+        added = json_object_set_new(record, "columns", json_integer(t->columns)) == 0;
+    /* Under the name itself, other loaders meet a shape that fits no model. With nothing there,
+     * some would fill the layer with random numbers and go on. */
+    added = added && add_entry(b, t->name, dtype_named("U8"), &(shape){1, {0}}, &b->nothing);
+    for (part p = 0; added && p < PART_COUNT; p++)
         added = add_part(b, t, p, record);
     return added;
 }
@@ -167,7 +174,7 @@ bool safetensors_create(output_file *out, const char *path, named_tensor *tensor
     if (!check_path(path, error))
         return false;
     header_builder b = {json_object(), json_object(),
-                        calloc(PART_COUNT * count + 1, sizeof(entry))};
+                        calloc((PART_COUNT + 1) * count + 1, sizeof(entry))};
     bool created = (b.header && b.manifest && b.entries) || NO_MEMORY(error);
     for (size_t i = 0; created && i < count; i++)
         created = (reserve_name(b.header, tensors[i].name, error) &&

@@ -5,7 +5,7 @@
 #ifndef FPJIT_FILES_TENSOR_FILE_H
 #define FPJIT_FILES_TENSOR_FILE_H
 
-#include "fpjit.h"
+#include "fpjit_files.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -69,6 +69,23 @@ typedef enum part { PART_CODES, PART_SCALES, PART_ZEROS, PART_TENSOR_SCALE, PART
 typedef unsigned part_set;
 #define PART_BIT(p) (1U << (p))
 
+/* What a tensor is to its model. Only weights are rounded by default. */
+typedef enum tensor_role {
+    ROLE_WEIGHT,
+    ROLE_EMBEDDING,
+    ROLE_HEAD,
+    ROLE_ROUTER,
+    ROLE_ADAPTER,
+    ROLE_MASK,
+    ROLE_VECTOR,
+    ROLE_FOREIGN,
+    ROLE_OTHER,
+    ROLE_COUNT
+} tensor_role;
+
+/* Its part in a layer that another tool quantized. */
+typedef enum foreign_part { NOT_FOREIGN, FOREIGN_CODES, FOREIGN_COMPANION } foreign_part;
+
 typedef struct named_tensor {
     const char *name;
     shape shape;
@@ -78,6 +95,11 @@ typedef struct named_tensor {
     part_set parts;     /* Any that it has although its spec does not need them. */
     fpjit_tensor view;  /* With no spec, `codes` still holds the bytes. */
     fpjit_plane entry;  /* When read: the codes as a safetensors file holds them. */
+    int64_t columns;    /* Of the view, if a row is several dimensions. Otherwise 0. */
+    foreign_part foreign;
+    const char *partner; /* The name of a companion of such codes, or of a companion's codes. */
+    tensor_role role;    /* These two come from roles_assign. */
+    fpjit_layer layer;
 } named_tensor;
 
 /* Whether it holds real numbers, as opposed to indexes, masks and the like. */
@@ -107,16 +129,19 @@ typedef struct name_index {
     size_t count;
 } name_index;
 
-/* A part of the index, whose memory it shares. */
-name_index names_starting_with(name_index index, const char *prefix, size_t length);
+/* Those that start with `length` letters of `start`, and then `more`. It shares the index's memory.
+ */
+name_index names_starting_with(name_index index, const char *start, size_t length,
+                               const char *more);
 
 typedef struct tensor_file {
     const char *path;
     mapping contents;
+    int descriptor; /* Open as long as `contents` is mapped. */
     named_tensor *tensors;
     size_t count;
-    name_index by_name, scales_by_name; /* The second has what may be another tool's scales. */
-    json_t *metadata;                   /* The user's own entries, or NULL. */
+    name_index by_name;
+    json_t *metadata; /* The user's own entries, or NULL. */
     json_t *header;
     mapping *copies; /* Of tensors that had to be rearranged. */
     size_t copy_count;
@@ -124,6 +149,8 @@ typedef struct tensor_file {
         *shards; /* Of a sharded checkpoint. They own its tensors, and their paths. */
     size_t shard_count;
     char *index_path;    /* If it was found in a folder. */
+    bool is_one_shard;   /* It was opened alone, but is part of a checkpoint. */
+    json_t *shard_index; /* Of that checkpoint, if one lies beside it. */
     bool lacks_raw_spec; /* That is why it did not open. */
 } tensor_file;
 
@@ -136,6 +163,9 @@ void tensor_file_close(tensor_file *file);
 /* Lookups need this. tensor_file_open does it. */
 bool tensor_file_index(tensor_file *file, fpjit_error *error);
 const named_tensor *tensor_file_find(const tensor_file *file, const char *name);
+/* The name is `length` letters of `start`, and then `rest`. */
+const named_tensor *tensor_file_find_in(const tensor_file *file, const char *start, size_t length,
+                                        const char *rest);
 /* By a shell pattern, or letter for letter. */
 bool name_matches(const char *pattern, const char *name);
 bool tensor_file_has_match(const tensor_file *file, const char *pattern);
@@ -144,14 +174,15 @@ size_t tensor_file_bytes(const tensor_file *file);
 void tensor_file_release(const tensor_file *file, const fpjit_tensor *tensor);
 void mapping_release(mapping whole, const fpjit_tensor *tensor);
 
-bool may_be_foreign_scales(const named_tensor *t);
-/* What looks like the scales of a float tensor whose codes another tool made, or NULL. */
-const named_tensor *foreign_scales_of(const tensor_file *file, const named_tensor *t);
-/* `owners` has a place for each tensor of the file. This puts `codes`, float or not, in the empty
- * places of all that look like its scales. */
-void claim_foreign_scales(const tensor_file *file, const named_tensor *codes,
-                          const named_tensor **owners);
-/* Fails if the tensor has such scales, since its codes alone would give wrong numbers. */
+/* Copies bytes that may lie in the file's mappings. A file that was cut short is then an error,
+ * where a kernel would get a signal. */
+bool tensor_file_read(const tensor_file *file, const void *from, size_t bytes, void *to,
+                      fpjit_error *error);
+
+/* Sets each tensor's `foreign` and `partner`. tensor_file_index does it. */
+bool foreign_layers_find(tensor_file *file, fpjit_error *error);
+/* Whether it is another tool's FP8 or FP4 codes, which alone would give wrong numbers. */
+bool lacks_its_scales(const named_tensor *t);
 bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error);
 
 /* Reads a file of text, or standard input for "-", into UTF-8. The caller frees the result. */
@@ -159,10 +190,43 @@ char *text_file_read(const char *path, size_t *length, fpjit_error *error);
 /* The same, parsed. NULL if it is not a JSON object. */
 json_t *json_file_read(const char *path, fpjit_error *error);
 
+/* What config.json beside the file says. With none, it is all zeros. */
+typedef struct model_config {
+    char type[64];
+    int64_t vocabulary;
+} model_config;
+
+bool model_config_read(const tensor_file *file, model_config *config, fpjit_error *error);
+
+/* ---- A model's folder ---- */
+
+/* The path of `name` in the folder that `path` is, or else is in. NULL for lack of memory. */
+char *path_beside(const char *path, const char *name);
+const char *file_name_of(const char *path);
+
+/* A name such as model-00001-of-00003.safetensors. */
+typedef struct shard_name {
+    const char *name;
+    size_t stem_length; /* Before the separator and the number. */
+    unsigned long long number, count;
+    const char *ending; /* After the count. NULL if the name has no such numbers. */
+} shard_name;
+
+shard_name shard_name_parse(const char *name);
+bool shards_belong_together(shard_name a, shard_name b);
+/* Whether a loader takes a file of that name for the whole model. */
+bool is_model_name(const char *name);
+bool index_has_shard(const json_t *index, const char *name);
+/* Sets `is_one_shard` and `shard_index`. */
+bool find_own_checkpoint(tensor_file *file, fpjit_error *error);
+
 /* For the readers. */
 bool shard_open(tensor_file *file, const char *path, fpjit_error *error);
 bool checkpoint_read_folder(tensor_file *file, fpjit_error *error);
-bool checkpoint_read_index(tensor_file *file, fpjit_error *error);
+bool checkpoint_read_index(tensor_file *file, const char *path, fpjit_error *error);
+/* The names are of files in the folder that `file` is. This sorts them. */
+bool checkpoint_read_shards(tensor_file *file, const char **names, size_t count,
+                            fpjit_error *error);
 bool safetensors_read(tensor_file *file, fpjit_error *error);
 bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error);
 bool tensor_attach(named_tensor *t, const char *spec, void *data, size_t bytes, fpjit_error *error);
@@ -175,7 +239,7 @@ uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error
 typedef struct output_file {
     char *path, *temporary_path;
     int descriptor;
-    bool is_nameless;
+    bool is_nameless, is_in_memory;
     mapping contents;
 } output_file;
 
@@ -186,8 +250,13 @@ void output_close(output_file *out);
 /* For signal handlers: removes the temporary files that have names. */
 void outputs_abandon(void);
 bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error);
-/* The same for each shard too. */
-bool check_not_input(const char *output_path, const tensor_file *input, fpjit_error *error);
+
+typedef enum output_kind { OUTPUT_QUANTIZED, OUTPUT_DECODED, OUTPUT_OTHER } output_kind;
+
+/* Fails if the output would replace a part of the input's checkpoint, hide that from a loader, or
+ * replace a file beside it that no command of this kind wrote. */
+bool check_output_is_harmless(const char *path, output_kind kind, const tensor_file *input,
+                              fpjit_error *error);
 /* A whole file of text, from a function that prints it. */
 typedef bool text_printer(FILE *stream, const void *argument, fpjit_error *error);
 bool output_print(const char *path, text_printer *print, const void *argument, fpjit_error *error);
@@ -210,6 +279,6 @@ bool tensor_measure(named_tensor *t, fpjit_error *error);
 
 #define MANIFEST_KEY "fpjit.tensors"
 #define VERSION_KEY "fpjit.version"
-#define FORMAT_VERSION "1"
+#define FORMAT_VERSION "2"
 
 #endif

@@ -52,6 +52,22 @@ char *text_file_read(const char *path, size_t *length, fpjit_error *error)
     return NULL;
 }
 
+/* Python's json module writes these words, and configs hold them. A zero takes the place of each.
+ */
+static void blank_out_not_finite(char *text, size_t length)
+{
+    static const char *const words[] = {"Infinity", "NaN"};
+    bool is_quoted = false;
+    for (size_t at = 0; at < length; at += is_quoted && text[at] == '\\' ? 2 : 1) {
+        is_quoted ^= text[at] == '"';
+        for (size_t i = 0; i < sizeof words / sizeof *words && !is_quoted; i++) {
+            size_t letters = strlen(words[i]);
+            if (letters <= length - at && memcmp(text + at, words[i], letters) == 0)
+                memcpy(text + at, "0       ", letters);
+        }
+    }
+}
+
 json_t *json_file_read(const char *path, fpjit_error *error)
 {
     size_t length = 0;
@@ -59,6 +75,7 @@ json_t *json_file_read(const char *path, fpjit_error *error)
     if (!text)
         return NULL;
     size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    blank_out_not_finite(text, length);
     json_error_t reason;
     json_t *parsed = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &reason);
     free(text);

@@ -37,7 +37,10 @@ const value_table *table_intern(const float *values, int count)
     size_t bytes = (size_t)count * sizeof *values;
     tables_lock();
     value_table **link = link_to(values, count), *found = *link;
-    if (!found && (found = *link = malloc(sizeof *found + bytes))) {
+    bool is_new = !found;
+    if (is_new)
+        found = *link = malloc(sizeof *found + bytes);
+    if (is_new && found) {
         *found = (value_table){.count = count};
         memcpy(found->values, values, bytes);
     }

@@ -39,7 +39,7 @@ class Program:
 
 
 def snapshot():
-    return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from safetensors.numpy import save_file
+
+INDEX = "model.safetensors.index.json"
 
 
 def mx_round_trip(x, element=ml_dtypes.float4_e2m1fn):
@@ -49,6 +52,17 @@ def write_zeros(path, count, side, prefix="w"):
     }
     write_raw(path, header)
     os.truncate(path, os.path.getsize(path) + count * size)
+
+
+def shard(tensors, folder="model", index=True):
+    """Deals the tensors out to two shards."""
+    Path(folder).mkdir()
+    homes = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(tensors)}
+    for home in set(homes.values()):
+        save_file({n: tensors[n] for n in tensors if homes[n] == home}, f"{folder}/{home}")
+    if index:
+        Path(folder, INDEX).write_text(json.dumps({"metadata": {}, "weight_map": homes}, indent=1))
+    return Path(folder)
 
 
 def limit(kind, amount):

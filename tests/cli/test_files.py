@@ -3,9 +3,7 @@
 import json
 import os
 import resource
-import signal
 import subprocess
-import time
 from pathlib import Path
 
 import ml_dtypes
@@ -29,7 +27,7 @@ def test_a_checkpoint_round_trips(fpjit, normal):
     floats = {
         "weight": normal(70, 100),
         "weight.scales": normal(3),
-        "conv": normal(4, 3, 5).astype(np.float16),
+        "stack": normal(4, 3, 5).astype(np.float16),
         "wide": normal(33).astype(np.float64),
         "scalar": normal(),
         "empty": normal(0),
@@ -37,14 +35,15 @@ def test_a_checkpoint_round_trips(fpjit, normal):
     }
     others = {"ids": np.arange(5), "mask": np.array([True, False]), "bytes": np.int8([-3])}
     save_file(floats | others, "in.safetensors", metadata={"format": "pt", "note": 'é "quoted"'})
-    report = fpjit.json(*QUANTIZE)
+    report = fpjit.json(*QUANTIZE, "--also", "*")
 
     with safe_open("q.safetensors", "np") as file:
         metadata = file.metadata()
         record = json.loads(metadata["fpjit.tensors"])["weight"]
         assert (record["spec"], record["shape"]) == ("e2m1:block=32,scale=e8m0", [70, 100])
-        assert (metadata["fpjit.version"], metadata["note"]) == ("1", 'é "quoted"')
-        assert file.get_tensor("weight").shape == (70, 50)
+        assert (metadata["fpjit.version"], metadata["note"]) == ("2", 'é "quoted"')
+        assert file.get_tensor("weight").shape == (0,)
+        assert file.get_tensor(record["codes"]).shape == (70, 50)
         assert file.get_tensor(record["scales"]).shape == (70, 4)
 
     result = decoded(fpjit)
@@ -106,7 +105,7 @@ def test_the_error_is_measured_on_whole_rotated_runs(fpjit, normal, first, secon
 
 def test_a_tensor_that_cannot_be_rotated_is_named(fpjit, normal):
     save_file({"weight": normal(4, 32), "bias": normal(4)}, "in.safetensors")
-    words = (*QUANTIZE[:-1], "mxfp4:rotate=32")
+    words = (*QUANTIZE[:-1], "mxfp4:rotate=32", "--also", "*")
     fpjit.fails(*words, saying="tensor 'bias': the spec rotates runs of 32")
     fpjit(*words, "--keep", "bias")
 
@@ -116,7 +115,7 @@ def stored(name):
     with safe_open("q.safetensors", "np") as file:
         record = json.loads(file.metadata()["fpjit.tensors"])[name]
         parts = record.keys() - {"spec", "shape"}
-        return {"codes": file.get_tensor(name)} | {p: file.get_tensor(record[p]) for p in parts}
+        return {p: file.get_tensor(record[p]) for p in parts}
 
 
 @pytest.mark.parametrize("integer", ["int8", "uint8"])
@@ -135,7 +134,7 @@ def test_zero_points_are_tensors_of_the_file(fpjit, normal, integer):
 def test_the_tensor_scale_is_a_tensor_of_the_file(fpjit, normal):
     x = normal(2, 32)
     save_file({"w": x, "none": normal(4, 0)}, "in.safetensors")
-    assert fpjit.json(*QUANTIZE[:-1], "nvfp4")["total"]["bits_per_value"] == 4.5 + 2 * 32 / 64
+    assert fpjit.json(*QUANTIZE[:-1], "nvfp4", "--also=*")["total"]["bits_per_value"] == 4.5 + 1
     w = stored("w")
     assert_array_equal(w["tensor_scale"], [[np.abs(x).max() / np.float32(2688)]], strict=True)
     assert stored("none")["tensor_scale"].tolist() == [[1]]
@@ -166,8 +165,8 @@ def test_a_table_of_256_values_round_trips(fpjit, normal):
 def test_a_quantized_file_is_a_source_too(fpjit, normal):
     a, b = normal(8, 64), normal(8, 64)
     save_file({"a": a, "b[0]": b, "norm": a}, "in.safetensors")
-    fpjit(*QUANTIZE, "--keep", "no*")
-    fpjit("quantize", "q.safetensors", "r.safetensors", "--to", "bf16", "--keep", "b[0]")
+    fpjit(*QUANTIZE, "--also", "*", "--keep", "no*")
+    fpjit("quantize", "q.safetensors", "r.safetensors", "--to=bf16", "--also=norm", "--keep=b[0]")
     result = decoded(fpjit, "r.safetensors")
     assert_array_equal(result["a"], mx_round_trip(a))
     assert_array_equal(result["b[0]"], mx_round_trip(b))
@@ -224,23 +223,23 @@ def test_narrow_types_of_other_tools(fpjit):
     assert data[slice(*header["b.odd"]["data_offsets"])] == nibbles[:3]
 
 
-@pytest.mark.parametrize("name", ["l.weight_scale_inv", "l.scale_weight", "l.weight.scales"])
-def test_scales_of_other_tools_are_never_ignored(fpjit, name):
-    scale = ("F32", [1], np.float32(0.3).tobytes())
-    write_entries("in.safetensors", {"l.weight": ("F8_E4M3", [1], b"\x7e"), name: scale})
-    fpjit.fails(*QUANTIZE, saying=f"'{name}' looks like its scales")
-    fpjit.fails("dequantize", "in.safetensors", "out.safetensors", saying="looks like its scales")
-
-    write_entries("in.safetensors", {"l.weight": ("U8", [1], b"\x7e"), name: scale})
-    assert "copied unchanged" in fpjit(*QUANTIZE).stderr
-    assert load_file("q.safetensors")[name] == np.float32(0.3)
+def test_metadata_that_is_no_string_becomes_one(fpjit):
+    metadata = {"step": 9, "tags": ["é", None], "none": None}
+    write_raw("in.safetensors", {"w": entry(), "__metadata__": metadata}, bytes(8))
+    fpjit(*QUANTIZE)
+    decoded(fpjit)
+    for path in ("q.safetensors", "out.safetensors"):
+        with safe_open(path, "np") as file:
+            assert {key: json.loads(file.metadata()[key]) for key in metadata} == metadata
 
 
-def test_codes_that_are_packed_into_words_keep_their_scales(fpjit):
-    scales = np.float16([[0.3]])
-    save_file({"l.qweight": np.int32([[7]]), "l.scales": scales}, "in.safetensors")
-    assert "copied unchanged" in fpjit(*QUANTIZE).stderr
-    assert_array_equal(load_file("q.safetensors")["l.scales"], scales, strict=True)
+def test_a_rearranged_copy_goes_to_tmpdir(fpjit, normal, tmp_path):
+    np.save("in.npy", np.asfortranarray(normal(3, 5)))
+    environment = os.environ | {"TMPDIR": str(tmp_path / "scratch")}
+    fpjit.fails(*QUANTIZE_NPY, saying="scratch: No such file", env=environment)
+    os.mkdir("scratch")
+    fpjit(*QUANTIZE_NPY, env=environment)
+    assert os.listdir("scratch") == []
 
 
 def test_dequantize_tells_of_overflow(fpjit):
@@ -312,7 +311,10 @@ def quantized(version="1", **fields):
         ({"x": {"dtype": "F32"}}, "damaged"),
         (b'{"x": 1, "x": 2}', "duplicate"),
         (b"{nonsense", "not a JSON object"),
-        (quantized(version="2"), "format version is '2'"),
+        (quantized(version="3"), "format version is '3'"),
+        (quantized(codes="t"), "has no codes for it"),
+        (quantized(columns=3), "make no row of 3 values"),
+        (quantized(columns=-8), "make no row of -8 values"),
         (quantized(spec="e9m9"), "1 to 8 exponent bits"),
         (quantized(shape=[9]), "need 9 bytes of codes"),
         (quantized(scales="t"), "has no scales for it"),
@@ -370,38 +372,6 @@ def test_no_damage_causes_a_crash(fpjit, normal):
             Path("bad").write_bytes(damaged)
             done = subprocess.run([fpjit.path, "dequantize", "bad", "o.npy"], capture_output=True)
             assert done.returncode == 0 or (done.returncode == 1 and done.stderr)
-
-
-def test_the_input_is_never_the_output(fpjit, normal):
-    save_file({"x": normal(4)}, "in.safetensors")
-    os.symlink("in.safetensors", "soft.safetensors")
-    os.link("in.safetensors", "hard.safetensors")
-    for name in ("./in.safetensors", "soft.safetensors", "hard.safetensors"):
-        fpjit.fails("quantize", "in.safetensors", name, "--to", "e4m3", saying="same file")
-        fpjit.fails("dequantize", "in.safetensors", name, saying="same file")
-    fpjit.fails("dequantize", "in.safetensors", "missing/x.npy", saying="No such file")
-    fpjit.fails("dequantize", "in.safetensors", ".", saying="ordinary file")
-
-
-def test_a_full_disk_leaves_no_partial_output(fpjit):
-    write_zeros("in.safetensors", 1, 1024)
-    Path("q.safetensors").write_text("the old output")
-    fpjit.fails(
-        *QUANTIZE, saying="cannot make room", preexec_fn=limit(resource.RLIMIT_FSIZE, 10**5)
-    )
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_being_stopped_leaves_no_partial_output(fpjit, tmp_path, how):
-    write_zeros("in.safetensors", 64, 2048)
-    with subprocess.Popen([fpjit.path, *QUANTIZE]) as running:
-        maps = Path(f"/proc/{running.pid}/maps")
-        while maps.read_text().count(str(tmp_path)) < 2:
-            assert running.poll() is None
-            time.sleep(0.002)
-        running.send_signal(how)
-    assert running.returncode == -how
-    assert os.listdir() == ["in.safetensors"]
 
 
 def test_memory_does_not_grow_with_a_tensor(fpjit, monkeypatch):

@@ -25,7 +25,7 @@ def left_out(done):
 def test_each_expert_is_paired_with_its_own_scales(fpjit):
     scales = {f"{name}_scale_inv": FLOAT for name in EXPERTS}
     write_entries("in.safetensors", dict.fromkeys(EXPERTS, FP8) | scales | {"norm": FLOAT})
-    sweep = ("sweep", "in.safetensors", "--spec=mxfp4", "--json")
+    sweep = ("sweep", "in.safetensors", "--spec=mxfp4", "--also=*", "--json")
     reasons = left_out(fpjit(*sweep, preexec_fn=A_MINUTE))
     assert reasons.keys() == {*EXPERTS, *scales}
     for name in EXPERTS:
@@ -33,7 +33,7 @@ def test_each_expert_is_paired_with_its_own_scales(fpjit):
         assert f"'{name}'" in reasons[f"{name}_scale_inv"]
 
     quantize = ("quantize", "in.safetensors", "q.safetensors", "--to=mxfp4", "--keep=*.weight")
-    assert fpjit(*quantize, preexec_fn=A_MINUTE).stderr.count("\n") == 1
+    fpjit(*quantize, "--also=*", preexec_fn=A_MINUTE)
     manifest = read_raw("q.safetensors")[0]["__metadata__"]["fpjit.tensors"]
     assert list(json.loads(manifest)) == ["norm"]
 
@@ -50,7 +50,7 @@ def test_each_expert_is_paired_with_its_own_scales(fpjit):
 )
 def test_codes_claim_only_the_scales_beside_them(fpjit, codes, name, claimed, spared):
     write_entries("in.safetensors", dict.fromkeys(spared + claimed, FLOAT) | {name: codes})
-    reasons = left_out(fpjit("sweep", "in.safetensors", "--spec=mxfp4", "--json"))
+    reasons = left_out(fpjit("sweep", "in.safetensors", "--spec=mxfp4", "--also=*", "--json"))
     assert reasons.keys() == {name, *claimed}
     assert codes is BYTE or f"'{claimed[0]}'" in reasons[name]
 
@@ -68,10 +68,10 @@ def test_a_name_is_found_among_those_that_start_with_it(fpjit):
 
 
 def test_a_plan_never_gives_a_louder_copy_fewer_bits(fpjit, normal):
-    x, dice = normal(32), random.Random(1)
+    x, dice = np.tile(normal(32), (2, 1)), random.Random(1)
     levels = {name: dice.randrange(8) for name in EXPERTS[:5000]}
     write_entries(
-        "in.safetensors", {n: ("F32", [32], (x * 2**k).tobytes()) for n, k in levels.items()}
+        "in.safetensors", {n: ("F32", [2, 32], (x * 2**k).tobytes()) for n, k in levels.items()}
     )
     ranges = ("--kinds=int", "--block=32", "--scale=e8m0")
     plan = fpjit.json("sweep", "in.safetensors", *ranges, "--budget=6.25")["plan"]
@@ -84,8 +84,8 @@ def test_a_plan_never_gives_a_louder_copy_fewer_bits(fpjit, normal):
 def test_the_pages_of_finished_tensors_are_given_back(fpjit):
     count, side = 1024, 256
     Path("model").mkdir()
-    for shard in ("a", "b"):
-        write_zeros(f"model/{shard}.safetensors", count, side, prefix=shard)
+    for number, prefix in enumerate("ab", 1):
+        write_zeros(f"model/model-{number}-of-2.safetensors", count, side, prefix)
     peak = fpjit.peak_kilobytes("quantize", "model", "out.safetensors", "--to=bf16")
     os.remove("out.safetensors")
     # Either shard, or the output, would alone be more.

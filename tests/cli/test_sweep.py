@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 import ml_dtypes
 import numpy as np
 import pytest
+from oracles import INDEX, shard
 from safetensors.numpy import load_file, save_file
 
 FEW = ("--spec", "mxfp4", "--spec", "int6:block=32", "--spec", "mxfp8")
-INDEX = "model.safetensors.index.json"
 HOSTILE = ["=1+1", "1.10", "'q", '<a href="x">&', "red\x1b[31m\n,", "rtl\u202e", "名前\uffff"]
 
 
@@ -22,16 +22,6 @@ def model(normal):
     tensors |= {"ids": np.arange(4), "mask": np.ones(2, bool), "none": normal(0), "one": normal()}
     save_file({name: np.asarray(x) for name, x in tensors.items()}, "in.safetensors")
     return load_file("in.safetensors")
-
-
-def shard(tensors, folder="model", index=True):
-    Path(folder).mkdir()
-    homes = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(tensors)}
-    for home in set(homes.values()):
-        save_file({n: tensors[n] for n in tensors if homes[n] == home}, f"{folder}/{home}")
-    if index:
-        Path(folder, INDEX).write_text(json.dumps({"metadata": {}, "weight_map": homes}, indent=1))
-    return Path(folder)
 
 
 def totals(report):
@@ -48,8 +38,9 @@ def test_the_table_shows_the_front_or_everything(fpjit, model):
     rows = [line.split() for line in fpjit(*ranges).stdout.splitlines() if "block=" in line]
     assert [row[-1] for row in rows] == front and len(front) < len(report["candidates"]) == 38
     assert fpjit(*ranges, "--all").stdout.count("block=") == 38
-    assert {row["name"] for row in report["left_out"]} == {"ids", "mask", "none"}
-    assert report["values"] == 40 * 64 + 40 + 64 * 96 + 1
+    assert {row["name"] for row in report["left_out"]} == {"ids", "mask", "none", "a.bias", "one"}
+    assert report["values"] == 40 * 64 + 64 * 96
+    assert fpjit.json(*ranges, "--also", "*")["values"] == 40 * 64 + 40 + 64 * 96 + 1
 
 
 def test_it_agrees_with_quantize(fpjit, model):
@@ -105,7 +96,7 @@ def test_a_damaged_checkpoint_is_named(fpjit, model):
 def test_another_tools_codes_are_never_read_without_their_scales(fpjit, normal):
     codes = normal(4, 32).astype(ml_dtypes.float8_e4m3fn)
     folder = shard({"l.weight": codes, "l.weight_scale_inv": normal(1), "norm": normal(32)})
-    report = fpjit.json("sweep", folder, *FEW)
+    report = fpjit.json("sweep", folder, *FEW, "--also", "*")
     assert [t["name"] for t in report["tensors"]] == ["norm"]
     assert "'l.weight_scale_inv'" in report["left_out"][0]["reason"]
     plot = ("info", "e4m3", "--plot", "p.svg", "--over", folder, "--tensor", "l.weight")
@@ -126,7 +117,7 @@ def test_every_kind_of_npy_file(fpjit, normal):
 
 def test_quantize_follows_a_plan(fpjit, model):
     save_file(model | {"bad": np.float32([np.nan, 1])}, "in.safetensors")
-    fpjit("sweep", "in.safetensors", *FEW, "--skip", "*.bias", "--budget", 6, "--plan", "plan.json",
+    fpjit("sweep", "in.safetensors", *FEW, "--also", "bad", "--budget", 6, "--plan", "plan.json",
           "--out", "all.json")  # fmt: skip
     plan = json.loads(Path("plan.json").read_text())
     assert plan["tensors"]["a.weight"] != plan["tensors"]["b.weight"]
@@ -141,7 +132,7 @@ def test_quantize_follows_a_plan(fpjit, model):
     assert done["total"]["bits_per_value"] <= 6
     rest = {
         t["name"]: t.get("spec")
-        for t in fpjit.json(*quantize, "plan.json", "--to", "f16")["tensors"]
+        for t in fpjit.json(*quantize, "plan.json", "--to", "f16", "--also", "*")["tensors"]
     }
     assert (rest["a.bias"], rest["bad"]) == ("f16", None)
     assert plan["tensors"]["a.weight"] in fpjit(*quantize, "plan.json").stdout
@@ -157,7 +148,7 @@ def test_a_sharded_plan_serves_one_shard(fpjit, model):
         "--plan",
         "plan.json",
     )
-    assert "of the plan's 4 tensors" in done.stderr
+    assert "of the plan's 2 tensors" in done.stderr
 
 
 @pytest.mark.parametrize(

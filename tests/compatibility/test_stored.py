@@ -28,9 +28,13 @@ def command(*words):
     return subprocess.check_output([sys.executable, "-m", "fpjit", *map(str, words)], text=True)
 
 
-def test_a_quantized_file_decodes_as_it_did():
-    command("dequantize", STORED / "quantized-1.safetensors", "decoded.safetensors")
-    found, expected = load_file("decoded.safetensors"), load_file(STORED / "decoded.safetensors")
+@pytest.mark.parametrize(
+    ("name", "decoded"),
+    [("quantized-1", "decoded"), ("quantized-2", "decoded-2")],
+)
+def test_a_quantized_file_decodes_as_it_did(name, decoded):
+    command("dequantize", STORED / f"{name}.safetensors", "decoded.safetensors")
+    found, expected = load_file("decoded.safetensors"), load_file(STORED / f"{decoded}.safetensors")
     assert found.keys() == expected.keys() and len(found) > 8
     for name, values in expected.items():
         np.testing.assert_array_equal(found[name], values, strict=True)
@@ -74,6 +78,12 @@ def test_pickles_open():
     state = stored["state"]
     assert (state.count, state.scale, state.amax.tolist()) == (1, 32, [11, 0])
     assert stored["kernel"](x=[[1, -2]]).tolist() == [[-1, 2]]
+
+
+def test_a_pickled_convolution_opens():
+    q = pickle.loads((STORED / "folded-1.pickle").read_bytes())
+    expected = load_file(STORED / "decoded-2.safetensors")["conv.weight"]
+    np.testing.assert_array_equal(fpjit.dequantize(q), expected, strict=True)
 
 
 # Each stored model rounds this to [1, 3, 0, -2] and its weights to [[1, 2, 3, 6], [0.5, 0, -1, 4]].

@@ -111,6 +111,29 @@ static bool plot(fpjit_context *context, const fpjit_spec *spec, const fpjit_ten
     return done;
 }
 
+/* It reads an index and a config, and turns its spec. */
+static bool sweep_a_shard(fpjit_context *context, const fpjit_tensor *x, fpjit_error *e)
+{
+    fpjit_tensor square = *x;
+    square.rows = square.columns = 2;
+    fpjit_file_entry entry = {sizeof entry, "experts.kernel", 3, (int64_t[]){1, 2, 2},
+                              "F32",        &square};
+    fpjit_sweep_options options = {sizeof options, "a.safetensors",
+                                   .specs = (const char *[]){"int4:block=row", NULL}};
+    fpjit_report_options plan = {sizeof plan, FPJIT_REPORT_PLAN, 32};
+    fpjit_sweep *sweep = NULL;
+    write_index("model.safetensors.index.json");
+    write_index("config.json");
+    bool done = !fpjit_file_save(options.path, &entry, 1, NULL, e) &&
+                !fpjit_sweep_create(&options, &sweep, e) &&
+                !fpjit_sweep_run(context, sweep, NULL, e) &&
+                !fpjit_sweep_save(sweep, &plan, "plan.json", e);
+    if (done)
+        note_file("plan.json");
+    fpjit_sweep_free(sweep);
+    return done;
+}
+
 bool sweep_job(fpjit_error *error)
 {
     fpjit_context *context = NULL;
@@ -129,6 +152,7 @@ bool sweep_job(fpjit_error *error)
     done = done && !fpjit_sweep_create(&options, &sweep, error) &&
            !fpjit_sweep_run(context, sweep, NULL, error) && report_all(sweep, error) &&
            plot(context, fpjit_sweep_candidate(sweep, 0), &x, error);
+    done = done && sweep_a_shard(context, &x, error);
     fpjit_sweep_free(sweep);
     fpjit_spec_free(f32);
     fpjit_context_free(context);

@@ -1,5 +1,6 @@
 """fpjit.save and fpjit.load, with the command line and the safetensors library as witnesses."""
 
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
-from helpers import assert_same_tensor
+from helpers import assert_same_tensor, run_python
 from numpy.testing import assert_array_equal
 
 import fpjit
@@ -53,7 +54,7 @@ def test_the_bytes_are_those_of_the_command_line(normal, spec):
     arrays = {"w": normal(2, 7, 44), "ids": np.arange(3), "none": normal(0, 4)}
     metadata = {"note": 'é\0 "quoted"'}
     fpjit.save("in.safetensors", arrays, metadata=metadata)
-    command("quantize", "in.safetensors", "theirs.safetensors", "--to", spec)
+    command("quantize", "in.safetensors", "theirs.safetensors", "--to", spec, "--also", "*")
     tensors = arrays | {name: fpjit.quantize(arrays[name], spec) for name in ("w", "none")}
     fpjit.save(PATH, tensors, metadata=metadata)
     assert Path(PATH).read_bytes() == Path("theirs.safetensors").read_bytes()
@@ -62,6 +63,58 @@ def test_the_bytes_are_those_of_the_command_line(normal, spec):
     assert list(loaded) == list(arrays)
     assert_same_tensor(loaded["w"], tensors["w"])
     assert (loaded["none"].shape, fpjit.load_metadata(PATH)) == ((0, 4), metadata)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_convolution_comes_back_with_its_shape(normal, library):
+    w = normal(8, 16, 3, 3)
+    fpjit.save("in.safetensors", {"conv.weight": w, "conv.bias": normal(8)})
+    command("quantize", "in.safetensors", "q.safetensors", "--to", "mxfp8")
+    tensors, matrix = (
+        fpjit.load("q.safetensors", library=library),
+        fpjit.quantize(w.reshape(8, -1), "mxfp8"),
+    )
+    values = fpjit.dequantize(matrix).reshape(w.shape)
+    for q in (tensors["conv.weight"], pickle.loads(pickle.dumps(tensors["conv.weight"]))):
+        assert (q.shape, q.nbytes) == (w.shape, matrix.nbytes)
+        assert_same_tensor(q.matrix, matrix)
+        assert_array_equal(q.scale_codes, matrix.scale_codes)
+        assert_array_equal(fpjit.dequantize(q), values)
+        assert_array_equal(q.unpack(), matrix.unpack().reshape(w.shape))
+        assert q.to_numpy().shape == q.to_torch().shape == w.shape
+        assert_array_equal(q @ np.eye(3, dtype=np.float32), values)
+    with pytest.raises(ValueError, match="matrix.T"):
+        _ = q.mT
+    with pytest.raises(TypeError, match="write to its .matrix"):
+        fpjit.quantize(w, "mxfp8", out=q)
+    fpjit.save(PATH, tensors)
+    assert Path(PATH).read_bytes() == Path("q.safetensors").read_bytes()
+
+
+CUT_SHORT = """
+import os, numpy as np, fpjit
+from fpjit import _files, _sweep_c
+fpjit.save("t.safetensors", {"w": np.ones((512, 512), np.float32)})
+def cutting(call):
+    return lambda *arguments: (os.truncate("t.safetensors", 4096), call(*arguments))[1]
+_files.file_entry_at, _sweep_c.run = cutting(_files.file_entry_at), cutting(_sweep_c.run)
+try:
+    %s
+except ValueError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("call", ["load('t.safetensors')", "sweep('t.safetensors', 'mxfp4')"])
+def test_a_file_that_is_cut_short_in_use_is_an_exception(call):
+    assert "cut short while it was in use" in run_python(CUT_SHORT % f"fpjit.{call}")
+
+
+def test_a_link_is_replaced_and_its_target_is_not():
+    Path("blob").write_text("shared")
+    Path(PATH).symlink_to("blob")
+    assert round_trip(np.float32([1])) == 1
+    assert Path("blob").read_text() == "shared" and not Path(PATH).is_symlink()
 
 
 @pytest.mark.parametrize("spec", SPECS)

@@ -14,6 +14,7 @@ import torch
 from distributed import Client, LocalCluster
 from safetensors.numpy import save_file
 from test_gpu import GpuArray
+from transformers.pytorch_utils import Conv1D
 
 import fpjit
 from fpjit import _sweep_jobs
@@ -88,7 +89,7 @@ def model():
 
 
 def test_figures_agree_with_simulate_and_numpy(model):
-    result = fpjit.sweep(model, SPECS, seed=7)
+    result = fpjit.sweep(model, SPECS, also="thin", seed=7)
     assert {f.spec for f in result.candidates} == set(map(fpjit.Spec, SPECS))
     assert result.left_out == {"ids": "it is I64, not real numbers"}
     for total in result.candidates:
@@ -144,7 +145,7 @@ def test_clipped_and_flushed_shares(spec, values, clipped, flushed):
 
 
 def test_nan_is_named_and_spoils_no_total(model):
-    spoilt = model | {"bad": np.float32([1, np.nan, np.inf, 2])}
+    spoilt = model | {"bad": np.float32([[1, np.nan], [np.inf, 2]])}
     result = fpjit.sweep(spoilt, FEW)
     assert result.left_out["bad"] == "2 of its values are NaN or infinite"
     assert result.candidates == fpjit.sweep(model, FEW).candidates
@@ -296,7 +297,7 @@ def test_the_published_error_of_nvfp4():
 
 
 def test_saving_and_pickling(model, tmp_path):
-    result = fpjit.sweep(model, FEW)
+    result = fpjit.sweep(model, FEW, also="thin")
     for ending in ("json", "CSV", "svg"):
         result.save(tmp_path / f"out.{ending}", budget=6)
     saved = json.loads((tmp_path / "out.json").read_text())
@@ -334,7 +335,8 @@ def check_executor(executor, model, tmp_path):
     model = model | {"[t]hin": heavy_tailed(7), "bad": np.float32([np.nan])}
     save_file(model, tmp_path / "model.safetensors")
     for source in (model, tmp_path / "model.safetensors", "laplace"):
-        assert_alike(fpjit.sweep(source, FEW, executor=executor), fpjit.sweep(source, FEW))
+        alone = fpjit.sweep(source, FEW, also="*")
+        assert_alike(fpjit.sweep(source, FEW, also="*", executor=executor), alone)
 
 
 @pytest.mark.parametrize("start", [ThreadPoolExecutor, spawned])
@@ -349,6 +351,45 @@ def test_a_dask_cluster(model, tmp_path, small_jobs):
         check_executor(client.get_executor(), model, tmp_path)
 
 
+@pytest.mark.parametrize("executor", [None, ThreadPoolExecutor(1)])
+def test_a_modules_layers_say_where_their_inputs_lie(executor, small_jobs):
+    torch.manual_seed(1)
+    layers = {
+        "table": torch.nn.Embedding(40, 32),
+        "plain": torch.nn.Linear(32, 32),
+        "turned": Conv1D(32, 32),
+        "conv": torch.nn.Conv2d(8, 4, 2).to(memory_format=torch.channels_last),
+        "up": torch.nn.ConvTranspose1d(32, 32, 2, bias=False),
+    }
+    weights = {name: layer.weight.detach().numpy() for name, layer in layers.items()}
+    matrices = {
+        "plain.weight": weights["plain"],
+        "turned.weight": weights["turned"].T,
+        "conv.weight": weights["conv"].reshape(4, 32),
+        "up.weight": weights["up"].reshape(32, 64).T,
+    }
+    result = fpjit.sweep(torch.nn.ModuleDict(layers), FEW, executor=executor)
+    assert result.tensors.keys() == matrices.keys()
+    assert result.left_out["table.weight"] == "it is an embedding, and so is kept by default"
+    for name, rows in result.tensors.items():
+        for row in rows:
+            assert_agrees(row, [matrices[name]])
+
+
+def test_each_array_of_a_list_is_taken():
+    assert list(fpjit.sweep([heavy_tailed(4, 32), heavy_tailed(32)], FEW).tensors) == ["0", "1"]
+
+
+def test_bits_count_as_they_are_printed():
+    result = fpjit.sweep("normal", ["nvfp4", "e2m1:block=16,scale=e8m0"])
+    assert 4.5 == result.candidates[1].bits_per_value < result.candidates[0].bits_per_value
+    assert (
+        [f.spec for f in result.front] == list(result.plan(4.5).values()) == [fpjit.Spec("nvfp4")]
+    )
+    with pytest.raises(ValueError, match="the cheapest plan takes 4.500"):
+        result.plan(4.499)
+
+
 def test_a_worker_that_sees_another_file_is_an_error(model, tmp_path):
     path = tmp_path / "model.safetensors"
     save_file(model, path)
@@ -359,7 +400,7 @@ def test_a_worker_that_sees_another_file_is_an_error(model, tmp_path):
             return super().submit(*work)
 
     with Replacing() as executor, pytest.raises(ValueError, match="another size than 'thin'"):
-        fpjit.sweep(path, FEW, executor=executor)
+        fpjit.sweep(path, FEW, also="thin", executor=executor)
 
 
 @pytest.mark.parametrize("block", ["16x16", "32", "row", "col", "tensor"])

@@ -98,10 +98,11 @@ def test_a_packed_model_loads_the_commands_codes(spec):
 @pytest.mark.parametrize("library", ["torch", "numpy"])
 def test_a_sweeps_plan_serves_the_command_and_pack(library):
     trained = network()
-    result = fpjit.sweep(trained, ["mxfp4", "int6:block=32"])
+    result = fpjit.sweep(trained, ["mxfp4", "int6:block=32"], also="*")
     result.save("plan.json", budget=6)
     tensors, plan = quantized_file(trained, "--plan", "plan.json", library=library), result.plan(6)
-    assert len(set(plan.values())) == 2 and plan.keys() == tensors.keys()
+    assert {spec.bits for spec in plan.values()} == {4, 6} and plan.keys() == tensors.keys()
+    assert [plan[f"{i}.weight"].block for i in (1, 2, 3)] == [(1, 32), (32, 1), (1, 32)]
     model, plain = copy.deepcopy(pack(network(), weights=plan)), network()
     plain.register_load_state_dict_pre_hook(dequantize_on_load)
     for each in (model, plain):
@@ -115,7 +116,7 @@ def test_a_sweeps_plan_serves_the_command_and_pack(library):
     [
         (nn.Linear(32, 32), "mxfp8", "saved codes are e2m1.*layer's are e4m3.*the file's specs"),
         (nn.Linear(31, 32), "mxfp4", r"shape \(32, 32\), but it needs \(32, 31\)"),
-        (Conv1D(32, 32), "mxfp4", "for a Conv1D takes a plan"),
+        (Conv1D(32, 32), "mxfp4", "saved codes are e2m1:block=32,.*are e2m1:block=32x1"),
     ],
 )
 def test_a_file_that_does_not_fit_is_not_loaded(layer, spec, cause):

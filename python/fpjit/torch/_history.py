@@ -44,7 +44,7 @@ class History:
             return self.seeds_by_tag[tag]
         if self.calls > 1:
             raise RuntimeError(
-                "a FakeQuantize cannot tell which of its calls is being recomputed: checkpoint with "
+                "a FakeQuantize cannot tell which call is being recomputed: checkpoint with "
                 f"preserve_rng_state=True, and at most {REMEMBERED_CALLS} calls to a backward pass"
             )
         return (self.seed - 1) % 2**64

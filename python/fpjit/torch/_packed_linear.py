@@ -78,15 +78,14 @@ class PackedLinear(RoundingLayer):
 
     def _fitting(self, saved: QTensor) -> QTensor:
         """A checkpoint's weight, with a row for each output."""
-        shape, spec, hint = self.weight.shape, self.weight.spec, ""
+        shape, spec = self.weight.shape, self.weight.spec
         if self._loads_transpose:
             shape, spec = shape[::-1], transposed_spec(spec)
-            hint = ", which for a Conv1D takes a plan, as a file's blocks run along its outputs"
         if saved.shape != shape:
             raise ValueError(f"the saved codes have the shape {saved.shape}, but it needs {shape}")
         if (found := ir_type(saved._operand.layout)) != spec:
             raise ValueError(
                 f"the saved codes are {found}, but this layer's are {spec}: pack the model with "
-                f"the file's specs{hint}"
+                "the file's specs"
             )
         return saved.T if self._loads_transpose else saved

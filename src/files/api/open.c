@@ -58,16 +58,15 @@ fpjit_status fpjit_file_describe(const fpjit_file *file, fpjit_file_info *info, 
     return sized_write(info, &ours, sizeof ours, "fpjit_file_info", error);
 }
 
-static fpjit_status describe_entry(const fpjit_file *file, const named_tensor *t,
-                                   fpjit_file_entry *entry, fpjit_error *error)
+static fpjit_status describe_entry(const named_tensor *t, fpjit_file_entry *entry,
+                                   fpjit_error *error)
 {
-    const named_tensor *scales = foreign_scales_of(&file->contents, t);
     fpjit_file_entry ours = {.name = t->name,
                              .rank = t->shape.rank,
                              .shape = t->shape.sizes,
                              .dtype = t->dtype && !t->is_quantized ? t->dtype->name : NULL,
                              .tensor = &t->view,
-                             .foreign_scales = scales ? scales->name : NULL};
+                             .foreign_scales = lacks_its_scales(t) ? t->partner : NULL};
     return sized_write(entry, &ours, sizeof ours, "fpjit_file_entry", error);
 }
 
@@ -78,7 +77,7 @@ fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index, fpjit_fil
     if (index >= file->contents.count)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "there is no entry %zu: the file has %zu", index,
                     file->contents.count);
-    return describe_entry(file, &file->contents.tensors[index], entry, error);
+    return describe_entry(&file->contents.tensors[index], entry, error);
 }
 
 fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
@@ -89,5 +88,19 @@ fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
     const named_tensor *t = tensor_file_find(&file->contents, name);
     if (!t)
         return FAIL(error, FPJIT_ERROR_NOT_FOUND, "the file has no tensor named '%.120s'", name);
-    return describe_entry(file, t, entry, error);
+    return describe_entry(t, entry, error);
+}
+
+fpjit_status fpjit_file_read(const fpjit_file *file, const void *from, size_t bytes, void *to,
+                             fpjit_error *error)
+{
+    REQUIRE(file, error);
+    if (bytes == 0)
+        return FPJIT_OK;
+    REQUIRE(from, error);
+    REQUIRE(to, error);
+    fpjit_error cause;
+    return tensor_file_read(&file->contents, from, bytes, to, &cause)
+               ? FPJIT_OK
+               : problem_status(&cause, error);
 }

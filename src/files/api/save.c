@@ -1,7 +1,7 @@
 /* The public call that writes a file. */
 #include "base/error.h"
 #include "files/api/pack.h"
-#include "fpjit_files.h"
+#include "files/roles.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -33,9 +33,10 @@ static bool read_metadata(saving *s, const char *text, fpjit_error *error)
     return true;
 }
 
-static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source, shape *out,
-                       fpjit_error *error)
+static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source,
+                       named_tensor *result, fpjit_error *error)
 {
+    shape *out = &result->shape;
     if (entry->rank < 0 || entry->rank > MOST_DIMENSIONS || (entry->rank && !entry->shape))
         return PROBLEM(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
     for (; out->rank < entry->rank; out->rank++) {
@@ -48,7 +49,11 @@ static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source
     int64_t has_columns = source->transposed ? source->rows : source->columns;
     if (!shape_fold(out, &rows, &columns, error))
         return false;
-    if (rows != has_rows || columns != has_columns)
+    int64_t values = 0;
+    if (!entry->dtype && columns != has_columns && has_columns > 0 && has_rows > 0 &&
+        !__builtin_mul_overflow(has_rows, has_columns, &values) && values == rows * columns)
+        result->columns = has_columns;
+    else if (rows != has_rows || columns != has_columns)
         return problem_of(error, FPJIT_ERROR_SHAPE,
                           "its shape folds to %" PRId64 "x%" PRId64 ", but the tensor is %" PRId64
                           "x%" PRId64,
@@ -75,15 +80,9 @@ static bool check_dtype_fits(const dtype *type, const fpjit_spec *spec, fpjit_er
 /* A transposed view is stored as the matrix that it stands for, whose blocks are transposed too. */
 static bool take_spec(const fpjit_tensor *source, fpjit_spec **spec, fpjit_error *error)
 {
-    if (!source->transposed)
-        return fpjit_spec_parse(fpjit_spec_text(source->spec), spec, error) == FPJIT_OK;
-    fpjit_graph *graph = fpjit_graph_create();
-    fpjit_graph_output(graph, "y",
-                       fpjit_graph_transpose(graph, fpjit_graph_input(graph, "x", source->spec)));
-    bool done = fpjit_graph_check(graph, error) == FPJIT_OK &&
-                fpjit_graph_port_spec(graph, FPJIT_PORT_OUTPUT, 0, spec, error) == FPJIT_OK;
-    fpjit_graph_free(graph);
-    return done;
+    return source->transposed
+               ? turn_spec(source->spec, spec, error)
+               : fpjit_spec_parse(fpjit_spec_text(source->spec), spec, error) == FPJIT_OK;
 }
 
 static bool take_entry(const fpjit_file_entry *entry, fpjit_tensor *source, named_tensor *result,
@@ -92,7 +91,7 @@ static bool take_entry(const fpjit_file_entry *entry, fpjit_tensor *source, name
     if (!entry->tensor)
         return PROBLEM(error, "its tensor is NULL");
     if (sized_read(source, sizeof *source, entry->tensor, "fpjit_tensor", error) != FPJIT_OK ||
-        !take_shape(entry, source, &result->shape, error))
+        !take_shape(entry, source, result, error))
         return false;
     part_set allowed = source->spec ? parts_allowed(source->spec) : PART_BIT(PART_CODES);
     for (part p = PART_SCALES; p < PART_COUNT; p++)

@@ -86,8 +86,10 @@ uint8_t *access_memory(const warp *w, const instruction *in, int lane, uint64_t 
         place = kind == READS
                     ? within(b->module->data, (uint64_t)b->module->data_bytes, offset, bytes)
                     : NULL;
-    else if ((place = device_bytes(b->module->gpu, address, bytes)))
+    else {
+        place = device_bytes(b->module->gpu, address, bytes);
         *(kind == READS ? &b->traffic->read : &b->traffic->written) += bytes;
+    }
     if (!place || (address & (bytes - 1)))
         fault(w, in, lane, "%zu bytes at 0x%" PRIx64 " are %s", bytes, address,
               place ? "misaligned" : "out of bounds");

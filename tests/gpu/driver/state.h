@@ -42,8 +42,8 @@ struct CUstream_st {
 struct CUctx_st {
     int gpu, capability;
     struct CUstream_st default_stream; /* The others follow it in a list. */
-    bool is_evicted;                   /* Since the last event, a kernel read all of L2 anew. */
     size_t dirty_bytes;                /* In L2. */
+    bool is_evicted;                   /* Since the last event, a kernel read all of L2 anew. */
     bool has_faulted;                  /* From then on every call fails, as on hardware. */
 };
 

@@ -192,6 +192,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuEventSynchronize(CUevent event)
 {
     BEGIN(NEEDS_NO_CAPTURE);
+    if (!event)
+        return CUDA_ERROR_INVALID_HANDLE;
     CUresult result = CUDA_SUCCESS;
     for (CUstream s = &current_context()->default_stream; s; s = s->next) {
         const work *item = s->first;

@@ -1,0 +1,26 @@
+/* The two facts of a model's config.json that tensors' names and shapes may not show. */
+#include "files/tensor_file.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+bool model_config_read(const tensor_file *file, model_config *config, fpjit_error *error)
+{
+    char *path = path_beside(file->path, "config.json");
+    if (!path)
+        return NO_MEMORY(error);
+    bool exists = access(path, F_OK) == 0;
+    json_t *whole = exists ? json_file_read(path, error) : NULL;
+    bool done = !exists || whole || problem_in(error, "%s", path);
+
+    /* A model of several parts has a config for its language model. */
+    const json_t *inner = json_object_get(whole, "text_config");
+    inner = inner ? inner : json_object_get(whole, "decoder");
+    inner = json_object_get(inner, "model_type") ? inner : whole;
+    const char *type = json_string_value(json_object_get(inner, "model_type"));
+    snprintf(config->type, sizeof config->type, "%s", type ? type : "");
+    config->vocabulary = json_integer_value(json_object_get(inner, "vocab_size"));
+    json_decref(whole);
+    free(path);
+    return done;
+}
