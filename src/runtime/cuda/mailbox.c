@@ -22,7 +22,7 @@ void mailbox_close(mailbox *box)
     if (box->arrival && visit_begin(box->device, &v, NULL) == FPJIT_OK) {
         const cuda_driver *driver = box->device->driver;
         /* A copy may still be on its way. */
-        if (box->number && driver->cuEventSynchronize(box->arrival) == CUDA_SUCCESS)
+        if (box->number && driver->cuCtxSynchronize() == CUDA_SUCCESS)
             driver->cuMemFreeHost(box->number);
         driver->cuEventDestroy(box->arrival);
         visit_end(v, FPJIT_OK, NULL);
