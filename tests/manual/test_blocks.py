@@ -101,9 +101,7 @@ def test_a_plan():
 
 
 def test_the_record_of_a_quantized_tensor():
-    fpjit.save(
-        "q.safetensors", {"wte.weight": fpjit.quantize(np.zeros((50257, 768), "f2"), "mxfp4")}
-    )
+    fpjit.save("q.safetensors", {"fc.weight": fpjit.quantize(np.zeros((64, 768), "f2"), "mxfp4")})
     contents = Path("q.safetensors").read_bytes()
     header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
     shown = json.loads(block_with("json", '"scales"'))
