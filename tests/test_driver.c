@@ -275,9 +275,14 @@ static fpjit_status scale_twice(fpjit_context *context, const fpjit_tensor *x, f
     return status;
 }
 
-static fpjit_status use_everything(fpjit_error *report)
+/* Each failure runs its job twice more, so a few short jobs cost less than one that does all. */
+typedef enum use { PRODUCTS, SCALING, TIMING, USES } use;
+
+static fpjit_status use_gpu(use which, fpjit_error *report)
 {
-    TRY(cast_on(first_gpu, "e4m3:block=tensor", report));
+    /* It also leaves modules for the product to unload. */
+    if (which == PRODUCTS)
+        TRY(cast_on(first_gpu, "e4m3:block=tensor", report));
     fpjit_context_options options = {
         .size = sizeof options, .cache_directory = "cache", .threads = 1, .device = first_gpu};
     fpjit_context *context = NULL;
@@ -285,11 +290,9 @@ static fpjit_status use_everything(fpjit_error *report)
     TRY(fpjit_context_create(&options, &context, report));
     fpjit_status status = fpjit_tensor_clone(first_gpu, &x, sizeof x, &three, NULL, report);
     if (status == FPJIT_OK)
-        status = multiply_on_gpu(context, &x, report);
-    if (status == FPJIT_OK)
-        status = scale_twice(context, &x, report);
-    if (status == FPJIT_OK)
-        status = time_a_product(context, report);
+        status = which == PRODUCTS  ? multiply_on_gpu(context, &x, report)
+                 : which == SCALING ? scale_twice(context, &x, report)
+                                    : time_a_product(context, report);
     fpjit_tensor_free(&x);
     fpjit_context_free(context);
     return status;
@@ -303,18 +306,18 @@ typedef struct outcome {
 } outcome;
 
 /* In a process of its own, so that the calls that open the driver are made every time. */
-static outcome fail_call(test_driver_controls *driver, int number)
+static outcome fail_call(test_driver_controls *driver, use which, int number)
 {
     outcome *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t child = fork();
     if (child == 0) {
         driver->failing_call = number;
-        shared->status = use_everything(&shared->error);
+        shared->status = use_gpu(which, &shared->error);
         snprintf(shared->function, sizeof shared->function, "%s",
                  driver->failed_function ? driver->failed_function : "");
         driver->failing_call = 0;
-        shared->second_status = use_everything(NULL);
+        shared->second_status = use_gpu(which, NULL);
         shared->allocations = driver->allocations;
         _exit(0);
     }
@@ -326,17 +329,15 @@ static outcome fail_call(test_driver_controls *driver, int number)
     return result;
 }
 
-Test(driver, each_failed_call_is_reported_and_does_no_lasting_harm)
+static void fail_each_call(test_driver_controls *driver, use which, char *failed, size_t room)
 {
-    test_driver_controls *driver = test_driver_open();
-    char failed[16384] = " ";
-    cr_assert_eq(fail_call(driver, 0).status, FPJIT_OK);
+    cr_assert_eq(fail_call(driver, which, 0).status, FPJIT_OK);
     for (int number = 1;; number++) {
-        outcome o = fail_call(driver, number);
+        outcome o = fail_call(driver, which, number);
         if (!*o.function)
             break;
         o.function[strcspn(o.function, "_")] = '\0';
-        snprintf(failed + strlen(failed), sizeof failed - strlen(failed), "%s ", o.function);
+        snprintf(failed + strlen(failed), room - strlen(failed), "%s ", o.function);
         /* A cache entry that fails to load is compiled again, and freeing has no status. */
         cr_expect(o.status == FPJIT_OK ||
                       (o.status == FPJIT_ERROR_DEVICE && strstr(o.error.message, o.function) &&
@@ -353,6 +354,14 @@ Test(driver, each_failed_call_is_reported_and_does_no_lasting_harm)
                            (o.status == FPJIT_OK && strstr(o.function, "Current"));
         cr_expect_leq(o.allocations, lost_a_free, "call %d, %s", number, o.function);
     }
+}
+
+Test(driver, each_failed_call_is_reported_and_does_no_lasting_harm)
+{
+    test_driver_controls *driver = test_driver_open();
+    char failed[16384] = " ";
+    for (use which = 0; which < USES; which++)
+        fail_each_call(driver, which, failed, sizeof failed);
 #define AS_NAME(name, ...) " " #name " ",
     static const char *const names[] = {DRIVER_FUNCTIONS(AS_NAME)};
     for (size_t i = 0; i < COUNT_OF(names); i++)

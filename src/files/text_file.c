@@ -8,44 +8,59 @@
 
 enum { LONGEST_TEXT = 64 << 20 };
 
-static bool read_all(const char *path, char *text, size_t *length, fpjit_error *error)
+static bool read_stream(FILE *stream, char **text, size_t *length, fpjit_error *error)
+{
+    *length = 0;
+    for (size_t room = 1 << 14; room <= LONGEST_TEXT; room *= 4) {
+        char *larger = realloc(*text, room);
+        if (!larger)
+            return NO_MEMORY(error);
+        *text = larger;
+        *length += fread(larger + *length, 1, room - *length, stream);
+        if (*length < room)
+            return !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
+    }
+    return PROBLEM(error, "at over 64 MiB, it is too long for a file of text");
+}
+
+static bool read_all(const char *path, char **text, size_t *length, fpjit_error *error)
 {
     bool is_standard_input = strcmp(path, "-") == 0;
     FILE *stream = is_standard_input ? stdin : fopen(path, "rbe");
     if (!stream)
         return errno == ENOMEM ? NO_MEMORY(error) : PROBLEM(error, "%s", strerror(errno));
-    *length = fread(text, 1, LONGEST_TEXT, stream);
-    bool whole = !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
+    bool whole = read_stream(stream, text, length, error);
     if (!is_standard_input)
         fclose(stream);
-    return whole && (*length < LONGEST_TEXT ||
-                     PROBLEM(error, "at over 64 MiB, it is too long for a file of text"));
+    return whole;
 }
 
 /* PowerShell's redirection and Notepad's "Unicode" write UTF-16. */
-static bool convert_utf16(char *text, size_t *length, char *converted, fpjit_error *error)
+static bool convert_utf16(char **text, size_t *length, fpjit_error *error)
 {
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)
         return PROBLEM(error, "it is saved as UTF-16; save it as UTF-8");
-    size_t left = *length, room = 2 * (size_t)LONGEST_TEXT;
-    char *end = converted;
-    iconv(converter, &text, &left, &end, &room);
+    size_t left = *length, room = 2 * left;
+    char *from = *text, *converted = malloc(room), *end = converted;
+    if (converted)
+        iconv(converter, &from, &left, &end, &room);
     iconv_close(converter);
+    if (!converted)
+        return NO_MEMORY(error);
+    free(*text);
+    *text = converted;
     *length = (size_t)(end - converted);
     return left == 0 || PROBLEM(error, "it starts as UTF-16, but is not; save it as UTF-8");
 }
 
 char *text_file_read(const char *path, size_t *length, fpjit_error *error)
 {
-    char *text = malloc(3 * (size_t)LONGEST_TEXT);
-    bool done = text ? read_all(path, text, length, error) : NO_MEMORY(error);
+    char *text = NULL;
+    bool done = read_all(path, &text, length, error);
     if (done && *length >= 2 &&
-        (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
-        done = convert_utf16(text, length, text + LONGEST_TEXT, error);
-        if (done)
-            memmove(text, text + LONGEST_TEXT, *length);
-    }
+        (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
+        done = convert_utf16(&text, length, error);
     if (done)
         return text;
     free(text);

@@ -376,10 +376,11 @@ def test_no_damage_causes_a_crash(fpjit, normal):
 
 def test_memory_does_not_grow_with_a_tensor(fpjit, monkeypatch):
     monkeypatch.setenv("FPJIT_THREADS", "2")
-    write_zeros("in.safetensors", 1, 8192)
+    write_zeros("in.safetensors", 2, 8192)
+    Path("config.json").write_text("{}")
     small_heap = limit(resource.RLIMIT_DATA, 64 << 20)
     fpjit(*QUANTIZE[:-1], "e4m3:block=tensor", preexec_fn=small_heap)
-    fpjit("dequantize", "q.safetensors", "out.npy", preexec_fn=small_heap)
+    fpjit("dequantize", "q.safetensors", "out.npy", "--tensor=w0", preexec_fn=small_heap)
     assert np.load("out.npy", mmap_mode="r").shape == (8192, 8192)
     os.remove("out.npy")
 
