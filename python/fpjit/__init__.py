@@ -9,6 +9,7 @@ from ._folded import FoldedQTensor
 from ._kernel import Kernel, compile
 from ._matmul import matmul
 from ._pictures import Picture, plot
+from ._pieces import concatenate
 from ._prepack import Prepacked, prepack
 from ._qtensor import QTensor
 from ._spec import Spec
@@ -34,6 +35,7 @@ __all__ = [
     "best_log2_scale",
     "clear_tuning",
     "compile",
+    "concatenate",
     "dequantize",
     "dge",
     "export_tuning",

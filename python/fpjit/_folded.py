@@ -37,6 +37,9 @@ class FoldedQTensor(QTensor):
     def mT(self) -> NoReturn:
         raise ValueError(".mT would cut across this tensor's rows: take .matrix.T")
 
+    def to(self, device: Any = None, *, library: str | None = None) -> QTensor:
+        return FoldedQTensor(self.matrix.to(device, library=library), self._shape)
+
     def unpack(self) -> Any:
         return self.matrix.unpack().reshape(self._shape)
 

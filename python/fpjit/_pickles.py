@@ -34,4 +34,6 @@ def named_place(library: str, device: str) -> Place:
     if library.startswith(DLPACK):
         module = library.removeprefix(DLPACK) or None
         return foreign_place(module, _c.CUDA if kind == "cuda" else _c.CPU, index)
+    if library == "numpy" and kind != "cpu":
+        raise ValueError(f"NumPy has no arrays on {device}: pass library='torch'")
     return NUMPY if library == "numpy" else torch_place(kind, index)

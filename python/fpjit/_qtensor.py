@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -94,6 +95,20 @@ class QTensor(Encoded):
     def __setstate__(self, state: dict[str, Any]) -> None:
         place, spec = named_place(state["library"], state["device"]), as_spec(state["spec"])
         self._operand = restore(place, spec, state["shape"], state["planes"])._operand
+
+    def __getitem__(self, key: Any) -> QTensor:
+        """Indexes the leading axes as NumPy does, and slices the last. Blocks must stay whole."""
+        from ._pieces import take  # It is built on this module.
+
+        return take(self, key)
+
+    def to(self, device: Any = None, *, library: str | None = None) -> QTensor:
+        """The same codes on another device, or in "numpy" or "torch". It is itself if they are."""
+        own = self._operand.layout.place
+        if library not in (None, "numpy", "torch"):
+            raise ValueError(f"library must be 'numpy' or 'torch', not {library!r}")
+        place = named_place(library or library_name(own), device_name(device or self.device))
+        return self if place is own else restore(place, self.spec, self.shape, self._host_planes())
 
     @property
     def spec(self) -> Spec:
@@ -259,6 +274,18 @@ class SwappedQTensor(Encoded):
             "above rank 2, q.mT is only for products: for its values, swap the last two axes of "
             "fpjit.dequantize(q)"
         )
+
+
+def device_name(device: Any) -> str:
+    name = str(device)
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(
+            f"a QTensor goes to cpu, cuda or cuda:N, not to {name}: for another format, use "
+            "fpjit.quantize or fpjit.dequantize"
+        )
+    torch = sys.modules.get("torch")
+    is_current = name == "cuda" and torch and torch.cuda.is_initialized()
+    return f"cuda:{torch.cuda.current_device()}" if torch and is_current else name
 
 
 def wrap(operand: Operand) -> QTensor:
