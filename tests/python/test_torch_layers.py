@@ -313,3 +313,28 @@ def test_a_role_that_is_left_out_stays_and_none_turns_it_off(again):
     torch.testing.assert_close(again(both)(x), a @ w.T + plain.bias)
     torch.testing.assert_close(again(both, activations=None)(x), x @ w.T + plain.bias)
     torch.testing.assert_close(convert(both, weights=None)(x), plain(a))
+
+
+@pytest.mark.parametrize("gradient", ["ste", "dge"])
+@pytest.mark.parametrize("change", [convert, pack])
+def test_forward_mode_agrees_with_the_backward_pass(change, gradient):
+    rounding = FakeQuantize(fpjit.ScalingState("e2m1"), gradient=gradient)
+    layer = change(nn.Linear(8, 3), weights="mxfp4", activations=rounding)
+    bias = layer.bias.detach()
+
+    def function(x, bias):
+        x = fpjit.torch.fake_quantize(x, "e4m3", gradient=gradient)
+        return torch.func.functional_call(layer, {"bias": bias}, x)
+
+    x, tangents = torch.randn(8), (torch.randn(8), torch.randn(3))
+    y, found = torch.func.jvp(function, (x, bias), tangents)
+    slopes = torch.autograd.functional.jacobian(function, (x, bias))
+    assert torch.equal(y, function(x, bias))
+    torch.testing.assert_close(found, slopes[0] @ tangents[0] + slopes[1] @ tangents[1])
+
+
+def test_a_layer_packed_in_inference_mode_passes_gradients():
+    plain, x = nn.Linear(8, 3), torch.randn(8, requires_grad=True)
+    with torch.inference_mode():
+        layer = pack(plain, weights="f32")
+    torch.testing.assert_close(torch.autograd.grad(layer(x).sum(), x)[0], plain.weight.sum(0))

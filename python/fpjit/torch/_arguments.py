@@ -18,8 +18,14 @@ def check_floats(x: Any, name: str) -> None:
         raise TypeError(f"{name} must be of f16, bf16, f32 or f64, not {x.dtype}")
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting() -> bool:
+    """Called and not traced: in PyTorch 2.11, any trace takes torch's own function for true."""
+    return torch.compiler.is_exporting()
+
+
 def refuse_export(what: str) -> None:
-    if torch.compiler.is_exporting():
+    if is_exporting():
         raise RuntimeError(f"torch.export cannot take {what}: save the state_dict instead")
 
 

@@ -13,6 +13,7 @@ from ._packed_linear import PackedLinear
 from ._packed_weight import PackedWeight
 from ._plans import Plan, read_plan
 from ._quantizer import FakeQuantize, Rounding, as_quantizer
+from ._recipe import Recipe, RoundedProducts, as_recipe
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -49,6 +50,19 @@ def rounding_for(layer: nn.Module, name: str, role: str, pattern: Pattern) -> Ro
     return None if pattern is None else pattern._copy_for(f"{name}.{role}")
 
 
+def recipe_for(layer: nn.Module, name: str, recipe: Recipe | Omitted | None) -> nn.Module | None:
+    if recipe is KEEP:
+        return layer._modules.get("recipe")
+    return None if recipe is None else RoundedProducts(recipe, name)
+
+
+def inference_rounding(layer: nn.Module, name: str, role: str, pattern: Pattern) -> Rounding:
+    recipe: Any = layer._modules.get("recipe")
+    if pattern is KEEP and recipe is not None:
+        return recipe.y[("activations", "weights").index(role)]
+    return rounding_for(layer, name, role, pattern)
+
+
 def with_same_parameters(layer: Any) -> RoundedProduct:
     made: RoundedProduct = TransposedLinear()
     if isinstance(layer, nn.Linear):
@@ -63,6 +77,7 @@ def convert(
     weights: Rounding | Plan = KEEP,
     activations: Rounding = KEEP,
     gradients: Rounding = KEEP,
+    recipe: Recipe | str | Omitted | None = KEEP,
     skip: str | Iterable[str] = (),
 ) -> Model:
     """Makes each linear layer of the model round as Linear does, in place, and returns the model.
@@ -71,7 +86,17 @@ def convert(
     of a ScalingState or a FakeQuantize. A role that is left out keeps a converted layer's rounding,
     and None turns it off. `weights` may be a plan, which maps parameters' names to specs or None.
     `skip` has shell patterns for the names of modules or parameters, such as "*.attn".
+
+    In place of the three roles, `recipe` rounds the operands of each product for itself. It is a
+    Recipe, "fp8", "mxfp8" or "nvfp4".
     """
+    chosen = recipe if recipe is KEEP or recipe is None else as_recipe(recipe)
+    if isinstance(chosen, Recipe):
+        if any(role is not KEEP and role is not None for role in (weights, activations, gradients)):
+            raise ValueError(
+                "a recipe has its own specs: give no weights, activations or gradients"
+            )
+        weights = activations = gradients = None
     layers = find_layers(model, skip)
     for_weights = weight_patterns(weights, model, layers)
     others = {"activations": as_pattern(activations), "gradients": as_pattern(gradients)}
@@ -79,6 +104,7 @@ def convert(
     for layer, names in layers.items():
         check_replaceable(layer, names[0])
         replacements[layer] = made = with_same_parameters(layer)
+        made.recipe = recipe_for(layer, names[0], chosen)
         for role, pattern in {"weights": for_weights[layer], **others}.items():
             setattr(made, role, rounding_for(layer, names[0], role, pattern))
     return cast(Model, replace_layers(model, replacements))
@@ -102,14 +128,14 @@ def pack(
     packed: dict[tuple[Any, ...], PackedWeight] = {}
     layer: Any
     for layer, names in layers.items():
-        encoder = rounding_for(layer, names[0], "weights", for_weights[layer])
+        encoder = inference_rounding(layer, names[0], "weights", for_weights[layer])
         if encoder is None:
             continue
         check_replaceable(layer, names[0])
         tie = id(layer.weight), isinstance(layer, nn.Linear), encoder.spec
         if tie not in packed:
             packed[tie] = PackedWeight(encoder._encode(weight_by_outputs(layer)))
-        rounding = rounding_for(layer, names[0], "activations", for_activations)
+        rounding = inference_rounding(layer, names[0], "activations", for_activations)
         replacements[layer] = made = PackedLinear(packed[tie], layer.bias, activations=rounding)
         made._loads_transpose = not isinstance(layer, nn.Linear)
     if not replacements:
@@ -117,6 +143,8 @@ def pack(
     for layer in layers.keys() - replacements.keys():
         if isinstance(layer, RoundedProduct):
             layer.weights = None
+            if (products := layer._modules.get("recipe")) is not None:
+                cast(Any, products).y[1] = None
     model = cast(Model, replace_layers(model, replacements))
     accept_qtensors(model)
     return model

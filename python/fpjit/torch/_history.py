@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.module_tracker import ModuleTracker
 
-from .._casts import dequantize, simulate
+from .._casts import quantize
+from .._qtensor import QTensor
 from .._training import ScalingState
 from ._arguments import seed_tensor
 from ._threads import hosted
@@ -49,19 +50,17 @@ class History:
             )
         return (self.seed - 1) % 2**64
 
-    def round_trip(self, x: Tensor, seed: int, mode: int) -> tuple[Tensor, Tensor]:
-        """Under delayed scaling. Also returns the scale that decodes."""
+    def quantize(self, x: Tensor, seed: int, mode: int) -> QTensor:
+        """Under delayed scaling."""
         assert self.scaling
         source = hosted(x)
         if mode == REPEATABLE and seed in self.scales_by_seed:
-            scale = self.scales_by_seed[seed].clone()
-            return simulate(source, self.scaling.spec, scales=scale, seed=seed), scale
+            return quantize(source, self.scaling.spec, scales=self.scales_by_seed[seed], seed=seed)
         state = ScalingState.restore(self.scaling.save()) if mode == PEEK else self.scaling
-        q = state.quantize(source, seed=seed)
-        scale = q.scales.clone()
+        q: QTensor = state.quantize(source, seed=seed)
         if mode == REPEATABLE:
-            remember(self.scales_by_seed, seed, scale.clone())
-        return dequantize(q, dtype=x.dtype), scale
+            remember(self.scales_by_seed, seed, q.scales.clone())
+        return q
 
 
 def remember(memory: dict[int, Any], key: int, value: Any) -> None:

@@ -16,8 +16,12 @@ class RoundedProduct(RoundingLayer):
     weights: Rounding
     activations: Rounding
     gradients: Rounding
+    recipe: Any
 
     def _multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        if (recipe := self._modules.get("recipe")) is not None:
+            product: Tensor = recipe(x, weight)
+            return product if self.bias is None else product + self.bias.to(product.dtype)
         x = x if self.activations is None else self.activations(x)
         weight = weight if self.weights is None else self.weights(weight)
         if self.gradients is None:

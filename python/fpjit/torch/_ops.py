@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._casts import simulate
+from .._casts import dequantize, simulate
 from .._spec import as_spec
 from ._arguments import seed_value
 from ._estimator import check_estimator, rounding_slope
 from ._history import find_history
+from ._tangents import with_tangent
 from ._threads import hosted
 
 
@@ -34,7 +35,8 @@ def scaled_round_trip(
     x: Tensor, spec: str, seed: Tensor, estimator: list[float], handle: Tensor, mode: int
 ) -> tuple[Tensor, Tensor]:
     """Also returns the scale. Each call has a new seed, so no compiler merges two of them."""
-    return find_history(handle).round_trip(x, seed_value(seed) or 0, mode)
+    q = find_history(handle).quantize(x, seed_value(seed) or 0, mode)
+    return dequantize(q, dtype=x.dtype), q.scales.clone()
 
 
 @scaled_round_trip.register_fake
@@ -50,6 +52,16 @@ def keep_for_estimator(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     if ctx.estimator:
         ctx.save_for_backward(x, seed, scale)
     ctx.others = len(inputs) - 1
+
+
+def with_estimated_tangent(
+    y: Tensor, x: Tensor, spec: str, seed: Tensor | None, estimator: list[float], scale: Any = None
+) -> Tensor:
+    if not estimator:
+        return with_tangent(y, x, torch.clone)
+    return with_tangent(
+        y, x, lambda t: t * rounding_slope(x.detach(), spec, seed, scale, *estimator)
+    )
 
 
 def estimate_gradient(ctx: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:

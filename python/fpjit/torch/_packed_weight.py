@@ -18,6 +18,7 @@ from .._torch import locate_tensor
 from ._arguments import refuse_export, tensor_text, text_tensor
 from ._packed_product import packed_product, weight_layout
 from ._saving import SavedModule
+from ._tangents import with_tangent
 
 # QTensor's name for each plane.
 PLANE_NAMES = {
@@ -75,9 +76,13 @@ class PackedWeight(SavedModule):
 
     def _linear(self, x: Tensor, bias: Tensor | None) -> Tensor:
         refuse_export("prepacked weights")
-        y: Tensor = packed_product(x, self._planes, bias, self._spec, self.shape, self._kinds, True)
-        return y
+        facts = self._spec, self.shape, self._kinds, True
+        y = packed_product(x, self._planes, bias, *facts)
+        y = with_tangent(y, x, lambda tangent: packed_product(tangent, self._planes, None, *facts))
+        return with_tangent(y, bias, lambda tangent: tangent.to(y.dtype).expand_as(y).clone())
 
+    # A backward pass could not save planes that were made in inference mode.
+    @torch.inference_mode(False)
     def _adopt(self, plain: dict[str, Tensor]) -> None:
         prepacked = prepack(QTensor(self._spec, self.shape, **plain).T)._operand
         planes = prepacked.layout.planes

@@ -22,9 +22,10 @@ from ._arguments import (
 )
 from ._estimator import check_estimator, estimator_settings
 from ._history import PEEK, RECORD, REPEATABLE, History, new_handle, take_seed
-from ._ops import round_gradient, round_trip, scaled_round_trip
+from ._ops import round_gradient, round_trip, scaled_round_trip, with_estimated_tangent
 from ._outliers import check_clipping, clip_outliers
 from ._saving import SavedModule
+from ._tangents import with_tangent
 
 # A spec, a ScalingState, a FakeQuantize, or None to round nothing.
 Rounding: TypeAlias = Any
@@ -42,9 +43,8 @@ def fake_quantize(
     """fpjit.simulate, with a gradient: "ste" passes it on, and "dge" multiplies it by fpjit.dge."""
     check_floats(x, "x")
     estimator = estimator_settings(gradient, k, limit)
-    seeds = None if seed is None else seed_tensor(seed)
-    rounded: Tensor = round_trip(x, spec_text(spec), seeds, estimator)
-    return rounded
+    arguments = x, spec_text(spec), None if seed is None else seed_tensor(seed), estimator
+    return with_estimated_tangent(round_trip(*arguments), *arguments)
 
 
 class FakeQuantize(SavedModule):
@@ -110,18 +110,16 @@ class FakeQuantize(SavedModule):
 
     def _round(self, x: Tensor) -> Tensor:
         arguments = x, self._spec, self._take_seed(), self._estimator
-        rounded: Tensor
-        if self._is_delayed:
-            mode = REPEATABLE if self.training else PEEK
-            rounded, _ = scaled_round_trip(*arguments, self._handle, mode)
-        else:
-            rounded = round_trip(*arguments)
-        return rounded
+        if not self._is_delayed:
+            return with_estimated_tangent(round_trip(*arguments), *arguments)
+        mode = REPEATABLE if self.training else PEEK
+        rounded, scale = scaled_round_trip(*arguments, self._handle, mode)
+        return with_estimated_tangent(rounded, *arguments, scale)
 
     def _round_gradient(self, y: Tensor) -> Tensor:
         handle, mode = self._handle if self._is_delayed else None, RECORD if self.training else PEEK
         same: Tensor = round_gradient(y, self._spec, self._take_seed(), handle, mode)
-        return same
+        return with_tangent(same, y, torch.clone)
 
     def _take_seed(self) -> Tensor | None:
         if self._handle is None:

@@ -24,6 +24,8 @@ class RoundingLayer(nn.Module):
         super().__setattr__(name, value)
 
     def _check_role(self, role: str, quantizer: FakeQuantize) -> None:
+        if self._modules.get("recipe") is not None:
+            raise ValueError(f"a layer with a recipe takes no {role}: pass recipe=None to drop it")
         if role == "gradients" and (quantizer._estimator or quantizer._clip is not None):
             raise ValueError("gradient='dge' and clip are for weights and activations only")
         for other in self._roles:
