@@ -19,7 +19,9 @@ bool model_config_read(const tensor_file *file, model_config *config, fpjit_erro
     inner = json_object_get(inner, "model_type") ? inner : whole;
     const char *type = json_string_value(json_object_get(inner, "model_type"));
     snprintf(config->type, sizeof config->type, "%s", type ? type : "");
-    config->vocabulary = json_integer_value(json_object_get(inner, "vocab_size"));
+    const json_t *size = json_object_get(inner, "vocab_size");
+    config->vocabulary =
+        json_is_string(size) ? strtod(json_string_value(size), NULL) : json_number_value(size);
     json_decref(whole);
     free(path);
     return done;

@@ -111,7 +111,7 @@ static int long_axes(const shape *s)
 static bool spans_vocabulary(const model_facts *m, const named_tensor *t, const parsed_name *p)
 {
     return !p->is_in_numbered_layer && t->shape.rank == 2 &&
-           t->shape.sizes[0] == m->config.vocabulary;
+           (double)t->shape.sizes[0] == m->config.vocabulary;
 }
 
 static bool is_head(const model_facts *m, const named_tensor *t, const parsed_name *p)

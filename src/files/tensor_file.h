@@ -193,7 +193,7 @@ json_t *json_file_read(const char *path, fpjit_error *error);
 /* What config.json beside the file says. With none, it is all zeros. */
 typedef struct model_config {
     char type[64];
-    int64_t vocabulary;
+    double vocabulary;
 } model_config;
 
 bool model_config_read(const tensor_file *file, model_config *config, fpjit_error *error);

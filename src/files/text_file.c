@@ -42,6 +42,7 @@ static bool convert_utf16(char **text, size_t *length, fpjit_error *error)
     if ((intptr_t)converter == -1)
         return PROBLEM(error, "it is saved as UTF-16; save it as UTF-8");
     size_t left = *length, room = 2 * left;
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.TaintedAlloc): read_stream has bounded the length.
     char *from = *text, *converted = malloc(room), *end = converted;
     if (converted)
         iconv(converter, &from, &left, &end, &room);

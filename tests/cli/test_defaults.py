@@ -161,5 +161,8 @@ def test_a_config_is_read_as_python_writes_it(fpjit, normal):
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         Path("config.json").write_text(text, encoding)
         assert rounded(fpjit.json(*QUANTIZE, "mxfp4")) == {"h.0.l.weight"}
+    for size in (50.0, "50"):
+        Path("config.json").write_text(json.dumps({"vocab_size": size}))
+        assert rounded(fpjit.json(*QUANTIZE, "mxfp4")) == {"h.0.l.weight"}
     Path("config.json").write_text(text[:-1])
     fpjit.fails(*QUANTIZE, "mxfp4", saying="config.json: it is not JSON")
