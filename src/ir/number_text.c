@@ -54,29 +54,29 @@ number_text wide_number_spell(double number)
     return out;
 }
 
-bool wide_number_parse(const char *word, double *number, float *narrow)
+/* An f32 is read as one, since going through an f64 would round it twice. */
+static bool parse_as(bool is_wide, const char *word, double *wide, float *narrow)
 {
-    number_parse(word, narrow);
     host_settings host = settings_enter();
     char *end = NULL;
     errno = 0;
-    *number = strtod(word, &end);
-    bool out_of_range = errno == ERANGE && (isinf(*number) || *number == 0);
-    if (isnan(*number))
-        *number = NAN;
+    *wide = is_wide ? strtod(word, &end) : strtof(word, &end);
+    bool out_of_range = errno == ERANGE && (isinf(*wide) || *wide == 0);
+    if (isnan(*wide))
+        *wide = NAN;
+    if (!is_wide)
+        *narrow = (float)*wide;
     settings_leave(&host);
     return end != word && *end == '\0' && !out_of_range;
 }
 
+bool wide_number_parse(const char *word, double *number, float *narrow)
+{
+    number_parse(word, narrow);
+    return parse_as(true, word, number, narrow);
+}
+
 bool number_parse(const char *word, float *number)
 {
-    host_settings host = settings_enter();
-    char *end = NULL;
-    errno = 0;
-    *number = strtof(word, &end);
-    bool out_of_range = errno == ERANGE && (isinf(*number) || *number == 0);
-    if (isnan(*number))
-        *number = NAN;
-    settings_leave(&host);
-    return end != word && *end == '\0' && !out_of_range;
+    return parse_as(false, word, &(double){0}, number);
 }
