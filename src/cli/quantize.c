@@ -81,7 +81,7 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const outc
            "shape");
     /* What the rule keeps is mostly small tensors by the hundred, so the last line sums it up. */
     for (size_t i = 0; i < c->count; i++)
-        if (c->items[i].is_cast || !c->items[i].is_kept_by_rule)
+        if (!c->items[i].is_kept_by_rule)
             print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
                       c->items[i].is_cast ? &outcomes[i] : NULL, spec ? NULL : c->results[i].spec);
     print_row((int)width, "total", "", &outcomes[c->count], NULL);

@@ -49,7 +49,7 @@ shard_name shard_name_parse(const char *name)
         char *ending = NULL;
         unsigned long long count = strtoull(of + 4, &ending, 10);
         size_t stem = (size_t)(digits - name) - (digits > name && strchr("-_.", digits[-1]));
-        return (shard_name){name, stem, strtoull(digits, NULL, 10), count, ending};
+        return (shard_name){name, stem, count, ending};
     }
     return (shard_name){name};
 }
@@ -114,16 +114,15 @@ static bool narrow(listing *l, name_test *passes)
     return kept > 0;
 }
 
-static bool is_index(const char *name)
+bool is_index_name(const char *name)
 {
     return path_ends_in(name, ".safetensors" INDEX_ENDING);
 }
 
 static bool is_usual_index(const char *name)
 {
-    return is_index(name) &&
-           (strcmp(name, "model.safetensors" INDEX_ENDING) == 0 ||
-            strcmp(name, "diffusion_pytorch_model.safetensors" INDEX_ENDING) == 0);
+    return strcmp(name, "model.safetensors" INDEX_ENDING) == 0 ||
+           strcmp(name, "diffusion_pytorch_model.safetensors" INDEX_ENDING) == 0;
 }
 
 static bool is_numbered(const char *name)
@@ -157,17 +156,17 @@ static bool read_listed(tensor_file *file, listing l, fpjit_error *error)
     if (l.count == 0)
         return PROBLEM(error, "it is a directory with no .safetensors file");
     narrow(&l, is_no_adapter);
-    name_test *const preferences[] = {is_model_name, is_usual_index, is_index, is_usual_shard,
+    name_test *const preferences[] = {is_model_name, is_usual_index, is_index_name, is_usual_shard,
                                       is_numbered};
     for (size_t i = 0; i < sizeof preferences / sizeof *preferences; i++)
         if (narrow(&l, preferences[i]))
             break;
     for (size_t i = 1; i < l.count; i++)
-        if (is_index(l.names[0]) ||
+        if (is_index_name(l.names[0]) ||
             !shards_belong_together(shard_name_parse(l.names[0]), shard_name_parse(l.names[i])))
             return PROBLEM(error, "both %.120s and %.120s could be the model; give one of them",
                            l.names[0], l.names[i]);
-    if (!is_index(l.names[0]))
+    if (!is_index_name(l.names[0]))
         return check_none_missing(&l, error) &&
                checkpoint_read_shards(file, l.names, l.count, error);
     file->index_path = path_beside(file->path, l.names[0]);
@@ -181,7 +180,7 @@ static bool read_listed(tensor_file *file, listing l, fpjit_error *error)
 static int may_be_the_model(const struct dirent *entry)
 {
     return entry->d_name[0] != '.' &&
-           (is_index(entry->d_name) || path_ends_in(entry->d_name, ".safetensors"));
+           (is_index_name(entry->d_name) || path_ends_in(entry->d_name, ".safetensors"));
 }
 
 bool checkpoint_read_folder(tensor_file *file, fpjit_error *error)

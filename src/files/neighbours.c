@@ -35,7 +35,7 @@ static bool check_not_read(const char *path, const tensor_file *input, fpjit_err
 
 static int is_index(const struct dirent *entry)
 {
-    return path_ends_in(entry->d_name, ".safetensors.index.json");
+    return is_index_name(entry->d_name);
 }
 
 static bool check_in_no_index(const char *path, const char *folder, fpjit_error *error)

@@ -158,7 +158,7 @@ static bool check_path(const char *path, fpjit_error *error)
     static const char *const endings[] = {".pt",  ".pth",  ".bin",  ".ckpt", ".pkl",
                                           ".npz", ".gguf", ".onnx", ".h5",   ".json",
                                           ".csv", ".txt",  ".gz",   ".zip"};
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = file_name_of(path);
     bool misleads =
         strcmp(path, "-") == 0 || strcasestr(name, ".safetensors:") || strcasestr(name, ".npy:");
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)

@@ -208,7 +208,7 @@ const char *file_name_of(const char *path);
 typedef struct shard_name {
     const char *name;
     size_t stem_length; /* Before the separator and the number. */
-    unsigned long long number, count;
+    unsigned long long count;
     const char *ending; /* After the count. NULL if the name has no such numbers. */
 } shard_name;
 
@@ -216,6 +216,7 @@ shard_name shard_name_parse(const char *name);
 bool shards_belong_together(shard_name a, shard_name b);
 /* Whether a loader takes a file of that name for the whole model. */
 bool is_model_name(const char *name);
+bool is_index_name(const char *name);
 bool index_has_shard(const json_t *index, const char *name);
 /* Sets `is_one_shard` and `shard_index`. */
 bool find_own_checkpoint(tensor_file *file, fpjit_error *error);
