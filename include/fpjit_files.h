@@ -39,9 +39,27 @@ typedef struct fpjit_file_entry {
     /* In reading: the name of what looks like another tool's scales for these bare codes, or NULL.
      * Nothing records how they apply, so the tensor's values lack them. */
     const char *foreign_scales;
-    fpjit_layer layer; /* Only a sweep reads it. */
+    fpjit_layer layer; /* Only a sweep and fpjit_classify read it. */
     char reserved[4];
 } fpjit_file_entry;
+
+/* What a tensor is to its model. Only weights are rounded by default. */
+typedef enum fpjit_role {
+    FPJIT_ROLE_WEIGHT = 0,
+    FPJIT_ROLE_EMBEDDING = 1,
+    FPJIT_ROLE_HEAD = 2,
+    FPJIT_ROLE_ROUTER = 3,
+    FPJIT_ROLE_ADAPTER = 4,
+    FPJIT_ROLE_MASK = 5,
+    FPJIT_ROLE_VECTOR = 6,
+    FPJIT_ROLE_FOREIGN = 7, /* Part of a layer that another tool quantized. */
+    FPJIT_ROLE_OTHER = 8
+} fpjit_role;
+
+/* Fills in a role and a layer for each entry of a model, by the rule of `fpjit quantize`. It reads
+ * names, shapes, dtypes and the layers that are known, so an entry's tensor may be NULL. */
+FPJIT_API fpjit_status fpjit_classify(const fpjit_file_entry *entries, size_t count,
+                                      fpjit_role *roles, fpjit_layer *layers, fpjit_error *error);
 
 /* ---- Reading ---- */
 

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 from . import _checks, _files
+from ._classify import layers_of
 from ._progress import is_terminal, run_interruptibly, show_progress
 from ._spec import WHOLE_BLOCKS, Spec, SpecLike, as_spec
 from ._sweep_c import Measurement, Request, is_distribution
@@ -16,28 +17,6 @@ from ._sweep_results import Sweep
 
 # Text as the command line takes it, one value, or several.
 Axis: TypeAlias = str | int | Spec | Iterable[Any] | None
-
-
-# The values of fpjit_layer, by the names of classes in PyTorch and transformers.
-LAYERS = {
-    "Linear": 1,
-    "Conv1D": 2,
-    **{f"Conv{rank}d": 3 for rank in (1, 2, 3)},
-    **{f"ConvTranspose{rank}d": 4 for rank in (1, 2, 3)},
-    **dict.fromkeys(("Embedding", "EmbeddingBag"), 5),
-    **dict.fromkeys(("LayerNorm", "RMSNorm"), 6),
-}
-
-
-def layers_of(model: Any) -> dict[str, int]:
-    """A module knows what a file's names only suggest."""
-    modules = model.named_modules(remove_duplicate=False) if hasattr(model, "named_modules") else ()
-    return {
-        f"{name}.weight" if name else "weight": LAYERS[kind.__name__]
-        for name, module in modules
-        for kind in reversed(type(module).__mro__)
-        if kind.__name__ in LAYERS
-    }
 
 
 def read_source(source: Any) -> Request:

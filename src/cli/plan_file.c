@@ -29,7 +29,9 @@ static bool read_plan(plan_file *plan, fpjit_error *error)
     own = own ? own : plan->contents;
     double version = json_number_value(json_object_get(own, PLAN_VERSION_KEY));
     plan->tensors = json_object_get(own, "tensors");
+    plan->transposed = json_object_get(own, "transposed");
     plan->is_sharded = json_is_true(json_object_get(own, "sharded"));
+    plan->lies_as_stored = version < 2;
     if (version > (double)PLAN_VERSION)
         return PROBLEM(error, "this plan is of version %g, and needs a newer fpjit", version);
     if (version < 1 || !json_is_object(plan->tensors))
@@ -38,6 +40,11 @@ static bool read_plan(plan_file *plan, fpjit_error *error)
                        "FILE` writes one",
                        version < 1 ? "number under \"" PLAN_VERSION_KEY "\""
                                    : "object under \"tensors\"");
+    bool has_names = !plan->transposed || json_is_array(plan->transposed);
+    for (size_t i = 0; i < json_array_size(plan->transposed); i++)
+        has_names &= json_is_string(json_array_get(plan->transposed, i));
+    if (!has_names)
+        return PROBLEM(error, "\"transposed\" must be a list of tensors' names");
     plan->specs = (fpjit_spec **)calloc(json_object_size(plan->tensors) + 1, sizeof(fpjit_spec *));
     json_t *indexes = json_object();
     bool done = (plan->specs && indexes) || NO_MEMORY(error);
@@ -65,7 +72,7 @@ bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpji
                            t->dtype->name);
         if (json_is_integer(entry) && t->foreign)
             return PROBLEM(error, "the plan has a spec for '%.120s', which is %s", t->name,
-                           role_name(ROLE_FOREIGN));
+                           role_name(FPJIT_ROLE_FOREIGN));
         found += entry != NULL;
     }
     if (found == json_object_size(plan->tensors))
@@ -80,6 +87,19 @@ bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpji
         at = json_object_iter_next(plan->tensors, at);
     return PROBLEM(error, "the plan names '%.120s', but %s has no such tensor",
                    json_object_iter_key(at), input->path);
+}
+
+void plan_file_mark_layers(const plan_file *plan, tensor_file *input)
+{
+    for (size_t i = 0; i < json_array_size(plan->transposed); i++) {
+        const named_tensor *found =
+            tensor_file_find(input, json_string_value(json_array_get(plan->transposed, i)));
+        named_tensor *t = found ? &input->tensors[found - input->tensors] : NULL;
+        if (t && t->layer == FPJIT_LAYER_LINEAR)
+            t->layer = FPJIT_LAYER_TRANSPOSED;
+        if (t && t->layer == FPJIT_LAYER_CONVOLUTION)
+            t->layer = FPJIT_LAYER_TRANSPOSED_CONVOLUTION;
+    }
 }
 
 bool plan_file_find(const plan_file *plan, const char *name, fpjit_spec **spec)

@@ -91,15 +91,14 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const outc
         printf("%s; --also PATTERN rounds more\n", tally_line(kept).text);
 }
 
-/* A plan's spec lies on the tensor as it is stored, and any other along its layer's inputs. */
-static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool is_planned,
+static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool lies_as_stored,
                       fpjit_error *error)
 {
     conversion_item *item = &c->items[index];
     named_tensor *t = item->source;
     if (!tensor_is_real(t) || t->foreign)
         return true;
-    if (!is_planned && layer_is_turned(t->layer)) {
+    if (!lies_as_stored && layer_is_turned(t->layer)) {
         if (!spec_along_inputs(to, t->layer, &t->shape, &item->own_spec, error))
             return false;
         to = item->own_spec;
@@ -117,6 +116,7 @@ static bool choose_specs(invocation *call, conversion *c, const plan_file *plan,
                          kept_tally *kept)
 {
     bool has_work = false;
+    plan_file_mark_layers(plan, &c->input);
     for (size_t i = 0; i < c->count; i++) {
         const named_tensor *t = c->items[i].source;
         verdict found = selection_verdict(&c->chosen, t);
@@ -124,7 +124,8 @@ static bool choose_specs(invocation *call, conversion *c, const plan_file *plan,
         bool is_planned = plan_file_find(plan, t->name, &to);
         if (!is_planned && found == TAKEN)
             to = usual;
-        if (to && found != KEPT_BY_USER && !cast_item(c, i, to, is_planned, &call->error))
+        bool lies_as_stored = is_planned && plan->lies_as_stored;
+        if (to && found != KEPT_BY_USER && !cast_item(c, i, to, lies_as_stored, &call->error))
             return problem_in(&call->error, "tensor '%s'", t->name);
         c->items[i].is_kept_by_rule = !is_planned && found == KEPT_BY_RULE;
         tally_add(kept, t, c->items[i].is_kept_by_rule);

@@ -87,19 +87,11 @@ static bool print_tensor(FILE *stream, const summary *r, const swept_tensor *t)
     return done;
 }
 
-/* A plan's spec lies on the tensor as it is stored. */
 static json_t *planned_spec(const summary *r, size_t tensor)
 {
     if (r->choices[tensor] == FPJIT_SWEEP_KEEP)
         return json_null();
-    const swept_tensor *t = &r->sweep->tensors[tensor];
-    fpjit_spec *laid = NULL;
-    json_t *text = spec_along_inputs(r->sweep->candidates[r->choices[tensor]], t->layer, &t->shape,
-                                     &laid, &(fpjit_error){0})
-                       ? json_string(fpjit_spec_text(laid))
-                       : NULL;
-    fpjit_spec_free(laid);
-    return text;
+    return json_string(fpjit_spec_text(r->sweep->candidates[r->choices[tensor]]));
 }
 
 static bool print_plan_object(FILE *stream, const summary *r)
@@ -109,7 +101,11 @@ static bool print_plan_object(FILE *stream, const summary *r)
             s->file.shard_count > 1 ? "true" : "false");
     bool done = print_value(stream, ",\n\"budget\": ", json_real(r->options.budget)) &&
                 print_value(stream, ",\n\"total\": ", with_figures(json_object(), &r->planned));
-    fputs(",\n\"tensors\": {", stream);
+    fputs(",\n\"transposed\": [", stream);
+    for (size_t i = 0, count = 0; i < s->tensor_count && done; i++)
+        if (layer_is_turned(s->tensors[i].layer))
+            done = print_value(stream, count++ ? ", " : "", json_text(s->tensors[i].name));
+    fputs("],\n\"tensors\": {", stream);
     for (size_t i = 0; i < s->tensor_count && done; i++)
         done = print_value(stream, i ? ",\n  " : "\n  ", json_text(s->tensors[i].name)) &&
                print_value(stream, ": ", planned_spec(r, i));

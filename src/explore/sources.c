@@ -2,6 +2,7 @@
 #include "explore/sweep.h"
 
 #include "base/error.h"
+#include "explore/entries.h"
 
 #include <stdlib.h>
 
@@ -86,49 +87,14 @@ static bool choose_tensors(fpjit_sweep *s, tensor_file *file, const fpjit_sweep_
                    first->reason, first->is_by_rule ? ". Name more with --also or also=" : "");
 }
 
-static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tensor *t,
-                       fpjit_error *error)
-{
-    fpjit_file_entry entry;
-    if (sized_read(&entry, sizeof entry, (const char *)entries + index * entries->size,
-                   "fpjit_file_entry", error))
-        return false;
-    if (!entry.name || !entry.tensor || entry.rank < 0 || entry.rank > MOST_DIMENSIONS ||
-        (entry.rank && !entry.shape))
-        return PROBLEM(error, "entry %zu needs a name, a tensor and a shape of rank 0 to %d", index,
-                       MOST_DIMENSIONS);
-    *t = (named_tensor){entry.name, {entry.rank}, entry.dtype ? dtype_named(entry.dtype) : NULL};
-    t->is_quantized = !entry.dtype;
-    t->layer = entry.layer;
-    if ((unsigned)entry.layer > FPJIT_LAYER_OTHER)
-        return PROBLEM(error, "%d is no kind of layer", (int)entry.layer);
-    if (entry.dtype && !t->dtype)
-        return PROBLEM(error, "'%.80s' is no dtype of safetensors", entry.dtype);
-    for (int i = 0; i < entry.rank; i++)
-        t->shape.sizes[i] = entry.shape[i];
-    if (sized_read(&t->view, sizeof t->view, entry.tensor, "fpjit_tensor", error))
-        return false;
-    t->view.size = sizeof t->view;
-    return t->view.spec || !tensor_is_real(t) ||
-           PROBLEM(error, "the tensor '%.120s' has no spec", entry.name);
-}
-
-static bool check_names_differ(name_index sorted, fpjit_error *error)
-{
-    for (size_t i = 1; i < sorted.count; i++)
-        if (strcmp(sorted.tensors[i - 1]->name, sorted.tensors[i]->name) == 0)
-            return PROBLEM(error, "two tensors are named '%.120s'", sorted.tensors[i]->name);
-    return true;
-}
-
 static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_error *error)
 {
-    tensor_file given = {.tensors = calloc(o->entry_count + 1, sizeof *given.tensors)};
-    bool done = given.tensors || NO_MEMORY(error);
-    for (; done && given.count < o->entry_count; given.count++)
-        done = read_entry(o->entries, given.count, &given.tensors[given.count], error);
-    done = done && tensor_file_index(&given, error) && check_names_differ(given.by_name, error) &&
-           choose_tensors(s, &given, o, error);
+    tensor_file given;
+    bool done = tensor_file_of_entries(&given, o->entries, o->entry_count, error);
+    for (const named_tensor *t = given.tensors; done && t < given.tensors + given.count; t++)
+        if (!t->view.spec && tensor_is_real(t))
+            done = PROBLEM(error, "the entry '%.120s' has no tensor with a spec", t->name);
+    done = done && choose_tensors(s, &given, o, error);
     tensor_file_close(&given);
     return done;
 }

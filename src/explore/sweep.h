@@ -133,6 +133,6 @@ bool sweep_print(FILE *stream, const fpjit_sweep *s, const fpjit_report_options 
 bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpjit_error *error);
 
 #define PLAN_VERSION_KEY "fpjit_plan"
-enum { PLAN_VERSION = 1 };
+enum { PLAN_VERSION = 2 };
 
 #endif

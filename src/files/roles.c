@@ -18,16 +18,24 @@ typedef struct model_facts {
 
 typedef struct parsed_name {
     const char *whole, *leaf;
-    char module[LONGEST_PART]; /* The last part before the leaf that is not a number. */
+    char module[LONGEST_PART]; /* The last part before the leaf that names one. */
     size_t parent_length;      /* Of all before the module. */
     bool is_in_numbered_layer; /* Some part before the module ends in a number. */
 } parsed_name;
+
+/* An index into a list, or the layer that one of peft's adapters wraps. */
+static bool names_no_module(const char *word, size_t length)
+{
+    static const char wrapped[] = "base_layer";
+    return strspn(word, "0123456789") >= length ||
+           (length == sizeof wrapped - 1 && strncmp(word, wrapped, length) == 0);
+}
 
 static parsed_name parse_name(const char *name)
 {
     parsed_name p = {name, leaf_of(name)};
     const char *start = p.leaf, *end = start;
-    while (start > name && strspn(start, "0123456789") >= (size_t)(end - start)) {
+    while (start > name && names_no_module(start, (size_t)(end - start))) {
         end = start - 1;
         start = part_before(name, end);
     }
@@ -46,7 +54,8 @@ static const named_tensor *sibling(const model_facts *m, const parsed_name *p, c
 /* The odd ones are those of weight norm, spectral norm, fused attention and recurrent layers. */
 static bool is_named_as_weight(const char *leaf)
 {
-    return is_any(leaf, WORDS("weight", "kernel", "weight_v", "original1", "weight_orig")) ||
+    return is_any(leaf,
+                  WORDS("weight", "kernel", "weight_v", "original", "original1", "weight_orig")) ||
            path_ends_in(leaf, "proj_weight") || has_any(leaf, WORDS("weight_ih", "weight_hh"));
 }
 
@@ -57,10 +66,12 @@ static bool is_among_experts(const char *name)
 
 /* ---- Layers ---- */
 
-/* A bias has an entry for each output. */
+/* A bias has an entry for each output. It stays in its layer if the weight is parametrized. */
 static bool bias_fits_second_axis(const model_facts *m, const named_tensor *t, const parsed_name *p)
 {
-    const named_tensor *bias = sibling(m, p, "bias");
+    const char *moved = strstr(p->whole, "parametrizations.");
+    size_t length = (size_t)((moved ? moved : p->leaf) - p->whole);
+    const named_tensor *bias = tensor_file_find_in(m->file, p->whole, length, "bias");
     return bias && bias->shape.rank == 1 && bias->shape.sizes[0] == t->shape.sizes[1] &&
            bias->shape.sizes[0] != t->shape.sizes[0];
 }
@@ -157,40 +168,42 @@ static bool has_companions(const model_facts *m, const named_tensor *t)
            names_starting_with(m->file->by_name, t->name, length, "_scale").count;
 }
 
-static tensor_role role_by_name(const model_facts *m, const named_tensor *t, const parsed_name *p)
+static fpjit_role role_by_name(const model_facts *m, const named_tensor *t, const parsed_name *p)
 {
     if (has_any(p->whole, WORDS("lora_", ".lora.", "adapter")))
-        return ROLE_ADAPTER;
+        return FPJIT_ROLE_ADAPTER;
     if (strcasecmp(p->leaf, "bias") == 0 || strcasestr(p->leaf, "mask"))
-        return ROLE_MASK;
+        return FPJIT_ROLE_MASK;
     if (is_head(m, t, p))
-        return ROLE_HEAD;
+        return FPJIT_ROLE_HEAD;
     if (t->layer == FPJIT_LAYER_UNKNOWN && is_embedding(m, t, p))
-        return ROLE_EMBEDDING;
+        return FPJIT_ROLE_EMBEDDING;
     if (is_router(m, p))
-        return ROLE_ROUTER;
+        return FPJIT_ROLE_ROUTER;
     if (t->layer != FPJIT_LAYER_UNKNOWN)
-        return ROLE_WEIGHT;
+        return FPJIT_ROLE_WEIGHT;
     if (has_any(p->module, WORDS("norm", "centroid", "codebook")) ||
         has_any(p->leaf, WORDS("norm", "running_", "bias", "scale")))
-        return ROLE_OTHER;
+        return FPJIT_ROLE_OTHER;
     if (is_named_as_weight(p->leaf))
-        return has_companions(m, t) ? ROLE_OTHER : ROLE_WEIGHT;
-    return !m->names_its_weights || strcasestr(p->whole, "expert") ? ROLE_WEIGHT : ROLE_OTHER;
+        return has_companions(m, t) ? FPJIT_ROLE_OTHER : FPJIT_ROLE_WEIGHT;
+    return !m->names_its_weights || strcasestr(p->whole, "expert") ? FPJIT_ROLE_WEIGHT
+                                                                   : FPJIT_ROLE_OTHER;
 }
 
-static tensor_role role_of(const model_facts *m, const named_tensor *t, const parsed_name *p)
+static fpjit_role role_of(const model_facts *m, const named_tensor *t, const parsed_name *p)
 {
     if (t->foreign)
-        return ROLE_FOREIGN;
+        return FPJIT_ROLE_FOREIGN;
     if (m->file->count == 1 && !m->file->is_one_shard)
-        return ROLE_WEIGHT;
+        return FPJIT_ROLE_WEIGHT;
     /* Vectors with no matrix among them are no model's, unless their names say so. */
     bool is_model = m->has_matrices || m->names_its_weights || m->file->is_one_shard;
     if (long_axes(&t->shape) < 2)
-        return is_model || role_by_name(m, t, p) != ROLE_WEIGHT ? ROLE_VECTOR : ROLE_WEIGHT;
+        return is_model || role_by_name(m, t, p) != FPJIT_ROLE_WEIGHT ? FPJIT_ROLE_VECTOR
+                                                                      : FPJIT_ROLE_WEIGHT;
     if (t->layer == FPJIT_LAYER_EMBEDDING || t->layer == FPJIT_LAYER_OTHER)
-        return t->layer == FPJIT_LAYER_EMBEDDING ? ROLE_EMBEDDING : ROLE_OTHER;
+        return t->layer == FPJIT_LAYER_EMBEDDING ? FPJIT_ROLE_EMBEDDING : FPJIT_ROLE_OTHER;
     return role_by_name(m, t, p);
 }
 
@@ -233,8 +246,9 @@ bool roles_assign(tensor_file *file, fpjit_error *error)
         parsed_name p = parse_name(t->name);
         t->role = role_of(&m, t, &p);
         if (t->layer == FPJIT_LAYER_UNKNOWN)
-            t->layer = t->role == ROLE_EMBEDDING || t->role == ROLE_MASK ? FPJIT_LAYER_OTHER
-                                                                         : layer_of(&m, t, &p);
+            t->layer = t->role == FPJIT_ROLE_EMBEDDING || t->role == FPJIT_ROLE_MASK
+                           ? FPJIT_LAYER_OTHER
+                           : layer_of(&m, t, &p);
     }
     return true;
 }

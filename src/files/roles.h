@@ -23,7 +23,7 @@ bool selection_check(const selection *chosen, const tensor_file *file, fpjit_err
 typedef enum verdict { TAKEN, KEPT_BY_RULE, KEPT_BY_USER } verdict;
 verdict selection_verdict(const selection *chosen, const named_tensor *t);
 /* Such as "an embedding". */
-const char *role_name(tensor_role role);
+const char *role_name(fpjit_role role);
 
 typedef struct kept_tally {
     size_t counts[ROLE_COUNT], count; /* Of the tensors that the rule keeps. */

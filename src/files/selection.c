@@ -6,19 +6,19 @@
 static const struct {
     const char *name, *singular, *plural;
 } roles[ROLE_COUNT] = {
-    [ROLE_WEIGHT] = {"a layer's weight", "weight", "weights"},
-    [ROLE_EMBEDDING] = {"an embedding", "embedding", "embeddings"},
-    [ROLE_HEAD] = {"part of an output head", "of an output head", "of an output head"},
-    [ROLE_ROUTER] = {"a router", "router", "routers"},
-    [ROLE_ADAPTER] = {"part of an adapter", "of an adapter", "of adapters"},
-    [ROLE_MASK] = {"a mask or a table of biases", "mask", "masks"},
-    [ROLE_VECTOR] = {"a vector", "vector", "vectors"},
-    [ROLE_FOREIGN] = {"part of a layer that another tool quantized", "quantized by another tool",
-                      "quantized by another tool"},
-    [ROLE_OTHER] = {"not the weight of a layer", "other", "others"},
+    [FPJIT_ROLE_WEIGHT] = {"a layer's weight", "weight", "weights"},
+    [FPJIT_ROLE_EMBEDDING] = {"an embedding", "embedding", "embeddings"},
+    [FPJIT_ROLE_HEAD] = {"part of an output head", "of an output head", "of an output head"},
+    [FPJIT_ROLE_ROUTER] = {"a router", "router", "routers"},
+    [FPJIT_ROLE_ADAPTER] = {"part of an adapter", "of an adapter", "of adapters"},
+    [FPJIT_ROLE_MASK] = {"a mask or a table of biases", "mask", "masks"},
+    [FPJIT_ROLE_VECTOR] = {"a vector", "vector", "vectors"},
+    [FPJIT_ROLE_FOREIGN] = {"part of a layer that another tool quantized",
+                            "quantized by another tool", "quantized by another tool"},
+    [FPJIT_ROLE_OTHER] = {"not the weight of a layer", "other", "others"},
 };
 
-const char *role_name(tensor_role role)
+const char *role_name(fpjit_role role)
 {
     return roles[role].name;
 }
@@ -54,7 +54,7 @@ verdict selection_verdict(const selection *chosen, const named_tensor *t)
         return TAKEN;
     if (chosen->only && *chosen->only)
         return KEPT_BY_USER;
-    return t->role == ROLE_WEIGHT ? TAKEN : KEPT_BY_RULE;
+    return t->role == FPJIT_ROLE_WEIGHT ? TAKEN : KEPT_BY_RULE;
 }
 
 void tally_add(kept_tally *tally, const named_tensor *t, bool is_kept_by_rule)
@@ -85,7 +85,7 @@ kept_line tally_line(const kept_tally *tally)
     snprintf(line.text, sizeof line.text, "kept %zu tensor%s with %.3g%% of the values",
              tally->count, tally->count == 1 ? "" : "s", 100 * tally_share(tally));
     const char *before = ": ";
-    for (tensor_role role = 0; role < ROLE_COUNT; role++) {
+    for (int role = 0; role < ROLE_COUNT; role++) {
         size_t count = tally->counts[role], length = strlen(line.text);
         if (count == 0)
             continue;

@@ -69,19 +69,7 @@ typedef enum part { PART_CODES, PART_SCALES, PART_ZEROS, PART_TENSOR_SCALE, PART
 typedef unsigned part_set;
 #define PART_BIT(p) (1U << (p))
 
-/* What a tensor is to its model. Only weights are rounded by default. */
-typedef enum tensor_role {
-    ROLE_WEIGHT,
-    ROLE_EMBEDDING,
-    ROLE_HEAD,
-    ROLE_ROUTER,
-    ROLE_ADAPTER,
-    ROLE_MASK,
-    ROLE_VECTOR,
-    ROLE_FOREIGN,
-    ROLE_OTHER,
-    ROLE_COUNT
-} tensor_role;
+enum { ROLE_COUNT = FPJIT_ROLE_OTHER + 1 };
 
 /* Its part in a layer that another tool quantized. */
 typedef enum foreign_part { NOT_FOREIGN, FOREIGN_CODES, FOREIGN_COMPANION } foreign_part;
@@ -98,7 +86,7 @@ typedef struct named_tensor {
     int64_t columns;    /* Of the view, if a row is several dimensions. Otherwise 0. */
     foreign_part foreign;
     const char *partner; /* The name of a companion of such codes, or of a companion's codes. */
-    tensor_role role;    /* These two come from roles_assign. */
+    fpjit_role role;     /* These two come from roles_assign. */
     fpjit_layer layer;
 } named_tensor;
 

@@ -158,7 +158,7 @@ def test_a_sharded_plan_serves_one_shard(fpjit, model):
         ({"fpjit_plan": 1, "tensors": {"a.weight": "e9m9"}}, "tensor 'a.weight'"),
         ({"fpjit_plan": 1, "tensors": {"a.weight": 0}}, "needs a spec"),
         ({"fpjit_plan": 1, "tensors": {"ids": "e4m3"}}, "which is I64"),
-        ({"fpjit_plan": 2, "tensors": {}}, "newer fpjit"),
+        ({"fpjit_plan": 3, "tensors": {}}, "newer fpjit"),
         ({"tensors": []}, "not a plan"),
         ({"fpjit_plan": "1", "tensors": {}}, 'no number under "fpjit_plan"'),
         ({"fpjit_plan": 1.0, "tensors": []}, 'no object under "tensors"'),

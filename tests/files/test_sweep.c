@@ -104,3 +104,25 @@ Test(sweeps, two_entries_may_not_share_a_name)
           "two tensors are named 'w'");
     cr_assert_null(refused);
 }
+
+Test(sweeps, a_models_tensors_are_told_apart_without_their_values)
+{
+    static const int64_t wide[] = {8, 24}, row[] = {24};
+    fpjit_file_entry entries[] = {
+        {sizeof *entries, "wte.weight", 2, wide, "F32"},
+        {sizeof *entries, "h.0.up.weight", 2, wide, "F32"},
+        {sizeof *entries, "h.0.up.bias", 1, row, "F32"},
+        {sizeof *entries, "h.0.router.base_layer.weight", 2, wide, "F32"},
+        {sizeof *entries, "h.0.emb.weight", 2, wide, "F32", .layer = FPJIT_LAYER_LINEAR}};
+    const fpjit_role expected[] = {FPJIT_ROLE_EMBEDDING, FPJIT_ROLE_WEIGHT, FPJIT_ROLE_VECTOR,
+                                   FPJIT_ROLE_ROUTER, FPJIT_ROLE_WEIGHT};
+    fpjit_role roles[5];
+    fpjit_layer layers[5];
+    OK(fpjit_classify(entries, 5, roles, layers, &error));
+    cr_expect_arr_eq(roles, expected, sizeof roles);
+    cr_expect(layers[1] == FPJIT_LAYER_TRANSPOSED && layers[4] == FPJIT_LAYER_LINEAR);
+
+    entries[4].name = "wte.weight";
+    cr_expect_neq(fpjit_classify(entries, 5, roles, layers, &error), FPJIT_OK);
+    cr_expect_str_eq(error.message, "two tensors are named 'wte.weight'");
+}
