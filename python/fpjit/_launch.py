@@ -1,7 +1,8 @@
 """Runs kernels. A warm launch only fills in addresses, and makes one call to C."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_double, c_uint64, pointer
+from operator import index
 from typing import Any
 
 from . import _c, _checks, _context
@@ -70,16 +71,23 @@ class Launch:
         )
         self.kernel = graph.prepare(options, self.place.context)
         planes = [
-            (data_word(index, plane.role), layout.place.address, plane)
-            for index, layout in enumerate(self.layouts)
+            (data_word(number, plane.role), layout.place.address, plane)
+            for number, layout in enumerate(self.layouts)
             for plane in layout.planes
         ]
-        self.slots = [
+        self.slots: list[tuple[int, int, Callable[[Any], int], int]] = [
             (position, word, address, plane.offset)
             for position, (word, address, plane) in enumerate(planes)
             if plane.bytes
         ]
         self.idle: list[Frame] = []
+
+    def take_addresses(self, places: Sequence[tuple[int, int]]) -> None:
+        """Makes `run` take addresses. Each plane's place is one's index, and bytes to add to it."""
+        self.slots = [
+            (places[position][0], word, index, offset - places[position][1])
+            for position, word, _, offset in self.slots
+        ]
 
     def run(
         self, arrays: tuple[Any, ...], seed: int | None, parameters: Sequence[float] = ()

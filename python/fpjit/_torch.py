@@ -104,7 +104,8 @@ def check_memory(tensor: Any) -> None:
     if not has_memory:
         raise TypeError(
             f"this {type(tensor).__name__} has no memory of its own to read: it stands for other "
-            "tensors, as a DTensor does for its to_local(), or its storage was freed"
+            "tensors, as a DTensor does for its to_local() and a PackedWeight for its "
+            "to_qtensor(), or its storage was freed"
         )
 
 

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from safetensors.numpy import load_file
+from transformers.pytorch_utils import Conv1D
 
 import fpjit
 import fpjit.torch
@@ -46,6 +48,13 @@ def test_a_plan_is_followed():
     done = json.loads(command(*words, "--plan", STORED / "plan-1.json"))
     specs = {t["name"]: fpjit.Spec(t["spec"]) for t in done["tensors"] if t["quantized"]}
     assert specs == {"mx": fpjit.Spec("mxfp4"), "table": fpjit.Spec("int6:block=32")}
+
+
+@pytest.mark.parametrize(("name", "block"), [("plan-1-turned", (1, 32)), ("plan-2", (32, 1))])
+def test_a_plans_blocks_lie_as_its_version_says(name, block):
+    fpjit.save("plain.safetensors", {"c_fc.weight": np.ones((32, 64)), "c_fc.bias": np.ones(64)})
+    command("quantize", "plain.safetensors", "q.safetensors", "--plan", STORED / f"{name}.json")
+    assert fpjit.load("q.safetensors")["c_fc.weight"].spec.block == block
 
 
 def test_a_tuning_table_is_imported_whole():
@@ -107,3 +116,39 @@ def test_pickled_models_run():
     assert list(models) == ["converted", "transposed", "packed"]
     for model in models.values():
         assert model[0].activations.scaling.count == 1 and model(X).tolist() == [5, 12.5]
+
+
+TOKENS = torch.tensor([[1, 4, 2]])
+
+
+def tied_network():
+    layers = torch.nn.Embedding(5, 4), torch.nn.Conv1d(3, 3, 1), Conv1D(4, 4), torch.nn.Linear(4, 5)
+    layers[3].weight = layers[0].weight
+    return torch.nn.Sequential(*layers)
+
+
+@pytest.mark.parametrize("also", [(), "3"])
+def test_a_state_with_other_layers_packed_loads(also):
+    """Version 1 packed a tied head without its embedding, and no convolution."""
+    stored = torch.load(STORED / "tied-1.pt", weights_only=False)
+    model = fpjit.torch.pack(tied_network(), weights="mxfp4", also=also)
+    model.load_state_dict(stored["state"])
+    torch.testing.assert_close(model(TOKENS), stored["output"])
+    assert list(model.state_dict()) == list(stored["state"])
+
+
+@pytest.mark.parametrize("name", ["tied-1", "tied-2"])
+def test_pickled_models_with_each_kind_of_layer_run(name):
+    stored = torch.load(STORED / f"{name}.pt", weights_only=False)
+    for model in (stored["converted"], stored["packed"]):
+        torch.testing.assert_close(model(TOKENS), stored["output"])
+    assert isinstance(stored["packed"][2], fpjit.torch.TransposedLinear)
+    stored["packed"].load_state_dict(stored["state"])
+
+
+def test_a_folder_of_transformers_loads():
+    model = transformers.AutoModelForCausalLM.from_pretrained(STORED / "pretrained-1")
+    expected = safetensors.torch.load_file(STORED / "pretrained-1" / "expected.safetensors")
+    torch.testing.assert_close(model(TOKENS).logits, expected["logits"])
+    assert model.lm_head.weight is model.transformer.wte.weight
+    assert model.lm_head.activations.scaling.count == 1

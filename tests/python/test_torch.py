@@ -1,5 +1,6 @@
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -47,7 +48,7 @@ def test_float8_converts_with_the_same_bits(name):
     x = codes.view(getattr(torch, name))
     q = QTensor.from_array(x)
     np.testing.assert_equal(fpjit.dequantize(q).numpy(), x.float().numpy())
-    assert q.to_numpy().dtype.name == name
+    assert q.to_numpy().dtype == getattr(ml_dtypes, name)
     for back in (q.to_torch(), QTensor.from_array(q.to_numpy()).to_torch()):
         assert back.dtype == x.dtype and torch.equal(back.view(torch.uint8), codes)
     assert q.to_torch().data_ptr() == x.data_ptr()

@@ -28,7 +28,8 @@ def compiled(function, backend="aot_eager", **options):
     "name",
     [
         *("round_trip", "scaled_round_trip", "round_gradient"),
-        *("rounding_slope", "outlier_bounds", "packed_product"),
+        *("rounding_slope", "outlier_bounds"),
+        *("packed_product", "packed_values", "packed_rows"),
     ],
 )
 def test_each_op_keeps_pytorchs_rules(name):
@@ -41,7 +42,9 @@ def test_each_op_keeps_pytorchs_rules(name):
         "round_gradient": (x, STOCHASTIC, seed, None, PEEK),
         "rounding_slope": (x.detach(), "mxfp4", None, None, 5.0, 3.0),
         "outlier_bounds": (x.detach(), 0.9, "col"),
-        "packed_product": (x, weight._planes, layer.bias, "mxfp4", [7, 40], weight._kinds, True),
+        "packed_product": (x, weight._data, layer.bias, weight._form, None, True),
+        "packed_values": (weight._data, weight._form, torch.bfloat16),
+        "packed_rows": (torch.tensor([[6, 1]]), weight._data, weight._form, torch.float32),
     }
     verdicts = torch.library.opcheck(getattr(torch.ops.fpjit, name), arguments[name])
     assert set(verdicts.values()) == {"SUCCESS"}
@@ -130,6 +133,48 @@ def test_a_packed_model_at_any_size_and_after_loading():
         assert torch.equal(fast(x), model(x))
     model.load_state_dict(other.state_dict())
     assert torch.equal(fast(x), other(x))
+
+
+class Reader(nn.Module):
+    """It calls none of its linear layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.inner = nn.Embedding(9, 32), nn.Linear(32, 32)
+        self.conv, self.attention = nn.Conv1d(32, 32, 1), nn.MultiheadAttention(32, 2)
+        self.experts = nn.Parameter(torch.randn(2, 32, 32))
+
+    def forward(self, tokens):
+        x = self.table(tokens).to(self.inner.weight.dtype) @ self.inner.weight.T
+        x = self.conv(x.mT).mT + self.inner.weight.sum(0)
+        x = self.attention(x, -x, x)[0]
+        return self.attention(x, x, x)[0] @ self.experts.transpose(1, 2)
+
+
+@pytest.mark.parametrize("change", [convert, pack])
+def test_weights_that_a_parent_reads(change):
+    model = change(Reader(), weights="mxfp4", activations="e4m3", also="table")
+    tokens, parameters = (
+        torch.randint(9, (2, 5)),
+        [x for x in model.parameters() if x.requires_grad],
+    )
+    found, expected = compiled(model)(tokens), model(tokens)
+    torch.testing.assert_close(found, expected)
+    gradients = (
+        torch.autograd.grad(y.sum(), parameters, materialize_grads=True) for y in (found, expected)
+    )
+    torch.testing.assert_close(*gradients)
+    assert model.to(torch.float64)(tokens).dtype == torch.float64
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_export_sees_the_weights_that_a_parent_reads(is_strict):
+    model = convert(Reader(), weights="mxfp4", activations="e4m3", also="table")
+    tokens = torch.randint(9, (2, 5))
+    exported = torch.export.export(model, (tokens,), strict=is_strict)
+    torch.testing.assert_close(exported.module()(tokens), model(tokens))
+    with pytest.raises(RuntimeError, match="torch.export cannot take prepacked weights"):
+        torch.export.export(pack(model), (tokens,), strict=is_strict)
 
 
 def test_export_takes_only_what_means_the_same_in_another_process():

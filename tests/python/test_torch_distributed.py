@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import fpjit
-from fpjit.torch import convert
+from fpjit.torch import convert, pack
 
 # The largest magnitude in each process, at each step.
 STEPS = [(1, 100), (10, 1), (1, 10000), (math.nan, 1), (1, math.nan), (2, 1), (1, 1), (0, 3)]
@@ -52,6 +53,22 @@ def train(rank, group):
     return [role.scaling.amax.tolist() for role in model.module.children()]
 
 
+def spread_models():
+    """Whether sharding keeps the rounding, and whether packed weights can be replicated."""
+    torch.manual_seed(1)
+    model, x = (
+        torch.nn.Sequential(torch.nn.Conv1d(4, 4, 1), torch.nn.Linear(8, 2)),
+        torch.randn(4, 8),
+    )
+    expected = convert(model, weights="int2:block=row")(x)
+    replicated = torch.nn.parallel.DistributedDataParallel(pack(copy.deepcopy(model)))
+    sharded = fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+    outputs = replicated(x), sharded(x)
+    for y in outputs:
+        y.sum().backward()
+    return [torch.allclose(y, expected, atol=1e-6) for y in outputs]
+
+
 def error_of(call):
     with pytest.raises(Exception) as caught:
         call()
@@ -69,6 +86,7 @@ def member(rank, store):
     found["pickle"], saved = error_of(lambda: pickle.dumps(state)), state.save()
     spread = distribute_tensor(torch.ones(4, 64), init_device_mesh("cpu", (2,)), [Shard(0)])
     found["spread"] = error_of(lambda: fpjit.quantize(spread[:, 32:], "mxfp4"))
+    found["models"] = spread_models()
     dist.barrier()
     dist.all_reduce = lambda *_: 1 / 0
     found["failure"] = error_of(lambda: state.quantize(tensor_with(1))), state.save() == saved
@@ -102,6 +120,10 @@ def test_numpys_arrays_take_part_too(members):
 
 def test_layers_keep_the_group_through_copies_and_loading(members):
     assert all(found["layer"] == [[10000, 10], [5, 5]] for found in members)
+
+
+def test_a_model_is_replicated_or_sharded(members):
+    assert all(found["models"] == [True, True] for found in members)
 
 
 def test_the_group_is_never_dropped_in_silence(members):

@@ -112,7 +112,9 @@ def test_gpt2_keeps_its_parameters_ties_and_checkpoints():
     model.load_state_dict(expected.state_dict())
     for layer in (expected.transformer.h[0].mlp.c_fc, expected.transformer.h[0].mlp.c_proj):
         layer.weight.data = fpjit.simulate(layer.weight.T, "mxfp4").T.contiguous()
-    expected.lm_head.weight = nn.Parameter(fpjit.simulate(expected.lm_head.weight, "mxfp4"))
+    torch.testing.assert_close(model(tokens).logits, expected(tokens).logits)
+    convert(model, weights="mxfp4", also="lm_head", skip="*.attn")
+    expected.lm_head.weight.data = fpjit.simulate(expected.lm_head.weight, "mxfp4")
     torch.testing.assert_close(model(tokens).logits, expected(tokens).logits)
 
 
@@ -123,7 +125,7 @@ def test_packed_gpt2_matches_the_fake_quantized(activations):
     direct = pack(copy.deepcopy(plain), weights="mxfp4", activations=activations)
     for packed in (direct, pack(copy.deepcopy(simulated))):
         torch.testing.assert_close(packed(tokens).logits, simulated(tokens).logits)
-        assert sum(isinstance(part, PackedLinear) for part in packed.modules()) == 5
+        assert sum(isinstance(x, fpjit.torch.PackedWeight) for x in packed.parameters()) == 4
         assert torch.equal(packed.transformer.wte.weight, plain.transformer.wte.weight)
     assert (direct(tokens).logits - plain(tokens).logits).abs().max() > 1e-3
 
@@ -194,8 +196,7 @@ def test_a_packed_layer_is_copied_pickled_and_cast():
     y = layer.to(torch.bfloat16)(x.bfloat16())
     expected = x.bfloat16().float() @ torch.tensor(fpjit.dequantize(q)).T + layer.bias
     torch.testing.assert_close(y, expected.bfloat16())
-    with pytest.raises(ValueError, match="the tensor is on meta"):
-        layer.to("meta")
+    assert layer.to("meta").weight.is_meta and layer.weight.spec == q.spec
 
 
 def test_a_packed_layer_takes_any_shape_and_passes_gradients():
@@ -221,34 +222,46 @@ def test_codes_that_do_not_fit_are_not_loaded():
             layer.load_state_dict(state.state_dict())
 
 
-def test_a_layer_that_would_lose_something_stops_the_conversion():
+@pytest.mark.parametrize("change", [convert, pack])
+def test_a_layer_keeps_its_own_forward_and_its_hooks(change):
     class Doubled(nn.Linear):
         def forward(self, x):
             return 2 * super().forward(x)
 
-    hooked = nn.Linear(4, 4)
-    hooked.register_forward_hook(print)
+    model, x = nn.Sequential(Doubled(8, 8), nn.Linear(8, 4)), torch.randn(6, 8)
+    model[1].register_forward_hook(lambda layer, inputs, y: -y)
+    expected = copy.deepcopy(model)
+    for layer in expected:
+        layer.weight.data = fpjit.simulate(layer.weight, "e2m1:block=row")
+    torch.testing.assert_close(change(model, weights="e2m1:block=row")(x), expected(x))
+    assert isinstance(model[0], Doubled)
+
+
+@pytest.mark.parametrize("change", [convert, pack])
+def test_a_weight_that_cannot_be_rounded_stops_the_conversion(change):
+    codes, widened, taken = (nn.Linear(4, 4) for _ in range(3))
+    codes.weight = nn.Parameter(codes.weight.to(torch.float8_e4m3fn), requires_grad=False)
+    for layer in (codes, widened):
+        layer.register_buffer("weight_scale", torch.tensor(3.0))
+    taken.activations = nn.ReLU()
     for layer, cause in [
-        (Doubled(4, 4), "a forward of its own"),
-        (hooked, "hooks"),
         (nn.LazyLinear(4), "lazy"),
-        (nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), "no plain Parameter"),
+        (codes, "float8_e4m3fn, which may be another tool's codes"),
+        (widened, "a weight_scale, and so holds another tool's codes"),
+        (taken, "already has an attribute activations"),
     ]:
         model = nn.Sequential(nn.Linear(4, 4), layer)
-        with pytest.raises(ValueError, match=f"1 cannot be replaced, since .*{cause}"):
-            convert(model, weights="e4m3")
-        assert type(model[0]) is nn.Linear
-        assert convert(model, weights="e4m3", skip="1")[1] is layer
-        with pytest.raises(ValueError, match="1 cannot be replaced"):
-            pack(model, weights="e4m3")
-        assert pack(model)[1] is layer
+        with pytest.raises(ValueError, match=f"1.weight cannot be rounded, since .*{cause}"):
+            change(model, weights="e4m3")
+        assert type(model[0]) is nn.Linear and type(model[0].weight) is nn.Parameter
+        assert not isinstance(change(model, weights="e4m3", skip="1")[1], fpjit.torch.RoundingLayer)
 
 
 def test_what_is_refused():
     q, clipping = fpjit.quantize(torch.ones(2, 4), "e4m3"), FakeQuantize("e2m1", clip=0.9)
     for kind, cause, call in [
         (TypeError, "must be a torch.nn.Module", lambda: convert({}, weights="e4m3")),
-        (ValueError, "no linear layer to replace", lambda: convert(nn.ReLU(), weights="e4m3")),
+        (ValueError, "no weight left to round", lambda: convert(nn.ReLU(), weights="e4m3")),
         (ValueError, "'head', which matches", lambda: pack(network(), weights="f16", skip="head")),
         (TypeError, "patterns of names, not int", lambda: convert(network(), skip=[0])),
         (TypeError, "a spec is a Spec", lambda: Linear(4, 4, weights=4)),

@@ -7,10 +7,12 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from architectures import CONFIGS, build, run
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 import fpjit
+from fpjit.torch import PackedWeight, pack
 
 TEXT = {"vocab_size": 100, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 LLAMA = TEXT | {"intermediate_size": 48, "num_key_value_heads": 2}
@@ -74,6 +76,24 @@ def test_with_no_options_the_layers_are_rounded_along_their_inputs(name):
     found = with_weights(model, "out.safetensors").state_dict()
     for key, x in model.state_dict().items():
         assert torch.equal(found[key], rounded_by_hand(model, key, x)), key
+
+
+@pytest.mark.parametrize("spec", ["mxfp4", "e4m3"])
+@pytest.mark.parametrize(
+    "name",
+    [name for name in CONFIGS if name[:3] in ("GPT", "Gpt", "Mix", "Mam", "Res", "Wav", "Enc")],
+)
+def test_pack_takes_what_the_command_does_and_loads_its_file(name, spec):
+    model = build(name)
+    fpjit.save("plain.safetensors", model.state_dict())
+    model.config.save_pretrained(".")
+    command("quantize", "plain.safetensors", "q.safetensors", "--to", spec)
+    tensors = fpjit.load("q.safetensors", library="torch")
+    other = pack(build(name), weights=spec)
+    taken = {key for key, x in other.named_parameters() if isinstance(x, PackedWeight)}
+    assert taken == {key for key, x in tensors.items() if isinstance(x, fpjit.QTensor)}
+    other.load_state_dict(tensors)
+    assert torch.equal(run(other), run(pack(model, weights=spec)))
 
 
 @pytest.mark.parametrize("spec", ["e4m3", "int8:block=row", "mxfp4"])

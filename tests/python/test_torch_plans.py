@@ -29,16 +29,39 @@ def network():
 def rounded(model, plan):
     twin = copy.deepcopy(model)
     for name, spec in plan.items():
-        twin.get_parameter(name).data = fpjit.simulate(twin.get_parameter(name), spec)
+        x = twin.get_parameter(name)
+        is_turned = isinstance(twin[int(name[0])], Conv1D) and x.ndim == 2
+        x.data = fpjit.simulate(x.T, spec).T.contiguous() if is_turned else fpjit.simulate(x, spec)
     return twin
 
 
 @pytest.mark.parametrize("change", [convert, pack])
 def test_a_plan_gives_each_layer_its_spec(change):
     model, plan = network(), {"1.weight": "mxfp4", "2.weight": "int3:block=8,rotate=8"}
+    plan |= {"0.weight": "e2m1", "1.bias": "int2:block=8"}
     expected = rounded(model, plan)(TOKENS)
-    change(model, weights={**plan, "0.weight": "e2m1", "1.bias": "e2m1", "3.weight": None})
+    change(model, weights={**plan, "3.weight": None})
     torch.testing.assert_close(model(TOKENS), expected)
+
+
+@pytest.mark.parametrize("change", [convert, pack])
+def test_a_spec_means_the_same_in_a_plan_as_alone(change):
+    model = network()
+    planned = change(copy.deepcopy(model), weights={f"{i}.weight": "mxfp4" for i in (1, 2, 3)})
+    assert torch.equal(planned(TOKENS), change(model, weights="mxfp4")(TOKENS))
+
+
+@pytest.mark.parametrize("change", [convert, pack])
+def test_an_entry_that_cannot_be_applied_is_an_error(change):
+    model = pack(network().append(nn.BatchNorm1d(6)), weights={"1.weight": "mxfp4"})
+    model[3].weight = model[2].weight
+    for plan, cause in [
+        ({"4.running_mean": "e4m3"}, "which is a buffer"),
+        ({"1.weight": "e4m3"}, "which is packed as e2m1"),
+        ({"2.weight": "e4m3", "3.weight": "e5m2"}, "different specs to 2.weight and 3.weight"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            change(model, weights=plan)
 
 
 @pytest.mark.parametrize("change", [convert, pack])
@@ -102,7 +125,8 @@ def test_a_sweeps_plan_serves_the_command_and_pack(library):
     result.save("plan.json", budget=6)
     tensors, plan = quantized_file(trained, "--plan", "plan.json", library=library), result.plan(6)
     assert {spec.bits for spec in plan.values()} == {4, 6} and plan.keys() == tensors.keys()
-    assert [plan[f"{i}.weight"].block for i in (1, 2, 3)] == [(1, 32), (32, 1), (1, 32)]
+    assert [plan[f"{i}.weight"].block for i in (1, 2, 3)] == [(1, 32)] * 3
+    assert [tensors[f"{i}.weight"].spec.block for i in (1, 2, 3)] == [(1, 32), (32, 1), (1, 32)]
     model, plain = copy.deepcopy(pack(network(), weights=plan)), network()
     plain.register_load_state_dict_pre_hook(dequantize_on_load)
     for each in (model, plain):
@@ -111,12 +135,28 @@ def test_a_sweeps_plan_serves_the_command_and_pack(library):
     assert_same_tensor(model[2].weight.to_qtensor().T, tensors["2.weight"])
 
 
+@pytest.mark.parametrize("spec", ["mxfp4", "mxfp4:block=32x1"])
+def test_a_transposed_layer_takes_the_specs_that_its_file_shows(spec):
+    trained, x = Conv1D(32, 32), torch.randn(6, 32)
+    q = fpjit.quantize(trained.weight, spec)
+    model = pack(Conv1D(32, 32), weights={"weight": q.spec})
+    model.load_state_dict({"weight": q, "bias": trained.bias})
+    torch.testing.assert_close(model(x), x @ fpjit.dequantize(q))
+
+
+def test_a_convolution_takes_blocks_that_lie_along_its_kernel():
+    trained, x = nn.Conv1d(4, 4, 3, bias=False), torch.randn(4, 5)
+    q = fpjit.quantize(trained.weight, "mxfp4")
+    pack(trained, weights="mxfp4").load_state_dict({"weight": q})
+    assert torch.equal(trained(x), nn.functional.conv1d(x, fpjit.dequantize(q)))
+
+
 @pytest.mark.parametrize(
     ("layer", "spec", "cause"),
     [
         (nn.Linear(32, 32), "mxfp8", "saved codes are e2m1.*layer's are e4m3.*the file's specs"),
         (nn.Linear(31, 32), "mxfp4", r"shape \(32, 32\), but it needs \(32, 31\)"),
-        (Conv1D(32, 32), "mxfp4", "saved codes are e2m1:block=32,.*are e2m1:block=32x1"),
+        (Conv1D(32, 32), "mxfp4:block=16", "saved codes are e2m1:block=32,.*are e2m1:block=16x1"),
     ],
 )
 def test_a_file_that_does_not_fit_is_not_loaded(layer, spec, cause):

@@ -52,6 +52,13 @@ def seed_value(seed: Tensor | None) -> int | None:
     return None if seed is None else int(seed.item()) % 2**64
 
 
+def expert_runs(experts: Tensor, count: int) -> list[tuple[int, slice]]:
+    """Each run of rows that go to one expert. Rows for none of the `count` are left out."""
+    chosen, lengths = torch.unique_consecutive(experts, return_counts=True)
+    runs = zip(chosen.tolist(), lengths.tolist(), lengths.cumsum(0).tolist(), strict=True)
+    return [(expert, slice(end - length, end)) for expert, length, end in runs if expert < count]
+
+
 def text_tensor(text: str) -> Tensor:
     """For a state_dict, since safetensors holds nothing but tensors."""
     return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")

@@ -1,19 +1,34 @@
-"""Converts all of a model's linear layers in one call."""
+"""Converts or packs all of a model's weights in one call. If one fails, nothing changes."""
 
-from collections.abc import Iterable, Mapping
+import copy
+import sys
+from collections.abc import Mapping
 from enum import Enum
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 from torch import nn
 
-from ._layers import check_replaceable, find_layers, replace_layers, weight_by_outputs
-from ._linear import Linear, RoundedProduct, TransposedLinear
-from ._loading import accept_qtensors
-from ._packed_linear import PackedLinear
+from .._classify import LINEAR, TRANSPOSED, own_layers
+from ._codes import planes_of, spec_of
+from ._install import install
+from ._layer import check_role, role_name
+from ._loading import accept_saved_codes
+from ._orientation import by_outputs
 from ._packed_weight import PackedWeight
-from ._plans import Plan, read_plan
 from ._quantizer import FakeQuantize, Rounding, as_quantizer
 from ._recipe import Recipe, RoundedProducts, as_recipe
+from ._selection import (
+    Patterns,
+    Plan,
+    Slot,
+    Weight,
+    check_roundable,
+    covered,
+    find_weights,
+    read_plan,
+    summary,
+)
+from ._use import Roles
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -35,40 +50,53 @@ def as_pattern(given: Rounding) -> Pattern:
     return KEEP if given is KEEP else as_quantizer(given)
 
 
-def weight_patterns(
-    weights: Rounding | Plan, model: nn.Module, layers: dict[nn.Module, list[str]]
-) -> dict[nn.Module, Pattern]:
-    if not isinstance(weights, Mapping):
-        return dict.fromkeys(layers, as_pattern(weights))
-    planned = read_plan(weights, model, layers)
-    return {layer: as_pattern(planned.get(layer, KEEP)) for layer in layers}
+def choose(
+    model: nn.Module, found: list[Weight], weights: Rounding | Plan, also: Patterns, skip: Patterns
+) -> dict[Weight, Pattern]:
+    """The weights that a call takes, each with the pattern for its own rounding."""
+    skipped, named = covered(model, found, "skip", skip), covered(model, found, "also", also)
+    plan = read_plan(weights, model, found) if isinstance(weights, Mapping) else {}
+    usual = KEEP if isinstance(weights, Mapping) else as_pattern(weights)
+    chosen = {
+        weight: as_pattern(plan[weight]) if weight in plan else usual
+        for weight in found
+        if weight.role == "weight" or weight.is_converted or weight in named or plan.get(weight)
+        if weight not in skipped and not weight.is_packed
+    }
+    if not chosen:
+        raise ValueError(
+            "the model has no weight left to round: also= takes embeddings, heads and the like"
+        )
+    return chosen
 
 
-def rounding_for(layer: nn.Module, name: str, role: str, pattern: Pattern) -> Rounding:
+def own_rounding(held: Any, pattern: Pattern, name: str, role: str) -> Any:
     if pattern is KEEP:
-        return getattr(layer, role) if isinstance(layer, RoundedProduct) else None
-    return None if pattern is None else pattern._copy_for(f"{name}.{role}")
+        return held
+    return None if pattern is None else pattern._copy_for(path_of(name, role))
 
 
-def recipe_for(layer: nn.Module, name: str, recipe: Recipe | Omitted | None) -> nn.Module | None:
-    if recipe is KEEP:
-        return layer._modules.get("recipe")
-    return None if recipe is None else RoundedProducts(recipe, name)
+def path_of(name: str, role: str) -> str:
+    module, _, leaf = name.rpartition(".")
+    return f"{module}.{role_name(leaf, role)}"
 
 
-def inference_rounding(layer: nn.Module, name: str, role: str, pattern: Pattern) -> Rounding:
-    recipe: Any = layer._modules.get("recipe")
-    if pattern is KEEP and recipe is not None:
-        return recipe.y[("activations", "weights").index(role)]
-    return rounding_for(layer, name, role, pattern)
-
-
-def with_same_parameters(layer: Any) -> RoundedProduct:
-    made: RoundedProduct = TransposedLinear()
-    if isinstance(layer, nn.Linear):
-        made = Linear(layer.in_features, layer.out_features, bias=False, device="meta")
-    made.weight, made.bias = layer.weight, layer.bias
+def working_copy(model: Model) -> Model:
+    """A single linear layer stays as it is, and a new one shares its parameters."""
+    layer = own_layers(model).get("weight") if isinstance(model, nn.Module) else None
+    if layer not in (LINEAR, TRANSPOSED):
+        return model
+    made = object.__new__(type(model))
+    for key, value in vars(model).items():
+        vars(made)[key] = copy.copy(value) if isinstance(value, dict | set) else value
     return made
+
+
+def report(model: nn.Module, verb: str, quiet: bool) -> None:
+    if not quiet:
+        found = find_weights(model)
+        taken = [w for w in found if (w.is_packed if verb == "packed" else w.is_rounded)]
+        print(summary(found, verb, taken), file=sys.stderr)
 
 
 def convert(
@@ -78,36 +106,89 @@ def convert(
     activations: Rounding = KEEP,
     gradients: Rounding = KEEP,
     recipe: Recipe | str | Omitted | None = KEEP,
-    skip: str | Iterable[str] = (),
+    also: Patterns = (),
+    skip: Patterns = (),
+    quiet: bool = False,
 ) -> Model:
-    """Makes each linear layer of the model round as Linear does, in place, and returns the model.
+    """Makes the model's forward pass see rounded weights, in place, and returns the model.
+
+    It takes the weights that `fpjit quantize` does. `also` and `skip` have shell patterns for the
+    names of modules or parameters, such as "lm_head" and "*.attn". One line on standard error
+    says what share is rounded, unless it is `quiet`.
 
     The parameters stay the same objects, so ties and optimizers hold. Each layer gets its own copy
     of a ScalingState or a FakeQuantize. A role that is left out keeps a converted layer's rounding,
     and None turns it off. `weights` may be a plan, which maps parameters' names to specs or None.
-    `skip` has shell patterns for the names of modules or parameters, such as "*.attn".
 
-    In place of the three roles, `recipe` rounds the operands of each product for itself. It is a
-    Recipe, "fp8", "mxfp8" or "nvfp4".
+    In place of the three roles, `recipe` rounds the operands of each linear product for itself. It
+    is a Recipe, "fp8", "mxfp8" or "nvfp4".
     """
-    chosen = recipe if recipe is KEEP or recipe is None else as_recipe(recipe)
-    if isinstance(chosen, Recipe):
+    rule = recipe if recipe is KEEP or recipe is None else as_recipe(recipe)
+    if isinstance(rule, Recipe):
         if any(role is not KEEP and role is not None for role in (weights, activations, gradients)):
             raise ValueError(
                 "a recipe has its own specs: give no weights, activations or gradients"
             )
         weights = activations = gradients = None
-    layers = find_layers(model, skip)
-    for_weights = weight_patterns(weights, model, layers)
+    model = working_copy(model)
+    found = find_weights(model)
+    chosen = choose(model, found, weights, also, skip)
     others = {"activations": as_pattern(activations), "gradients": as_pattern(gradients)}
-    replacements: dict[nn.Module, nn.Module] = {}
-    for layer, names in layers.items():
-        check_replaceable(layer, names[0])
-        replacements[layer] = made = with_same_parameters(layer)
-        made.recipe = recipe_for(layer, names[0], chosen)
-        for role, pattern in {"weights": for_weights[layer], **others}.items():
-            setattr(made, role, rounding_for(layer, names[0], role, pattern))
-    return cast(Model, replace_layers(model, replacements))
+    if isinstance(others["gradients"], FakeQuantize):
+        check_role("gradients", others["gradients"])
+    if isinstance(rule, Recipe):
+        for weight in covered(model, found, "also", also) & chosen.keys():
+            if not weight.is_linear:
+                raise ValueError(f"also has {weight.names[0]}, but a recipe is for linear layers")
+        chosen = {weight: None for weight in chosen if weight.is_linear}
+        if not chosen:
+            raise ValueError("a recipe is for linear layers, and the model has none")
+    for weight in chosen:
+        check_roundable(weight)
+    changes = [
+        (slot, weight.layer, converted(weight, slot, pattern, others, rule))
+        for weight, pattern in chosen.items()
+        for slot in weight.slots
+    ]
+    for change in changes:
+        install(*change)
+    report(model, "rounded", quiet)
+    return model
+
+
+def converted(
+    weight: Weight,
+    slot: Slot,
+    pattern: Pattern,
+    others: dict[str, Pattern],
+    rule: Recipe | Omitted | None,
+) -> Roles:
+    held, name = slot.roles, weight.slots[slot]
+    # Under the first name, so that tied layers draw alike.
+    roles = Roles(own_rounding(held.weights, pattern, weight.names[0], "weights"))
+    if not slot.has_products:
+        return roles
+    for role, other in others.items():
+        roles = roles._replace(**{role: own_rounding(getattr(held, role), other, name, role)})
+    recipe = held.recipe if rule is KEEP else None
+    if isinstance(rule, Recipe):
+        recipe = RoundedProducts(rule, name.removesuffix(".weight"))
+    if recipe is not None and roles != Roles():
+        raise ValueError(f"{name} has a recipe, and so takes no role: pass recipe=None to drop it")
+    return roles._replace(recipe=recipe)
+
+
+def encoded(weight: Weight, encoder: FakeQuantize) -> PackedWeight:
+    tensor, layer = weight.tensor, weight.layer
+    form = weight.form_for(str(encoder.spec))
+    facts = layer, tensor.shape, tensor.dtype
+    if tensor.is_meta:
+        return PackedWeight._blank(form, "meta", *facts)
+    try:
+        q = encoder._encode(by_outputs(tensor.detach(), layer))
+    except ValueError as error:
+        raise ValueError(f"{weight.names[0]}: {error}") from None
+    return PackedWeight._of(form._replace(spec=spec_of(q)), planes_of(q), *facts)
 
 
 def pack(
@@ -115,36 +196,39 @@ def pack(
     *,
     weights: Rounding | Plan = KEEP,
     activations: Rounding = KEEP,
-    skip: str | Iterable[str] = (),
+    also: Patterns = (),
+    skip: Patterns = (),
+    quiet: bool = False,
 ) -> Model:
-    """Makes each linear layer of the model a PackedLinear, in place, and returns the model.
+    """Replaces the model's weights by PackedWeights, in place, and returns the model.
 
-    The options mean what they do to convert. A layer with no spec for its weights is not packed.
-    The model's load_state_dict then also takes what fpjit.load reads from a quantized file.
+    The options mean what they do to convert. A weight with no spec is not packed. The model's
+    load_state_dict then also takes what fpjit.load reads from a quantized file.
     """
-    layers = find_layers(model, skip)
-    for_weights, for_activations = weight_patterns(weights, model, layers), as_pattern(activations)
-    replacements: dict[nn.Module, nn.Module] = {}
-    packed: dict[tuple[Any, ...], PackedWeight] = {}
-    layer: Any
-    for layer, names in layers.items():
-        encoder = inference_rounding(layer, names[0], "weights", for_weights[layer])
-        if encoder is None:
+    model = working_copy(model)
+    chosen = choose(model, find_weights(model), weights, also, skip)
+    rounding = as_pattern(activations)
+    changes: list[tuple[Slot, int, Roles]] = []
+    codes: dict[Slot, PackedWeight] = {}
+    for weight, pattern in chosen.items():
+        held = next(filter(None, (slot.inference_roles.weights for slot in weight.slots)), None)
+        encoder = own_rounding(held, pattern, weight.names[0], "weights")
+        if encoder is None and rounding is KEEP and not weight.is_converted:
             continue
-        check_replaceable(layer, names[0])
-        tie = id(layer.weight), isinstance(layer, nn.Linear), encoder.spec
-        if tie not in packed:
-            packed[tie] = PackedWeight(encoder._encode(weight_by_outputs(layer)))
-        rounding = inference_rounding(layer, names[0], "activations", for_activations)
-        replacements[layer] = made = PackedLinear(packed[tie], layer.bias, activations=rounding)
-        made._loads_transpose = not isinstance(layer, nn.Linear)
-    if not replacements:
+        check_roundable(weight)
+        if encoder is not None:
+            codes |= dict.fromkeys(weight.slots, encoded(weight, encoder))
+        for slot, name in weight.slots.items():
+            own = own_rounding(slot.inference_roles.activations, rounding, name, "activations")
+            gradients = slot.roles.gradients if encoder is None else None
+            roles = Roles(None, own if slot.has_products else None, gradients)
+            changes.append((slot, weight.layer, roles))
+    if not codes:
         raise ValueError("no layer has a spec for its weights: give one, as in weights='mxfp4'")
-    for layer in layers.keys() - replacements.keys():
-        if isinstance(layer, RoundedProduct):
-            layer.weights = None
-            if (products := layer._modules.get("recipe")) is not None:
-                cast(Any, products).y[1] = None
-    model = cast(Model, replace_layers(model, replacements))
-    accept_qtensors(model)
+    for slot, made in codes.items():
+        slot.module._parameters[slot.name] = made  # type: ignore[assignment]
+    for change in changes:
+        install(*change)
+    accept_saved_codes(model)
+    report(model, "packed", quiet)
     return model

@@ -1,135 +1,190 @@
-"""A matrix of codes in a module. It is prepacked in memory, and plain wherever it is saved."""
+"""A parameter that holds only codes. They are prepacked in memory, and plain wherever saved."""
 
-from collections.abc import Callable
+import copyreg
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
+from torch.utils._pytree import tree_map_only
 
-from .._graph import parse_graph
-from .._launch import Launch, ir_type
-from .._layout import packed_blueprint, roles_of
-from .._prepack import prepack
-from .._qtensor import QTensor, wrap
+from .._classify import LINEAR
+from .._place import Shape
+from .._qtensor import QTensor
 from .._spec import Spec, as_spec
-from .._torch import locate_tensor
-from ._arguments import refuse_export, tensor_text, text_tensor
-from ._packed_product import packed_product, weight_layout
-from ._saving import SavedModule
-from ._tangents import with_tangent
+from .._torch_copies import read_only_tensor
+from ._arguments import FLOATS, refuse_export
+from ._codes import Codes, Form, blank_planes, parse_form, planes_of, spec_of
+from ._orientation import as_stored
+from ._packed_ops import packed_values
 
-# QTensor's name for each plane.
-PLANE_NAMES = {
-    "codes": "codes",
-    "scales": "scale_codes",
-    "zeros": "zeros",
-    "tensor_scale": "tensor_scale",
-}
+aten = torch.ops.aten
 
 
-class PackedWeight(SavedModule):
-    """The codes of a PackedLinear, with a row for each output.
+def refuse_write(*_: Any) -> NoReturn:
+    raise ValueError(
+        "a packed weight cannot be written, since it holds only codes: change the float model, "
+        "as by merging its adapters, and pack that"
+    )
+
+
+class PackedWeight(Tensor):
+    """It has the shape and dtype of the weight that it replaces, and reads as its values.
 
     Layers whose weights are tied share one.
     """
 
-    def __init__(self, q: QTensor) -> None:
-        super().__init__()
-        if not isinstance(q, QTensor):
-            raise TypeError(f"the weight must be a QTensor, not {type(q).__name__}")
-        if q.ndim != 2:
-            raise ValueError(f"the weight must be a matrix, but its shape is {q.shape}")
-        self.shape, self._spec = q.shape, str(ir_type(q._operand.layout))
-        self._names = [PLANE_NAMES[role] for role in roles_of(self.spec)]
-        self._adopt(self._planes_of(q))
+    _data: Tensor
+    _form: str
+    _layer: int
+    _is_param = True
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(
+        cls,
+        data: Tensor | None = None,
+        form: str = "",
+        layer: int = LINEAR,
+        shape: Shape = (),
+        dtype: torch.dtype = torch.float32,
+    ) -> "PackedWeight":
+        device = torch.device("cpu") if data is None else data.device
+        with torch.inference_mode(False):
+            made = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        vars(made).update(_data=data, _form=form, _layer=layer)
+        return made
+
+    def __init__(self, *_: Any) -> None:
+        """Tensor's own would refuse the arguments."""
+
+    @staticmethod
+    def _of(
+        form: Form, planes: dict[str, Tensor], layer: int, shape: Shape, dtype: torch.dtype
+    ) -> "PackedWeight":
+        codes = Codes.of(form, planes)
+        return PackedWeight(codes.data, codes.form.text(), layer, shape, dtype)
+
+    @staticmethod
+    def _blank(form: Form, device: Any, *facts: Any) -> "PackedWeight":
+        return PackedWeight._of(form, blank_planes(form, device), *facts)
+
+    @staticmethod
+    def _of_matrix(q: QTensor, dtype: torch.dtype) -> "PackedWeight":
+        form = Form(spec_of(q), q.shape, True, [])
+        return PackedWeight._of(form, planes_of(q), LINEAR, q.shape, dtype)
 
     @property
     def spec(self) -> Spec:
-        return as_spec(self._spec)
+        """With a row for each output."""
+        return as_spec(self._codes.form.spec)
 
     @property
-    def device(self) -> torch.device:
-        return self._planes[0].device
-
-    @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> int:  # type: ignore[override]
         """Of the memory that it holds."""
-        return sum(plane.numel() for plane in self._planes)
-
-    def extra_repr(self) -> str:
-        return f"{self._spec!r}, shape={self.shape}"
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TypeError("a PackedWeight is no array: to_qtensor() gives what fpjit's calls take")
+        return self._data.nbytes
 
     def to_qtensor(self) -> QTensor:
-        """A copy of the plain codes and scales."""
-        place, _ = locate_tensor(self._planes[0])
-        sizes = tuple(plane.numel() for plane in self._planes)
-        layout = weight_layout(place, self._spec, self.shape, tuple(self._kinds), sizes)
-        plain = packed_blueprint(place, self.spec, self.shape, ()).allocate()
-        copy = parse_graph(f"%w = input {self._spec}\noutput %w")
-        Launch(copy, [layout], [plain.layout]).run((*self._planes, *plain.arrays), None)
-        return wrap(plain)
+        """A copy of the plain codes and scales, with a row for each output."""
+        form = self._codes.form
+        return QTensor(form.spec, form.shape, **self._codes.planes())
 
-    def _linear(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        refuse_export("prepacked weights")
-        facts = self._spec, self.shape, self._kinds, True
-        y = packed_product(x, self._planes, bias, *facts)
-        y = with_tangent(y, x, lambda tangent: packed_product(tangent, self._planes, None, *facts))
-        return with_tangent(y, bias, lambda tangent: tangent.to(y.dtype).expand_as(y).clone())
+    def dequantize(self) -> Tensor:
+        """Its values, in a new tensor of its shape and dtype."""
+        return decoded(self).contiguous()
 
-    # A backward pass could not save planes that were made in inference mode.
-    @torch.inference_mode(False)
-    def _adopt(self, plain: dict[str, Tensor]) -> None:
-        prepacked = prepack(QTensor(self._spec, self.shape, **plain).T)._operand
-        planes = prepacked.layout.planes
-        self._kinds = [plane.kind for plane in planes]
-        self._planes: list[Tensor] = [
-            array[: plane.bytes] for array, plane in zip(prepacked.arrays, planes, strict=True)
-        ]
+    @property
+    def _codes(self) -> Codes:
+        return Codes(self._data, parse_form(self._form))
 
-    def _planes_of(self, q: QTensor) -> dict[str, Tensor]:
-        return {name: as_tensor(getattr(q, name)) for name in self._names}
+    def _become(self, other: "PackedWeight") -> None:
+        """In place, so that ties hold."""
+        if (other.device, other.shape, other.dtype) == (self.device, self.shape, self.dtype):
+            vars(self).update(vars(other))
+        else:
+            torch.utils.swap_tensors(self, other)  # type: ignore[no-untyped-call]
 
-    def _plain(self, device: Any) -> dict[str, Tensor]:
-        q = self.to_qtensor()
-        return {name: getattr(q, name).to(device) for name in self._names}
+    def _moved(self, device: Any, dtype: torch.dtype) -> "PackedWeight":
+        """Each device has an order of its own."""
+        device = self.device if device is None else torch.empty(0, device=device).device
+        if device == self.device:
+            return PackedWeight(self._data, self._form, self._layer, self.shape, dtype)
+        planes = {name: plane.to(device) for name, plane in self._codes.planes().items()}
+        return PackedWeight._of(self._codes.form, planes, self._layer, self.shape, dtype)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "PackedWeight":
-        """Codes have no dtype to change, but each device has an order of its own."""
-        device = fn(self._planes[0][:0]).device
-        if device != self.device:
-            self._adopt(self._plain(device))
+    data = property(Tensor.detach, refuse_write)
+    __setitem__ = refuse_write
+
+    def share_memory_(self) -> "PackedWeight":
+        self._data.share_memory_()  # type: ignore[no-untyped-call]
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {**state, "_kinds": None, "_planes": self._plain(self.device)}
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"PackedWeight({str(self.spec)!r}, shape={tuple(self.shape)}, dtype={self.dtype})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PackedWeight":
+        with torch.inference_mode(False):
+            return PackedWeight(self._data.clone(), self._form, self._layer, self.shape, self.dtype)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        form = self._codes.form
+        state = {"_spec": form.spec, "shape": form.shape, "_planes": self._codes.planes()}
+        state["stands_for"] = form.is_prepacked, self._layer, tuple(self.shape), self.dtype
+        return copyreg.__newobj__, (PackedWeight,), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._adopt(state["_planes"])
+        # Version 1 has only the matrix of a linear layer.
+        is_prepacked, *facts = state.get("stands_for", (True, LINEAR, state["shape"], self.dtype))
+        form = Form(state["_spec"], state["shape"], is_prepacked, [])
+        self._become(PackedWeight._of(form, state["_planes"], *facts))
 
-    def _state_names(self) -> list[str]:
-        return ["spec", *self._names]
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
+        return ["_data"], (self._form, self._layer, self.dtype)
 
-    def _export_state(self) -> dict[str, Tensor]:
-        return self._state_of(self.to_qtensor())
+    @staticmethod
+    def __tensor_unflatten__(inner: Any, facts: Any, shape: Any, strides: Any) -> "PackedWeight":
+        form, layer, dtype = facts
+        return PackedWeight(inner["_data"], form, layer, shape, dtype)
 
-    def _state_of(self, q: QTensor) -> dict[str, Tensor]:
-        """Of a tensor with the same spec."""
-        return {"spec": text_tensor(self._spec), **self._planes_of(q)}
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.overloadpacket is aten.to:  # It gets here whole in inference mode.
+            return func.decompose(*args, **kwargs)
+        kept = still_packed(func, args[0], kwargs) if args and isinstance(args[0], cls) else None
+        if kept is not None:
+            return kept
+        # DistributedDataParallel copies each parameter onto its equal when it starts.
+        if func is aten.copy_.default and isinstance(args[0], cls) and torch.equal(*args[:2]):
+            return args[0]
+        for place, argument in enumerate(func._schema.arguments):
+            if argument.alias_info is not None and argument.alias_info.is_write:
+                given = args[place] if place < len(args) else kwargs.get(argument.name)
+                tree_map_only(cls, refuse_write, given)
+        args, kwargs = tree_map_only(cls, cls.dequantize, (args, kwargs))
+        found = func(*args, **kwargs)
+        return tree_map_only(Tensor, guarded, found) if func.is_view else found
 
-    def _import_state(self, state: dict[str, Tensor]) -> None:
-        saved = as_spec(tensor_text(state["spec"]))
-        if saved != self.spec:
-            raise ValueError(f"the saved codes are {saved}, but this layer's are {self.spec}")
-        self._adopt({name: state[name].to(self.device) for name in self._names})
+
+def guarded(view: Tensor) -> Tensor:
+    """A write to a view of decoded values would be lost."""
+    return read_only_tensor(view) if type(view) is Tensor else view
 
 
-def as_tensor(array: Any) -> Tensor:
-    # NumPy's arrays may be read-only, which from_dlpack refuses. It makes any tensor a plain one.
-    return torch.tensor(array) if isinstance(array, np.ndarray) else from_dlpack(array)
+def still_packed(func: Any, weight: PackedWeight, options: dict[str, Any]) -> PackedWeight | None:
+    """The result of an op that only moves or copies a weight, as a module's own methods do."""
+    device, dtype = options.get("device"), options.get("dtype") or weight.dtype
+    if dtype not in FLOATS:
+        return None
+    if func in (aten.detach.default, aten.alias.default, aten.clone.default, aten._to_copy.default):
+        return weight._moved(device, dtype)  # Nothing writes to the buffer, so copies share it.
+    if func is aten.empty_like.default:
+        facts = weight._layer, weight.shape, dtype
+        return PackedWeight._blank(weight._codes.form, device or weight.device, *facts)
+    return None
+
+
+def decoded(weight: PackedWeight) -> Tensor:
+    refuse_export("prepacked weights")
+    rows = packed_values(weight._data, weight._form, weight.dtype)
+    return as_stored(rows, weight._layer, weight.shape)

@@ -145,6 +145,22 @@ class FakeQuantize(SavedModule):
             made._history.seed = int.from_bytes(digest, "little")
         return made
 
+    def _record(self) -> dict[str, Any]:
+        """Its settings and its state, for JSON."""
+        record: dict[str, Any] = {"spec": self._spec, "seed": self.seed}
+        if self._estimator:
+            record |= {"gradient": "dge", "k": self._estimator[0], "limit": self._estimator[1]}
+        if self._clip is not None:
+            record |= {"clip": self._clip, "clip_over": self._clip_over}
+        return {**record, "scaling": self.scaling.save()} if self.scaling else record
+
+    @staticmethod
+    def _restore(record: dict[str, Any]) -> "FakeQuantize":
+        options = dict(record)
+        if "scaling" in options:
+            options["spec"] = ScalingState.restore(options.pop("scaling"))
+        return FakeQuantize(**options)
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # type: ignore[no-untyped-call]
         history = self._history.seed, self._history.scaling
@@ -172,6 +188,17 @@ class FakeQuantize(SavedModule):
             history.scales_by_seed.clear()
         if "seed" in state:
             history.seed = int(seed_tensor(state["seed"])) % 2**64
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_rowwise(spec: str) -> bool:
+    info = as_spec(spec)._info
+    return info.block_rows <= 1 and info.rotate_rows == 1 and not info.has_tensor_scale
+
+
+def rounds_rows_alone(quantizer: FakeQuantize) -> bool:
+    """Whether some rows round by themselves as they would in their tensor."""
+    return quantizer._handle is None and quantizer._clip is None and is_rowwise(quantizer._spec)
 
 
 def as_quantizer(rounding: Rounding) -> FakeQuantize | None:
