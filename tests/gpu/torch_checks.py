@@ -154,6 +154,22 @@ class Layers(Check):
         for packed in (model, other):
             assert_allclose(home(packed(x)), expected, atol=1e-4)
 
+    def test_embeddings_convolutions_and_experts_move_to_the_gpu(self):
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.table, self.conv = nn.Embedding(16, 64), nn.Conv1d(4, 4, 1)
+                self.experts = nn.Parameter(torch.randn(2, 32, 64))
+
+            def forward(self, tokens):
+                return self.conv(self.table(tokens)) @ self.experts.mT
+
+        model = fpjit.torch.pack(Model(), weights="mxfp4", also="table")
+        tokens = torch.arange(8).view(2, 4)
+        expected = model(tokens).detach().numpy()
+        # The convolution is cuDNN's, which may run in TF32.
+        assert_allclose(home(model.to(gpu.device)(tokens.to(gpu.device))), expected, atol=0.05)
+
 
 if __name__ == "__main__":
     unittest.main(verbosity=2)
