@@ -142,7 +142,9 @@ def test_the_direct_call_gives_the_bits_of_the_op(dtype):
     layer = pack(nn.Linear(40, 7, dtype=dtype), weights="nvfp4")
     rows = torch.randn(7, 40, dtype=dtype)
     for x in (rows, rows[0], rows[3:], rows[:0], rows[::2], rows[None], torch._neg_view(rows)):
-        expected = layer(x.clone())  # The bias needs a gradient, so this is the op.
+        with Watcher() as watcher:
+            expected = layer(x.clone())
+        assert "packed_product" in watcher.names and torch.equal(layer(x), expected)
         with torch.no_grad():
             assert torch.equal(layer(x), expected)
     with torch.no_grad():

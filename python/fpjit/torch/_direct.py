@@ -13,7 +13,7 @@ from .._place import Shape
 from .._spec import as_spec
 from ._arguments import FLOATS
 from ._codes import parse_form
-from ._packed_ops import product_launch
+from ._packed_ops import keep_weights, pass_gradient, product_launch
 from ._tangents import forward_ad
 from ._threads import cpu_place
 
@@ -43,12 +43,24 @@ def find_launch(
     return launch, launch.layouts[-1].shape
 
 
+class Recorded(torch.autograd.Function):
+    """Tells autograd of a product that is done. In a list, the result counts as no input."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, data: Tensor, bias: Any, form: str, y: list[Tensor]) -> Tensor:
+        keep_weights(ctx, (x, data, bias, form, None, True), y[0])
+        return y[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+        return pass_gradient(ctx, gradient)[:5]
+
+
 def is_plain(x: Tensor) -> bool:
     kind = type(x)
     return (
         (kind is Tensor or kind is Parameter)
         and x.is_cpu
-        and not (x.requires_grad and is_grad_enabled())
         and x.layout is strided
         and x.is_contiguous()
         and not (x.is_nested or x.is_neg())
@@ -75,4 +87,6 @@ def direct_product(x: Tensor, data: Tensor, bias: Tensor | None, form: str) -> T
     launch, shape = found
     y = x.new_empty(*shape)
     launch.run((x.data_ptr(), data.data_ptr(), y.data_ptr(), row), None)
+    if is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
+        y = Recorded.apply(x, data, bias, form, [y])
     return y
