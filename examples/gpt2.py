@@ -37,6 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("text", type=Path, help="a text file, in UTF-8 or UTF-16")
     option("--model", default="openai-community/gpt2", help="a model's name or folder")
     option("--formats", nargs="+", default=FORMATS, metavar="SPEC")
+    option("--also", nargs="+", default=[], metavar="PATTERN", help="more to pack, such as lm_head")
     option("--skip", nargs="+", default=[], metavar="PATTERN", help="layers to leave in f32")
     option("--tokens", type=positive, default=4096, help="how much of the text to score")
     option("--new-tokens", type=positive, default=64, help="how many to generate in each round")
@@ -84,15 +85,12 @@ def median_speeds(models: list[Any], prompt: Tensor, count: int, rounds: int) ->
 
 
 def megabytes(model: Any) -> float:
-    """A table that the embedding shares with an unpacked layer counts once."""
-    layers = [part for part in model.modules() if isinstance(part, fpjit.torch.PackedLinear)]
-    held = [*model.parameters(), *{layer.weight for layer in layers}]
-    return sum(int(weights.nbytes) for weights in held) / 1e6
+    return sum(int(weight.nbytes) for weight in model.parameters()) / 1e6
 
 
-def packed_copy(model: Any, spec: str, skip: list[str], prompt: Tensor) -> tuple[Any, float]:
+def packed_copy(model: Any, spec: str, choice: dict[str, Any], prompt: Tensor) -> tuple[Any, float]:
     """Also returns how far its logits are from the fake-quantized model's, over their size."""
-    model = fpjit.torch.convert(copy.deepcopy(model), weights=spec, skip=skip)
+    model = fpjit.torch.convert(copy.deepcopy(model), weights=spec, **choice, quiet=True)
     # Before it runs, so that a stochastic spec draws the same in both.
     packed = fpjit.torch.pack(copy.deepcopy(model))
     simulated = model(prompt).logits
@@ -114,7 +112,8 @@ def compare(options: argparse.Namespace) -> None:
         raise ValueError(f"the model has room for {room} new tokens, not {options.new_tokens}")
 
     rows = [("f32", plain, 0.0)]
-    rows += [(spec, *packed_copy(plain, spec, options.skip, prompt)) for spec in options.formats]
+    choice = {"also": options.also, "skip": options.skip}
+    rows += [(spec, *packed_copy(plain, spec, choice, prompt)) for spec in options.formats]
     speeds = median_speeds([row[1] for row in rows], prompt, options.new_tokens, options.rounds)
     width = max(len(name) for name in ["weights", *options.formats])
     print(f"{len(tokens)} tokens of {options.text.name}, on {torch.get_num_threads()} threads")

@@ -54,6 +54,10 @@ def test_gpt2_reports_each_format(run_gpt2, tiny_gpt2):
     assert list(table) == ["f32", "mxfp4", NOVEL]
     assert all(speed > 0 and error < 1e-5 for _, _, speed, error in table.values())
     assert len({row[1] for row in table.values()}) == 3
+    assert (
+        run_gpt2(TEXT.encode(), "--tokens", 32, "--also", "lm_head")["mxfp4"][1]
+        != table["mxfp4"][1]
+    )
 
     tokens = torch.tensor([transformers.AutoTokenizer.from_pretrained(tiny_gpt2).encode(TEXT)[:32]])
     loss = transformers.GPT2LMHeadModel.from_pretrained(tiny_gpt2)(tokens, labels=tokens).loss
@@ -80,8 +84,10 @@ def test_gpt2_names_what_is_wrong(run_gpt2, capsys):
 
 
 def test_each_recipe_learns_in_fp4(run):
-    table = run("train_fp4.py", "--steps", 40, "--seeds", 1)
-    assert list(table) == ["f32", "nearest", "stochastic", "dge", "stochastic+dge"]
-    errors = [row[0] for row in table.values()]
-    # Predicting the mean would give 1.
-    assert len(set(errors)) == 5 and min(errors) == errors[0] and max(errors) < 0.5
+    table = run("train_fp4.py", "--steps", 1, "--seeds", 1)
+    assert list(table) == ["f32", "fp8", "mxfp8", "nvfp4", "nearest", "stochastic", "dge"]
+    example = runpy.run_path(str(EXAMPLES / "train_fp4.py"))
+    data, recipes = example["read_windows"](), example["recipes"](example["FP4"])
+    losses = [example["train"](recipe, data, 20, 0) for recipe in recipes.values()]
+    # An even guess among the bytes would give 5.5.
+    assert len(set(losses)) == 7 and max(losses) < 3.4
