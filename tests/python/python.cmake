@@ -11,6 +11,11 @@ endfunction()
 add_python_test(python tests/python --ignore-glob "*/test_torch_*.py")
 file(GLOB torch_tests CONFIGURE_DEPENDS "${FPJIT_ROOT}/tests/python/test_torch_*.py")
 add_python_test(python_torch ${torch_tests})
+list(FILTER torch_tests INCLUDE REGEX "_(compile|layers|packed|pretrained|uses)\\.py")
+add_python_test(python_torch_oldest ${torch_tests} tests/python/oldest_torch_check.py
+    -k "not checkpointing_inside_a_compiled and not without_fpjit")
+set_tests_properties(python_torch_oldest PROPERTIES LABELS slow ENVIRONMENT
+    "FPJIT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/torch-oldest:${FPJIT_ROOT}/python")
 add_python_test(install tests/install)
 add_python_test(compatibility tests/compatibility)
 add_python_test(peers tests/peers)
