@@ -1,7 +1,7 @@
 /* How long it takes to get a kernel, and to start one. */
 #include "bench.h"
 
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "peers.h"
 
-#include "runtime/pool.h"
-#include "runtime/process.h"
+#include "os/pool.h"
+#include "os/process.h"
 
 #include <getopt.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The yardstick for casts. The benchmark races each variant and keeps the fastest. */
 #include "bench.h"
 
-#include "runtime/pool.h"
+#include "os/pool.h"
 
 #if defined(__AVX__)
 #include <immintrin.h>

@@ -1,7 +1,7 @@
 /* Holds a 10-second tune against the heuristic, and against a search that tries many schedules. */
 #include "product.h"
 
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -32,7 +32,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
     "${FPJIT_ROOT}/src/base/*.c" "${FPJIT_ROOT}/src/ir/*.c" "${FPJIT_ROOT}/src/reference/*.c"
-    "${FPJIT_ROOT}/src/codegen/*.c" "${FPJIT_ROOT}/src/runtime/*.c")
+    "${FPJIT_ROOT}/src/codegen/*.c" "${FPJIT_ROOT}/src/os/*.c" "${FPJIT_ROOT}/src/runtime/*.c"
+    "${FPJIT_ROOT}/src/ops/*.c" "${FPJIT_ROOT}/src/tune/*.c")
 file(GLOB templates CONFIGURE_DEPENDS "${FPJIT_ROOT}/templates/*.cu")
 add_custom_command(OUTPUT templates.c DEPENDS ${templates} "${FPJIT_ROOT}/cmake/embed.cmake"
     COMMAND "${CMAKE_COMMAND}" "-DTEMPLATES=${FPJIT_ROOT}/templates" -DOUTPUT=templates.c

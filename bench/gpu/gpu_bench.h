@@ -4,7 +4,8 @@
 #define FPJIT_BENCH_GPU_GPU_BENCH_H
 
 #include "../bench.h"
-#include "runtime/cuda/stopwatch.h"
+#include "runtime/cuda/gpu.h"
+#include "tune/stopwatch.h"
 
 typedef struct bench_rig {
     const char *wanted, *table; /* The row's label, or NULL to list them all; the winner's file. */

@@ -5,7 +5,7 @@
  */
 #include "gpu_bench.h"
 
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -133,7 +133,8 @@ static void open_rig(bench_rig *rig)
     printf("%s, %s%s\n", device->name, device->target.name,
            is_emulated ? ": a trial at small sizes, whose times mean nothing" : "");
     INSIST_CUDA(rig->driver->cuCtxPushCurrent(device->context));
-    insist_ok(stopwatch_open(rig->context, 0, &rig->watch, &error), &error);
+    insist_ok(stopwatch_open(rig->context, (fpjit_device){FPJIT_CUDA}, &rig->watch, &error),
+              &error);
 }
 
 int main(int argc, char **argv)

@@ -8,6 +8,9 @@
 
 #include "codegen/schedule.h"
 
+/* In bytes. No alignment beyond it changes any code. */
+enum { WIDEST_ACCESS = 16 };
+
 /* What code must know of a tensor's memory when it is compiled. */
 typedef struct layout {
     uint8_t flipped;   /* Neighbours in memory are neighbours in a column. */

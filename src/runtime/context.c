@@ -1,9 +1,8 @@
 #include "runtime/context.h"
 
-#include "runtime/cuda/gpu.h"
+#include "os/process.h"
+#include "runtime/back_end.h"
 #include "runtime/device.h"
-#include "runtime/kernel.h"
-#include "runtime/process.h"
 #include "runtime/tuning.h"
 
 #include <errno.h>
@@ -34,22 +33,6 @@ static fpjit_status choose_threads(int asked, int *threads, fpjit_error *error)
                     MOST_THREADS, asked);
     *threads = (int)count;
     return FPJIT_OK;
-}
-
-static fpjit_status choose_target(const char *asked, const cpu_target **target, fpjit_error *error)
-{
-    const char *name = asked ? asked : process_setting("FPJIT_CPU");
-    if (!name) {
-        *target = cpu_target_best();
-        return FPJIT_OK;
-    }
-    fpjit_status status = cpu_target_find(name, target, error);
-    if (status == FPJIT_OK && !cpu_target_runs_here(*target))
-        status = FAIL(error, FPJIT_ERROR_UNSUPPORTED, "this CPU cannot run %s; its best is %s",
-                      name, cpu_target_best()->name);
-    if (status != FPJIT_OK && !asked)
-        error_prefix(error, "FPJIT_CPU");
-    return status;
 }
 
 static fpjit_status choose_directory(const char *asked, char **directory, fpjit_error *error)
@@ -86,12 +69,11 @@ static fpjit_status configure(fpjit_context *context, const fpjit_context_option
             error, FPJIT_ERROR_ARGUMENT,
             "fpjit_parallel_for_ranges needs the address of a pointer to the loop in `user`");
     TRY(choose_threads(o->threads, &threads, error));
-    TRY(choose_target(o->cpu, &context->target, error));
+    TRY(back_end_of((fpjit_device){FPJIT_CPU})->join_context(context, o, error));
     TRY(device_check(o->device, error));
     context->device = o->device;
-    gpu *device = NULL;
-    if (o->device.kind == FPJIT_CUDA)
-        TRY(gpu_open(o->device.index, &device, error));
+    if (o->device.kind != FPJIT_CPU)
+        TRY(back_end_of(o->device)->join_context(context, o, error));
     if (!o->no_disk_cache)
         TRY(choose_directory(o->cache_directory, &context->disk.directory, error));
     context->disk.cap_bytes = o->cache_bytes ? o->cache_bytes : DEFAULT_CACHE_BYTES;
@@ -142,7 +124,7 @@ fpjit_status fpjit_context_describe(fpjit_context *context, fpjit_context_info *
     fpjit_context_info ours = context->counts;
     process_unlock();
     ours.threads = pool_threads(context->threads);
-    ours.cpu = context->target->name;
+    ours.cpu = context->target_name;
     ours.device = context->device;
     ours.cache_directory = context->disk.directory;
     return sized_write(info, &ours, sizeof ours, "fpjit_context_info", error);

@@ -2,9 +2,8 @@
 #ifndef FPJIT_RUNTIME_CONTEXT_H
 #define FPJIT_RUNTIME_CONTEXT_H
 
-#include "codegen/cpu/target.h"
+#include "os/pool.h"
 #include "runtime/disk_cache.h"
-#include "runtime/pool.h"
 
 /* Each loaded kernel takes a few memory mappings, of which a process has only so many. */
 enum { REMEMBERED_KERNELS = 512 };
@@ -23,7 +22,8 @@ typedef struct spare_workspace {
 typedef struct tuning_entry tuning_entry;
 
 struct fpjit_context {
-    const cpu_target *target;
+    const struct cpu_target *target;
+    const char *target_name;
     fpjit_device device; /* For calls whose tensors are all in the host's memory. */
     pool *threads;
     disk_cache disk;

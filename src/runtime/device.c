@@ -2,7 +2,7 @@
 #include "runtime/device.h"
 
 #include "base/numbers.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/back_end.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,19 +53,13 @@ fpjit_status fpjit_memory_allocate(fpjit_device device, size_t bytes, void **mem
     REQUIRE(memory, error);
     *memory = NULL;
     TRY(device_check(device, error));
-    if (device.kind == FPJIT_CUDA)
-        return gpu_allocate(device.index, bytes, memory, error);
-    if (bytes > 0 && posix_memalign(memory, 64, bytes) != 0)
-        return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for %zu bytes", bytes);
-    return FPJIT_OK;
+    return back_end_of(device)->memory->allocate(device.index, bytes, memory, error);
 }
 
 void fpjit_memory_free(fpjit_device device, void *memory)
 {
-    if (device.kind == FPJIT_CPU)
-        free(memory);
-    else if (memory)
-        gpu_free(device.index, memory);
+    if (memory)
+        back_end_of(device)->memory->free(device.index, memory);
 }
 
 fpjit_status fpjit_memory_copy(fpjit_device to_device, void *to, fpjit_device from_device,
@@ -78,24 +72,24 @@ fpjit_status fpjit_memory_copy(fpjit_device to_device, void *to, fpjit_device fr
         return FPJIT_OK;
     REQUIRE(to, error);
     REQUIRE(from, error);
-    if (to_device.kind == FPJIT_CPU && from_device.kind == FPJIT_CPU) {
-        memmove(to, from, bytes);
-        return FPJIT_OK;
-    }
-    int index = from_device.kind == FPJIT_CUDA ? from_device.index : to_device.index;
-    return gpu_copy(index, to, from, bytes, stream, error);
+    fpjit_device mover = from_device.kind == FPJIT_CPU ? to_device : from_device;
+    return back_end_of(mover)->memory->copy(mover.index, to, from, bytes, stream, error);
 }
 
 fpjit_status fpjit_memory_write(fpjit_device device, void *to, const void *from, size_t bytes,
                                 fpjit_stream stream, fpjit_error *error)
 {
-    if (device.kind == FPJIT_CUDA && bytes && to && from)
-        return gpu_write(device.index, to, from, bytes, stream, error);
-    return fpjit_memory_copy(device, to, (fpjit_device){FPJIT_CPU}, from, bytes, stream, error);
+    TRY(device_check(device, error));
+    if (bytes == 0)
+        return FPJIT_OK;
+    REQUIRE(to, error);
+    REQUIRE(from, error);
+    return back_end_of(device)->memory->write(device.index, to, from, bytes, stream, error);
 }
 
 fpjit_status fpjit_synchronize(fpjit_device device, fpjit_stream stream, fpjit_error *error)
 {
     TRY(device_check(device, error));
-    return device.kind == FPJIT_CUDA ? gpu_synchronize(device.index, stream, error) : FPJIT_OK;
+    const stream_calls *streams = back_end_of(device)->streams;
+    return streams ? streams->synchronize(device.index, stream, error) : FPJIT_OK;
 }

@@ -1,4 +1,5 @@
 /* From a graph to a back end's source: expansion, fusion, and a schedule for each product. */
+#include "runtime/back_end.h"
 #include "runtime/context.h"
 #include "runtime/tuning.h"
 

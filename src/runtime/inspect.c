@@ -1,15 +1,13 @@
 /* fpjit_emit: the stages of a compilation, for any target. */
 #include "base/float_mode.h"
+#include "runtime/back_end.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
-#include "runtime/kernel.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct inspection {
-    compilation job;
-    fpjit_kernel kernel; /* It is never loaded. */
+    compilation job; /* Its kernel is never loaded. */
     fpjit_stage stage;
     char **output;
     size_t length;
@@ -25,7 +23,7 @@ static fpjit_status export_compiled(inspection *at, fpjit_error *error)
 {
     object_code code = {0};
     fpjit_status status =
-        at->kernel.back_end->compile(&at->job, at->stage == FPJIT_STAGE_ASM, &code, error);
+        at->job.kernel->back_end->compile(&at->job, at->stage == FPJIT_STAGE_ASM, &code, error);
     if (status == FPJIT_OK)
         status = export_text(at, &(text){.data = code.data, .length = code.length}, error);
     free(code.data);
@@ -36,16 +34,16 @@ static fpjit_status inspect(void *argument, fpjit_error *error)
 {
     inspection *at = argument;
     if (at->stage == FPJIT_STAGE_ASM || at->stage == FPJIT_STAGE_OBJECT)
-        TRY(at->kernel.back_end->open_compiler(&at->job, error));
+        TRY(at->job.kernel->back_end->open_compiler(&at->job, error));
     TRY(compilation_generate(&at->job, error));
     text out = {.memory = &at->job.scratch};
     switch (at->stage) {
     case FPJIT_STAGE_GRAPH:
         graph_print(at->job.graph, &out);
-        plan_print(&at->kernel.plan, &out);
+        plan_print(&at->job.kernel->plan, &out);
         return export_text(at, &out, error);
     case FPJIT_STAGE_LANES:
-        at->kernel.back_end->print_lanes(&at->kernel, &out);
+        at->job.kernel->back_end->print_lanes(at->job.kernel, &out);
         return export_text(at, &out, error);
     case FPJIT_STAGE_SOURCE:
         return export_text(at, &at->job.source, error);
@@ -56,28 +54,18 @@ static fpjit_status inspect(void *argument, fpjit_error *error)
     return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_stage", (int)at->stage);
 }
 
-static fpjit_status choose_target(inspection *at, const char *name, fpjit_device device,
+static fpjit_status choose_target(compilation *job, const char *name, fpjit_device device,
                                   fpjit_error *error)
 {
-    at->kernel.back_end = &cuda_back_end;
-    at->job.target_name = name;
-    if (name && cuda_target_is_meant(name))
-        return cuda_target_parse(name, &at->job.cuda, error);
-    if (name && strncmp(name, "cuda", 4) == 0)
+    const back_end *named = name ? back_end_of_target(name) : NULL;
+    if (named) {
+        TRY(compilation_begin(job, named, error));
+        return named->open_target(job, name, error);
+    }
+    if (name)
         TRY(fpjit_device_parse(name, &device, error));
-    else if (name)
-        device = (fpjit_device){FPJIT_CPU};
     TRY(device_check(device, error));
-    at->kernel.device = device;
-    if (device.kind == FPJIT_CUDA)
-        return cuda_back_end.open_device(&at->job, error);
-    at->kernel.back_end = &cpu_back_end;
-    at->job.cpu = at->job.context->target;
-    if (name && strcmp(name, "cpu") != 0)
-        TRY(cpu_target_find(name, &at->job.cpu, error));
-    at->job.target_name = at->job.cpu->name;
-    at->job.device_model = host_model();
-    return FPJIT_OK;
+    return compilation_open(job, device, error);
 }
 
 fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
@@ -91,17 +79,17 @@ fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
     fpjit_prepare_options prepare;
     TRY(sized_read(&o, sizeof o, options, "fpjit_emit_options", error));
     TRY(sized_read(&prepare, sizeof prepare, o.prepare, "fpjit_prepare_options", error));
-    inspection at = {.job = {.context = context, .graph = graph, .kernel = &at.kernel},
-                     .stage = o.stage,
-                     .output = output};
-    TRY(choose_target(&at, o.target, prepare.device, error));
-    TRY(request_read(&at.job, &prepare, at.kernel.back_end == &cuda_back_end, error));
-
+    inspection at = {
+        .job = {.context = context, .graph = graph}, .stage = o.stage, .output = output};
     library_float_mode host = library_float_mode_enter();
-    fpjit_status status = arena_guard(inspect, &at, error);
+    fpjit_status status = choose_target(&at.job, o.target, prepare.device, error);
+    if (status == FPJIT_OK)
+        status = request_read(&at.job, &prepare, at.job.kernel->back_end->streams, error);
+    if (status == FPJIT_OK)
+        status = arena_guard(inspect, &at, error);
     library_float_mode_leave(&host);
     arena_free(&at.job.scratch);
-    arena_free(&at.kernel.memory);
+    fpjit_kernel_free(at.job.kernel);
     if (length)
         *length = at.length;
     return status;

@@ -1,12 +1,9 @@
-/* A prepared kernel, and what it asks of its back end. A kernel never changes, so any number of
- * threads may run it at once. */
+/* A prepared kernel. It never changes, so any number of threads may run it at once. */
 #ifndef FPJIT_RUNTIME_KERNEL_H
 #define FPJIT_RUNTIME_KERNEL_H
 
-#include "codegen/cpu/program.h"
-#include "codegen/cuda/program.h"
-#include "runtime/pool.h"
-#include "llvm/module.h"
+#include "codegen/plan.h"
+#include "os/pool.h"
 
 #include <stdatomic.h>
 
@@ -23,17 +20,8 @@ struct fpjit_kernel {
     size_t product_count;
     fpjit_device device;
     const back_end *back_end;
-
-    struct {
-        cpu_program program;
-        pool *threads;
-        const llvm_module *llvm;
-        const cpu_function *functions;
-    } cpu;
-    struct {
-        cuda_program program;
-        struct gpu_module *module;
-    } cuda;
+    pool *threads;       /* If the host runs it. */
+    max_align_t state[]; /* The back end's own, which starts as zeros. */
 };
 
 static inline fpjit_kernel *kernel_retain(fpjit_kernel *kernel)
@@ -59,15 +47,10 @@ typedef struct compilation {
     fpjit_kernel *kernel;
     arena scratch;
 
-    const cpu_target *cpu;
-    cuda_target cuda;
     const char *target_name,
         *device_model; /* The second is NULL if the code is only to be shown. */
     text source;
-    const char *symbol;
-    struct gpu *gpu; /* NULL if the code is only to be shown. */
-    bool is_probe;   /* Of a skeleton that has yet to pass on that GPU. */
-    const struct nvrtc *nvrtc;
+    bool is_probe; /* The back end builds it to check its own code on the device. */
     const char *compiler, *compiler_options; /* With the source, these decide the code. */
 } compilation;
 
@@ -83,29 +66,6 @@ typedef struct workspace_needs {
     int threads;          /* On the CPU: how many are worth using. */
 } workspace_needs;
 
-struct bound_run;
-
-struct back_end {
-    /* Gets the kernel's device ready, and sets the target. */
-    fpjit_status (*open_device)(compilation *job, fpjit_error *error);
-    fpjit_status (*open_compiler)(compilation *job, fpjit_error *error);
-    unit_limit (*limits)(const compilation *job);
-    const schedule_space *schedules;
-    /* These two allocate under an arena guard. The first makes the plan's program and source. */
-    void (*generate)(compilation *job);
-    void (*print_lanes)(const fpjit_kernel *kernel, text *out);
-    fpjit_status (*compile)(const compilation *job, bool as_text, object_code *code,
-                            fpjit_error *error);
-    fpjit_status (*load)(const compilation *job, object_code code, fpjit_error *error);
-    /* Also takes a kernel that was never loaded. */
-    void (*unload)(fpjit_kernel *kernel);
-
-    workspace_needs (*measure)(const fpjit_kernel *kernel, const extent *shapes);
-    fpjit_status (*run)(const struct bound_run *run, fpjit_error *error);
-};
-
-extern const back_end cpu_back_end, cuda_back_end;
-
 /* Checks the job's graph and the options. Hints that only a GPU takes are left out for the CPU. */
 fpjit_status request_read(compilation *job, const fpjit_prepare_options *options, bool for_gpu,
                           fpjit_error *error);
@@ -119,7 +79,8 @@ fpjit_status compilation_plan(compilation *job, fpjit_error *error);
 gemm_case compilation_product(compilation *job, size_t product);
 fpjit_status compilation_generate(void *job, fpjit_error *error);
 
-/* Gives the job an empty kernel, for the caller to free, and opens its device. */
+/* These two give the job an empty kernel, for the caller to free. The second opens its device. */
+fpjit_status compilation_begin(compilation *job, const back_end *chosen, fpjit_error *error);
 fpjit_status compilation_open(compilation *job, fpjit_device device, fpjit_error *error);
 /* Takes a copy of a job that has its request, and goes by the disk cache but not the memory cache.
  */

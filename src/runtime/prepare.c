@@ -1,9 +1,9 @@
 /* From a graph to a loaded kernel, through the memory cache, the disk cache and the compiler. */
 #include "base/float_mode.h"
+#include "os/process.h"
+#include "runtime/back_end.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
-#include "runtime/kernel.h"
-#include "runtime/process.h"
 
 #include <stdlib.h>
 
@@ -70,14 +70,20 @@ static fpjit_status obtain_code(compilation *job, fpjit_error *error)
     return FPJIT_OK;
 }
 
-fpjit_status compilation_open(compilation *job, fpjit_device device, fpjit_error *error)
+fpjit_status compilation_begin(compilation *job, const back_end *chosen, fpjit_error *error)
 {
-    job->kernel = calloc(1, sizeof *job->kernel);
+    job->kernel = calloc(1, sizeof *job->kernel + chosen->state_bytes);
     if (!job->kernel)
         return FAIL_MEMORY(error);
     job->kernel->references = 1;
+    job->kernel->back_end = chosen;
+    return FPJIT_OK;
+}
+
+fpjit_status compilation_open(compilation *job, fpjit_device device, fpjit_error *error)
+{
+    TRY(compilation_begin(job, back_end_of(device), error));
     job->kernel->device = device;
-    job->kernel->back_end = device.kind == FPJIT_CUDA ? &cuda_back_end : &cpu_back_end;
     return job->kernel->back_end->open_device(job, error);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/float_mode.h"
 #include "base/numbers.h"
+#include "codegen/summation.h"
 #include "ir/arithmetic.h"
 #include "runtime/device.h"
 
@@ -73,7 +74,7 @@ static int64_t place_plane(extent shape, int bits, bool flipped, int64_t row_ste
     }
     *placed = view_flipped(*placed, flipped);
     placed->address = base + (uintptr_t)used;
-    return min64(used + round_up(bytes, CACHE_LINE), LARGEST_PLANE_BYTES);
+    return min64(used + round_up(bytes, WORKSPACE_ALIGNMENT), LARGEST_PLANE_BYTES);
 }
 
 int64_t storage_place(const storage *s, extent shape, int64_t row_step, uintptr_t base,

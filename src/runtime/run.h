@@ -2,10 +2,11 @@
 #ifndef FPJIT_RUNTIME_RUN_H
 #define FPJIT_RUNTIME_RUN_H
 
-#include "runtime/kernel.h"
+#include "ir/lane.h"
+#include "runtime/back_end.h"
 #include "runtime/tensor.h"
 
-enum { MOST_WORDS = WORD_PARAMETERS + PARAMETER_WORDS * MOST_PORTS };
+enum { WORKSPACE_ALIGNMENT = 64, MOST_WORDS = WORD_PARAMETERS + PARAMETER_WORDS * MOST_PORTS };
 
 typedef struct bound_run {
     const fpjit_kernel *kernel;

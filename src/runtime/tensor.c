@@ -1,9 +1,7 @@
 #include "runtime/tensor.h"
 
 #include "base/numbers.h"
-#include "codegen/cpu/gemm.h"
-#include "codegen/cuda/core_numerics.h"
-#include "runtime/cpu/prepacked.h"
+#include "runtime/back_end.h"
 #include "runtime/device.h"
 
 #include <inttypes.h>
@@ -100,13 +98,6 @@ int64_t dense_view(extent shape, int bits, view *rows)
     return bytes > LARGEST_PLANE_BYTES ? INT64_MAX : bytes;
 }
 
-int64_t slab_view(extent shape, int bits, view *rows)
-{
-    return dense_view((extent){divide_up(shape.rows, SLAB_LINES),
-                               SLAB_LINES * round_up(shape.columns, SLAB_TERMS)},
-                      bits, rows);
-}
-
 static fpjit_status set_strides(const fpjit_plane *plane, bound_plane *bound, fpjit_error *error)
 {
     extent *strides = &bound->view.strides;
@@ -178,18 +169,17 @@ static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool wr
 {
     const fpjit_plane *plane = &tensor->codes;
     extent shape = {tensor->rows, tensor->columns};
-    if (writes && plane->column_stride != BLANK_SLABS)
+    if (writes && plane->column_stride != BLANK_CODES)
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "they are prepacked, and so cannot be written");
     *bound = (bound_plane){.shape = shape,
                            .start = (uintptr_t)plane->data,
                            .end = (uintptr_t)plane->data + plane->bytes};
-    bool is_on_host = tensor->device.kind == FPJIT_CPU;
-    int64_t bytes = is_on_host ? prepacked_view(shape, &tensor->spec->value.element, &bound->view)
-                               : slab_view(shape, bits, &bound->view);
+    const prepack_calls *prepacking = back_end_of(tensor->device)->prepacking;
+    int64_t bytes = prepacking->view(shape, &tensor->spec->value.element, &bound->view);
     bound->view.address += bound->start;
-    if (bits > (is_on_host ? WIDEST_PREPACKED_WORD : WIDEST_PREPACKED_CODE) ||
-        (is_on_host && writes) || plane->bytes != (size_t)bytes || plane->offset ||
-        bound->start % 16 != 0 || (bytes && !plane->data))
+    if (bits > prepacking->widest_code || (writes && !prepacking->is_written) ||
+        plane->bytes != (size_t)bytes || plane->offset || bound->start % 16 != 0 ||
+        (bytes && !plane->data))
         return FAIL(
             error, FPJIT_ERROR_ARGUMENT,
             "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");

@@ -9,7 +9,7 @@
 #define LARGEST_PLANE_BYTES (8 * MOST_ELEMENTS)
 
 /* The column stride that marks prepacked codes as all zero so far. Only those can be written. */
-#define BLANK_SLABS INT64_MIN
+#define BLANK_CODES INT64_MIN
 
 /* A checked plane, in the tensor's own orientation. */
 typedef struct bound_plane {
@@ -51,9 +51,6 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
 
 /* Dense rows at address 0. Returns their size in bytes, or INT64_MAX if that is too large. */
 int64_t dense_view(extent shape, int bits, view *rows);
-
-/* The same for a GPU's slabs. The view's rows are whole rows of slabs. */
-int64_t slab_view(extent shape, int bits, view *rows);
 
 static inline bool plane_is_empty(const bound_plane *plane)
 {

@@ -1,8 +1,9 @@
 #include "runtime/tuning.h"
 
 #include "base/numbers.h"
+#include "os/process.h"
+#include "runtime/back_end.h"
 #include "runtime/context.h"
-#include "runtime/process.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -54,7 +55,7 @@ const char *tuning_key(compilation *job, const gemm_case *product)
     text_append(&key, "target=%s model=", job->target_name);
     for (const char *at = job->device_model ? job->device_model : "none"; *at; at++)
         text_append(&key, "%c", *at > ' ' && *at <= '~' && *at != '#' ? *at : '_');
-    text_append(&key, " threads=%d", job->kernel->back_end == &cpu_back_end ? product->threads : 0);
+    text_append(&key, " threads=%d", job->kernel->back_end->streams ? 0 : product->threads);
     append_operand(&key, product, GEMM_A);
     append_operand(&key, product, GEMM_B);
     const accumulator *model = &product->node->accumulator;

@@ -1,5 +1,4 @@
-/* A plane as the runtime sees it, and copies between planes and scratch buffers. These move codes
- * and never look at what they mean. */
+/* A plane as the runtime sees it. */
 #ifndef FPJIT_RUNTIME_VIEW_H
 #define FPJIT_RUNTIME_VIEW_H
 
@@ -13,10 +12,6 @@ typedef struct view {
     bool has_slack;      /* It may be used as it lies, in whole vectors, whatever its size. */
     bool bypasses_cache; /* It is written once, and too large to stay in cache. */
 } view;
-
-typedef struct window {
-    extent first, size;
-} window;
 
 static inline view view_flipped(view v, bool flip)
 {
@@ -32,21 +27,10 @@ static inline uintptr_t view_address(const view *v, extent at)
 }
 
 /* Stands in for an empty plane: a GEMM with K = 0 still reads scales, to multiply a total of 0. */
-view view_of_zeros(int bits);
-
-/* Rows of codes of `bits` bits, `pitch` bytes apart. */
-typedef struct tile_buffer {
-    uint8_t *data;
-    int64_t pitch;
-    int bits;
-} tile_buffer;
-
-/* Also clears the rest of each of the buffer's rows. */
-void view_gather(const view *from, window piece, tile_buffer to);
-/* Also clears the unused bits of each row's last byte. Packed rows must start on a byte. */
-void view_scatter(const view *to, window piece, tile_buffer from);
-/* Raises each key in the plane to the buffer's, or adds that as f64. Other threads may do so at the
- * same time. */
-void view_merge(const view *to, window piece, tile_buffer from, bool sums);
+static inline view view_of_zeros(int bits)
+{
+    static const uint64_t zeros;
+    return (view){.address = (uintptr_t)&zeros, .bits = bits};
+}
 
 #endif

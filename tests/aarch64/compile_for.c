@@ -1,7 +1,7 @@
 /* Runs on the host, for the emulated library: LLVM IR on standard input, an object on output.
  *
  *     fpjit-compile-for TRIPLE CPU */
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -11,7 +11,6 @@
 
 enum {
     WARP_LANES = 32,
-    WIDEST_ACCESS = 16,
     GEMM_THREADS = 256,
     PANEL_RUN = 8, /* So many codes are whole bytes at any width. */
     TABLE_BYTES = 16 << 10,

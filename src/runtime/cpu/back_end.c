@@ -4,57 +4,98 @@
  */
 #include "base/numbers.h"
 #include "codegen/cpu/emit.h"
+#include "codegen/cpu/gemm.h"
+#include "os/process.h"
 #include "runtime/context.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/prepacked.h"
 #include "runtime/cpu/sweep.h"
-#include "runtime/process.h"
 #include "runtime/run.h"
+
+static fpjit_status choose_target(const char *asked, const cpu_target **target, fpjit_error *error)
+{
+    const char *name = asked ? asked : process_setting("FPJIT_CPU");
+    if (!name) {
+        *target = cpu_target_best();
+        return FPJIT_OK;
+    }
+    fpjit_status status = cpu_target_find(name, target, error);
+    if (status == FPJIT_OK && !cpu_target_runs_here(*target))
+        status = FAIL(error, FPJIT_ERROR_UNSUPPORTED, "this CPU cannot run %s; its best is %s",
+                      name, cpu_target_best()->name);
+    if (status != FPJIT_OK && !asked)
+        error_prefix(error, "FPJIT_CPU");
+    return status;
+}
+
+static fpjit_status join_context(fpjit_context *context, const fpjit_context_options *options,
+                                 fpjit_error *error)
+{
+    TRY(choose_target(options->cpu, &context->target, error));
+    context->target_name = context->target->name;
+    return FPJIT_OK;
+}
+
+static void take_target(compilation *job, const cpu_target *target)
+{
+    cpu_state(job->kernel)->target = target;
+    job->target_name = target->name;
+    job->device_model = host_model();
+}
+
+static fpjit_status open_target(compilation *job, const char *name, fpjit_error *error)
+{
+    const cpu_target *target = NULL;
+    TRY(cpu_target_find(name, &target, error));
+    take_target(job, target);
+    return FPJIT_OK;
+}
 
 static fpjit_status open_device(compilation *job, fpjit_error *error)
 {
-    job->cpu = job->context->target;
-    job->target_name = job->cpu->name;
-    job->device_model = host_model();
-    job->kernel->cpu.threads = pool_retain(job->context->threads);
-    return pool_start(job->context->threads, error);
+    (void)error;
+    take_target(job, job->context->target);
+    job->kernel->threads = pool_retain(job->context->threads);
+    return FPJIT_OK;
 }
 
 static fpjit_status open_compiler(compilation *job, fpjit_error *error)
 {
-    TRY(process_llvm(&job->kernel->cpu.llvm, error));
-    job->compiler = job->kernel->cpu.llvm->version;
-    job->compiler_options = job->kernel->cpu.llvm->options;
+    TRY(process_llvm(&cpu_state(job->kernel)->llvm, error));
+    job->compiler = cpu_state(job->kernel)->llvm->version;
+    job->compiler_options = cpu_state(job->kernel)->llvm->options;
     return FPJIT_OK;
 }
 
 static unit_limit limits(const compilation *job)
 {
     enum { LONGEST_PACKED_BLOCK = 256 };
-    return (unit_limit){cpu_allows_unit, job->cpu, LONGEST_PACKED_BLOCK};
+    return (unit_limit){cpu_allows_unit, cpu_state(job->kernel)->target, LONGEST_PACKED_BLOCK};
 }
 
 static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
-    kernel->cpu.program =
-        cpu_program_build(&kernel->plan, job->cpu, &kernel->memory, &job->scratch);
-    cpu_source source = cpu_emit(&kernel->cpu.program, &job->scratch);
+    cpu_state(kernel)->program = cpu_program_build(&kernel->plan, cpu_state(job->kernel)->target,
+                                                   &kernel->memory, &job->scratch);
+    cpu_source source = cpu_emit(&cpu_state(kernel)->program, &job->scratch);
     job->source = source.code;
-    job->symbol = source.symbol;
+    cpu_state(job->kernel)->symbol = source.symbol;
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
 {
-    cpu_program_print_lanes(&kernel->cpu.program, out);
+    cpu_program_print_lanes(&cpu_state(kernel)->program, out);
 }
 
 static fpjit_status compile(const compilation *job, bool as_text, object_code *code,
                             fpjit_error *error)
 {
-    llvm_job work = {job->source.data, job->source.length, job->cpu->triple, job->cpu->llvm_cpu,
-                     as_text};
+    llvm_job work = {job->source.data, job->source.length, cpu_state(job->kernel)->target->triple,
+                     cpu_state(job->kernel)->target->llvm_cpu, as_text};
     llvm_output made = {0};
     llvm_message message;
-    bool compiled = job->kernel->cpu.llvm->compile(&work, &made, &message);
+    bool compiled = cpu_state(job->kernel)->llvm->compile(&work, &made, &message);
     *code = (object_code){made.data, made.length};
     return compiled ? FPJIT_OK : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
 }
@@ -62,18 +103,20 @@ static fpjit_status compile(const compilation *job, bool as_text, object_code *c
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
     fpjit_kernel *kernel = job->kernel;
+    TRY(pool_start(kernel->threads, error));
     llvm_message message;
-    kernel->cpu.functions = kernel->cpu.llvm->load(code.data, code.length, job->symbol, &message);
-    return kernel->cpu.functions
+    cpu_state(kernel)->functions = cpu_state(kernel)->llvm->load(
+        code.data, code.length, cpu_state(job->kernel)->symbol, &message);
+    return cpu_state(kernel)->functions
                ? FPJIT_OK
                : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
 }
 
 static void unload(fpjit_kernel *kernel)
 {
-    if (kernel->cpu.functions)
-        kernel->cpu.llvm->unload(kernel->cpu.functions);
-    pool_release(kernel->cpu.threads);
+    if (cpu_state(kernel)->functions)
+        cpu_state(kernel)->llvm->unload(cpu_state(kernel)->functions);
+    pool_release(kernel->threads);
 }
 
 /* With `planes` NULL, it only measures. */
@@ -94,8 +137,8 @@ static int64_t place_stored_values(const plan *p, const extent *shapes, view *pl
 static step_needs largest_needs(const fpjit_kernel *kernel, const extent *shapes)
 {
     step_needs largest = {0, 1};
-    for (int i = 0; i < kernel->cpu.program.step_count; i++) {
-        const cpu_step *step = &kernel->cpu.program.steps[i];
+    for (int i = 0; i < cpu_state(kernel)->program.step_count; i++) {
+        const cpu_step *step = &cpu_state(kernel)->program.steps[i];
         step_needs needs = step->gemm ? gemm_needs(kernel, step, shapes)
                                       : sweep_needs(kernel, step->sweep, shapes);
         largest = (step_needs){max64(largest.bytes, needs.bytes),
@@ -132,8 +175,8 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
 
     execution shared = {kernel,       bound->shapes, planes,
                         bound->words, scratch,       bound->needs.thread_bytes};
-    for (int i = 0; i < kernel->cpu.program.step_count; i++) {
-        const cpu_step *step = &kernel->cpu.program.steps[i];
+    for (int i = 0; i < cpu_state(kernel)->program.step_count; i++) {
+        const cpu_step *step = &cpu_state(kernel)->program.steps[i];
         if (step->gemm)
             gemm_run(&shared, step);
         else
@@ -142,6 +185,39 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
     return FPJIT_OK;
 }
 
-const back_end cpu_back_end = {open_device, open_compiler, limits,  &cpu_schedules,
-                               generate,    print_lanes,   compile, load_code,
-                               unload,      measure,       run};
+static fpjit_status call(fpjit_context *context, bound_run *bound, fpjit_error *error)
+{
+    if (bound->arguments.workspace)
+        return run(bound, error);
+    size_t bytes = (size_t)bound->needs.bytes;
+    spare_workspace workspace = context_take_workspace(context, bytes);
+    if (!workspace.memory)
+        return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a workspace of %zu bytes", bytes);
+    bound->arguments.workspace = workspace.memory;
+    fpjit_status status = run(bound, error);
+    context_return_workspace(context, workspace);
+    return status;
+}
+
+static const prepack_calls strips = {
+    .widest_code = WIDEST_PREPACKED_WORD, .view = prepacked_view, .rearrange = prepacked_make};
+
+const back_end cpu_back_end = {
+    .memory = &host_memory,
+    .prepacking = &strips,
+    .schedules = &cpu_schedules,
+    .state_bytes = sizeof(cpu_kernel),
+    .join_context = join_context,
+    .open_device = open_device,
+    .open_target = open_target,
+    .open_compiler = open_compiler,
+    .limits = limits,
+    .generate = generate,
+    .print_lanes = print_lanes,
+    .compile = compile,
+    .load = load_code,
+    .unload = unload,
+    .measure = measure,
+    .run = run,
+    .call = call,
+};

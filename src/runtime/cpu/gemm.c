@@ -32,9 +32,10 @@ static inline void multiply_tile(meeting_place *at, int64_t row, int64_t column,
     at->arguments.scales[GEMM_B] =
         (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * total_bytes);
     at->arguments.first = (extent){at->block.first.rows + row, at->piece.first.columns + column};
-    t->run->kernel->cpu.functions[work->function].tile(
-        &at->arguments, t->a + row * work->a_pitch * sum_bytes, b, t->sums + entry * sum_bytes,
-        t->totals.data + entry * total_bytes);
+    cpu_state(t->run->kernel)
+        ->functions[work->function]
+        .tile(&at->arguments, t->a + row * work->a_pitch * sum_bytes, b,
+              t->sums + entry * sum_bytes, t->totals.data + entry * total_bytes);
 }
 
 /* Before each tile, it prefetches the next one's totals and a share of the next rows of A. */
@@ -131,10 +132,10 @@ static void decode_strip(meeting_place *at, int64_t first_column, int64_t end_co
     const segment *segments = at->arguments.segments;
     at->arguments.segments = &(segment){(int32_t)divide_up(at->piece.size.rows, work->entry_codes)};
     for (int64_t column = first_column; column < end_column;
-         column += 2 * (int64_t)kernel->cpu.program.target->lanes) {
+         column += 2 * (int64_t)cpu_state(kernel)->program.target->lanes) {
         int64_t within = column % work->blocking.tile_columns;
         const char *words = aim_at_strip(at, column);
-        kernel->cpu.functions[work->strips->decoding_function].tile(
+        cpu_state(kernel)->functions[work->strips->decoding_function].tile(
             &at->arguments, NULL, words,
             t->operands[GEMM_B].data + (column - within) * t->b_column_bytes + 4 * within, NULL);
     }
@@ -280,5 +281,5 @@ void gemm_run(const execution *run, const cpu_step *step)
     shared_gemm shared = {
         .run = run, .step = step, .layout = gemm_lay_out(run->kernel, step, run->shapes)};
     if (shared.layout.threads)
-        pool_run(run->kernel->cpu.threads, shared.layout.threads, gemm_task, &shared);
+        pool_run(run->kernel->threads, shared.layout.threads, gemm_task, &shared);
 }

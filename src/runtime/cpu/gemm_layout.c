@@ -52,7 +52,7 @@ gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const
                                                               : g.result.rows + 4;
     int64_t products =
         saturating_multiply(saturating_multiply(rows, g.result.columns), g.depth + 1);
-    g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->cpu.threads)));
+    g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->threads)));
     choose_blocks(&g, (extent){least_common_multiple(step->sweep->unit.rows, step->sweep->step),
                                step->sweep->unit.columns});
     g.block =

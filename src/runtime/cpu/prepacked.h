@@ -3,7 +3,7 @@
 #ifndef FPJIT_RUNTIME_CPU_PREPACKED_H
 #define FPJIT_RUNTIME_CPU_PREPACKED_H
 
-#include "runtime/view.h"
+#include "runtime/cpu/copies.h"
 
 /* For lines along K, from address 0. The view's rows are whole strips. Returns the size in bytes.
  */

@@ -111,7 +111,7 @@ static void run_phase(sweeper *w, const phase *p, window scope, window region)
             arguments->slots[i] =
                 s->plane == NO_PLANE ? bind_buffer(w, s, region) : bind_plane(w, s, scope);
         }
-        w->run->kernel->cpu.functions[at->function].stage(arguments);
+        cpu_state(w->run->kernel)->functions[at->function].stage(arguments);
         for (int i = 0; i < at->slot_count; i++)
             if (w->places[at->slots[i].buffer].is_staging)
                 write_back(w, &at->slots[i], scope);

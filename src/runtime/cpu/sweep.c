@@ -127,7 +127,7 @@ static extent joined(extent whole)
 static int threads_for(const fpjit_kernel *kernel, extent whole)
 {
     int64_t worthwhile = whole.rows * whole.columns / THREAD_ELEMENTS;
-    return (int)max64(1, min64(worthwhile, pool_threads(kernel->cpu.threads)));
+    return (int)max64(1, min64(worthwhile, pool_threads(kernel->threads)));
 }
 
 step_needs sweep_needs(const fpjit_kernel *kernel, const sweep *s, const extent *shapes)
@@ -194,5 +194,5 @@ void sweep_run(const execution *run, const sweep *s)
     if (threads > 1)
         shared.claim = min64(divide_up(CLAIM_ELEMENTS, region.rows * region.columns),
                              divide_up(shared.region_count, (int64_t)CLAIMS_PER_THREAD * threads));
-    pool_run(run->kernel->cpu.threads, threads, sweep_task, &shared);
+    pool_run(run->kernel->threads, threads, sweep_task, &shared);
 }

@@ -2,8 +2,8 @@
 #ifndef FPJIT_RUNTIME_CPU_SWEEP_H
 #define FPJIT_RUNTIME_CPU_SWEEP_H
 
-#include "runtime/kernel.h"
-#include "runtime/view.h"
+#include "runtime/cpu/copies.h"
+#include "runtime/cpu/state.h"
 
 /* What all steps of one run share. */
 typedef struct execution {

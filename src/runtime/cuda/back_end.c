@@ -1,53 +1,72 @@
 /* CUDA as a back end: from a plan to a module on a GPU. */
+#include "base/numbers.h"
+#include "codegen/cuda/core_numerics.h"
 #include "codegen/cuda/emit.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/cuda/probe.h"
+#include "runtime/tensor.h"
 
 static fpjit_status open_compiler(compilation *job, fpjit_error *error)
 {
-    TRY(nvrtc_open(job->gpu ? job->gpu->driver->version : 0, &job->nvrtc, error));
-    cuda_target_limit(&job->cuda, nvrtc_number(job->nvrtc));
-    job->compiler = job->nvrtc->version;
+    TRY(nvrtc_open(cuda_state(job->kernel)->gpu ? cuda_state(job->kernel)->gpu->driver->version : 0,
+                   &cuda_state(job->kernel)->nvrtc, error));
+    cuda_target_limit(&cuda_state(job->kernel)->target,
+                      nvrtc_number(cuda_state(job->kernel)->nvrtc));
+    job->compiler = cuda_state(job->kernel)->nvrtc->version;
     job->compiler_options = nvrtc_options;
     return FPJIT_OK;
 }
 
 static fpjit_status open_device(compilation *job, fpjit_error *error)
 {
-    TRY(gpu_open(job->kernel->device.index, &job->gpu, error));
-    job->cuda = job->gpu->target;
-    job->target_name = job->cuda.name;
-    job->device_model = job->gpu->name;
+    TRY(gpu_open(job->kernel->device.index, &cuda_state(job->kernel)->gpu, error));
+    cuda_state(job->kernel)->target = cuda_state(job->kernel)->gpu->target;
+    job->target_name = cuda_state(job->kernel)->target.name;
+    job->device_model = cuda_state(job->kernel)->gpu->name;
     /* The compiler limits the schedules. If there is none, whatever needs it will say so. */
     open_compiler(job, NULL);
     verdicts_recall(job);
     return FPJIT_OK;
 }
 
+static fpjit_status open_target(compilation *job, const char *name, fpjit_error *error)
+{
+    job->target_name = name;
+    return cuda_target_parse(name, &cuda_state(job->kernel)->target, error);
+}
+
+static fpjit_status join_context(fpjit_context *context, const fpjit_context_options *options,
+                                 fpjit_error *error)
+{
+    (void)context;
+    return gpu_open(options->device.index, &(gpu *){NULL}, error);
+}
+
 static unit_limit limits(const compilation *job)
 {
-    return (unit_limit){cuda_allows_unit, &job->cuda};
+    return (unit_limit){cuda_allows_unit, &cuda_state(job->kernel)->target};
 }
 
 static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
-    kernel->cuda.program = cuda_program_build(&kernel->plan, &job->request, &job->cuda,
-                                              &kernel->memory, &job->scratch);
-    job->source = cuda_emit(&kernel->cuda.program, &job->scratch);
+    cuda_state(kernel)->program =
+        cuda_program_build(&kernel->plan, &job->request, &cuda_state(job->kernel)->target,
+                           &kernel->memory, &job->scratch);
+    job->source = cuda_emit(&cuda_state(kernel)->program, &job->scratch);
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
 {
-    cuda_program_print_lanes(&kernel->cuda.program, out);
+    cuda_program_print_lanes(&cuda_state(kernel)->program, out);
 }
 
 static fpjit_status compile(const compilation *job, bool as_text, object_code *code,
                             fpjit_error *error)
 {
-    const cuda_program *program = &job->kernel->cuda.program;
+    const cuda_program *program = &cuda_state(job->kernel)->program;
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].plane_count > MOST_STEP_PLANES)
             return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
@@ -55,26 +74,77 @@ static fpjit_status compile(const compilation *job, bool as_text, object_code *c
                         "kernel takes %d at most",
                         program->steps[i].plane_count, MOST_STEP_PLANES);
     cubin_facts facts;
-    TRY(nvrtc_compile(job->nvrtc, job->source.data, &job->cuda, as_text, code, &facts, error));
-    context_log(job->context, "code for %s: %ld registers, %ld bytes spilled%s%s", job->cuda.name,
-                facts.registers, facts.spilled_bytes, facts.slowdown[0] ? ", " : "",
-                facts.slowdown);
+    TRY(nvrtc_compile(cuda_state(job->kernel)->nvrtc, job->source.data,
+                      &cuda_state(job->kernel)->target, as_text, code, &facts, error));
+    context_log(job->context, "code for %s: %ld registers, %ld bytes spilled%s%s",
+                cuda_state(job->kernel)->target.name, facts.registers, facts.spilled_bytes,
+                facts.slowdown[0] ? ", " : "", facts.slowdown);
     return FPJIT_OK;
 }
 
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
     TRY(verdicts_require(job, error));
-    return module_load(job->gpu, &job->kernel->cuda.program, code.data, &job->kernel->cuda.module,
-                       error);
+    return module_load(cuda_state(job->kernel)->gpu, &cuda_state(job->kernel)->program, code.data,
+                       &cuda_state(job->kernel)->module, error);
 }
 
 static void unload(fpjit_kernel *kernel)
 {
-    if (kernel->cuda.module)
-        module_retire(kernel->cuda.module);
+    if (cuda_state(kernel)->module)
+        module_retire(cuda_state(kernel)->module);
 }
 
-const back_end cuda_back_end = {open_device, open_compiler,  limits,    &cuda_schedules,
-                                generate,    print_lanes,    compile,   load_code,
-                                unload,      launch_measure, launch_run};
+static fpjit_status call(fpjit_context *context, struct bound_run *run, fpjit_error *error)
+{
+    (void)context;
+    return staged_run(run, error);
+}
+
+/* The view's rows are whole rows of slabs. */
+static int64_t slab_view(extent lines, const format *element, view *rows)
+{
+    return dense_view((extent){divide_up(lines.rows, SLAB_LINES),
+                               SLAB_LINES * round_up(lines.columns, SLAB_TERMS)},
+                      element->bits, rows);
+}
+
+/* Slabs would only slow down weights that the narrow skeleton can never take. */
+static fpjit_status suits_slabs(int index, const spec *type, bool *suits, fpjit_error *error)
+{
+    gpu *found = NULL;
+    TRY(gpu_open(index, &found, error));
+    *suits = found->target.capability >= FIRST_WITH_CORES &&
+             (!type->scaled || type->block.columns == FPJIT_WHOLE || type->block.columns % 16 == 0);
+    return FPJIT_OK;
+}
+
+static const prepack_calls slabs = {
+    .widest_code = WIDEST_PREPACKED_CODE, .view = slab_view, .is_written = suits_slabs};
+static const memory_calls gpu_memory = {.allocate = gpu_allocate,
+                                        .free = gpu_free,
+                                        .copy = gpu_copy,
+                                        .write = gpu_write,
+                                        .clear = gpu_clear};
+
+const back_end cuda_back_end = {
+    .memory = &gpu_memory,
+    .streams = &gpu_streams,
+    .prepacking = &slabs,
+    .schedules = &cuda_schedules,
+    .reference_schedule = "tiled",
+    .state_bytes = sizeof(cuda_kernel),
+    .join_context = join_context,
+    .open_device = open_device,
+    .open_target = open_target,
+    .open_compiler = open_compiler,
+    .limits = limits,
+    .generate = generate,
+    .print_lanes = print_lanes,
+    .compile = compile,
+    .load = load_code,
+    .unload = unload,
+    .measure = launch_measure,
+    .run = launch_run,
+    .call = call,
+};

@@ -1,7 +1,7 @@
 #include "runtime/cuda/driver.h"
 
 #include "base/numbers.h"
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <dlfcn.h>
 #include <unistd.h>

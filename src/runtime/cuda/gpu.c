@@ -1,7 +1,7 @@
 #include "runtime/cuda/gpu.h"
 
+#include "os/process.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/process.h"
 
 #include <stdlib.h>
 
@@ -160,7 +160,7 @@ void gpu_free(int index, void *memory)
         visit_end(v, DRIVER_CALL(v.device->driver, NULL, cuMemFree, (CUdeviceptr)memory), NULL);
 }
 
-fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstream stream,
+fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, fpjit_stream stream,
                       fpjit_error *error)
 {
     visit v;
@@ -173,7 +173,8 @@ fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstr
     return visit_end(v, status, error);
 }
 
-fpjit_status gpu_clear(int index, void *memory, size_t bytes, CUstream stream, fpjit_error *error)
+fpjit_status gpu_clear(int index, void *memory, size_t bytes, fpjit_stream stream,
+                       fpjit_error *error)
 {
     visit v;
     TRY(visit_index(index, &v, error));
@@ -183,7 +184,7 @@ fpjit_status gpu_clear(int index, void *memory, size_t bytes, CUstream stream, f
                      error);
 }
 
-fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error)
+fpjit_status gpu_synchronize(int index, fpjit_stream stream, fpjit_error *error)
 {
     visit v;
     TRY(visit_index(index, &v, error));

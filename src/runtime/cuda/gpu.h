@@ -2,8 +2,9 @@
 #ifndef FPJIT_RUNTIME_CUDA_GPU_H
 #define FPJIT_RUNTIME_CUDA_GPU_H
 
+#include "codegen/cuda/program.h"
+#include "runtime/back_end.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/kernel.h"
 
 typedef struct gpu_module gpu_module;
 
@@ -48,12 +49,14 @@ fpjit_status gpu_check_reach(const gpu *device, CUdeviceptr address, const char 
 
 fpjit_status gpu_allocate(int index, size_t bytes, void **memory, fpjit_error *error);
 void gpu_free(int index, void *memory);
-fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, CUstream stream,
+fpjit_status gpu_copy(int index, void *to, const void *from, size_t bytes, fpjit_stream stream,
                       fpjit_error *error);
-fpjit_status gpu_write(int index, void *to, const void *from, size_t bytes, CUstream stream,
+fpjit_status gpu_write(int index, void *to, const void *from, size_t bytes, fpjit_stream stream,
                        fpjit_error *error);
-fpjit_status gpu_clear(int index, void *memory, size_t bytes, CUstream stream, fpjit_error *error);
-fpjit_status gpu_synchronize(int index, CUstream stream, fpjit_error *error);
+fpjit_status gpu_clear(int index, void *memory, size_t bytes, fpjit_stream stream,
+                       fpjit_error *error);
+fpjit_status gpu_synchronize(int index, fpjit_stream stream, fpjit_error *error);
+extern const stream_calls gpu_streams;
 
 struct gpu_module {
     gpu *device;
@@ -67,6 +70,20 @@ fpjit_status module_load(gpu *device, const cuda_program *program, const void *c
                          gpu_module **module, fpjit_error *error);
 /* Never waits, though the module may still be running. A later load frees it. */
 void module_retire(gpu_module *module);
+
+/* What CUDA keeps in a kernel. */
+typedef struct cuda_kernel {
+    cuda_target target;
+    gpu *gpu; /* NULL if the code is only to be shown. */
+    const struct nvrtc *nvrtc;
+    cuda_program program;
+    gpu_module *module;
+} cuda_kernel;
+
+static inline cuda_kernel *cuda_state(const fpjit_kernel *kernel)
+{
+    return (cuda_kernel *)kernel->state;
+}
 
 /* The back end's own two. */
 workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes);

@@ -52,7 +52,7 @@ static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *sha
                                    int64_t *starts)
 {
     const plan *p = &kernel->plan;
-    int64_t used = needs_zeros(&kernel->cuda.program, shapes) ? ZEROS_BYTES : 0;
+    int64_t used = needs_zeros(&cuda_state(kernel)->program, shapes) ? ZEROS_BYTES : 0;
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
         view unused[PARTS];
         if (starts)
@@ -67,7 +67,7 @@ workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes)
 {
     int64_t used = place_stored_values(kernel, shapes, NULL);
     /* The last line lets the start be aligned. */
-    return (workspace_needs){used ? used + CACHE_LINE : 0};
+    return (workspace_needs){used ? used + WORKSPACE_ALIGNMENT : 0};
 }
 
 /* Turned the way that its codes lie in memory. */
@@ -174,7 +174,7 @@ static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *ste
 static fpjit_status launch_step(const launcher *l, int index, launch *made, fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
-    const cuda_step *step = &kernel->cuda.program.steps[index];
+    const cuda_step *step = &cuda_state(kernel)->program.steps[index];
     TRY(describe_launch(l, step, made, error));
     if (made->grid[0] == 0)
         return FPJIT_OK;
@@ -183,7 +183,7 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
            l->run->words, sizeof l->run->words);
     tensor_maps maps;
     TRY(map_operands(l->driver, step, made, &maps, error));
-    return DRIVER_CALL(l->driver, error, cuLaunchKernel, kernel->cuda.module->steps[index],
+    return DRIVER_CALL(l->driver, error, cuLaunchKernel, cuda_state(kernel)->module->steps[index],
                        made->grid[0], made->grid[1], made->grid[2],
                        (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,
                        l->stream, (void *[]){&made->sizes, &maps}, NULL);
@@ -192,7 +192,7 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
 {
     const plan *p = l->plan;
-    if (needs_zeros(&l->run->kernel->cuda.program, l->run->shapes))
+    if (needs_zeros(&cuda_state(l->run->kernel)->program, l->run->shapes))
         TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async, l->workspace, 0, ZEROS_BYTES,
                         l->stream));
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
@@ -224,33 +224,33 @@ static fpjit_status check_addresses(const launcher *l, const gpu *device, fpjit_
 static fpjit_status launch_all(const launcher *l, fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
-    const gpu *device = kernel->cuda.module->device;
+    const gpu *device = cuda_state(kernel)->module->device;
     bool is_captured = false;
     TRY(gpu_stream_is_captured(device, l->stream, &is_captured, error));
     if (is_captured)
-        kernel->cuda.module->was_captured = true;
+        cuda_state(kernel)->module->was_captured = true;
     else
         TRY(check_addresses(l, device, error));
 
     /* A run that is refused writes nothing, so later steps are checked before the first starts. */
     launch made;
-    for (int i = 1; i < kernel->cuda.program.step_count; i++)
-        TRY(describe_launch(l, &kernel->cuda.program.steps[i], &made, error));
+    for (int i = 1; i < cuda_state(kernel)->program.step_count; i++)
+        TRY(describe_launch(l, &cuda_state(kernel)->program.steps[i], &made, error));
     TRY(clear_workspace(l, error));
-    for (int i = 0; i < kernel->cuda.program.step_count; i++)
+    for (int i = 0; i < cuda_state(kernel)->program.step_count; i++)
         TRY(launch_step(l, i, &made, error));
     return FPJIT_OK;
 }
 
 fpjit_status launch_run(const bound_run *run, fpjit_error *error)
 {
-    const gpu *device = run->kernel->cuda.module->device;
+    const gpu *device = cuda_state(run->kernel)->module->device;
     launcher l;
     l.run = run;
     l.plan = &run->kernel->plan;
     l.driver = device->driver;
     l.stream = run->arguments.stream;
-    l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, CACHE_LINE);
+    l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, WORKSPACE_ALIGNMENT);
     place_stored_values(run->kernel, run->shapes, l.starts);
     visit v;
     TRY(visit_begin(device, &v, error));

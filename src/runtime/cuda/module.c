@@ -3,7 +3,7 @@
  * load, which is slow anyway. */
 #include "runtime/cuda/gpu.h"
 
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>

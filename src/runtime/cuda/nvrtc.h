@@ -2,6 +2,7 @@
 #ifndef FPJIT_RUNTIME_CUDA_NVRTC_H
 #define FPJIT_RUNTIME_CUDA_NVRTC_H
 
+#include "codegen/cuda/target.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/kernel.h"
 

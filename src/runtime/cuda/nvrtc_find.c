@@ -3,7 +3,7 @@
 #include "runtime/cuda/nvrtc.h"
 
 #include "base/numbers.h"
-#include "runtime/process.h"
+#include "os/process.h"
 
 #include <dlfcn.h>
 #include <glob.h>

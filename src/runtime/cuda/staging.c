@@ -112,7 +112,7 @@ static fpjit_status run_in_own_memory(staging *s, const gpu *device, fpjit_error
 
 fpjit_status staged_run(bound_run *run, fpjit_error *error)
 {
-    const gpu *device = run->kernel->cuda.module->device;
+    const gpu *device = cuda_state(run->kernel)->module->device;
     staging s;
     s.run = run;
     s.driver = device->driver;

@@ -15,7 +15,7 @@ typedef struct verdicts {
 /* All that a verdict could depend on. Zero if there is no cache to keep it in. */
 static digest key_of(const compilation *job)
 {
-    const gpu *device = job->gpu;
+    const gpu *device = cuda_state(job->kernel)->gpu;
     const nvrtc *compiler = NULL;
     if (!job->context->disk.directory ||
         nvrtc_open(device->driver->version, &compiler, NULL) != FPJIT_OK)
@@ -39,8 +39,8 @@ static void read_cache(const compilation *job)
         entry.length == sizeof kept)
         memcpy(&kept, entry.data, sizeof kept);
     free(entry.data);
-    job->gpu->passed_variants |= kept.passed;
-    job->gpu->failed_variants |= kept.failed;
+    cuda_state(job->kernel)->gpu->passed_variants |= kept.passed;
+    cuda_state(job->kernel)->gpu->failed_variants |= kept.failed;
 }
 
 /* Another process may have added to it. */
@@ -48,7 +48,8 @@ static void write_cache(const compilation *job)
 {
     read_cache(job);
     digest key = key_of(job);
-    verdicts all = {job->gpu->passed_variants, job->gpu->failed_variants};
+    verdicts all = {cuda_state(job->kernel)->gpu->passed_variants,
+                    cuda_state(job->kernel)->gpu->failed_variants};
     fpjit_error reason;
     if (!digest_equal(key, (digest){0}) &&
         !disk_cache_publish(&job->context->disk, key, (const char *)&all, sizeof all, &reason))
@@ -63,17 +64,17 @@ void verdicts_recall(compilation *job)
     if (!multiplies)
         return;
     read_cache(job);
-    job->cuda.failed_variants = job->gpu->failed_variants;
-    if (job->cuda.failed_variants)
+    cuda_state(job->kernel)->target.failed_variants = cuda_state(job->kernel)->gpu->failed_variants;
+    if (cuda_state(job->kernel)->target.failed_variants)
         context_log(job->context,
                     "some tensor-core kernels failed their check on %s, and are passed over",
-                    job->gpu->name);
+                    cuda_state(job->kernel)->gpu->name);
 }
 
 static fpjit_status require_variant(const compilation *job, const core_layout *wanted,
                                     fpjit_error *error)
 {
-    gpu *device = job->gpu;
+    gpu *device = cuda_state(job->kernel)->gpu;
     uint32_t bit = 1U << core_variant(wanted);
     core_type type = wanted->numerics.sides[GEMM_A].type;
     const char *name = core_skeleton_names[wanted->shape.kind];
@@ -103,7 +104,7 @@ static fpjit_status require_variant(const compilation *job, const core_layout *w
 
 fpjit_status verdicts_require(const compilation *job, fpjit_error *error)
 {
-    const cuda_program *program = &job->kernel->cuda.program;
+    const cuda_program *program = &cuda_state(job->kernel)->program;
     for (const cuda_step *step = program->steps;
          step < program->steps + program->step_count && !job->is_probe; step++)
         if (step->gemm && step->gemm->cores)

@@ -63,7 +63,7 @@ static fpjit_status launch_pieces(const gpu *device, CUdeviceptr to, const uint8
     return FPJIT_OK;
 }
 
-fpjit_status gpu_write(int index, void *to, const void *from, size_t bytes, CUstream stream,
+fpjit_status gpu_write(int index, void *to, const void *from, size_t bytes, fpjit_stream stream,
                        fpjit_error *error)
 {
     gpu *device = NULL;

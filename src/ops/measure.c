@@ -1,0 +1,227 @@
+/* What casts lose: one kernel for each spec, which casts, decodes and keeps only five numbers. */
+#include "ops/one_line.h"
+
+#include "base/float_mode.h"
+#include "base/numbers.h"
+#include "runtime/context.h"
+#include "runtime/tensor.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { NOISE, ERROR_SUM, LARGEST_ERROR, CLIPPED, FLUSHED, FIGURES };
+enum { SIGNAL, NOT_FINITE };
+
+static const fpjit_device host = {FPJIT_CPU};
+
+typedef struct trial {
+    const fpjit_spec *spec; /* NULL for the trial that looks at x alone. */
+    fpjit_kernel *kernel;
+    call call;
+    fpjit_error error;
+} trial;
+
+typedef struct measurement {
+    fpjit_context *context;
+    fpjit_tensor x;
+    fpjit_cast_options options;
+    fpjit_spec figure_spec;
+    trial *trials;
+    size_t count;
+    double (*here)[FIGURES], (*there)[FIGURES]; /* For each trial. `there` is on x's device. */
+    void (*work)(struct measurement *m, size_t index);
+    atomic_size_t next;
+} measurement;
+
+static fpjit_value ask(call *c, fpjit_value value, question asked)
+{
+    return graph_add(c->graph, (node){.op = OP_ASK, .operands = {value}, .number = asked}, NULL);
+}
+
+static void add_figure(measurement *m, size_t index, graph_op op, fpjit_value value)
+{
+    call *c = &m->trials[index].call;
+    fpjit_tensor place = {sizeof place,
+                          &m->figure_spec,
+                          1,
+                          1,
+                          {m->there[index] + c->arguments.output_count, sizeof(double)},
+                          .device = m->x.device};
+    node total = {.target.block = {FPJIT_WHOLE, FPJIT_WHOLE},
+                  .op = op,
+                  .operands = {value},
+                  .number = op == OP_BLOCK_SQUARES && !m->trials[index].spec};
+    const char name[] = {(char)('a' + c->arguments.output_count), '\0'};
+    call_output(c, &place, name, graph_add(c->graph, total, NULL));
+}
+
+static void prepare_trial(measurement *m, size_t index)
+{
+    trial *t = &m->trials[index];
+    call *c = &t->call;
+    call_begin(c, m->options.seed, m->options.stream);
+    fpjit_value x = call_input(c, &m->x, "x");
+    if (t->spec) {
+        fpjit_value q = call_cast(c, x, t->spec->value);
+        fpjit_value y =
+            call_cast(c, q, format_is_wide(&m->x.spec->value.element) ? spec_f64 : spec_f32);
+        fpjit_value error = fpjit_graph_binary(c->graph, FPJIT_SUB, x, y);
+        add_figure(m, index, OP_BLOCK_SQUARES, error);
+        add_figure(m, index, OP_BLOCK_SUM, error);
+        add_figure(m, index, OP_BLOCK_AMAX, error);
+        add_figure(m, index, OP_BLOCK_SUM, ask(c, q, ASK_CLIPPED));
+        add_figure(m, index, OP_BLOCK_SUM, ask(c, q, ASK_FLUSHED));
+    } else {
+        add_figure(m, index, OP_BLOCK_SQUARES, x);
+        add_figure(m, index, OP_BLOCK_SUM, ask(c, x, ASK_NOT_FINITE));
+    }
+    call_prepare(c, m->context, &t->kernel, &t->error);
+}
+
+static void run_trial(measurement *m, size_t index)
+{
+    trial *t = &m->trials[index];
+    fpjit_call(m->context, t->kernel, &t->call.arguments, &t->error);
+}
+
+static void take_trials(void *argument, int thread)
+{
+    (void)thread;
+    measurement *m = argument;
+    for (size_t index = m->next++; index < m->count; index = m->next++)
+        m->work(m, index);
+}
+
+static fpjit_status work_on_all(measurement *m, void (*work)(measurement *, size_t), int threads,
+                                fpjit_error *error)
+{
+    m->work = work;
+    m->next = 0;
+    pool_run(m->context->threads, threads, take_trials, m);
+    for (const trial *t = m->trials; t < m->trials + m->count; t++) {
+        if (t->error.status == FPJIT_OK)
+            continue;
+        error_write(error, t->error.status, "%s", t->error.message);
+        if (t->spec)
+            error_prefix(error, "%.150s", fpjit_spec_text(t->spec));
+        return t->error.status;
+    }
+    return FPJIT_OK;
+}
+
+/* With enough specs, a thread takes whole ones. Small tensors then use every core too. */
+static fpjit_status run_trials(measurement *m, fpjit_error *error)
+{
+    const pool *threads = m->context->threads;
+    int all = (int)min64(pool_threads(threads), (int64_t)m->count);
+    bool shares_specs = m->x.device.kind == FPJIT_CPU && pool_allows_nesting(threads) &&
+                        m->count > 2 * (size_t)pool_threads(threads);
+    TRY(work_on_all(m, prepare_trial, all, error));
+    TRY(work_on_all(m, run_trial, shares_specs ? all : 1, error));
+    return fpjit_memory_copy(host, m->here, m->x.device, m->there, m->count * sizeof *m->here,
+                             m->options.stream, error);
+}
+
+static fpjit_loss loss_of(const double *own, const double *cast)
+{
+    float_mode mode = float_mode_enter();
+    fpjit_loss loss = {.not_finite = (uint64_t)own[NOT_FINITE], .signal = own[SIGNAL]};
+    if (!loss.not_finite) {
+        bool is_finite = isfinite(cast[LARGEST_ERROR]);
+        loss.noise = is_finite ? cast[NOISE] : INFINITY;
+        loss.error_sum = is_finite ? cast[ERROR_SUM] : INFINITY;
+        loss.largest_error = is_finite ? cast[LARGEST_ERROR] : INFINITY;
+        loss.clipped = (uint64_t)cast[CLIPPED];
+        loss.flushed = (uint64_t)cast[FLUSHED];
+    }
+    float_mode_leave(mode);
+    return loss;
+}
+
+static fpjit_status write_losses(const measurement *m, fpjit_loss *losses, fpjit_error *error)
+{
+    extent shape = tensor_shape(&m->x);
+    for (size_t i = 1; i < m->count; i++) {
+        fpjit_tensor q;
+        TRY(fpjit_tensor_describe(&q, sizeof q, m->trials[i].spec, shape.rows, shape.columns,
+                                  error));
+        fpjit_loss loss = loss_of(m->here[0], m->here[i]);
+        loss.values = (uint64_t)(shape.rows * shape.columns);
+        for (part which = PART_CODES; (int)which < PARTS; which++)
+            loss.bytes += tensor_plane(&q, which)->bytes;
+        char *theirs = (char *)losses + (i - 1) * losses->size;
+        memmove(theirs, &losses->size, sizeof losses->size);
+        TRY(sized_write(theirs, &loss, sizeof loss, "fpjit_loss", error));
+    }
+    return FPJIT_OK;
+}
+
+static fpjit_status measure_all(measurement *m, const fpjit_spec *const *specs, fpjit_error *error)
+{
+    m->trials = calloc(m->count, sizeof *m->trials);
+    m->here = calloc(m->count, sizeof *m->here);
+    if (!m->trials || !m->here)
+        return FAIL_MEMORY(error);
+    for (size_t i = 1; i < m->count; i++) {
+        if (!specs[i - 1])
+            return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec %zu is NULL", i - 1);
+        m->trials[i].spec = specs[i - 1];
+    }
+    void *there = NULL;
+    size_t bytes = m->count * sizeof *m->here;
+    TRY(fpjit_memory_allocate(m->x.device, bytes, &there, error));
+    m->there = there;
+    TRY(fpjit_memory_copy(m->x.device, there, host, m->here, bytes, m->options.stream, error));
+    return run_trials(m, error);
+}
+
+fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor *x,
+                           const fpjit_spec *const *specs, size_t count,
+                           const fpjit_cast_options *options, fpjit_loss *losses,
+                           fpjit_error *error)
+{
+    REQUIRE(context, error);
+    measurement m = {context, .figure_spec.value = spec_f64, .count = count + 1};
+    TRY(read_plain_options(options, &m.options, error));
+    TRY(tensor_read_named(x, "x", &m.x, error));
+    if (count == 0)
+        return FPJIT_OK;
+    REQUIRE(specs, error);
+    REQUIRE(losses, error);
+    if (count > 1 && losses->size == count * sizeof *losses)
+        return FAIL(
+            error, FPJIT_ERROR_ARGUMENT,
+            "the first loss's size is that of the whole array; set it to sizeof(fpjit_loss)");
+    /* One trip to the GPU serves every spec. */
+    bool travels = m.x.device.kind == FPJIT_CPU && context->device.kind != FPJIT_CPU;
+    if (travels)
+        TRY(fpjit_tensor_clone(context->device, &m.x, sizeof m.x, x, m.options.stream, error));
+
+    fpjit_status status = measure_all(&m, specs, error);
+    if (status == FPJIT_OK)
+        status = write_losses(&m, losses, error);
+    for (size_t i = 0; m.trials && i < m.count; i++)
+        fpjit_kernel_free(m.trials[i].kernel);
+    fpjit_memory_free(m.x.device, m.there);
+    if (travels)
+        fpjit_tensor_free(&m.x);
+    free(m.trials);
+    free(m.here);
+    return status;
+}
+
+fpjit_status fpjit_prescale(fpjit_context *context, const fpjit_tensor *x, const fpjit_spec *type,
+                            const fpjit_tensor *y, const fpjit_cast_options *options,
+                            fpjit_error *error)
+{
+    if (!type)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+    fpjit_cast_options o;
+    TRY(read_plain_options(options, &o, error));
+    call c;
+    call_begin(&c, o.seed, o.stream);
+    fpjit_value q = call_cast(&c, call_input(&c, x, "x"), type->value);
+    call_output(&c, y, "y", ask(&c, q, ASK_QUOTIENT));
+    return call_finish(&c, context, error);
+}

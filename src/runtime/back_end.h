@@ -1,0 +1,99 @@
+/* All that the rest of the library knows of a kind of device. Only registry.c names one. */
+#ifndef FPJIT_RUNTIME_BACK_END_H
+#define FPJIT_RUNTIME_BACK_END_H
+
+#include "runtime/kernel.h"
+#include "runtime/view.h"
+
+/* The first argument is the device's index. A copy may have the host's memory at either end. */
+typedef struct memory_calls {
+    fpjit_status (*allocate)(int index, size_t bytes, void **memory, fpjit_error *error);
+    void (*free)(int index, void *memory);
+    fpjit_status (*copy)(int index, void *to, const void *from, size_t bytes, fpjit_stream stream,
+                         fpjit_error *error);
+    /* From the host's memory, which is free again as soon as this returns. */
+    fpjit_status (*write)(int index, void *to, const void *from, size_t bytes, fpjit_stream stream,
+                          fpjit_error *error);
+    fpjit_status (*clear)(int index, void *memory, size_t bytes, fpjit_stream stream,
+                          fpjit_error *error);
+} memory_calls;
+
+/* One f32 on its way to the host. Reading it waits only for the work that came before it was sent,
+ * so a stream need not run dry. */
+typedef struct mailbox mailbox;
+/* A pair of events. */
+typedef struct stream_timer stream_timer;
+typedef fpjit_status timed_work(void *argument, fpjit_error *error);
+
+/* For a device whose work is queued. Close what was opened, whether that failed or not. */
+typedef struct stream_calls {
+    fpjit_status (*synchronize)(int index, fpjit_stream stream, fpjit_error *error);
+    fpjit_status (*is_captured)(int index, fpjit_stream stream, bool *is_captured,
+                                fpjit_error *error);
+
+    fpjit_status (*open_mailbox)(int index, mailbox **box, fpjit_error *error);
+    void (*close_mailbox)(mailbox *box);
+    fpjit_status (*send)(const mailbox *box, const float *there, fpjit_stream stream,
+                         fpjit_error *error);
+    fpjit_status (*receive)(const mailbox *box, float *number, fpjit_error *error);
+
+    /* It also gives the size of the device's last cache. */
+    fpjit_status (*open_timer)(int index, stream_timer **timer, int64_t *cache_bytes,
+                               fpjit_error *error);
+    void (*close_timer)(stream_timer *timer);
+    /* Of what the work puts on the default stream. */
+    fpjit_status (*time)(const stream_timer *timer, timed_work *work, void *argument,
+                         double *seconds, fpjit_error *error);
+} stream_calls;
+
+/* Weights are prepacked with a line for each column of B. A kernel either writes that order itself,
+ * or writes dense lines for `rearrange`. A back end has one of those two calls. */
+typedef struct prepack_calls {
+    int widest_code;
+    /* From address 0. Returns the size in bytes. */
+    int64_t (*view)(extent lines, const format *element, view *codes);
+    fpjit_status (*is_written)(int index, const spec *type, bool *is_written, fpjit_error *error);
+    /* Replaces codes that came from fpjit_memory_allocate. */
+    fpjit_status (*rearrange)(fpjit_tensor *lines, fpjit_error *error);
+} prepack_calls;
+
+struct bound_run;
+
+struct back_end {
+    const memory_calls *memory;
+    const stream_calls *streams; /* NULL if the host's own threads do the work. */
+    const prepack_calls *prepacking;
+    const schedule_space *schedules;
+    /* NULL if all schedules give the same bits. Otherwise the others are held against this one. */
+    const char *reference_schedule;
+    size_t state_bytes;
+
+    /* Reads its options for a new context, and checks that the device can be used. */
+    fpjit_status (*join_context)(fpjit_context *context, const fpjit_context_options *options,
+                                 fpjit_error *error);
+    /* A job starts with one of these two. The second is for code that is only to be shown. */
+    fpjit_status (*open_device)(compilation *job, fpjit_error *error);
+    fpjit_status (*open_target)(compilation *job, const char *name, fpjit_error *error);
+    fpjit_status (*open_compiler)(compilation *job, fpjit_error *error);
+    unit_limit (*limits)(const compilation *job);
+    /* These two allocate under an arena guard. The first makes the plan's program and source. */
+    void (*generate)(compilation *job);
+    void (*print_lanes)(const fpjit_kernel *kernel, text *out);
+    fpjit_status (*compile)(const compilation *job, bool as_text, object_code *code,
+                            fpjit_error *error);
+    fpjit_status (*load)(const compilation *job, object_code code, fpjit_error *error);
+    /* Also takes a kernel that was never loaded. */
+    void (*unload)(fpjit_kernel *kernel);
+
+    workspace_needs (*measure)(const fpjit_kernel *kernel, const extent *shapes);
+    fpjit_status (*run)(const struct bound_run *run, fpjit_error *error);
+    /* A run that finds its own workspace if it has none, and reaches the host's tensors. */
+    fpjit_status (*call)(fpjit_context *context, struct bound_run *run, fpjit_error *error);
+};
+
+/* The device must have passed device_check. */
+const back_end *back_end_of(fpjit_device device);
+/* NULL if the name is meant for a device, as "cuda:1" is, and not for a target. */
+const back_end *back_end_of_target(const char *name);
+
+#endif
