@@ -66,7 +66,7 @@ static situation situation_of(const gemm_case *product)
 static gemm_blocking blocking_in(const situation *at, const gemm_schedule *s)
 {
     const setting *set = s->settings;
-    gemm_blocking b = {.feed = at->has_strips ? FEED_STRIPS : FEED_SWEEP,
+    gemm_blocking b = {.feed = at->has_strips ? FEED_STRIPS : FEED_NEST,
                        .tile_rows = set[TILE].value,
                        .tile_columns = set[TILE].second,
                        .unroll = set[UNROLL].value,

@@ -9,14 +9,14 @@ typedef struct module_emitter {
     int *twins;
 } module_emitter;
 
-/* Small stages often repeat, and each function costs LLVM milliseconds. */
-static void visit_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
+/* Small vector loops often repeat, and each function costs LLVM milliseconds. */
+static void visit_loop(void *argument, const cpu_step *step, const loop_nest *in, vector_loop *at)
 {
     (void)in;
     module_emitter *m = argument;
     text *out = m->w.out;
     size_t start = out->length;
-    emit_stage(&m->w, m->target, step->gemm, at);
+    emit_loop(&m->w, m->target, step->gemm, at);
     const char *body = strchr(out->data + start, '(');
     digest own = digest_extend_string((digest){0}, body);
     for (int i = 0; i < at->function; i++) {
@@ -46,7 +46,7 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].gemm)
             emit_gemm_functions(&m.w, target, program->steps[i].gemm);
-    cpu_program_visit(program, visit_stage, &m);
+    cpu_program_visit(program, visit_loop, &m);
     text_append(&source.code, "%s%s", m.w.constants.data ? m.w.constants.data : "",
                 m.w.declarations.data);
 

@@ -24,7 +24,7 @@ typedef struct slot_cursor {
     operand keys[MOST_VECTORS]; /* Variables, for reducing. */
 } slot_cursor;
 
-/* One step of a stage's inner loop, which covers `vectors` vectors of `lanes` columns. */
+/* One step of a vector loop, which covers `vectors` vectors of `lanes` columns. */
 typedef struct step_emitter {
     writer *w;
     int lanes, vectors;
@@ -32,13 +32,13 @@ typedef struct step_emitter {
     const gemm_work *gemm;
     operand step;                      /* Counted within the row. */
     operand columns, steps;            /* Of the piece. */
-    operand row, column, first_column; /* In the sweep. */
+    operand row, column, first_column; /* In the loop nest. */
     operand whole_rows, whole_columns;
     operand words;
     operand left, sums_pitch; /* For accumulating. */
 } step_emitter;
 
-void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at);
+void emit_loop(writer *w, const cpu_target *target, const gemm_work *gemm, const vector_loop *at);
 void emit_gemm_functions(writer *w, const cpu_target *target, const gemm_work *gemm);
 /* A field of the function's %arguments. */
 operand argument_at(writer *w, llvm_type type, size_t offset);

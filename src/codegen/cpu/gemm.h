@@ -45,10 +45,10 @@ static inline int prepacked_place(strip_order order, int column)
 }
 
 typedef enum gemm_feed {
-    FEED_SWEEP,     /* Wide: a sweep decodes B into the panel. */
+    FEED_NEST,      /* Wide: a loop nest decodes B into the panel. */
     FEED_STRIPS,    /* Wide: strips are decoded into the panel. */
     FEED_REGISTERS, /* Narrow: the micro-kernel decodes strips in its registers. */
-    FEED_ROWS       /* Narrow: a sweep along B's rows adds each vector to the sums. */
+    FEED_ROWS       /* Narrow: a loop nest along B's rows adds each vector to the sums. */
 } gemm_feed;
 
 typedef enum gemm_split { SPLIT_ANY = 1, SPLIT_ROWS, SPLIT_COLUMNS } gemm_split;
@@ -67,7 +67,7 @@ gemm_blocking gemm_blocking_of(const gemm_case *product, const gemm_schedule *s)
 
 /* One entry for each run along K, down, and each row of A or column of B, across. */
 typedef struct grid_panel {
-    struct sweep *sweep;
+    struct loop_nest *loop_nest;
     int64_t run;
     int bits;
 } grid_panel;
@@ -110,9 +110,10 @@ typedef struct gemm_work {
     int a_pitch;
     int entry_codes; /* Neighbours along K in an entry. */
     int alignment;   /* A segment of dot products starts and ends at a multiple of this k. */
-    struct sweep *pack[2];
-    grid_panel run_scales[2]; /* If A is quantized as it is packed, that sweep writes its scales. */
-    struct sweep *start;      /* Fills the sums, if they start from C. */
+    struct loop_nest *pack[2];
+    grid_panel
+        run_scales[2]; /* If A is quantized as it is packed, that loop nest writes its scales. */
+    struct loop_nest *start; /* Fills the sums, if they start from C. */
     strip_work *strips;
     lane_program *step, *modest_step,
         *settling; /* For SUM_MODELLED. They are gone after compilation. */

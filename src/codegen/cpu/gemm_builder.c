@@ -1,55 +1,55 @@
-/* The sweeps and lane programs of a GEMM. */
-#include "codegen/cpu/sweep_builder.h"
+/* The loop nests and lane programs of a GEMM. */
+#include "codegen/cpu/nest_builder.h"
 
 #include "base/numbers.h"
 
-static sweep *end_with_store(stage_builder *s, plane_use use, access_kind access, lane value)
+static loop_nest *end_with_store(loop_builder *s, plane_use use, access_kind access, lane value)
 {
     elements_store(s, use, access, value);
     elements_end(s);
-    return sweep_end(s->owner);
+    return nest_end(s->owner);
 }
 
 /* ---- Grids ---- */
 
 /* Short runs are read the way they are stored, if a panel has enough of them to fill the lanes. */
-stage_builder *grid_panel_begin(sweep_builder *b, const gemm_work *gemm, int side, int64_t run,
-                                bool *along_k)
+loop_builder *grid_panel_begin(nest_builder *b, const gemm_work *gemm, int side, int64_t run,
+                               bool *along_k)
 {
     fpjit_value operand = gemm->node->operands[side];
     *along_k = plan_reads_across(b->plan, b->pass_index, operand) == (side == GEMM_B) &&
                gemm->blocking.depth % saturating_multiply(run, cpu_target_step(b->target)) == 0;
-    sweep_begin(b, (peeled){operand, *along_k == (side == GEMM_B)},
-                extent_flipped((extent){run, 1}, *along_k), one_by_one);
+    nest_begin(b, (peeled){operand, *along_k == (side == GEMM_B)},
+               extent_flipped((extent){run, 1}, *along_k), one_by_one);
     return elements_begin(b);
 }
 
-grid_panel grid_panel_end(stage_builder *s, int64_t run, bool along_k, lane entry)
+grid_panel grid_panel_end(loop_builder *s, int64_t run, bool along_k, lane entry)
 {
     int bits = lane_type_bits(lane_type_of(s->low.l, entry));
     plane_use panel = {PLANE_GEMM, along_k, along_k, bits};
     return (grid_panel){end_with_store(s, panel, ACCESS_STREAM, entry), run, bits};
 }
 
-static grid_panel build_run_scales(sweep_builder *b, const gemm_work *gemm, int side)
+static grid_panel build_run_scales(nest_builder *b, const gemm_work *gemm, int side)
 {
     bool along_k = false;
     int64_t run = gemm->numerics.runs[side];
     if (side == GEMM_A && plan_packing_block(b->plan, b->pass_index) > 1)
         return (grid_panel){NULL, run, gemm->numerics.total_bits};
-    stage_builder *s = grid_panel_begin(b, gemm, side, run, &along_k);
+    loop_builder *s = grid_panel_begin(b, gemm, side, run, &along_k);
     return grid_panel_end(s, run, along_k,
                           lower_run_scale_along(&s->low, gemm->node, side, along_k));
 }
 
 /* ---- Panels ---- */
 
-/* The scales that A's packing chooses go to their panel in the same sweep. */
-static void store_chosen_scales(stage_builder *s, const gemm_work *gemm, bool flipped)
+/* The scales that A's packing chooses go to their panel in the same loop nest. */
+static void store_chosen_scales(loop_builder *s, const gemm_work *gemm, bool flipped)
 {
     fpjit_value operand = gemm->node->operands[GEMM_A];
     grid source = lower_part(&s->low, operand, flipped, PART_SCALES);
-    stage_builder *maker = sweep_grid(s->owner, &source);
+    loop_builder *maker = nest_grid(s->owner, &source);
     lane scale = lower_grid_form(&maker->low, &source, maker->code, SCALE_ITSELF);
     grid_store_value(maker,
                      (plane_use){PLANE_GEMM_SCALES, !flipped, .bits = gemm->numerics.total_bits},
@@ -57,7 +57,7 @@ static void store_chosen_scales(stage_builder *s, const gemm_work *gemm, bool fl
 }
 
 /* Decodes the way the operand is stored, and transposes whole lanes into the panel if need be. */
-static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
+static loop_nest *build_packing(nest_builder *b, const gemm_work *gemm, int side)
 {
     fpjit_value operand = gemm->node->operands[side];
     bool flipped = plan_reads_across(b->plan, b->pass_index, operand);
@@ -67,16 +67,16 @@ static sweep *build_packing(sweep_builder *b, const gemm_work *gemm, int side)
     int bits = gemm->numerics.sum_bits / (side == GEMM_A ? gemm->entry_codes : 1);
     int64_t chosen_block = side == GEMM_A ? plan_packing_block(b->plan, b->pass_index) : 1;
 
-    sweep_begin(b, (peeled){operand, flipped}, one_by_one,
-                extent_flipped((extent){1, chosen_block}, flipped));
-    stage_builder *s = elements_begin(b);
+    nest_begin(b, (peeled){operand, flipped}, one_by_one,
+               extent_flipped((extent){1, chosen_block}, flipped));
+    loop_builder *s = elements_begin(b);
     lane entry = lower_panel(&s->low, gemm->node, side, flipped);
     if (chosen_block > 1 && gemm->numerics.scales_runs)
         store_chosen_scales(s, gemm, flipped);
     return end_with_store(s, (plane_use){PLANE_GEMM, flipped, flipped, bits}, access, entry);
 }
 
-static void build_model(sweep_builder *b, gemm_work *gemm)
+static void build_model(nest_builder *b, gemm_work *gemm)
 {
     /* Narrow lanes need a tile of a whole step. */
     lane_traits traits = {.has_fma = b->target->traits.has_fma};
@@ -87,8 +87,8 @@ static void build_model(sweep_builder *b, gemm_work *gemm)
     gemm->settling = lower_gemm_settling(&gemm->numerics, traits, b->scratch);
     if (!gemm->numerics.starts_from_c)
         return;
-    sweep_begin(b, b->plan->passes[b->pass_index].domain, one_by_one, one_by_one);
-    stage_builder *s = elements_begin(b);
+    nest_begin(b, b->plan->passes[b->pass_index].domain, one_by_one, one_by_one);
+    loop_builder *s = elements_begin(b);
     gemm->start = end_with_store(s, (plane_use){.plane = PLANE_GEMM, .bits = 32}, ACCESS_STREAM,
                                  lower_gemm_start(&s->low, gemm->node));
 }
@@ -114,7 +114,7 @@ static int choose_a_pitch(const gemm_work *gemm)
 
 /* A panel starts with each stretch, so that must be a multiple of whatever a panel's depth may be
  * taken to be a multiple of: a group, a block along K, or a step of blocks. */
-static int64_t choose_stretch(const sweep_builder *b, const gemm_work *gemm)
+static int64_t choose_stretch(const nest_builder *b, const gemm_work *gemm)
 {
     if (gemm->numerics.total_bits == 64 || gemm->numerics.summation == SUM_MODELLED)
         return FPJIT_WHOLE;
@@ -129,7 +129,7 @@ static int64_t choose_stretch(const sweep_builder *b, const gemm_work *gemm)
     return round_up(DEEPEST_PANEL, unit);
 }
 
-gemm_work *gemm_build(sweep_builder *b, int *function_count)
+gemm_work *gemm_build(nest_builder *b, int *function_count)
 {
     const pass *p = &b->plan->passes[b->pass_index];
     gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);

@@ -1,12 +1,12 @@
-/* Each pass becomes one sweep over its elements, and small ones that finish its grids. */
+/* Each pass becomes one loop nest over its elements, and small ones that finish its grids. */
 #include "codegen/cpu/program.h"
 
 #include "base/numbers.h"
-#include "codegen/cpu/sweep_builder.h"
+#include "codegen/cpu/nest_builder.h"
 
-static void add_step(cpu_program *program, sweep_builder *b, gemm_work *gemm)
+static void add_step(cpu_program *program, nest_builder *b, gemm_work *gemm)
 {
-    cpu_step step = {sweep_end(b), gemm};
+    cpu_step step = {nest_end(b), gemm};
     *ARENA_APPEND(b->memory, program->steps, program->step_count) = step;
 }
 
@@ -19,15 +19,15 @@ bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p
                         least_common_multiple(p->unit.columns, TILE_STEP) <= LARGEST_UNIT);
 }
 
-static void store_reduction(sweep_builder *b, const pass_result *result)
+static void store_reduction(nest_builder *b, const pass_result *result)
 {
-    grid_store(sweep_reduce(b, result->value, result->flipped), plane_of_codes(result->storage),
+    grid_store(nest_reduce(b, result->value, result->flipped), plane_of_codes(result->storage),
                result->flipped, b->plan->storages[result->storage].type.element.bits);
 }
 
-static void store_elements(stage_builder *s, const pass_result *result)
+static void store_elements(loop_builder *s, const pass_result *result)
 {
-    sweep_builder *b = s->owner;
+    nest_builder *b = s->owner;
     const storage *to = &b->plan->storages[result->storage];
     elements_store(s, storage_use(b->plan, result->storage, result->flipped), ACCESS_STREAM,
                    lower_code(&s->low, result->value, result->flipped));
@@ -35,21 +35,21 @@ static void store_elements(stage_builder *s, const pass_result *result)
         grid source;
         if (lower_result_part(&s->low, result, which, &source) &&
             grid_needs_elements(&s->low, &source))
-            grid_store(sweep_grid(b, &source), plane_of_part(result->storage, which),
+            grid_store(nest_grid(b, &source), plane_of_part(result->storage, which),
                        result->flipped, storage_part_bits(to, which));
     }
 }
 
-/* The parts that the pass did not choose get small sweeps of their own. */
-static void copy_parts(cpu_program *program, sweep_builder *b, const lowering *low,
+/* The parts that the pass did not choose get small loop nests of their own. */
+static void copy_parts(cpu_program *program, nest_builder *b, const lowering *low,
                        const pass_result *result)
 {
     for (part which = PART_SCALES; (int)which < PARTS; which++) {
         grid source;
         if (!lower_result_part(low, result, which, &source) || grid_needs_elements(low, &source))
             continue;
-        sweep_begin(b, b->plan->passes[b->pass_index].domain, source.block, one_by_one);
-        stage_builder *s = elements_begin(b);
+        nest_begin(b, b->plan->passes[b->pass_index].domain, source.block, one_by_one);
+        loop_builder *s = elements_begin(b);
         plane_use to = {.plane = plane_of_part(result->storage, which),
                         .flipped = result->flipped,
                         .bits = storage_part_bits(&b->plan->storages[result->storage], which)};
@@ -59,24 +59,24 @@ static void copy_parts(cpu_program *program, sweep_builder *b, const lowering *l
     }
 }
 
-static void finish_reduction(cpu_program *program, sweep_builder *b, const pass_result *result)
+static void finish_reduction(cpu_program *program, nest_builder *b, const pass_result *result)
 {
     const plan *p = b->plan;
-    sweep_begin(b, (peeled){result->value, result->flipped}, one_by_one, one_by_one);
-    stage_builder *s = elements_begin(b);
+    nest_begin(b, (peeled){result->value, result->flipped}, one_by_one, one_by_one);
+    loop_builder *s = elements_begin(b);
     elements_store(s, storage_use(p, result->storage, result->flipped), ACCESS_STREAM,
                    lower_merged_result(&s->low, result));
     elements_end(s);
     add_step(program, b, NULL);
 }
 
-static void build_pass(cpu_program *program, sweep_builder *b)
+static void build_pass(cpu_program *program, nest_builder *b)
 {
     const pass *p = &b->plan->passes[b->pass_index];
     gemm_work *gemm = p->gemm ? gemm_build(b, &program->function_count) : NULL;
 
-    sweep_begin(b, p->domain, one_by_one, p->unit);
-    stage_builder *s = elements_begin(b);
+    nest_begin(b, p->domain, one_by_one, p->unit);
+    loop_builder *s = elements_begin(b);
     for (int i = 0; i < p->result_count; i++) {
         const pass_result *result = &p->results[i];
         if (!plan_result_is_grid(b->plan, result))
@@ -84,7 +84,7 @@ static void build_pass(cpu_program *program, sweep_builder *b)
         else if (result->keys == NO_STORAGE)
             store_reduction(b, result);
     }
-    sweep_reduce_partly(b, p->results, p->result_count);
+    nest_reduce_partly(b, p->results, p->result_count);
     elements_end(s);
     add_step(program, b, gemm);
 
@@ -95,28 +95,28 @@ static void build_pass(cpu_program *program, sweep_builder *b)
     }
 }
 
-void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *argument)
+void cpu_program_visit(const cpu_program *program, loop_visitor *visit, void *argument)
 {
     for (int i = 0; i < program->step_count; i++) {
         const cpu_step *step = &program->steps[i];
         gemm_work gemm = step->gemm ? *step->gemm : (gemm_work){0};
         strip_work strips = gemm.strips ? *gemm.strips : (strip_work){0};
-        const sweep *sweeps[] = {gemm.start,
-                                 gemm.pack[GEMM_A],
-                                 gemm.run_scales[GEMM_A].sweep,
-                                 gemm.pack[GEMM_B],
-                                 gemm.run_scales[GEMM_B].sweep,
-                                 strips.grids[0].sweep,
-                                 strips.grids[1].sweep,
-                                 step->sweep};
-        for (size_t s = 0; s < COUNT_OF(sweeps); s++)
-            for (int p = 0; sweeps[s] && p < sweeps[s]->phase_count; p++)
-                for (int k = 0; k < sweeps[s]->phases[p]->stage_count; k++)
-                    visit(argument, step, sweeps[s], sweeps[s]->phases[p]->stages[k]);
+        const loop_nest *nests[] = {gemm.start,
+                                    gemm.pack[GEMM_A],
+                                    gemm.run_scales[GEMM_A].loop_nest,
+                                    gemm.pack[GEMM_B],
+                                    gemm.run_scales[GEMM_B].loop_nest,
+                                    strips.grids[0].loop_nest,
+                                    strips.grids[1].loop_nest,
+                                    step->loop_nest};
+        for (size_t s = 0; s < COUNT_OF(nests); s++)
+            for (int p = 0; nests[s] && p < nests[s]->phase_count; p++)
+                for (int k = 0; k < nests[s]->phases[p]->loop_count; k++)
+                    visit(argument, step, nests[s], nests[s]->phases[p]->vector_loops[k]);
     }
 }
 
-static void number_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
+static void number_loop(void *argument, const cpu_step *step, const loop_nest *in, vector_loop *at)
 {
     (void)step, (void)in;
     at->function = ((cpu_program *)argument)->function_count++;
@@ -126,14 +126,14 @@ cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *me
                               arena *scratch)
 {
     cpu_program program = {.target = target};
-    sweep_builder b = {.plan = p, .target = target, .memory = memory, .scratch = scratch};
+    nest_builder b = {.plan = p, .target = target, .memory = memory, .scratch = scratch};
     for (b.pass_index = 0; b.pass_index < p->pass_count; b.pass_index++)
         build_pass(&program, &b);
-    cpu_program_visit(&program, number_stage, &program);
+    cpu_program_visit(&program, number_loop, &program);
     return program;
 }
 
-static void print_stage(void *argument, const cpu_step *step, const sweep *in, stage *at)
+static void print_loop(void *argument, const cpu_step *step, const loop_nest *in, vector_loop *at)
 {
     static const char *const access_words[] = {
         [ACCESS_STREAM] = "stream",  [ACCESS_PANELS] = "panels", [ACCESS_SPREAD] = "spread",
@@ -144,7 +144,7 @@ static void print_stage(void *argument, const cpu_step *step, const sweep *in, s
                 at->body       ? "map"
                 : at->rotation ? "butterflies"
                                : "transposition",
-                in == step->sweep ? "" : ", to pack an operand");
+                in == step->loop_nest ? "" : ", to pack an operand");
     for (int i = 0; i < at->slot_count; i++) {
         const slot *s = &at->slots[i];
         text_append(out, "  slot %d: %s %s of %d bits, %s %d\n", i, s->writes ? "writes" : "reads",
@@ -174,5 +174,5 @@ void cpu_program_print_lanes(const cpu_program *program, text *out)
         print_body("to accumulate modest factors", gemm->modest_step, out);
         print_body("to promote", gemm->settles ? gemm->settling : NULL, out);
     }
-    cpu_program_visit(program, print_stage, out);
+    cpu_program_visit(program, print_loop, out);
 }

@@ -1,10 +1,10 @@
 /* A plan as CPU work: what code is generated, and how the runtime must call it.
  *
- * A sweep covers a matrix with regions, and threads take whole regions. In a region the phases run
- * in order, each either once or on every tile. A phase is a list of stages, and a stage is one
- * generated function: a vector loop around a lane program, a transposition, or butterflies.
+ * A loop nest covers a matrix with regions, and threads take whole regions. In a region the phases
+ * run in order, each either once or on every tile. A phase is a list of vector loops, and a vector
+ * loop is one generated function: it runs a lane program, a transposition or butterflies.
  *
- * A stage has no code for ragged edges or odd strides. Each of its slots has a buffer in the
+ * A vector loop has no code for ragged edges or odd strides. Each of its slots has a buffer in the
  * thread's scratch memory, and where a plane cannot be used as it lies, the runtime copies the
  * tile through that buffer. */
 #ifndef FPJIT_CODEGEN_CPU_PROGRAM_H
@@ -17,11 +17,11 @@ enum { CACHE_LINE = 64 };
 /* Scratch memory with an entry for each block of a tile, or of a region. */
 typedef struct buffer {
     extent block;
-    bool flipped; /* Its rows are the sweep's columns. */
+    bool flipped; /* Its rows are the loop nest's columns. */
     bool spans_region;
     bool needs_clearing;
     int entry_bits;
-    extent granule; /* Its stages work on it in pieces of this shape. */
+    extent granule; /* Its vector loops work on it in pieces of this shape. */
 } buffer;
 
 typedef enum access_kind {
@@ -46,7 +46,7 @@ typedef struct slot {
     extent block;       /* For spreading, reducing and folding. */
 } slot;
 
-typedef struct stage {
+typedef struct vector_loop {
     /* Gone after compilation. Without one, it transposes slot 0 to slot 1, or works in slot 0. */
     lane_program *body;
     int rotation; /* The length of its butterflies' runs. */
@@ -56,17 +56,17 @@ typedef struct stage {
     int function;
     slot *slots;
     int slot_count;
-} stage;
+} vector_loop;
 
 typedef struct phase {
     bool tiled;
-    stage **stages;
-    int stage_count;
+    vector_loop **vector_loops;
+    int loop_count;
 } phase;
 
-typedef struct sweep {
+typedef struct loop_nest {
     peeled domain;
-    extent domain_block; /* The sweep has one position for each such block of the domain. */
+    extent domain_block; /* The loop nest has one position for each such block of the domain. */
     extent unit;         /* Regions start at multiples of this. */
     int64_t step;        /* Tiles start at multiples of this, along the lanes. */
     int rotation;        /* The longest, which a tile must hold whole. */
@@ -77,11 +77,11 @@ typedef struct sweep {
     buffer *buffers;
     int buffer_count;
     int most_slots;
-} sweep;
+} loop_nest;
 
 typedef struct cpu_step {
-    sweep *sweep;
-    gemm_work *gemm; /* If set, the sweep runs on each tile of this product's totals. */
+    loop_nest *loop_nest;
+    gemm_work *gemm; /* If set, the loop nest runs on each tile of this product's totals. */
 } cpu_step;
 
 typedef struct cpu_program {
@@ -97,8 +97,9 @@ cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *me
                               arena *scratch);
 void cpu_program_print_lanes(const cpu_program *program, text *out);
 
-typedef void stage_visitor(void *argument, const cpu_step *step, const sweep *in, stage *at);
-void cpu_program_visit(const cpu_program *program, stage_visitor *visit, void *argument);
+typedef void loop_visitor(void *argument, const cpu_step *step, const loop_nest *in,
+                          vector_loop *at);
+void cpu_program_visit(const cpu_program *program, loop_visitor *visit, void *argument);
 
 /* ---- How generated functions are called ---- */
 
@@ -109,18 +110,18 @@ typedef struct slot_argument {
                      be bypassed. */
 } slot_argument;
 
-typedef struct stage_arguments {
-    extent size, first, whole; /* The piece to do, where it starts, and the sweep's shape. */
+typedef struct loop_arguments {
+    extent size, first, whole; /* The piece to do, where it starts, and the loop nest's shape. */
     const uint32_t *words;
     uintptr_t left;     /* For accumulating: where A's entry for k = 0 would be. */
     int64_t sums_pitch; /* In bytes. */
     slot_argument slots[];
-} stage_arguments;
+} loop_arguments;
 
-typedef void stage_function(const stage_arguments *arguments);
+typedef void loop_function(const loop_arguments *arguments);
 
 typedef union cpu_function {
-    stage_function *stage;
+    loop_function *vector_loop;
     tile_function *tile;
     transposing_function *transposing;
 } cpu_function;

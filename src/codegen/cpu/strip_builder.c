@@ -1,5 +1,5 @@
 /* How the words of a strip become entries. */
-#include "codegen/cpu/sweep_builder.h"
+#include "codegen/cpu/nest_builder.h"
 
 #include "base/numbers.h"
 
@@ -8,7 +8,7 @@
 
 typedef struct strip_builder {
     lowering low; /* First, so that the hooks find the builder. */
-    sweep_builder *owner;
+    nest_builder *owner;
     const gemm_work *gemm;
     strip_work *strips;
 } strip_builder;
@@ -27,7 +27,7 @@ static lane load_grid(lowering *low, const grid *source, scale_form form)
     strip_builder *builder = (strip_builder *)low;
     strip_work *strips = builder->strips;
     bool along_k = false;
-    stage_builder *s =
+    loop_builder *s =
         grid_panel_begin(builder->owner, builder->gemm, GEMM_B, source->block.rows, &along_k);
     grid by_run = *source;
     by_run.block = extent_flipped((extent){1, source->block.columns}, along_k);
@@ -86,7 +86,7 @@ static void build_quick_body(strip_builder *builder, const spec *type)
 {
     enum { SHORTEST_TURN = 16, HALF_BIAS = 15 };
     static const lower_hooks hooks = {load_code, load_quickly, .decode = decode_quickly};
-    const sweep_builder *b = builder->owner;
+    const nest_builder *b = builder->owner;
     const gemm_blocking *tiles = &builder->gemm->blocking;
     strip_work *strips = builder->strips;
     const format *f = &type->element;
@@ -122,7 +122,7 @@ static bool wants_short_codes(const lane_program *l)
     return l->code[l->stores[0].value].op != LANE_LOAD;
 }
 
-static strip_decoding choose_decoding(const sweep_builder *b, const gemm_work *gemm,
+static strip_decoding choose_decoding(const nest_builder *b, const gemm_work *gemm,
                                       const storage *s)
 {
     const gemm_numerics *n = &gemm->numerics;
@@ -146,7 +146,7 @@ static void fill_table(strip_work *strips, const gemm_numerics *n, const spec *t
     }
 }
 
-strip_work *strips_build(sweep_builder *b, const gemm_work *gemm)
+strip_work *strips_build(nest_builder *b, const gemm_work *gemm)
 {
     static const lower_hooks by_lanes = {load_code, load_grid},
                              by_table = {load_code, load_grid, .decode = take_value};

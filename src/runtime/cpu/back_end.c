@@ -8,8 +8,8 @@
 #include "os/process.h"
 #include "runtime/context.h"
 #include "runtime/cpu/memory.h"
+#include "runtime/cpu/nest.h"
 #include "runtime/cpu/prepacked.h"
-#include "runtime/cpu/sweep.h"
 #include "runtime/run.h"
 
 static fpjit_status choose_target(const char *asked, const cpu_target **target, fpjit_error *error)
@@ -140,7 +140,7 @@ static step_needs largest_needs(const fpjit_kernel *kernel, const extent *shapes
     for (int i = 0; i < cpu_state(kernel)->program.step_count; i++) {
         const cpu_step *step = &cpu_state(kernel)->program.steps[i];
         step_needs needs = step->gemm ? gemm_needs(kernel, step, shapes)
-                                      : sweep_needs(kernel, step->sweep, shapes);
+                                      : nest_needs(kernel, step->loop_nest, shapes);
         largest = (step_needs){max64(largest.bytes, needs.bytes),
                                (int)max64(largest.threads, needs.threads)};
     }
@@ -180,7 +180,7 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
         if (step->gemm)
             gemm_run(&shared, step);
         else
-            sweep_run(&shared, step->sweep);
+            nest_run(&shared, step->loop_nest);
     }
     return FPJIT_OK;
 }

@@ -1,5 +1,5 @@
 /* The loops around the micro-kernel: blocks of the result, panels of K, pieces of B's columns,
- * slices of K, and register tiles. Then the pass's sweep runs on the block's totals. */
+ * slices of K, and register tiles. Then the pass's loop nest runs on the block's totals. */
 #include "runtime/cpu/gemm.h"
 
 #include "base/numbers.h"
@@ -173,13 +173,13 @@ static void add_rows(gemm_thread *t, window block, window piece)
 {
     const gemm_work *work = t->layout->work;
     panel *sums = &t->operands[GEMM_B];
-    sums->sweeper.arguments->sums_pitch = 4 * t->layout->pitch;
+    sums->walker.arguments->sums_pitch = 4 * t->layout->pitch;
     for (int64_t row = 0; row < block.size.rows; row += work->blocking.tile_rows) {
         sums->data =
             t->sums + 4 * (row * t->layout->pitch + piece.first.columns - block.first.columns);
-        sums->sweeper.arguments->left =
+        sums->walker.arguments->left =
             (uintptr_t)t->a + (uintptr_t)(4 * (row * work->a_pitch - t->first_k));
-        panel_sweep(sums, piece, false);
+        panel_nest(sums, piece, false);
     }
 }
 
@@ -201,7 +201,7 @@ static void multiply_piece(gemm_thread *t, window block, int64_t first_column, i
         at.arguments.segments = t->segments + starts[0];
         at.arguments.segment_count = starts[1] - starts[0];
         at.arguments.first_k = k;
-        if (b->feed == FEED_SWEEP)
+        if (b->feed == FEED_NEST)
             gemm_pack_b(t, at.piece);
         else
             visit_strips(&at, b->feed == FEED_STRIPS ? decode_strip : multiply_strip);
@@ -236,7 +236,7 @@ static void compute_block(gemm_thread *t, window block)
         memset(t->totals.data, 0,
                (size_t)(round_up(block.size.rows, b->tile_rows) * g->pitch * t->totals.bits / 8));
     if (g->work->start)
-        panel_sweep(&t->start, block, false);
+        panel_nest(&t->start, block, false);
 
     for (t->first_k = 0; t->first_k < g->depth; t->first_k = t->end_k) {
         int64_t stretch_end = min64(round_up(t->first_k + 1, g->work->stretch), g->depth);
@@ -248,7 +248,7 @@ static void compute_block(gemm_thread *t, window block)
         if (t->promoted && t->end_k == stretch_end)
             promote_totals(t, block.size);
     }
-    panel_sweep(&t->totals, block, false);
+    panel_nest(&t->totals, block, false);
 }
 
 typedef struct shared_gemm {

@@ -2,7 +2,7 @@
 #ifndef FPJIT_RUNTIME_CPU_GEMM_H
 #define FPJIT_RUNTIME_CPU_GEMM_H
 
-#include "runtime/cpu/sweep.h"
+#include "runtime/cpu/nest.h"
 
 /* Of A, whose codes wait at one time to be arranged for dot products. */
 enum { ARRANGED_ROWS = 64 };
@@ -17,9 +17,9 @@ typedef struct gemm_layout {
     int threads;
 } gemm_layout;
 
-/* A sweep, and the plane in the thread's scratch that it fills or reads. */
+/* A loop nest, and the plane in the thread's scratch that it fills or reads. */
 typedef struct panel {
-    sweeper sweeper;
+    walker walker;
     view planes[PLANE_STORAGES];
     char *data;
     extent strides; /* In entries. */
@@ -49,14 +49,14 @@ gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const
 void gemm_place_thread(gemm_thread *t, const cpu_step *step);
 int64_t gemm_staged_pitch(const gemm_work *work);
 
-/* Runs the sweep on an area of the panel's matrix, whose first entry is then the panel's. */
-void panel_sweep(panel *p, window area, bool flipped);
+/* Runs the loop nest on an area of the panel's matrix, whose first entry is then the panel's. */
+void panel_nest(panel *p, window area, bool flipped);
 
 /* Cuts the thread's stretch of K into segments, and packs these rows of A over it. */
 void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows);
 /* These columns' scales and zero points, over the same stretch. */
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns);
-/* By B's sweep. `area` has K down its rows. */
+/* By B's loop nest. `area` has K down its rows. */
 void gemm_pack_b(gemm_thread *t, window area);
 /* Fills a fused accumulator's last group with zeros. */
 void gemm_pad_b(const gemm_thread *t, extent size);

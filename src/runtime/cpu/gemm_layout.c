@@ -42,9 +42,9 @@ static void choose_blocks(gemm_layout *g, extent unit)
 gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
 {
     gemm_layout g = {.work = step->gemm,
-                     .result = sweep_shape(step->sweep, shapes),
+                     .result = nest_shape(step->loop_nest, shapes),
                      .depth = shapes[step->gemm->node->operands[GEMM_A]].columns,
-                     .strip_columns = step->sweep->step};
+                     .strip_columns = step->loop_nest->step};
     if (g.result.rows == 0 || g.result.columns == 0)
         return g;
     /* Decoding B costs as much as a few more rows would. */
@@ -53,12 +53,13 @@ gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const
     int64_t products =
         saturating_multiply(saturating_multiply(rows, g.result.columns), g.depth + 1);
     g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->threads)));
-    choose_blocks(&g, (extent){least_common_multiple(step->sweep->unit.rows, step->sweep->step),
-                               step->sweep->unit.columns});
+    choose_blocks(&g,
+                  (extent){least_common_multiple(step->loop_nest->unit.rows, step->loop_nest->step),
+                           step->loop_nest->unit.columns});
     g.block =
         (extent){min64(g.block.rows, g.result.rows), min64(g.block.columns, g.result.columns)};
     /* The extra line keeps a register tile's rows out of each other's cache sets. */
-    g.pitch = round_up(g.block.columns, step->sweep->step) + CACHE_LINE / 4;
+    g.pitch = round_up(g.block.columns, step->loop_nest->step) + CACHE_LINE / 4;
     return g;
 }
 
@@ -69,14 +70,14 @@ static char *take(gemm_thread *t, int64_t bytes)
     return start;
 }
 
-/* `area` is the most that the sweep covers at once. */
-static panel place_sweep(gemm_thread *t, const sweep *s, extent area, bool flipped, panel p)
+/* `area` is the most that the loop nest covers at once. */
+static panel place_nest(gemm_thread *t, const loop_nest *s, extent area, bool flipped, panel p)
 {
     if (!s)
         return p;
-    p.sweeper = sweeper_plan(s, sweep_shape(s, t->shapes), extent_flipped(area, flipped));
-    p.sweeper.run = t->run;
-    t->used += sweeper_place(&p.sweeper, take(t, 0));
+    p.walker = walker_plan(s, nest_shape(s, t->shapes), extent_flipped(area, flipped));
+    p.walker.run = t->run;
+    t->used += walker_place(&p.walker, take(t, 0));
     return p;
 }
 
@@ -91,14 +92,15 @@ static panel place_grid(gemm_thread *t, const grid_panel *g, int side, extent ar
     area.rows = divide_up(area.rows, g->run) + 1;
     int64_t rows =
         area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
-    return place_sweep(t, g->sweep, area, g->sweep && g->sweep->domain.flipped == (side == GEMM_B),
-                       take_panel(t, rows * pitch, (extent){pitch, 1}, g->bits));
+    return place_nest(t, g->loop_nest, area,
+                      g->loop_nest && g->loop_nest->domain.flipped == (side == GEMM_B),
+                      take_panel(t, rows * pitch, (extent){pitch, 1}, g->bits));
 }
 
 static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
 {
     const gemm_work *work = t->layout->work;
-    const sweep *s = work->pack[GEMM_A];
+    const loop_nest *s = work->pack[GEMM_A];
     int bits = work->numerics.sum_bits;
     panel codes = take_panel(t, rows * work->a_pitch, (extent){work->a_pitch, 1}, bits);
     t->a = codes.data;
@@ -109,7 +111,7 @@ static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
         int64_t pitch = round_up(depth, s->step) + CACHE_LINE;
         codes = take_panel(t, rows * pitch, (extent){pitch, 1}, bits / work->entry_codes);
     }
-    t->operands[GEMM_A] = place_sweep(t, s, area, s->domain.flipped, codes);
+    t->operands[GEMM_A] = place_nest(t, s, area, s->domain.flipped, codes);
 }
 
 int64_t gemm_staged_pitch(const gemm_work *work)
@@ -121,11 +123,11 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
 {
     const gemm_work *work = t->layout->work;
     const gemm_blocking *b = &work->blocking;
-    const sweep *s = work->pack[GEMM_B];
+    const loop_nest *s = work->pack[GEMM_B];
     int bits = work->numerics.sum_bits;
     if (b->feed == FEED_ROWS) {
-        t->operands[GEMM_B] = place_sweep(t, s, (extent){depth, columns}, false,
-                                          (panel){.strides = {0, 1}, .bits = bits});
+        t->operands[GEMM_B] = place_nest(t, s, (extent){depth, columns}, false,
+                                         (panel){.strides = {0, 1}, .bits = bits});
         return;
     }
     /* Pieces of B start on whole column panels, so a column is a slice's entries on from the last.
@@ -133,9 +135,9 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
     int64_t entries = b->feed == FEED_REGISTERS ? 0 : b->slice / (s ? 1 : work->entry_codes);
     t->b_column_bytes = entries * bits / 8;
     t->operands[GEMM_B] =
-        place_sweep(t, s, (extent){min64(b->slice, depth), columns}, s && s->domain.flipped,
-                    take_panel(t, entries * round_up(columns, t->layout->strip_columns),
-                               (extent){b->tile_columns, entries}, bits));
+        place_nest(t, s, (extent){min64(b->slice, depth), columns}, s && s->domain.flipped,
+                   take_panel(t, entries * round_up(columns, t->layout->strip_columns),
+                              (extent){b->tile_columns, entries}, bits));
     if (!work->strips)
         return;
     t->words = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
@@ -151,9 +153,9 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
     const gemm_work *work = g->work;
     const gemm_numerics *n = &work->numerics;
     const gemm_blocking *b = &work->blocking;
-    /* A transposing sweep writes whole squares. */
+    /* A transposing loop nest writes whole squares. */
     int64_t rows = round_up(g->block.rows, b->tile_rows),
-            padded_rows = round_up(rows, step->sweep->step);
+            padded_rows = round_up(rows, step->loop_nest->step);
     int64_t depth = max64(1, min64(b->depth, g->depth)),
             columns = min64(b->panel_columns, g->block.columns);
     place_a(t, work->pack[GEMM_A]->transposes ? padded_rows : rows, depth);
@@ -166,8 +168,8 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
     }
 
     panel totals = take_panel(t, padded_rows * g->pitch, (extent){g->pitch, 1}, n->total_bits);
-    t->totals = place_sweep(t, step->sweep, g->block, false, totals);
-    t->start = place_sweep(t, work->start, g->block, false, totals);
+    t->totals = place_nest(t, step->loop_nest, g->block, false, totals);
+    t->start = place_nest(t, work->start, g->block, false, totals);
     t->sums =
         work->carries && work->settles ? take(t, rows * g->pitch * n->sum_bits / 8) : totals.data;
 

@@ -28,22 +28,22 @@ static view view_of_panel(const panel *p, extent first, bool has_slack)
     return own;
 }
 
-void panel_sweep(panel *p, window area, bool flipped)
+void panel_nest(panel *p, window area, bool flipped)
 {
-    p->sweeper.own_planes = p->planes;
+    p->walker.own_planes = p->planes;
     p->planes[PLANE_GEMM] = view_of_panel(p, area.first, true);
-    sweeper_cover(&p->sweeper, (window){extent_flipped(area.first, flipped),
-                                        extent_flipped(area.size, flipped)});
+    walker_cover(&p->walker,
+                 (window){extent_flipped(area.first, flipped), extent_flipped(area.size, flipped)});
 }
 
 static void pack_grid(const gemm_thread *t, panel *p, const grid_panel *g, int side, int64_t first,
                       int64_t lines)
 {
-    if (!g->sweep)
+    if (!g->loop_nest)
         return;
     int64_t first_run = divide_down(t->first_k, g->run);
-    panel_sweep(p, (window){{first_run, first}, {divide_up(t->end_k, g->run) - first_run, lines}},
-                g->sweep->domain.flipped == (side == GEMM_B));
+    panel_nest(p, (window){{first_run, first}, {divide_up(t->end_k, g->run) - first_run, lines}},
+               g->loop_nest->domain.flipped == (side == GEMM_B));
 }
 
 /* ---- Segments ---- */
@@ -164,8 +164,8 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
         (extent){divide_down(t->first_k, work->numerics.runs[GEMM_A]), first_row}, false);
     for (int64_t done = 0, count = 0; done < rows; done += count) {
         count = work->numerics.dot ? min64(rows - done, ARRANGED_ROWS) : rows;
-        panel_sweep(&t->operands[GEMM_A], (window){{first_row + done, t->first_k}, {count, depth}},
-                    work->pack[GEMM_A]->domain.flipped);
+        panel_nest(&t->operands[GEMM_A], (window){{first_row + done, t->first_k}, {count, depth}},
+                   work->pack[GEMM_A]->domain.flipped);
         for (int64_t row = done; row < done + count && work->numerics.group > 1; row++) {
             if (work->numerics.dot)
                 arrange_row(t, row, segment_count);
@@ -217,7 +217,7 @@ void gemm_pack_b(gemm_thread *t, window area)
 {
     const gemm_work *work = t->layout->work;
     int64_t width = work->blocking.tile_columns / 4;
-    panel_sweep(&t->operands[GEMM_B], area, work->pack[GEMM_B]->domain.flipped);
+    panel_nest(&t->operands[GEMM_B], area, work->pack[GEMM_B]->domain.flipped);
     for (int64_t column = 0; column < area.size.columns && work->numerics.dot;
          column += 4 * width) {
         if (work->entry_codes == 4)

@@ -1,5 +1,5 @@
-/* One region of a sweep: its phases, their tiles, and the call of each stage. */
-#include "runtime/cpu/sweep.h"
+/* One region of a loop nest: its phases, their tiles, and the call of each vector loop. */
+#include "runtime/cpu/nest.h"
 
 #include "base/numbers.h"
 
@@ -20,7 +20,7 @@ static inline window blocks_of(window scope, extent block, bool flipped)
     return (window){extent_flipped(scope.first, flipped), extent_flipped(scope.size, flipped)};
 }
 
-static inline view plane_of(const sweeper *w, const slot *s)
+static inline view plane_of(const walker *w, const slot *s)
 {
     return view_flipped(s->plane < PLANE_STORAGES ? w->own_planes[s->plane]
                                                   : w->run->planes[s->plane],
@@ -39,7 +39,7 @@ static inline bool is_usable_in_place(const view *plane, const slot *s, window p
 }
 
 /* From a place in this region to the same place in the next. */
-static int64_t prefetch_distance(const sweeper *w, const view *plane, const buffer *b)
+static int64_t prefetch_distance(const walker *w, const view *plane, const buffer *b)
 {
     extent strides = extent_flipped(plane->strides, b->flipped);
     if (w->region.columns < w->area.columns)
@@ -47,9 +47,9 @@ static int64_t prefetch_distance(const sweeper *w, const view *plane, const buff
     return divide_down(w->region.rows, b->block.rows) * strides.rows / 8;
 }
 
-static slot_argument bind_plane(sweeper *w, const slot *s, window scope)
+static slot_argument bind_plane(walker *w, const slot *s, window scope)
 {
-    const buffer *b = &w->sweep->buffers[s->buffer];
+    const buffer *b = &w->loop_nest->buffers[s->buffer];
     buffer_place *place = &w->places[s->buffer];
     window piece = blocks_of(scope, b->block, b->flipped);
     view plane = plane_of(w, s);
@@ -71,9 +71,9 @@ static slot_argument bind_plane(sweeper *w, const slot *s, window scope)
     return direct;
 }
 
-static slot_argument bind_buffer(const sweeper *w, const slot *s, window region)
+static slot_argument bind_buffer(const walker *w, const slot *s, window region)
 {
-    const buffer *b = &w->sweep->buffers[s->buffer];
+    const buffer *b = &w->loop_nest->buffers[s->buffer];
     const buffer_place *place = &w->places[s->buffer];
     slot_argument bound = {(uintptr_t)place->data, place->pitch, 0};
     if (s->access == ACCESS_SPREAD || s->access == ACCESS_REDUCE) {
@@ -84,9 +84,9 @@ static slot_argument bind_buffer(const sweeper *w, const slot *s, window region)
     return bound;
 }
 
-static void write_back(sweeper *w, const slot *s, window scope)
+static void write_back(walker *w, const slot *s, window scope)
 {
-    const buffer *b = &w->sweep->buffers[s->buffer];
+    const buffer *b = &w->loop_nest->buffers[s->buffer];
     buffer_place *place = &w->places[s->buffer];
     view plane = plane_of(w, s);
     window piece = blocks_of(scope, b->block, b->flipped);
@@ -98,11 +98,11 @@ static void write_back(sweeper *w, const slot *s, window scope)
     place->is_staging = false;
 }
 
-static void run_phase(sweeper *w, const phase *p, window scope, window region)
+static void run_phase(walker *w, const phase *p, window scope, window region)
 {
-    stage_arguments *arguments = w->arguments;
-    for (int k = 0; k < p->stage_count; k++) {
-        const stage *at = p->stages[k];
+    loop_arguments *arguments = w->arguments;
+    for (int k = 0; k < p->loop_count; k++) {
+        const vector_loop *at = p->vector_loops[k];
         window piece = blocks_of(scope, at->block, at->flipped);
         arguments->first = piece.first;
         arguments->size = piece.size;
@@ -111,7 +111,7 @@ static void run_phase(sweeper *w, const phase *p, window scope, window region)
             arguments->slots[i] =
                 s->plane == NO_PLANE ? bind_buffer(w, s, region) : bind_plane(w, s, scope);
         }
-        cpu_state(w->run->kernel)->functions[at->function].stage(arguments);
+        cpu_state(w->run->kernel)->functions[at->function].vector_loop(arguments);
         for (int i = 0; i < at->slot_count; i++)
             if (w->places[at->slots[i].buffer].is_staging)
                 write_back(w, &at->slots[i], scope);
@@ -124,14 +124,14 @@ static int64_t next_length(int64_t left, int64_t most, int64_t step)
     return left >= most ? most : left < step ? left : left & -step;
 }
 
-static void run_tiles(sweeper *w, const phase *p, window region)
+static void run_tiles(walker *w, const phase *p, window region)
 {
-    int64_t step = w->sweep->step;
+    int64_t step = w->loop_nest->step;
     window tile = region;
     for (int64_t row = 0; row < region.size.rows; row += tile.size.rows) {
         tile.first.rows = region.first.rows + row;
         tile.size.rows =
-            next_length(region.size.rows - row, w->tile.rows, w->sweep->transposes ? step : 1);
+            next_length(region.size.rows - row, w->tile.rows, w->loop_nest->transposes ? step : 1);
         for (int64_t column = 0; column < region.size.columns; column += tile.size.columns) {
             tile.first.columns = region.first.columns + column;
             tile.size.columns = next_length(region.size.columns - column, w->tile.columns, step);
@@ -140,9 +140,9 @@ static void run_tiles(sweeper *w, const phase *p, window region)
     }
 }
 
-void sweeper_run_region(sweeper *w, window region)
+void walker_run_region(walker *w, window region)
 {
-    const sweep *s = w->sweep;
+    const loop_nest *s = w->loop_nest;
     w->arguments->whole = w->whole;
     w->arguments->words = w->run->words;
     for (int i = 0; i < s->buffer_count; i++)
@@ -156,13 +156,13 @@ void sweeper_run_region(sweeper *w, window region)
     }
 }
 
-void sweeper_cover(sweeper *w, window area)
+void walker_cover(walker *w, window area)
 {
     for (int64_t row = 0; row < area.size.rows; row += w->region.rows)
         for (int64_t column = 0; column < area.size.columns; column += w->region.columns)
-            sweeper_run_region(w, (window){{area.first.rows + row, area.first.columns + column},
-                                           {min64(w->region.rows, area.size.rows - row),
-                                            min64(w->region.columns, area.size.columns - column)}});
+            walker_run_region(w, (window){{area.first.rows + row, area.first.columns + column},
+                                          {min64(w->region.rows, area.size.rows - row),
+                                           min64(w->region.columns, area.size.columns - column)}});
 }
 
 void finish_stores(void)

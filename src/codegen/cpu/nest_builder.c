@@ -1,5 +1,5 @@
-/* A stage or phase is appended when it is finished, so all that it asked for comes before it. */
-#include "codegen/cpu/sweep_builder.h"
+/* A loop or phase is appended when it is finished, so all that it asked for comes before it. */
+#include "codegen/cpu/nest_builder.h"
 
 #include "base/numbers.h"
 #include "ir/arithmetic.h"
@@ -9,17 +9,17 @@ enum { LONGEST_UNROLLED_BODY = 72 };
 
 static const lower_hooks cpu_hooks;
 
-static int add_buffer(sweep_builder *b, buffer made)
+static int add_buffer(nest_builder *b, buffer made)
 {
-    *ARENA_APPEND(b->memory, b->sweep->buffers, b->sweep->buffer_count) = made;
-    return b->sweep->buffer_count - 1;
+    *ARENA_APPEND(b->memory, b->loop_nest->buffers, b->loop_nest->buffer_count) = made;
+    return b->loop_nest->buffer_count - 1;
 }
 
-static int add_slot(sweep_builder *b, stage *to, slot made)
+static int add_slot(nest_builder *b, vector_loop *to, slot made)
 {
     *ARENA_APPEND(b->memory, to->slots, to->slot_count) = made;
-    if (to->slot_count > b->sweep->most_slots)
-        b->sweep->most_slots = to->slot_count;
+    if (to->slot_count > b->loop_nest->most_slots)
+        b->loop_nest->most_slots = to->slot_count;
     return to->slot_count - 1;
 }
 
@@ -31,56 +31,56 @@ static bool is_worth_unrolling(const lane_program *body)
     return body->count <= LONGEST_UNROLLED_BODY;
 }
 
-static void add_stage(sweep_builder *b, phase *to, stage *made)
+static void add_loop(nest_builder *b, phase *to, vector_loop *made)
 {
     if (made->vectors > 2 && !is_worth_unrolling(made->body))
         made->vectors = 2;
-    *ARENA_APPEND(b->memory, to->stages, to->stage_count) = made;
+    *ARENA_APPEND(b->memory, to->vector_loops, to->loop_count) = made;
 }
 
-static void add_phase(sweep_builder *b, phase *made)
+static void add_phase(nest_builder *b, phase *made)
 {
-    *ARENA_APPEND(b->memory, b->sweep->phases, b->sweep->phase_count) = made;
+    *ARENA_APPEND(b->memory, b->loop_nest->phases, b->loop_nest->phase_count) = made;
 }
 
-static stage_builder *stage_begin(sweep_builder *b, phase *in, extent block, bool flipped)
+static loop_builder *loop_begin(nest_builder *b, phase *in, extent block, bool flipped)
 {
-    stage_builder *s = ARENA_NEW(b->scratch, stage_builder, 1);
+    loop_builder *s = ARENA_NEW(b->scratch, loop_builder, 1);
     /* Narrow lanes need a step of several vectors to fill a register. */
     lane_traits traits = in->tiled ? b->target->traits : (lane_traits){0};
-    *s = (stage_builder){.low =
-                             lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
-                         .owner = b,
-                         .phase = in,
-                         .stage = ARENA_NEW(b->memory, stage, 1)};
-    *s->stage = (stage){.body = s->low.l,
-                        .block = block,
-                        .flipped = flipped,
-                        .vectors = in->tiled ? b->target->vectors : 1};
+    *s = (loop_builder){.low =
+                            lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
+                        .owner = b,
+                        .phase = in,
+                        .vector_loop = ARENA_NEW(b->memory, vector_loop, 1)};
+    *s->vector_loop = (vector_loop){.body = s->low.l,
+                                    .block = block,
+                                    .flipped = flipped,
+                                    .vectors = in->tiled ? b->target->vectors : 1};
     return s;
 }
 
-/* A buffer in the shape of the stage's own positions. */
-static int stage_buffer(const stage_builder *s, int bits)
+/* A buffer in the shape of the vector loop's own positions. */
+static int loop_buffer(const loop_builder *s, int bits)
 {
-    extent granule = {1, (int64_t)s->stage->vectors * s->owner->target->lanes};
-    return add_buffer(s->owner, (buffer){.block = s->stage->block,
-                                         .flipped = s->stage->flipped,
+    extent granule = {1, (int64_t)s->vector_loop->vectors * s->owner->target->lanes};
+    return add_buffer(s->owner, (buffer){.block = s->vector_loop->block,
+                                         .flipped = s->vector_loop->flipped,
                                          .spans_region = !s->phase->tiled,
                                          .entry_bits = bits,
                                          .granule = granule});
 }
 
-static lane load_slot(stage_builder *s, slot wanted)
+static lane load_slot(loop_builder *s, slot wanted)
 {
-    int index = add_slot(s->owner, s->stage, wanted);
+    int index = add_slot(s->owner, s->vector_loop, wanted);
     return lane_leaf(s->low.l, LANE_LOAD, lane_integer_type(wanted.bits), (uint64_t)index);
 }
 
-static void store_slot(stage_builder *s, slot wanted, lane value)
+static void store_slot(loop_builder *s, slot wanted, lane value)
 {
     wanted.writes = true;
-    lane_store_to(s->low.l, add_slot(s->owner, s->stage, wanted), value);
+    lane_store_to(s->low.l, add_slot(s->owner, s->vector_loop, wanted), value);
 }
 
 static slot scratch_slot(int buffer_index, int bits)
@@ -88,40 +88,41 @@ static slot scratch_slot(int buffer_index, int bits)
     return (slot){.bits = bits, .buffer = buffer_index, .plane = NO_PLANE};
 }
 
-static slot plane_slot(const stage_builder *s, plane_use use, access_kind access)
+static slot plane_slot(const loop_builder *s, plane_use use, access_kind access)
 {
     return (slot){.access = access,
                   .bits = use.bits,
-                  .buffer = stage_buffer(s, use.bits),
+                  .buffer = loop_buffer(s, use.bits),
                   .plane = use.plane,
-                  .plane_flipped = use.flipped != s->stage->flipped};
+                  .plane_flipped = use.flipped != s->vector_loop->flipped};
 }
 
 /* ---- Planes that lie across the lanes ---- */
 
-static slot square_slot(sweep_builder *b, int bits, bool flipped)
+static slot square_slot(nest_builder *b, int bits, bool flipped)
 {
     extent granule = {b->target->lanes, cpu_target_step(b->target)};
     buffer tile = {.block = one_by_one, .flipped = flipped, .entry_bits = bits, .granule = granule};
     return scratch_slot(add_buffer(b, tile), bits);
 }
 
-static stage *transposition(sweep_builder *b, slot from, slot to)
+static vector_loop *transposition(nest_builder *b, slot from, slot to)
 {
-    stage *made = ARENA_NEW(b->memory, stage, 1);
-    *made = (stage){
-        .block = one_by_one, .flipped = b->sweep->buffers[from.buffer].flipped, .vectors = 1};
+    vector_loop *made = ARENA_NEW(b->memory, vector_loop, 1);
+    *made = (vector_loop){
+        .block = one_by_one, .flipped = b->loop_nest->buffers[from.buffer].flipped, .vectors = 1};
     to.writes = true;
     add_slot(b, made, from);
     add_slot(b, made, to);
-    b->sweep->transposes = true;
+    b->loop_nest->transposes = true;
     return made;
 }
 
-/* Whole lanes are transposed, so narrower codes pass through a stage that only packs or unpacks. */
-static slot load_across(stage_builder *s, plane_use use)
+/* Whole lanes are transposed, so narrower codes pass through a vector loop that only packs or
+ * unpacks. */
+static slot load_across(loop_builder *s, plane_use use)
 {
-    sweep_builder *b = s->owner;
+    nest_builder *b = s->owner;
     int lane_bits = use.bits > 32 ? 64 : 32;
     slot across = square_slot(b, lane_bits, true), along = square_slot(b, lane_bits, false);
     if (use.bits == lane_bits) {
@@ -129,19 +130,19 @@ static slot load_across(stage_builder *s, plane_use use)
         across.plane_flipped = !use.flipped;
         across.prefetch_quarters = 4;
     } else {
-        stage_builder *unpack = stage_begin(b, s->phase, one_by_one, true);
+        loop_builder *unpack = loop_begin(b, s->phase, one_by_one, true);
         slot packed = plane_slot(unpack, use, ACCESS_STREAM);
         packed.prefetch_quarters = 4;
         store_slot(unpack, across, load_slot(unpack, packed));
-        add_stage(b, s->phase, unpack->stage);
+        add_loop(b, s->phase, unpack->vector_loop);
     }
-    add_stage(b, s->phase, transposition(b, across, along));
+    add_loop(b, s->phase, transposition(b, across, along));
     return along;
 }
 
-static slot store_across(stage_builder *s, plane_use use, access_kind access)
+static slot store_across(loop_builder *s, plane_use use, access_kind access)
 {
-    sweep_builder *b = s->owner;
+    nest_builder *b = s->owner;
     int lane_bits = use.bits > 32 ? 64 : 32;
     slot across = square_slot(b, lane_bits, true), along = square_slot(b, lane_bits, false);
     if (use.bits == lane_bits) {
@@ -151,16 +152,16 @@ static slot store_across(stage_builder *s, plane_use use, access_kind access)
     }
     *ARENA_APPEND(b->scratch, s->after, s->after_count) = transposition(b, along, across);
     if (use.bits != lane_bits) {
-        stage_builder *pack = stage_begin(b, s->phase, one_by_one, true);
+        loop_builder *pack = loop_begin(b, s->phase, one_by_one, true);
         store_slot(pack, plane_slot(pack, use, access), load_slot(pack, across));
-        *ARENA_APPEND(b->scratch, s->after, s->after_count) = pack->stage;
+        *ARENA_APPEND(b->scratch, s->after, s->after_count) = pack->vector_loop;
     }
     return along;
 }
 
 static lane load_plane(lowering *low, plane_use use)
 {
-    stage_builder *s = (stage_builder *)low;
+    loop_builder *s = (loop_builder *)low;
     /* Grids are small, so the runtime gathers them from any layout. */
     if (!s->phase->tiled)
         use.bits = container_bits(use.bits);
@@ -173,7 +174,7 @@ static lane load_plane(lowering *low, plane_use use)
 
 /* ---- Grids ---- */
 
-static stage_builder *find_grid(const sweep_builder *b, const grid *source)
+static loop_builder *find_grid(const nest_builder *b, const grid *source)
 {
     for (int i = 0; i < b->grid_count; i++)
         if (grid_equal(&b->grids[i]->source, source))
@@ -181,35 +182,35 @@ static stage_builder *find_grid(const sweep_builder *b, const grid *source)
     return NULL;
 }
 
-static void remember_grid(stage_builder *s, const grid *source)
+static void remember_grid(loop_builder *s, const grid *source)
 {
     s->source = *source;
     *ARENA_APPEND(s->owner->scratch, s->owner->grids, s->owner->grid_count) = s;
 }
 
 /* A formula may need the results of earlier phases, so it has a phase of its own. */
-stage_builder *sweep_grid(sweep_builder *b, const grid *source)
+loop_builder *nest_grid(nest_builder *b, const grid *source)
 {
     if (source->kind == GRID_CHOSEN)
-        return sweep_reduce(b, source->value, source->flipped);
-    stage_builder *s = find_grid(b, source);
+        return nest_reduce(b, source->value, source->flipped);
+    loop_builder *s = find_grid(b, source);
     if (s)
         return s;
     phase *in = source->kind == GRID_FORMULA ? ARENA_NEW(b->memory, phase, 1) : b->prologue;
-    s = stage_begin(b, in, source->block, false);
+    s = loop_begin(b, in, source->block, false);
     s->code = lower_grid_code(&s->low, source);
     /* Whatever grids any form of it needs must come before it. */
     lower_grid_form(&s->low, source, s->code, SCALE_ITSELF);
-    add_stage(b, in, s->stage);
+    add_loop(b, in, s->vector_loop);
     if (in != b->prologue)
         add_phase(b, in);
     remember_grid(s, source);
     return s;
 }
 
-static slot take_keys(stage_builder *taking, fpjit_value reduction, bool flipped)
+static slot take_keys(loop_builder *taking, fpjit_value reduction, bool flipped)
 {
-    sweep_builder *b = taking->owner;
+    nest_builder *b = taking->owner;
     const node *n = &b->plan->graph->nodes[reduction];
     extent block = extent_flipped(n->target.block, flipped);
     int width = b->target->lanes;
@@ -231,35 +232,37 @@ static slot take_keys(stage_builder *taking, fpjit_value reduction, bool flipped
     return kept;
 }
 
-/* After the stage that took the keys has ended, starts the one that has the key of each block. */
-static stage_builder *fold_keys(const stage_builder *taking, slot kept, lane *key)
+/* After the vector loop that took the keys has ended, starts the one that has the key of each
+ * block. */
+static loop_builder *fold_keys(const loop_builder *taking, slot kept, lane *key)
 {
-    sweep_builder *b = taking->owner;
+    nest_builder *b = taking->owner;
     extent block = kept.block;
     /* Blocks that each lie within one step of the loop are written whole, and need no clearing. */
-    int64_t step = (int64_t)taking->stage->vectors * b->target->lanes;
-    b->sweep->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
+    int64_t step = (int64_t)taking->vector_loop->vectors * b->target->lanes;
+    b->loop_nest->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
     if (block.columns < b->target->lanes)
-        b->sweep->unit.columns = least_common_multiple(b->sweep->unit.columns, block.columns);
+        b->loop_nest->unit.columns =
+            least_common_multiple(b->loop_nest->unit.columns, block.columns);
 
     phase *once = ARENA_NEW(b->memory, phase, 1);
-    stage_builder *folding = stage_begin(b, once, block, false);
+    loop_builder *folding = loop_begin(b, once, block, false);
     kept.access = ACCESS_FOLD;
     *key = load_slot(folding, kept);
-    add_stage(b, once, folding->stage);
+    add_loop(b, once, folding->vector_loop);
     add_phase(b, once);
     return folding;
 }
 
-stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flipped)
+loop_builder *nest_reduce(nest_builder *b, fpjit_value reduction, bool flipped)
 {
     const node *n = &b->plan->graph->nodes[reduction];
     grid source = {.kind = GRID_CHOSEN, .value = reduction, .flipped = flipped};
     source.block = extent_flipped(n->target.block, flipped);
-    stage_builder *s = find_grid(b, &source);
+    loop_builder *s = find_grid(b, &source);
     if (s)
         return s;
-    stage_builder *taking = elements_begin(b);
+    loop_builder *taking = elements_begin(b);
     slot kept = take_keys(taking, reduction, flipped);
     elements_end(taking);
     lane key = 0;
@@ -269,21 +272,21 @@ stage_builder *sweep_reduce(sweep_builder *b, fpjit_value reduction, bool flippe
     return s;
 }
 
-void grid_store_value(stage_builder *s, plane_use use, lane value)
+void grid_store_value(loop_builder *s, plane_use use, lane value)
 {
     store_slot(s, plane_slot(s, use, ACCESS_STREAM), value);
 }
 
-void grid_store(stage_builder *s, int plane, bool flipped, int bits)
+void grid_store(loop_builder *s, int plane, bool flipped, int bits)
 {
     grid_store_value(
         s, (plane_use){.plane = plane, .flipped = flipped, .bits = container_bits(bits)}, s->code);
 }
 
-void sweep_reduce_partly(sweep_builder *b, const pass_result *results, int count)
+void nest_reduce_partly(nest_builder *b, const pass_result *results, int count)
 {
     slot *kept = ARENA_NEW(b->scratch, slot, (size_t)count);
-    stage_builder *taking = elements_begin(b);
+    loop_builder *taking = elements_begin(b);
     for (int i = 0; i < count; i++)
         if (results[i].keys != NO_STORAGE)
             kept[i] = take_keys(taking, results[i].value, results[i].flipped);
@@ -293,38 +296,39 @@ void sweep_reduce_partly(sweep_builder *b, const pass_result *results, int count
         if (results[i].keys == NO_STORAGE)
             continue;
         lane key = 0;
-        stage_builder *s = fold_keys(taking, kept[i], &key);
+        loop_builder *s = fold_keys(taking, kept[i], &key);
         plane_use use = {.plane = plane_of_codes(results[i].keys),
                          .flipped = results[i].flipped,
                          .bits = kept[i].bits};
         slot merged = plane_slot(s, use, ACCESS_MERGE);
         merged.sums = kept[i].sums;
         store_slot(s, merged, key);
-        b->sweep->merges = true;
+        b->loop_nest->merges = true;
     }
 }
 
 static lane spread_grid(lowering *low, const grid *source, scale_form form)
 {
-    stage_builder *s = (stage_builder *)low;
-    /* A sweep over a grid itself can read it as any other would read codes. */
+    loop_builder *s = (loop_builder *)low;
+    /* A loop nest over a grid itself can read it as any other would read codes. */
     if (source->kind == GRID_STORED && extent_equal(source->block, one_by_one) && s->phase->tiled &&
         source->entry.bits == container_bits(source->entry.bits) &&
-        !extent_equal(s->owner->sweep->domain_block, one_by_one))
+        !extent_equal(s->owner->loop_nest->domain_block, one_by_one))
         return lane_from_bits(
             low->l,
             lane_bits(low->l, lower_grid_form(low, source, lower_grid_code(low, source), form)));
-    grid in_sweep = *source;
-    in_sweep.block = (extent){saturating_multiply(s->stage->block.rows, source->block.rows),
-                              saturating_multiply(s->stage->block.columns, source->block.columns)};
-    stage_builder *maker = sweep_grid(s->owner, &in_sweep);
+    grid in_nest = *source;
+    in_nest.block =
+        (extent){saturating_multiply(s->vector_loop->block.rows, source->block.rows),
+                 saturating_multiply(s->vector_loop->block.columns, source->block.columns)};
+    loop_builder *maker = nest_grid(s->owner, &in_nest);
     if (!maker->buffers[form]) {
         lane entry = lower_grid_form(&maker->low, source, maker->code, form);
         int entry_bits = lane_type_bits(lane_type_of(maker->low.l, entry));
-        maker->buffers[form] = 1 + stage_buffer(maker, entry_bits);
+        maker->buffers[form] = 1 + loop_buffer(maker, entry_bits);
         store_slot(maker, scratch_slot(maker->buffers[form] - 1, entry_bits), entry);
     }
-    int bits = s->owner->sweep->buffers[maker->buffers[form] - 1].entry_bits;
+    int bits = s->owner->loop_nest->buffers[maker->buffers[form] - 1].entry_bits;
     slot spread = scratch_slot(maker->buffers[form] - 1, bits);
     spread.access = ACCESS_SPREAD;
     spread.block = source->block;
@@ -333,31 +337,31 @@ static lane spread_grid(lowering *low, const grid *source, scale_form form)
 
 /* ---- Rotations ---- */
 
-static void add_element_stage(stage_builder *s)
+static void add_element_loop(loop_builder *s)
 {
     const lane_program *body = s->low.l;
     for (lane i = 1; i < body->count; i++)
         if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
-            s->owner->sweep->may_join_rows = false;
-    add_stage(s->owner, s->phase, s->stage);
+            s->owner->loop_nest->may_join_rows = false;
+    add_loop(s->owner, s->phase, s->vector_loop);
 }
 
-/* One stage puts the values in a buffer, and the next works on them there. */
+/* One vector loop puts the values in a buffer, and the next works on them there. */
 static lane run_butterflies(lowering *low, fpjit_value tensor, bool flipped, int length)
 {
-    stage_builder *s = (stage_builder *)low;
-    sweep_builder *b = s->owner;
-    stage_builder *filling = stage_begin(b, s->phase, one_by_one, false);
-    slot values = scratch_slot(stage_buffer(filling, 32), 32);
+    loop_builder *s = (loop_builder *)low;
+    nest_builder *b = s->owner;
+    loop_builder *filling = loop_begin(b, s->phase, one_by_one, false);
+    slot values = scratch_slot(loop_buffer(filling, 32), 32);
     store_slot(filling, values,
                lane_convert(filling->low.l, lower_value(&filling->low, tensor, flipped), TYPE_F32));
-    add_element_stage(filling);
+    add_element_loop(filling);
 
-    stage *mixing = ARENA_NEW(b->memory, stage, 1);
-    *mixing = (stage){.rotation = length, .block = one_by_one, .vectors = 1};
+    vector_loop *mixing = ARENA_NEW(b->memory, vector_loop, 1);
+    *mixing = (vector_loop){.rotation = length, .block = one_by_one, .vectors = 1};
     add_slot(b, mixing, values);
-    add_stage(b, s->phase, mixing);
-    b->sweep->rotation = (int)max64(b->sweep->rotation, length);
+    add_loop(b, s->phase, mixing);
+    b->loop_nest->rotation = (int)max64(b->loop_nest->rotation, length);
     return lane_from_bits(low->l, load_slot(s, values));
 }
 
@@ -365,34 +369,34 @@ static const lower_hooks cpu_hooks = {load_plane, spread_grid, run_butterflies};
 
 /* ---- Elements ---- */
 
-stage_builder *elements_begin(sweep_builder *b)
+loop_builder *elements_begin(nest_builder *b)
 {
     phase *tiled = ARENA_NEW(b->memory, phase, 1);
     tiled->tiled = true;
-    return stage_begin(b, tiled, one_by_one, false);
+    return loop_begin(b, tiled, one_by_one, false);
 }
 
-void elements_store(stage_builder *s, plane_use use, access_kind access, lane value)
+void elements_store(loop_builder *s, plane_use use, access_kind access, lane value)
 {
     store_slot(s, use.crosses_memory ? store_across(s, use, access) : plane_slot(s, use, access),
                value);
 }
 
-void elements_end(stage_builder *s)
+void elements_end(loop_builder *s)
 {
-    sweep_builder *b = s->owner;
+    nest_builder *b = s->owner;
     if (s->low.l->store_count == 0)
         return;
-    add_element_stage(s);
+    add_element_loop(s);
     for (int i = 0; i < s->after_count; i++)
-        add_stage(b, s->phase, s->after[i]);
+        add_loop(b, s->phase, s->after[i]);
     add_phase(b, s->phase);
 }
 
-void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent unit)
+void nest_begin(nest_builder *b, peeled domain, extent domain_block, extent unit)
 {
-    b->sweep = ARENA_NEW(b->memory, sweep, 1);
-    *b->sweep = (sweep){
+    b->loop_nest = ARENA_NEW(b->memory, loop_nest, 1);
+    *b->loop_nest = (loop_nest){
         .domain = domain, .domain_block = domain_block, .unit = unit, .may_join_rows = true};
     b->grid_count = 0;
     b->prologue = ARENA_NEW(b->memory, phase, 1);
@@ -401,14 +405,14 @@ void sweep_begin(sweep_builder *b, peeled domain, extent domain_block, extent un
 
 /* Memory must stay busy through all phases that read a plane. So each prefetches a part of the
  * next region: the first, a short reduction, one quarter, and the last the rest. */
-static void share_prefetching(const sweep_builder *b)
+static void share_prefetching(const nest_builder *b)
 {
     slot **firsts =
         ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->plan->storage_count));
     slot **lasts = firsts + plane_of_codes(b->plan->storage_count);
-    for (int p = 0; p < b->sweep->phase_count; p++) {
-        for (int k = 0; k < b->sweep->phases[p]->stage_count; k++) {
-            const stage *at = b->sweep->phases[p]->stages[k];
+    for (int p = 0; p < b->loop_nest->phase_count; p++) {
+        for (int k = 0; k < b->loop_nest->phases[p]->loop_count; k++) {
+            const vector_loop *at = b->loop_nest->phases[p]->vector_loops[k];
             for (slot *s = at->slots; s < at->slots + at->slot_count; s++) {
                 if (!s->prefetch_quarters)
                     continue;
@@ -426,9 +430,9 @@ static void share_prefetching(const sweep_builder *b)
     }
 }
 
-sweep *sweep_end(sweep_builder *b)
+loop_nest *nest_end(nest_builder *b)
 {
-    sweep *done = b->sweep;
+    loop_nest *done = b->loop_nest;
     share_prefetching(b);
     int step = cpu_target_step(b->target);
     done->step = step;

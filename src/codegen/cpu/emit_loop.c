@@ -1,4 +1,4 @@
-/* The loop skeletons of a stage: a lane program widened to vectors, a transposition, and the
+/* The kinds of vector loop: a lane program widened to vectors, a transposition, and the
  * butterflies of a rotation. */
 #include "codegen/cpu/emit.h"
 
@@ -12,14 +12,14 @@ operand argument_at(writer *w, llvm_type type, size_t offset)
     return load(w, type, advance_by(w, named(w, LLVM_POINTER, "%arguments"), (int64_t)offset));
 }
 
-#define ARGUMENT(w, field) argument_at(w, LLVM_I64, offsetof(stage_arguments, field))
+#define ARGUMENT(w, field) argument_at(w, LLVM_I64, offsetof(loop_arguments, field))
 
-static slot_cursor *open_slots(const step_emitter *e, const stage *at)
+static slot_cursor *open_slots(const step_emitter *e, const vector_loop *at)
 {
     writer *w = e->w;
     slot_cursor *cursors = ARENA_NEW(w->out->memory, slot_cursor, (size_t)at->slot_count);
     for (int i = 0; i < at->slot_count; i++) {
-        size_t start = offsetof(stage_arguments, slots) + (size_t)i * sizeof(slot_argument);
+        size_t start = offsetof(loop_arguments, slots) + (size_t)i * sizeof(slot_argument);
         slot_cursor *c = &cursors[i];
         c->slot = &at->slots[i];
         c->base = argument_at(w, LLVM_POINTER, start + offsetof(slot_argument, address));
@@ -56,15 +56,15 @@ static operand count_steps(const step_emitter *e)
     return binary_with(e->w, "udiv", binary_with(e->w, "add", e->columns, width - 1), width);
 }
 
-static void emit_map(step_emitter *e, const stage *at, slot_cursor *cursors)
+static void emit_map(step_emitter *e, const vector_loop *at, slot_cursor *cursors)
 {
     writer *w = e->w;
     operand first_row = ARGUMENT(w, first.rows), first_column = ARGUMENT(w, first.columns);
     e->whole_rows = ARGUMENT(w, whole.rows);
     e->whole_columns = ARGUMENT(w, whole.columns);
-    e->words = argument_at(w, LLVM_POINTER, offsetof(stage_arguments, words));
+    e->words = argument_at(w, LLVM_POINTER, offsetof(loop_arguments, words));
     if (e->gemm && e->gemm->blocking.feed == FEED_ROWS) {
-        e->left = argument_at(w, LLVM_POINTER, offsetof(stage_arguments, left));
+        e->left = argument_at(w, LLVM_POINTER, offsetof(loop_arguments, left));
         e->sums_pitch = ARGUMENT(w, sums_pitch);
     }
 
@@ -180,7 +180,7 @@ static void emit_butterflies(const step_emitter *e, slot_cursor *values, int len
     loop_end(w, rows, 1);
 }
 
-void emit_stage(writer *w, const cpu_target *target, const gemm_work *gemm, const stage *at)
+void emit_loop(writer *w, const cpu_target *target, const gemm_work *gemm, const vector_loop *at)
 {
     function_begin(w, at->function, "ptr noalias %arguments");
     step_emitter e = {

@@ -1,11 +1,11 @@
-/* A sweep's geometry, and its division among threads. */
-#include "runtime/cpu/sweep.h"
+/* A loop nest's geometry, and its division among threads. */
+#include "runtime/cpu/nest.h"
 
 #include "base/numbers.h"
 
 enum {
     TILE_ELEMENTS = 8192,    /* Spreads the cost of the calls, and is still near when read again. */
-    SQUARE_TILE_SIDE = 64,   /* For sweeps that transpose. */
+    SQUARE_TILE_SIDE = 64,   /* For loop nests that transpose. */
     REGION_ELEMENTS = 32768, /* Fits the L2 cache, for blocks of many rows. */
     FEWEST_MERGED_ROWS = 32, /* Spreads the cost of merging a region's keys. */
     THREAD_ELEMENTS = 65536, /* Less than this is not worth waking a thread. */
@@ -13,7 +13,7 @@ enum {
     CLAIMS_PER_THREAD = 4
 };
 
-extent sweep_shape(const sweep *s, const extent *shapes)
+extent nest_shape(const loop_nest *s, const extent *shapes)
 {
     return extent_grid(extent_flipped(shapes[s->domain.value], s->domain.flipped), s->domain_block);
 }
@@ -26,7 +26,7 @@ static int64_t fit_units(int64_t wanted, int64_t unit, int64_t length)
     return min64(max64(round_down(wanted, unit), unit), round_up(length, unit));
 }
 
-sweeper sweeper_plan(const sweep *s, extent whole, extent area)
+walker walker_plan(const loop_nest *s, extent whole, extent area)
 {
     extent tile, region;
     int64_t step = s->step;
@@ -44,7 +44,7 @@ sweeper sweeper_plan(const sweep *s, extent whole, extent area)
                     ? min64(max64(round_down(tile.rows, step), step), round_up(area.rows, step))
                     : min64(tile.rows, region.rows);
     /* With every field named, GCC does not clear the whole of it first. */
-    return (sweeper){NULL, s, whole, area, tile, region, NULL, NULL, NULL};
+    return (walker){NULL, s, whole, area, tile, region, NULL, NULL, NULL};
 }
 
 /* How many blocks a span can touch, wherever it starts. */
@@ -55,15 +55,15 @@ static int64_t blocks_touched(int64_t length, int64_t block, int64_t start_unit)
     return divide_up(length, block) + (start_unit != FPJIT_WHOLE && start_unit % block != 0);
 }
 
-int64_t sweeper_place(sweeper *w, char *scratch)
+int64_t walker_place(walker *w, char *scratch)
 {
-    const sweep *s = w->sweep;
+    const loop_nest *s = w->loop_nest;
     int64_t places_bytes = s->buffer_count * (int64_t)sizeof(buffer_place);
-    int64_t used = places_bytes + (int64_t)sizeof(stage_arguments) +
+    int64_t used = places_bytes + (int64_t)sizeof(loop_arguments) +
                    s->most_slots * (int64_t)sizeof(slot_argument);
     if (scratch) {
         w->places = (buffer_place *)scratch;
-        w->arguments = (stage_arguments *)(scratch + places_bytes);
+        w->arguments = (loop_arguments *)(scratch + places_bytes);
     }
     for (int i = 0; i < s->buffer_count; i++) {
         const buffer *b = &s->buffers[i];
@@ -86,9 +86,9 @@ int64_t sweeper_place(sweeper *w, char *scratch)
     return round_up(used, CACHE_LINE);
 }
 
-/* Whether the sweep gives the same result as if its matrix were one long row. That spares narrow
- * matrices a ragged end in every row. */
-static bool blocks_allow_joining(const sweep *s, extent whole)
+/* Whether the loop nest gives the same result as if its matrix were one long row. That spares
+ * narrow matrices a ragged end in every row. */
+static bool blocks_allow_joining(const loop_nest *s, extent whole)
 {
     if (!s->may_join_rows || whole.rows == 1 || whole.columns % TILE_ELEMENTS == 0)
         return false;
@@ -101,11 +101,11 @@ static bool blocks_allow_joining(const sweep *s, extent whole)
     return true;
 }
 
-static bool planes_allow_joining(const execution *run, const sweep *s, extent whole)
+static bool planes_allow_joining(const execution *run, const loop_nest *s, extent whole)
 {
     for (int p = 0; p < s->phase_count; p++) {
-        for (int k = 0; k < s->phases[p]->stage_count; k++) {
-            const stage *at = s->phases[p]->stages[k];
+        for (int k = 0; k < s->phases[p]->loop_count; k++) {
+            const vector_loop *at = s->phases[p]->vector_loops[k];
             for (int i = 0; i < at->slot_count; i++) {
                 if (at->slots[i].plane == NO_PLANE || at->block.rows == FPJIT_WHOLE)
                     continue;
@@ -130,31 +130,31 @@ static int threads_for(const fpjit_kernel *kernel, extent whole)
     return (int)max64(1, min64(worthwhile, pool_threads(kernel->threads)));
 }
 
-step_needs sweep_needs(const fpjit_kernel *kernel, const sweep *s, const extent *shapes)
+step_needs nest_needs(const fpjit_kernel *kernel, const loop_nest *s, const extent *shapes)
 {
-    extent whole = sweep_shape(s, shapes);
+    extent whole = nest_shape(s, shapes);
     if (whole.rows == 0 || whole.columns == 0)
         return (step_needs){0, 1};
-    sweeper w = sweeper_plan(s, whole, whole);
-    int64_t bytes = sweeper_place(&w, NULL);
+    walker w = walker_plan(s, whole, whole);
+    int64_t bytes = walker_place(&w, NULL);
     if (blocks_allow_joining(s, whole)) {
-        w = sweeper_plan(s, joined(whole), joined(whole));
-        bytes = max64(bytes, sweeper_place(&w, NULL));
+        w = walker_plan(s, joined(whole), joined(whole));
+        bytes = max64(bytes, walker_place(&w, NULL));
     }
     return (step_needs){bytes, threads_for(kernel, whole)};
 }
 
-typedef struct shared_sweep {
-    sweeper planned;
+typedef struct shared_nest {
+    walker planned;
     int64_t regions_across, region_count, claim;
     _Atomic int64_t next;
-} shared_sweep;
+} shared_nest;
 
-static void sweep_task(void *argument, int thread)
+static void nest_task(void *argument, int thread)
 {
-    shared_sweep *shared = argument;
-    sweeper w = shared->planned;
-    sweeper_place(&w, w.run->scratch + thread * w.run->scratch_bytes);
+    shared_nest *shared = argument;
+    walker w = shared->planned;
+    walker_place(&w, w.run->scratch + thread * w.run->scratch_bytes);
     for (;;) {
         int64_t first =
             atomic_fetch_add_explicit(&shared->next, shared->claim, memory_order_relaxed);
@@ -165,7 +165,7 @@ static void sweep_task(void *argument, int thread)
             extent start = {at.rows * w.region.rows, at.columns * w.region.columns};
             extent size = {min64(w.region.rows, w.whole.rows - start.rows),
                            min64(w.region.columns, w.whole.columns - start.columns)};
-            sweeper_run_region(&w, (window){start, size});
+            walker_run_region(&w, (window){start, size});
             if (++at.columns == shared->regions_across)
                 at = (extent){at.rows + 1, 0};
         }
@@ -175,15 +175,15 @@ static void sweep_task(void *argument, int thread)
     finish_stores();
 }
 
-void sweep_run(const execution *run, const sweep *s)
+void nest_run(const execution *run, const loop_nest *s)
 {
-    extent whole = sweep_shape(s, run->shapes);
+    extent whole = nest_shape(s, run->shapes);
     if (whole.rows == 0 || whole.columns == 0)
         return;
     if (blocks_allow_joining(s, whole) && planes_allow_joining(run, s, whole))
         whole = joined(whole);
 
-    shared_sweep shared = {.planned = sweeper_plan(s, whole, whole)};
+    shared_nest shared = {.planned = walker_plan(s, whole, whole)};
     shared.planned.run = run;
     extent region = shared.planned.region, regions = extent_grid(whole, region);
     shared.regions_across = regions.columns;
@@ -194,5 +194,5 @@ void sweep_run(const execution *run, const sweep *s)
     if (threads > 1)
         shared.claim = min64(divide_up(CLAIM_ELEMENTS, region.rows * region.columns),
                              divide_up(shared.region_count, (int64_t)CLAIMS_PER_THREAD * threads));
-    pool_run(run->kernel->threads, threads, sweep_task, &shared);
+    pool_run(run->kernel->threads, threads, nest_task, &shared);
 }

@@ -1,6 +1,6 @@
 /* Runs the steps of a CPU program: the loops around the generated functions. */
-#ifndef FPJIT_RUNTIME_CPU_SWEEP_H
-#define FPJIT_RUNTIME_CPU_SWEEP_H
+#ifndef FPJIT_RUNTIME_CPU_NEST_H
+#define FPJIT_RUNTIME_CPU_NEST_H
 
 #include "runtime/cpu/copies.h"
 #include "runtime/cpu/state.h"
@@ -21,38 +21,38 @@ typedef struct step_needs {
     int threads;
 } step_needs;
 
-step_needs sweep_needs(const fpjit_kernel *kernel, const sweep *s, const extent *shapes);
-void sweep_run(const execution *run, const sweep *s);
+step_needs nest_needs(const fpjit_kernel *kernel, const loop_nest *s, const extent *shapes);
+void nest_run(const execution *run, const loop_nest *s);
 
 step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes);
 void gemm_run(const execution *run, const cpu_step *step);
 
-/* ---- For the GEMM, which runs sweeps on pieces of its matrices ---- */
+/* ---- For the GEMM, which runs loop nests on pieces of its matrices ---- */
 
 typedef struct buffer_place {
     uint8_t *data;
     int64_t pitch, bytes;
-    bool is_staging; /* During a stage: holds results that are still to be copied to the plane. */
+    bool is_staging; /* While a loop runs: its results are still to be copied to the plane. */
 } buffer_place;
 
-/* One thread's state for one sweep. */
-typedef struct sweeper {
+/* One thread's state for one loop nest. */
+typedef struct walker {
     const execution *run;
-    const sweep *sweep;
+    const loop_nest *loop_nest;
     extent whole, area, tile, region;
     const view *own_planes; /* Those before PLANE_STORAGES. */
     buffer_place *places;
-    stage_arguments *arguments;
-} sweeper;
+    loop_arguments *arguments;
+} walker;
 
-extent sweep_shape(const sweep *s, const extent *shapes);
+extent nest_shape(const loop_nest *s, const extent *shapes);
 /* Chooses tiles and regions for areas of up to this size. */
-sweeper sweeper_plan(const sweep *s, extent whole, extent area);
+walker walker_plan(const loop_nest *s, extent whole, extent area);
 /* Lays out the scratch and returns its size. With NULL, it only measures. */
-int64_t sweeper_place(sweeper *w, char *scratch);
-/* The area must start at a multiple of the sweep's unit. */
-void sweeper_cover(sweeper *w, window area);
-void sweeper_run_region(sweeper *w, window region);
+int64_t walker_place(walker *w, char *scratch);
+/* The area must start at a multiple of the loop nest's unit. */
+void walker_cover(walker *w, window area);
+void walker_run_region(walker *w, window region);
 
 /* Makes stores that bypassed the cache visible to other threads. */
 void finish_stores(void);
