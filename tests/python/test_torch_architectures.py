@@ -75,3 +75,21 @@ def test_experts_are_rounded_however_they_run(name, way, spec):
     for change in (convert, pack):
         torch.testing.assert_close(run(change(model, weights=plan)), run(expected))
     assert packed_names(model) == list(plan)
+
+
+@pytest.mark.parametrize(
+    "name", ["Mamba2ForCausalLM", "BertForMaskedLM", "T5ForConditionalGeneration"]
+)
+def test_heads_embeddings_and_vectors_can_be_packed_too(name, tmp_path):
+    model = convert(build(name), weights="int8:block=16", also="*")
+    expected = run(model)
+    assert len(packed_names(pack(model))) == len(list(model.parameters()))
+    torch.testing.assert_close(run(model), expected, atol=1e-4, rtol=1e-4)
+    model.save_pretrained(tmp_path)
+    assert torch.equal(run(type(model).from_pretrained(tmp_path)), run(model))
+
+
+def test_a_sweeps_plan_gives_gpt2_what_its_spec_does():
+    model = build("GPT2LMHeadModel")
+    planned = pack(copy.deepcopy(model), weights=fpjit.sweep(model, ["mxfp4"]).plan(5))
+    assert torch.equal(run(planned), run(pack(model, weights="mxfp4")))

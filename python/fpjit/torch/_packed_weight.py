@@ -27,6 +27,12 @@ def refuse_write(*_: Any) -> NoReturn:
     )
 
 
+def refuse_change(weight: Tensor, values: Tensor) -> None:
+    """DistributedDataParallel and tie_weights write a parameter's own values back to it."""
+    if (values.dtype, values.device) != (weight.dtype, weight.device) or not weight.equal(values):
+        refuse_write()
+
+
 class PackedWeight(Tensor):
     """It has the shape and dtype of the weight that it replaces, and reads as its values.
 
@@ -110,7 +116,7 @@ class PackedWeight(Tensor):
         planes = {name: plane.to(device) for name, plane in self._codes.planes().items()}
         return PackedWeight._of(self._codes.form, planes, self._layer, self.shape, dtype)
 
-    data = property(Tensor.detach, refuse_write)
+    data = property(Tensor.detach, refuse_change)
     __setitem__ = refuse_write
 
     def share_memory_(self) -> "PackedWeight":
@@ -154,8 +160,8 @@ class PackedWeight(Tensor):
         kept = still_packed(func, args[0], kwargs) if args and isinstance(args[0], cls) else None
         if kept is not None:
             return kept
-        # DistributedDataParallel copies each parameter onto its equal when it starts.
-        if func is aten.copy_.default and isinstance(args[0], cls) and torch.equal(*args[:2]):
+        if func is aten.copy_.default and isinstance(args[0], cls):
+            refuse_change(*args[:2])
             return args[0]
         for place, argument in enumerate(func._schema.arguments):
             if argument.alias_info is not None and argument.alias_info.is_write:
