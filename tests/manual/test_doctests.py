@@ -6,7 +6,8 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("page", "least_examples"), [("python.md", 21), ("torch.md", 21), ("sweep.md", 8)]
+    ("page", "least_examples"),
+    [("python.md", 21), ("torch.md", 21), ("sweep.md", 8), ("tutorial.md", 13)],
 )
 def test_the_examples_run_as_shown(page, least_examples):
     path = Path(__file__).parents[2] / "docs" / page
