@@ -7,6 +7,7 @@ from ctypes import CDLL, byref, c_int, c_uint64, c_void_p
 import torch
 
 from fpjit import _qtensor, _torch
+from fpjit.torch import _use
 
 
 class RealGpu:
@@ -69,6 +70,7 @@ class EmulatedGpu:
         c_int.in_dll(self.driver, "test_driver").value = 1  # Its first field, reaches_host.
         self.place, self.graphs, context = EmulatedPlace(), [], c_void_p()
         _torch.torch_place = _qtensor.torch_place = lambda kind, index: self.place
+        _use.direct_product = lambda *_: None  # As it answers for a real GPU's tensors.
         self.call("cuInit", 0)
         self.call("cuDevicePrimaryCtxRetain", byref(context), 0)
         self.call("cuCtxPushCurrent", context)
