@@ -92,7 +92,7 @@ static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_e
     tensor_file given;
     bool done = tensor_file_of_entries(&given, o->entries, o->entry_count, error);
     for (const named_tensor *t = given.tensors; done && t < given.tensors + given.count; t++)
-        if (!t->view.spec && tensor_is_real(t))
+        if (!t->view.size || (!t->view.spec && tensor_is_real(t)))
             done = PROBLEM(error, "the entry '%.120s' has no tensor with a spec", t->name);
     done = done && choose_tensors(s, &given, o, error);
     tensor_file_close(&given);

@@ -105,6 +105,15 @@ Test(sweeps, two_entries_may_not_share_a_name)
     cr_assert_null(refused);
 }
 
+Test(sweeps, need_a_tensor_for_each_entry)
+{
+    fpjit_file_entry ids = {sizeof ids, "ids", 1, (const int64_t[]){4}, "I64"};
+    fpjit_sweep_options options = {sizeof options, .entries = &ids, .entry_count = 1};
+    fpjit_sweep *other = NULL;
+    cr_expect_neq(fpjit_sweep_create(&options, &other, &error), FPJIT_OK);
+    cr_expect_str_eq(error.message, "the entry 'ids' has no tensor with a spec");
+}
+
 Test(sweeps, a_models_tensors_are_told_apart_without_their_values)
 {
     static const int64_t wide[] = {8, 24}, row[] = {24};
