@@ -18,13 +18,12 @@ from .._layout import CACHED, Layout, Operand, Plane, fold, layout_of, packed_bl
 from .._operands import Opaque
 from .._pieces import as_signed, concatenate
 from .._place import Place, Shape
-from .._prepack import prepack
+from .._prepack import CACHE_LINE, prepack
 from .._qtensor import QTensor, wrap
 from .._spec import as_spec
 from .._torch import torch_place
 from ._threads import place_of
 
-PLANE_ALIGNMENT = 64  # A cache line.
 # QTensor's name for each plane.
 PLANE_NAMES = {
     "codes": "codes",
@@ -90,6 +89,10 @@ def planes_of(q: QTensor) -> dict[str, Tensor]:
     return {name: as_tensor(getattr(q, name)) for name in names}
 
 
+def reshaped(q: QTensor, shape: Shape) -> QTensor:
+    return QTensor(spec_of(q), shape, **planes_of(q))
+
+
 def blank_planes(form: Form, device: Any) -> dict[str, Tensor]:
     blueprint = packed_blueprint(torch_place("cpu", 0), as_spec(form.spec), form.shape, ())
     arrays = zip(form.plane_names, blueprint.arrays, strict=True)
@@ -101,8 +104,7 @@ def part_planes(q: QTensor, is_prepacked: bool) -> list[tuple[int, Tensor]]:
         return [
             (_c.DENSE, x.contiguous().view(-1).view(torch.uint8)) for x in planes_of(q).values()
         ]
-    matrix = QTensor(spec_of(q), fold(q.shape), **planes_of(q))
-    operand = prepack(matrix.T)._operand
+    operand = prepack(reshaped(q, fold(q.shape)).T)._operand
     planes = zip(operand.layout.planes, operand.arrays, strict=True)
     return [(plane.kind, array[: plane.bytes]) for plane, array in planes]
 
@@ -134,7 +136,7 @@ class Codes(NamedTuple):
             parts.append(part := [])
             for kind, piece in part_planes(matrix, form.is_prepacked):
                 part.append([kind, end, len(piece)])
-                pieces += [piece, piece.new_zeros(-len(piece) % PLANE_ALIGNMENT)]
+                pieces += [piece, piece.new_zeros(-len(piece) % CACHE_LINE)]
                 end += len(piece) + len(pieces[-1])
         return Codes(torch.cat(pieces), form._replace(parts=parts))
 

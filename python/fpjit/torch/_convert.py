@@ -51,10 +51,14 @@ def as_pattern(given: Rounding) -> Pattern:
 
 
 def choose(
-    model: nn.Module, found: list[Weight], weights: Rounding | Plan, also: Patterns, skip: Patterns
+    model: nn.Module,
+    found: list[Weight],
+    weights: Rounding | Plan,
+    named: set[Weight],
+    skip: Patterns,
 ) -> dict[Weight, Pattern]:
     """The weights that a call takes, each with the pattern for its own rounding."""
-    skipped, named = covered(model, found, "skip", skip), covered(model, found, "also", also)
+    skipped = covered(model, found, "skip", skip)
     plan = read_plan(weights, model, found) if isinstance(weights, Mapping) else {}
     usual = KEEP if isinstance(weights, Mapping) else as_pattern(weights)
     chosen = {
@@ -92,10 +96,8 @@ def working_copy(model: Model) -> Model:
     return made
 
 
-def report(model: nn.Module, verb: str, quiet: bool) -> None:
+def report(found: list[Weight], verb: str, taken: list[Weight], quiet: bool) -> None:
     if not quiet:
-        found = find_weights(model)
-        taken = [w for w in found if (w.is_packed if verb == "packed" else w.is_rounded)]
         print(summary(found, verb, taken), file=sys.stderr)
 
 
@@ -132,12 +134,13 @@ def convert(
         weights = activations = gradients = None
     model = working_copy(model)
     found = find_weights(model)
-    chosen = choose(model, found, weights, also, skip)
+    named = covered(model, found, "also", also)
+    chosen = choose(model, found, weights, named, skip)
     others = {"activations": as_pattern(activations), "gradients": as_pattern(gradients)}
     if isinstance(others["gradients"], FakeQuantize):
         check_role("gradients", others["gradients"])
     if isinstance(rule, Recipe):
-        for weight in covered(model, found, "also", also) & chosen.keys():
+        for weight in named & chosen.keys():
             if not weight.is_linear:
                 raise ValueError(f"also has {weight.names[0]}, but a recipe is for linear layers")
         chosen = {weight: None for weight in chosen if weight.is_linear}
@@ -152,7 +155,7 @@ def convert(
     ]
     for change in changes:
         install(*change)
-    report(model, "rounded", quiet)
+    report(found, "rounded", [weight for weight in found if weight.is_rounded], quiet)
     return model
 
 
@@ -206,10 +209,11 @@ def pack(
     load_state_dict then also takes what fpjit.load reads from a quantized file.
     """
     model = working_copy(model)
-    chosen = choose(model, find_weights(model), weights, also, skip)
+    found = find_weights(model)
+    chosen = choose(model, found, weights, covered(model, found, "also", also), skip)
     rounding = as_pattern(activations)
     changes: list[tuple[Slot, int, Roles]] = []
-    codes: dict[Slot, PackedWeight] = {}
+    codes: dict[Weight, PackedWeight] = {}
     for weight, pattern in chosen.items():
         held = next(filter(None, (slot.inference_roles.weights for slot in weight.slots)), None)
         encoder = own_rounding(held, pattern, weight.names[0], "weights")
@@ -217,7 +221,7 @@ def pack(
             continue
         check_roundable(weight)
         if encoder is not None:
-            codes |= dict.fromkeys(weight.slots, encoded(weight, encoder))
+            codes[weight] = encoded(weight, encoder)
         for slot, name in weight.slots.items():
             own = own_rounding(slot.inference_roles.activations, rounding, name, "activations")
             gradients = slot.roles.gradients if encoder is None else None
@@ -225,10 +229,12 @@ def pack(
             changes.append((slot, weight.layer, roles))
     if not codes:
         raise ValueError("no layer has a spec for its weights: give one, as in weights='mxfp4'")
-    for slot, made in codes.items():
-        slot.module._parameters[slot.name] = made  # type: ignore[assignment]
+    for weight, made in codes.items():
+        weight.tensor = made
+        for slot in weight.slots:
+            slot.module._parameters[slot.name] = weight.tensor
     for change in changes:
         install(*change)
     accept_saved_codes(model)
-    report(model, "packed", quiet)
+    report(found, "packed", [weight for weight in found if weight.is_packed], quiet)
     return model

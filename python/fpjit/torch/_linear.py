@@ -32,9 +32,7 @@ class LinearLayer(RoundingLayer):
         if type(weight) is PackedWeight:
             activations = self._modules.get("activations")
             x = x if activations is None else activations(x)
-            return packed_linear(
-                x, weight, bias, None, is_transposed == (weight._layer == TRANSPOSED)
-            )
+            return packed_linear(x, weight, bias, None, is_transposed)
         weight = self.weight if weight is None else weight
         use = weight.use if isinstance(weight, StandIn) else self._use("weight", weight)
         return linear(x, flipped(use) if is_transposed else use, bias)

@@ -9,12 +9,11 @@ from .._folded import FoldedQTensor
 from .._graph import transposed_spec
 from .._layout import fold
 from .._pieces import concatenate
-from .._place import Shape
 from .._qtensor import QTensor
 from .._spec import as_spec
 from .._torch_copies import read_only_tensor
 from ._arguments import tensor_text, text_tensor
-from ._codes import Form, planes_of, spec_of
+from ._codes import Form, planes_of, reshaped, spec_of
 from ._orientation import is_convolution, is_turned
 from ._packed_weight import PackedWeight
 
@@ -33,7 +32,7 @@ def import_codes(weight: PackedWeight, state: dict[str, Any], key: str) -> list[
         saved = state.pop(key)
         check_shape(weight, saved)
         check_spec(weight, spec_of(saved), saved_is_turned=is_turned(weight._layer))
-        q, layer = by_outputs(saved, weight._layer)
+        q, layer = codes_by_outputs(saved, weight._layer)
         adopt(weight, Form(spec_of(q), q.shape, form.is_prepacked, []), planes_of(q), layer)
         return []
     parts = {name: state.pop(full) for name, full in keys.items() if full in state}
@@ -66,7 +65,7 @@ def check_spec(weight: PackedWeight, saved: str, saved_is_turned: bool) -> None:
         )
 
 
-def by_outputs(saved: QTensor, layer: int) -> tuple[QTensor, int]:
+def codes_by_outputs(saved: QTensor, layer: int) -> tuple[QTensor, int]:
     """The same codes with a row for each output, and the layer that they are then laid for."""
     spec = saved.spec
     if isinstance(saved, FoldedQTensor):
@@ -83,10 +82,6 @@ def by_outputs(saved: QTensor, layer: int) -> tuple[QTensor, int]:
     *stack, inputs, outputs = saved.shape
     turned = concatenate([matrix.T for matrix in matrices_of(saved)])
     return reshaped(turned, (*stack, outputs, inputs)), layer
-
-
-def reshaped(q: QTensor, shape: Shape) -> QTensor:
-    return QTensor(spec_of(q), shape, **planes_of(q))
 
 
 def matrices_of(q: QTensor) -> list[QTensor]:

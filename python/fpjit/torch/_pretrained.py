@@ -22,34 +22,36 @@ from ._orientation import shape_by_outputs
 from ._packed_state import import_codes
 from ._packed_weight import PackedWeight
 from ._quantizer import FakeQuantize
-from ._selection import Slot, find_weights
+from ._selection import Slot, Weight, find_weights
 from ._use import Roles
 
 METHOD, VERSION = "fpjit", 1
 SAVED_ROLES = ("weights", "activations")
 
 
+def record_of(weight: Weight, slot: Slot) -> dict[str, Any]:
+    record: dict[str, Any] = {"layer": LAYER_NAMES[weight.layer]}
+    if weight.is_packed:
+        form = weight.tensor._codes.form
+        record |= {"spec": form.spec, "prepacked": form.is_prepacked}
+    held = zip(SAVED_ROLES, slot.inference_roles, strict=False)
+    return record | {role: rounding._record() for role, rounding in held if rounding}
+
+
 def describe(
     model: nn.Module, state: dict[str, Tensor]
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The quantization config, and the tensors to save in place of the model's state."""
-    records, dropped, stubs = {}, set(), {}
+    records: dict[str, Any] = {}
+    dropped, stubs = set(), {}
     ties = getattr(model, "all_tied_weights_keys", {})
     for weight in find_weights(model):
-        for slot, name in weight.slots.items() if weight.is_packed or weight.is_converted else ():
-            record: dict[str, Any] = {"layer": LAYER_NAMES[weight.layer]}
-            if weight.is_packed:
-                form = weight.tensor._codes.form
-                record |= {"spec": form.spec, "prepacked": form.is_prepacked}
-            held = zip(SAVED_ROLES, slot.inference_roles, strict=False)
-            records[name] = record | {
-                role: rounding._record() for role, rounding in held if rounding
-            }
+        if weight.is_packed or weight.is_converted:
+            records |= {name: record_of(weight, slot) for slot, name in weight.slots.items()}
         for name in weight.names:
-            start, dot, leaf = name.rpartition(".")
-            dropped |= {
-                start + dot + role_name(leaf, role) for role in Roles._fields if weight.is_converted
-            }
+            if weight.is_converted:  # The records hold the roundings' states.
+                start, dot, leaf = name.rpartition(".")
+                dropped |= {start + dot + role_name(leaf, role) for role in Roles._fields}
             if weight.is_packed and ties.get(name) in weight.names:
                 dropped.add(name)
             elif weight.is_packed:
@@ -143,10 +145,8 @@ class Quantizer(HfQuantizer):
         return super().get_new_dtype(converter, param, dtype)
 
     def postprocess_model(self, model: Any, **_: Any) -> Any:
-        parameters, prefix = (
-            dict(model.named_parameters(remove_duplicate=False)),
-            f"{model.base_model_prefix}.",
-        )
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        prefix = f"{model.base_model_prefix}."
         for saved, record in self.quantization_config.tensors.items():
             # A model may be loaded with another head, or with none.
             names = (saved, prefix + saved, saved.removeprefix(prefix))

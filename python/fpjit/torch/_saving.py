@@ -15,9 +15,6 @@ class SavedModule(nn.Module):
         """Raises ValueError or TypeError if the state does not fit."""
         raise NotImplementedError
 
-    def _state_names(self) -> list[str]:
-        return list(self._export_state())
-
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: part for name, part in self._export_state().items()})
 
@@ -31,13 +28,14 @@ class SavedModule(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        keys = {prefix + name: name for name in self._state_names()}
+        held = self._export_state()
+        keys = {prefix + name: name for name in held}
         state = {name: state_dict[key] for key, name in keys.items() if key in state_dict}
         missing_keys += [key for key in keys if key not in state_dict]
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
         if not state:
             return
         try:
-            self._import_state(state if len(state) == len(keys) else self._export_state() | state)
+            self._import_state(held | state)
         except (ValueError, TypeError) as error:
             error_msgs.append(f"{prefix.rstrip('.') or type(self).__name__}: {error}")

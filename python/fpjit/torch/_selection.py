@@ -29,10 +29,12 @@ class Slot(NamedTuple):
     layer: int
 
     @property
+    def is_installed(self) -> bool:
+        return isinstance(self.module, RoundingLayer) and self.name in self.module._layers
+
+    @property
     def roles(self) -> Roles:
-        module = self.module
-        is_held = isinstance(module, RoundingLayer) and self.name in module._layers
-        return module._roles(self.name) if is_held else Roles()  # type: ignore[operator]
+        return self.module._roles(self.name) if self.is_installed else Roles()  # type: ignore[operator]
 
     @property
     def inference_roles(self) -> Roles:
@@ -173,14 +175,15 @@ def obstacle(weight: Weight) -> str | None:
         return f"it is a {type(tensor).__name__}, not a plain Parameter"
     if tensor.dtype not in FLOATS:
         return f"it holds {tensor.dtype}, which may be another tool's codes"
-    for module, name, _ in weight.slots:
+    for slot in weight.slots:
+        module, name = slot.module, slot.name
         others = (*module._parameters, *module._buffers, *vars(module))
         for other in others:
             if other.startswith(f"{name}_scale") and getattr(module, other) is not None:
                 return f"it has a {other}, and so holds another tool's codes"
         if hasattr(module, "_c"):
             return "its module is compiled by TorchScript"
-        if not (isinstance(module, RoundingLayer) and name in module._layers):
+        if not slot.is_installed:
             for key in (role_name(name, role) for role in Roles._fields):
                 if hasattr(module, key):
                     return f"its module already has an attribute {key}"

@@ -77,15 +77,19 @@ def values(use: Use, keeps_strides: bool = True) -> Tensor:
 
 
 def packed_linear(
-    x: Tensor, weight: PackedWeight, bias: Tensor | None, experts: Tensor | None, transposes: bool
+    x: Tensor, weight: PackedWeight, bias: Tensor | None, experts: Tensor | None, is_flipped: bool
 ) -> Tensor:
+    """x times the weight's transpose, or if it is flipped, times the weight itself."""
     data, form = weight._data, weight._form
+    transposes = is_flipped == (
+        weight._layer == TRANSPOSED
+    )  # The codes have a row for each output.
     may_be_direct = transposes and experts is None and not is_compiling()
     if may_be_direct and (found := direct_product(x, data, bias, form)) is not None:
         return found
     refuse_export("prepacked weights")
     check_floats(x, "the input")
-    width = weight.shape[-1 if transposes != (weight._layer == TRANSPOSED) else -2]
+    width = weight.shape[-2 if is_flipped else -1]
     if not x.ndim or x.shape[-1] != width:
         raise ValueError(f"the input needs rows of {width}, but its shape is {tuple(x.shape)}")
     facts = form, experts, transposes
@@ -108,7 +112,7 @@ def linear(x: Tensor, use: Use, bias: Tensor | None) -> Tensor:
         return with_bias(roles.recipe(x, viewed(use, use.source)), bias)
     x = x if roles.activations is None else roles.activations(x)
     if is_packed(use):
-        return packed_linear(x, use.source, bias, None, use.is_flipped == (use.layer == TRANSPOSED))
+        return packed_linear(x, use.source, bias, None, use.is_flipped)
     weight = values(use, keeps_strides=False)
     if roles.gradients is None:
         return nn.functional.linear(x, weight, bias)
@@ -130,8 +134,9 @@ def stacked(x: Tensor, use: Use, experts: Tensor, product: Callable[..., Tensor]
         return y.view(*x.shape[:-1], y.shape[1])
     x = x if roles.activations is None else roles.activations(x)
     if product is None or is_packed(use):
-        transposes = use.is_flipped == (use.layer == TRANSPOSED)
-        y = packed_linear(x.reshape(-1, x.shape[-1]), stack, None, experts.flatten(), transposes)
+        y = packed_linear(
+            x.reshape(-1, x.shape[-1]), stack, None, experts.flatten(), use.is_flipped
+        )
         return y.view(*x.shape[:-1], y.shape[1])
     y = product(x, values(use))
     return y if roles.gradients is None else roles.gradients._round_gradient(y)
