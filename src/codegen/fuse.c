@@ -1,26 +1,26 @@
-/* The planner starts by storing only the outputs. Each stored value joins a pass that already
+/* The fuser starts by storing only the outputs. Each stored value joins a pass that already
  * visits some of its operands, or starts a new one. Where even a new pass cannot compute it, the
- * operand to blame is stored too and planning starts again, so it ends within one try a node. */
-#include "codegen/plan.h"
+ * operand to blame is stored too and fusion starts again, so it ends within one try a node. */
+#include "codegen/passes.h"
 
 #include "base/numbers.h"
 
 #include <assert.h>
 
-typedef struct planner {
-    plan plan;
-    const plan_request *request;
+typedef struct fuser {
+    pass_list passes;
+    const fusion_request *request;
     unit_limit limit;
     arena *memory;
     bool *must_store, *ends_chain;
     uint8_t *seen; /* These three are the cone's, reused by each survey. */
     peeled *scales, *rotations;
     uint8_t **seen_by_pass; /* Reused by each try. */
-} planner;
+} fuser;
 
 /* All that one value needs and is not in memory, as seen from that value. */
 typedef struct cone {
-    const plan *plan;
+    const pass_list *passes;
     int pass_index;
     int64_t longest_packed_block;
     const bool *ends_chain;
@@ -58,18 +58,18 @@ static void blame(cone *c, fpjit_value value)
 
 static void need_stored(cone *c, fpjit_value value)
 {
-    value = graph_peel(c->plan->graph, value).value;
+    value = graph_peel(c->passes->graph, value).value;
     c->seen[value] |= SEEN_ELSEWHERE;
-    if (!plan_has_stored(c->plan, value, c->pass_index))
+    if (!pass_finds_stored(c->passes, value, c->pass_index))
         blame(c, value);
 }
 
 /* Packing runs many times over an operand, so it takes on no product, reduction or rotation. */
 static bool can_pack(cone *c, fpjit_value value)
 {
-    const node *n = &c->plan->graph->nodes[value];
+    const node *n = &c->passes->graph->nodes[value];
     c->seen[value] |= SEEN_ELSEWHERE;
-    if (!value || plan_has_stored(c->plan, value, c->pass_index))
+    if (!value || pass_finds_stored(c->passes, value, c->pass_index))
         return true;
     if (n->op == OP_GEMM || n->op == OP_ROTATE || node_is_grid(n))
         return false;
@@ -78,9 +78,9 @@ static bool can_pack(cone *c, fpjit_value value)
     bool can = true;
     if (n->op == OP_CAST) {
         for (int which = PART_SCALES; which < PARTS; which++) {
-            fpjit_value grid = graph_peel(c->plan->graph, n->operands[which]).value;
-            if (grid && !plan_has_stored(c->plan, grid, c->pass_index) &&
-                node_is_grid(&c->plan->graph->nodes[grid]))
+            fpjit_value grid = graph_peel(c->passes->graph, n->operands[which]).value;
+            if (grid && !pass_finds_stored(c->passes, grid, c->pass_index) &&
+                node_is_grid(&c->passes->graph->nodes[grid]))
                 return false;
         }
         for (int which = PART_SCALES; which < PARTS; which++)
@@ -97,22 +97,22 @@ static bool can_pack(cone *c, fpjit_value value)
 /* Whether one reduction of each of the cast's own blocks gives the grid, with stored values. */
 static bool is_chosen_at_once(const cone *c, const node *cast, fpjit_value grid)
 {
-    const node *n = &c->plan->graph->nodes[grid];
-    if (!grid || plan_has_stored(c->plan, grid, c->pass_index))
+    const node *n = &c->passes->graph->nodes[grid];
+    if (!grid || pass_finds_stored(c->passes, grid, c->pass_index))
         return true;
     if (n->op == OP_TRANSPOSE || n->op == OP_PICK ||
-        !grid_measures_source(c->plan->graph, cast, grid))
+        !grid_measures_source(c->passes->graph, cast, grid))
         return false;
     return n->op != OP_ZERO_OF || is_chosen_at_once(c, cast, n->operands[PART_SCALES]);
 }
 
 static void need_grid(cone *c, fpjit_value grid)
 {
-    const node *n = &c->plan->graph->nodes[grid];
+    const node *n = &c->passes->graph->nodes[grid];
     if (!grid)
         return;
     c->seen[grid] |= SEEN_ELSEWHERE;
-    if (node_class(n) != CLASS_FORMULA || plan_has_stored(c->plan, grid, c->pass_index))
+    if (node_class(n) != CLASS_FORMULA || pass_finds_stored(c->passes, grid, c->pass_index))
         return;
     for (int i = 0; i < MOST_OPERANDS; i++) {
         if (n->operands[i] && formula_broadcasts(n, i))
@@ -125,7 +125,7 @@ static void need_grid(cone *c, fpjit_value grid)
 /* The exception: an activation may be quantized as it is packed, in short blocks along K. */
 static bool can_quantize_in_packing(cone *c, fpjit_value value)
 {
-    const node *n = &c->plan->graph->nodes[value];
+    const node *n = &c->passes->graph->nodes[value];
     extent block = n->type.block;
     if (n->op != OP_CAST || block.rows != 1 || block.columns == 1 || !c->longest_packed_block ||
         c->longest_packed_block % block.columns != 0 ||
@@ -142,7 +142,7 @@ static bool can_quantize_in_packing(cone *c, fpjit_value value)
 /* An operand that cannot be packed is stored in its narrowest form. */
 static fpjit_value narrowest_form(const cone *c, fpjit_value value)
 {
-    const fpjit_graph *graph = c->plan->graph;
+    const fpjit_graph *graph = c->passes->graph;
     for (;;) {
         value = graph_peel(graph, value).value;
         const node *n = &graph->nodes[value];
@@ -161,7 +161,7 @@ static void survey_gemm(cone *c, fpjit_value value, bool flipped)
         blame(c, value);
         return;
     }
-    const node *n = &c->plan->graph->nodes[value];
+    const node *n = &c->passes->graph->nodes[value];
     c->gemm = (peeled){value, flipped};
     for (int side = GEMM_A; side <= GEMM_B; side++)
         if (!can_pack(c, n->operands[side]) &&
@@ -176,12 +176,12 @@ static void survey_gemm(cone *c, fpjit_value value, bool flipped)
  * under a formula are its own, and measure what it does. */
 static void survey_grid(cone *c, const node *cast, fpjit_value value, bool flipped, bool is_own)
 {
-    const fpjit_graph *graph = c->plan->graph;
+    const fpjit_graph *graph = c->passes->graph;
     peeled grid = graph_peel(graph, value);
     const node *n = &graph->nodes[grid.value];
     flipped = flipped != grid.flipped;
     uint8_t mark = flipped ? CHOSEN_FLIPPED : CHOSEN_PLAIN;
-    if (!is_own || plan_has_stored(c->plan, grid.value, c->pass_index)) {
+    if (!is_own || pass_finds_stored(c->passes, grid.value, c->pass_index)) {
         need_stored(c, grid.value);
         return;
     }
@@ -210,21 +210,21 @@ static void survey_cast(cone *c, const node *n, bool flipped)
         if (n->operands[which])
             survey_grid(c, n, n->operands[which], flipped,
                         which != PART_TENSOR_SCALE &&
-                            grid_measures_source(c->plan->graph, n, n->operands[which]));
+                            grid_measures_source(c->passes->graph, n, n->operands[which]));
 }
 
 static void survey(cone *c, fpjit_value value, bool flipped)
 {
-    const node *n = &c->plan->graph->nodes[value];
+    const node *n = &c->passes->graph->nodes[value];
     uint8_t mark = flipped ? SEEN_FLIPPED : SEEN_PLAIN;
     if (node_class(n) == CLASS_SCALAR || (c->seen[value] & mark))
         return;
     c->seen[value] |= mark;
 
-    if (plan_has_stored(c->plan, value, c->pass_index)) {
+    if (pass_finds_stored(c->passes, value, c->pass_index)) {
         if (!c->has_lead)
             c->lead_flipped =
-                flipped != c->plan->storages[c->plan->storage_of[value]].layout.flipped;
+                flipped != c->passes->storages[c->passes->storage_of[value]].layout.flipped;
         c->has_lead = true;
     } else if (node_class(n) == CLASS_REDUCTION || (c->ends_chain[value] && value != c->root)) {
         blame(c, value);
@@ -251,10 +251,10 @@ static fpjit_value visited_value(const fpjit_graph *graph, fpjit_value value)
     return n->op == OP_OUTPUT || node_class(n) == CLASS_REDUCTION ? n->operands[0] : value;
 }
 
-static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
+static cone survey_for(const fuser *pl, fpjit_value value, int pass_index)
 {
-    const fpjit_graph *graph = pl->plan.graph;
-    cone c = {.plan = &pl->plan,
+    const fpjit_graph *graph = pl->passes.graph;
+    cone c = {.passes = &pl->passes,
               .pass_index = pass_index,
               .longest_packed_block = pl->limit.longest_packed_block,
               .ends_chain = pl->ends_chain,
@@ -267,13 +267,13 @@ static cone survey_for(const planner *pl, fpjit_value value, int pass_index)
     return c;
 }
 
-static extent block_of(const planner *pl, peeled reduction)
+static extent block_of(const fuser *pl, peeled reduction)
 {
-    return extent_flipped(pl->plan.graph->nodes[reduction.value].target.block, reduction.flipped);
+    return extent_flipped(pl->passes.graph->nodes[reduction.value].target.block, reduction.flipped);
 }
 
 /* Grows the unit to hold whole blocks, unless it would then not stay in cache. */
-static bool grow_unit(const planner *pl, pass *p, extent block, bool has_keys)
+static bool grow_unit(const fuser *pl, pass *p, extent block, bool has_keys)
 {
     pass grown = *p;
     grown.unit = (extent){least_common_multiple(p->unit.rows, block.rows),
@@ -283,7 +283,7 @@ static bool grow_unit(const planner *pl, pass *p, extent block, bool has_keys)
         grown.unit.rows == 1 && grown.unit.columns == FPJIT_WHOLE
             ? !pl->request->has_long_rows
             : saturating_multiply(grown.unit.rows, grown.unit.columns) <= LONGEST_FUSED_BLOCK;
-    if (!(fits || p->gemm) || !pl->limit.allows(pl->limit.target, pl->plan.graph, &grown))
+    if (!(fits || p->gemm) || !pl->limit.allows(pl->limit.target, pl->passes.graph, &grown))
         return false;
     *p = grown;
     return true;
@@ -298,7 +298,7 @@ static uint8_t seen_flipped(uint8_t seen, bool flip)
 }
 
 /* Takes the cone into the pass, or names the node that prevents it. */
-static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
+static fpjit_value absorb(const fuser *pl, pass *p, const cone *c, bool flip)
 {
     if (c->gemm.value && (c->gemm.value != p->gemm || c->gemm.flipped != flip))
         return c->gemm.value;
@@ -307,7 +307,7 @@ static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
         if (c->gemm.value && c->gemm.value < r->value)
             return c->gemm.value;
         if (p->gemm || r->flipped != flip ||
-            !grow_unit(pl, &grown, (extent){1, pl->plan.graph->nodes[r->value].target.rotation},
+            !grow_unit(pl, &grown, (extent){1, pl->passes.graph->nodes[r->value].target.rotation},
                        false))
             return r->value;
     }
@@ -317,29 +317,29 @@ static fpjit_value absorb(const planner *pl, pass *p, const cone *c, bool flip)
                        true))
             return c->scales[i].value;
     *p = grown;
-    for (fpjit_value v = 1; v < pl->plan.graph->count; v++)
+    for (fpjit_value v = 1; v < pl->passes.graph->count; v++)
         p->seen[v] |= seen_flipped(c->seen[v], flip);
     return 0;
 }
 
-static bool shares_work(const planner *pl, const pass *p, const cone *c, bool flip)
+static bool shares_work(const fuser *pl, const pass *p, const cone *c, bool flip)
 {
-    for (fpjit_value v = 1; v < pl->plan.graph->count; v++)
+    for (fpjit_value v = 1; v < pl->passes.graph->count; v++)
         if (p->seen[v] & seen_flipped(c->seen[v], flip) & (SEEN_PLAIN | SEEN_FLIPPED))
             return true;
     return false;
 }
 
-static int add_storage(planner *pl, storage s)
+static int add_storage(fuser *pl, storage s)
 {
-    pl->plan.storages[pl->plan.storage_count] = s;
-    return pl->plan.storage_count++;
+    pl->passes.storages[pl->passes.storage_count] = s;
+    return pl->passes.storage_count++;
 }
 
-static void add_result(planner *pl, int pass_index, fpjit_value value, bool flip)
+static void add_result(fuser *pl, int pass_index, fpjit_value value, bool flip)
 {
-    plan *whole = &pl->plan;
-    pass *p = &whole->passes[pass_index];
+    pass_list *whole = &pl->passes;
+    pass *p = &whole->items[pass_index];
     const node *n = &whole->graph->nodes[value];
     pass_result result = {.value = value, .flipped = flip, .keys = NO_STORAGE};
     whole->pass_of[value] = pass_index;
@@ -362,9 +362,9 @@ static void add_result(planner *pl, int pass_index, fpjit_value value, bool flip
     *ARENA_APPEND(pl->memory, p->results, p->result_count) = result;
 }
 
-static bool join_pass(planner *pl, fpjit_value value, int pass_index)
+static bool join_pass(fuser *pl, fpjit_value value, int pass_index)
 {
-    pass *p = &pl->plan.passes[pass_index];
+    pass *p = &pl->passes.items[pass_index];
     cone c = survey_for(pl, value, pass_index);
     if (c.blamed || p->is_on_grid)
         return false;
@@ -377,22 +377,22 @@ static bool join_pass(planner *pl, fpjit_value value, int pass_index)
     return false;
 }
 
-static fpjit_value start_pass(planner *pl, fpjit_value value)
+static fpjit_value start_pass(fuser *pl, fpjit_value value)
 {
-    plan *whole = &pl->plan;
+    pass_list *whole = &pl->passes;
     const fpjit_graph *graph = whole->graph;
-    cone c = survey_for(pl, value, whole->pass_count);
+    cone c = survey_for(pl, value, whole->count);
     if (c.blamed)
         return c.blamed;
-    for (int i = 0; i < whole->pass_count; i++)
-        if (c.gemm.value && whole->passes[i].gemm == c.gemm.value)
+    for (int i = 0; i < whole->count; i++)
+        if (c.gemm.value && whole->items[i].gemm == c.gemm.value)
             return c.gemm.value;
 
     bool flip = c.gemm.value       ? c.gemm.flipped
                 : c.rotation_count ? c.rotations[0].flipped
                                    : c.lead_flipped;
     fpjit_value visited = visited_value(graph, value);
-    uint8_t **seen = &pl->seen_by_pass[whole->pass_count];
+    uint8_t **seen = &pl->seen_by_pass[whole->count];
     *seen = *seen ? memset(*seen, 0, graph->count) : ARENA_NEW(pl->memory, uint8_t, graph->count);
     pass p = {.domain = {visited, flip}, .gemm = c.gemm.value, .unit = {1, 1}, .seen = *seen};
     p.is_on_grid = node_class(&graph->nodes[value]) != CLASS_REDUCTION &&
@@ -400,16 +400,16 @@ static fpjit_value start_pass(planner *pl, fpjit_value value)
     fpjit_value blamed = absorb(pl, &p, &c, flip);
     if (blamed)
         return blamed;
-    whole->passes[whole->pass_count++] = p;
-    add_result(pl, whole->pass_count - 1, value, flip);
+    whole->items[whole->count++] = p;
+    add_result(pl, whole->count - 1, value, flip);
     return 0;
 }
 
-static void start_plan(planner *pl)
+static void start_again(fuser *pl)
 {
-    plan *whole = &pl->plan;
+    pass_list *whole = &pl->passes;
     const fpjit_graph *graph = whole->graph;
-    whole->storage_count = whole->pass_count = 0;
+    whole->storage_count = whole->count = 0;
     for (int i = 0; i < whole->input_count + whole->output_count; i++)
         add_storage(pl, (storage){.layout = pl->request->layouts[i]});
 
@@ -427,25 +427,25 @@ static void start_plan(planner *pl)
 }
 
 /* Joining a pass before the last of those that store its operands would only repeat their work. */
-static int earliest_useful_pass(const planner *pl, fpjit_value value)
+static int earliest_useful_pass(const fuser *pl, fpjit_value value)
 {
-    cone c = survey_for(pl, value, pl->plan.pass_count);
+    cone c = survey_for(pl, value, pl->passes.count);
     int earliest = 0;
     for (fpjit_value v = 1; v < value; v++)
-        if (c.seen[v] && pl->plan.pass_of[v] > earliest)
-            earliest = pl->plan.pass_of[v];
+        if (c.seen[v] && pl->passes.pass_of[v] > earliest)
+            earliest = pl->passes.pass_of[v];
     return earliest;
 }
 
-static fpjit_value try_plan(planner *pl)
+static fpjit_value try_fusing(fuser *pl)
 {
-    const fpjit_graph *graph = pl->plan.graph;
-    start_plan(pl);
+    const fpjit_graph *graph = pl->passes.graph;
+    start_again(pl);
     for (fpjit_value v = 1; v < graph->count; v++) {
         if (!pl->must_store[v] && graph->nodes[v].op != OP_OUTPUT)
             continue;
         bool joined = false;
-        for (int i = earliest_useful_pass(pl, v); i < pl->plan.pass_count && !joined; i++)
+        for (int i = earliest_useful_pass(pl, v); i < pl->passes.count && !joined; i++)
             joined = join_pass(pl, v, i);
         fpjit_value blamed = joined ? 0 : start_pass(pl, v);
         if (blamed)
@@ -456,10 +456,10 @@ static fpjit_value try_plan(planner *pl)
 
 /* Each scale that a pass chooses takes a loop that works out all the casts before it again. So a
  * chain is stored after every few, and its code grows in step with its length. */
-static void cut_chains(const planner *pl)
+static void cut_chains(const fuser *pl)
 {
     enum { MOST_CHAINED_CASTS = 6, WORDS = MOST_NODES / 64 };
-    const fpjit_graph *graph = pl->plan.graph;
+    const fpjit_graph *graph = pl->passes.graph;
     /* For each tensor, a bit for each cast with chosen scales that is computed on the way to it. */
     uint64_t *casts = ARENA_NEW(pl->memory, uint64_t, (size_t)WORDS * graph->count);
     for (fpjit_value v = 1; v < graph->count; v++) {
@@ -488,30 +488,30 @@ static void cut_chains(const planner *pl)
     }
 }
 
-plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit limit,
+pass_list fuse(const fpjit_graph *graph, const fusion_request *request, unit_limit limit,
                arena *memory)
 {
-    planner pl = {.plan = {.graph = graph,
+    fuser pl = {.passes = {.graph = graph,
                            .input_count = (int)graph->port_counts[FPJIT_PORT_INPUT],
                            .output_count = (int)graph->port_counts[FPJIT_PORT_OUTPUT],
                            .storages = ARENA_NEW(memory, storage, 2 * (size_t)graph->count),
-                           .passes = ARENA_NEW(memory, pass, graph->count),
+                           .items = ARENA_NEW(memory, pass, graph->count),
                            .storage_of = ARENA_NEW(memory, int, graph->count),
                            .pass_of = ARENA_NEW(memory, int, graph->count)},
-                  .request = request,
-                  .limit = limit,
-                  .memory = memory,
-                  .must_store = ARENA_NEW(memory, bool, graph->count),
-                  .ends_chain = ARENA_NEW(memory, bool, graph->count),
-                  .seen = ARENA_NEW(memory, uint8_t, graph->count),
-                  .scales = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
-                  .rotations = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
-                  .seen_by_pass = ARENA_NEW(memory, uint8_t *, graph->count)};
+                .request = request,
+                .limit = limit,
+                .memory = memory,
+                .must_store = ARENA_NEW(memory, bool, graph->count),
+                .ends_chain = ARENA_NEW(memory, bool, graph->count),
+                .seen = ARENA_NEW(memory, uint8_t, graph->count),
+                .scales = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
+                .rotations = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
+                .seen_by_pass = ARENA_NEW(memory, uint8_t *, graph->count)};
 
     cut_chains(&pl);
-    for (fpjit_value blamed = try_plan(&pl); blamed; blamed = try_plan(&pl)) {
+    for (fpjit_value blamed = try_fusing(&pl); blamed; blamed = try_fusing(&pl)) {
         assert(!pl.must_store[blamed]);
         pl.must_store[blamed] = true;
     }
-    return pl.plan;
+    return pl.passes;
 }

@@ -6,11 +6,11 @@
 #include <float.h>
 #include <math.h>
 
-lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits,
-                        arena *memory)
+lowering lowering_start(const pass_list *p, int pass_index, const lower_hooks *hooks,
+                        lane_traits traits, arena *memory)
 {
     size_t entries = 2 * (size_t)p->graph->count;
-    return (lowering){.plan = p,
+    return (lowering){.passes = p,
                       .pass_index = pass_index,
                       .l = lanes_create(memory, traits),
                       .hooks = hooks,
@@ -20,15 +20,15 @@ lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks,
 
 static const node *node_at(const lowering *low, fpjit_value value)
 {
-    return &low->plan->graph->nodes[value];
+    return &low->passes->graph->nodes[value];
 }
 
 static bool is_stored(const lowering *low, fpjit_value value)
 {
-    return plan_has_stored(low->plan, value, low->pass_index);
+    return pass_finds_stored(low->passes, value, low->pass_index);
 }
 
-plane_use storage_use(const plan *p, int storage_index, bool flipped)
+plane_use storage_use(const pass_list *p, int storage_index, bool flipped)
 {
     const storage *s = &p->storages[storage_index];
     return (plane_use){plane_of_codes(storage_index), flipped, flipped != s->layout.flipped,
@@ -156,7 +156,7 @@ static bool fits_its_source(const fpjit_graph *graph, const node *cast, const no
 
             format_same_codes(&chosen->target.scale, &rule->target.scale) &&
             spec_least_peak(&chosen->target) <= spec_peak(&rule->target) &&
-            scale_has_modest_peaks(&chosen->target));
+            scale_peaks_are_in_range(&chosen->target));
 }
 
 static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flipped)
@@ -172,10 +172,10 @@ static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flippe
         return (cast_input){.value = x, .flipped = flipped};
 
     grid scales = lower_part(low, value, flipped, PART_SCALES);
-    const node *rule = rule_of(low->plan->graph, n);
+    const node *rule = rule_of(low->passes->graph, n);
     /* A block that holds NaN or infinity has chosen a NaN scale, and is cleared. */
     cast_input quotient = {.dividend = x,
-                           .is_finite = rule && fits_its_source(low->plan->graph, n, rule),
+                           .is_finite = rule && fits_its_source(low->passes->graph, n, rule),
                            .flipped = flipped};
     quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&rule->target);
     bool may_correct = quotient.is_finite && l->traits.has_slow_division &&
@@ -256,7 +256,7 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
 {
     const node *n = node_at(low, value);
     if (is_stored(low, value))
-        return lower_load(low, storage_use(low->plan, low->plan->storage_of[value], flipped),
+        return lower_load(low, storage_use(low->passes, low->passes->storage_of[value], flipped),
                           &n->type.element);
     switch (node_class(n)) {
     case CLASS_SCALAR:

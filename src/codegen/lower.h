@@ -2,7 +2,7 @@
 #ifndef FPJIT_CODEGEN_LOWER_H
 #define FPJIT_CODEGEN_LOWER_H
 
-#include "codegen/plan.h"
+#include "codegen/passes.h"
 #include "codegen/summation.h"
 #include "ir/arithmetic.h"
 
@@ -71,15 +71,15 @@ typedef struct lower_hooks {
 } lower_hooks;
 
 struct lowering {
-    const plan *plan;
+    const pass_list *passes;
     int pass_index;
     lane_program *l;
     const lower_hooks *hooks;
     lane *codes, *values; /* For each node, plain and flipped. */
 };
 
-lowering lowering_start(const plan *p, int pass_index, const lower_hooks *hooks, lane_traits traits,
-                        arena *memory);
+lowering lowering_start(const pass_list *p, int pass_index, const lower_hooks *hooks,
+                        lane_traits traits, arena *memory);
 
 lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);
@@ -88,7 +88,7 @@ lane lower_value_as(lowering *low, fpjit_value value, bool flipped, lane_type ty
 /* An integer's code as an i32, less its zero point. */
 lane lower_steps(lowering *low, fpjit_value value, bool flipped);
 
-plane_use storage_use(const plan *p, int storage_index, bool flipped);
+plane_use storage_use(const pass_list *p, int storage_index, bool flipped);
 /* Loads a code, without whatever else its container holds. */
 lane lower_load(lowering *low, plane_use use, const format *f);
 
@@ -124,12 +124,13 @@ lane lower_gemm_result(lowering *low, const node *gemm);
 /* The two programs of SUM_MODELLED. All slots are 32 bits, and each stores to its first. A step's
  * factors come in pairs: A's, then B's. */
 enum { STEP_SUM, STEP_K, STEP_FACTORS };
-enum { SETTLE_TOTAL, SETTLE_SUM, SETTLE_SCALES };
+enum { PROMOTION_TOTAL, PROMOTION_SUM, PROMOTION_SCALES };
 lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
                               arena *memory);
 /* The same for factors that are all modest, or NULL if that is no faster. */
-lane_program *lower_modest_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
-                                     arena *memory);
-lane_program *lower_gemm_settling(const gemm_numerics *numerics, lane_traits traits, arena *memory);
+lane_program *lower_gemm_step_in_range(const fpjit_graph *graph, const node *gemm,
+                                       lane_traits traits, arena *memory);
+lane_program *lower_gemm_promotion(const gemm_numerics *numerics, lane_traits traits,
+                                   arena *memory);
 
 #endif

@@ -15,13 +15,13 @@ static const spec *operand_type(const fpjit_graph *graph, const node *gemm, int 
 
 static gemm_numerics numerics_of(const lowering *low, const node *gemm)
 {
-    return gemm_numerics_of(low->plan->graph, gemm, low->l->traits);
+    return gemm_numerics_of(low->passes->graph, gemm, low->l->traits);
 }
 
 /* How many of its integer_range's units a value is. */
 static lane count_units(lowering *low, fpjit_value operand, bool flipped)
 {
-    const spec *type = &low->plan->graph->nodes[operand].type;
+    const spec *type = &low->passes->graph->nodes[operand].type;
     format f = type->element;
     if (f.kind == FORMAT_INTEGER)
         return lower_steps(low, operand, flipped);
@@ -43,7 +43,7 @@ lane lower_panel(lowering *low, const node *gemm, int side, bool flipped)
     fpjit_value operand = gemm->operands[side];
     lane_type type = float_type(numerics.sum_bits);
     if (gemm->accumulator.kind == ACCUMULATE_FUSED)
-        return lane_decode(low->l, &operand_type(low->plan->graph, gemm, side)->element,
+        return lane_decode(low->l, &operand_type(low->passes->graph, gemm, side)->element,
                            lower_code(low, operand, flipped));
     if (numerics.summation != SUM_INTEGERS && numerics.summation != SUM_SCALED_RUNS)
         return lane_convert(low->l, lower_value(low, operand, flipped), type);
@@ -58,7 +58,7 @@ lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *nume
                       lane scale)
 {
     lane_type type = float_type(numerics->total_bits);
-    const spec *stored = operand_type(low->plan->graph, gemm, side);
+    const spec *stored = operand_type(low->passes->graph, gemm, side);
     lane unit = lane_real(low->l, type,
                           numerics->summation == SUM_MODELLED ? 1 : integer_range_of(stored).unit);
     return scale ? lane_binary(low->l, LANE_FMUL, lane_convert(low->l, scale, type), unit) : unit;
@@ -68,7 +68,7 @@ lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *nume
 static lane unit_value(lowering *low, const node *gemm, int side, bool flipped)
 {
     gemm_numerics numerics = numerics_of(low, gemm);
-    if (!operand_type(low->plan->graph, gemm, side)->scaled)
+    if (!operand_type(low->passes->graph, gemm, side)->scaled)
         return lower_unit_worth(low, gemm, &numerics, side, 0);
     grid scales = lower_part(low, gemm->operands[side], flipped, PART_SCALES);
     int64_t *run = flipped == (side == GEMM_B) ? &scales.block.columns : &scales.block.rows;
@@ -127,7 +127,7 @@ lane lower_gemm_start(lowering *low, const node *gemm)
 lane lower_gemm_result(lowering *low, const node *gemm)
 {
     lane_program *l = low->l;
-    lane_type type = node_computes_in_f64(low->plan->graph, gemm) ? TYPE_F64 : TYPE_F32;
+    lane_type type = node_computes_in_f64(low->passes->graph, gemm) ? TYPE_F64 : TYPE_F32;
     lane result = lane_convert(l, load_total(low, gemm), type);
     result = lane_binary(l, LANE_FMUL, result, operand_as(low, gemm, GEMM_ALPHA, type));
 
@@ -163,7 +163,7 @@ static known_value factor_in_slot(lane_program *l, const spec *type, bool is_fus
                          keeps_precision ? &type->element : &spec_f32.element, is_bare};
 }
 
-static lane_program *lower_step(const fpjit_graph *graph, const node *gemm, bool are_modest,
+static lane_program *lower_step(const fpjit_graph *graph, const node *gemm, bool are_in_range,
                                 lane_program *l)
 {
     const accumulator *model = &gemm->accumulator;
@@ -172,15 +172,15 @@ static lane_program *lower_step(const fpjit_graph *graph, const node *gemm, bool
     for (int i = 0; i < 2 * model->group; i++)
         pairs[i / 2][i % 2] =
             factor_in_slot(l, operand_type(graph, gemm, i % 2), is_fused, STEP_FACTORS + i);
-    if (are_modest &&
-        (is_fused || !accumulating_gains_from_modesty(&model->format, pairs[0], l->traits)))
+    if (are_in_range &&
+        (is_fused || !accumulating_is_faster_in_range(&model->format, pairs[0], l->traits)))
         return NULL;
     lane sum = real_in_slot(l, STEP_SUM);
     lane_store_to(l, STEP_SUM,
                   is_fused
                       ? lane_accumulate_fused(l, model, (const known_value(*)[2])pairs, sum)
                       : lane_accumulate(l, &model->format, pairs[0], sum,
-                                        lane_leaf(l, LANE_LOAD, TYPE_I32, STEP_K), are_modest));
+                                        lane_leaf(l, LANE_LOAD, TYPE_I32, STEP_K), are_in_range));
     return l;
 }
 
@@ -190,19 +190,19 @@ lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_t
     return lower_step(graph, gemm, false, lanes_create(memory, traits));
 }
 
-lane_program *lower_modest_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
-                                     arena *memory)
+lane_program *lower_gemm_step_in_range(const fpjit_graph *graph, const node *gemm,
+                                       lane_traits traits, arena *memory)
 {
     return lower_step(graph, gemm, true, lanes_create(memory, traits));
 }
 
-lane_program *lower_gemm_settling(const gemm_numerics *numerics, lane_traits traits, arena *memory)
+lane_program *lower_gemm_promotion(const gemm_numerics *numerics, lane_traits traits, arena *memory)
 {
     lane_program *l = lanes_create(memory, traits);
-    lane total = real_in_slot(l, SETTLE_TOTAL), sum = real_in_slot(l, SETTLE_SUM);
-    lane scale = lane_binary(l, LANE_FMUL, real_in_slot(l, SETTLE_SCALES),
-                             real_in_slot(l, SETTLE_SCALES + 1));
-    lane_store_to(l, SETTLE_TOTAL,
+    lane total = real_in_slot(l, PROMOTION_TOTAL), sum = real_in_slot(l, PROMOTION_SUM);
+    lane scale = lane_binary(l, LANE_FMUL, real_in_slot(l, PROMOTION_SCALES),
+                             real_in_slot(l, PROMOTION_SCALES + 1));
+    lane_store_to(l, PROMOTION_TOTAL,
                   numerics->scales_runs ? lane_multiply_add(l, sum, scale, total)
                                         : lane_binary(l, LANE_FADD, total, sum));
     return l;

@@ -6,7 +6,7 @@
 
 static const node *node_at(const lowering *low, fpjit_value value)
 {
-    return &low->plan->graph->nodes[value];
+    return &low->passes->graph->nodes[value];
 }
 
 bool grid_equal(const grid *a, const grid *b)
@@ -19,11 +19,11 @@ bool grid_equal(const grid *a, const grid *b)
 /* A value that is some tensor's grid. */
 static grid grid_of_value(const lowering *low, fpjit_value value, bool flipped, extent block)
 {
-    peeled given = graph_peel(low->plan->graph, value);
+    peeled given = graph_peel(low->passes->graph, value);
     const node *n = node_at(low, given.value);
     grid made = {.flipped = flipped != given.flipped, .block = block, .entry = n->type.element};
-    if (plan_has_stored(low->plan, given.value, low->pass_index)) {
-        made.plane = plane_of_codes(low->plan->storage_of[given.value]);
+    if (pass_finds_stored(low->passes, given.value, low->pass_index)) {
+        made.plane = plane_of_codes(low->passes->storage_of[given.value]);
     } else {
         made.kind = node_class(n) == CLASS_REDUCTION ? GRID_CHOSEN : GRID_FORMULA;
         made.value = given.value;
@@ -33,17 +33,17 @@ static grid grid_of_value(const lowering *low, fpjit_value value, bool flipped, 
 
 grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which)
 {
-    peeled tensor = graph_peel(low->plan->graph, value);
+    peeled tensor = graph_peel(low->passes->graph, value);
     const node *n = node_at(low, tensor.value);
     flipped = flipped != tensor.flipped;
     extent block = extent_flipped(spec_part_block(&n->type, which), flipped);
     grid made = {.flipped = flipped, .block = block, .entry = spec_part_format(&n->type, which)};
-    if (plan_has_stored(low->plan, tensor.value, low->pass_index))
-        made.plane = plane_of_part(low->plan->storage_of[tensor.value], which);
+    if (pass_finds_stored(low->passes, tensor.value, low->pass_index))
+        made.plane = plane_of_part(low->passes->storage_of[tensor.value], which);
     else
         made = grid_of_value(low, n->operands[which], flipped, block);
 
-    /* The planner always stores a tensor scale. A reduction knows nothing of it. */
+    /* The fuser always stores a tensor scale. A reduction knows nothing of it. */
     if (which == PART_SCALES && n->type.has_tensor_scale) {
         made.tensor_plane = lower_part(low, tensor.value, flipped, PART_TENSOR_SCALE).plane;
         made.kind = made.kind == GRID_CHOSEN ? GRID_FORMULA : made.kind;
@@ -53,7 +53,7 @@ grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which
 
 bool lower_result_part(const lowering *low, const pass_result *result, part which, grid *source)
 {
-    if (!spec_has_part(&low->plan->storages[result->storage].type, which))
+    if (!spec_has_part(&low->passes->storages[result->storage].type, which))
         return false;
     *source = lower_part(low, result->value, result->flipped, which);
     return true;
@@ -61,8 +61,8 @@ bool lower_result_part(const lowering *low, const pass_result *result, part whic
 
 static bool needs_reducing(const lowering *low, fpjit_value value)
 {
-    value = graph_peel(low->plan->graph, value).value;
-    if (!value || plan_has_stored(low->plan, value, low->pass_index))
+    value = graph_peel(low->passes->graph, value).value;
+    if (!value || pass_finds_stored(low->passes, value, low->pass_index))
         return false;
     bool needs = node_class(node_at(low, value)) == CLASS_REDUCTION;
     for (int i = 0; i < MOST_OPERANDS && !needs; i++)
@@ -109,8 +109,8 @@ lane lower_reduction(lowering *low, fpjit_value value, bool flipped)
 
 lane lower_merged_result(lowering *low, const pass_result *reduction)
 {
-    lane key = lower_load(low, storage_use(low->plan, reduction->keys, reduction->flipped),
-                          &low->plan->storages[reduction->keys].type.element);
+    lane key = lower_load(low, storage_use(low->passes, reduction->keys, reduction->flipped),
+                          &low->passes->storages[reduction->keys].type.element);
     return lane_reduction_result(low->l, node_at(low, reduction->value), key);
 }
 

@@ -32,7 +32,7 @@ typedef struct gemm_schedule {
 
 /* One product, as all that bears on its schedule. */
 typedef struct gemm_case {
-    const struct plan *plan;
+    const struct pass_list *passes;
     int pass_index;
     const node *node;
     const void *target;           /* The back end's own. */

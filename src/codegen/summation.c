@@ -114,7 +114,7 @@ static gemm_numerics as_modelled(gemm_numerics n, const node *gemm, const spec *
     n.group = model->group;
     n.promote = model->promote ? model->promote : FPJIT_WHOLE;
     n.scales_runs = is_fused && (a->scaled || b->scaled);
-    n.starts_from_c = is_fused && !sums_settle(&n) && gemm->operands[GEMM_C];
+    n.starts_from_c = is_fused && !sums_are_promoted(&n) && gemm->operands[GEMM_C];
     if (!n.scales_runs)
         n.runs[GEMM_A] = n.runs[GEMM_B] = FPJIT_WHOLE;
     return n;

@@ -1,5 +1,5 @@
 /* How a GEMM adds up on a target. It depends on the operands' specs and the target's instructions
- * alone, and so settles every bit of the result before a schedule is chosen. */
+ * alone, and so promotes every bit of the result before a schedule is chosen. */
 #ifndef FPJIT_CODEGEN_SUMMATION_H
 #define FPJIT_CODEGEN_SUMMATION_H
 
@@ -46,7 +46,7 @@ static inline bool sums_are_narrower(const gemm_numerics *numerics)
     return numerics->sum_bits < numerics->total_bits;
 }
 
-static inline bool sums_settle(const gemm_numerics *numerics)
+static inline bool sums_are_promoted(const gemm_numerics *numerics)
 {
     return sums_are_narrower(numerics) || numerics->summation == SUM_VALUE_RUNS ||
            numerics->scales_runs || numerics->promote != FPJIT_WHOLE;

@@ -94,39 +94,39 @@ static bool rounds_first_to_f32(const format *f)
            f->mantissa_bits + f->random_bits == 23 && format_largest(f) < 0x1.fffp127;
 }
 
-bool accumulating_gains_from_modesty(const format *f, const known_value pair[2], lane_traits traits)
+bool accumulating_is_faster_in_range(const format *f, const known_value pair[2], lane_traits traits)
 {
     if (rounds_first_to_f32(f))
         return traits.has_fma;
     return traits.has_fma && rounds_from_f32(f) &&
-           !(pair[0].is_in_range && pair[1].is_in_range &&
+           !(pair[0].is_unscaled && pair[1].is_unscaled &&
              products_fit_f32(pair[0].format, pair[1].format));
 }
 
 static lane exact_sum(lane_program *l, const format *f, const known_value pair[2], lane sum,
-                      bool are_modest)
+                      bool are_in_range)
 {
     const format *a = pair[0].format, *b = pair[1].format;
-    if (are_modest && rounds_first_to_f32(f))
+    if (are_in_range && rounds_first_to_f32(f))
         return lane_multiply_add(l, pair[0].value, pair[1].value, sum);
-    if (are_modest && precision_of(a) + precision_of(b) > 24)
+    if (are_in_range && precision_of(a) + precision_of(b) > 24)
         return multiply_add_to_odd(l, pair[0].value, pair[1].value, sum);
-    bool in_f32 = are_modest || (rounds_from_f32(f) && pair[0].is_in_range && pair[1].is_in_range &&
-                                 products_fit_f32(a, b));
+    bool in_f32 = are_in_range || (rounds_from_f32(f) && pair[0].is_unscaled &&
+                                   pair[1].is_unscaled && products_fit_f32(a, b));
     lane_type type = in_f32 ? TYPE_F32 : TYPE_F64;
     return add_to_odd(l, multiply_in(l, type, pair[0].value, pair[1].value),
                       lane_convert(l, sum, type));
 }
 
 lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2], lane sum,
-                     lane step, bool are_modest)
+                     lane step, bool are_in_range)
 {
     if (is_plain_f32(f))
         return lane_multiply_add(l, pair[0].value, pair[1].value, sum);
     return lane_decode(
         l, f,
         lane_encode(l, f,
-                    (cast_input){.value = exact_sum(l, f, pair, sum, are_modest), .step = step}));
+                    (cast_input){.value = exact_sum(l, f, pair, sum, are_in_range), .step = step}));
 }
 
 /* ---- The fused accumulator ---- */

@@ -105,7 +105,7 @@ lane lane_divide_by_correcting(lane_program *l, lane x, lane minus_normalizer, l
 bool scale_has_exact_reciprocal(const format *scale);
 
 /* Whether all of its peaks are 2^96 or less. */
-bool scale_has_modest_peaks(const spec *target);
+bool scale_peaks_are_in_range(const spec *target);
 /* Whether f32 values divided by their own block's scale stay below 2^100, even if it saturates. */
 bool scale_bounds_quotients(const spec *target);
 
@@ -113,20 +113,20 @@ bool scale_bounds_quotients(const spec *target);
 typedef struct known_value {
     lane value;
     const format *format;
-    bool is_in_range; /* Otherwise it has only the format's precision. */
+    bool is_unscaled; /* Otherwise it has only the format's precision. */
 } known_value;
 
-/* Modest factors are zero, or from 2^-MODEST_BINADES up to 2^MODEST_BINADES in magnitude. */
-enum { MODEST_BINADES = 48 };
+/* Modest factors are zero, or from 2^-IN_RANGE_BINADES up to 2^IN_RANGE_BINADES in magnitude. */
+enum { IN_RANGE_BINADES = 48 };
 
-bool accumulating_gains_from_modesty(const format *f, const known_value pair[2],
+bool accumulating_is_faster_in_range(const format *f, const known_value pair[2],
                                      lane_traits traits);
 
 /* a * b + c in f32, with one rounding on any target. */
 lane lane_multiply_add(lane_program *l, lane a, lane b, lane c);
 /* These give an accumulator's next value. The second takes a pair for each product of a group. */
 lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2], lane sum,
-                     lane step, bool are_modest);
+                     lane step, bool are_in_range);
 lane lane_accumulate_fused(lane_program *l, const accumulator *a, const known_value (*pairs)[2],
                            lane sum);
 

@@ -79,7 +79,7 @@ static bool ignores_tiny_errors(const format *f)
 /* Nothing overflows if a scale that saturates is at least 1, and any other fits its block. */
 bool scale_allows_correcting(const spec *target, const format *element)
 {
-    return format_largest(&target->scale) >= 1 && scale_has_modest_peaks(target) &&
+    return format_largest(&target->scale) >= 1 && scale_peaks_are_in_range(target) &&
            ignores_tiny_errors(element);
 }
 

@@ -11,7 +11,7 @@ uint64_t draw_keys(uint64_t seed)
     return keys ^ (keys >> 31);
 }
 
-static lane fold_high_bits(lane_program *l, lane word, int shift)
+static lane xor_high_bits(lane_program *l, lane word, int shift)
 {
     return lane_binary(l, LANE_XOR, word, lane_with(l, LANE_SHR, word, shift));
 }
@@ -19,9 +19,9 @@ static lane fold_high_bits(lane_program *l, lane word, int shift)
 /* The constants are those of Chris Wellons's lowbias32. */
 static lane mix(lane_program *l, lane word)
 {
-    word = lane_with(l, LANE_MUL, fold_high_bits(l, word, 16), 0x7feb352d);
-    word = lane_with(l, LANE_MUL, fold_high_bits(l, word, 15), 0x846ca68b);
-    return fold_high_bits(l, word, 16);
+    word = lane_with(l, LANE_MUL, xor_high_bits(l, word, 16), 0x7feb352d);
+    word = lane_with(l, LANE_MUL, xor_high_bits(l, word, 15), 0x846ca68b);
+    return xor_high_bits(l, word, 16);
 }
 
 static lane keyed(lane_program *l, lane_op half, int key, bool flipped)

@@ -1,4 +1,4 @@
-/* Rewrites a graph in the ops that the planner fuses. Types keep their rotation, but from here on
+/* Rewrites a graph in the ops that the fuser fuses. Types keep their rotation, but from here on
  * it means nothing: a value is what its codes and scales decode to.
  *
  * New nodes that are alike are made once. A graph that grows too large keeps its first error, and

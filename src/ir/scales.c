@@ -150,15 +150,15 @@ lane lane_next_scale(lane_program *l, const spec *target, int margin, lane large
     return lane_select(l, keeps, old, lane_bits(l, lane_decode(l, &format_e8m0, field)));
 }
 
-bool scale_has_modest_peaks(const spec *target)
+bool scale_peaks_are_in_range(const spec *target)
 {
-    bool is_modest = spec_peak(target) <= 0x1p96;
+    bool is_in_range = spec_peak(target) <= 0x1p96;
     for (int i = 1; i < target->peak_count; i++)
-        is_modest = is_modest && target->peaks[i] <= 0x1p96;
-    return is_modest;
+        is_in_range = is_in_range && target->peaks[i] <= 0x1p96;
+    return is_in_range;
 }
 
 bool scale_bounds_quotients(const spec *target)
 {
-    return format_largest(&target->scale) >= 0x1p32 && scale_has_modest_peaks(target);
+    return format_largest(&target->scale) >= 0x1p32 && scale_peaks_are_in_range(target);
 }

@@ -76,7 +76,7 @@ struct back_end {
     fpjit_status (*open_target)(compilation *job, const char *name, fpjit_error *error);
     fpjit_status (*open_compiler)(compilation *job, fpjit_error *error);
     unit_limit (*limits)(const compilation *job);
-    /* These two allocate under an arena guard. The first makes the plan's program and source. */
+    /* These two allocate under an arena guard. The first makes the program and source. */
     void (*generate)(compilation *job);
     void (*print_lanes)(const fpjit_kernel *kernel, text *out);
     fpjit_status (*compile)(const compilation *job, bool as_text, object_code *code,

@@ -3,24 +3,24 @@
 #include "runtime/context.h"
 #include "runtime/tuning.h"
 
-fpjit_status compilation_plan(compilation *job, fpjit_error *error)
+fpjit_status compilation_fuse(compilation *job, fpjit_error *error)
 {
     fpjit_kernel *kernel = job->kernel;
     TRY(graph_expand(job->graph, &kernel->graph, &kernel->memory, error));
     for (fpjit_value v = 1; v < kernel->graph.count; v++)
         kernel->needs_seed = kernel->needs_seed || node_is_stochastic(&kernel->graph.nodes[v]);
-    kernel->plan =
-        plan_fuse(&kernel->graph, &job->request, kernel->back_end->limits(job), &kernel->memory);
+    kernel->passes =
+        fuse(&kernel->graph, &job->request, kernel->back_end->limits(job), &kernel->memory);
     return FPJIT_OK;
 }
 
 gemm_case compilation_product(compilation *job, size_t product)
 {
-    const plan *p = &job->kernel->plan;
-    int index = plan_product_pass(p, product);
+    const pass_list *p = &job->kernel->passes;
+    int index = passes_find_product(p, product);
     if (index < 0)
         return (gemm_case){0};
-    gemm_case found = {p, index, &p->graph->nodes[p->passes[index].gemm],
+    gemm_case found = {p, index, &p->graph->nodes[p->items[index].gemm],
                        job->kernel->back_end->limits(job).target,
                        .threads = pool_threads(job->context->threads)};
     extent *shapes = ARENA_NEW(&job->scratch, extent, p->graph->count);
@@ -51,9 +51,9 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
 {
     compilation *job = argument;
     fpjit_kernel *kernel = job->kernel;
-    TRY(compilation_plan(job, error));
+    TRY(compilation_fuse(job, error));
     for (gemm_case product; (product = compilation_product(job, kernel->product_count)).node;) {
-        gemm_schedule *chosen = &kernel->plan.passes[product.pass_index].schedule;
+        gemm_schedule *chosen = &kernel->passes.items[product.pass_index].schedule;
         TRY(choose_schedule(job, kernel->product_count, &product, chosen, error));
         *ARENA_APPEND(&kernel->memory, kernel->schedules, kernel->product_count) =
             schedule_spell(chosen);

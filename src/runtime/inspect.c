@@ -40,7 +40,7 @@ static fpjit_status inspect(void *argument, fpjit_error *error)
     switch (at->stage) {
     case FPJIT_STAGE_GRAPH:
         graph_print(at->job.graph, &out);
-        plan_print(&at->job.kernel->plan, &out);
+        passes_print(&at->job.kernel->passes, &out);
         return export_text(at, &out, error);
     case FPJIT_STAGE_LANES:
         at->job.kernel->back_end->print_lanes(at->job.kernel, &out);

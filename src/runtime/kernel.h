@@ -2,7 +2,7 @@
 #ifndef FPJIT_RUNTIME_KERNEL_H
 #define FPJIT_RUNTIME_KERNEL_H
 
-#include "codegen/plan.h"
+#include "codegen/passes.h"
 #include "os/pool.h"
 
 #include <stdatomic.h>
@@ -11,9 +11,9 @@ typedef struct back_end back_end;
 
 struct fpjit_kernel {
     atomic_int references;
-    arena memory; /* Holds the graph, the plan and the program. */
+    arena memory; /* Holds the graph, its passes and the program. */
     fpjit_graph graph;
-    plan plan;
+    pass_list passes;
     bool needs_seed, holds_tables; /* Until it is built, it borrows the job's tables. */
     size_t code_bytes;
     schedule_text *schedules;
@@ -40,7 +40,7 @@ typedef struct product_hints {
 typedef struct compilation {
     fpjit_context *context;
     const fpjit_graph *graph;
-    plan_request request;
+    fusion_request request;
     product_hints hints;
     const gemm_schedule *candidate; /* The tuner's, for one product. */
     size_t tuned_product;
@@ -74,7 +74,7 @@ void hints_apply(const product_hints *hints, const fpjit_graph *graph, extent *s
 
 /* These three allocate under an arena guard, once the job's kernel has its back end and the job its
  * target. The first stops after fusion; the last takes a compilation, and goes on to the source. */
-fpjit_status compilation_plan(compilation *job, fpjit_error *error);
+fpjit_status compilation_fuse(compilation *job, fpjit_error *error);
 /* Past the last product, the result has no node. */
 gemm_case compilation_product(compilation *job, size_t product);
 fpjit_status compilation_generate(void *job, fpjit_error *error);

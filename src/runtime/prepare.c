@@ -169,7 +169,7 @@ fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info
                                    fpjit_error *error)
 {
     REQUIRE(kernel, error);
-    fpjit_kernel_info ours = {.passes = plan_count_passes(&kernel->plan),
+    fpjit_kernel_info ours = {.passes = passes_count_trips(&kernel->passes),
                               .code_bytes = kernel->code_bytes,
                               .needs_seed = kernel->needs_seed,
                               .device = kernel->device};

@@ -29,7 +29,7 @@ static void add_alignments(const fpjit_tensor *example, const storage *s, layout
 typedef struct request_reader {
     const fpjit_graph *graph;
     bool for_gpu;
-    plan_request *request;
+    fusion_request *request;
     product_hints *hints;
     int64_t longest_row;
 } request_reader;
@@ -70,7 +70,7 @@ fpjit_status request_read(compilation *job, const fpjit_prepare_options *options
                           fpjit_error *error)
 {
     TRY(fpjit_graph_check(job->graph, error));
-    plan_request *request = &job->request;
+    fusion_request *request = &job->request;
     request_reader reader = {job->graph, for_gpu, request, &job->hints};
     job->hints.schedule = options->schedule;
     TRY(read_examples(&reader, FPJIT_PORT_INPUT, options->inputs, options->input_count, error));

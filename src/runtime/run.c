@@ -16,7 +16,7 @@ fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit
                             fpjit_error *error)
 {
     if (status != FPJIT_OK) {
-        const node *port = &kernel->graph.nodes[kernel->plan.storages[storage_index].value];
+        const node *port = &kernel->graph.nodes[kernel->passes.storages[storage_index].value];
         error_prefix(error, "%s '%s'", graph_ops[port->op].word, port->name);
     }
     return status;
@@ -25,10 +25,10 @@ fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit
 static fpjit_status check_exactness(const fpjit_kernel *kernel, const extent *shapes,
                                     fpjit_error *error)
 {
-    for (int i = 0; i < kernel->plan.pass_count; i++) {
-        if (!kernel->plan.passes[i].gemm)
+    for (int i = 0; i < kernel->passes.count; i++) {
+        if (!kernel->passes.items[i].gemm)
             continue;
-        const node *gemm = &kernel->graph.nodes[kernel->plan.passes[i].gemm];
+        const node *gemm = &kernel->graph.nodes[kernel->passes.items[i].gemm];
         gemm_numerics numerics = gemm_numerics_of(&kernel->graph, gemm, (lane_traits){0});
         int64_t run = min64(shapes[gemm->operands[GEMM_A]].columns,
                             min64(numerics.runs[GEMM_A], numerics.runs[GEMM_B]));
@@ -50,10 +50,10 @@ static fpjit_status read_shapes(const fpjit_kernel *kernel, const fpjit_argument
     TRY(sized_read(ours, sizeof *ours, arguments, "fpjit_arguments", error));
     TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_INPUT, ours->inputs, ours->input_count,
                             error));
-    for (int i = 0; i < kernel->plan.input_count; i++) {
+    for (int i = 0; i < kernel->passes.input_count; i++) {
         fpjit_tensor input;
         TRY(run_blame_port(kernel, i, tensors_read(ours->inputs, (size_t)i, &input, error), error));
-        shapes[kernel->plan.storages[i].value] = tensor_shape(&input);
+        shapes[kernel->passes.storages[i].value] = tensor_shape(&input);
     }
     TRY(graph_shapes(&kernel->graph, shapes, error));
     return check_exactness(kernel, shapes, error);
@@ -136,11 +136,12 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     const fpjit_kernel *kernel = run->kernel;
     const fpjit_arguments *arguments = &run->arguments;
     bound_tensor *bound = &run->ports[index];
-    const storage *expected = &kernel->plan.storages[index];
-    bool writes = index >= kernel->plan.input_count;
+    const storage *expected = &kernel->passes.storages[index];
+    bool writes = index >= kernel->passes.input_count;
     fpjit_tensor tensor;
     TRY(tensors_read(writes ? arguments->outputs : arguments->inputs,
-                     (size_t)(writes ? index - kernel->plan.input_count : index), &tensor, error));
+                     (size_t)(writes ? index - kernel->passes.input_count : index), &tensor,
+                     error));
     extent given = tensor_shape(&tensor), wanted = run->shapes[expected->value];
     if (!extent_equal(given, wanted))
         return FAIL(error, FPJIT_ERROR_SHAPE,
@@ -172,7 +173,7 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
 static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *ports, int output,
                                   int other, fpjit_error *error)
 {
-    const plan *p = &kernel->plan;
+    const pass_list *p = &kernel->passes;
     bound_tensor *a = &ports[output];
     const bound_tensor *b = &ports[other];
     bool overlaps = false, is_same = true;
@@ -189,7 +190,7 @@ static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *port
     if (!overlaps)
         return FPJIT_OK;
     if (is_same && other < p->input_count &&
-        plan_allows_in_place(p, other, output - p->input_count)) {
+        passes_allow_in_place(p, other, output - p->input_count)) {
         a->planes[PART_CODES].view.bypasses_cache = false;
         return FPJIT_OK;
     }
@@ -202,7 +203,7 @@ static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *port
 static fpjit_status bind_ports(bound_run *run, bool takes_host, fpjit_error *error)
 {
     const fpjit_kernel *kernel = run->kernel;
-    const plan *p = &kernel->plan;
+    const pass_list *p = &kernel->passes;
     TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_OUTPUT, run->arguments.outputs,
                             run->arguments.output_count, error));
     for (int i = 0; i < p->input_count + p->output_count; i++) {

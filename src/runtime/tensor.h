@@ -2,7 +2,7 @@
 #ifndef FPJIT_RUNTIME_TENSOR_H
 #define FPJIT_RUNTIME_TENSOR_H
 
-#include "codegen/plan.h"
+#include "codegen/passes.h"
 #include "runtime/view.h"
 
 /* Keeps every count of bits, and their sums, far inside 64 bits. */

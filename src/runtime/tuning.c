@@ -35,16 +35,16 @@ static format as_stored(format f, bool scaled)
 static void append_operand(text *key, const gemm_case *product, int side)
 {
     fpjit_value operand = product->node->operands[side];
-    const spec *type = &product->plan->graph->nodes[operand].type;
+    const spec *type = &product->passes->graph->nodes[operand].type;
     spec stored = {as_stored(type->element, type->scaled)};
     if (type->scaled)
         stored = (spec){stored.element, as_stored(type->scale, false),
                         type->block,    format_default_rule(&type->scale),
                         true,           type->has_zeros};
     bool along_k =
-        plan_reads_across(product->plan, product->pass_index, operand) == (side == GEMM_B);
-    int source = product->plan->storage_of[graph_peel(product->plan->graph, operand).value];
-    bool is_prepacked = source != NO_STORAGE && product->plan->storages[source].layout.prepacked;
+        pass_reads_across(product->passes, product->pass_index, operand) == (side == GEMM_B);
+    int source = product->passes->storage_of[graph_peel(product->passes->graph, operand).value];
+    bool is_prepacked = source != NO_STORAGE && product->passes->storages[source].layout.prepacked;
     text_append(key, " %c=%s %c_along=%c%s", "ab"[side], spec_spell(&stored).text, "ab"[side],
                 along_k ? 'k' : "mn"[side], is_prepacked ? ",prepacked" : "");
 }

@@ -91,7 +91,7 @@ static fpjit_status fill_plane(tune_bench *b, const fpjit_tensor *t, part which,
 static fpjit_status make_ports(tune_bench *b, const compilation *job, size_t *input_bytes,
                                fpjit_error *error)
 {
-    const plan *p = &job->kernel->plan;
+    const pass_list *p = &job->kernel->passes;
     const prepack_calls *prepacking = job->kernel->back_end->prepacking;
     extent shapes[MOST_NODES];
     hints_apply(&job->hints, p->graph, shapes);
@@ -119,8 +119,8 @@ fpjit_status tune_bench_create(const compilation *job, bool wants_cold_inputs, t
         return FAIL_MEMORY(error);
     b->context = job->context;
     b->device = job->kernel->device;
-    b->input_count = job->kernel->plan.input_count;
-    b->output_count = job->kernel->plan.output_count;
+    b->input_count = job->kernel->passes.input_count;
+    b->output_count = job->kernel->passes.output_count;
     size_t bytes = 1;
     TRY(make_ports(b, job, &bytes, error));
     if (job->kernel->back_end->reference_schedule)

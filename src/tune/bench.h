@@ -25,7 +25,7 @@ typedef struct tune_bench {
     inexact_bench *inexact; /* NULL if all schedules give the same bits. */
 } tune_bench;
 
-/* For a job that has its plan. Free the bench whether this fails or not. */
+/* For a job that has its passes. Free the bench whether this fails or not. */
 fpjit_status tune_bench_create(const compilation *job, bool wants_cold_inputs, tune_bench **bench,
                                fpjit_error *error);
 void tune_bench_free(tune_bench *bench);

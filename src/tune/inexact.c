@@ -64,7 +64,7 @@ fpjit_status inexact_start(tune_bench *b, const compilation *job, fpjit_error *e
     choose_tolerance(b->inexact, &job->kernel->graph);
     TRY(stopwatch_open(b->context, b->device, &b->inexact->watch, error));
     for (int i = 0; i < b->input_count; i++)
-        if (job->kernel->plan.storages[i].layout.prepacked)
+        if (job->kernel->passes.storages[i].layout.prepacked)
             TRY(prepack_input(b, &b->inputs[0][i], error));
 
     compilation plain = {job->context, job->graph, job->request, job->hints};

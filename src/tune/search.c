@@ -71,7 +71,7 @@ static void tuner_close(tuner *t)
 static fpjit_status list_schedules(void *argument, fpjit_error *error)
 {
     tuner *t = argument;
-    TRY(compilation_plan(&t->job, error));
+    TRY(compilation_fuse(&t->job, error));
     gemm_case product = compilation_product(&t->job, t->product);
     if (!product.node)
         return FAIL(error, FPJIT_ERROR_ARGUMENT,
@@ -100,7 +100,7 @@ fpjit_status fpjit_schedules(fpjit_context *context, const fpjit_graph *graph,
 static fpjit_status survey_products(void *argument, fpjit_error *error)
 {
     tuner *t = argument;
-    TRY(compilation_plan(&t->job, error));
+    TRY(compilation_fuse(&t->job, error));
     const fpjit_graph *graph = &t->job.kernel->graph;
     extent *shapes = ARENA_NEW(&t->job.scratch, extent, graph->count);
     for (fpjit_value v = 1; v < graph->count; v++)

@@ -47,17 +47,17 @@ typedef struct situation {
 
 static situation situation_of(const gemm_case *product)
 {
-    const plan *p = product->plan;
+    const pass_list *p = product->passes;
     situation at = {product, product->target};
     at.numerics = gemm_numerics_of(p->graph, product->node, at.target->traits);
     fpjit_value b = product->node->operands[GEMM_B];
-    at.reads_across = plan_reads_across(p, product->pass_index, b);
+    at.reads_across = pass_reads_across(p, product->pass_index, b);
     at.has_strips = at.reads_across && at.numerics.sum_bits == 32 &&
-                    plan_has_stored(p, graph_peel(p->graph, b).value, product->pass_index);
+                    pass_finds_stored(p, graph_peel(p->graph, b).value, product->pass_index);
     at.step = cpu_target_step(at.target);
     at.slice_unit = least_common_multiple(max64(at.step, MOST_GROUP_CODES), at.numerics.group);
     at.depth_unit =
-        least_common_multiple(at.slice_unit, plan_packing_block(p, product->pass_index));
+        least_common_multiple(at.slice_unit, pass_packing_block(p, product->pass_index));
     at.sum_lanes = at.target->register_bits / at.numerics.sum_bits;
     at.entry_codes = at.numerics.dot ? at.numerics.group : 1;
     return at;

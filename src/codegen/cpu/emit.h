@@ -64,7 +64,7 @@ operand unshuffle_bytes(writer *w, operand bytes, int group_bytes);
 operand block_index(writer *w, operand position, int64_t block_extent);
 operand spread_load(const step_emitter *e, const slot_cursor *at, int vector);
 void reduce_store(const step_emitter *e, const slot_cursor *at, const operand *vectors);
-operand fold_load(const step_emitter *e, const slot_cursor *at);
+operand combine_load(const step_emitter *e, const slot_cursor *at);
 
 /* ---- GEMM ---- */
 

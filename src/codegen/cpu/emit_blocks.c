@@ -167,7 +167,7 @@ void reduce_store(const step_emitter *e, const slot_cursor *at, const operand *v
     }
 }
 
-static operand fold_columns(const step_emitter *e, const slot_cursor *at, int width)
+static operand combine_columns(const step_emitter *e, const slot_cursor *at, int width)
 {
     writer *w = e->w;
     llvm_type all = integers(e->lanes * width, at->slot->bits);
@@ -185,7 +185,7 @@ static operand fold_columns(const step_emitter *e, const slot_cursor *at, int wi
 }
 
 /* A row has only one such block, so only the first lane counts. */
-static operand fold_whole_row(const step_emitter *e, const slot_cursor *at)
+static operand combine_whole_row(const step_emitter *e, const slot_cursor *at)
 {
     operand keys = load(e->w, integers(e->lanes, at->slot->bits), at->row);
     for (int span = e->lanes / 2; span > 0; span /= 2) {
@@ -198,14 +198,14 @@ static operand fold_whole_row(const step_emitter *e, const slot_cursor *at)
 }
 
 /* A transposition that combines the two halves in each round. */
-operand fold_load(const step_emitter *e, const slot_cursor *at)
+operand combine_load(const step_emitter *e, const slot_cursor *at)
 {
     writer *w = e->w;
     assert(e->vectors == 1 && e->lanes <= MOST_LANES);
     if (at->slot->block.columns == FPJIT_WHOLE)
-        return fold_whole_row(e, at);
+        return combine_whole_row(e, at);
     if (at->slot->block.columns < e->lanes)
-        return fold_columns(e, at, (int)at->slot->block.columns);
+        return combine_columns(e, at, (int)at->slot->block.columns);
 
     int64_t vector_bytes = e->lanes * at->slot->bits / 8;
     operand start = advance(w, at->row, binary_with(w, "mul", e->step, e->lanes * vector_bytes));

@@ -22,10 +22,10 @@ static operand segment_number(const tile_emitter *t, size_t offset)
 
 #define ARGUMENT(t, name) field(t, (t)->arguments, LLVM_I64, offsetof(tile_arguments, name))
 
-operand tile_needs_care(const tile_emitter *t)
+operand tile_needs_exact(const tile_emitter *t)
 {
     return resize(t->w,
-                  field(t, t->arguments, integers(0, 8), offsetof(tile_arguments, needs_care)), 1);
+                  field(t, t->arguments, integers(0, 8), offsetof(tile_arguments, needs_exact)), 1);
 }
 
 static operand multiply_add(writer *w, const cpu_target *target, operand x, operand y, operand sum)
@@ -78,26 +78,26 @@ static operand right_entries(const tile_emitter *t, llvm_type type, operand inde
 }
 
 /* LLVM would multiply before it broadcasts, and on x86 only a broadcast from memory is free. */
-static operand with_fold(const tile_emitter *t, operand left, int fold)
+static operand rebiased(const tile_emitter *t, operand left, int rebias)
 {
     operand one = slice(t->w, left, 0, t->target->lanes), copies[MOST_VECTORS];
     one = t->target->traits.has_packed_bytes ? hide(t->w, one) : one;
-    one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + fold) << 23));
+    one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + rebias) << 23));
     for (int i = 0; i < MOST_VECTORS; i++)
         copies[i] = one;
     return concatenate(t->w, copies, left.type.lanes / t->target->lanes);
 }
 
 void tile_add_outer_product(tile_emitter *t, operand index, int k, int count, operand right,
-                            int fold)
+                            int rebias)
 {
     writer *w = t->w;
     const gemm_numerics *n = &t->gemm->numerics;
     for (int row = 0; row < t->rows; row++) {
         operand left = left_entry(t, t->row_type, index, row, k),
                 sum = load(w, t->row_type, t->sums[row]);
-        if (fold)
-            left = with_fold(t, left, fold);
+        if (rebias)
+            left = rebiased(t, left, rebias);
         if (n->dot == DOT_SHORT_QUADS) {
             t->chains[row] = dot_add(w, t->target, n->dot, left, right,
                                      k % n->chain ? t->chains[row] : (operand){0});
@@ -161,10 +161,10 @@ static void add_products(tile_emitter *t, operand first, operand length)
     writer *w = t->w;
     int unroll = t->gemm->blocking.unroll;
     operand end = binary(w, "add", first, length);
-    if (t->gemm->modest_step) {
-        operand modest_end = choose(w, tile_needs_care(t), first, end);
-        add_by_model(t, t->gemm->modest_step, first, modest_end);
-        add_by_model(t, t->gemm->step, modest_end, end);
+    if (t->gemm->in_range_step) {
+        operand in_range_end = choose(w, tile_needs_exact(t), first, end);
+        add_by_model(t, t->gemm->in_range_step, first, in_range_end);
+        add_by_model(t, t->gemm->step, in_range_end, end);
     } else if (t->gemm->step) {
         add_by_model(t, t->gemm->step, first, end);
     } else if (t->gemm->blocking.feed == FEED_REGISTERS) {
@@ -231,16 +231,16 @@ static operand add_scaled(const tile_emitter *t, operand total, operand sum, ope
 {
     writer *w = t->w;
     operand bits[2] = {regroup(w, x, x.type.bits), regroup(w, y, y.type.bits)};
-    if (t->gemm->settling)
+    if (t->gemm->promotion)
         return apply_model(
-            t, t->gemm->settling, 0,
+            t, t->gemm->promotion, 0,
             (operand[]){regroup(w, total, 32), regroup(w, sum, 32), bits[0], bits[1]});
     operand smaller = convert(w, "bitcast", intrinsic(w, "umin", bits, 2), x.type);
     operand larger = convert(w, "bitcast", intrinsic(w, "umax", bits, 2), x.type);
     return multiply_add(w, t->target, binary(w, "fmul", sum, smaller), larger, total);
 }
 
-static void settle_sums(const tile_emitter *t)
+static void promote_sums(const tile_emitter *t)
 {
     writer *w = t->w;
     bool is_scaled = t->gemm->numerics.scales_runs;
@@ -264,16 +264,16 @@ static void settle_sums(const tile_emitter *t)
 
 static void finish_sums(const tile_emitter *t)
 {
-    if (!t->gemm->settles) {
+    if (!t->gemm->promotes) {
         carry_sums(t);
     } else if (!t->gemm->carries) {
-        settle_sums(t);
+        promote_sums(t);
     } else {
-        int settles = branch_begin(t->w, segment_flag(t, offsetof(segment, settles)));
-        settle_sums(t);
-        branch_else(t->w, settles);
+        int promotes = branch_begin(t->w, segment_flag(t, offsetof(segment, promotes)));
+        promote_sums(t);
+        branch_else(t->w, promotes);
         carry_sums(t);
-        branch_end(t->w, settles);
+        branch_end(t->w, promotes);
     }
 }
 

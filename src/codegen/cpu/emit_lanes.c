@@ -26,8 +26,8 @@ static operand load_slot(const step_emitter *e, const slot_cursor *c, int vector
     switch (c->slot->access) {
     case ACCESS_SPREAD:
         return spread_load(e, c, vector);
-    case ACCESS_FOLD:
-        return fold_load(e, c);
+    case ACCESS_COMBINE:
+        return combine_load(e, c);
     case ACCESS_STREAM:
     case ACCESS_PANELS:
     case ACCESS_ACCUMULATE:

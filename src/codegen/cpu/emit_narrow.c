@@ -1,7 +1,7 @@
 /* The narrow kernel's loops, which decode strips in registers.
  *
- * A quick loop takes short cuts that change no bit while all numbers are of ordinary size. Whatever
- * is not leaves an infinity or a NaN in a sum, and a careful loop then does the segment again. That
+ * A fast loop takes short cuts that change no bit while all numbers are of ordinary size. Whatever
+ * is not leaves an infinity or a NaN in a sum, and a exact loop then does the segment again. That
  * one also takes the end of K. */
 #include "codegen/cpu/emit_tile.h"
 
@@ -10,21 +10,21 @@
 enum { LEAST_SCALE = -32, END_OF_SCALES = 12, LEAST_SUM = -95, END_OF_SUMS = 93 };
 
 /* Floats stop exactly at the end of K: a product with a padding of zero could still be NaN. */
-static void add_turns(tile_emitter *t, operand first, operand end, int codes, bool is_quick)
+static void add_turns(tile_emitter *t, operand first, operand end, int codes, bool is_fast)
 {
     writer *w = t->w;
     const strip_work *strips = t->gemm->strips;
     int entries = codes / t->gemm->entry_codes;
     loop depth = loop_begin(w, first, end);
-    strip_seek(&t->strips, depth.index, codes, is_quick ? strips->quick_body : strips->body);
+    strip_seek(&t->strips, depth.index, codes, is_fast ? strips->fast_body : strips->body);
     operand left = binary(w, "sub", end, depth.index);
     int whole = branch_begin(w, constant(w, integers(0, 1), 1));
     for (int k = 0; k < entries; k++) {
-        if (k > 0 && !is_quick && !t->gemm->numerics.dot)
+        if (k > 0 && !is_fast && !t->gemm->numerics.dot)
             branch_out_unless(w, compare(w, "sgt", left, constant(w, LLVM_I64, k)), whole);
         tile_add_outer_product(t, depth.index, k, entries,
                                convert(w, "bitcast", strip_read(&t->strips, k), t->row_type),
-                               is_quick && strips->grid_count == 0 ? strips->fold : 0);
+                               is_fast && strips->grid_count == 0 ? strips->rebias : 0);
     }
     branch_else(w, whole);
     branch_end(w, whole);
@@ -73,12 +73,13 @@ static void add_rescaled(tile_emitter *t, operand first, operand end)
     }
     loop runs = loop_begin(w, first, end);
     operand scale = strip_read_scales(&t->strips, runs.index);
-    operand folded = binary_with(w, "add", scale, (int64_t)strips->fold << 23);
-    multiply_sums(t, nan_if(t, is_outside(w, scale, LEAST_SCALE, END_OF_SCALES),
-                            binary(w, "sub", constant(w, scale.type, 2 * power_bits(0)), folded)));
+    operand rebiased_scale = binary_with(w, "add", scale, (int64_t)strips->rebias << 23);
+    multiply_sums(
+        t, nan_if(t, is_outside(w, scale, LEAST_SCALE, END_OF_SCALES),
+                  binary(w, "sub", constant(w, scale.type, 2 * power_bits(0)), rebiased_scale)));
     add_turns(t, runs.index, binary_with(w, "add", runs.index, MOST_GROUP_CODES), strips->turn,
               true);
-    multiply_sums(t, convert(w, "bitcast", folded, t->row_type));
+    multiply_sums(t, convert(w, "bitcast", rebiased_scale, t->row_type));
     loop_end(w, runs, MOST_GROUP_CODES);
 }
 
@@ -91,20 +92,20 @@ static operand has_special_sum(const tile_emitter *t)
     return any_lane(w, compare(w, "sge", largest, constant(w, largest.type, power_bits(128))));
 }
 
-/* Returns the entry from which the careful loop must go on. */
-static operand add_quickly(tile_emitter *t, operand first, operand length)
+/* Returns the entry from which the exact loop must go on. */
+static operand add_fast(tile_emitter *t, operand first, operand length)
 {
     writer *w = t->w;
     const strip_work *strips = t->gemm->strips;
     operand end = binary(
         w, "add", first,
         binary_with(w, "and", length, -(strips->rescales ? MOST_GROUP_CODES : strips->turn)));
-    end = choose(w, tile_needs_care(t), first, end);
+    end = choose(w, tile_needs_exact(t), first, end);
     if (strips->rescales)
         add_rescaled(t, first, end);
     else
         add_turns(t, first, end, strips->turn, true);
-    if (!strips->fold && !strips->rescales)
+    if (!strips->rebias && !strips->rescales)
         return end;
     operand fails = has_special_sum(t);
     int again = branch_begin(w, fails);
@@ -118,6 +119,6 @@ void tile_add_in_registers(tile_emitter *t, operand first, operand length)
 {
     const strip_work *strips = t->gemm->strips;
     operand end = binary(t->w, "add", first, length);
-    add_turns(t, strips->quick_body ? add_quickly(t, first, length) : first, end,
+    add_turns(t, strips->fast_body ? add_fast(t, first, length) : first, end,
               t->gemm->numerics.dot ? t->gemm->alignment : strips->group, false);
 }

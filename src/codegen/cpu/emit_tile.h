@@ -18,12 +18,12 @@ typedef struct tile_emitter {
     strip_reader strips;
 } tile_emitter;
 
-operand tile_needs_care(const tile_emitter *t);
+operand tile_needs_exact(const tile_emitter *t);
 /* The segment's sums as they are before its entry `first`. */
 void tile_start_sums(const tile_emitter *t, operand first);
-/* The k-th of `count` in one turn of a loop. A is first multiplied by 2^fold. */
+/* The k-th of `count` in one turn of a loop. A is first multiplied by 2^rebias. */
 void tile_add_outer_product(tile_emitter *t, operand index, int k, int count, operand right,
-                            int fold);
+                            int rebias);
 void tile_add_in_registers(tile_emitter *t, operand first, operand length);
 
 #endif

@@ -4,7 +4,7 @@
  * meets it with pieces of B that are `panel_columns` wide and `slice` deep. Every result takes its
  * products in k order, so no schedule changes a bit of it.
  *
- * At the end of each `stretch` of K, f32 totals are promoted: added to f64 ones, and cleared. Else
+ * At the end of each `stretch` of K, f32 totals are earlier: added to f64 ones, and cleared. Else
  * they would grow until they lost their next terms. No schedule moves those places.
  *
  * Panels hold entries: a float, or the neighbours along K that one dot product takes. A's is rows
@@ -87,11 +87,11 @@ typedef struct strip_work {
     int group; /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
     lane_program *body;
-    /* For the narrow kernel's quick loop, which takes `turn` codes at a time; or NULL. It may move
-     * a factor of 2^fold from each value to its scale, or else to A. If it `rescales`, it leaves
+    /* For the narrow kernel's fast loop, which takes `turn` codes at a time; or NULL. It may move
+     * a factor of 2^rebias from each value to its scale, or else to A. If it `rescales`, it leaves
      * out the scale, and the sums are divided by that before a run and multiplied after. */
-    lane_program *quick_body;
-    int turn, fold;
+    lane_program *fast_body;
+    int turn, rebias;
     bool rescales;
     const format *scanned; /* The transposition looks for this format's special codes. */
     grid_panel grids[MOST_STRIP_GRIDS];
@@ -115,10 +115,10 @@ typedef struct gemm_work {
         run_scales[2]; /* If A is quantized as it is packed, that loop nest writes its scales. */
     struct loop_nest *start; /* Fills the sums, if they start from C. */
     strip_work *strips;
-    lane_program *step, *modest_step,
-        *settling; /* For SUM_MODELLED. They are gone after compilation. */
-    bool carries;  /* A sum may wait in memory for the next slice of K. */
-    bool settles;  /* Sums are added to a separate total. */
+    lane_program *step, *in_range_step,
+        *promotion; /* For SUM_MODELLED. They are gone after compilation. */
+    bool carries;   /* A sum may wait in memory for the next slice of K. */
+    bool promotes;  /* Sums are added to a separate total. */
     int function;
 } gemm_work;
 
@@ -131,7 +131,7 @@ typedef struct segment {
     int32_t scales[2];                /* The offset in bytes of its row of each side's scales. */
     int32_t first_k, end_k;           /* Within A's panel. */
     bool continues;                   /* From the sums in memory, and not from zero. */
-    bool settles;                     /* Into the totals; otherwise the sums go back to memory. */
+    bool promotes;                    /* Into the totals; otherwise the sums go back to memory. */
 } segment;
 
 typedef struct tile_arguments {
@@ -146,7 +146,7 @@ typedef struct tile_arguments {
     uintptr_t ahead;                   /* A row of codes to prefetch, and those after it. */
     int64_t ahead_offset, ahead_bytes, ahead_pitch;
     int64_t strip_bytes; /* From one prepacked strip to the next. */
-    bool needs_care;     /* The quick body will not do, or the step for modest factors. */
+    bool needs_exact;    /* The fast body will not do, or the step for modest factors. */
 
     /* For draws. */
     extent first;

@@ -17,7 +17,7 @@ loop_builder *grid_panel_begin(nest_builder *b, const gemm_work *gemm, int side,
                                bool *along_k)
 {
     fpjit_value operand = gemm->node->operands[side];
-    *along_k = plan_reads_across(b->plan, b->pass_index, operand) == (side == GEMM_B) &&
+    *along_k = pass_reads_across(b->passes, b->pass_index, operand) == (side == GEMM_B) &&
                gemm->blocking.depth % saturating_multiply(run, cpu_target_step(b->target)) == 0;
     nest_begin(b, (peeled){operand, *along_k == (side == GEMM_B)},
                extent_flipped((extent){run, 1}, *along_k), one_by_one);
@@ -35,7 +35,7 @@ static grid_panel build_run_scales(nest_builder *b, const gemm_work *gemm, int s
 {
     bool along_k = false;
     int64_t run = gemm->numerics.runs[side];
-    if (side == GEMM_A && plan_packing_block(b->plan, b->pass_index) > 1)
+    if (side == GEMM_A && pass_packing_block(b->passes, b->pass_index) > 1)
         return (grid_panel){NULL, run, gemm->numerics.total_bits};
     loop_builder *s = grid_panel_begin(b, gemm, side, run, &along_k);
     return grid_panel_end(s, run, along_k,
@@ -60,12 +60,12 @@ static void store_chosen_scales(loop_builder *s, const gemm_work *gemm, bool fli
 static loop_nest *build_packing(nest_builder *b, const gemm_work *gemm, int side)
 {
     fpjit_value operand = gemm->node->operands[side];
-    bool flipped = plan_reads_across(b->plan, b->pass_index, operand);
+    bool flipped = pass_reads_across(b->passes, b->pass_index, operand);
     access_kind access = side == GEMM_A                     ? ACCESS_STREAM
                          : gemm->blocking.feed == FEED_ROWS ? ACCESS_ACCUMULATE
                                                             : ACCESS_PANELS;
     int bits = gemm->numerics.sum_bits / (side == GEMM_A ? gemm->entry_codes : 1);
-    int64_t chosen_block = side == GEMM_A ? plan_packing_block(b->plan, b->pass_index) : 1;
+    int64_t chosen_block = side == GEMM_A ? pass_packing_block(b->passes, b->pass_index) : 1;
 
     nest_begin(b, (peeled){operand, flipped}, one_by_one,
                extent_flipped((extent){1, chosen_block}, flipped));
@@ -82,12 +82,13 @@ static void build_model(nest_builder *b, gemm_work *gemm)
     lane_traits traits = {.has_fma = b->target->traits.has_fma};
     if (gemm->blocking.tile_columns == cpu_target_step(b->target))
         traits = b->target->traits;
-    gemm->modest_step = lower_modest_gemm_step(b->plan->graph, gemm->node, traits, b->scratch);
-    gemm->step = lower_gemm_step(b->plan->graph, gemm->node, traits, b->scratch);
-    gemm->settling = lower_gemm_settling(&gemm->numerics, traits, b->scratch);
+    gemm->in_range_step =
+        lower_gemm_step_in_range(b->passes->graph, gemm->node, traits, b->scratch);
+    gemm->step = lower_gemm_step(b->passes->graph, gemm->node, traits, b->scratch);
+    gemm->promotion = lower_gemm_promotion(&gemm->numerics, traits, b->scratch);
     if (!gemm->numerics.starts_from_c)
         return;
-    nest_begin(b, b->plan->passes[b->pass_index].domain, one_by_one, one_by_one);
+    nest_begin(b, b->passes->items[b->pass_index].domain, one_by_one, one_by_one);
     loop_builder *s = elements_begin(b);
     gemm->start = end_with_store(s, (plane_use){.plane = PLANE_GEMM, .bits = 32}, ACCESS_STREAM,
                                  lower_gemm_start(&s->low, gemm->node));
@@ -120,7 +121,7 @@ static int64_t choose_stretch(const nest_builder *b, const gemm_work *gemm)
         return FPJIT_WHOLE;
     int64_t unit = 256;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
-        const spec *type = &b->plan->graph->nodes[gemm->node->operands[side]].type;
+        const spec *type = &b->passes->graph->nodes[gemm->node->operands[side]].type;
         int64_t run = type->scaled ? extent_flipped(type->block, side == GEMM_B).columns : 1;
         int64_t steps = saturating_multiply(run, cpu_target_step(b->target));
         if (run <= DEEPEST_PANEL)
@@ -131,13 +132,13 @@ static int64_t choose_stretch(const nest_builder *b, const gemm_work *gemm)
 
 gemm_work *gemm_build(nest_builder *b, int *function_count)
 {
-    const pass *p = &b->plan->passes[b->pass_index];
+    const pass *p = &b->passes->items[b->pass_index];
     gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
     const gemm_numerics *n = &gemm->numerics;
-    gemm->node = &b->plan->graph->nodes[p->gemm];
-    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node, b->target->traits);
-    gemm->blocking =
-        gemm_blocking_of(&(gemm_case){b->plan, b->pass_index, gemm->node, b->target}, &p->schedule);
+    gemm->node = &b->passes->graph->nodes[p->gemm];
+    gemm->numerics = gemm_numerics_of(b->passes->graph, gemm->node, b->target->traits);
+    gemm->blocking = gemm_blocking_of(&(gemm_case){b->passes, b->pass_index, gemm->node, b->target},
+                                      &p->schedule);
     gemm_feed feed = gemm->blocking.feed;
     gemm->alignment = gemm->entry_codes = n->dot ? n->group : 1;
     if (feed != FEED_ROWS)
@@ -169,7 +170,7 @@ gemm_work *gemm_build(nest_builder *b, int *function_count)
                                ? slice % n->promote == 0
                                : slice % n->runs[GEMM_A] == 0 || slice % n->runs[GEMM_B] == 0;
     gemm->carries = !sums_are_narrower(n) && !slices_end_runs;
-    gemm->settles = sums_settle(n);
+    gemm->promotes = sums_are_promoted(n);
     gemm->stretch = choose_stretch(b, gemm);
     gemm->a_pitch = choose_a_pitch(gemm);
     return gemm;

@@ -48,11 +48,11 @@ static loop_builder *loop_begin(nest_builder *b, phase *in, extent block, bool f
     loop_builder *s = ARENA_NEW(b->scratch, loop_builder, 1);
     /* Narrow lanes need a step of several vectors to fill a register. */
     lane_traits traits = in->tiled ? b->target->traits : (lane_traits){0};
-    *s = (loop_builder){.low =
-                            lowering_start(b->plan, b->pass_index, &cpu_hooks, traits, b->scratch),
-                        .owner = b,
-                        .phase = in,
-                        .vector_loop = ARENA_NEW(b->memory, vector_loop, 1)};
+    *s = (loop_builder){
+        .low = lowering_start(b->passes, b->pass_index, &cpu_hooks, traits, b->scratch),
+        .owner = b,
+        .phase = in,
+        .vector_loop = ARENA_NEW(b->memory, vector_loop, 1)};
     *s->vector_loop = (vector_loop){.body = s->low.l,
                                     .block = block,
                                     .flipped = flipped,
@@ -211,7 +211,7 @@ loop_builder *nest_grid(nest_builder *b, const grid *source)
 static slot take_keys(loop_builder *taking, fpjit_value reduction, bool flipped)
 {
     nest_builder *b = taking->owner;
-    const node *n = &b->plan->graph->nodes[reduction];
+    const node *n = &b->passes->graph->nodes[reduction];
     extent block = extent_flipped(n->target.block, flipped);
     int width = b->target->lanes;
     lane each =
@@ -234,7 +234,7 @@ static slot take_keys(loop_builder *taking, fpjit_value reduction, bool flipped)
 
 /* After the vector loop that took the keys has ended, starts the one that has the key of each
  * block. */
-static loop_builder *fold_keys(const loop_builder *taking, slot kept, lane *key)
+static loop_builder *combine_keys(const loop_builder *taking, slot kept, lane *key)
 {
     nest_builder *b = taking->owner;
     extent block = kept.block;
@@ -246,17 +246,17 @@ static loop_builder *fold_keys(const loop_builder *taking, slot kept, lane *key)
             least_common_multiple(b->loop_nest->unit.columns, block.columns);
 
     phase *once = ARENA_NEW(b->memory, phase, 1);
-    loop_builder *folding = loop_begin(b, once, block, false);
-    kept.access = ACCESS_FOLD;
-    *key = load_slot(folding, kept);
-    add_loop(b, once, folding->vector_loop);
+    loop_builder *combining = loop_begin(b, once, block, false);
+    kept.access = ACCESS_COMBINE;
+    *key = load_slot(combining, kept);
+    add_loop(b, once, combining->vector_loop);
     add_phase(b, once);
-    return folding;
+    return combining;
 }
 
 loop_builder *nest_reduce(nest_builder *b, fpjit_value reduction, bool flipped)
 {
-    const node *n = &b->plan->graph->nodes[reduction];
+    const node *n = &b->passes->graph->nodes[reduction];
     grid source = {.kind = GRID_CHOSEN, .value = reduction, .flipped = flipped};
     source.block = extent_flipped(n->target.block, flipped);
     loop_builder *s = find_grid(b, &source);
@@ -266,7 +266,7 @@ loop_builder *nest_reduce(nest_builder *b, fpjit_value reduction, bool flipped)
     slot kept = take_keys(taking, reduction, flipped);
     elements_end(taking);
     lane key = 0;
-    s = fold_keys(taking, kept, &key);
+    s = combine_keys(taking, kept, &key);
     s->code = lane_reduction_result(s->low.l, n, key);
     remember_grid(s, &source);
     return s;
@@ -296,7 +296,7 @@ void nest_reduce_partly(nest_builder *b, const pass_result *results, int count)
         if (results[i].keys == NO_STORAGE)
             continue;
         lane key = 0;
-        loop_builder *s = fold_keys(taking, kept[i], &key);
+        loop_builder *s = combine_keys(taking, kept[i], &key);
         plane_use use = {.plane = plane_of_codes(results[i].keys),
                          .flipped = results[i].flipped,
                          .bits = kept[i].bits};
@@ -408,8 +408,8 @@ void nest_begin(nest_builder *b, peeled domain, extent domain_block, extent unit
 static void share_prefetching(const nest_builder *b)
 {
     slot **firsts =
-        ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->plan->storage_count));
-    slot **lasts = firsts + plane_of_codes(b->plan->storage_count);
+        ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->passes->storage_count));
+    slot **lasts = firsts + plane_of_codes(b->passes->storage_count);
     for (int p = 0; p < b->loop_nest->phase_count; p++) {
         for (int k = 0; k < b->loop_nest->phases[p]->loop_count; k++) {
             const vector_loop *at = b->loop_nest->phases[p]->vector_loops[k];

@@ -7,7 +7,7 @@
 typedef struct loop_builder loop_builder;
 
 typedef struct nest_builder {
-    const plan *plan;
+    const pass_list *passes;
     int pass_index;
     const cpu_target *target;
     arena *memory, *scratch;

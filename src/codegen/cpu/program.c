@@ -22,14 +22,14 @@ bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p
 static void store_reduction(nest_builder *b, const pass_result *result)
 {
     grid_store(nest_reduce(b, result->value, result->flipped), plane_of_codes(result->storage),
-               result->flipped, b->plan->storages[result->storage].type.element.bits);
+               result->flipped, b->passes->storages[result->storage].type.element.bits);
 }
 
 static void store_elements(loop_builder *s, const pass_result *result)
 {
     nest_builder *b = s->owner;
-    const storage *to = &b->plan->storages[result->storage];
-    elements_store(s, storage_use(b->plan, result->storage, result->flipped), ACCESS_STREAM,
+    const storage *to = &b->passes->storages[result->storage];
+    elements_store(s, storage_use(b->passes, result->storage, result->flipped), ACCESS_STREAM,
                    lower_code(&s->low, result->value, result->flipped));
     for (part which = PART_SCALES; (int)which < PARTS; which++) {
         grid source;
@@ -48,11 +48,11 @@ static void copy_parts(cpu_program *program, nest_builder *b, const lowering *lo
         grid source;
         if (!lower_result_part(low, result, which, &source) || grid_needs_elements(low, &source))
             continue;
-        nest_begin(b, b->plan->passes[b->pass_index].domain, source.block, one_by_one);
+        nest_begin(b, b->passes->items[b->pass_index].domain, source.block, one_by_one);
         loop_builder *s = elements_begin(b);
         plane_use to = {.plane = plane_of_part(result->storage, which),
                         .flipped = result->flipped,
-                        .bits = storage_part_bits(&b->plan->storages[result->storage], which)};
+                        .bits = storage_part_bits(&b->passes->storages[result->storage], which)};
         elements_store(s, to, ACCESS_STREAM, lower_grid_code(&s->low, &source));
         elements_end(s);
         add_step(program, b, NULL);
@@ -61,7 +61,7 @@ static void copy_parts(cpu_program *program, nest_builder *b, const lowering *lo
 
 static void finish_reduction(cpu_program *program, nest_builder *b, const pass_result *result)
 {
-    const plan *p = b->plan;
+    const pass_list *p = b->passes;
     nest_begin(b, (peeled){result->value, result->flipped}, one_by_one, one_by_one);
     loop_builder *s = elements_begin(b);
     elements_store(s, storage_use(p, result->storage, result->flipped), ACCESS_STREAM,
@@ -72,14 +72,14 @@ static void finish_reduction(cpu_program *program, nest_builder *b, const pass_r
 
 static void build_pass(cpu_program *program, nest_builder *b)
 {
-    const pass *p = &b->plan->passes[b->pass_index];
+    const pass *p = &b->passes->items[b->pass_index];
     gemm_work *gemm = p->gemm ? gemm_build(b, &program->function_count) : NULL;
 
     nest_begin(b, p->domain, one_by_one, p->unit);
     loop_builder *s = elements_begin(b);
     for (int i = 0; i < p->result_count; i++) {
         const pass_result *result = &p->results[i];
-        if (!plan_result_is_grid(b->plan, result))
+        if (!result_is_grid(b->passes, result))
             store_elements(s, result);
         else if (result->keys == NO_STORAGE)
             store_reduction(b, result);
@@ -122,12 +122,12 @@ static void number_loop(void *argument, const cpu_step *step, const loop_nest *i
     at->function = ((cpu_program *)argument)->function_count++;
 }
 
-cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory,
+cpu_program cpu_program_build(const pass_list *p, const cpu_target *target, arena *memory,
                               arena *scratch)
 {
     cpu_program program = {.target = target};
-    nest_builder b = {.plan = p, .target = target, .memory = memory, .scratch = scratch};
-    for (b.pass_index = 0; b.pass_index < p->pass_count; b.pass_index++)
+    nest_builder b = {.passes = p, .target = target, .memory = memory, .scratch = scratch};
+    for (b.pass_index = 0; b.pass_index < p->count; b.pass_index++)
         build_pass(&program, &b);
     cpu_program_visit(&program, number_loop, &program);
     return program;
@@ -137,7 +137,7 @@ static void print_loop(void *argument, const cpu_step *step, const loop_nest *in
 {
     static const char *const access_words[] = {
         [ACCESS_STREAM] = "stream",  [ACCESS_PANELS] = "panels", [ACCESS_SPREAD] = "spread",
-        [ACCESS_REDUCE] = "reduce",  [ACCESS_FOLD] = "fold",     [ACCESS_MERGE] = "merge",
+        [ACCESS_REDUCE] = "reduce",  [ACCESS_COMBINE] = "fold",  [ACCESS_MERGE] = "merge",
         [ACCESS_ACCUMULATE] = "sums"};
     text *out = argument;
     text_append(out, "function %d: %s%s\n", at->function,
@@ -171,8 +171,8 @@ void cpu_program_print_lanes(const cpu_program *program, text *out)
             continue;
         print_body("to decode a strip of B", gemm->strips ? gemm->strips->body : NULL, out);
         print_body("to accumulate", gemm->step, out);
-        print_body("to accumulate modest factors", gemm->modest_step, out);
-        print_body("to promote", gemm->settles ? gemm->settling : NULL, out);
+        print_body("to accumulate modest factors", gemm->in_range_step, out);
+        print_body("to promote", gemm->promotes ? gemm->promotion : NULL, out);
     }
     cpu_program_visit(program, print_loop, out);
 }

@@ -1,4 +1,4 @@
-/* A plan as CPU work: what code is generated, and how the runtime must call it.
+/* The passes as CPU work: what code is generated, and how the runtime must call it.
  *
  * A loop nest covers a matrix with regions, and threads take whole regions. In a region the phases
  * run in order, each either once or on every tile. A phase is a list of vector loops, and a vector
@@ -30,8 +30,8 @@ typedef enum access_kind {
     ACCESS_ACCUMULATE, /* Adds the products with a column of A to rows of sums. */
     ACCESS_SPREAD,     /* Each position reads its block's entry. */
     ACCESS_REDUCE, /* Keeps the largest key: a vector a block, or one a column for narrow blocks. */
-    ACCESS_FOLD,   /* Reads what ACCESS_REDUCE left, as one key a block. */
-    ACCESS_MERGE   /* Keys that the runtime then merges into the plane. */
+    ACCESS_COMBINE, /* Reads what ACCESS_REDUCE left, as one key a block. */
+    ACCESS_MERGE    /* Keys that the runtime then merges into the plane. */
 } access_kind;
 
 typedef struct slot {
@@ -43,7 +43,7 @@ typedef struct slot {
     int buffer;
     int plane;          /* Or NO_PLANE, if the buffer is all there is. */
     bool plane_flipped; /* The buffer's rows are the plane's columns. */
-    extent block;       /* For spreading, reducing and folding. */
+    extent block;       /* For spreading, reducing and combining. */
 } slot;
 
 typedef struct vector_loop {
@@ -93,7 +93,7 @@ typedef struct cpu_program {
 
 bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
 /* Lane programs go to `scratch`, which may be freed once the code is generated. */
-cpu_program cpu_program_build(const plan *p, const cpu_target *target, arena *memory,
+cpu_program cpu_program_build(const pass_list *p, const cpu_target *target, arena *memory,
                               arena *scratch);
 void cpu_program_print_lanes(const cpu_program *program, text *out);
 

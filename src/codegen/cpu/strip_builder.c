@@ -46,18 +46,18 @@ static lane take_value(lowering *low, const format *f, lane value)
     return lane_from_bits(low->l, value);
 }
 
-static lane decode_quickly(lowering *low, const format *f, lane code)
+static lane decode_fast(lowering *low, const format *f, lane code)
 {
     const strip_work *strips = ((strip_builder *)low)->strips;
     format plainer = *f;
-    plainer.bias += strips->fold;
+    plainer.bias += strips->rebias;
     plainer.nan = strips->scanned ? NAN_NONE : f->nan;
     return strips->decoding == DECODE_HALVES ? take_value(low, f, code)
                                              : lane_decode(low->l, &plainer, code);
 }
 
 /* The zero points are the first grid, and the scales the last. */
-static lane load_quickly(lowering *low, const grid *source, scale_form form)
+static lane load_fast(lowering *low, const grid *source, scale_form form)
 {
     (void)source;
     const strip_work *strips = ((strip_builder *)low)->strips;
@@ -68,7 +68,7 @@ static lane load_quickly(lowering *low, const grid *source, scale_form form)
     if (strips->rescales)
         return lane_real(low->l, TYPE_F32, 1);
     return lane_binary(low->l, LANE_FMUL, entry,
-                       lane_real(low->l, TYPE_F32, ldexp(1, strips->fold)));
+                       lane_real(low->l, TYPE_F32, ldexp(1, strips->rebias)));
 }
 
 static bool allows_rescaling(const spec *type, const strip_work *strips)
@@ -82,10 +82,10 @@ static bool allows_rescaling(const spec *type, const strip_work *strips)
            format_least_positive(f) >= 0x1p-24 && format_largest(f) <= 0x1p16 && f->bias >= 0;
 }
 
-static void build_quick_body(strip_builder *builder, const spec *type)
+static void build_fast_body(strip_builder *builder, const spec *type)
 {
     enum { SHORTEST_TURN = 16, HALF_BIAS = 15 };
-    static const lower_hooks hooks = {load_code, load_quickly, .decode = decode_quickly};
+    static const lower_hooks hooks = {load_code, load_fast, .decode = decode_fast};
     const nest_builder *b = builder->owner;
     const gemm_blocking *tiles = &builder->gemm->blocking;
     strip_work *strips = builder->strips;
@@ -96,15 +96,15 @@ static void build_quick_body(strip_builder *builder, const spec *type)
     if (strips->decoding == DECODE_BY_LANES && f->kind == FORMAT_FLOAT &&
         b->target->traits.has_halves && format_fits_half(f)) {
         if (type->scaled || tiles->tile_rows * b->target->lanes < tiles->tile_columns)
-            strips->fold = (int)max64(HALF_BIAS - f->bias, 0);
+            strips->rebias = (int)max64(HALF_BIAS - f->bias, 0);
         if (f->bits == 8 && f->exponent_bits < 5 && format_has_nan(f))
             strips->scanned = f;
     }
-    if (strips->turn == strips->group && !strips->fold && !strips->rescales)
+    if (strips->turn == strips->group && !strips->rebias && !strips->rescales)
         return;
-    builder->low = lowering_start(b->plan, b->pass_index, &hooks, b->target->traits, b->scratch);
-    strips->quick_body = builder->low.l;
-    lane_store_to(strips->quick_body, 0,
+    builder->low = lowering_start(b->passes, b->pass_index, &hooks, b->target->traits, b->scratch);
+    strips->fast_body = builder->low.l;
+    lane_store_to(strips->fast_body, 0,
                   lower_panel(&builder->low, builder->gemm->node, GEMM_B, false));
 }
 
@@ -150,14 +150,14 @@ strip_work *strips_build(nest_builder *b, const gemm_work *gemm)
 {
     static const lower_hooks by_lanes = {load_code, load_grid},
                              by_table = {load_code, load_grid, .decode = take_value};
-    fpjit_value tensor = graph_peel(b->plan->graph, gemm->node->operands[GEMM_B]).value;
-    const storage *stored = &b->plan->storages[b->plan->storage_of[tensor]];
+    fpjit_value tensor = graph_peel(b->passes->graph, gemm->node->operands[GEMM_B]).value;
+    const storage *stored = &b->passes->storages[b->passes->storage_of[tensor]];
     strip_work *strips = ARENA_NEW(b->memory, strip_work, 1);
     strips->prepacked =
         stored->layout.prepacked ? prepacked_order(&stored->type.element) : NOT_IN_STRIPS;
     strips->decoding = choose_decoding(b, gemm, stored);
     strip_builder builder = {
-        lowering_start(b->plan, b->pass_index,
+        lowering_start(b->passes, b->pass_index,
                        strips->decoding == DECODE_HALVES ? &by_table : &by_lanes, b->target->traits,
                        b->scratch),
         b, gemm, strips};
@@ -173,6 +173,6 @@ strip_work *strips_build(nest_builder *b, const gemm_work *gemm)
         gemm->entry_codes);
     strips->parts_nibbles = strips->decoding == DECODE_QUADS && strips->code_bits == 4;
     if (gemm->blocking.feed == FEED_REGISTERS && !gemm->numerics.dot)
-        build_quick_body(&builder, &stored->type);
+        build_fast_body(&builder, &stored->type);
     return strips;
 }

@@ -6,7 +6,7 @@
 #include "codegen/cuda/emit.h"
 
 #include "base/numbers.h"
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 #include "codegen/cuda/schedule.h"
 #include "codegen/cuda/templates.h"
 
@@ -19,7 +19,7 @@ typedef struct emitter {
     const cuda_step *step;
     const cuda_schedule *schedule;
     bool joins_rows;
-    meeting *meetings;
+    exchange *exchanges;
     bool *is_needed, *is_printed;
 } emitter;
 
@@ -33,14 +33,14 @@ static emitter emitter_start(printer *out, const cuda_step *step, const flow *f,
                      .flow = f,
                      .step = step,
                      .schedule = s,
-                     .meetings = ARENA_NEW(memory, meeting, count),
+                     .exchanges = ARENA_NEW(memory, exchange, count),
                      .is_needed = ARENA_NEW(memory, bool, count),
                      .is_printed = ARENA_NEW(memory, bool, count)};
 }
 
 static bool has_table(const emitter *e, int index)
 {
-    return e->meetings[index].table.rows != 0;
+    return e->exchanges[index].table.rows != 0;
 }
 
 /* ---- Names and types ---- */
@@ -87,7 +87,7 @@ static const char *combiner_of(const move *m)
 
 static const char *group_of(const emitter *e, int index)
 {
-    return text_format(e->memory, "group<%s, %s>", sides(e, e->meetings[index].group),
+    return text_format(e->memory, "group<%s, %s>", sides(e, e->exchanges[index].group),
                        combiner_of(&e->flow->moves[index]));
 }
 
@@ -322,8 +322,8 @@ static bool declare_tables(const emitter *e)
             continue;
         print_line(e->out,
                    "const table<u%d, %s, %s, L::threads> table%d{(u%d *)(shared_memory + %d), r};",
-                   m->bits, sides(e, m->block), sides(e, e->meetings[i].table), i, m->bits,
-                   e->meetings[i].table_offset);
+                   m->bits, sides(e, m->block), sides(e, e->exchanges[i].table), i, m->bits,
+                   e->exchanges[i].table_offset);
         print_line(e->out, "table%d.clear();", i);
         any = true;
     }
@@ -346,7 +346,7 @@ static void send_tables(const emitter *e)
 /* Blocks that wait at barriers need company, if registers and shared memory allow it. */
 static int least_blocks(const cuda_step *step, const cuda_target *target)
 {
-    const core_layout *made = step->gemm && step->gemm->cores ? &step->gemm->cores->layout : NULL;
+    const mma_layout *made = step->gemm && step->gemm->mma ? &step->gemm->mma->layout : NULL;
     if (!made)
         return step->gemm || step->schedule.threads > GEMM_THREADS ? 2 : 0;
     bool has_room = made->shape.threads <= GEMM_THREADS && made->registers <= 64 &&
@@ -356,14 +356,14 @@ static int least_blocks(const cuda_step *step, const cuda_target *target)
 
 static const char *call_of(const cuda_gemm *gemm)
 {
-    if (!gemm->cores)
+    if (!gemm->mma)
         return gemm->step ? "multiply_modelled<factors>(a, r)" : "multiply<factors>(a, r)";
-    switch (gemm->cores->layout.shape.kind) {
-    case CORES_MMA:
+    switch (gemm->mma->layout.shape.kind) {
+    case MMA_SYNC:
         return "multiply_in_warps<factors, columns_in_tile<factors>>(a, r)";
-    case CORES_NARROW:
+    case MMA_NARROW:
         return "multiply_in_warps<factors, columns_in_slab<factors>>(a, r)";
-    case CORES_WGMMA:
+    case MMA_WARPGROUPS:
         break;
     }
     return "multiply_in_warpgroups<factors>(a, maps, r)";
@@ -372,14 +372,14 @@ static const char *call_of(const cuda_gemm *gemm)
 static void print_opening(const emitter *e, int number, const cuda_target *target)
 {
     const cuda_gemm *gemm = e->step->gemm;
-    const core_gemm *cores = gemm ? gemm->cores : NULL;
-    bool has_maps = cores && cores->layout.shape.kind == CORES_WGMMA;
+    const mma_gemm *mma = gemm ? gemm->mma : NULL;
+    bool has_maps = mma && mma->layout.shape.kind == MMA_WARPGROUPS;
     print_line(e->out,
                "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
                "(const __grid_constant__ arguments a%s) {",
                e->schedule->threads, least_blocks(e->step, target), number,
                has_maps ? ", const __grid_constant__ tensor_maps maps" : "");
-    print_line(e->out, "const region r = own_region%s<%s>(a.size);", cores ? "_in_bands" : "",
+    print_line(e->out, "const region r = own_region%s<%s>(a.size);", mma ? "_in_bands" : "",
                sides(e, e->schedule->region));
     print_line(e->out, "if (r.columns <= 0) return;");
     if (gemm)
@@ -391,7 +391,7 @@ static void print_kernel(printer *out, const cuda_step *step, int number, const 
     const cuda_schedule *s = &step->schedule;
     emitter e = emitter_start(out, step, &step->flow, s);
     e.joins_rows = step->expects_joining;
-    schedule_meetings(step, s, e.meetings);
+    schedule_exchanges(step, s, e.exchanges);
     print_line(out, "typedef tiling<%s, %d, %d, %d> L;", sides(&e, s->patch), s->lanes_across,
                s->warps_across, s->threads);
     print_opening(&e, number, target);
@@ -450,8 +450,8 @@ static int templates_of(const cuda_gemm *gemm)
 {
     if (!gemm)
         return 0;
-    if (gemm->cores)
-        return gemm->cores->layout.shape.kind == CORES_WGMMA ? USES_WARPGROUPS : USES_WARPS;
+    if (gemm->mma)
+        return gemm->mma->layout.shape.kind == MMA_WARPGROUPS ? USES_WARPGROUPS : USES_WARPS;
     return gemm->step ? USES_TILED | USES_MODEL : USES_TILED;
 }
 
@@ -464,7 +464,7 @@ static void print_templates(const cuda_program *program, text *out)
     text_append(out, "%s\n%s\n%s\n%s\n%s\n%s\n%s\n", template_basics, template_ptx, template_patch,
                 template_runs, template_blocks, template_rotate, template_prepacked);
     if (used & (USES_WARPS | USES_WARPGROUPS))
-        text_append(out, "%s\n%s\n%s\n", CORE_TEMPLATES);
+        text_append(out, "%s\n%s\n%s\n", MMA_TEMPLATES);
     text_append(out, "%s%s%s%s", used & USES_TILED ? template_gemm : "",
                 used & USES_MODEL ? template_gemm_modelled : "",
                 used & USES_WARPS ? template_mma : "",
@@ -482,7 +482,7 @@ text cuda_emit(const cuda_program *program, arena *memory)
         print_line(&out, "typedef launch<%d, %d> arguments;", step->plane_count,
                    program->word_count);
         if (step->gemm)
-            (step->gemm->cores ? print_core_factors : print_tiled_factors)(&out, step);
+            (step->gemm->mma ? print_mma_factors : print_tiled_factors)(&out, step);
         print_kernel(&out, step, i, &program->target);
         print_line(&out, "}");
     }

@@ -31,7 +31,7 @@ void print_source_work(printer *out, const cuda_step *step, const flow *f, exten
 
 /* Each prints the struct `factors` of its skeletons. */
 void print_tiled_factors(printer *out, const cuda_step *step);
-void print_core_factors(printer *out, const cuda_step *step);
+void print_mma_factors(printer *out, const cuda_step *step);
 
 static inline const char *boolean(bool value)
 {

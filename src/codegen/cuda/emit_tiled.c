@@ -44,7 +44,7 @@ static void print_model(printer *out, const cuda_step *step)
                "u32 sum, u32 k, LINE x, LINE y, int h = 0, int w = 0) {");
     print_function_body(out, gemm->step, loads);
     print_line(out, "static INLINE u32 settle(u32 total, u32 sum, u32 x, u32 y) {");
-    print_function_body(out, gemm->settling, (const char *[]){"total", "sum", "x", "y"});
+    print_function_body(out, gemm->promotion, (const char *[]){"total", "sum", "x", "y"});
 }
 
 void print_tiled_factors(printer *out, const cuda_step *step)
@@ -58,7 +58,7 @@ void print_tiled_factors(printer *out, const cuda_step *step)
     print_line(out, "typedef f%d total;", n->total_bits);
     print_line(out, "static constexpr int side = %d, depth = %d;", gemm->pitch, gemm->depth);
     print_line(out, "static constexpr bool settles = %s, scales_runs = %s;",
-               boolean(sums_settle(n)), boolean(n->scales_runs));
+               boolean(sums_are_promoted(n)), boolean(n->scales_runs));
     print_line(out, "static constexpr i64 a_run = %" PRId64 ", b_run = %" PRId64 ";",
                side_or_zero(a_run), side_or_zero(n->runs[GEMM_B]));
     for (int side = GEMM_A; side <= GEMM_B; side++) {

@@ -43,7 +43,7 @@ static int slot_of_plane(flow_builder *b, int plane)
 
 static move plane_move(flow_builder *b, move_kind kind, int plane, bool flipped, extent block)
 {
-    const storage *s = &b->plan->storages[storage_of_plane(plane)];
+    const storage *s = &b->passes->storages[storage_of_plane(plane)];
     bool has_codes = part_of_plane(plane) == PART_CODES;
     move made = {.kind = kind,
                  .block = block,
@@ -74,7 +74,7 @@ static outlet add_load(flow_builder *b, int plane, bool flipped, extent block)
 map_builder *map_begin(flow_builder *b, extent block)
 {
     map_builder *m = ARENA_NEW(b->scratch, map_builder, 1);
-    m->low = lowering_start(b->plan, b->pass_index, &cuda_hooks, b->traits, b->scratch);
+    m->low = lowering_start(b->passes, b->pass_index, &cuda_hooks, b->traits, b->scratch);
     m->owner = b;
     m->made = (move){.kind = MOVE_MAP, .block = block, .body = m->low.l};
     return m;
@@ -140,7 +140,7 @@ static outlet remember_grid(flow_builder *b, const grid *source, outlet codes)
 
 outlet flow_reduce(flow_builder *b, fpjit_value reduction, bool flipped)
 {
-    const node *n = &b->plan->graph->nodes[reduction];
+    const node *n = &b->passes->graph->nodes[reduction];
     grid source = {.kind = GRID_CHOSEN,
                    .value = reduction,
                    .flipped = flipped,
@@ -168,7 +168,7 @@ outlet flow_grid(flow_builder *b, const grid *source)
 
 void flow_merge(flow_builder *b, fpjit_value reduction, bool flipped, int keys_plane)
 {
-    const node *n = &b->plan->graph->nodes[reduction];
+    const node *n = &b->passes->graph->nodes[reduction];
     move made =
         plane_move(b, MOVE_MERGE, keys_plane, flipped, extent_flipped(n->target.block, flipped));
     made.in_runs = false;

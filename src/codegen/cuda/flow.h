@@ -7,7 +7,7 @@
 typedef struct known_grid known_grid;
 
 typedef struct flow_builder {
-    const plan *plan;
+    const pass_list *passes;
     int pass_index;
     lane_traits traits;
     arena *memory, *scratch;

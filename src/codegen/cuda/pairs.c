@@ -2,7 +2,7 @@
  * tile's type has its own, and a multiplication mends the bias. An integer is put under a power of
  * two whose last place is 1, which a subtraction takes away again. Tests hold both to the reference
  * on every code. */
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
 #include "ir/native.h"
@@ -13,9 +13,9 @@ enum { SIGN = 0x8000, MAGNITUDE = 0x7fff };
 
 typedef struct pair_builder {
     lane_program *l;
-    const core_side *side;
+    const mma_side *side;
     const format *f;
-    const core_type_facts *to;
+    const mma_type_facts *to;
     lane codes;
 } pair_builder;
 
@@ -31,14 +31,14 @@ static lane with_both(const pair_builder *b, lane_op op, lane pair, int64_t half
 
 static bool has_power(const pair_builder *b, int exponent)
 {
-    return exponent >= core_least_exponent(b->side->type) && exponent <= b->to->bias;
+    return exponent >= mma_least_exponent(b->side->type) && exponent <= b->to->bias;
 }
 
 static int64_t power_code(const pair_builder *b, int exponent)
 {
     int field = exponent + b->to->bias;
     return field > 0 ? (int64_t)field << b->to->mantissa_bits
-                     : INT64_C(1) << (exponent - core_least_exponent(b->side->type));
+                     : INT64_C(1) << (exponent - mma_least_exponent(b->side->type));
 }
 
 static void store(const pair_builder *b, lane value)
@@ -146,7 +146,7 @@ static const char *decode_natively(const pair_builder *b)
     const native_format *way =
         b->f->bits == 8 && b->f->exponent_bits < 5 ? native_twin(b->l->traits, b->f) : NULL;
     int exponent = (1 << (b->f->exponent_bits - 1)) - 1 - b->f->bias - b->side->shift;
-    if (!way || b->side->type != CORE_F16 || !has_power(b, exponent))
+    if (!way || b->side->type != MMA_F16 || !has_power(b, exponent))
         return NULL;
     start(b, b->codes, both(b, 0), both(b, 0));
     multiply_by(b, both(b, power_code(b, exponent)));
@@ -187,16 +187,16 @@ static void decode_values(const pair_builder *b)
     for (int half = 0; half < 2; half++) {
         lane code = lane_with(l, LANE_AND, lane_with(l, LANE_SHR, b->codes, 16L * half),
                               (int64_t)low_bits(b->f->bits));
-        values[half] = lane_bits(l, core_shifted(l, lane_decode(l, b->f, code), b->side->shift));
+        values[half] = lane_bits(l, mma_shifted(l, lane_decode(l, b->f, code), b->side->shift));
     }
     start(b, values[0], values[1],
           lane_with(l, LANE_SHL, lane_binary(l, LANE_OR, values[0], values[1]), 1));
 }
 
-pair_decoder pair_decoder_build(const core_side *side, lane_traits traits, arena *memory)
+pair_decoder pair_decoder_build(const mma_side *side, lane_traits traits, arena *memory)
 {
     lane_program *l = lanes_create(memory, traits);
-    pair_builder b = {l, side, &side->stored->element, &core_types[side->type],
+    pair_builder b = {l, side, &side->stored->element, &mma_types[side->type],
                       lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CODES)};
     pair_decoder made = {l};
     if (b.f->kind == FORMAT_INTEGER)

@@ -1,6 +1,6 @@
 /* The flows of a CUDA program, for people to read. */
-#include "codegen/cuda/cores.h"
 #include "codegen/cuda/emit.h"
+#include "codegen/cuda/mma.h"
 
 #include <inttypes.h>
 
@@ -26,24 +26,24 @@ static void print_flow(const flow *f, const char *title, text *out)
     }
 }
 
-static void print_core_side(const core_gemm *gemm, int side, text *out)
+static void print_mma_side(const mma_gemm *gemm, int side, text *out)
 {
     static const char *const routes[] = {[ROUTE_DIRECT] = "copied as it is",
                                          [ROUTE_STAGED] = "copied, then decoded",
                                          [ROUTE_REGISTERS] = "loaded, then decoded",
                                          [ROUTE_SLABS] = "decoded from slabs"};
-    const core_side *n = &gemm->layout.numerics.sides[side];
-    const core_flows *flows = &gemm->flows[side];
+    const mma_side *n = &gemm->layout.numerics.sides[side];
+    const mma_flows *flows = &gemm->flows[side];
     char name = "AB"[side];
-    text_append(out, "  %c as %s: %s%s%s%s%s\n", name, core_types[n->type].word,
+    text_append(out, "  %c as %s: %s%s%s%s%s\n", name, mma_types[n->type].word,
                 routes[gemm->layout.supplies[side].route], n->rounds_values ? ", rounded" : "",
                 n->folds_scales ? ", scales folded in" : "",
-                n->settles_scales ? ", scales applied to sums" : "",
-                n->settles_zeros ? ", zero points applied to sums" : "");
+                n->defers_scales ? ", scales applied to sums" : "",
+                n->defers_zeros ? ", zero points applied to sums" : "");
     print_flow(&flows->panel, text_format(out->memory, "%c, ", name), out);
     for (int role = 0; role < TABLE_ROLES; role++)
         print_flow(&flows->tables[role],
-                   text_format(out->memory, "%c's %s, ", name, core_table_names[role]), out);
+                   text_format(out->memory, "%c's %s, ", name, mma_table_names[role]), out);
     if (!flows->pairs.body || gemm->layout.supplies[side].route == ROUTE_DIRECT)
         return;
     text_append(out, "  %c's pairs\n", name);
@@ -58,8 +58,8 @@ void cuda_program_print_lanes(const cuda_program *program, text *out)
         text_append(out, "step %d: regions of %s, %d threads, patches of %" PRId64 "x%" PRId64 "\n",
                     i, block_spell(s->region).text, s->threads, s->patch.rows, s->patch.columns);
         for (int side = GEMM_A; step->gemm && side <= GEMM_B; side++) {
-            if (step->gemm->cores)
-                print_core_side(step->gemm->cores, side, out);
+            if (step->gemm->mma)
+                print_mma_side(step->gemm->mma, side, out);
             print_flow(&step->gemm->panels[side], side == GEMM_A ? "A, " : "B, ", out);
             print_flow(&step->gemm->run_scales[side],
                        side == GEMM_A ? "A's scales, " : "B's scales, ", out);

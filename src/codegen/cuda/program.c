@@ -2,8 +2,8 @@
 #include "codegen/cuda/program.h"
 
 #include "base/numbers.h"
-#include "codegen/cuda/cores.h"
 #include "codegen/cuda/flow.h"
+#include "codegen/cuda/mma.h"
 #include "codegen/cuda/schedule.h"
 
 typedef struct program_builder {
@@ -34,7 +34,7 @@ static int gemm_side(const cuda_target *target, const gemm_numerics *numerics)
     if (numerics->summation == SUM_MODELLED)
         return GEMM_THREADS * PANEL_RUN / LARGEST_GROUP;
     bool has_room = target->shared_bytes >= 128 * 128 * 4 + TABLE_BYTES;
-    return has_room && numerics->total_bits == 32 && !sums_settle(numerics) ? 128 : 64;
+    return has_room && numerics->total_bits == 32 && !sums_are_promoted(numerics) ? 128 : 64;
 }
 
 bool cuda_tile_holds_unit(const pass *p, extent least, extent tile)
@@ -61,7 +61,7 @@ bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *
 static void build_operand(flow_builder *b, cuda_gemm *gemm, int side)
 {
     fpjit_value operand = gemm->node->operands[side];
-    bool flipped = plan_reads_across(b->plan, b->pass_index, operand);
+    bool flipped = pass_reads_across(b->passes, b->pass_index, operand);
     gemm->is_along_k[side] = flipped == (side == GEMM_B);
     flow_begin(b, &gemm->panels[side], true, false);
     map_builder *m = map_begin(b, one_by_one);
@@ -77,8 +77,8 @@ static void build_operand(flow_builder *b, cuda_gemm *gemm, int side)
 
 static void build_model(flow_builder *b, cuda_gemm *gemm)
 {
-    gemm->step = lower_gemm_step(b->plan->graph, gemm->node, b->traits, b->scratch);
-    gemm->settling = lower_gemm_settling(&gemm->numerics, b->traits, b->scratch);
+    gemm->step = lower_gemm_step(b->passes->graph, gemm->node, b->traits, b->scratch);
+    gemm->promotion = lower_gemm_promotion(&gemm->numerics, b->traits, b->scratch);
     if (!gemm->numerics.starts_from_c)
         return;
     flow_begin(b, &gemm->start, false, false);
@@ -89,7 +89,7 @@ static void build_model(flow_builder *b, cuda_gemm *gemm)
 
 static void build_tiled(flow_builder *b, const cuda_target *target, cuda_gemm *gemm)
 {
-    gemm->numerics = gemm_numerics_of(b->plan->graph, gemm->node, b->traits);
+    gemm->numerics = gemm_numerics_of(b->passes->graph, gemm->node, b->traits);
     const gemm_numerics *n = &gemm->numerics;
     int side = gemm_side(target, n);
     gemm->tile = (extent){side, side};
@@ -111,15 +111,15 @@ static void build_tiled(flow_builder *b, const cuda_target *target, cuda_gemm *g
 static cuda_gemm *build_gemm(program_builder *b, fpjit_value value)
 {
     cuda_gemm *gemm = ARENA_NEW(b->flows.memory, cuda_gemm, 1);
-    gemm->node = &b->flows.plan->graph->nodes[value];
-    gemm->cores = core_gemm_build(&b->flows, &b->program.target);
-    if (!gemm->cores) {
+    gemm->node = &b->flows.passes->graph->nodes[value];
+    gemm->mma = mma_gemm_build(&b->flows, &b->program.target);
+    if (!gemm->mma) {
         build_tiled(&b->flows, &b->program.target, gemm);
         return gemm;
     }
-    const core_layout *made = &gemm->cores->layout;
+    const mma_layout *made = &gemm->mma->layout;
     *gemm = (cuda_gemm){gemm->node,  made->shape.tile,   made->least, made->shape.threads,
-                        made->pitch, made->shared_bytes, gemm->cores};
+                        made->pitch, made->shared_bytes, gemm->mma};
     return gemm;
 }
 
@@ -169,7 +169,7 @@ static void copy_parts(program_builder *b, const lowering *low, const pass_resul
         if (!lower_result_part(low, result, which, &source) || grid_needs_elements(low, &source))
             continue;
         map_builder *m =
-            grid_step_begin(b, low->plan->passes[low->pass_index].domain, source.block);
+            grid_step_begin(b, low->passes->items[low->pass_index].domain, source.block);
         grid_step_end(b, m, lower_grid_code(&m->low, &source),
                       plane_of_part(result->storage, which), result->flipped);
     }
@@ -185,19 +185,19 @@ static void finish_reduction(program_builder *b, const pass_result *result)
 static void build_pass(program_builder *b)
 {
     flow_builder *flows = &b->flows;
-    const pass *p = &flows->plan->passes[flows->pass_index];
+    const pass *p = &flows->passes->items[flows->pass_index];
     step_begin(b, p->domain, one_by_one, p->unit);
     b->step.gemm = p->gemm ? build_gemm(b, p->gemm) : NULL;
 
     flow_begin(flows, &b->step.flow, true, true);
     map_builder *m = map_begin(flows, one_by_one);
     for (const pass_result *r = p->results; r < p->results + p->result_count; r++)
-        if (!plan_result_is_grid(flows->plan, r))
+        if (!result_is_grid(flows->passes, r))
             map_result(m, lower_code(&m->low, r->value, r->flipped));
     outlet codes = {m->low.l->store_count ? map_end(m) : 0};
 
     for (int i = 0; i < p->result_count; i++) {
-        if (plan_result_is_grid(flows->plan, &p->results[i])) {
+        if (result_is_grid(flows->passes, &p->results[i])) {
             store_reduction(flows, &p->results[i]);
         } else {
             store_elements(m, codes, &p->results[i]);
@@ -213,15 +213,15 @@ static void build_pass(program_builder *b)
     }
 }
 
-cuda_program cuda_program_build(const plan *p, const plan_request *request,
+cuda_program cuda_program_build(const pass_list *p, const fusion_request *request,
                                 const cuda_target *target, arena *memory, arena *scratch)
 {
     int word_count = parameter_word(p->graph->port_counts[FPJIT_PORT_PARAMETER]);
     program_builder b = {
-        .flows = {.plan = p, .traits = target->traits, .memory = memory, .scratch = scratch},
+        .flows = {.passes = p, .traits = target->traits, .memory = memory, .scratch = scratch},
         .program = {.target = *target, .word_count = word_count},
         .has_short_rows = request->has_short_rows};
-    for (; b.flows.pass_index < p->pass_count; b.flows.pass_index++)
+    for (; b.flows.pass_index < p->count; b.flows.pass_index++)
         build_pass(&b);
     return b.program;
 }

@@ -1,4 +1,4 @@
-/* A plan as GPU work: a list of steps, each one launch of one generated kernel.
+/* The passes as GPU work: a list of steps, each one launch of one generated kernel.
  *
  * A step is a flow: moves that say what one thread does with its patch of the matrix. Each move is
  * a lane program or a call into templates/, where patches, cells, runs and tables are defined. A
@@ -63,7 +63,7 @@ typedef struct cuda_schedule {
     extent region; /* Its columns may be FPJIT_WHOLE. */
 } cuda_schedule;
 
-typedef struct core_gemm core_gemm;
+typedef struct mma_gemm mma_gemm;
 
 typedef struct cuda_gemm {
     const node *node;
@@ -71,13 +71,13 @@ typedef struct cuda_gemm {
      * of its working bytes in shared memory, with `pitch` to a row. */
     extent tile, least;
     int threads, pitch, working_bytes;
-    core_gemm *cores; /* NULL for the tiled skeleton, which the rest is for. */
+    mma_gemm *mma; /* NULL for the tiled skeleton, which the rest is for. */
     gemm_numerics numerics;
     int depth;                     /* Of a panel. */
     flow panels[2], run_scales[2]; /* The result of each is its last move's. */
     bool is_along_k[2];
     flow start; /* These three are for SUM_MODELLED. */
-    lane_program *step, *settling;
+    lane_program *step, *promotion;
 } cuda_gemm;
 
 typedef struct step_plane {
@@ -114,7 +114,7 @@ extern const schedule_space cuda_schedules;
 bool cuda_tile_holds_unit(const pass *p, extent least, extent tile);
 bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
 /* Lane programs go to `scratch`, which may be freed once the code is generated. */
-cuda_program cuda_program_build(const plan *p, const plan_request *request,
+cuda_program cuda_program_build(const pass_list *p, const fusion_request *request,
                                 const cuda_target *target, arena *memory, arena *scratch);
 
 /* ---- A kernel's first argument: the sizes, the step's planes, then the run's words ---- */

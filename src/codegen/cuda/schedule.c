@@ -111,7 +111,7 @@ static int working_bytes(const cuda_step *step, const cuda_schedule *s)
 }
 
 /* A merge can do without its table, so it gets one only from what the reductions leave. */
-int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *meetings)
+int schedule_exchanges(const cuda_step *step, const cuda_schedule *s, exchange *exchanges)
 {
     int64_t start = working_bytes(step, s), used = 0;
     for (int turn = 0; turn < 2; turn++) {
@@ -127,10 +127,10 @@ int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *me
             int64_t bytes = round_up(table.rows * table.columns * m->bits / 8, 8);
             bool is_whole = (group.rows * s->patch.rows) % m->block.rows == 0 &&
                             (group.columns * s->patch.columns) % m->block.columns == 0;
-            meetings[i] = (meeting){.group = group};
+            exchanges[i] = (exchange){.group = group};
             if (is_whole || (turn && used + bytes > TABLE_BYTES))
                 continue;
-            meetings[i] = (meeting){group, table, (int)(start + used)};
+            exchanges[i] = (exchange){group, table, (int)(start + used)};
             used = min64(used + bytes, TABLE_BYTES + 1);
         }
     }
@@ -142,7 +142,7 @@ int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *me
 typedef struct search {
     const cuda_step *step;
     bool has_short_rows;
-    meeting *meetings;
+    exchange *exchanges;
     int *lengths; /* Of each move's lane program. */
 } search;
 
@@ -191,21 +191,21 @@ static double estimate(const search *at, const cuda_schedule *s)
     bool visits_twice = false;
     for (int i = 0; i < at->step->flow.move_count; i++) {
         const move *m = &at->step->flow.moves[i];
-        const meeting *meets = &at->meetings[i];
+        const exchange *how = &at->exchanges[i];
         if (m->in_runs && run_bits(s, m) % 8 != 0)
             return INFINITY;
         double cells = (double)(cells_along(s->patch.rows, m->block.rows) *
                                 cells_along(s->patch.columns, m->block.columns));
         double each = m->kind == MOVE_MAP ? at->lengths[i] : m->in_runs ? 1 : ENTRY_COST;
         if (m->kind == MOVE_REDUCE || m->kind == MOVE_MERGE)
-            each = 2 * log2((double)(meets->group.rows * meets->group.columns)) +
-                   (meets->table.rows || m->kind == MOVE_MERGE ? 3 * ENTRY_COST : at->lengths[i]);
+            each = 2 * log2((double)(how->group.rows * how->group.columns)) +
+                   (how->table.rows || m->kind == MOVE_MERGE ? 3 * ENTRY_COST : at->lengths[i]);
         if (m->kind == MOVE_ROTATE)
             each = rotation_cost(s, m->rotation);
         length += cells * each;
-        cost += cells * each + (m->in_runs ? runs_cost(s, m) : 0) +
-                (meets->table.rows ? TABLE_COST : 0);
-        visits_twice = visits_twice || (m->kind == MOVE_REDUCE && meets->table.rows);
+        cost +=
+            cells * each + (m->in_runs ? runs_cost(s, m) : 0) + (how->table.rows ? TABLE_COST : 0);
+        visits_twice = visits_twice || (m->kind == MOVE_REDUCE && how->table.rows);
     }
 
     int64_t usual_row = at->has_short_rows ? SHORT_ROW : USUAL_SIDE;
@@ -237,7 +237,7 @@ static bool choose_region(const search *at, cuda_schedule *s)
         return false;
     for (;;) {
         s->region = (extent){units.rows * unit.rows, units.columns * unit.columns};
-        if (schedule_meetings(step, s, at->meetings) <= working_bytes(step, s) + TABLE_BYTES)
+        if (schedule_exchanges(step, s, at->exchanges) <= working_bytes(step, s) + TABLE_BYTES)
             return true;
         if (units.rows == 1 && units.columns == 1)
             return false;
@@ -286,7 +286,7 @@ static bool has_columnwise_index(const lane_program *body)
 
 /* Returns what a row's length must be a multiple of, if nothing is to depend on where rows end. If
  * something always does, it returns 0. */
-static int64_t plan_joining(cuda_step *step)
+static int64_t find_join_unit(cuda_step *step)
 {
     int64_t unit = 1;
     for (const move *m = step->flow.moves; m < step->flow.moves + step->flow.move_count; m++) {
@@ -311,7 +311,7 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
 {
     enum { LONGEST_SIDE = 16, LARGEST_PATCH = 128 };
     size_t count = (size_t)step->flow.move_count;
-    search at = {step, has_short_rows, ARENA_NEW(scratch, meeting, count),
+    search at = {step, has_short_rows, ARENA_NEW(scratch, exchange, count),
                  ARENA_NEW(scratch, int, count)};
     bool has_runs = step->gemm != NULL;
     for (size_t i = 0; i < count; i++) {
@@ -326,10 +326,10 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
              columns *= 2)
             try_patch(&at, (extent){rows, columns}, &step->schedule, &least_cost);
     assert(isfinite(least_cost) && "the planner leaves room for a patch of 8 x 8");
-    step->shared_bytes = schedule_meetings(step, &step->schedule, at.meetings);
+    step->shared_bytes = schedule_exchanges(step, &step->schedule, at.exchanges);
 
     /* The rows of a packed grid must be whole bytes too. */
-    step->join_unit = plan_joining(step);
+    step->join_unit = find_join_unit(step);
     if (step->join_unit)
         step->joined_columns =
             least_common_multiple(step->schedule.region.columns, PANEL_RUN * step->join_unit);

@@ -15,13 +15,13 @@ int schedule_piece(const cuda_schedule *s, const move *m, bool joins_rows);
 bool schedule_stores_in_fours(const cuda_schedule *s, const move *m, bool joins_rows);
 
 /* How a reduction or a merge goes beyond one patch. */
-typedef struct meeting {
+typedef struct exchange {
     extent group;     /* Of lanes that shuffle. */
     extent table;     /* Its entries, or zero if it has none. */
     int table_offset; /* In shared memory. */
-} meeting;
+} exchange;
 
 /* Fills in one for each move. Returns the shared memory that the step needs. */
-int schedule_meetings(const cuda_step *step, const cuda_schedule *s, meeting *meetings);
+int schedule_exchanges(const cuda_step *step, const cuda_schedule *s, exchange *exchanges);
 
 #endif

@@ -1,6 +1,6 @@
 /* The GPU's GEMM schedules, and the heuristic among them. Its choices follow the H100's published
  * rates, not measurements. */
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
 
@@ -41,20 +41,20 @@ static extent pair_of(setting s)
     return (extent){s.value, s.second};
 }
 
-bool core_shape_of(const gemm_schedule *s, core_shape *shape)
+bool mma_shape_of(const gemm_schedule *s, mma_shape *shape)
 {
     setting third = s->settings[KNOB_WARPS];
-    *shape = (core_shape){CORES_MMA, pair_of(s->settings[KNOB_TILE]), pair_of(third),
-                          s->settings[KNOB_STAGES].value, 1};
+    *shape = (mma_shape){MMA_SYNC, pair_of(s->settings[KNOB_TILE]), pair_of(third),
+                         s->settings[KNOB_STAGES].value, 1};
     if (s->skeleton == &narrow) {
-        shape->kind = CORES_NARROW;
+        shape->kind = MMA_NARROW;
         shape->warps = (extent){1, shape->tile.columns / SLAB_LINES};
         shape->split = third.value;
     }
     shape->threads = shape->feeders =
         (int)min64(WARP_LANES * shape->warps.rows * shape->warps.columns * shape->split, INT32_MAX);
     if (s->skeleton == &wgmma) {
-        shape->kind = CORES_WGMMA;
+        shape->kind = MMA_WARPGROUPS;
         shape->warps = (extent){WGMMA_MULTIPLIERS / WARP_LANES, 1};
         shape->feeders = WARP_LANES * third.value;
         shape->threads = WGMMA_MULTIPLIERS + shape->feeders;
@@ -74,10 +74,10 @@ static fpjit_status check_power(const char *subject, int64_t value, int64_t leas
                          subject, least, most, value);
 }
 
-static fpjit_status check_shape(const core_shape *shape, fpjit_error *error)
+static fpjit_status check_shape(const mma_shape *shape, fpjit_error *error)
 {
     static const extent least_tiles[] = {
-        [CORES_MMA] = {16, 16}, [CORES_NARROW] = {16, SLAB_LINES}, [CORES_WGMMA] = {128, 64}};
+        [MMA_SYNC] = {16, 16}, [MMA_NARROW] = {16, SLAB_LINES}, [MMA_WARPGROUPS] = {128, 64}};
     TRY(check_power("the tile's rows", shape->tile.rows, least_tiles[shape->kind].rows,
                     LONGEST_TILE, error));
     TRY(check_power("the tile's columns", shape->tile.columns, least_tiles[shape->kind].columns,
@@ -85,9 +85,9 @@ static fpjit_status check_shape(const core_shape *shape, fpjit_error *error)
     if (shape->stages < 2 || shape->stages > MOST_STAGES)
         return SCHEDULE_FAIL(error, "stages must be from 2 to %d, not %d", MOST_STAGES,
                              shape->stages);
-    if (shape->kind == CORES_WGMMA)
+    if (shape->kind == MMA_WARPGROUPS)
         return check_power("feeders", shape->feeders / WARP_LANES, 4, 8, error);
-    if (shape->kind == CORES_NARROW)
+    if (shape->kind == MMA_NARROW)
         return check_power("split", shape->split, 1, 16, error);
     TRY(check_power("with this tile, the warps down", shape->warps.rows, 1, shape->tile.rows / 16,
                     error));
@@ -95,23 +95,24 @@ static fpjit_status check_shape(const core_shape *shape, fpjit_error *error)
                        shape->tile.columns / 16, error);
 }
 
-static fpjit_status lay_out(const gemm_case *product, const gemm_schedule *s, core_layout *made,
+static fpjit_status lay_out(const gemm_case *product, const gemm_schedule *s, mma_layout *made,
                             fpjit_error *error)
 {
     const cuda_target *target = product->target;
-    core_shape shape;
-    core_shape_of(s, &shape);
-    if (shape.kind == CORES_WGMMA ? !target->has_wgmma : target->capability < FIRST_WITH_CORES)
+    mma_shape shape;
+    mma_shape_of(s, &shape);
+    if (shape.kind == MMA_WARPGROUPS ? !target->has_wgmma : target->capability < FIRST_WITH_MMA)
         return SCHEDULE_FAIL(error, "%s needs %s, not %s", s->skeleton->name,
-                             shape.kind == CORES_WGMMA ? "sm_90a" : "sm_80 or newer", target->name);
+                             shape.kind == MMA_WARPGROUPS ? "sm_90a" : "sm_80 or newer",
+                             target->name);
     TRY(check_shape(&shape, error));
-    TRY(core_layout_of(product, &shape, made, error));
-    const core_side *sides = made->numerics.sides;
-    if (shape.kind == CORES_WGMMA && made->numerics.sums_integers &&
+    TRY(mma_layout_of(product, &shape, made, error));
+    const mma_side *sides = made->numerics.sides;
+    if (shape.kind == MMA_WARPGROUPS && made->numerics.sums_integers &&
         sides[GEMM_A].type != sides[GEMM_B].type && !target->has_mixed_wgmma)
         return SCHEDULE_FAIL(error,
                              "wgmma needs NVRTC 12.4 or newer for signed by unsigned integers");
-    if (target->failed_variants >> core_variant(made) & 1)
+    if (target->failed_variants >> mma_variant(made) & 1)
         return FAIL(error, FPJIT_ERROR_DEVICE, "%s failed its check against tiled on this GPU",
                     s->skeleton->name);
     return FPJIT_OK;
@@ -119,7 +120,7 @@ static fpjit_status lay_out(const gemm_case *product, const gemm_schedule *s, co
 
 static fpjit_status check(const gemm_case *product, const gemm_schedule *s, fpjit_error *error)
 {
-    core_layout unused;
+    mma_layout unused;
     return s->skeleton == &tiled ? FPJIT_OK : lay_out(product, s, &unused, error);
 }
 
@@ -159,7 +160,7 @@ static setting usual_warps(const gemm_case *product, const gemm_schedule *s)
 static bool fill_in(const gemm_case *product, gemm_schedule *s)
 {
     const cuda_target *target = product->target;
-    core_layout made;
+    mma_layout made;
     if (!s->settings[KNOB_WARPS].value)
         s->settings[KNOB_WARPS] = usual_warps(product, s);
     if (s->settings[KNOB_STAGES].value)
@@ -208,10 +209,10 @@ static bool complete_settings(const gemm_case *product, gemm_schedule *s)
 /* wgmma gives the bits of mma, but for FP8. So only with FP8 must the layouts not decide. */
 static bool is_promising(const gemm_case *product, const gemm_schedule *s)
 {
-    core_layout made;
+    mma_layout made;
     if (lay_out(product, s, &made, NULL) != FPJIT_OK)
         return false;
-    const core_side *sides = made.numerics.sides;
+    const mma_side *sides = made.numerics.sides;
     if (s->skeleton != &wgmma)
         return min64(sides[GEMM_A].run, sides[GEMM_B].run) >= SHORTEST_WORTHY_RUN;
     bool turns = made.supplies[GEMM_A].turns || made.supplies[GEMM_B].turns;
@@ -234,10 +235,10 @@ static void complete(const gemm_case *product, gemm_schedule *s)
 
 static bool is_worth_trying(const gemm_case *product, const gemm_schedule *s)
 {
-    core_layout made;
+    mma_layout made;
     if (s->skeleton == &tiled || lay_out(product, s, &made, NULL) != FPJIT_OK)
         return s->skeleton == &tiled;
-    const core_shape *shape = &made.shape;
+    const mma_shape *shape = &made.shape;
     bool reads_slabs_slowly = s->skeleton != &narrow && made.supplies[GEMM_B].source &&
                               made.supplies[GEMM_B].source->layout.prepacked;
     /* A tile that a quarter of the blocks would still fill the GPU with only adds traffic. */

@@ -4,7 +4,7 @@
 
 #include "ir/lane.h"
 
-enum { OLDEST_CAPABILITY = 75, FIRST_WITH_CORES = 80 };
+enum { OLDEST_CAPABILITY = 75, FIRST_WITH_MMA = 80 };
 
 typedef struct cuda_target {
     char name[16];                   /* As NVRTC takes it, such as sm_90a. */
@@ -12,7 +12,7 @@ typedef struct cuda_target {
     int shared_bytes;                /* That a thread block is sure to get. */
     bool has_wgmma, has_mixed_wgmma; /* The second multiplies signed by unsigned bytes. */
     lane_traits traits;
-    unsigned failed_variants; /* Of a real GPU: a bit for each core_variant that it got wrong. */
+    unsigned failed_variants; /* Of a real GPU: a bit for each mma_variant that it got wrong. */
 } cuda_target;
 
 /* With all of that architecture's own instructions. */

@@ -8,6 +8,6 @@ extern const char template_basics[], template_ptx[], template_patch[], template_
     template_wgmma[], template_write[];
 
 /* What all tensor-core skeletons start with, in order. */
-#define CORE_TEMPLATES template_ptx_cores, template_feed, template_sums
+#define MMA_TEMPLATES template_ptx_cores, template_feed, template_sums
 
 #endif

@@ -76,7 +76,7 @@ static unit_limit limits(const compilation *job)
 static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
-    cpu_state(kernel)->program = cpu_program_build(&kernel->plan, cpu_state(job->kernel)->target,
+    cpu_state(kernel)->program = cpu_program_build(&kernel->passes, cpu_state(job->kernel)->target,
                                                    &kernel->memory, &job->scratch);
     cpu_source source = cpu_emit(&cpu_state(kernel)->program, &job->scratch);
     job->source = source.code;
@@ -120,7 +120,7 @@ static void unload(fpjit_kernel *kernel)
 }
 
 /* With `planes` NULL, it only measures. */
-static int64_t place_stored_values(const plan *p, const extent *shapes, view *planes)
+static int64_t place_stored_values(const pass_list *p, const extent *shapes, view *planes)
 {
     int64_t used = round_up(plane_of_codes(p->storage_count) * (int64_t)sizeof(view), CACHE_LINE);
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
@@ -149,7 +149,7 @@ static step_needs largest_needs(const fpjit_kernel *kernel, const extent *shapes
 
 static workspace_needs measure(const fpjit_kernel *kernel, const extent *shapes)
 {
-    int64_t stored = place_stored_values(&kernel->plan, shapes, NULL);
+    int64_t stored = place_stored_values(&kernel->passes, shapes, NULL);
     if (stored >= LARGEST_PLANE_BYTES)
         return (workspace_needs){stored};
     step_needs needs = largest_needs(kernel, shapes);
@@ -166,12 +166,12 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
     char *workspace = bound->arguments.workspace;
     char *start = workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1));
     view *planes = (view *)start;
-    for (int i = 0; i < kernel->plan.input_count + kernel->plan.output_count; i++) {
+    for (int i = 0; i < kernel->passes.input_count + kernel->passes.output_count; i++) {
         for (part which = PART_CODES; (int)which < PARTS; which++)
-            if (spec_has_part(&kernel->plan.storages[i].type, which))
+            if (spec_has_part(&kernel->passes.storages[i].type, which))
                 planes[plane_of_part(i, which)] = bound->ports[i].planes[which].view;
     }
-    char *scratch = start + place_stored_values(&kernel->plan, bound->shapes, planes);
+    char *scratch = start + place_stored_values(&kernel->passes, bound->shapes, planes);
 
     execution shared = {kernel,       bound->shapes, planes,
                         bound->words, scratch,       bound->needs.thread_bytes};

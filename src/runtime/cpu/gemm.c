@@ -6,12 +6,12 @@
 #include "runtime/cpu/prepacked.h"
 
 /* One piece of B over one slice, and the block's rows that meet it. */
-typedef struct meeting_place {
+typedef struct slice_product {
     const gemm_thread *thread;
     window block;
     window piece; /* K is down its rows. */
     tile_arguments arguments;
-} meeting_place;
+} slice_product;
 
 static inline void prefetch_lines(uintptr_t start, int64_t bytes)
 {
@@ -20,7 +20,7 @@ static inline void prefetch_lines(uintptr_t start, int64_t bytes)
 }
 
 /* `column` is counted in the piece. */
-static inline void multiply_tile(meeting_place *at, int64_t row, int64_t column, const char *b)
+static inline void multiply_tile(slice_product *at, int64_t row, int64_t column, const char *b)
 {
     const gemm_thread *t = at->thread;
     const gemm_work *work = t->layout->work;
@@ -39,7 +39,7 @@ static inline void multiply_tile(meeting_place *at, int64_t row, int64_t column,
 }
 
 /* Before each tile, it prefetches the next one's totals and a share of the next rows of A. */
-static void multiply_panel(meeting_place *at)
+static void multiply_panel(slice_product *at)
 {
     const gemm_thread *t = at->thread;
     const gemm_work *work = t->layout->work;
@@ -74,7 +74,7 @@ static void multiply_panel(meeting_place *at)
 /* ---- Strips ---- */
 
 /* With a deep panel, strips are read from end to end. Otherwise the next comes first. */
-static const char *aim_at_prepacked(meeting_place *at, const view *codes, int64_t column)
+static const char *aim_at_prepacked(slice_product *at, const view *codes, int64_t column)
 {
     enum { LEAD_BYTES = 4096 };
     const gemm_thread *t = at->thread;
@@ -82,8 +82,8 @@ static const char *aim_at_prepacked(meeting_place *at, const view *codes, int64_
     int64_t line = at->piece.first.columns + column, within = line % PREPACKED_COLUMNS;
     const char *words = prepacked_words(codes, line, at->piece.first.rows);
     arguments->strip_bytes = codes->strides.columns / 8;
-    arguments->needs_care =
-        arguments->needs_care || (t->layout->work->strips->scanned && prepacked_has_special(codes));
+    arguments->needs_exact = arguments->needs_exact ||
+                             (t->layout->work->strips->scanned && prepacked_has_special(codes));
     arguments->ahead =
         (uintptr_t)(words - 2 * within) + (uintptr_t)(at->piece.size.rows < t->end_k - t->first_k
                                                           ? LEAD_BYTES
@@ -95,7 +95,7 @@ static const char *aim_at_prepacked(meeting_place *at, const view *codes, int64_
 
 /* Points at the words and grids of a column of the piece. Each call prefetches its share of the
  * strip that will next start at the panel's first k. */
-static const char *aim_at_strip(meeting_place *at, int64_t column)
+static const char *aim_at_strip(slice_product *at, int64_t column)
 {
     const gemm_thread *t = at->thread;
     const gemm_work *work = t->layout->work;
@@ -124,7 +124,7 @@ static const char *aim_at_strip(meeting_place *at, int64_t column)
     return t->words + within * strips->word_bits / 8;
 }
 
-static void decode_strip(meeting_place *at, int64_t first_column, int64_t end_column)
+static void decode_strip(slice_product *at, int64_t first_column, int64_t end_column)
 {
     const gemm_thread *t = at->thread;
     const gemm_work *work = t->layout->work;
@@ -142,7 +142,7 @@ static void decode_strip(meeting_place *at, int64_t first_column, int64_t end_co
     at->arguments.segments = segments;
 }
 
-static void multiply_strip(meeting_place *at, int64_t first_column, int64_t end_column)
+static void multiply_strip(slice_product *at, int64_t first_column, int64_t end_column)
 {
     const gemm_blocking *b = &at->thread->layout->work->blocking;
     for (int64_t column = first_column; column < end_column; column += b->tile_columns) {
@@ -152,7 +152,7 @@ static void multiply_strip(meeting_place *at, int64_t first_column, int64_t end_
     }
 }
 
-static void visit_strips(meeting_place *at, void (*visit)(meeting_place *, int64_t, int64_t))
+static void visit_strips(slice_product *at, void (*visit)(slice_product *, int64_t, int64_t))
 {
     int64_t width = at->thread->layout->strip_columns;
     for (int64_t column = 0; column < at->piece.size.columns; column += width) {
@@ -161,7 +161,7 @@ static void visit_strips(meeting_place *at, void (*visit)(meeting_place *, int64
                         {at->piece.size.rows, end - column}};
         bool has_special =
             !at->thread->layout->work->strips->prepacked && gemm_transpose_strip(at->thread, strip);
-        at->arguments.needs_care = has_special || at->thread->a_is_extreme;
+        at->arguments.needs_exact = has_special || at->thread->a_is_extreme;
         visit(at, column, end);
     }
 }
@@ -191,7 +191,7 @@ static void multiply_piece(gemm_thread *t, window block, int64_t first_column, i
         return;
     }
     gemm_pack_grids(t, first_column, columns);
-    meeting_place at = {t, block,
+    slice_product at = {t, block,
                         .arguments = {.pitch = t->layout->pitch,
                                       .whole_columns = t->layout->result.columns,
                                       .words = t->run->words}};
@@ -207,23 +207,23 @@ static void multiply_piece(gemm_thread *t, window block, int64_t first_column, i
             visit_strips(&at, b->feed == FEED_STRIPS ? decode_strip : multiply_strip);
         if (t->layout->work->step)
             gemm_pad_b(t, at.piece.size);
-        if (t->layout->work->modest_step)
-            at.arguments.needs_care = !gemm_factors_are_modest(t, block.size.rows, at.piece);
+        if (t->layout->work->in_range_step)
+            at.arguments.needs_exact = !gemm_factors_are_in_range(t, block.size.rows, at.piece);
         if (b->feed != FEED_REGISTERS)
             multiply_panel(&at);
     }
 }
 
 /* After the last stretch, the totals get the sum of all. */
-static void promote_totals(const gemm_thread *t, extent size)
+static void end_stretch(const gemm_thread *t, extent size)
 {
     bool is_first = t->end_k == t->layout->work->stretch, is_last = t->end_k == t->layout->depth;
     for (int64_t row = 0; row < size.rows; row++) {
         float *totals = (float *)t->totals.data + row * t->layout->pitch;
-        double *promoted = t->promoted + row * t->layout->pitch;
+        double *earlier = t->earlier + row * t->layout->pitch;
         for (int64_t i = 0; i < size.columns; i++) {
-            promoted[i] = is_first ? totals[i] : promoted[i] + totals[i];
-            totals[i] = is_last ? (float)promoted[i] : 0;
+            earlier[i] = is_first ? totals[i] : earlier[i] + totals[i];
+            totals[i] = is_last ? (float)earlier[i] : 0;
         }
     }
 }
@@ -232,7 +232,7 @@ static void compute_block(gemm_thread *t, window block)
 {
     const gemm_layout *g = t->layout;
     const gemm_blocking *b = &g->work->blocking;
-    if (g->depth == 0 || g->work->settles || g->work->start || b->feed == FEED_ROWS)
+    if (g->depth == 0 || g->work->promotes || g->work->start || b->feed == FEED_ROWS)
         memset(t->totals.data, 0,
                (size_t)(round_up(block.size.rows, b->tile_rows) * g->pitch * t->totals.bits / 8));
     if (g->work->start)
@@ -245,8 +245,8 @@ static void compute_block(gemm_thread *t, window block)
         for (int64_t column = 0; column < block.size.columns; column += b->panel_columns)
             multiply_piece(t, block, block.first.columns + column,
                            min64(b->panel_columns, block.size.columns - column));
-        if (t->promoted && t->end_k == stretch_end)
-            promote_totals(t, block.size);
+        if (t->earlier && t->end_k == stretch_end)
+            end_stretch(t, block.size);
     }
     panel_nest(&t->totals, block, false);
 }

@@ -36,7 +36,7 @@ typedef struct gemm_thread {
     char *a;                /* As the micro-kernel reads it. */
     int64_t b_column_bytes; /* From one column panel to the next, for each of its columns. */
     char *sums;             /* Where a sum waits for the next slice of K. */
-    double *promoted;       /* The totals of earlier stretches, if K has more than one. */
+    double *earlier;        /* The totals of earlier stretches, if K has more than one. */
     char *words, *staged;   /* A strip; and a copy of its codes, if they cannot be read in place. */
     segment *segments;      /* Of A's panel. */
     int *slice_starts;      /* Each slice's first segment, and then their count. */
@@ -61,7 +61,7 @@ void gemm_pack_b(gemm_thread *t, window area);
 /* Fills a fused accumulator's last group with zeros. */
 void gemm_pad_b(const gemm_thread *t, extent size);
 /* Whether the thread's panels hold only modest factors, for these rows of A and this piece of B. */
-bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece);
+bool gemm_factors_are_in_range(const gemm_thread *t, int64_t rows, window piece);
 /* Returns whether it found a special code, if it looks for them. */
 bool gemm_transpose_strip(const gemm_thread *t, window area);
 

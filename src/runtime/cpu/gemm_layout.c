@@ -75,7 +75,7 @@ static panel place_nest(gemm_thread *t, const loop_nest *s, extent area, bool fl
 {
     if (!s)
         return p;
-    p.walker = walker_plan(s, nest_shape(s, t->shapes), extent_flipped(area, flipped));
+    p.walker = walker_measure(s, nest_shape(s, t->shapes), extent_flipped(area, flipped));
     p.walker.run = t->run;
     t->used += walker_place(&p.walker, take(t, 0));
     return p;
@@ -171,10 +171,10 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
     t->totals = place_nest(t, step->loop_nest, g->block, false, totals);
     t->start = place_nest(t, work->start, g->block, false, totals);
     t->sums =
-        work->carries && work->settles ? take(t, rows * g->pitch * n->sum_bits / 8) : totals.data;
+        work->carries && work->promotes ? take(t, rows * g->pitch * n->sum_bits / 8) : totals.data;
 
     if (g->depth > work->stretch)
-        t->promoted = (double *)take(t, g->block.rows * g->pitch * (int64_t)sizeof(double));
+        t->earlier = (double *)take(t, g->block.rows * g->pitch * (int64_t)sizeof(double));
 
     int64_t slices = divide_up(depth, b->slice);
     int64_t segments = slices + divide_up(depth, n->runs[GEMM_A]) +

@@ -61,15 +61,15 @@ static segment cut_segment(const gemm_thread *t, int64_t k, int64_t slice_end)
     int64_t left = t->layout->depth - k;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
         int64_t run = n->runs[side],
-                between_settling = n->summation == SUM_MODELLED ? n->promote : run;
+                between_promotions = n->summation == SUM_MODELLED ? n->promote : run;
         int64_t row_bytes = t->run_scales[side].strides.rows * n->total_bits / 8;
         made.scales[side] =
             (int32_t)((divide_down(k, run) - divide_down(t->first_k, run)) * row_bytes);
-        made.continues = made.continues && place_in_run(k, between_settling) != 0;
-        left = min64(left, between_settling - place_in_run(k, between_settling));
+        made.continues = made.continues && place_in_run(k, between_promotions) != 0;
+        left = min64(left, between_promotions - place_in_run(k, between_promotions));
     }
     made.continues = made.continues || n->starts_from_c;
-    made.settles = left <= slice_end - k;
+    made.promotes = left <= slice_end - k;
     made.first_k = (int32_t)(k - t->first_k);
     made.end_k = made.first_k + (int32_t)min64(left, slice_end - k);
     return made;
@@ -262,7 +262,7 @@ bool gemm_transpose_strip(const gemm_thread *t, window area)
     return has_special;
 }
 
-bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece)
+bool gemm_factors_are_in_range(const gemm_thread *t, int64_t rows, window piece)
 {
     const gemm_work *work = t->layout->work;
     int64_t width = work->blocking.tile_columns;
@@ -270,13 +270,13 @@ bool gemm_factors_are_modest(const gemm_thread *t, int64_t rows, window piece)
     for (int64_t row = 0; row < rows && all_are; row++)
         all_are = are_within((const uint32_t *)t->a + row * work->a_pitch +
                                  (piece.first.rows - t->first_k),
-                             piece.size.rows, MODEST_BINADES);
+                             piece.size.rows, IN_RANGE_BINADES);
     for (int64_t column = 0; column < piece.size.columns; column += width) {
         const uint32_t *entries =
             (const uint32_t *)(t->operands[GEMM_B].data + column * t->b_column_bytes);
         for (int64_t k = 0; k < piece.size.rows && all_are; k++)
             all_are = are_within(entries + k * width, min64(width, piece.size.columns - column),
-                                 MODEST_BINADES);
+                                 IN_RANGE_BINADES);
     }
     return all_are;
 }

@@ -26,7 +26,7 @@ static int64_t fit_units(int64_t wanted, int64_t unit, int64_t length)
     return min64(max64(round_down(wanted, unit), unit), round_up(length, unit));
 }
 
-walker walker_plan(const loop_nest *s, extent whole, extent area)
+walker walker_measure(const loop_nest *s, extent whole, extent area)
 {
     extent tile, region;
     int64_t step = s->step;
@@ -135,17 +135,17 @@ step_needs nest_needs(const fpjit_kernel *kernel, const loop_nest *s, const exte
     extent whole = nest_shape(s, shapes);
     if (whole.rows == 0 || whole.columns == 0)
         return (step_needs){0, 1};
-    walker w = walker_plan(s, whole, whole);
+    walker w = walker_measure(s, whole, whole);
     int64_t bytes = walker_place(&w, NULL);
     if (blocks_allow_joining(s, whole)) {
-        w = walker_plan(s, joined(whole), joined(whole));
+        w = walker_measure(s, joined(whole), joined(whole));
         bytes = max64(bytes, walker_place(&w, NULL));
     }
     return (step_needs){bytes, threads_for(kernel, whole)};
 }
 
 typedef struct shared_nest {
-    walker planned;
+    walker measured;
     int64_t regions_across, region_count, claim;
     _Atomic int64_t next;
 } shared_nest;
@@ -153,7 +153,7 @@ typedef struct shared_nest {
 static void nest_task(void *argument, int thread)
 {
     shared_nest *shared = argument;
-    walker w = shared->planned;
+    walker w = shared->measured;
     walker_place(&w, w.run->scratch + thread * w.run->scratch_bytes);
     for (;;) {
         int64_t first =
@@ -183,9 +183,9 @@ void nest_run(const execution *run, const loop_nest *s)
     if (blocks_allow_joining(s, whole) && planes_allow_joining(run, s, whole))
         whole = joined(whole);
 
-    shared_nest shared = {.planned = walker_plan(s, whole, whole)};
-    shared.planned.run = run;
-    extent region = shared.planned.region, regions = extent_grid(whole, region);
+    shared_nest shared = {.measured = walker_measure(s, whole, whole)};
+    shared.measured.run = run;
+    extent region = shared.measured.region, regions = extent_grid(whole, region);
     shared.regions_across = regions.columns;
     shared.region_count = regions.rows * regions.columns;
 

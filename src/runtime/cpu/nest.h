@@ -47,7 +47,7 @@ typedef struct walker {
 
 extent nest_shape(const loop_nest *s, const extent *shapes);
 /* Chooses tiles and regions for areas of up to this size. */
-walker walker_plan(const loop_nest *s, extent whole, extent area);
+walker walker_measure(const loop_nest *s, extent whole, extent area);
 /* Lays out the scratch and returns its size. With NULL, it only measures. */
 int64_t walker_place(walker *w, char *scratch);
 /* The area must start at a multiple of the loop nest's unit. */

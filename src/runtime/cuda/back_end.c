@@ -1,7 +1,7 @@
-/* CUDA as a back end: from a plan to a module on a GPU. */
+/* CUDA as a back end: from passes to a module on a GPU. */
 #include "base/numbers.h"
-#include "codegen/cuda/core_numerics.h"
 #include "codegen/cuda/emit.h"
+#include "codegen/cuda/mma_numerics.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
@@ -53,7 +53,7 @@ static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
     cuda_state(kernel)->program =
-        cuda_program_build(&kernel->plan, &job->request, &cuda_state(job->kernel)->target,
+        cuda_program_build(&kernel->passes, &job->request, &cuda_state(job->kernel)->target,
                            &kernel->memory, &job->scratch);
     job->source = cuda_emit(&cuda_state(kernel)->program, &job->scratch);
 }
@@ -114,7 +114,7 @@ static fpjit_status suits_slabs(int index, const spec *type, bool *suits, fpjit_
 {
     gpu *found = NULL;
     TRY(gpu_open(index, &found, error));
-    *suits = found->target.capability >= FIRST_WITH_CORES &&
+    *suits = found->target.capability >= FIRST_WITH_MMA &&
              (!type->scaled || type->block.columns == FPJIT_WHOLE || type->block.columns % 16 == 0);
     return FPJIT_OK;
 }

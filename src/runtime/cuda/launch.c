@@ -2,7 +2,7 @@
  *
  * The workspace holds a line of zeros if a GEMM has K = 0, and then the stored values. */
 #include "base/numbers.h"
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/run.h"
 
@@ -12,7 +12,7 @@ enum { ZEROS_BYTES = 64, LONGEST_GRID_Y = 65535 };
 
 typedef struct launcher {
     const bound_run *run;
-    const plan *plan;
+    const pass_list *passes;
     const cuda_driver *driver;
     CUstream stream;
     uintptr_t workspace;
@@ -51,7 +51,7 @@ static bool needs_zeros(const cuda_program *program, const extent *shapes)
 static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *shapes,
                                    int64_t *starts)
 {
-    const plan *p = &kernel->plan;
+    const pass_list *p = &kernel->passes;
     int64_t used = needs_zeros(&cuda_state(kernel)->program, shapes) ? ZEROS_BYTES : 0;
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
         view unused[PARTS];
@@ -74,11 +74,11 @@ workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes)
 static view plane_view(const launcher *l, int plane)
 {
     int index = storage_of_plane(plane);
-    const storage *s = &l->plan->storages[index];
+    const storage *s = &l->passes->storages[index];
     extent shape = l->run->shapes[s->value];
     if (extent_is_empty(extent_grid(shape, spec_part_block(&s->type, part_of_plane(plane)))))
         return (view){.address = l->workspace};
-    if (index < l->plan->input_count + l->plan->output_count)
+    if (index < l->passes->input_count + l->passes->output_count)
         return view_flipped(l->run->ports[index].planes[part_of_plane(plane)].view,
                             s->layout.flipped);
     view planes[PARTS];
@@ -144,13 +144,13 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
 static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *step,
                                  const launch *made, tensor_maps *maps, fpjit_error *error)
 {
-    const core_gemm *gemm = step->gemm ? step->gemm->cores : NULL;
-    if (!gemm || gemm->layout.shape.kind != CORES_WGMMA)
+    const mma_gemm *gemm = step->gemm ? step->gemm->mma : NULL;
+    if (!gemm || gemm->layout.shape.kind != MMA_WARPGROUPS)
         return FPJIT_OK;
     *maps = (tensor_maps){0};
     int64_t bytes = gemm->layout.numerics.bits / 8, depth = made->sizes.depth;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
-        const core_supply *supply = &gemm->layout.supplies[side];
+        const mma_supply *supply = &gemm->layout.supplies[side];
         launch_plane p = made->planes[gemm->slots[side]];
         int64_t lines = extent_flipped(made->sizes.shape, side == GEMM_B).rows;
         int64_t stride = lines == 1 ? round_up(depth * bytes, WIDEST_ACCESS) : p.strides.rows;
@@ -191,7 +191,7 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
 
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
 {
-    const plan *p = l->plan;
+    const pass_list *p = l->passes;
     if (needs_zeros(&cuda_state(l->run->kernel)->program, l->run->shapes))
         TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async, l->workspace, 0, ZEROS_BYTES,
                         l->stream));
@@ -208,7 +208,7 @@ static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
 
 static fpjit_status check_addresses(const launcher *l, const gpu *device, fpjit_error *error)
 {
-    for (int i = 0; i < l->plan->input_count + l->plan->output_count; i++) {
+    for (int i = 0; i < l->passes->input_count + l->passes->output_count; i++) {
         for (int which = 0; which < PARTS; which++) {
             const bound_plane *plane = &l->run->ports[i].planes[which];
             if (!plane_is_empty(plane))
@@ -247,7 +247,7 @@ fpjit_status launch_run(const bound_run *run, fpjit_error *error)
     const gpu *device = cuda_state(run->kernel)->module->device;
     launcher l;
     l.run = run;
-    l.plan = &run->kernel->plan;
+    l.passes = &run->kernel->passes;
     l.driver = device->driver;
     l.stream = run->arguments.stream;
     l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, WORKSPACE_ALIGNMENT);

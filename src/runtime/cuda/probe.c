@@ -24,22 +24,21 @@ typedef struct probe {
     fpjit_prepacked *prepacked;
 } probe;
 
-static probe_case case_for(core_skeleton kind, core_type type)
+static probe_case case_for(mma_skeleton kind, mma_type type)
 {
     switch (type) {
-    case CORE_F16:
+    case MMA_F16:
         return (probe_case){"f16", "e4m3:block=32"};
-    case CORE_BF16:
-        return (probe_case){"bf16", "mxfp4", NULL, kind == CORES_MMA};
-    case CORE_E4M3:
-    case CORE_E5M2:
+    case MMA_BF16:
+        return (probe_case){"bf16", "mxfp4", NULL, kind == MMA_SYNC};
+    case MMA_E4M3:
+    case MMA_E5M2:
         return (probe_case){"e4m3:block=128", "e5m2", "fast"};
-    case CORE_S8:
-    case CORE_U8:
+    case MMA_S8:
+    case MMA_U8:
         break;
     }
-    return (probe_case){"int8",
-                        kind == CORES_MMA ? "uint4:block=32,rule=minmax" : "uint4:block=32"};
+    return (probe_case){"int8", kind == MMA_SYNC ? "uint4:block=32,rule=minmax" : "uint4:block=32"};
 }
 
 static void fill_plane(fpjit_tensor *t, part which, uint64_t seed)
@@ -121,18 +120,18 @@ static bool results_differ(const probe *p, fpjit_error *reason)
     return false;
 }
 
-static fpjit_status compare(probe *p, core_skeleton kind, core_type type, bool *has_failed,
+static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *has_failed,
                             fpjit_error *error)
 {
-    static const char *const schedules[] = {[CORES_MMA] = "mma:tile=64x64,stages=3",
-                                            [CORES_NARROW] = "narrow:tile=32x64,stages=2,split=2",
-                                            [CORES_WGMMA] = "wgmma:tile=128x64,stages=3"};
+    static const char *const schedules[] = {[MMA_SYNC] = "mma:tile=64x64,stages=3",
+                                            [MMA_NARROW] = "narrow:tile=32x64,stages=2,split=2",
+                                            [MMA_WARPGROUPS] = "wgmma:tile=128x64,stages=3"};
     const fpjit_device host = {FPJIT_CPU};
     TRY(set_up(p, case_for(kind, type), error));
     fpjit_tensor b = p->there[B];
     TRY(launch(p, "tiled", &b, error));
     TRY(fpjit_tensor_clone(host, &p->found[0], sizeof p->found[0], &p->there[RESULT], NULL, error));
-    if (kind == CORES_NARROW) {
+    if (kind == MMA_NARROW) {
         TRY(fpjit_prepack(p->context, &b, NULL, &p->prepacked, error));
         TRY(fpjit_prepacked_tensor(p->prepacked, &b, sizeof b, error));
     }
@@ -146,8 +145,8 @@ static fpjit_status compare(probe *p, core_skeleton kind, core_type type, bool *
     return *has_failed ? FPJIT_ERROR_DEVICE : FPJIT_OK;
 }
 
-fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, core_skeleton kind,
-                            core_type type, bool *has_failed, fpjit_error *error)
+fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_skeleton kind,
+                            mma_type type, bool *has_failed, fpjit_error *error)
 {
     probe p = {context, device};
     *has_failed = false;

@@ -3,12 +3,12 @@
 #ifndef FPJIT_RUNTIME_CUDA_PROBE_H
 #define FPJIT_RUNTIME_CUDA_PROBE_H
 
-#include "codegen/cuda/core_numerics.h"
+#include "codegen/cuda/mma_numerics.h"
 #include "runtime/kernel.h"
 
 /* An error with `has_failed` set is the skeleton's own, and would come again. */
-fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, core_skeleton kind,
-                            core_type type, bool *has_failed, fpjit_error *error);
+fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_skeleton kind,
+                            mma_type type, bool *has_failed, fpjit_error *error);
 
 /* Tells the job's target of the variants that failed, in this process or in the disk cache. */
 void verdicts_recall(compilation *job);

@@ -32,7 +32,7 @@ static int by_start(const void *a, const void *b)
 /* Returns the bytes that all spans take. */
 static size_t lay_out_spans(staging *s)
 {
-    const plan *p = &s->run->kernel->plan;
+    const pass_list *p = &s->run->kernel->passes;
     for (int i = 0; i < PARTS * (p->input_count + p->output_count); i++) {
         bound_tensor *port = &s->run->ports[i / PARTS];
         bound_plane *plane = &port->planes[i % PARTS];

@@ -1,5 +1,5 @@
 /* What the probes found: a bit for each variant, kept with the GPU and in the disk cache. */
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 #include "codegen/cuda/templates.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
@@ -21,7 +21,7 @@ static digest key_of(const compilation *job)
         nvrtc_open(device->driver->version, &compiler, NULL) != FPJIT_OK)
         return (digest){0};
     const char *const parts[] = {"verdicts",          FPJIT_VERSION,     device->name,
-                                 device->target.name, compiler->version, CORE_TEMPLATES,
+                                 device->target.name, compiler->version, MMA_TEMPLATES,
                                  template_mma,        template_wgmma};
     digest key = {(uint64_t)device->driver->version};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
@@ -71,19 +71,19 @@ void verdicts_recall(compilation *job)
                     cuda_state(job->kernel)->gpu->name);
 }
 
-static fpjit_status require_variant(const compilation *job, const core_layout *wanted,
+static fpjit_status require_variant(const compilation *job, const mma_layout *wanted,
                                     fpjit_error *error)
 {
     gpu *device = cuda_state(job->kernel)->gpu;
-    uint32_t bit = 1U << core_variant(wanted);
-    core_type type = wanted->numerics.sides[GEMM_A].type;
-    const char *name = core_skeleton_names[wanted->shape.kind];
+    uint32_t bit = 1U << mma_variant(wanted);
+    mma_type type = wanted->numerics.sides[GEMM_A].type;
+    const char *name = mma_skeleton_names[wanted->shape.kind];
     bool has_failed = device->failed_variants & bit;
     if (!has_failed && device->passed_variants & bit)
         return FPJIT_OK;
     if (has_failed)
         return FAIL(error, FPJIT_ERROR_DEVICE, "%s on %s failed its check against tiled on %s",
-                    name, core_types[type].word, device->name);
+                    name, mma_types[type].word, device->name);
     fpjit_status status = probe_skeleton(job->context, job->kernel->device, wanted->shape.kind,
                                          type, &has_failed, error);
     if (status != FPJIT_OK && !has_failed) {
@@ -92,13 +92,13 @@ static fpjit_status require_variant(const compilation *job, const core_layout *w
     }
     *(has_failed ? &device->failed_variants : &device->passed_variants) |= bit;
     write_cache(job);
-    context_log(job->context, "%s on %s %s its check against tiled", name, core_types[type].word,
+    context_log(job->context, "%s on %s %s its check against tiled", name, mma_types[type].word,
                 has_failed ? "failed" : "passed");
     if (has_failed)
         error_prefix(
             error,
             "%s on %s failed its check against tiled on %s, so later calls will go without it",
-            name, core_types[type].word, device->name);
+            name, mma_types[type].word, device->name);
     return status;
 }
 
@@ -107,7 +107,7 @@ fpjit_status verdicts_require(const compilation *job, fpjit_error *error)
     const cuda_program *program = &cuda_state(job->kernel)->program;
     for (const cuda_step *step = program->steps;
          step < program->steps + program->step_count && !job->is_probe; step++)
-        if (step->gemm && step->gemm->cores)
-            TRY(require_variant(job, &step->gemm->cores->layout, error));
+        if (step->gemm && step->gemm->mma)
+            TRY(require_variant(job, &step->gemm->mma->layout, error));
     return FPJIT_OK;
 }

@@ -40,7 +40,7 @@ static void skip_unless_there(int kind)
 {
     gpu *device = NULL;
     cr_assert_eq(gpu_open(0, &device, NULL), FPJIT_OK);
-    if (kind == WGMMA ? !device->target.has_wgmma : device->target.capability < FIRST_WITH_CORES)
+    if (kind == WGMMA ? !device->target.has_wgmma : device->target.capability < FIRST_WITH_MMA)
         cr_skip_test("%s has no such instructions", device->name);
 }
 

@@ -1,54 +1,54 @@
 /* A product on the tensor cores, as templates/feed.cu, sums.cu, mma.cu and wgmma.cu need it. */
-#ifndef FPJIT_CODEGEN_CUDA_CORES_H
-#define FPJIT_CODEGEN_CUDA_CORES_H
+#ifndef FPJIT_CODEGEN_CUDA_MMA_H
+#define FPJIT_CODEGEN_CUDA_MMA_H
 
-#include "codegen/cuda/core_numerics.h"
+#include "codegen/cuda/mma_numerics.h"
 #include "codegen/cuda/program.h"
 
 enum { TILE_ROW_BYTES = 128, WGMMA_MULTIPLIERS = 256 };
 
 /* A schedule's settings. */
-typedef struct core_shape {
-    core_skeleton kind;
+typedef struct mma_shape {
+    mma_skeleton kind;
     extent tile;
     extent warps; /* That multiply one share of K. */
     int stages, split;
     int threads, feeders;
-} core_shape;
+} mma_shape;
 
 typedef enum table_role { TABLE_SCALES, TABLE_ZEROS, TABLE_FOLDS } table_role;
 enum { TABLE_ROLES = TABLE_FOLDS + 1 };
-extern const char *const core_table_names[TABLE_ROLES];
+extern const char *const mma_table_names[TABLE_ROLES];
 
 /* A word for each of `lines` and each of `slots` blocks along K. With no slots, there is none. */
-typedef struct core_table {
+typedef struct mma_table {
     int lines, slots, offset;
     int64_t run;
-} core_table;
+} mma_table;
 
-typedef enum core_route {
+typedef enum mma_route {
     ROUTE_DIRECT,    /* Copied into its tile as it is. */
     ROUTE_STAGED,    /* Copied into a ring, and decoded from there. */
     ROUTE_REGISTERS, /* Loaded one tile ahead: it is computed, wide, or has no room for a ring. */
     ROUTE_SLABS      /* Prepacked, and decoded into fragments. */
-} core_route;
+} mma_route;
 
 /* How an operand gets to the tensor cores. Places are offsets in shared memory. */
-typedef struct core_supply {
-    core_route route;
+typedef struct mma_supply {
+    mma_route route;
     const storage *source; /* NULL if it is computed. */
     bool is_along_k;       /* Whether a row of its tile is a line. */
     bool turns;            /* Its rows in memory are its tile's columns. */
     extent patch;          /* That a thread takes at a time. */
     int lines;
     int tiles, tile_bytes, ring, ring_bytes;
-    core_table tables[TABLE_ROLES];
-} core_supply;
+    mma_table tables[TABLE_ROLES];
+} mma_supply;
 
-typedef struct core_layout {
-    core_shape shape;
-    core_numerics numerics;
-    core_supply supplies[2];
+typedef struct mma_layout {
+    mma_shape shape;
+    mma_numerics numerics;
+    mma_supply supplies[2];
     int depth;     /* Of a tile, with all its shares. */
     int interval;  /* Sums settle only at multiples of this. 0 if it is no multiple of a step. */
     extent least;  /* What a region's sides are multiples of. */
@@ -56,21 +56,21 @@ typedef struct core_layout {
     int registers; /* Of a thread's sums and totals. */
     bool parks_totals, checks_scales;
     int polls, last_poll, mbarriers, shared_bytes;
-} core_layout;
+} mma_layout;
 
 /* A number below 32 for the skeleton and its kind of instruction: f16, bf16, FP8 or integers. */
-static inline int core_variant(const core_layout *made)
+static inline int mma_variant(const mma_layout *made)
 {
-    const core_numerics *n = &made->numerics;
+    const mma_numerics *n = &made->numerics;
     return 4 * (int)made->shape.kind +
-           (n->bits == 8 ? 2 + n->sums_integers : n->sides[GEMM_A].type == CORE_BF16);
+           (n->bits == 8 ? 2 + n->sums_integers : n->sides[GEMM_A].type == MMA_BF16);
 }
 
 /* False for the tiled skeleton. */
-bool core_shape_of(const gemm_schedule *s, core_shape *shape);
+bool mma_shape_of(const gemm_schedule *s, mma_shape *shape);
 /* Fails, with the limit, if the shape does not suit the product. */
-fpjit_status core_layout_of(const gemm_case *product, const core_shape *shape, core_layout *layout,
-                            fpjit_error *error);
+fpjit_status mma_layout_of(const gemm_case *product, const mma_shape *shape, mma_layout *layout,
+                           fpjit_error *error);
 
 /* Two codes to two elements of a tile, with one instruction for both at each step. Its stores are
  * below, and then a multiplier and an addend for each fused operation on the pair. */
@@ -84,24 +84,24 @@ typedef struct pair_decoder {
 } pair_decoder;
 
 /* The value times 2^-shift. */
-lane core_shifted(lane_program *l, lane value, int shift);
-pair_decoder pair_decoder_build(const core_side *side, lane_traits traits, arena *memory);
+lane mma_shifted(lane_program *l, lane value, int shift);
+pair_decoder pair_decoder_build(const mma_side *side, lane_traits traits, arena *memory);
 
 /* Each flow's results are its last move's. Those of a panel are an element, or what its pair
  * decoder loads. If the operand is stored, the first move of its panel loads the codes. */
-typedef struct core_flows {
+typedef struct mma_flows {
     flow panel, tables[TABLE_ROLES];
     flow values; /* For a side that may underflow. */
     pair_decoder pairs;
-} core_flows;
+} mma_flows;
 
-struct core_gemm {
-    core_layout layout;
-    core_flows flows[2];
+struct mma_gemm {
+    mma_layout layout;
+    mma_flows flows[2];
     int slots[2]; /* Of each stored operand's codes, among the step's planes. */
 };
 
 struct flow_builder;
-core_gemm *core_gemm_build(struct flow_builder *b, const cuda_target *target);
+mma_gemm *mma_gemm_build(struct flow_builder *b, const cuda_target *target);
 
 #endif

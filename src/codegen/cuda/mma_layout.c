@@ -1,5 +1,5 @@
 /* How a product's operands reach the tensor cores, and where all lies in shared memory. */
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
 
@@ -8,13 +8,13 @@
 enum {
     LONGEST_PANEL_RUN = 32,
     WIDEST_STAGED_CODE = 16,
-    MOST_CORE_THREADS = 512,
+    MOST_MMA_THREADS = 512,
     MOST_SUM_REGISTERS = 128,
     TILE_ALIGNMENT = 1024,
     TOTALS_PADDING = 8 /* The rows of a square then lie in different banks. */
 };
 
-const char *const core_table_names[] = {
+const char *const mma_table_names[] = {
     [TABLE_SCALES] = "scales", [TABLE_ZEROS] = "zeros", [TABLE_FOLDS] = "folds"};
 
 static int64_t *along_lines(extent *of_result, int side)
@@ -24,24 +24,24 @@ static int64_t *along_lines(extent *of_result, int side)
 
 static const pass *pass_of(const gemm_case *product)
 {
-    return &product->plan->passes[product->pass_index];
+    return &product->passes->items[product->pass_index];
 }
 
 static const storage *storage_of(const gemm_case *product, int side)
 {
-    const plan *p = product->plan;
+    const pass_list *p = product->passes;
     fpjit_value value = graph_peel(p->graph, product->node->operands[side]).value;
-    return plan_has_stored(p, value, product->pass_index) ? &p->storages[p->storage_of[value]]
-                                                          : NULL;
+    return pass_finds_stored(p, value, product->pass_index) ? &p->storages[p->storage_of[value]]
+                                                            : NULL;
 }
 
 static bool is_stored_along_k(const gemm_case *product, int side)
 {
-    return plan_reads_across(product->plan, product->pass_index, product->node->operands[side]) ==
+    return pass_reads_across(product->passes, product->pass_index, product->node->operands[side]) ==
            (side == GEMM_B);
 }
 
-static fpjit_status check_slabs(const gemm_case *product, const core_side *b, fpjit_error *error)
+static fpjit_status check_slabs(const gemm_case *product, const mma_side *b, fpjit_error *error)
 {
     const storage *source = storage_of(product, GEMM_B);
     if (!source || !source->layout.prepacked || !is_stored_along_k(product, GEMM_B))
@@ -53,28 +53,28 @@ static fpjit_status check_slabs(const gemm_case *product, const core_side *b, fp
 }
 
 /* ldmatrix can turn 16-bit elements. Otherwise a thread turns a square in its registers. */
-static void choose_route(const gemm_case *product, core_layout *made, int side, bool has_rings)
+static void choose_route(const gemm_case *product, mma_layout *made, int side, bool has_rings)
 {
-    core_supply *s = &made->supplies[side];
-    const core_shape *shape = &made->shape;
+    mma_supply *s = &made->supplies[side];
+    const mma_shape *shape = &made->shape;
     bool along_k = is_stored_along_k(product, side);
     extent tile = shape->tile;
-    *s = (core_supply){.route = ROUTE_REGISTERS,
-                       storage_of(product, side),
-                       .lines = (int)*along_lines(&tile, side)};
-    s->turns = !along_k && (made->numerics.bits == 8 || shape->kind == CORES_WGMMA);
+    *s = (mma_supply){.route = ROUTE_REGISTERS,
+                      storage_of(product, side),
+                      .lines = (int)*along_lines(&tile, side)};
+    s->turns = !along_k && (made->numerics.bits == 8 || shape->kind == MMA_WARPGROUPS);
     s->is_along_k = along_k || s->turns;
     int64_t run =
         min64(max64(s->lines * made->depth / shape->feeders, PANEL_RUN), LONGEST_PANEL_RUN);
     s->patch = s->turns ? (extent){PANEL_RUN, PANEL_RUN}
                         : (extent){1, min64(run, s->is_along_k ? run : s->lines)};
 
-    if (shape->kind == CORES_NARROW && side == GEMM_B) {
+    if (shape->kind == MMA_NARROW && side == GEMM_B) {
         s->route = ROUTE_SLABS;
         made->least.columns = SLAB_LINES;
     } else if (!s->source || s->source->layout.prepacked) {
         s->route = ROUTE_REGISTERS;
-    } else if (!s->turns && core_side_keeps_codes(&made->numerics.sides[side])) {
+    } else if (!s->turns && mma_side_keeps_codes(&made->numerics.sides[side])) {
         s->route = ROUTE_DIRECT;
         s->patch.columns = 8 * WIDEST_ACCESS / made->numerics.bits;
     } else if (has_rings && storage_code_bits(s->source) <= WIDEST_STAGED_CODE) {
@@ -90,7 +90,7 @@ static void choose_route(const gemm_case *product, core_layout *made, int side, 
         s->patch.columns = PANEL_RUN;
 }
 
-static int ring_bytes(const core_layout *made, const core_supply *s)
+static int ring_bytes(const mma_layout *made, const mma_supply *s)
 {
     int64_t bits = s->source ? storage_code_bits(s->source) : 0, feeders = made->shape.feeders;
     if (s->route != ROUTE_STAGED)
@@ -100,8 +100,7 @@ static int ring_bytes(const core_layout *made, const core_supply *s)
                  round_up(s->patch.columns * bits / 8, 4));
 }
 
-static core_table table_for(const gemm_case *product, const core_layout *made, int side,
-                            extent block)
+static mma_table table_for(const gemm_case *product, const mma_layout *made, int side, extent block)
 {
     extent unit = pass_of(product)->unit, least = made->least;
     int lines = made->supplies[side].lines, depth = made->depth;
@@ -111,18 +110,18 @@ static core_table table_for(const gemm_case *product, const core_layout *made, i
     int64_t slots = run == FPJIT_WHOLE || run % depth == 0 ? 1
                     : depth % run == 0                     ? depth / run
                                                            : (depth + run - 2) / run + 1;
-    return (core_table){is_shared ? 1 : lines, (int)slots, 0, run};
+    return (mma_table){is_shared ? 1 : lines, (int)slots, 0, run};
 }
 
-static void choose_tables(const gemm_case *product, core_layout *made, int side)
+static void choose_tables(const gemm_case *product, mma_layout *made, int side)
 {
-    const core_side *n = &made->numerics.sides[side];
-    core_supply *s = &made->supplies[side];
+    const mma_side *n = &made->numerics.sides[side];
+    mma_supply *s = &made->supplies[side];
     bool is_in_slabs = s->route == ROUTE_SLABS;
-    if (n->settles_scales)
+    if (n->defers_scales)
         s->tables[TABLE_SCALES] = table_for(
             product, made, side, n->folds_scales ? (extent){FPJIT_WHOLE, FPJIT_WHOLE} : n->block);
-    if (n->settles_zeros || (is_in_slabs && n->stored->has_zeros))
+    if (n->defers_zeros || (is_in_slabs && n->stored->has_zeros))
         s->tables[TABLE_ZEROS] = table_for(product, made, side, n->block);
     if (is_in_slabs && n->folds_scales)
         s->tables[TABLE_FOLDS] = table_for(product, made, side, n->block);
@@ -136,11 +135,11 @@ static int take(int64_t *used, int64_t bytes, int64_t alignment)
 }
 
 /* The totals come when the tiles and rings are done with, and lie over them. */
-static void place_all(core_layout *made)
+static void place_all(mma_layout *made)
 {
-    const core_shape *shape = &made->shape;
-    int64_t used = 0, stages = shape->stages, buffers = shape->kind == CORES_WGMMA ? stages : 2;
-    for (core_supply *s = made->supplies; s < made->supplies + 2; s++) {
+    const mma_shape *shape = &made->shape;
+    int64_t used = 0, stages = shape->stages, buffers = shape->kind == MMA_WARPGROUPS ? stages : 2;
+    for (mma_supply *s = made->supplies; s < made->supplies + 2; s++) {
         extent tile = extent_flipped((extent){s->lines, made->depth}, !s->is_along_k);
         s->tile_bytes = s->route == ROUTE_SLABS
                             ? 0
@@ -149,22 +148,22 @@ static void place_all(core_layout *made)
         s->tiles = take(&used, s->tile_bytes * (s->route == ROUTE_DIRECT ? stages : buffers),
                         TILE_ALIGNMENT);
     }
-    for (core_supply *s = made->supplies; s < made->supplies + 2; s++) {
+    for (mma_supply *s = made->supplies; s < made->supplies + 2; s++) {
         s->ring_bytes = ring_bytes(made, s);
         s->ring = take(&used, stages * s->ring_bytes, WIDEST_ACCESS);
     }
     used = max64(used, shape->tile.rows * made->pitch * made->numerics.total_bits / 8);
-    for (core_supply *s = made->supplies; s < made->supplies + 2; s++)
-        for (core_table *t = s->tables; t < s->tables + TABLE_ROLES; t++)
+    for (mma_supply *s = made->supplies; s < made->supplies + 2; s++)
+        for (mma_table *t = s->tables; t < s->tables + TABLE_ROLES; t++)
             t->offset = take(&used, 4 * buffers * t->slots * t->lines, WIDEST_ACCESS);
     made->polls =
         take(&used, made->checks_scales ? buffers * shape->feeders / 8 : 0, WIDEST_ACCESS);
     made->last_poll = take(&used, shape->threads / 8, WIDEST_ACCESS);
-    made->mbarriers = take(&used, shape->kind == CORES_WGMMA ? 16 * stages : 0, WIDEST_ACCESS);
+    made->mbarriers = take(&used, shape->kind == MMA_WARPGROUPS ? 16 * stages : 0, WIDEST_ACCESS);
     made->shared_bytes = (int)round_up(used, WIDEST_ACCESS);
 }
 
-static int common_interval(const core_layout *made)
+static int common_interval(const mma_layout *made)
 {
     int interval = made->depth / made->shape.split;
     for (int side = GEMM_A; side <= GEMM_B; side++)
@@ -174,37 +173,37 @@ static int common_interval(const core_layout *made)
     return interval * made->numerics.bits >= 256 ? interval : 0;
 }
 
-static void plan_sums(core_layout *made)
+static void choose_sums(mma_layout *made)
 {
-    const core_shape *shape = &made->shape;
-    const core_numerics *n = &made->numerics;
-    const core_side *a = &n->sides[GEMM_A], *b = &n->sides[GEMM_B];
+    const mma_shape *shape = &made->shape;
+    const mma_numerics *n = &made->numerics;
+    const mma_side *a = &n->sides[GEMM_A], *b = &n->sides[GEMM_B];
     made->depth =
-        shape->kind == CORES_NARROW ? SLAB_TERMS * shape->split : 8 * TILE_ROW_BYTES / n->bits;
+        shape->kind == MMA_NARROW ? SLAB_TERMS * shape->split : 8 * TILE_ROW_BYTES / n->bits;
     made->interval = common_interval(made);
     made->pitch = (int)shape->tile.columns + TOTALS_PADDING;
-    made->parks_totals = n->total_bits == 64 && shape->kind != CORES_NARROW;
-    made->checks_scales = n->total_bits == 32 && (a->gain != 1 || b->gain != 1 ||
-                                                  (a->settles_scales && b->settles_scales));
+    made->parks_totals = n->total_bits == 64 && shape->kind != MMA_NARROW;
+    made->checks_scales = n->total_bits == 32 &&
+                          (a->gain != 1 || b->gain != 1 || (a->defers_scales && b->defers_scales));
     int sums = (int)(shape->tile.rows * shape->tile.columns /
                      (WARP_LANES * shape->warps.rows * shape->warps.columns));
     made->registers =
-        sums + (core_sums_settle(n) && !made->parks_totals ? sums * n->total_bits / 32 : 0);
+        sums + (mma_promotes_sums(n) && !made->parks_totals ? sums * n->total_bits / 32 : 0);
 }
 
-static fpjit_status check_sums(const core_layout *made, fpjit_error *error)
+static fpjit_status check_sums(const mma_layout *made, fpjit_error *error)
 {
-    const core_numerics *n = &made->numerics;
-    if (made->shape.kind == CORES_WGMMA &&
-        (n->sides[GEMM_A].settles_zeros || n->sides[GEMM_B].settles_zeros))
+    const mma_numerics *n = &made->numerics;
+    if (made->shape.kind == MMA_WARPGROUPS &&
+        (n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros))
         return SCHEDULE_FAIL(error, "wgmma takes no zero points in a product of two integers");
-    if (made->shape.kind == CORES_WGMMA && !made->interval)
+    if (made->shape.kind == MMA_WARPGROUPS && !made->interval)
         return SCHEDULE_FAIL(error, "wgmma needs these blocks to be multiples of %d along K",
                              256 / n->bits);
-    if (made->shape.threads > MOST_CORE_THREADS)
+    if (made->shape.threads > MOST_MMA_THREADS)
         return SCHEDULE_FAIL(error, "it has %d warps, but the limit is %d",
-                             made->shape.threads / WARP_LANES, MOST_CORE_THREADS / WARP_LANES);
-    int most = MOST_SUM_REGISTERS / (made->shape.threads == MOST_CORE_THREADS ? 2 : 1);
+                             made->shape.threads / WARP_LANES, MOST_MMA_THREADS / WARP_LANES);
+    int most = MOST_SUM_REGISTERS / (made->shape.threads == MOST_MMA_THREADS ? 2 : 1);
     if (made->registers > most)
         return SCHEDULE_FAIL(error, "each thread's sums need %d registers, but the limit is %d",
                              made->registers, most);
@@ -217,17 +216,17 @@ static int64_t later_bytes(const pass *p)
     return p->blocks_per_element > 0 ? TABLE_BYTES : 0;
 }
 
-fpjit_status core_layout_of(const gemm_case *product, const core_shape *shape, core_layout *made,
-                            fpjit_error *error)
+fpjit_status mma_layout_of(const gemm_case *product, const mma_shape *shape, mma_layout *made,
+                           fpjit_error *error)
 {
     const cuda_target *target = product->target;
     const pass *p = pass_of(product);
-    *made = (core_layout){*shape};
-    TRY(core_numerics_of(product->plan->graph, product->node, target, shape->kind, &made->numerics,
-                         error));
-    if (shape->kind == CORES_NARROW)
+    *made = (mma_layout){*shape};
+    TRY(mma_numerics_of(product->passes->graph, product->node, target, shape->kind, &made->numerics,
+                        error));
+    if (shape->kind == MMA_NARROW)
         TRY(check_slabs(product, &made->numerics.sides[GEMM_B], error));
-    plan_sums(made);
+    choose_sums(made);
     TRY(check_sums(made, error));
 
     /* Only the shortest pipeline may do without rings. */

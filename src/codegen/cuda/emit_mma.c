@@ -1,7 +1,7 @@
 /* Prints the struct P of the tensor-core skeletons: a product's layout as constants, and its flows
  * as functions. */
-#include "codegen/cuda/cores.h"
 #include "codegen/cuda/emit.h"
+#include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
 
@@ -11,14 +11,14 @@
 typedef struct side_printer {
     printer *out;
     const cuda_step *step;
-    const core_side *numerics;
-    const core_supply *supply;
-    const core_flows *flows;
+    const mma_side *numerics;
+    const mma_supply *supply;
+    const mma_flows *flows;
 } side_printer;
 
 static const char *pairs_of(const side_printer *p)
 {
-    return text_format(p->out->code.memory, "%s_pairs", core_types[p->numerics->type].word);
+    return text_format(p->out->code.memory, "%s_pairs", mma_types[p->numerics->type].word);
 }
 
 static void print_pair_decoder(const side_printer *p)
@@ -60,7 +60,7 @@ static const char *tile_word(const side_printer *p)
     arena *memory = p->out->code.memory;
     const move *first = &p->flows->panel.moves[0];
     int last = p->flows->panel.move_count - 1;
-    if (core_types[p->numerics->type].bits == 8)
+    if (mma_types[p->numerics->type].bits == 8)
         return text_format(memory, "four_bytes(c%d_0, h, w)", last);
     if (!p->flows->pairs.body)
         return pair_of_results(p, 0);
@@ -75,7 +75,7 @@ static const char *tile_word(const side_printer *p)
 static void print_panel(const side_printer *p)
 {
     const flow *f = &p->flows->panel;
-    int bits = core_types[p->numerics->type].bits;
+    int bits = mma_types[p->numerics->type].bits;
     bool is_copied = p->supply->route != ROUTE_REGISTERS;
     print_source_loads(p->out, p->step, f, "panel", p->supply->patch, is_copied);
     if (is_copied) {
@@ -112,12 +112,12 @@ static void print_entries(const side_printer *p, const flow *f, const char *name
 
 static void print_table(const side_printer *p, table_role role)
 {
-    const core_table *t = &p->supply->tables[role];
+    const mma_table *t = &p->supply->tables[role];
     if (!t->slots) {
-        print_line(p->out, "typedef no_table %s;", core_table_names[role]);
+        print_line(p->out, "typedef no_table %s;", mma_table_names[role]);
         return;
     }
-    print_entries(p, &p->flows->tables[role], core_table_names[role],
+    print_entries(p, &p->flows->tables[role], mma_table_names[role],
                   role != TABLE_SCALES && p->supply->route == ROUTE_SLABS);
     print_line(p->out, "static constexpr int lines = %d, slots = %d, offset = %d;", t->lines,
                t->slots, t->offset);
@@ -129,10 +129,10 @@ static void print_table(const side_printer *p, table_role role)
 
 static void print_side(printer *out, const cuda_step *step, int side)
 {
-    const core_gemm *gemm = step->gemm->cores;
+    const mma_gemm *gemm = step->gemm->mma;
     side_printer p = {out, step, &gemm->layout.numerics.sides[side], &gemm->layout.supplies[side],
                       &gemm->flows[side]};
-    const core_supply *s = p.supply;
+    const mma_supply *s = p.supply;
     print_line(out, "struct %c {", "ab"[side]);
     print_line(out,
                "static constexpr bool is_copied = %s, is_direct = %s, is_along_k = %s, "
@@ -161,15 +161,15 @@ static void print_side(printer *out, const cuda_step *step, int side)
     print_line(out, "};");
 }
 
-static void print_instruction(printer *out, const core_layout *made)
+static void print_instruction(printer *out, const mma_layout *made)
 {
-    const core_numerics *n = &made->numerics;
-    const char *a = core_types[n->sides[GEMM_A].type].word,
-               *b = core_types[n->sides[GEMM_B].type].word;
+    const mma_numerics *n = &made->numerics;
+    const char *a = mma_types[n->sides[GEMM_A].type].word,
+               *b = mma_types[n->sides[GEMM_B].type].word;
     const char *sum = n->sums_integers ? "s32" : "f32", *kind = n->sums_integers ? "+r" : "+f";
     /* Floats have a sign for each factor, and 16-bit ones may be transposed. */
     const char *options = n->sums_integers ? "" : n->bits == 8 ? ", 1, 1" : ", 1, 1, 0, 0";
-    if (made->shape.kind == CORES_WGMMA)
+    if (made->shape.kind == MMA_WARPGROUPS)
         print_line(out, "WGMMA_%" PRId64 "(\"k%d.%s.%s.%s\", \"%s\", \"%s\")",
                    made->shape.tile.columns, 256 / n->bits, sum, a, b, kind, options);
     else
@@ -177,11 +177,11 @@ static void print_instruction(printer *out, const core_layout *made)
                    kind);
 }
 
-void print_core_factors(printer *out, const cuda_step *step)
+void print_mma_factors(printer *out, const cuda_step *step)
 {
-    const core_layout *made = &step->gemm->cores->layout;
-    const core_shape *shape = &made->shape;
-    const core_numerics *n = &made->numerics;
+    const mma_layout *made = &step->gemm->mma->layout;
+    const mma_shape *shape = &made->shape;
+    const mma_numerics *n = &made->numerics;
     print_line(out, "struct factors {");
     print_line(out, "typedef %s sum;", n->sums_integers ? "i32" : "f32");
     print_line(out, "typedef f%d total;", n->total_bits);
@@ -201,8 +201,8 @@ void print_core_factors(printer *out, const cuda_step *step)
                made->interval, made->pitch, made->polls, made->last_poll, made->mbarriers);
     print_line(out, "static constexpr i64 most_terms = %" PRId64 ";", side_or_zero(n->most_terms));
     print_line(out, "static constexpr bool is_narrow = %s, settles = %s, takes_off_zeros = %s;",
-               boolean(shape->kind == CORES_NARROW), boolean(core_sums_settle(n)),
-               boolean(n->sides[GEMM_A].settles_zeros || n->sides[GEMM_B].settles_zeros));
+               boolean(shape->kind == MMA_NARROW), boolean(mma_promotes_sums(n)),
+               boolean(n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros));
     print_line(out, "static constexpr bool parks_totals = %s, checks_scales = %s;",
                boolean(made->parks_totals), boolean(made->checks_scales));
     print_instruction(out, made);

@@ -1,4 +1,4 @@
-#include "codegen/cuda/core_numerics.h"
+#include "codegen/cuda/mma_numerics.h"
 
 #include "base/numbers.h"
 #include "codegen/schedule.h"
@@ -8,16 +8,16 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define AS_CORE_TYPE(name, ...) [name] = {__VA_ARGS__},
-const core_type_facts core_types[] = {CORE_TYPES(AS_CORE_TYPE)};
-const char *const core_skeleton_names[] = {
-    [CORES_MMA] = "mma", [CORES_NARROW] = "narrow", [CORES_WGMMA] = "wgmma"};
+#define AS_MMA_TYPE(name, ...) [name] = {__VA_ARGS__},
+const mma_type_facts mma_types[] = {MMA_TYPES(AS_MMA_TYPE)};
+const char *const mma_skeleton_names[] = {
+    [MMA_SYNC] = "mma", [MMA_NARROW] = "narrow", [MMA_WARPGROUPS] = "wgmma"};
 
 enum {
     FAST_PROMOTION = 128,
     SHORTEST_FAST_RUN = 64, /* Settling more often than this costs more than the products. */
     /* A multiple of 2^-16 times any bf16 is a multiple of 2^-149, and so cannot underflow. */
-    SETTLED_UNIT = -16
+    PROMOTED_UNIT = -16
 };
 
 /* Elements whose scale comes later must leave their products room in f32 at both ends. */
@@ -64,17 +64,17 @@ static value_span span_of_products(value_span a, value_span b)
                         a.least_normal * b.least_normal, a.reach * b.reach};
 }
 
-static bool has_digits_for(core_type type, value_span span)
+static bool has_digits_for(mma_type type, value_span span)
 {
-    return span.significand <= ldexp(2, core_types[type].mantissa_bits);
+    return span.significand <= ldexp(2, mma_types[type].mantissa_bits);
 }
 
 /* A tensor core aligns a subnormal as if it were normal. The bound has room for one binade of that,
  * and bf16's subnormals are underflow. */
-static bool holds(core_type type, value_span span)
+static bool holds(mma_type type, value_span span)
 {
-    return has_digits_for(type, span) && span.unit >= ldexp(1, core_least_exponent(type)) &&
-           (type == CORE_BF16 || (span.least_normal >= 0x1p-15 && span.reach < 0x1p16));
+    return has_digits_for(type, span) && span.unit >= ldexp(1, mma_least_exponent(type)) &&
+           (type == MMA_BF16 || (span.least_normal >= 0x1p-15 && span.reach < 0x1p16));
 }
 
 static bool is_narrow(value_span span)
@@ -90,85 +90,85 @@ static value_span span_of_scales(const spec *type)
 
 static bool can_fold(const spec *type, value_span elements)
 {
-    if (!type->scaled || !holds(CORE_BF16, span_of_scales(type)))
+    if (!type->scaled || !holds(MMA_BF16, span_of_scales(type)))
         return false;
     value_span products = span_of_products(elements, span_of_scales(type));
-    return has_digits_for(CORE_BF16, products) && (!type->has_tensor_scale || is_narrow(products));
+    return has_digits_for(MMA_BF16, products) && (!type->has_tensor_scale || is_narrow(products));
 }
 
-static void settle_scales(core_side *side)
+static void defer_scales(mma_side *side)
 {
-    side->settles_scales = side->stored->scaled;
+    side->defers_scales = side->stored->scaled;
     side->run = side->block.columns;
 }
 
-static bool take_as_f16(core_side *side)
+static bool take_as_f16(mma_side *side)
 {
-    side->type = CORE_F16;
-    settle_scales(side);
-    return holds(CORE_F16, span_of(side->stored));
+    side->type = MMA_F16;
+    defer_scales(side);
+    return holds(MMA_F16, span_of(side->stored));
 }
 
-static bool take_as_bf16(core_side *side, value_span span)
+static bool take_as_bf16(mma_side *side, value_span span)
 {
     const spec *type = side->stored;
-    bool is_held = holds(CORE_BF16, span);
-    side->type = CORE_BF16;
+    bool is_held = holds(MMA_BF16, span);
+    side->type = MMA_BF16;
     side->folds_scales = can_fold(type, span);
     if (side->folds_scales) {
         value_span products = span_of_products(span, span_of_scales(type));
-        if (!type->has_tensor_scale && !holds(CORE_BF16, products))
+        if (!type->has_tensor_scale && !holds(MMA_BF16, products))
             side->safe_scale =
-                ldexp(1 / span.unit, core_least_exponent(CORE_BF16) + type->scale.mantissa_bits);
-        side->settles_scales = type->has_tensor_scale;
+                ldexp(1 / span.unit, mma_least_exponent(MMA_BF16) + type->scale.mantissa_bits);
+        side->defers_scales = type->has_tensor_scale;
         span = products;
     } else {
-        settle_scales(side);
+        defer_scales(side);
     }
     side->reach = span.reach;
-    if (!side->settles_scales)
+    if (!side->defers_scales)
         return is_held;
-    side->shift = ilogb(span.unit) - SETTLED_UNIT;
+    side->shift = ilogb(span.unit) - PROMOTED_UNIT;
     side->gain = ldexp(1, side->shift);
     side->reach /= side->gain;
     /* The elements are shifted before their scales are folded in. */
     return is_held && is_narrow(span) &&
-           ilogb(span_of(type).unit) - side->shift >= core_least_exponent(CORE_BF16) &&
-           ilogb(span_of(type).reach) - side->shift <= core_types[CORE_BF16].bias;
+           ilogb(span_of(type).unit) - side->shift >= mma_least_exponent(MMA_BF16) &&
+           ilogb(span_of(type).reach) - side->shift <= mma_types[MMA_BF16].bias;
 }
 
 /* Underflow would be silent, so elements are shifted clear of it. An overflow shows in the total.
  */
-static void mark_overflows(core_numerics *n)
+static void mark_overflows(mma_numerics *n)
 {
     for (int i = GEMM_A; i <= GEMM_B; i++) {
-        core_side *own = &n->sides[i];
-        const core_side *other = &n->sides[!i];
-        own->may_overflow = own->type == CORE_BF16 && other->settles_scales &&
+        mma_side *own = &n->sides[i];
+        const mma_side *other = &n->sides[!i];
+        own->may_overflow = own->type == MMA_BF16 && other->defers_scales &&
                             fmin(own->reach, FLT_MAX) * other->reach * (double)other->run > FLT_MAX;
     }
 }
 
-static bool gains_by_folding(const core_side *side)
+static bool gains_by_folding(const mma_side *side)
 {
     return side->block.columns != FPJIT_WHOLE && can_fold(side->stored, span_of(side->stored));
 }
 
-static bool take_both(core_numerics *n, core_type type)
+static bool take_both(mma_numerics *n, mma_type type)
 {
-    core_numerics made = *n;
-    for (core_side *side = made.sides; side < made.sides + 2; side++)
-        if (!(type == CORE_F16 ? take_as_f16(side) : take_as_bf16(side, span_of(side->stored))))
+    mma_numerics made = *n;
+    for (mma_side *side = made.sides; side < made.sides + 2; side++)
+        if (!(type == MMA_F16 ? take_as_f16(side) : take_as_bf16(side, span_of(side->stored))))
             return false;
     *n = made;
     return true;
 }
 
 /* f16 has conversions from FP8 and sums that cannot overflow, but no range to fold scales into. */
-static bool take_exactly(core_numerics *n)
+static bool take_exactly(mma_numerics *n)
 {
     bool folds = gains_by_folding(&n->sides[GEMM_A]) || gains_by_folding(&n->sides[GEMM_B]);
-    return take_both(n, folds ? CORE_BF16 : CORE_F16) || take_both(n, folds ? CORE_F16 : CORE_BF16);
+    return take_both(n, folds ? MMA_BF16 : MMA_F16) || take_both(n, folds ? MMA_F16 : MMA_BF16);
 }
 
 /* ---- acc=fast ---- */
@@ -178,25 +178,25 @@ static bool is_multiple(int64_t run, int64_t of)
     return run == FPJIT_WHOLE || run % of == 0;
 }
 
-static bool has_codes_of(const format *f, core_type type)
+static bool has_codes_of(const format *f, mma_type type)
 {
-    const core_type_facts *t = &core_types[type];
+    const mma_type_facts *t = &mma_types[type];
     return f->kind == FORMAT_FLOAT && f->is_signed && f->bits == t->bits &&
            f->mantissa_bits == t->mantissa_bits && f->bias == t->bias &&
-           f->nan == (type == CORE_E4M3 ? NAN_FN : NAN_IEEE);
+           f->nan == (type == MMA_E4M3 ? NAN_FN : NAN_IEEE);
 }
 
 /* Another bias is only another gain. */
-static bool take_as_fp8(core_numerics *n)
+static bool take_as_fp8(mma_numerics *n)
 {
-    core_numerics made = *n;
-    for (core_side *side = made.sides; side < made.sides + 2; side++) {
+    mma_numerics made = *n;
+    for (mma_side *side = made.sides; side < made.sides + 2; side++) {
         format f = side->stored->element;
-        side->type = f.mantissa_bits == 3 ? CORE_E4M3 : CORE_E5M2;
-        side->shift = core_types[side->type].bias - f.bias;
+        side->type = f.mantissa_bits == 3 ? MMA_E4M3 : MMA_E5M2;
+        side->shift = mma_types[side->type].bias - f.bias;
         side->gain = ldexp(1, side->shift);
         f.bias += side->shift;
-        settle_scales(side);
+        defer_scales(side);
         if (!has_codes_of(&f, side->type) || !is_multiple(side->run, FAST_PROMOTION))
             return false;
     }
@@ -207,34 +207,34 @@ static bool take_as_fp8(core_numerics *n)
 }
 
 /* The narrow skeleton has no f32 values of B, so there a table's own values are rounded. */
-static bool take_rounded(core_side *side, bool has_only_codes)
+static bool take_rounded(mma_side *side, bool has_only_codes)
 {
-    core_side exact = *side;
+    mma_side exact = *side;
     value_span span = span_of(side->stored);
-    if (has_only_codes && side->stored->element.table && !has_digits_for(CORE_BF16, span))
+    if (has_only_codes && side->stored->element.table && !has_digits_for(MMA_BF16, span))
         span = (value_span){256, exp2(logb(span.least_normal) - 7), span.least_normal, span.reach};
     if (take_as_bf16(&exact, span) &&
         (has_only_codes || is_multiple(exact.run, SHORTEST_FAST_RUN))) {
         *side = exact;
         return true;
     }
-    side->type = CORE_BF16;
+    side->type = MMA_BF16;
     side->rounds_values = true;
     side->reach = FLT_MAX;
     return !has_only_codes;
 }
 
-static bool take_fast(core_numerics *n, core_skeleton kind)
+static bool take_fast(mma_numerics *n, mma_skeleton kind)
 {
-    if (kind == CORES_WGMMA && take_as_fp8(n))
+    if (kind == MMA_WARPGROUPS && take_as_fp8(n))
         return true;
-    core_numerics exact = *n;
+    mma_numerics exact = *n;
     if (take_exactly(&exact) &&
-        (kind == CORES_NARROW || (is_multiple(exact.sides[GEMM_A].run, SHORTEST_FAST_RUN) &&
-                                  is_multiple(exact.sides[GEMM_B].run, SHORTEST_FAST_RUN))))
+        (kind == MMA_NARROW || (is_multiple(exact.sides[GEMM_A].run, SHORTEST_FAST_RUN) &&
+                                is_multiple(exact.sides[GEMM_B].run, SHORTEST_FAST_RUN))))
         *n = exact;
     else if (!take_rounded(&n->sides[GEMM_A], false) ||
-             !take_rounded(&n->sides[GEMM_B], kind == CORES_NARROW))
+             !take_rounded(&n->sides[GEMM_B], kind == MMA_NARROW))
         return false;
     n->sides[GEMM_A].safe_scale = n->sides[GEMM_B].safe_scale = 0;
     return true;
@@ -243,49 +243,49 @@ static bool take_fast(core_numerics *n, core_skeleton kind)
 /* ---- Two integer operands, whose sums must be exact ---- */
 
 /* A slab's fragments have 16-bit elements. Their f32 sums are exact over one slab. */
-static fpjit_status take_integers(core_numerics *n, const gemm_numerics *general,
-                                  core_skeleton kind, fpjit_error *error)
+static fpjit_status take_integers(mma_numerics *n, const gemm_numerics *general, mma_skeleton kind,
+                                  fpjit_error *error)
 {
     double product = 1;
     bool has_runs = general->summation != SUM_INTEGERS, ends_with_slabs = !has_runs;
-    for (core_side *side = n->sides; side < n->sides + 2; side++) {
+    for (mma_side *side = n->sides; side < n->sides + 2; side++) {
         const format *f = &side->stored->element;
         if (f->bits > 8)
             return SCHEDULE_FAIL(
                 error, "tensor cores add integers exactly only up to 8 bits, not %d", f->bits);
-        side->type = kind == CORES_NARROW ? CORE_F16 : f->is_signed ? CORE_S8 : CORE_U8;
+        side->type = kind == MMA_NARROW ? MMA_F16 : f->is_signed ? MMA_S8 : MMA_U8;
         side->shift = -f->bias;
-        side->settles_zeros = side->stored->has_zeros && kind != CORES_NARROW;
+        side->defers_zeros = side->stored->has_zeros && kind != MMA_NARROW;
         if (has_runs) {
-            settle_scales(side);
+            defer_scales(side);
             side->gain = ldexp(1, side->shift);
         }
         product *= span_of(side->stored).significand;
         ends_with_slabs = ends_with_slabs || SLAB_TERMS % side->run == 0;
     }
     int64_t exact_terms =
-        kind == CORES_NARROW ? SLAB_TERMS : round_down((int64_t)(INT32_MAX / product), SLAB_TERMS);
+        kind == MMA_NARROW ? SLAB_TERMS : round_down((int64_t)(INT32_MAX / product), SLAB_TERMS);
     int64_t run = min64(n->sides[GEMM_A].run, n->sides[GEMM_B].run);
-    if (kind == CORES_NARROW ? !ends_with_slabs : has_runs && run > exact_terms)
+    if (kind == MMA_NARROW ? !ends_with_slabs : has_runs && run > exact_terms)
         return SCHEDULE_FAIL(
             error, "runs of %" PRId64 " integers would not add exactly; they must %s %" PRId64, run,
-            kind == CORES_NARROW ? "divide" : "be at most", exact_terms);
-    n->sums_integers = kind != CORES_NARROW;
+            kind == MMA_NARROW ? "divide" : "be at most", exact_terms);
+    n->sums_integers = kind != MMA_NARROW;
     n->bits = n->sums_integers ? 8 : 16;
     n->most_terms = has_runs ? FPJIT_WHOLE : exact_terms;
     return FPJIT_OK;
 }
 
-fpjit_status core_numerics_of(const fpjit_graph *graph, const node *gemm, const cuda_target *target,
-                              core_skeleton kind, core_numerics *numerics, fpjit_error *error)
+fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const cuda_target *target,
+                             mma_skeleton kind, mma_numerics *numerics, fpjit_error *error)
 {
     gemm_numerics general = gemm_numerics_of(graph, gemm, target->traits);
     *numerics =
-        (core_numerics){.bits = 16, .total_bits = general.total_bits, .most_terms = FPJIT_WHOLE};
+        (mma_numerics){.bits = 16, .total_bits = general.total_bits, .most_terms = FPJIT_WHOLE};
     for (int i = GEMM_A; i <= GEMM_B; i++) {
         const spec *type = &graph->nodes[gemm->operands[i]].type;
         extent block = type->scaled ? type->block : (extent){FPJIT_WHOLE, FPJIT_WHOLE};
-        numerics->sides[i] = (core_side){
+        numerics->sides[i] = (mma_side){
             type, .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
     }
     if (general.summation == SUM_MODELLED)
@@ -305,10 +305,10 @@ fpjit_status core_numerics_of(const fpjit_graph *graph, const node *gemm, const 
         is_fast || general.total_bits != 32 ? "" : "; acc=fast would round them to bf16");
 }
 
-bool core_side_keeps_codes(const core_side *side)
+bool mma_side_keeps_codes(const mma_side *side)
 {
     const format *f = &side->stored->element;
-    if (core_types[side->type].bits == 8)
+    if (mma_types[side->type].bits == 8)
         return f->bits == 8;
     return has_codes_of(f, side->type) && !side->shift && !side->folds_scales &&
            !side->rounds_values;

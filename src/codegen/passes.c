@@ -1,5 +1,5 @@
-/* Questions about a finished plan. */
-#include "codegen/plan.h"
+/* Questions about the passes that fusion found. */
+#include "codegen/passes.h"
 
 #include "base/numbers.h"
 
@@ -14,25 +14,25 @@ int storage_part_bits(const storage *s, part which)
                                : container_bits(spec_part_format(&s->type, which).bits);
 }
 
-int plan_count_passes(const plan *p)
+int passes_count_trips(const pass_list *p)
 {
     int count = 0;
-    for (int i = 0; i < p->pass_count; i++)
-        count += !p->passes[i].is_on_grid;
+    for (int i = 0; i < p->count; i++)
+        count += !p->items[i].is_on_grid;
     return count;
 }
 
-bool plan_allows_in_place(const plan *p, int input, int output)
+bool passes_allow_in_place(const pass_list *p, int input, int output)
 {
     fpjit_value read = p->storages[input].value;
     int written = p->input_count + output;
     int writer = p->pass_of[p->storages[written].value];
-    for (int i = writer + 1; i < p->pass_count; i++)
-        if (p->passes[i].seen[read])
+    for (int i = writer + 1; i < p->count; i++)
+        if (p->items[i].seen[read])
             return false;
 
     /* Each element must be read for its own position alone, and the old scales for one result. */
-    const pass *writing = &p->passes[writer];
+    const pass *writing = &p->items[writer];
     uint8_t seen = writing->seen[read];
     if (seen && p->storages[input].type.scaled && writing->result_count > 1)
         return false;
@@ -42,34 +42,34 @@ bool plan_allows_in_place(const plan *p, int input, int output)
     return seen == 0;
 }
 
-int plan_product_pass(const plan *p, size_t product)
+int passes_find_product(const pass_list *p, size_t product)
 {
     for (fpjit_value v = 1; v < p->graph->count; v++)
-        for (int i = 0; i < p->pass_count; i++)
-            if (p->passes[i].gemm == v && product-- == 0)
+        for (int i = 0; i < p->count; i++)
+            if (p->items[i].gemm == v && product-- == 0)
                 return i;
     return -1;
 }
 
-int64_t plan_packing_block(const plan *p, int pass_index)
+int64_t pass_packing_block(const pass_list *p, int pass_index)
 {
     const node *nodes = p->graph->nodes;
-    fpjit_value a = nodes[p->passes[pass_index].gemm].operands[GEMM_A];
-    if (nodes[a].op != OP_CAST || !nodes[a].type.scaled || plan_has_stored(p, a, pass_index))
+    fpjit_value a = nodes[p->items[pass_index].gemm].operands[GEMM_A];
+    if (nodes[a].op != OP_CAST || !nodes[a].type.scaled || pass_finds_stored(p, a, pass_index))
         return 1;
     for (int which = PART_SCALES; which <= PART_ZEROS; which++) {
         fpjit_value grid = graph_peel(p->graph, nodes[a].operands[which]).value;
-        if (grid && !plan_has_stored(p, grid, pass_index))
+        if (grid && !pass_finds_stored(p, grid, pass_index))
             return nodes[a].type.block.columns;
     }
     return 1;
 }
 
-bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand)
+bool pass_reads_across(const pass_list *p, int pass_index, fpjit_value operand)
 {
     fpjit_value value = operand;
     bool flipped = false;
-    while (!plan_has_stored(p, value, pass_index)) {
+    while (!pass_finds_stored(p, value, pass_index)) {
         const node *n = &p->graph->nodes[value];
         flipped = flipped != (n->op == OP_TRANSPOSE);
         value = n->operands[node_class(&p->graph->nodes[n->operands[0]]) == CLASS_SCALAR];
@@ -77,12 +77,12 @@ bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand)
     return flipped != p->storages[p->storage_of[value]].layout.flipped;
 }
 
-void plan_print(const plan *p, text *out)
+void passes_print(const pass_list *p, text *out)
 {
     const char **labels = graph_labels(p->graph, out->memory);
     int number = 0;
-    for (int i = 0; i < p->pass_count; i++) {
-        const pass *at = &p->passes[i];
+    for (int i = 0; i < p->count; i++) {
+        const pass *at = &p->items[i];
         if (at->is_on_grid)
             text_append(out, "# then, on a grid alone,");
         else

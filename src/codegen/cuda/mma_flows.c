@@ -1,6 +1,6 @@
 /* The flows that decode a product's operands for the tensor cores. All but a panel's have a row for
  * each line, and a table's has a column for each block along K. */
-#include "codegen/cuda/cores.h"
+#include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
 #include "codegen/cuda/flow.h"
@@ -10,14 +10,14 @@
 
 typedef struct side_builder {
     flow_builder *flows;
-    const core_side *numerics;
-    const core_supply *supply;
+    const mma_side *numerics;
+    const mma_supply *supply;
     fpjit_value operand;
     bool by_lines; /* How the operand is flipped where its rows are its lines. */
 } side_builder;
 
 /* In two steps where one factor would not be an f32. */
-lane core_shifted(lane_program *l, lane value, int shift)
+lane mma_shifted(lane_program *l, lane value, int shift)
 {
     int first = shift < -126 ? shift / 2 : 0;
     value = lane_binary(l, LANE_FMUL, value, lane_real(l, TYPE_F32, ldexp(1, -first)));
@@ -54,30 +54,30 @@ static lane minus(lane_program *l, lane integer)
 
 static lane tile_element(const side_builder *b, lowering *low, bool flipped)
 {
-    const core_side *n = b->numerics;
+    const mma_side *n = b->numerics;
     const format *f = &n->stored->element;
     if (n->rounds_values)
         return lower_value(low, b->operand, flipped);
     lane code = lower_code(low, b->operand, flipped);
-    if (core_types[n->type].bits == 8)
+    if (mma_types[n->type].bits == 8)
         return f->kind == FORMAT_INTEGER ? lane_decode_integer(low->l, f, code) : code;
     lane value = n->stored->has_zeros
                      ? lane_integer_value(low->l, f, lower_steps(low, b->operand, flipped))
                      : lane_decode(low->l, f, code);
-    value = core_shifted(low->l, value, n->shift);
+    value = mma_shifted(low->l, value, n->shift);
     return n->folds_scales
                ? lane_binary(low->l, LANE_FMUL, value, folded_scale(b, low, flipped, false))
                : value;
 }
 
-static bool suits_pairs(const core_side *n)
+static bool suits_pairs(const mma_side *n)
 {
-    return core_types[n->type].bits == 16 && !n->rounds_values && n->stored->element.bits <= 8;
+    return mma_types[n->type].bits == 16 && !n->rounds_values && n->stored->element.bits <= 8;
 }
 
-static void build_panel(const side_builder *b, core_flows *made)
+static void build_panel(const side_builder *b, mma_flows *made)
 {
-    const core_side *n = b->numerics;
+    const mma_side *n = b->numerics;
     bool flipped = b->by_lines == b->supply->is_along_k;
     flow_begin(b->flows, &made->panel, true, b->supply->turns);
     map_builder *m = map_begin(b->flows, one_by_one);
@@ -105,7 +105,7 @@ static lane table_entry(const side_builder *b, lowering *low, table_role role)
         return folded_scale(b, low, b->by_lines, true);
     if (role == TABLE_ZEROS) {
         lane zero = zero_point(b, low, b->by_lines, true);
-        return b->numerics->settles_zeros ? zero : minus(low->l, zero);
+        return b->numerics->defers_zeros ? zero : minus(low->l, zero);
     }
     grid scales = part_of(b, low, b->by_lines,
                           b->numerics->folds_scales ? PART_TENSOR_SCALE : PART_SCALES, true);
@@ -118,7 +118,7 @@ static map_builder *begin_entries(const side_builder *b, flow *made)
     return map_begin(b->flows, one_by_one);
 }
 
-static void build_side(const side_builder *b, core_flows *made)
+static void build_side(const side_builder *b, mma_flows *made)
 {
     if (suits_pairs(b->numerics))
         made->pairs = pair_decoder_build(b->numerics, b->flows->traits, b->flows->scratch);
@@ -132,32 +132,32 @@ static void build_side(const side_builder *b, core_flows *made)
     }
 }
 
-static void build_values(const side_builder *b, core_flows *made)
+static void build_values(const side_builder *b, mma_flows *made)
 {
     map_builder *m = begin_entries(b, &made->values);
     map_result(m, lower_value(&m->low, b->operand, b->by_lines));
     map_end(m);
 }
 
-core_gemm *core_gemm_build(flow_builder *flows, const cuda_target *target)
+mma_gemm *mma_gemm_build(flow_builder *flows, const cuda_target *target)
 {
-    const pass *p = &flows->plan->passes[flows->pass_index];
-    gemm_case product = {flows->plan, flows->pass_index, &flows->plan->graph->nodes[p->gemm],
+    const pass *p = &flows->passes->items[flows->pass_index];
+    gemm_case product = {flows->passes, flows->pass_index, &flows->passes->graph->nodes[p->gemm],
                          target};
-    core_shape shape;
-    if (!core_shape_of(&p->schedule, &shape))
+    mma_shape shape;
+    if (!mma_shape_of(&p->schedule, &shape))
         return NULL;
-    core_gemm *made = ARENA_NEW(flows->memory, core_gemm, 1);
-    fpjit_status status = core_layout_of(&product, &shape, &made->layout, NULL);
+    mma_gemm *made = ARENA_NEW(flows->memory, mma_gemm, 1);
+    fpjit_status status = mma_layout_of(&product, &shape, &made->layout, NULL);
     assert(status == FPJIT_OK && "the schedule was checked");
-    const core_side *sides = made->layout.numerics.sides;
+    const mma_side *sides = made->layout.numerics.sides;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
         side_builder b = {flows, &sides[side], &made->layout.supplies[side],
                           product.node->operands[side], side == GEMM_B};
         build_side(&b, &made->flows[side]);
         if (b.supply->source)
             made->slots[side] = made->flows[side].panel.moves[0].slot;
-        if (core_side_may_be_redone(&sides[GEMM_A]) || core_side_may_be_redone(&sides[GEMM_B]))
+        if (mma_side_may_be_redone(&sides[GEMM_A]) || mma_side_may_be_redone(&sides[GEMM_B]))
             build_values(&b, &made->flows[side]);
     }
     return made;

@@ -3,8 +3,8 @@
  * A pass visits every position of one shape once. Its lanes run along that shape's rows, and a
  * value is `flipped` in a pass if it appears there transposed. Whatever a pass needs that no
  * earlier pass stored, it computes on the way. */
-#ifndef FPJIT_CODEGEN_PLAN_H
-#define FPJIT_CODEGEN_PLAN_H
+#ifndef FPJIT_CODEGEN_PASSES_H
+#define FPJIT_CODEGEN_PASSES_H
 
 #include "codegen/schedule.h"
 
@@ -60,23 +60,23 @@ typedef struct pass {
     gemm_schedule schedule; /* Of its product. It is chosen after planning. */
 } pass;
 
-typedef struct plan {
+typedef struct pass_list {
     const fpjit_graph *graph;
     storage *storages;
     int storage_count, input_count, output_count;
-    pass *passes;
-    int pass_count;
+    pass *items;
+    int count;
     int *storage_of, *pass_of; /* For each node. An input's pass is -1. */
-} plan;
+} pass_list;
 
 enum { LONGEST_FUSED_BLOCK = 1 << 17, LONGEST_SHORT_ROW = 1024 };
 
 /* All that prepare's options decide. It has no padding, and is hashed as bytes. */
-typedef struct plan_request {
+typedef struct fusion_request {
     layout layouts[2 * MOST_PORTS]; /* Of the inputs, then the outputs. */
     uint8_t has_long_rows;  /* So that a row is better shared among threads than kept in cache. */
     uint8_t has_short_rows; /* Only for a GPU. */
-} plan_request;
+} fusion_request;
 
 /* Whether a target has room for the unit of this pass. */
 typedef struct unit_limit {
@@ -85,30 +85,30 @@ typedef struct unit_limit {
     int64_t longest_packed_block; /* Along K, whose scale it can choose as it packs a GEMM's A. */
 } unit_limit;
 
-plan plan_fuse(const fpjit_graph *graph, const plan_request *request, unit_limit limit,
+pass_list fuse(const fpjit_graph *graph, const fusion_request *request, unit_limit limit,
                arena *memory);
-int plan_count_passes(const plan *p);
-void plan_print(const plan *p, text *out);
+int passes_count_trips(const pass_list *p);
+void passes_print(const pass_list *p, text *out);
 /* Whether an output may be written over an input, if both are the very same view. */
-bool plan_allows_in_place(const plan *p, int input, int output);
+bool passes_allow_in_place(const pass_list *p, int input, int output);
 
 /* Whether the pass finds the value in memory. */
-static inline bool plan_has_stored(const plan *p, fpjit_value value, int pass_index)
+static inline bool pass_finds_stored(const pass_list *p, fpjit_value value, int pass_index)
 {
     return p->storage_of[value] != NO_STORAGE && p->pass_of[value] < pass_index;
 }
 
-static inline bool plan_result_is_grid(const plan *p, const pass_result *result)
+static inline bool result_is_grid(const pass_list *p, const pass_result *result)
 {
     return node_class(&p->graph->nodes[p->storages[result->storage].value]) == CLASS_REDUCTION;
 }
 
 /* The pass of a product, counted in the graph's order; or -1 past the last. */
-int plan_product_pass(const plan *p, size_t product);
+int passes_find_product(const pass_list *p, size_t product);
 /* The length of the blocks whose scales the pass chooses as it packs its product's A, or 1. */
-int64_t plan_packing_block(const plan *p, int pass_index);
+int64_t pass_packing_block(const pass_list *p, int pass_index);
 /* Whether the first tensor that a GEMM's operand reads is stored across the operand's rows. */
-bool plan_reads_across(const plan *p, int pass_index, fpjit_value operand);
+bool pass_reads_across(const pass_list *p, int pass_index, fpjit_value operand);
 
 /* Whether a grid comes from the blocks of the very tensor that the cast casts. */
 bool grid_measures_source(const fpjit_graph *graph, const node *cast, fpjit_value grid);
