@@ -28,11 +28,11 @@ static bool is_stored(const lowering *low, fpjit_value value)
     return pass_finds_stored(low->passes, value, low->pass_index);
 }
 
-plane_use storage_use(const pass_list *p, int storage_index, bool flipped)
+plane_use plane_use_of(const pass_list *p, int plane, bool flipped)
 {
-    const storage *s = &p->storages[storage_index];
-    return (plane_use){plane_of_codes(storage_index), flipped, flipped != s->layout.flipped,
-                       storage_code_bits(s)};
+    const storage *s = &p->storages[storage_of_plane(plane)];
+    return (plane_use){plane, flipped, flipped != s->layout.flipped,
+                       storage_part_bits(s, part_of_plane(plane))};
 }
 
 lane lower_load(lowering *low, plane_use use, const format *f)
@@ -256,8 +256,9 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
 {
     const node *n = node_at(low, value);
     if (is_stored(low, value))
-        return lower_load(low, storage_use(low->passes, low->passes->storage_of[value], flipped),
-                          &n->type.element);
+        return lower_load(
+            low, plane_use_of(low->passes, plane_of_codes(low->passes->storage_of[value]), flipped),
+            &n->type.element);
     switch (node_class(n)) {
     case CLASS_SCALAR:
         if (n->op == OP_CONSTANT)

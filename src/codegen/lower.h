@@ -1,4 +1,4 @@
-/* Graph values as lane IR. How lanes reach memory is the back end's business, through `hooks`. */
+/* Graph values as lane IR. How lanes reach memory is the caller's business, through `hooks`. */
 #ifndef FPJIT_CODEGEN_LOWER_H
 #define FPJIT_CODEGEN_LOWER_H
 
@@ -88,7 +88,8 @@ lane lower_value_as(lowering *low, fpjit_value value, bool flipped, lane_type ty
 /* An integer's code as an i32, less its zero point. */
 lane lower_steps(lowering *low, fpjit_value value, bool flipped);
 
-plane_use storage_use(const pass_list *p, int storage_index, bool flipped);
+/* For a storage's plane. */
+plane_use plane_use_of(const pass_list *p, int plane, bool flipped);
 /* Loads a code, without whatever else its container holds. */
 lane lower_load(lowering *low, plane_use use, const format *f);
 
@@ -109,10 +110,8 @@ lane lower_formula(lowering *low, const node *n, bool flipped);
 
 /* What a panel holds of an operand. */
 lane lower_panel(lowering *low, const node *gemm, int side, bool flipped);
-/* What one unit of an integer operand is worth, with a row for each of its blocks along K. */
-lane lower_run_scale(lowering *low, const node *gemm, int side);
-/* The same, or with a column for each. */
-lane lower_run_scale_along(lowering *low, const node *gemm, int side, bool along_k);
+/* What one unit of an integer operand is worth, with a position for each of its blocks along K. */
+lane lower_run_scale(lowering *low, const node *gemm, int side, bool flipped);
 /* The same from a scale's value, which is 0 if there is none. */
 lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *numerics, int side,
                       lane scale);

@@ -65,7 +65,7 @@ lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *nume
 }
 
 /* A position stands for a whole block along K, and for one row of A or column of B. */
-static lane unit_value(lowering *low, const node *gemm, int side, bool flipped)
+lane lower_run_scale(lowering *low, const node *gemm, int side, bool flipped)
 {
     gemm_numerics numerics = numerics_of(low, gemm);
     if (!operand_type(low->passes->graph, gemm, side)->scaled)
@@ -77,16 +77,6 @@ static lane unit_value(lowering *low, const node *gemm, int side, bool flipped)
                             low->hooks->spread(low, &scales, SCALE_ITSELF));
 }
 
-lane lower_run_scale_along(lowering *low, const node *gemm, int side, bool along_k)
-{
-    return unit_value(low, gemm, side, along_k == (side == GEMM_B));
-}
-
-lane lower_run_scale(lowering *low, const node *gemm, int side)
-{
-    return lower_run_scale_along(low, gemm, side, false);
-}
-
 static lane load_total(lowering *low, const node *gemm)
 {
     gemm_numerics numerics = numerics_of(low, gemm);
@@ -95,8 +85,8 @@ static lane load_total(lowering *low, const node *gemm)
     if (numerics.summation != SUM_INTEGERS)
         return total;
     /* A block that spans all of K picks its scale by row, or by column, in the result too. */
-    lane unit = lane_binary(low->l, LANE_FMUL, unit_value(low, gemm, GEMM_A, false),
-                            unit_value(low, gemm, GEMM_B, false));
+    lane unit = lane_binary(low->l, LANE_FMUL, lower_run_scale(low, gemm, GEMM_A, false),
+                            lower_run_scale(low, gemm, GEMM_B, false));
     return lane_binary(low->l, LANE_FMUL, total, unit);
 }
 

@@ -85,10 +85,8 @@ lane lower_grid_code(lowering *low, const grid *source)
 {
     if (source->kind != GRID_STORED)
         return lower_code(low, source->value, source->flipped);
-    plane_use use = {.plane = source->plane,
-                     .flipped = source->flipped,
-                     .bits = container_bits(source->entry.bits)};
-    return lower_load(low, use, &source->entry);
+    return lower_load(low, plane_use_of(low->passes, source->plane, source->flipped),
+                      &source->entry);
 }
 
 lane lower_grid_form(lowering *low, const grid *source, lane code, scale_form form)
@@ -109,8 +107,9 @@ lane lower_reduction(lowering *low, fpjit_value value, bool flipped)
 
 lane lower_merged_result(lowering *low, const pass_result *reduction)
 {
-    lane key = lower_load(low, storage_use(low->passes, reduction->keys, reduction->flipped),
-                          &low->passes->storages[reduction->keys].type.element);
+    lane key = lower_load(
+        low, plane_use_of(low->passes, plane_of_codes(reduction->keys), reduction->flipped),
+        &low->passes->storages[reduction->keys].type.element);
     return lane_reduction_result(low->l, node_at(low, reduction->value), key);
 }
 

@@ -77,7 +77,7 @@ bool pass_reads_across(const pass_list *p, int pass_index, fpjit_value operand)
     return flipped != p->storages[p->storage_of[value]].layout.flipped;
 }
 
-void passes_print(const pass_list *p, text *out)
+void passes_print(const pass_list *p, const gemm_schedule *schedules, text *out)
 {
     const char **labels = graph_labels(p->graph, out->memory);
     int number = 0;
@@ -97,6 +97,6 @@ void passes_print(const pass_list *p, text *out)
         }
         text_append(out, "\n");
         if (at->gemm)
-            text_append(out, "#   by the schedule %s\n", schedule_spell(&at->schedule).text);
+            text_append(out, "#   by the schedule %s\n", schedule_spell(&schedules[i]).text);
     }
 }

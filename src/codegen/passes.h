@@ -8,17 +8,11 @@
 
 #include "codegen/schedule.h"
 
-/* In bytes. No alignment beyond it changes any code. */
-enum { WIDEST_ACCESS = 16 };
-
 /* What code must know of a tensor's memory when it is compiled. */
 typedef struct layout {
     uint8_t flipped;   /* Neighbours in memory are neighbours in a column. */
     uint8_t unpacked;  /* Each code fills 1, 2, 4 or 8 bytes. */
-    uint8_t prepacked; /* Its codes are in a GPU's slabs, or the CPU's strips. */
-    /* Hints for a GPU. Alignments are in bytes, and 0 is the best that matters. */
-    uint8_t start_alignment, row_alignment;
-    uint8_t has_gaps; /* Between its rows. */
+    uint8_t prepacked; /* Its codes are in its device's own order. */
 } layout;
 
 /* A tensor in memory: first the inputs, then the outputs, then those in the workspace. */
@@ -56,8 +50,7 @@ typedef struct pass {
     bool is_on_grid;
     pass_result *results;
     int result_count;
-    uint8_t *seen;          /* For each node, how the pass uses it. */
-    gemm_schedule schedule; /* Of its product. It is chosen after planning. */
+    uint8_t *seen; /* For each node, how the pass uses it. */
 } pass;
 
 typedef struct pass_list {
@@ -69,13 +62,12 @@ typedef struct pass_list {
     int *storage_of, *pass_of; /* For each node. An input's pass is -1. */
 } pass_list;
 
-enum { LONGEST_FUSED_BLOCK = 1 << 17, LONGEST_SHORT_ROW = 1024 };
+enum { LONGEST_FUSED_BLOCK = 1 << 17 };
 
-/* All that prepare's options decide. It has no padding, and is hashed as bytes. */
+/* What fusion takes from prepare's options. It has no padding, and is hashed as bytes. */
 typedef struct fusion_request {
     layout layouts[2 * MOST_PORTS]; /* Of the inputs, then the outputs. */
-    uint8_t has_long_rows;  /* So that a row is better shared among threads than kept in cache. */
-    uint8_t has_short_rows; /* Only for a GPU. */
+    uint8_t has_long_rows; /* So that a row is better shared among threads than kept in cache. */
 } fusion_request;
 
 /* Whether a target has room for the unit of this pass. */
@@ -88,7 +80,8 @@ typedef struct unit_limit {
 pass_list fuse(const fpjit_graph *graph, const fusion_request *request, unit_limit limit,
                arena *memory);
 int passes_count_trips(const pass_list *p);
-void passes_print(const pass_list *p, text *out);
+/* With a schedule for each pass. */
+void passes_print(const pass_list *p, const gemm_schedule *schedules, text *out);
 /* Whether an output may be written over an input, if both are the very same view. */
 bool passes_allow_in_place(const pass_list *p, int input, int output);
 

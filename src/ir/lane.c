@@ -200,8 +200,14 @@ lane lane_lookup(lane_program *l, lane_type type, const uint64_t *entries, int c
     uint64_t *kept = ARENA_NEW(l->memory, uint64_t, (size_t)count);
     for (int i = 0; i < count; i++)
         kept[i] = entries[i] & low_bits(lane_type_bits(type));
-    *ARENA_APPEND(l->memory, l->lookups, l->lookup_count) = (lane_constants){kept, count};
-    return lane_tagged(l, LANE_LOOKUP, type, index, (uint64_t)l->lookup_count - 1);
+    int known = 0;
+    while (known < l->lookup_count &&
+           (l->lookups[known].count != count ||
+            memcmp(l->lookups[known].entries, kept, (size_t)count * sizeof *kept) != 0))
+        known++;
+    if (known == l->lookup_count)
+        *ARENA_APPEND(l->memory, l->lookups, l->lookup_count) = (lane_constants){kept, count};
+    return lane_tagged(l, LANE_LOOKUP, type, index, (uint64_t)known);
 }
 
 lane lane_convert(lane_program *l, lane a, lane_type type)
@@ -289,6 +295,41 @@ bool *lanes_live(const lane_program *l)
         for (int i = 0; live[a] && i < op_facts_of[l->code[a].op].operands; i++)
             live[l->code[a].operands[i]] = true;
     return live;
+}
+
+bool lanes_count_by_columns(const lane_program *l)
+{
+    for (lane a = 1; a < l->count; a++)
+        if (l->code[a].op == LANE_INDEX_LOW && l->code[a].immediate)
+            return true;
+    return false;
+}
+
+static lane copy_instruction(lane_program *l, const lane_program *body, lane_instruction at)
+{
+    if (at.op == LANE_BITCAST)
+        return bitcast(l, at.operands[0], at.type);
+    if (at.op == LANE_LOOKUP)
+        return lane_lookup(l, at.type, body->lookups[at.immediate].entries,
+                           body->lookups[at.immediate].count, at.operands[0]);
+    if (op_facts_of[at.op].properties & COMMUTES)
+        return lane_binary(l, at.op, at.operands[0], at.operands[1]);
+    return intern(l, at);
+}
+
+void lanes_inline(lane_program *l, const lane_program *body, lane (*load)(void *argument, int slot),
+                  void *argument, lane *results)
+{
+    lane *copies = ARENA_NEW(l->memory, lane, body->count);
+    for (lane a = 1; a < body->count; a++) {
+        lane_instruction at = body->code[a];
+        for (int i = 0; i < 3; i++)
+            at.operands[i] = copies[at.operands[i]];
+        copies[a] = at.op == LANE_LOAD ? lane_convert(l, load(argument, (int)at.immediate), at.type)
+                                       : copy_instruction(l, body, at);
+    }
+    for (int i = 0; i < body->store_count; i++)
+        results[i] = copies[body->stores[i].value];
 }
 
 void lanes_print(const lane_program *l, text *out)

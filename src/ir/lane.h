@@ -135,6 +135,11 @@ static inline int parameter_word(uint32_t parameter)
 lane_program *lanes_create(arena *memory, lane_traits traits);
 /* Marks what the stores depend on. */
 bool *lanes_live(const lane_program *l);
+/* Whether it counts positions down the columns, so that it matters where rows end. */
+bool lanes_count_by_columns(const lane_program *l);
+/* Appends `body`, whose loads are what `load` gives for their slots. `results` gets its stores. */
+void lanes_inline(lane_program *l, const lane_program *body, lane (*load)(void *argument, int slot),
+                  void *argument, lane *results);
 void lanes_print(const lane_program *l, text *out);
 
 lane lane_leaf(lane_program *l, lane_op op, lane_type type, uint64_t immediate);

@@ -66,6 +66,7 @@ struct back_end {
     const schedule_space *schedules;
     /* NULL if all schedules give the same bits. Otherwise the others are held against this one. */
     const char *reference_schedule;
+    bool takes_access_hints;
     size_t state_bytes;
 
     /* Reads its options for a new context, and checks that the device can be used. */
@@ -82,6 +83,8 @@ struct back_end {
     fpjit_status (*compile)(const compilation *job, bool as_text, object_code *code,
                             fpjit_error *error);
     fpjit_status (*load)(const compilation *job, object_code code, fpjit_error *error);
+    /* If set, it may refuse a loaded kernel whose instructions this device gets wrong. */
+    fpjit_status (*vet)(fpjit_context *context, const fpjit_kernel *kernel, fpjit_error *error);
     /* Also takes a kernel that was never loaded. */
     void (*unload)(fpjit_kernel *kernel);
 

@@ -52,8 +52,9 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
     compilation *job = argument;
     fpjit_kernel *kernel = job->kernel;
     TRY(compilation_fuse(job, error));
+    job->schedules = ARENA_NEW(&job->scratch, gemm_schedule, (size_t)kernel->passes.count);
     for (gemm_case product; (product = compilation_product(job, kernel->product_count)).node;) {
-        gemm_schedule *chosen = &kernel->passes.items[product.pass_index].schedule;
+        gemm_schedule *chosen = &job->schedules[product.pass_index];
         TRY(choose_schedule(job, kernel->product_count, &product, chosen, error));
         *ARENA_APPEND(&kernel->memory, kernel->schedules, kernel->product_count) =
             schedule_spell(chosen);

@@ -40,7 +40,7 @@ static fpjit_status inspect(void *argument, fpjit_error *error)
     switch (at->stage) {
     case FPJIT_STAGE_GRAPH:
         graph_print(at->job.graph, &out);
-        passes_print(&at->job.kernel->passes, &out);
+        passes_print(&at->job.kernel->passes, at->job.schedules, &out);
         return export_text(at, &out, error);
     case FPJIT_STAGE_LANES:
         at->job.kernel->back_end->print_lanes(at->job.kernel, &out);
@@ -84,7 +84,7 @@ fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
     library_float_mode host = library_float_mode_enter();
     fpjit_status status = choose_target(&at.job, o.target, prepare.device, error);
     if (status == FPJIT_OK)
-        status = request_read(&at.job, &prepare, at.job.kernel->back_end->streams, error);
+        status = request_read(&at.job, &prepare, at.job.kernel->back_end, error);
     if (status == FPJIT_OK)
         status = arena_guard(inspect, &at, error);
     library_float_mode_leave(&host);

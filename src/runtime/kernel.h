@@ -2,6 +2,7 @@
 #ifndef FPJIT_RUNTIME_KERNEL_H
 #define FPJIT_RUNTIME_KERNEL_H
 
+#include "codegen/hints.h"
 #include "codegen/passes.h"
 #include "os/pool.h"
 
@@ -41,16 +42,17 @@ typedef struct compilation {
     fpjit_context *context;
     const fpjit_graph *graph;
     fusion_request request;
+    access_hints accesses;
     product_hints hints;
     const gemm_schedule *candidate; /* The tuner's, for one product. */
     size_t tuned_product;
     fpjit_kernel *kernel;
     arena scratch;
+    gemm_schedule *schedules; /* For each pass. */
 
     const char *target_name,
         *device_model; /* The second is NULL if the code is only to be shown. */
     text source;
-    bool is_probe; /* The back end builds it to check its own code on the device. */
     const char *compiler, *compiler_options; /* With the source, these decide the code. */
 } compilation;
 
@@ -66,9 +68,9 @@ typedef struct workspace_needs {
     int threads;          /* On the CPU: how many are worth using. */
 } workspace_needs;
 
-/* Checks the job's graph and the options. Hints that only a GPU takes are left out for the CPU. */
-fpjit_status request_read(compilation *job, const fpjit_prepare_options *options, bool for_gpu,
-                          fpjit_error *error);
+/* Checks the job's graph and the options. */
+fpjit_status request_read(compilation *job, const fpjit_prepare_options *options,
+                          const back_end *chosen, fpjit_error *error);
 /* The shape of each node, or zeros if the hints do not fit together. */
 void hints_apply(const product_hints *hints, const fpjit_graph *graph, extent *shapes);
 
@@ -82,8 +84,10 @@ fpjit_status compilation_generate(void *job, fpjit_error *error);
 /* These two give the job an empty kernel, for the caller to free. The second opens its device. */
 fpjit_status compilation_begin(compilation *job, const back_end *chosen, fpjit_error *error);
 fpjit_status compilation_open(compilation *job, fpjit_device device, fpjit_error *error);
-/* Takes a copy of a job that has its request, and goes by the disk cache but not the memory cache.
- */
+/* These two take a copy of a job that has its request, and go by the disk cache but not the memory
+ * cache. The second also lets the back end vet the kernel, which it may do with the first. */
+fpjit_status kernel_compile(compilation job, fpjit_device device, fpjit_kernel **kernel,
+                            fpjit_error *error);
 fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **kernel,
                           fpjit_error *error);
 

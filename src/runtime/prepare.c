@@ -87,8 +87,8 @@ fpjit_status compilation_open(compilation *job, fpjit_device device, fpjit_error
     return job->kernel->back_end->open_device(job, error);
 }
 
-fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **kernel,
-                          fpjit_error *error)
+fpjit_status kernel_compile(compilation job, fpjit_device device, fpjit_kernel **kernel,
+                            fpjit_error *error)
 {
     job.scratch = (arena){0};
     library_float_mode host = library_float_mode_enter();
@@ -105,6 +105,22 @@ fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **k
     job.kernel->holds_tables = true;
     *kernel = job.kernel;
     return FPJIT_OK;
+}
+
+fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **kernel,
+                          fpjit_error *error)
+{
+    fpjit_kernel *made = NULL;
+    TRY(kernel_compile(job, device, &made, error));
+    library_float_mode host = library_float_mode_enter();
+    fpjit_status status =
+        made->back_end->vet ? made->back_end->vet(job.context, made, error) : FPJIT_OK;
+    library_float_mode_leave(&host);
+    if (status == FPJIT_OK)
+        *kernel = made;
+    else
+        fpjit_kernel_free(made);
+    return status;
 }
 
 /* A product's schedule follows from its sizes' buckets, the pinned text and what has been tuned. */
@@ -139,11 +155,14 @@ fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
     TRY(sized_read(&o, sizeof o, options, "fpjit_prepare_options", error));
     TRY(device_check(o.device, error));
     compilation job = {.context = context, .graph = graph};
-    TRY(request_read(&job, &o, o.device.kind != FPJIT_CPU, error));
+    TRY(request_read(&job, &o, back_end_of(o.device), error));
 
     digest key = {(uint64_t)o.device.kind, (uint64_t)o.device.index};
     key = digest_extend(key, graph->nodes + 1, (graph->count - 1) * sizeof(node));
-    key = extend_by_products(digest_extend(key, &job.request, sizeof job.request), &job);
+    key = digest_extend(key, &job.request, sizeof job.request);
+    if (back_end_of(o.device)->takes_access_hints)
+        key = digest_extend(key, &job.accesses, sizeof job.accesses);
+    key = extend_by_products(key, &job);
     *kernel = context_recall(context, key);
     if (*kernel) {
         context_log(context, "memory cache hit");

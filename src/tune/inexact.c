@@ -67,7 +67,7 @@ fpjit_status inexact_start(tune_bench *b, const compilation *job, fpjit_error *e
         if (job->kernel->passes.storages[i].layout.prepacked)
             TRY(prepack_input(b, &b->inputs[0][i], error));
 
-    compilation plain = {job->context, job->graph, job->request, job->hints};
+    compilation plain = {job->context, job->graph, job->request, job->accesses, job->hints};
     plain.hints.schedule = job->kernel->back_end->reference_schedule;
     fpjit_kernel *reference = NULL;
     TRY(kernel_build(plain, b->device, &reference, error));

@@ -54,7 +54,7 @@ static fpjit_status tuner_open(tuner *t, fpjit_context *context, const fpjit_gra
         return FAIL(error, FPJIT_ERROR_ARGUMENT, "a pinned schedule leaves none to choose");
     t->device = o.device;
     t->request = (compilation){.context = context, .graph = graph};
-    TRY(request_read(&t->request, &o, o.device.kind != FPJIT_CPU, error));
+    TRY(request_read(&t->request, &o, back_end_of(o.device), error));
     t->job = t->request;
     TRY(compilation_open(&t->job, o.device, error));
     return arena_guard(survey, t, error);

@@ -76,7 +76,7 @@ def test_emit_shows_each_stage_for_a_gpu(fpjit):
         return fpjit("emit", EXAMPLES / "linear.fpir", "--stage", name, "--target", target).stdout
 
     assert "# pass 1" in stage("graph", "sm_90")
-    assert "load totals" in stage("lanes", "sm_90")
+    assert "load totals or a panel" in stage("lanes", "sm_90")
     assert "for sm_90a" in stage("source", "cuda")
     assert ".target sm_89" in stage("asm", "sm_89")
     for target in ("sm_", "sm_70", "sm_80a", "sm_90b", "sm_99999999999"):

@@ -10,9 +10,8 @@ typedef struct module_emitter {
 } module_emitter;
 
 /* Small vector loops often repeat, and each function costs LLVM milliseconds. */
-static void visit_loop(void *argument, const cpu_step *step, const loop_nest *in, vector_loop *at)
+static void visit_loop(void *argument, const cpu_step *step, vector_loop *at)
 {
-    (void)in;
     module_emitter *m = argument;
     text *out = m->w.out;
     size_t start = out->length;

@@ -3,95 +3,86 @@
 
 #include "base/numbers.h"
 
-static loop_nest *end_with_store(loop_builder *s, plane_use use, access_kind access, lane value)
+static loop_nest *fill_panel(const pass_builder *b, flow *f, flow_value entries, bool flipped,
+                             int bits, access_kind access)
 {
-    elements_store(s, use, access, value);
-    elements_end(s);
-    return nest_end(s->owner);
+    flow_store(f, entries, (plane_use){PLANE_GEMM, flipped, flipped, bits});
+    return nest_build(b, f, access);
 }
 
 /* ---- Grids ---- */
 
 /* Short runs are read the way they are stored, if a panel has enough of them to fill the lanes. */
-loop_builder *grid_panel_begin(nest_builder *b, const gemm_work *gemm, int side, int64_t run,
-                               bool *along_k)
+bool grid_panel_is_along_k(const pass_builder *b, const gemm_work *gemm, int side, int64_t run)
 {
-    fpjit_value operand = gemm->node->operands[side];
-    *along_k = pass_reads_across(b->passes, b->pass_index, operand) == (side == GEMM_B) &&
-               gemm->blocking.depth % saturating_multiply(run, cpu_target_step(b->target)) == 0;
-    nest_begin(b, (peeled){operand, *along_k == (side == GEMM_B)},
-               extent_flipped((extent){run, 1}, *along_k), one_by_one);
-    return elements_begin(b);
+    return pass_reads_across(b->flows.passes, b->flows.pass_index, gemm->node->operands[side]) ==
+               (side == GEMM_B) &&
+           gemm->blocking.depth % saturating_multiply(run, cpu_target_step(b->target)) == 0;
 }
 
-grid_panel grid_panel_end(loop_builder *s, int64_t run, bool along_k, lane entry)
+grid_panel grid_panel_build(const pass_builder *b, flow *entries, int64_t run, bool along_k)
 {
-    int bits = lane_type_bits(lane_type_of(s->low.l, entry));
-    plane_use panel = {PLANE_GEMM, along_k, along_k, bits};
-    return (grid_panel){end_with_store(s, panel, ACCESS_STREAM, entry), run, bits};
+    int bits = flow_value_bits(entries, flow_last(entries));
+    return (grid_panel){fill_panel(b, entries, flow_last(entries), along_k, bits, ACCESS_STREAM),
+                        run, bits};
 }
 
-static grid_panel build_run_scales(nest_builder *b, const gemm_work *gemm, int side)
+static bool chooses_scales(const pass_builder *b, int side)
 {
-    bool along_k = false;
+    return side == GEMM_A && pass_packing_block(b->flows.passes, b->flows.pass_index) > 1;
+}
+
+static grid_panel build_run_scales(const pass_builder *b, const gemm_work *gemm, int side)
+{
     int64_t run = gemm->numerics.runs[side];
-    if (side == GEMM_A && pass_packing_block(b->passes, b->pass_index) > 1)
+    if (chooses_scales(b, side))
         return (grid_panel){NULL, run, gemm->numerics.total_bits};
-    loop_builder *s = grid_panel_begin(b, gemm, side, run, &along_k);
-    return grid_panel_end(s, run, along_k,
-                          lower_run_scale_along(&s->low, gemm->node, side, along_k));
+    bool along_k = grid_panel_is_along_k(b, gemm, side, run);
+    return grid_panel_build(b, flow_of_run_scales(&b->flows, side, run, along_k), run, along_k);
 }
 
 /* ---- Panels ---- */
 
 /* The scales that A's packing chooses go to their panel in the same loop nest. */
-static void store_chosen_scales(loop_builder *s, const gemm_work *gemm, bool flipped)
+static void store_chosen_scales(flow *f, const gemm_work *gemm)
 {
-    fpjit_value operand = gemm->node->operands[GEMM_A];
-    grid source = lower_part(&s->low, operand, flipped, PART_SCALES);
-    loop_builder *maker = nest_grid(s->owner, &source);
-    lane scale = lower_grid_form(&maker->low, &source, maker->code, SCALE_ITSELF);
-    grid_store_value(maker,
-                     (plane_use){PLANE_GEMM_SCALES, !flipped, .bits = gemm->numerics.total_bits},
-                     lower_unit_worth(&maker->low, gemm->node, &gemm->numerics, GEMM_A, scale));
+    map_builder *m = grid_map_begin(f, f->unit);
+    grid source = lower_part(&m->low, f->domain.value, f->domain.flipped, PART_SCALES);
+    source.block = one_by_one;
+    lane scale = m->low.hooks->spread(&m->low, &source, SCALE_ITSELF);
+    map_end(m, lower_unit_worth(&m->low, gemm->node, &gemm->numerics, GEMM_A, scale));
+    flow_store(
+        f, flow_last(f),
+        (plane_use){PLANE_GEMM_SCALES, !f->domain.flipped, .bits = gemm->numerics.total_bits});
 }
 
-/* Decodes the way the operand is stored, and transposes whole lanes into the panel if need be. */
-static loop_nest *build_packing(nest_builder *b, const gemm_work *gemm, int side)
+static loop_nest *build_packing(const pass_builder *b, const gemm_work *gemm, int side)
 {
-    fpjit_value operand = gemm->node->operands[side];
-    bool flipped = pass_reads_across(b->passes, b->pass_index, operand);
     access_kind access = side == GEMM_A                     ? ACCESS_STREAM
                          : gemm->blocking.feed == FEED_ROWS ? ACCESS_ACCUMULATE
                                                             : ACCESS_PANELS;
     int bits = gemm->numerics.sum_bits / (side == GEMM_A ? gemm->entry_codes : 1);
-    int64_t chosen_block = side == GEMM_A ? pass_packing_block(b->passes, b->pass_index) : 1;
-
-    nest_begin(b, (peeled){operand, flipped}, one_by_one,
-               extent_flipped((extent){1, chosen_block}, flipped));
-    loop_builder *s = elements_begin(b);
-    lane entry = lower_panel(&s->low, gemm->node, side, flipped);
-    if (chosen_block > 1 && gemm->numerics.scales_runs)
-        store_chosen_scales(s, gemm, flipped);
-    return end_with_store(s, (plane_use){PLANE_GEMM, flipped, flipped, bits}, access, entry);
+    flow *f = flow_of_operand(&b->flows, side);
+    flow_value entries = flow_last(f);
+    if (chooses_scales(b, side) && gemm->numerics.scales_runs)
+        store_chosen_scales(f, gemm);
+    return fill_panel(b, f, entries, f->domain.flipped, bits, access);
 }
 
-static void build_model(nest_builder *b, gemm_work *gemm)
+static void build_model(const pass_builder *b, gemm_work *gemm)
 {
+    const flow_context *c = &b->flows;
     /* Narrow lanes need a tile of a whole step. */
-    lane_traits traits = {.has_fma = b->target->traits.has_fma};
+    lane_traits traits = {.has_fma = c->traits.has_fma};
     if (gemm->blocking.tile_columns == cpu_target_step(b->target))
-        traits = b->target->traits;
-    gemm->in_range_step =
-        lower_gemm_step_in_range(b->passes->graph, gemm->node, traits, b->scratch);
-    gemm->step = lower_gemm_step(b->passes->graph, gemm->node, traits, b->scratch);
-    gemm->promotion = lower_gemm_promotion(&gemm->numerics, traits, b->scratch);
-    if (!gemm->numerics.starts_from_c)
-        return;
-    nest_begin(b, b->passes->items[b->pass_index].domain, one_by_one, one_by_one);
-    loop_builder *s = elements_begin(b);
-    gemm->start = end_with_store(s, (plane_use){.plane = PLANE_GEMM, .bits = 32}, ACCESS_STREAM,
-                                 lower_gemm_start(&s->low, gemm->node));
+        traits = c->traits;
+    gemm->in_range_step = lower_gemm_step_in_range(c->passes->graph, gemm->node, traits, c->memory);
+    gemm->step = lower_gemm_step(c->passes->graph, gemm->node, traits, c->memory);
+    gemm->promotion = lower_gemm_promotion(&gemm->numerics, traits, c->memory);
+    if (gemm->numerics.starts_from_c) {
+        flow *sums = flow_of_first_sums(c);
+        gemm->start = fill_panel(b, sums, flow_last(sums), false, 32, ACCESS_STREAM);
+    }
 }
 
 /* Each segment of dot products has entries of its own, with zeros at its ends. The extra line keeps
@@ -115,13 +106,13 @@ static int choose_a_pitch(const gemm_work *gemm)
 
 /* A panel starts with each stretch, so that must be a multiple of whatever a panel's depth may be
  * taken to be a multiple of: a group, a block along K, or a step of blocks. */
-static int64_t choose_stretch(const nest_builder *b, const gemm_work *gemm)
+static int64_t choose_stretch(const pass_builder *b, const gemm_work *gemm)
 {
     if (gemm->numerics.total_bits == 64 || gemm->numerics.summation == SUM_MODELLED)
         return FPJIT_WHOLE;
     int64_t unit = 256;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
-        const spec *type = &b->passes->graph->nodes[gemm->node->operands[side]].type;
+        const spec *type = &b->flows.passes->graph->nodes[gemm->node->operands[side]].type;
         int64_t run = type->scaled ? extent_flipped(type->block, side == GEMM_B).columns : 1;
         int64_t steps = saturating_multiply(run, cpu_target_step(b->target));
         if (run <= DEEPEST_PANEL)
@@ -130,15 +121,15 @@ static int64_t choose_stretch(const nest_builder *b, const gemm_work *gemm)
     return round_up(DEEPEST_PANEL, unit);
 }
 
-gemm_work *gemm_build(nest_builder *b, int *function_count)
+gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int *function_count)
 {
-    const pass *p = &b->passes->items[b->pass_index];
+    const pass_list *p = b->flows.passes;
     gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
     const gemm_numerics *n = &gemm->numerics;
-    gemm->node = &b->passes->graph->nodes[p->gemm];
-    gemm->numerics = gemm_numerics_of(b->passes->graph, gemm->node, b->target->traits);
-    gemm->blocking = gemm_blocking_of(&(gemm_case){b->passes, b->pass_index, gemm->node, b->target},
-                                      &p->schedule);
+    gemm->node = &p->graph->nodes[p->items[b->flows.pass_index].gemm];
+    gemm->numerics = gemm_numerics_of(p->graph, gemm->node, b->target->traits);
+    gemm->blocking =
+        gemm_blocking_of(&(gemm_case){p, b->flows.pass_index, gemm->node, b->target}, schedule);
     gemm_feed feed = gemm->blocking.feed;
     gemm->alignment = gemm->entry_codes = n->dot ? n->group : 1;
     if (feed != FEED_ROWS)

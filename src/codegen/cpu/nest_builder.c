@@ -1,25 +1,47 @@
-/* A loop or phase is appended when it is finished, so all that it asked for comes before it. */
+/* Elements never wait in memory between phases: each loop over them works out again the maps that
+ * it needs. A grid is worked out once for each region, in the loop that is its home, and reaches
+ * other loops through a buffer.
+ *
+ * A loop or phase over elements is appended when it is finished, so all that it asked for comes
+ * before it. */
 #include "codegen/cpu/nest_builder.h"
 
 #include "base/numbers.h"
-#include "ir/arithmetic.h"
 
 /* Longer bodies are unrolled less: they gain nothing from it, and compile slowly. */
 enum { LONGEST_UNROLLED_BODY = 72 };
 
-static const lower_hooks cpu_hooks;
+typedef struct loop_builder loop_builder;
+
+typedef struct nest_builder {
+    const flow *flow;
+    const cpu_target *target;
+    arena *memory, *scratch;
+    loop_nest *nest;
+    loop_builder **homes; /* For each op on a grid. */
+} nest_builder;
+
+struct loop_builder {
+    nest_builder *owner;
+    phase *phase;
+    int rank; /* Of a home: its phase's place. The first decodes stored grids, before anything is
+                 written over them. */
+    vector_loop *loop;
+    lane **results;      /* For each op, those that it has. */
+    vector_loop **after; /* Loops that carry its results across to memory. */
+    int after_count;
+};
 
 static int add_buffer(nest_builder *b, buffer made)
 {
-    *ARENA_APPEND(b->memory, b->loop_nest->buffers, b->loop_nest->buffer_count) = made;
-    return b->loop_nest->buffer_count - 1;
+    *ARENA_APPEND(b->memory, b->nest->buffers, b->nest->buffer_count) = made;
+    return b->nest->buffer_count - 1;
 }
 
 static int add_slot(nest_builder *b, vector_loop *to, slot made)
 {
     *ARENA_APPEND(b->memory, to->slots, to->slot_count) = made;
-    if (to->slot_count > b->loop_nest->most_slots)
-        b->loop_nest->most_slots = to->slot_count;
+    b->nest->most_slots = (int)max64(b->nest->most_slots, to->slot_count);
     return to->slot_count - 1;
 }
 
@@ -35,91 +57,129 @@ static void add_loop(nest_builder *b, phase *to, vector_loop *made)
 {
     if (made->vectors > 2 && !is_worth_unrolling(made->body))
         made->vectors = 2;
+    if (made->body && lanes_count_by_columns(made->body))
+        b->nest->may_join_rows = false;
     *ARENA_APPEND(b->memory, to->vector_loops, to->loop_count) = made;
 }
 
-static void add_phase(nest_builder *b, phase *made)
+static phase *add_phase(nest_builder *b, phase *made)
 {
-    *ARENA_APPEND(b->memory, b->loop_nest->phases, b->loop_nest->phase_count) = made;
+    return *ARENA_APPEND(b->memory, b->nest->phases, b->nest->phase_count) = made;
 }
 
 static loop_builder *loop_begin(nest_builder *b, phase *in, extent block, bool flipped)
 {
+    const flow_context *c = b->flow->context;
     loop_builder *s = ARENA_NEW(b->scratch, loop_builder, 1);
-    /* Narrow lanes need a step of several vectors to fill a register. */
-    lane_traits traits = in->tiled ? b->target->traits : (lane_traits){0};
-    *s = (loop_builder){
-        .low = lowering_start(b->passes, b->pass_index, &cpu_hooks, traits, b->scratch),
-        .owner = b,
-        .phase = in,
-        .vector_loop = ARENA_NEW(b->memory, vector_loop, 1)};
-    *s->vector_loop = (vector_loop){.body = s->low.l,
-                                    .block = block,
-                                    .flipped = flipped,
-                                    .vectors = in->tiled ? b->target->vectors : 1};
+    *s = (loop_builder){.owner = b,
+                        .phase = in,
+                        .loop = ARENA_NEW(b->memory, vector_loop, 1),
+                        .results = ARENA_NEW(b->scratch, lane *, (size_t)b->flow->op_count)};
+    *s->loop =
+        (vector_loop){.body = lanes_create(b->scratch, in->tiled ? c->traits : c->grid_traits),
+                      .block = block,
+                      .flipped = flipped,
+                      .vectors = in->tiled ? b->target->vectors : 1};
     return s;
 }
 
-/* A buffer in the shape of the vector loop's own positions. */
-static int loop_buffer(const loop_builder *s, int bits)
+/* A loop over every position, with a phase of its own. */
+static loop_builder *elements_begin(nest_builder *b)
 {
-    extent granule = {1, (int64_t)s->vector_loop->vectors * s->owner->target->lanes};
-    return add_buffer(s->owner, (buffer){.block = s->vector_loop->block,
-                                         .flipped = s->vector_loop->flipped,
-                                         .spans_region = !s->phase->tiled,
-                                         .entry_bits = bits,
-                                         .granule = granule});
+    phase *tiled = ARENA_NEW(b->memory, phase, 1);
+    tiled->tiled = true;
+    return loop_begin(b, tiled, one_by_one, false);
+}
+
+static void elements_end(loop_builder *s)
+{
+    if (s->loop->body->store_count == 0)
+        return;
+    add_loop(s->owner, s->phase, s->loop);
+    for (int i = 0; i < s->after_count; i++)
+        add_loop(s->owner, s->phase, s->after[i]);
+    add_phase(s->owner, s->phase);
+}
+
+/* A loop over a region's blocks, in a phase after all others so far. */
+static loop_builder *home_begin(nest_builder *b, extent block)
+{
+    loop_builder *s = loop_begin(b, add_phase(b, ARENA_NEW(b->memory, phase, 1)), block, false);
+    s->rank = b->nest->phase_count - 1;
+    add_loop(b, s->phase, s->loop);
+    return s;
+}
+
+/* ---- Slots ---- */
+
+/* A buffer in the shape of the loop's own positions. */
+static slot buffer_slot(const loop_builder *s, int bits)
+{
+    buffer made = {.block = s->loop->block,
+                   .flipped = s->loop->flipped,
+                   .spans_region = !s->phase->tiled,
+                   .entry_bits = bits,
+                   .granule = {1, (int64_t)s->loop->vectors * s->owner->target->lanes}};
+    return (slot){.bits = bits, .buffer = add_buffer(s->owner, made), .plane = NO_PLANE};
+}
+
+/* Grids are small, so the runtime gathers and scatters them, in any layout and from any bit. */
+static bool reaches_grid(const loop_builder *s, plane_use use)
+{
+    return use.plane >= PLANE_STORAGES &&
+           !(s->phase->tiled && extent_equal(s->owner->flow->domain_block, one_by_one));
+}
+
+static slot plane_slot(const loop_builder *s, plane_use use, access_kind access)
+{
+    slot made = buffer_slot(s, reaches_grid(s, use) ? container_bits(use.bits) : use.bits);
+    made.access = access;
+    made.plane = use.plane;
+    made.plane_flipped = use.flipped != s->loop->flipped;
+    return made;
 }
 
 static lane load_slot(loop_builder *s, slot wanted)
 {
-    int index = add_slot(s->owner, s->vector_loop, wanted);
-    return lane_leaf(s->low.l, LANE_LOAD, lane_integer_type(wanted.bits), (uint64_t)index);
+    wanted.writes = false;
+    wanted.prefetch_quarters = wanted.plane == NO_PLANE ? 0 : 4;
+    int index = add_slot(s->owner, s->loop, wanted);
+    return lane_leaf(s->loop->body, LANE_LOAD, lane_integer_type(wanted.bits), (uint64_t)index);
 }
 
 static void store_slot(loop_builder *s, slot wanted, lane value)
 {
     wanted.writes = true;
-    lane_store_to(s->low.l, add_slot(s->owner, s->vector_loop, wanted), value);
-}
-
-static slot scratch_slot(int buffer_index, int bits)
-{
-    return (slot){.bits = bits, .buffer = buffer_index, .plane = NO_PLANE};
-}
-
-static slot plane_slot(const loop_builder *s, plane_use use, access_kind access)
-{
-    return (slot){.access = access,
-                  .bits = use.bits,
-                  .buffer = loop_buffer(s, use.bits),
-                  .plane = use.plane,
-                  .plane_flipped = use.flipped != s->vector_loop->flipped};
+    lane_store_to(s->loop->body, add_slot(s->owner, s->loop, wanted), value);
 }
 
 /* ---- Planes that lie across the lanes ---- */
+
+static bool needs_transposing(const loop_builder *s, plane_use use)
+{
+    return use.crosses_memory && !reaches_grid(s, use);
+}
 
 static slot square_slot(nest_builder *b, int bits, bool flipped)
 {
     extent granule = {b->target->lanes, cpu_target_step(b->target)};
     buffer tile = {.block = one_by_one, .flipped = flipped, .entry_bits = bits, .granule = granule};
-    return scratch_slot(add_buffer(b, tile), bits);
+    return (slot){.bits = bits, .buffer = add_buffer(b, tile), .plane = NO_PLANE};
 }
 
 static vector_loop *transposition(nest_builder *b, slot from, slot to)
 {
     vector_loop *made = ARENA_NEW(b->memory, vector_loop, 1);
     *made = (vector_loop){
-        .block = one_by_one, .flipped = b->loop_nest->buffers[from.buffer].flipped, .vectors = 1};
+        .block = one_by_one, .flipped = b->nest->buffers[from.buffer].flipped, .vectors = 1};
     to.writes = true;
     add_slot(b, made, from);
     add_slot(b, made, to);
-    b->loop_nest->transposes = true;
+    b->nest->transposes = true;
     return made;
 }
 
-/* Whole lanes are transposed, so narrower codes pass through a vector loop that only packs or
- * unpacks. */
+/* Whole lanes are transposed, so narrower codes pass through a loop that only packs or unpacks. */
 static slot load_across(loop_builder *s, plane_use use)
 {
     nest_builder *b = s->owner;
@@ -131,10 +191,8 @@ static slot load_across(loop_builder *s, plane_use use)
         across.prefetch_quarters = 4;
     } else {
         loop_builder *unpack = loop_begin(b, s->phase, one_by_one, true);
-        slot packed = plane_slot(unpack, use, ACCESS_STREAM);
-        packed.prefetch_quarters = 4;
-        store_slot(unpack, across, load_slot(unpack, packed));
-        add_loop(b, s->phase, unpack->vector_loop);
+        store_slot(unpack, across, load_slot(unpack, plane_slot(unpack, use, ACCESS_STREAM)));
+        add_loop(b, s->phase, unpack->loop);
     }
     add_loop(b, s->phase, transposition(b, across, along));
     return along;
@@ -154,265 +212,225 @@ static slot store_across(loop_builder *s, plane_use use, access_kind access)
     if (use.bits != lane_bits) {
         loop_builder *pack = loop_begin(b, s->phase, one_by_one, true);
         store_slot(pack, plane_slot(pack, use, access), load_slot(pack, across));
-        *ARENA_APPEND(b->scratch, s->after, s->after_count) = pack->vector_loop;
+        *ARENA_APPEND(b->scratch, s->after, s->after_count) = pack->loop;
     }
     return along;
 }
 
-static lane load_plane(lowering *low, plane_use use)
+/* ---- An op's results, in a loop ---- */
+
+static lane take(loop_builder *s, flow_value wanted);
+
+static lane *results_in(loop_builder *s, int index)
 {
-    loop_builder *s = (loop_builder *)low;
-    /* Grids are small, so the runtime gathers them from any layout. */
-    if (!s->phase->tiled)
-        use.bits = container_bits(use.bits);
-    else if (use.crosses_memory)
-        return load_slot(s, load_across(s, use));
-    slot along = plane_slot(s, use, ACCESS_STREAM);
-    along.prefetch_quarters = 4;
-    return load_slot(s, along);
+    const lane_program *body = s->owner->flow->ops[index].body;
+    if (!s->results[index])
+        s->results[index] =
+            ARENA_NEW(s->owner->scratch, lane, body ? (size_t)body->store_count : 1);
+    return s->results[index];
+}
+
+typedef struct inlining {
+    loop_builder *into;
+    const flow_op *op;
+} inlining;
+
+static lane take_input(void *argument, int slot_index)
+{
+    const inlining *at = argument;
+    return take(at->into, at->op->inputs[slot_index]);
+}
+
+static void inline_body(loop_builder *s, int index)
+{
+    const flow_op *op = &s->owner->flow->ops[index];
+    lanes_inline(s->loop->body, op->body, take_input, &(inlining){s, op}, results_in(s, index));
+}
+
+static slot buffer_of(loop_builder *home, lane value)
+{
+    const lane_program *body = home->loop->body;
+    for (const lane_store *at = body->stores; at < body->stores + body->store_count; at++)
+        if (at->value == value && home->loop->slots[at->slot].plane == NO_PLANE)
+            return home->loop->slots[at->slot];
+    slot made = buffer_slot(home, lane_type_bits(lane_type_of(body, value)));
+    store_slot(home, made, value);
+    return made;
+}
+
+static int64_t blocks_within(int64_t side, int64_t own_side)
+{
+    return side == FPJIT_WHOLE ? FPJIT_WHOLE : side / own_side;
+}
+
+static lane spread(loop_builder *s, loop_builder *home, lane value)
+{
+    slot entries = buffer_of(home, value);
+    entries.access = ACCESS_SPREAD;
+    entries.block = (extent){blocks_within(home->loop->block.rows, s->loop->block.rows),
+                             blocks_within(home->loop->block.columns, s->loop->block.columns)};
+    return load_slot(s, entries);
+}
+
+/* One loop puts the values in a buffer, and the next works on them there. */
+static lane rotate(loop_builder *s, const flow_op *op)
+{
+    nest_builder *b = s->owner;
+    loop_builder *filling = loop_begin(b, s->phase, one_by_one, false);
+    slot values = buffer_slot(filling, 32);
+    store_slot(filling, values, take(filling, op->inputs[0]));
+    add_loop(b, s->phase, filling->loop);
+
+    vector_loop *mixing = ARENA_NEW(b->memory, vector_loop, 1);
+    *mixing = (vector_loop){.rotation = op->rotation, .block = one_by_one, .vectors = 1};
+    add_slot(b, mixing, values);
+    add_loop(b, s->phase, mixing);
+    b->nest->rotation = (int)max64(b->nest->rotation, op->rotation);
+    return load_slot(s, values);
+}
+
+static lane take(loop_builder *s, flow_value wanted)
+{
+    const flow_op *op = &s->owner->flow->ops[wanted.op];
+    loop_builder *home = s->owner->homes[wanted.op];
+    lane *known = &results_in(s, wanted.op)[wanted.result];
+    if (*known)
+        return *known;
+    if (home)
+        *known = spread(s, home, take(home, wanted));
+    else if (op->kind == FLOW_LOAD)
+        *known =
+            load_slot(s, needs_transposing(s, op->use) ? load_across(s, op->use)
+                                                       : plane_slot(s, op->use, ACCESS_STREAM));
+    else if (op->kind == FLOW_ROTATE)
+        *known = rotate(s, op);
+    else
+        inline_body(s, wanted.op);
+    return *known;
 }
 
 /* ---- Grids ---- */
 
-static loop_builder *find_grid(const nest_builder *b, const grid *source)
+static double area_of(const vector_loop *loop)
 {
-    for (int i = 0; i < b->grid_count; i++)
-        if (grid_equal(&b->grids[i]->source, source))
-            return b->grids[i];
-    return NULL;
+    return (double)loop->block.rows * (double)loop->block.columns;
 }
 
-static void remember_grid(loop_builder *s, const grid *source)
+/* The first phase has one loop for each size of block. Larger blocks feed smaller ones. */
+static loop_builder *first_home(nest_builder *b, extent block)
 {
-    s->source = *source;
-    *ARENA_APPEND(s->owner->scratch, s->owner->grids, s->owner->grid_count) = s;
-}
-
-/* A formula may need the results of earlier phases, so it has a phase of its own. */
-loop_builder *nest_grid(nest_builder *b, const grid *source)
-{
-    if (source->kind == GRID_CHOSEN)
-        return nest_reduce(b, source->value, source->flipped);
-    loop_builder *s = find_grid(b, source);
-    if (s)
-        return s;
-    phase *in = source->kind == GRID_FORMULA ? ARENA_NEW(b->memory, phase, 1) : b->prologue;
-    s = loop_begin(b, in, source->block, false);
-    s->code = lower_grid_code(&s->low, source);
-    /* Whatever grids any form of it needs must come before it. */
-    lower_grid_form(&s->low, source, s->code, SCALE_ITSELF);
-    add_loop(b, in, s->vector_loop);
-    if (in != b->prologue)
-        add_phase(b, in);
-    remember_grid(s, source);
+    for (int i = 0; i < b->flow->op_count; i++)
+        if (b->homes[i] && !b->homes[i]->rank && extent_equal(b->homes[i]->loop->block, block))
+            return b->homes[i];
+    phase *first = b->nest->phases[0];
+    loop_builder *s = loop_begin(b, first, block, false);
+    add_loop(b, first, s->loop);
+    vector_loop **at = first->vector_loops + first->loop_count - 1;
+    for (; at > first->vector_loops && area_of(at[-1]) < area_of(s->loop); at--)
+        *at = at[-1];
+    *at = s->loop;
     return s;
 }
 
-static slot take_keys(loop_builder *taking, fpjit_value reduction, bool flipped)
+/* The earliest that has all its inputs. */
+static loop_builder *find_home(nest_builder *b, const flow_op *op)
+{
+    loop_builder *latest = NULL;
+    for (const flow_value *v = op->inputs; v < op->inputs + op->input_count; v++)
+        if (b->homes[v->op] && b->homes[v->op]->rank > (latest ? latest->rank : 0))
+            latest = b->homes[v->op];
+    if (!latest)
+        return first_home(b, op->block);
+    return extent_equal(latest->loop->block, op->block) ? latest : home_begin(b, op->block);
+}
+
+static slot keep_keys(loop_builder *taking, const flow_op *op)
 {
     nest_builder *b = taking->owner;
-    const node *n = &b->passes->graph->nodes[reduction];
-    extent block = extent_flipped(n->target.block, flipped);
-    int width = b->target->lanes;
-    lane each =
-        lane_reduction_key(taking->low.l, n, lower_value(&taking->low, n->operands[0], flipped));
-    int bits = lane_type_bits(lane_type_of(taking->low.l, each));
+    extent block = op->block;
+    int width = b->target->lanes, bits = op->use.bits;
     bool narrow = block.columns < width;
-    buffer keys = {.block = {block.rows, narrow ? 1 : block.columns},
-                   .spans_region = true,
-                   .entry_bits = narrow ? bits : bits * width,
-                   .granule = {1, narrow ? block.columns : 1}};
+    lane keys = take(taking, op->inputs[0]);
+    buffer partial = {.block = {block.rows, narrow ? 1 : block.columns},
+                      .spans_region = true,
+                      .entry_bits = narrow ? bits : bits * width,
+                      .granule = {1, narrow ? block.columns : 1}};
     slot kept = {.access = ACCESS_REDUCE,
                  .bits = bits,
-                 .sums = reduction_sums(n),
+                 .sums = op->sums,
+                 .buffer = add_buffer(b, partial),
                  .plane = NO_PLANE,
                  .block = block};
-    kept.buffer = add_buffer(b, keys);
-    store_slot(taking, kept, each);
+    store_slot(taking, kept, keys);
     return kept;
 }
 
-/* After the vector loop that took the keys has ended, starts the one that has the key of each
- * block. */
-static loop_builder *combine_keys(const loop_builder *taking, slot kept, lane *key)
+/* After the loop that took an op's keys has ended, starts one whose keys are whole blocks'. */
+static loop_builder *combine_keys(const loop_builder *taking, const flow_op *op, slot kept)
 {
     nest_builder *b = taking->owner;
-    extent block = kept.block;
+    extent block = op->block;
     /* Blocks that each lie within one step of the loop are written whole, and need no clearing. */
-    int64_t step = (int64_t)taking->vector_loop->vectors * b->target->lanes;
-    b->loop_nest->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
+    int64_t step = (int64_t)taking->loop->vectors * b->target->lanes;
+    b->nest->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
     if (block.columns < b->target->lanes)
-        b->loop_nest->unit.columns =
-            least_common_multiple(b->loop_nest->unit.columns, block.columns);
-
-    phase *once = ARENA_NEW(b->memory, phase, 1);
-    loop_builder *combining = loop_begin(b, once, block, false);
+        b->nest->unit.columns = least_common_multiple(b->nest->unit.columns, block.columns);
+    loop_builder *s = home_begin(b, block);
     kept.access = ACCESS_COMBINE;
-    *key = load_slot(combining, kept);
-    add_loop(b, once, combining->vector_loop);
-    add_phase(b, once);
-    return combining;
-}
-
-loop_builder *nest_reduce(nest_builder *b, fpjit_value reduction, bool flipped)
-{
-    const node *n = &b->passes->graph->nodes[reduction];
-    grid source = {.kind = GRID_CHOSEN, .value = reduction, .flipped = flipped};
-    source.block = extent_flipped(n->target.block, flipped);
-    loop_builder *s = find_grid(b, &source);
-    if (s)
-        return s;
-    loop_builder *taking = elements_begin(b);
-    slot kept = take_keys(taking, reduction, flipped);
-    elements_end(taking);
-    lane key = 0;
-    s = combine_keys(taking, kept, &key);
-    s->code = lane_reduction_result(s->low.l, n, key);
-    remember_grid(s, &source);
+    results_in(s, op->inputs[0].op)[op->inputs[0].result] = load_slot(s, kept);
     return s;
 }
 
-void grid_store_value(loop_builder *s, plane_use use, lane value)
+static loop_builder *reduce(nest_builder *b, const flow_op *op)
 {
-    store_slot(s, plane_slot(s, use, ACCESS_STREAM), value);
-}
-
-void grid_store(loop_builder *s, int plane, bool flipped, int bits)
-{
-    grid_store_value(
-        s, (plane_use){.plane = plane, .flipped = flipped, .bits = container_bits(bits)}, s->code);
-}
-
-void nest_reduce_partly(nest_builder *b, const pass_result *results, int count)
-{
-    slot *kept = ARENA_NEW(b->scratch, slot, (size_t)count);
     loop_builder *taking = elements_begin(b);
-    for (int i = 0; i < count; i++)
-        if (results[i].keys != NO_STORAGE)
-            kept[i] = take_keys(taking, results[i].value, results[i].flipped);
+    slot kept = keep_keys(taking, op);
+    elements_end(taking);
+    return combine_keys(taking, op, kept);
+}
+
+/* No op waits for a merge, so one loop takes the keys of all. */
+static void merge_all(nest_builder *b)
+{
+    const flow_op *ops = b->flow->ops;
+    slot *kept = ARENA_NEW(b->scratch, slot, (size_t)b->flow->op_count);
+    loop_builder *taking = elements_begin(b);
+    for (int i = 0; i < b->flow->op_count; i++)
+        if (ops[i].kind == FLOW_MERGE)
+            kept[i] = keep_keys(taking, &ops[i]);
     elements_end(taking);
 
-    for (int i = 0; i < count; i++) {
-        if (results[i].keys == NO_STORAGE)
+    for (int i = 0; i < b->flow->op_count; i++) {
+        if (ops[i].kind != FLOW_MERGE)
             continue;
-        lane key = 0;
-        loop_builder *s = combine_keys(taking, kept[i], &key);
-        plane_use use = {.plane = plane_of_codes(results[i].keys),
-                         .flipped = results[i].flipped,
-                         .bits = kept[i].bits};
-        slot merged = plane_slot(s, use, ACCESS_MERGE);
-        merged.sums = kept[i].sums;
-        store_slot(s, merged, key);
-        b->loop_nest->merges = true;
+        loop_builder *s = combine_keys(taking, &ops[i], kept[i]);
+        slot merged = plane_slot(s, ops[i].use, ACCESS_MERGE);
+        merged.sums = ops[i].sums;
+        store_slot(s, merged, take(s, ops[i].inputs[0]));
+        b->nest->merges = true;
     }
 }
 
-static lane spread_grid(lowering *low, const grid *source, scale_form form)
+/* ---- The loop nest ---- */
+
+static void store(loop_builder *s, const flow_op *op, access_kind access)
 {
-    loop_builder *s = (loop_builder *)low;
-    /* A loop nest over a grid itself can read it as any other would read codes. */
-    if (source->kind == GRID_STORED && extent_equal(source->block, one_by_one) && s->phase->tiled &&
-        source->entry.bits == container_bits(source->entry.bits) &&
-        !extent_equal(s->owner->loop_nest->domain_block, one_by_one))
-        return lane_from_bits(
-            low->l,
-            lane_bits(low->l, lower_grid_form(low, source, lower_grid_code(low, source), form)));
-    grid in_nest = *source;
-    in_nest.block =
-        (extent){saturating_multiply(s->vector_loop->block.rows, source->block.rows),
-                 saturating_multiply(s->vector_loop->block.columns, source->block.columns)};
-    loop_builder *maker = nest_grid(s->owner, &in_nest);
-    if (!maker->buffers[form]) {
-        lane entry = lower_grid_form(&maker->low, source, maker->code, form);
-        int entry_bits = lane_type_bits(lane_type_of(maker->low.l, entry));
-        maker->buffers[form] = 1 + loop_buffer(maker, entry_bits);
-        store_slot(maker, scratch_slot(maker->buffers[form] - 1, entry_bits), entry);
-    }
-    int bits = s->owner->loop_nest->buffers[maker->buffers[form] - 1].entry_bits;
-    slot spread = scratch_slot(maker->buffers[form] - 1, bits);
-    spread.access = ACCESS_SPREAD;
-    spread.block = source->block;
-    return lane_from_bits(low->l, load_slot(s, spread));
-}
-
-/* ---- Rotations ---- */
-
-static void add_element_loop(loop_builder *s)
-{
-    const lane_program *body = s->low.l;
-    for (lane i = 1; i < body->count; i++)
-        if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
-            s->owner->loop_nest->may_join_rows = false;
-    add_loop(s->owner, s->phase, s->vector_loop);
-}
-
-/* One vector loop puts the values in a buffer, and the next works on them there. */
-static lane run_butterflies(lowering *low, fpjit_value tensor, bool flipped, int length)
-{
-    loop_builder *s = (loop_builder *)low;
-    nest_builder *b = s->owner;
-    loop_builder *filling = loop_begin(b, s->phase, one_by_one, false);
-    slot values = scratch_slot(loop_buffer(filling, 32), 32);
-    store_slot(filling, values,
-               lane_convert(filling->low.l, lower_value(&filling->low, tensor, flipped), TYPE_F32));
-    add_element_loop(filling);
-
-    vector_loop *mixing = ARENA_NEW(b->memory, vector_loop, 1);
-    *mixing = (vector_loop){.rotation = length, .block = one_by_one, .vectors = 1};
-    add_slot(b, mixing, values);
-    add_loop(b, s->phase, mixing);
-    b->loop_nest->rotation = (int)max64(b->loop_nest->rotation, length);
-    return lane_from_bits(low->l, load_slot(s, values));
-}
-
-static const lower_hooks cpu_hooks = {load_plane, spread_grid, run_butterflies};
-
-/* ---- Elements ---- */
-
-loop_builder *elements_begin(nest_builder *b)
-{
-    phase *tiled = ARENA_NEW(b->memory, phase, 1);
-    tiled->tiled = true;
-    return loop_begin(b, tiled, one_by_one, false);
-}
-
-void elements_store(loop_builder *s, plane_use use, access_kind access, lane value)
-{
-    store_slot(s, use.crosses_memory ? store_across(s, use, access) : plane_slot(s, use, access),
-               value);
-}
-
-void elements_end(loop_builder *s)
-{
-    nest_builder *b = s->owner;
-    if (s->low.l->store_count == 0)
-        return;
-    add_element_loop(s);
-    for (int i = 0; i < s->after_count; i++)
-        add_loop(b, s->phase, s->after[i]);
-    add_phase(b, s->phase);
-}
-
-void nest_begin(nest_builder *b, peeled domain, extent domain_block, extent unit)
-{
-    b->loop_nest = ARENA_NEW(b->memory, loop_nest, 1);
-    *b->loop_nest = (loop_nest){
-        .domain = domain, .domain_block = domain_block, .unit = unit, .may_join_rows = true};
-    b->grid_count = 0;
-    b->prologue = ARENA_NEW(b->memory, phase, 1);
-    add_phase(b, b->prologue);
+    lane codes = take(s, op->inputs[0]);
+    store_slot(s,
+               needs_transposing(s, op->use) ? store_across(s, op->use, access)
+                                             : plane_slot(s, op->use, access),
+               codes);
 }
 
 /* Memory must stay busy through all phases that read a plane. So each prefetches a part of the
  * next region: the first, a short reduction, one quarter, and the last the rest. */
 static void share_prefetching(const nest_builder *b)
 {
-    slot **firsts =
-        ARENA_NEW(b->scratch, slot *, 2 * (size_t)plane_of_codes(b->passes->storage_count));
-    slot **lasts = firsts + plane_of_codes(b->passes->storage_count);
-    for (int p = 0; p < b->loop_nest->phase_count; p++) {
-        for (int k = 0; k < b->loop_nest->phases[p]->loop_count; k++) {
-            const vector_loop *at = b->loop_nest->phases[p]->vector_loops[k];
+    size_t planes = (size_t)plane_of_codes(b->flow->context->passes->storage_count);
+    slot **firsts = ARENA_NEW(b->scratch, slot *, 2 * planes), **lasts = firsts + planes;
+    for (int p = 0; p < b->nest->phase_count; p++) {
+        for (int k = 0; k < b->nest->phases[p]->loop_count; k++) {
+            const vector_loop *at = b->nest->phases[p]->vector_loops[k];
             for (slot *s = at->slots; s < at->slots + at->slot_count; s++) {
                 if (!s->prefetch_quarters)
                     continue;
@@ -430,16 +448,39 @@ static void share_prefetching(const nest_builder *b)
     }
 }
 
-loop_nest *nest_end(nest_builder *b)
+loop_nest *nest_build(const pass_builder *pass_b, const flow *f, access_kind panel_access)
 {
-    loop_nest *done = b->loop_nest;
-    share_prefetching(b);
-    int step = cpu_target_step(b->target);
-    done->step = step;
-    done->unit.columns = least_common_multiple(done->unit.columns, step);
-    if (done->transposes) {
-        done->unit.rows = least_common_multiple(done->unit.rows, step);
-        done->may_join_rows = false;
+    loop_nest *nest = ARENA_NEW(pass_b->memory, loop_nest, 1);
+    *nest = (loop_nest){f,
+                        f->domain,
+                        f->domain_block,
+                        f->unit,
+                        cpu_target_step(pass_b->target),
+                        .may_join_rows = true};
+    nest_builder b = {f, pass_b->target, pass_b->memory, f->context->memory, nest};
+    b.homes = ARENA_NEW(b.scratch, loop_builder *, (size_t)f->op_count);
+    add_phase(&b, ARENA_NEW(b.memory, phase, 1));
+
+    loop_builder *last = elements_begin(&b);
+    for (int i = 0; i < f->op_count; i++) {
+        const flow_op *op = &f->ops[i];
+        if (op->kind == FLOW_REDUCE || op->is_on_grid) {
+            b.homes[i] = op->is_on_grid ? find_home(&b, op) : reduce(&b, op);
+            inline_body(b.homes[i], i);
+        } else if (op->kind == FLOW_STORE) {
+            loop_builder *home = b.homes[op->inputs[0].op];
+            store(home ? home : last, op,
+                  op->use.plane == PLANE_GEMM ? panel_access : ACCESS_STREAM);
+        }
     }
-    return done;
+    merge_all(&b);
+    elements_end(last);
+
+    share_prefetching(&b);
+    nest->unit.columns = least_common_multiple(nest->unit.columns, nest->step);
+    if (nest->transposes) {
+        nest->unit.rows = least_common_multiple(nest->unit.rows, nest->step);
+        nest->may_join_rows = false;
+    }
+    return nest;
 }

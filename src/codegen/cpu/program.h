@@ -1,8 +1,9 @@
 /* The passes as CPU work: what code is generated, and how the runtime must call it.
  *
- * A loop nest covers a matrix with regions, and threads take whole regions. In a region the phases
- * run in order, each either once or on every tile. A phase is a list of vector loops, and a vector
- * loop is one generated function: it runs a lane program, a transposition or butterflies.
+ * A flow becomes a loop nest, which covers its matrix with regions, and threads take whole regions.
+ * In a region the phases run in order, each either once or on every tile. A phase is a list of
+ * vector loops, and a vector loop is one generated function: it runs a lane program, a
+ * transposition or butterflies.
  *
  * A vector loop has no code for ragged edges or odd strides. Each of its slots has a buffer in the
  * thread's scratch memory, and where a plane cannot be used as it lies, the runtime copies the
@@ -11,6 +12,7 @@
 #define FPJIT_CODEGEN_CPU_PROGRAM_H
 
 #include "codegen/cpu/gemm.h"
+#include "codegen/flow.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -65,11 +67,12 @@ typedef struct phase {
 } phase;
 
 typedef struct loop_nest {
+    const flow *flow; /* Gone after compilation, so the next two are copied from it. */
     peeled domain;
-    extent domain_block; /* The loop nest has one position for each such block of the domain. */
-    extent unit;         /* Regions start at multiples of this. */
-    int64_t step;        /* Tiles start at multiples of this, along the lanes. */
-    int rotation;        /* The longest, which a tile must hold whole. */
+    extent domain_block;
+    extent unit;  /* Regions start at multiples of this. */
+    int64_t step; /* Tiles start at multiples of this, along the lanes. */
+    int rotation; /* The longest, which a tile must hold whole. */
     bool transposes, merges;
     bool may_join_rows; /* Nothing depends on where rows end, if blocks divide them. */
     phase **phases;
@@ -92,13 +95,12 @@ typedef struct cpu_program {
 } cpu_program;
 
 bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
-/* Lane programs go to `scratch`, which may be freed once the code is generated. */
-cpu_program cpu_program_build(const pass_list *p, const cpu_target *target, arena *memory,
-                              arena *scratch);
+/* Flows go to `scratch`, which may be freed once the code is generated. */
+cpu_program cpu_program_build(const pass_list *p, const gemm_schedule *schedules,
+                              const cpu_target *target, arena *memory, arena *scratch);
 void cpu_program_print_lanes(const cpu_program *program, text *out);
 
-typedef void loop_visitor(void *argument, const cpu_step *step, const loop_nest *in,
-                          vector_loop *at);
+typedef void loop_visitor(void *argument, const cpu_step *step, vector_loop *at);
 void cpu_program_visit(const cpu_program *program, loop_visitor *visit, void *argument);
 
 /* ---- How generated functions are called ---- */

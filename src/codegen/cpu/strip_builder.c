@@ -8,7 +8,7 @@
 
 typedef struct strip_builder {
     lowering low; /* First, so that the hooks find the builder. */
-    nest_builder *owner;
+    const pass_builder *owner;
     const gemm_work *gemm;
     strip_work *strips;
 } strip_builder;
@@ -26,15 +26,16 @@ static lane load_grid(lowering *low, const grid *source, scale_form form)
 {
     strip_builder *builder = (strip_builder *)low;
     strip_work *strips = builder->strips;
-    bool along_k = false;
-    loop_builder *s =
-        grid_panel_begin(builder->owner, builder->gemm, GEMM_B, source->block.rows, &along_k);
+    int64_t run = source->block.rows;
+    bool along_k = grid_panel_is_along_k(builder->owner, builder->gemm, GEMM_B, run);
+    map_builder *m =
+        flow_begin_on_runs(&builder->owner->flows, "for a grid of B", GEMM_B, run, along_k);
     grid by_run = *source;
     by_run.block = extent_flipped((extent){1, source->block.columns}, along_k);
     by_run.flipped = source->flipped != along_k;
     assert(strips->grid_count < MOST_STRIP_GRIDS);
-    strips->grids[strips->grid_count++] = grid_panel_end(
-        s, source->block.rows, along_k, s->low.hooks->spread(&s->low, &by_run, form));
+    flow *entries = map_end(m, m->low.hooks->spread(&m->low, &by_run, form));
+    strips->grids[strips->grid_count++] = grid_panel_build(builder->owner, entries, run, along_k);
     return lane_from_bits(low->l,
                           lane_leaf(low->l, LANE_LOAD, TYPE_I32, (uint64_t)strips->grid_count));
 }
@@ -86,7 +87,8 @@ static void build_fast_body(strip_builder *builder, const spec *type)
 {
     enum { SHORTEST_TURN = 16, HALF_BIAS = 15 };
     static const lower_hooks hooks = {load_code, load_fast, .decode = decode_fast};
-    const nest_builder *b = builder->owner;
+    const pass_builder *b = builder->owner;
+    const flow_context *c = &b->flows;
     const gemm_blocking *tiles = &builder->gemm->blocking;
     strip_work *strips = builder->strips;
     const format *f = &type->element;
@@ -102,7 +104,7 @@ static void build_fast_body(strip_builder *builder, const spec *type)
     }
     if (strips->turn == strips->group && !strips->rebias && !strips->rescales)
         return;
-    builder->low = lowering_start(b->passes, b->pass_index, &hooks, b->target->traits, b->scratch);
+    builder->low = lowering_start(c->passes, c->pass_index, &hooks, c->traits, c->memory);
     strips->fast_body = builder->low.l;
     lane_store_to(strips->fast_body, 0,
                   lower_panel(&builder->low, builder->gemm->node, GEMM_B, false));
@@ -122,7 +124,7 @@ static bool wants_short_codes(const lane_program *l)
     return l->code[l->stores[0].value].op != LANE_LOAD;
 }
 
-static strip_decoding choose_decoding(const nest_builder *b, const gemm_work *gemm,
+static strip_decoding choose_decoding(const pass_builder *b, const gemm_work *gemm,
                                       const storage *s)
 {
     const gemm_numerics *n = &gemm->numerics;
@@ -146,20 +148,21 @@ static void fill_table(strip_work *strips, const gemm_numerics *n, const spec *t
     }
 }
 
-strip_work *strips_build(nest_builder *b, const gemm_work *gemm)
+strip_work *strips_build(const pass_builder *b, const gemm_work *gemm)
 {
     static const lower_hooks by_lanes = {load_code, load_grid},
                              by_table = {load_code, load_grid, .decode = take_value};
-    fpjit_value tensor = graph_peel(b->passes->graph, gemm->node->operands[GEMM_B]).value;
-    const storage *stored = &b->passes->storages[b->passes->storage_of[tensor]];
+    const flow_context *c = &b->flows;
+    fpjit_value tensor = graph_peel(c->passes->graph, gemm->node->operands[GEMM_B]).value;
+    const storage *stored = &c->passes->storages[c->passes->storage_of[tensor]];
     strip_work *strips = ARENA_NEW(b->memory, strip_work, 1);
     strips->prepacked =
         stored->layout.prepacked ? prepacked_order(&stored->type.element) : NOT_IN_STRIPS;
     strips->decoding = choose_decoding(b, gemm, stored);
     strip_builder builder = {
-        lowering_start(b->passes, b->pass_index,
-                       strips->decoding == DECODE_HALVES ? &by_table : &by_lanes, b->target->traits,
-                       b->scratch),
+        lowering_start(c->passes, c->pass_index,
+                       strips->decoding == DECODE_HALVES ? &by_table : &by_lanes, c->traits,
+                       c->memory),
         b, gemm, strips};
     strips->body = builder.low.l;
     lane_store_to(strips->body, 0, lower_panel(&builder.low, gemm->node, GEMM_B, false));

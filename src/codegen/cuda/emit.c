@@ -1,8 +1,8 @@
 /* A kernel runs in phases. Each reduction that needs a table ends one, since its result is known
- * only after a barrier. A phase prints the moves that it needs and does not already have: if a
+ * only after a barrier. A phase prints the ops that it needs and does not already have: if a
  * region takes several tiles, those of earlier phases are gone and come again.
  *
- * Result r of move m is the variable cm_r. */
+ * Result r of op n is the variable cn_r. */
 #include "codegen/cuda/emit.h"
 
 #include "base/numbers.h"
@@ -16,6 +16,7 @@ typedef struct emitter {
     printer *out;
     arena *memory;
     const flow *flow;
+    const plane_access *accesses;
     const cuda_step *step;
     const cuda_schedule *schedule;
     bool joins_rows;
@@ -23,14 +24,15 @@ typedef struct emitter {
     bool *is_needed, *is_printed;
 } emitter;
 
-static emitter emitter_start(printer *out, const cuda_step *step, const flow *f,
+static emitter emitter_start(printer *out, const cuda_step *step, const cuda_flow *f,
                              const cuda_schedule *s)
 {
     arena *memory = out->code.memory;
-    size_t count = (size_t)f->move_count;
+    size_t count = (size_t)f->flow->op_count;
     return (emitter){.out = out,
                      .memory = memory,
-                     .flow = f,
+                     .flow = f->flow,
+                     .accesses = f->accesses,
                      .step = step,
                      .schedule = s,
                      .exchanges = ARENA_NEW(memory, exchange, count),
@@ -51,9 +53,9 @@ static const char *sides(const emitter *e, extent shape)
                        side_or_zero(shape.columns));
 }
 
-static const char *name_of(const emitter *e, outlet from)
+static const char *name_of(const emitter *e, flow_value from)
 {
-    return text_format(e->memory, "c%d_%d", from.move, from.result);
+    return text_format(e->memory, "c%d_%d", from.op, from.result);
 }
 
 static const char *cells_type(const emitter *e, int bits, extent block)
@@ -61,96 +63,104 @@ static const char *cells_type(const emitter *e, int bits, extent block)
     return text_format(e->memory, "cells<u%d, L, %s>", bits > 32 ? 64 : 32, sides(e, block));
 }
 
-static const char *result_type(const emitter *e, const move *m, int result)
+static const plane_access *access_of(const emitter *e, const flow_op *op)
 {
-    return cells_type(e, lane_type_bits(lane_type_of(m->body, m->body->stores[result].value)),
-                      m->block);
+    return &e->accesses[op - e->flow->ops];
 }
 
-static const char *runs_type(const emitter *e, const move *m)
+static const char *result_type(const emitter *e, const flow_op *op, int result)
 {
-    return text_format(e->memory, "runs<L, %d, %s, %d>", m->bits, boolean(m->across),
-                       schedule_piece(e->schedule, m, e->joins_rows));
+    return cells_type(e, lane_type_bits(lane_type_of(op->body, op->body->stores[result].value)),
+                      op->block);
 }
 
-static const char *grid_of(const emitter *e, const move *m)
+static const char *runs_type(const emitter *e, const flow_op *op)
+{
+    return text_format(e->memory, "runs<L, %d, %s, %d>", op->use.bits,
+                       boolean(op->use.crosses_memory),
+                       schedule_piece(e->schedule, op, access_of(e, op), e->joins_rows));
+}
+
+static const char *grid_of(const emitter *e, const flow_op *op)
 {
     return text_format(e->memory, "%sgrid<%d, %s>{a.planes[%d]}",
-                       m->hints.prepacked ? "prepacked_" : "", m->bits, boolean(m->across),
-                       m->slot);
+                       access_of(e, op)->is_prepacked ? "prepacked_" : "", op->use.bits,
+                       boolean(op->use.crosses_memory), access_of(e, op)->slot);
 }
 
-static const char *combiner_of(const move *m)
+static const char *combiner_of(const flow_op *op)
 {
-    return m->sums ? "by_adding" : "by_maximum";
+    return op->sums ? "by_adding" : "by_maximum";
 }
 
 static const char *group_of(const emitter *e, int index)
 {
     return text_format(e->memory, "group<%s, %s>", sides(e, e->exchanges[index].group),
-                       combiner_of(&e->flow->moves[index]));
+                       combiner_of(&e->flow->ops[index]));
 }
 
-/* ---- Moves ---- */
+/* ---- Ops ---- */
 
 static void declare_load(const emitter *e, int index)
 {
-    const move *m = &e->flow->moves[index];
-    print_line(e->out, "%s c%d_0;", m->in_runs ? runs_type(e, m) : cells_type(e, m->bits, m->block),
+    const flow_op *op = &e->flow->ops[index];
+    print_line(e->out, "%s c%d_0;",
+               access_of(e, op)->in_runs ? runs_type(e, op)
+                                         : cells_type(e, op->use.bits, op->block),
                index);
 }
 
 static void print_load(const emitter *e, int index)
 {
-    const move *m = &e->flow->moves[index];
-    if (m->kind == MOVE_LOAD_TOTALS)
-        print_line(e->out, "load_cells(c%d_0, totals_of<u%d, %d>{r}, at);", index, m->bits,
+    const flow_op *op = &e->flow->ops[index];
+    if (op->use.plane == PLANE_GEMM)
+        print_line(e->out, "load_cells(c%d_0, totals_of<u%d, %d>{r}, at);", index, op->use.bits,
                    e->step->gemm->pitch);
-    else if (m->in_runs)
-        print_line(e->out, "c%d_0.load(a.planes[%d], at);", index, m->slot);
+    else if (access_of(e, op)->in_runs)
+        print_line(e->out, "c%d_0.load(a.planes[%d], at);", index, access_of(e, op)->slot);
     else
-        print_line(e->out, "load_cells(c%d_0, %s, at);", index, grid_of(e, m));
+        print_line(e->out, "load_cells(c%d_0, %s, at);", index, grid_of(e, op));
 }
 
 static void print_body(const emitter *e, int index, const char *const *loads)
 {
-    const move *m = &e->flow->moves[index];
-    for (int i = 0; i < m->body->store_count; i++)
-        print_line(e->out, "%s c%d_%d;", result_type(e, m, i), index, i);
+    const flow_op *op = &e->flow->ops[index];
+    for (int i = 0; i < op->body->store_count; i++)
+        print_line(e->out, "%s c%d_%d;", result_type(e, op, i), index, i);
     print_line(e->out, "FOR_CELLS(decltype(c%d_0), h, w) {", index);
-    print_statements(e->out, m->body, loads);
-    for (int i = 0; i < m->body->store_count; i++)
+    print_statements(e->out, op->body, loads);
+    for (int i = 0; i < op->body->store_count; i++)
         print_line(e->out, "c%d_%d.at(h, w) = %s;", index, i,
-                   lane_expression(m->body, m->body->stores[i].value, e->memory));
+                   lane_expression(op->body, op->body->stores[i].value, e->memory));
     print_line(e->out, "}");
 }
 
 static void print_map(const emitter *e, int index)
 {
-    const move *m = &e->flow->moves[index];
-    const char **loads = ARENA_NEW(e->memory, const char *, (size_t)m->input_count);
-    for (int i = 0; i < m->input_count; i++)
-        loads[i] = text_format(e->memory, "%s.at(h, w)", name_of(e, m->inputs[i]));
+    const flow_op *op = &e->flow->ops[index];
+    const char **loads = ARENA_NEW(e->memory, const char *, (size_t)op->input_count);
+    for (int i = 0; i < op->input_count; i++)
+        loads[i] = text_format(e->memory, "%s.at(h, w)", name_of(e, op->inputs[i]));
     print_body(e, index, loads);
 }
 
 /* Takes the largest keys as far as they go within one phase. */
 static void print_keys(const emitter *e, int index)
 {
-    const move *m = &e->flow->moves[index];
-    print_line(e->out, "%s keys%d;", cells_type(e, m->bits, m->block), index);
+    const flow_op *op = &e->flow->ops[index];
+    print_line(e->out, "%s keys%d;", cells_type(e, op->use.bits, op->block), index);
     print_line(e->out, "%s::fold(keys%d, %s, at);", group_of(e, index), index,
-               name_of(e, m->inputs[0]));
+               name_of(e, op->inputs[0]));
     if (has_table(e, index))
         print_line(e->out, "%s::raise(table%d, keys%d, at);", group_of(e, index), index, index);
-    else if (m->kind == MOVE_MERGE)
-        print_line(e->out, "%s::raise(%s, keys%d, at);", group_of(e, index), grid_of(e, m), index);
+    else if (op->kind == FLOW_MERGE)
+        print_line(e->out, "%s::raise(%s, keys%d, at);", group_of(e, index), grid_of(e, op), index);
 }
 
 static void print_reduction(const emitter *e, int index)
 {
     if (has_table(e, index)) {
-        print_line(e->out, "%s c%d_0;", result_type(e, &e->flow->moves[index], 0), index);
+        print_line(e->out, "%s c%d_0;", result_type(e, &e->flow->ops[index], 0), index);
         print_line(e->out, "load_cells(c%d_0, table%d, at);", index, index);
         return;
     }
@@ -159,46 +169,46 @@ static void print_reduction(const emitter *e, int index)
     print_body(e, index, &key);
 }
 
-static void print_store(const emitter *e, const move *m)
+static void print_store(const emitter *e, const flow_op *op)
 {
-    const char *codes = name_of(e, m->inputs[0]);
-    if (m->in_runs)
-        print_line(e->out, "%s().%s(a.planes[%d], at, %s);", runs_type(e, m),
-                   schedule_stores_in_fours(e->schedule, m, e->joins_rows) ? "store_in_fours"
-                                                                           : "store",
-                   m->slot, codes);
+    const char *codes = name_of(e, op->inputs[0]);
+    if (access_of(e, op)->in_runs)
+        print_line(e->out, "%s().%s(a.planes[%d], at, %s);", runs_type(e, op),
+                   schedule_stores_in_fours(e->schedule, op, access_of(e, op), e->joins_rows)
+                       ? "store_in_fours"
+                       : "store",
+                   access_of(e, op)->slot, codes);
     else
-        print_line(e->out, "store_cells(%s, %s, at);", grid_of(e, m), codes);
+        print_line(e->out, "store_cells(%s, %s, at);", grid_of(e, op), codes);
 }
 
-static bool is_load(const move *m)
+static bool is_load(const flow_op *op)
 {
-    return m->kind == MOVE_LOAD || m->kind == MOVE_LOAD_TOTALS;
+    return op->kind == FLOW_LOAD;
 }
 
-static void print_move(const emitter *e, int index)
+static void print_op(const emitter *e, int index)
 {
-    switch (e->flow->moves[index].kind) {
-    case MOVE_LOAD:
-    case MOVE_LOAD_TOTALS:
+    switch (e->flow->ops[index].kind) {
+    case FLOW_LOAD:
         declare_load(e, index);
         print_load(e, index);
         break;
-    case MOVE_MAP:
+    case FLOW_MAP:
         print_map(e, index);
         break;
-    case MOVE_REDUCE:
+    case FLOW_REDUCE:
         print_reduction(e, index);
         break;
-    case MOVE_MERGE:
+    case FLOW_MERGE:
         print_keys(e, index);
         break;
-    case MOVE_ROTATE:
-        print_line(e->out, "auto c%d_0 = %s;", index, name_of(e, e->flow->moves[index].inputs[0]));
-        print_line(e->out, "rotate<%d>(c%d_0);", e->flow->moves[index].rotation, index);
+    case FLOW_ROTATE:
+        print_line(e->out, "auto c%d_0 = %s;", index, name_of(e, e->flow->ops[index].inputs[0]));
+        print_line(e->out, "rotate<%d>(c%d_0);", e->flow->ops[index].rotation, index);
         break;
-    case MOVE_STORE:
-        print_store(e, &e->flow->moves[index]);
+    case FLOW_STORE:
+        print_store(e, &e->flow->ops[index]);
         break;
     }
     e->is_printed[index] = true;
@@ -208,17 +218,17 @@ static void print_move(const emitter *e, int index)
 
 static bool ends_phase(const emitter *e, int index)
 {
-    return e->flow->moves[index].kind == MOVE_REDUCE && has_table(e, index);
+    return e->flow->ops[index].kind == FLOW_REDUCE && has_table(e, index);
 }
 
-/* The first phase in which each move's result can be had. */
+/* The first phase in which each op's result can be had. */
 static int *number_phases(const emitter *e, int *last)
 {
-    int *phases = ARENA_NEW(e->memory, int, (size_t)e->flow->move_count);
-    for (int i = 0; i < e->flow->move_count; i++) {
-        const move *m = &e->flow->moves[i];
-        for (int k = 0; k < m->input_count; k++)
-            phases[i] = (int)max64(phases[i], phases[m->inputs[k].move]);
+    int *phases = ARENA_NEW(e->memory, int, (size_t)e->flow->op_count);
+    for (int i = 0; i < e->flow->op_count; i++) {
+        const flow_op *op = &e->flow->ops[i];
+        for (int k = 0; k < op->input_count; k++)
+            phases[i] = (int)max64(phases[i], phases[op->inputs[k].op]);
         phases[i] += ends_phase(e, i);
         *last = (int)max64(*last, phases[i]);
     }
@@ -229,50 +239,50 @@ static int *number_phases(const emitter *e, int *last)
  * what they read. */
 static void print_needed(const emitter *e)
 {
-    for (int i = e->flow->move_count - 1; i >= 0; i--)
-        for (int k = 0; e->is_needed[i] && !ends_phase(e, i) && k < e->flow->moves[i].input_count;
+    for (int i = e->flow->op_count - 1; i >= 0; i--)
+        for (int k = 0; e->is_needed[i] && !ends_phase(e, i) && k < e->flow->ops[i].input_count;
              k++)
-            e->is_needed[e->flow->moves[i].inputs[k].move] = true;
+            e->is_needed[e->flow->ops[i].inputs[k].op] = true;
     for (int loads = 1; loads >= 0; loads--)
-        for (int i = 0; i < e->flow->move_count; i++)
-            if (e->is_needed[i] && !e->is_printed[i] && is_load(&e->flow->moves[i]) == loads)
-                print_move(e, i);
+        for (int i = 0; i < e->flow->op_count; i++)
+            if (e->is_needed[i] && !e->is_printed[i] && is_load(&e->flow->ops[i]) == loads)
+                print_op(e, i);
 }
 
-static bool stores_a_table(const emitter *e, const move *m)
+static bool stores_a_table(const emitter *e, const flow_op *op)
 {
-    return m->kind == MOVE_STORE && has_table(e, m->inputs[0].move);
+    return op->kind == FLOW_STORE && has_table(e, op->inputs[0].op);
 }
 
 /* Whether a grid is worked out from a table. */
 static bool follows_table(const emitter *e, int index)
 {
-    const move *m = &e->flow->moves[index];
+    const flow_op *op = &e->flow->ops[index];
     bool follows = has_table(e, index);
-    for (int k = 0; k < m->input_count && m->kind == MOVE_MAP; k++)
-        follows = follows || follows_table(e, m->inputs[k].move);
+    for (int k = 0; k < op->input_count && op->kind == FLOW_MAP; k++)
+        follows = follows || follows_table(e, op->inputs[k].op);
     return follows;
 }
 
 /* Later tiles may still read the old scales, so new ones wait for a phase after all others. */
-static bool is_stored_late(const emitter *e, const move *m)
+static bool is_stored_late(const emitter *e, const flow_op *op)
 {
-    return m->kind == MOVE_STORE && !m->in_runs && !stores_a_table(e, m) &&
-           !schedule_is_resident(e->schedule) && follows_table(e, m->inputs[0].move);
+    return op->kind == FLOW_STORE && !access_of(e, op)->in_runs && !stores_a_table(e, op) &&
+           !schedule_is_resident(e->schedule) && follows_table(e, op->inputs[0].op);
 }
 
 static bool mark_needs(const emitter *e, const int *phases, int phase, int last)
 {
     bool has_work = false, is_resident = schedule_is_resident(e->schedule);
-    for (int i = 0; i < e->flow->move_count; i++) {
-        const move *m = &e->flow->moves[i];
-        bool is_sink = m->kind == MOVE_MERGE || (m->kind == MOVE_STORE && !stores_a_table(e, m));
-        bool is_last = phase == last + is_stored_late(e, m);
+    for (int i = 0; i < e->flow->op_count; i++) {
+        const flow_op *op = &e->flow->ops[i];
+        bool is_sink = op->kind == FLOW_MERGE || (op->kind == FLOW_STORE && !stores_a_table(e, op));
+        bool is_last = phase == last + is_stored_late(e, op);
         bool is_raised = ends_phase(e, i) && phases[i] == phase + 1;
         e->is_printed[i] = e->is_printed[i] && is_resident;
-        e->is_needed[i] = (is_last && is_sink) || (is_resident && phase == 0 && is_load(m));
+        e->is_needed[i] = (is_last && is_sink) || (is_resident && phase == 0 && is_load(op));
         if (is_raised)
-            e->is_needed[m->inputs[0].move] = true;
+            e->is_needed[op->inputs[0].op] = true;
         has_work = has_work || is_raised || (is_last && is_sink);
     }
     return has_work;
@@ -280,11 +290,12 @@ static bool mark_needs(const emitter *e, const int *phases, int phase, int last)
 
 static void finish_table(const emitter *e, int index)
 {
-    const move *m = &e->flow->moves[index];
+    const flow_op *op = &e->flow->ops[index];
     const char *key = "key";
-    print_line(e->out, "table%d.change_each([](u%d key) {", index, m->bits);
-    print_statements(e->out, m->body, &key);
-    print_line(e->out, "return %s;", lane_expression(m->body, m->body->stores[0].value, e->memory));
+    print_line(e->out, "table%d.change_each([](u%d key) {", index, op->use.bits);
+    print_statements(e->out, op->body, &key);
+    print_line(e->out, "return %s;",
+               lane_expression(op->body, op->body->stores[0].value, e->memory));
     print_line(e->out, "});");
 }
 
@@ -298,7 +309,7 @@ static void print_phase(const emitter *e, const int *phases, int phase, int last
         print_line(e->out, "const patch at = own_patch<L>(r, down, across);");
     }
     print_needed(e);
-    for (int i = 0; i < e->flow->move_count; i++)
+    for (int i = 0; i < e->flow->op_count; i++)
         if (ends_phase(e, i) && phases[i] == phase + 1)
             print_keys(e, i);
     if (loops)
@@ -306,7 +317,7 @@ static void print_phase(const emitter *e, const int *phases, int phase, int last
     if (phase >= last)
         return;
     print_line(e->out, "__syncthreads();");
-    for (int i = 0; i < e->flow->move_count; i++)
+    for (int i = 0; i < e->flow->op_count; i++)
         if (ends_phase(e, i) && phases[i] == phase + 1)
             finish_table(e, i);
     print_line(e->out, "__syncthreads();");
@@ -316,14 +327,14 @@ static void print_phase(const emitter *e, const int *phases, int phase, int last
 static bool declare_tables(const emitter *e)
 {
     bool any = false;
-    for (int i = 0; i < e->flow->move_count; i++) {
-        const move *m = &e->flow->moves[i];
+    for (int i = 0; i < e->flow->op_count; i++) {
+        const flow_op *op = &e->flow->ops[i];
         if (!has_table(e, i))
             continue;
         print_line(e->out,
                    "const table<u%d, %s, %s, L::threads> table%d{(u%d *)(shared_memory + %d), r};",
-                   m->bits, sides(e, m->block), sides(e, e->exchanges[i].table), i, m->bits,
-                   e->exchanges[i].table_offset);
+                   op->use.bits, sides(e, op->block), sides(e, e->exchanges[i].table), i,
+                   op->use.bits, e->exchanges[i].table_offset);
         print_line(e->out, "table%d.clear();", i);
         any = true;
     }
@@ -334,12 +345,12 @@ static bool declare_tables(const emitter *e)
 static void send_tables(const emitter *e)
 {
     print_line(e->out, "__syncthreads();");
-    for (int i = 0; i < e->flow->move_count; i++) {
-        const move *m = &e->flow->moves[i];
-        if (m->kind == MOVE_MERGE && has_table(e, i))
-            print_line(e->out, "table%d.merge_into<%s>(%s);", i, combiner_of(m), grid_of(e, m));
-        else if (stores_a_table(e, m))
-            print_line(e->out, "table%d.store_to(%s);", m->inputs[0].move, grid_of(e, m));
+    for (int i = 0; i < e->flow->op_count; i++) {
+        const flow_op *op = &e->flow->ops[i];
+        if (op->kind == FLOW_MERGE && has_table(e, i))
+            print_line(e->out, "table%d.merge_into<%s>(%s);", i, combiner_of(op), grid_of(e, op));
+        else if (stores_a_table(e, op))
+            print_line(e->out, "table%d.store_to(%s);", op->inputs[0].op, grid_of(e, op));
     }
 }
 
@@ -354,26 +365,23 @@ static int least_blocks(const cuda_step *step, const cuda_target *target)
     return has_room ? 2 : 1;
 }
 
+static const mma_skeleton_row *row_of(const cuda_gemm *gemm)
+{
+    return gemm && gemm->mma ? &mma_skeletons[gemm->mma->layout.shape.kind] : NULL;
+}
+
 static const char *call_of(const cuda_gemm *gemm)
 {
-    if (!gemm->mma)
-        return gemm->step ? "multiply_modelled<factors>(a, r)" : "multiply<factors>(a, r)";
-    switch (gemm->mma->layout.shape.kind) {
-    case MMA_SYNC:
-        return "multiply_in_warps<factors, columns_in_tile<factors>>(a, r)";
-    case MMA_NARROW:
-        return "multiply_in_warps<factors, columns_in_slab<factors>>(a, r)";
-    case MMA_WARPGROUPS:
-        break;
-    }
-    return "multiply_in_warpgroups<factors>(a, maps, r)";
+    if (row_of(gemm))
+        return row_of(gemm)->call;
+    return gemm->step ? "multiply_modelled<factors>(a, r)" : "multiply<factors>(a, r)";
 }
 
 static void print_opening(const emitter *e, int number, const cuda_target *target)
 {
     const cuda_gemm *gemm = e->step->gemm;
-    const mma_gemm *mma = gemm ? gemm->mma : NULL;
-    bool has_maps = mma && mma->layout.shape.kind == MMA_WARPGROUPS;
+    const mma_skeleton_row *mma = row_of(gemm);
+    bool has_maps = mma && mma->takes_tensor_maps;
     print_line(e->out,
                "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
                "(const __grid_constant__ arguments a%s) {",
@@ -389,7 +397,7 @@ static void print_opening(const emitter *e, int number, const cuda_target *targe
 static void print_kernel(printer *out, const cuda_step *step, int number, const cuda_target *target)
 {
     const cuda_schedule *s = &step->schedule;
-    emitter e = emitter_start(out, step, &step->flow, s);
+    emitter e = emitter_start(out, step, &step->work, s);
     e.joins_rows = step->expects_joining;
     schedule_exchanges(step, s, e.exchanges);
     print_line(out, "typedef tiling<%s, %d, %d, %d> L;", sides(&e, s->patch), s->lanes_across,
@@ -416,59 +424,56 @@ static void print_kernel(printer *out, const cuda_step *step, int number, const 
 
 /* ---- A GEMM's sources ---- */
 
-void print_source_loads(printer *out, const cuda_step *step, const flow *f, const char *name,
+void print_source_loads(printer *out, const cuda_step *step, const cuda_flow *f, const char *name,
                         extent patch, bool skips_first)
 {
     cuda_schedule s = {patch};
     emitter e = emitter_start(out, step, f, &s);
     print_line(out, "struct %s {", name);
     print_line(out, "typedef tiling<%s> L;", sides(&e, patch));
-    for (int i = 0; i < f->move_count; i++)
-        if (is_load(&f->moves[i]))
+    for (int i = 0; i < f->flow->op_count; i++)
+        if (is_load(&f->flow->ops[i]))
             declare_load(&e, i);
     print_line(out, "INLINE void fetch(const arguments &a, const patch &at) {");
-    for (int i = skips_first; i < f->move_count; i++)
-        if (is_load(&f->moves[i]))
+    for (int i = skips_first; i < f->flow->op_count; i++)
+        if (is_load(&f->flow->ops[i]))
             print_load(&e, i);
     print_line(out, "}");
 }
 
-void print_source_work(printer *out, const cuda_step *step, const flow *f, extent patch)
+void print_source_work(printer *out, const cuda_step *step, const cuda_flow *f, extent patch)
 {
     cuda_schedule s = {patch};
     emitter e = emitter_start(out, step, f, &s);
-    for (int i = 0; i < f->move_count; i++)
-        if (!is_load(&f->moves[i]))
-            print_move(&e, i);
+    for (int i = 0; i < f->flow->op_count; i++)
+        if (!is_load(&f->flow->ops[i]))
+            print_op(&e, i);
 }
 
 /* ---- The module ---- */
 
-enum { USES_TILED = 1, USES_MODEL = 2, USES_WARPS = 4, USES_WARPGROUPS = 8 };
-
-static int templates_of(const cuda_gemm *gemm)
+static void print_once(text *out, const char *template)
 {
-    if (!gemm)
-        return 0;
-    if (gemm->mma)
-        return gemm->mma->layout.shape.kind == MMA_WARPGROUPS ? USES_WARPGROUPS : USES_WARPS;
-    return gemm->step ? USES_TILED | USES_MODEL : USES_TILED;
+    if (!strstr(out->data, template))
+        text_append(out, "%s\n", template);
 }
 
 /* Parsing takes time, so a module gets only the skeletons that it uses. */
 static void print_templates(const cuda_program *program, text *out)
 {
-    int used = 0;
-    for (int i = 0; i < program->step_count; i++)
-        used |= templates_of(program->steps[i].gemm);
     text_append(out, "%s\n%s\n%s\n%s\n%s\n%s\n%s\n", template_basics, template_ptx, template_patch,
                 template_runs, template_blocks, template_rotate, template_prepacked);
-    if (used & (USES_WARPS | USES_WARPGROUPS))
-        text_append(out, "%s\n%s\n%s\n", MMA_TEMPLATES);
-    text_append(out, "%s%s%s%s", used & USES_TILED ? template_gemm : "",
-                used & USES_MODEL ? template_gemm_modelled : "",
-                used & USES_WARPS ? template_mma : "",
-                used & USES_WARPGROUPS ? template_wgmma : "");
+    for (int i = 0; i < program->step_count; i++) {
+        const cuda_gemm *gemm = program->steps[i].gemm;
+        if (row_of(gemm)) {
+            const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->template};
+            for (size_t k = 0; k < COUNT_OF(parts); k++)
+                print_once(out, parts[k]);
+        } else if (gemm) {
+            print_once(out, template_gemm);
+            print_once(out, gemm->step ? template_gemm_modelled : "");
+        }
+    }
 }
 
 text cuda_emit(const cuda_program *program, arena *memory)

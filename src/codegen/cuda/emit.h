@@ -23,11 +23,11 @@ void print_statements(printer *out, const lane_program *l, const char *const *lo
 const char *lane_expression(const lane_program *l, lane a, arena *memory);
 
 /* A GEMM's sources load and decode apart, so that the skeleton can do other work in between. The
- * first opens a struct with the flow's loads and `fetch`, which skips the first move if the
- * skeleton copies that itself. The second prints the other moves. */
-void print_source_loads(printer *out, const cuda_step *step, const flow *f, const char *name,
+ * first opens a struct with the flow's loads and `fetch`, which skips the first op if the
+ * skeleton copies that itself. The second prints the other ops. */
+void print_source_loads(printer *out, const cuda_step *step, const cuda_flow *f, const char *name,
                         extent patch, bool skips_first);
-void print_source_work(printer *out, const cuda_step *step, const flow *f, extent patch);
+void print_source_work(printer *out, const cuda_step *step, const cuda_flow *f, extent patch);
 
 /* Each prints the struct `factors` of its skeletons. */
 void print_tiled_factors(printer *out, const cuda_step *step);

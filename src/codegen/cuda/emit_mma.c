@@ -50,7 +50,7 @@ static void print_pair_decoder(const side_printer *p)
 /* Of the panel's results at w and w + 1. */
 static const char *pair_of_results(const side_printer *p, int result)
 {
-    int last = p->flows->panel.move_count - 1;
+    int last = p->flows->panel.flow->op_count - 1;
     return text_format(p->out->code.memory, "%s::of(c%d_%d.at(h, w), c%d_%d.at(h, w + 1))",
                        pairs_of(p), last, result, last, result);
 }
@@ -58,15 +58,15 @@ static const char *pair_of_results(const side_printer *p, int result)
 static const char *tile_word(const side_printer *p)
 {
     arena *memory = p->out->code.memory;
-    const move *first = &p->flows->panel.moves[0];
-    int last = p->flows->panel.move_count - 1;
+    const flow_op *first = &p->flows->panel.flow->ops[0];
+    int last = p->flows->panel.flow->op_count - 1;
     if (mma_types[p->numerics->type].bits == 8)
         return text_format(memory, "four_bytes(c%d_0, h, w)", last);
     if (!p->flows->pairs.body)
         return pair_of_results(p, 0);
     const char *codes =
-        p->supply->source && first->in_runs && !first->across
-            ? text_format(memory, "neighbours_in<%d>(c0_0.words[h], w)", first->bits)
+        p->supply->source && p->flows->panel.accesses[0].in_runs && !first->use.crosses_memory
+            ? text_format(memory, "neighbours_in<%d>(c0_0.words[h], w)", first->use.bits)
             : text_format(memory, "c%d_0.at(h, w) | c%d_0.at(h, w + 1) << 16", last, last);
     return text_format(memory, "decode_pair(%s, %s, %s, doubts)", codes,
                        pair_of_results(p, PAIR_FOLD), pair_of_results(p, PAIR_MINUS_ZERO));
@@ -74,7 +74,7 @@ static const char *tile_word(const side_printer *p)
 
 static void print_panel(const side_printer *p)
 {
-    const flow *f = &p->flows->panel;
+    const cuda_flow *f = &p->flows->panel;
     int bits = mma_types[p->numerics->type].bits;
     bool is_copied = p->supply->route != ROUTE_REGISTERS;
     print_source_loads(p->out, p->step, f, "panel", p->supply->patch, is_copied);
@@ -91,19 +91,19 @@ static void print_panel(const side_printer *p)
         if (p->numerics->safe_scale > 0 && !p->flows->pairs.body)
             print_line(p->out,
                        "FOR_CELLS(decltype(c%d_0), h, w) doubts |= c%d_0.at(h, w) & 0xffff;",
-                       f->move_count - 1, f->move_count - 1);
+                       f->flow->op_count - 1, f->flow->op_count - 1);
         print_line(p->out, "}");
     }
     print_line(p->out, "};");
 }
 
 /* It leaves the struct open. */
-static void print_entries(const side_printer *p, const flow *f, const char *name, bool as_pair)
+static void print_entries(const side_printer *p, const cuda_flow *f, const char *name, bool as_pair)
 {
     print_source_loads(p->out, p->step, f, name, one_by_one, false);
     print_line(p->out, "INLINE u32 decode(const arguments &a, const patch &at) {");
     print_source_work(p->out, p->step, f, one_by_one);
-    print_line(p->out, "u32 word = c%d_0.at(0, 0);", f->move_count - 1);
+    print_line(p->out, "u32 word = c%d_0.at(0, 0);", f->flow->op_count - 1);
     if (as_pair)
         print_line(p->out, "word = %s::of(word, word);", pairs_of(p));
     print_line(p->out, "return word;");
@@ -154,7 +154,7 @@ static void print_side(printer *out, const cuda_step *step, int side)
         print_panel(&p);
     for (table_role role = TABLE_SCALES; (int)role < TABLE_ROLES; role++)
         print_table(&p, role);
-    if (p.flows->values.move_count) {
+    if (p.flows->values.flow) {
         print_entries(&p, &p.flows->values, "values", false);
         print_line(out, "};");
     }

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-static void print_source(printer *out, const cuda_step *step, const flow *f, const char *name,
+static void print_source(printer *out, const cuda_step *step, const cuda_flow *f, const char *name,
                          const bool *is_along_k)
 {
     extent patch = {1, is_along_k ? PANEL_RUN : 1};
@@ -14,7 +14,7 @@ static void print_source(printer *out, const cuda_step *step, const flow *f, con
         print_line(out, "static constexpr bool is_along_k = %s;", boolean(*is_along_k));
     print_line(out, "INLINE auto decode(const arguments &a, const patch &at) {");
     print_source_work(out, step, f, patch);
-    print_line(out, "return c%d_0;", f->move_count - 1);
+    print_line(out, "return c%d_0;", f->flow->op_count - 1);
     print_line(out, "}");
     print_line(out, "};");
 }

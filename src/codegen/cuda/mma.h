@@ -16,6 +16,23 @@ typedef struct mma_shape {
     int threads, feeders;
 } mma_shape;
 
+/* All that sets one tensor-core skeleton apart, but for its layout and its numerics. Each has a
+ * tile, a number of stages, and a last knob of its own. */
+typedef struct mma_skeleton_row {
+    skeleton skeleton; /* First, so that a schedule leads to its row. */
+    const char *needs; /* The GPUs that have its instruction. */
+    extent least_tile;
+    const setting *usual_tiles; /* Largest first, and then zeros. */
+    setting (*usual_last)(const gemm_case *product, extent tile);
+    void (*read_last)(setting last, mma_shape *shape);
+    fpjit_status (*check_last)(const mma_shape *shape, fpjit_error *error);
+    const char *template, *call;
+    bool takes_tensor_maps;
+    const char *probe_schedule;
+} mma_skeleton_row;
+
+extern const mma_skeleton_row mma_skeletons[MMA_SKELETONS];
+
 typedef enum table_role { TABLE_SCALES, TABLE_ZEROS, TABLE_FOLDS } table_role;
 enum { TABLE_ROLES = TABLE_FOLDS + 1 };
 extern const char *const mma_table_names[TABLE_ROLES];
@@ -87,11 +104,11 @@ typedef struct pair_decoder {
 lane mma_shifted(lane_program *l, lane value, int shift);
 pair_decoder pair_decoder_build(const mma_side *side, lane_traits traits, arena *memory);
 
-/* Each flow's results are its last move's. Those of a panel are an element, or what its pair
- * decoder loads. If the operand is stored, the first move of its panel loads the codes. */
+/* Each flow's results are its last op's. Those of a panel are an element, or what its pair
+ * decoder loads. If the operand is stored, the first op of its panel loads the codes. */
 typedef struct mma_flows {
-    flow panel, tables[TABLE_ROLES];
-    flow values; /* For a side that may underflow. */
+    cuda_flow panel, tables[TABLE_ROLES];
+    cuda_flow values; /* For a side that may underflow. */
     pair_decoder pairs;
 } mma_flows;
 
@@ -101,7 +118,7 @@ struct mma_gemm {
     int slots[2]; /* Of each stored operand's codes, among the step's planes. */
 };
 
-struct flow_builder;
-mma_gemm *mma_gemm_build(struct flow_builder *b, const cuda_target *target);
+/* NULL for the tiled skeleton. */
+mma_gemm *mma_gemm_build(step_builder *b, const node *gemm, const gemm_schedule *schedule);
 
 #endif

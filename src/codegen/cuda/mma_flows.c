@@ -3,16 +3,16 @@
 #include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
-#include "codegen/cuda/flow.h"
 
 #include <assert.h>
 #include <math.h>
 
 typedef struct side_builder {
-    flow_builder *flows;
+    step_builder *step;
     const mma_side *numerics;
     const mma_supply *supply;
     fpjit_value operand;
+    int side;
     bool by_lines; /* How the operand is flipped where its rows are its lines. */
 } side_builder;
 
@@ -75,28 +75,31 @@ static bool suits_pairs(const mma_side *n)
     return mma_types[n->type].bits == 16 && !n->rounds_values && n->stored->element.bits <= 8;
 }
 
-static void build_panel(const side_builder *b, mma_flows *made)
+static map_builder *begin_side(const side_builder *b, const char *what, bool flipped)
+{
+    const flow_context *c = &b->step->flows;
+    return flow_begin(c, text_format(c->memory, "for %c's %s", "AB"[b->side], what),
+                      (peeled){b->operand, flipped}, one_by_one);
+}
+
+static flow *build_panel(const side_builder *b, const pair_decoder *pairs)
 {
     const mma_side *n = b->numerics;
     bool flipped = b->by_lines == b->supply->is_along_k;
-    flow_begin(b->flows, &made->panel, true, b->supply->turns);
-    map_builder *m = map_begin(b->flows, one_by_one);
+    map_builder *m = begin_side(b, "elements", flipped);
     lane_program *l = m->low.l;
-    /* So that the load of the codes is the first move. */
+    /* So that the load of the codes is the first op. */
     lane code =
         n->rounds_values && !b->supply->source ? 0 : lower_code(&m->low, b->operand, flipped);
     if (b->supply->route == ROUTE_SLABS)
-        return;
-    if (made->pairs.body) {
-        lane nothing = lane_integer(l, TYPE_I32, 0);
-        map_result(m, code);
-        map_result(m, n->folds_scales ? folded_scale(b, &m->low, flipped, false) : nothing);
-        map_result(m, n->stored->has_zeros ? minus(l, zero_point(b, &m->low, flipped, false))
+        return m->owner;
+    if (!pairs->body)
+        return map_end(m, tile_element(b, &m->low, flipped));
+    lane nothing = lane_integer(l, TYPE_I32, 0);
+    map_add_result(m, code);
+    map_add_result(m, n->folds_scales ? folded_scale(b, &m->low, flipped, false) : nothing);
+    return map_end(m, n->stored->has_zeros ? minus(l, zero_point(b, &m->low, flipped, false))
                                            : nothing);
-    } else {
-        map_result(m, tile_element(b, &m->low, flipped));
-    }
-    map_end(m);
 }
 
 static lane table_entry(const side_builder *b, lowering *low, table_role role)
@@ -112,53 +115,43 @@ static lane table_entry(const side_builder *b, lowering *low, table_role role)
     return low->hooks->spread(low, &scales, SCALE_ITSELF);
 }
 
-static map_builder *begin_entries(const side_builder *b, flow *made)
-{
-    flow_begin(b->flows, made, false, false);
-    return map_begin(b->flows, one_by_one);
-}
-
-static void build_side(const side_builder *b, mma_flows *made)
+static void build_side(const side_builder *b, bool needs_values, mma_flows *made)
 {
     if (suits_pairs(b->numerics))
-        made->pairs = pair_decoder_build(b->numerics, b->flows->traits, b->flows->scratch);
-    build_panel(b, made);
+        made->pairs = pair_decoder_build(b->numerics, b->step->flows.traits, b->step->flows.memory);
+    made->panel = step_add_flow(b->step, build_panel(b, &made->pairs), true, b->supply->turns);
     for (table_role role = TABLE_SCALES; (int)role < TABLE_ROLES; role++) {
         if (!b->supply->tables[role].slots)
             continue;
-        map_builder *m = begin_entries(b, &made->tables[role]);
-        map_result(m, table_entry(b, &m->low, role));
-        map_end(m);
+        map_builder *m = begin_side(b, mma_table_names[role], b->by_lines);
+        made->tables[role] =
+            step_add_flow(b->step, map_end(m, table_entry(b, &m->low, role)), false, false);
+    }
+    if (needs_values) {
+        map_builder *m = begin_side(b, "values", b->by_lines);
+        made->values = step_add_flow(
+            b->step, map_end(m, lower_value(&m->low, b->operand, b->by_lines)), false, false);
     }
 }
 
-static void build_values(const side_builder *b, mma_flows *made)
+mma_gemm *mma_gemm_build(step_builder *step, const node *gemm, const gemm_schedule *schedule)
 {
-    map_builder *m = begin_entries(b, &made->values);
-    map_result(m, lower_value(&m->low, b->operand, b->by_lines));
-    map_end(m);
-}
-
-mma_gemm *mma_gemm_build(flow_builder *flows, const cuda_target *target)
-{
-    const pass *p = &flows->passes->items[flows->pass_index];
-    gemm_case product = {flows->passes, flows->pass_index, &flows->passes->graph->nodes[p->gemm],
-                         target};
+    gemm_case product = {step->flows.passes, step->flows.pass_index, gemm, step->target};
     mma_shape shape;
-    if (!mma_shape_of(&p->schedule, &shape))
+    if (!mma_shape_of(schedule, &shape))
         return NULL;
-    mma_gemm *made = ARENA_NEW(flows->memory, mma_gemm, 1);
+    mma_gemm *made = ARENA_NEW(step->memory, mma_gemm, 1);
     fpjit_status status = mma_layout_of(&product, &shape, &made->layout, NULL);
     assert(status == FPJIT_OK && "the schedule was checked");
     const mma_side *sides = made->layout.numerics.sides;
     for (int side = GEMM_A; side <= GEMM_B; side++) {
-        side_builder b = {flows, &sides[side], &made->layout.supplies[side],
-                          product.node->operands[side], side == GEMM_B};
-        build_side(&b, &made->flows[side]);
+        side_builder b = {step, &sides[side],  &made->layout.supplies[side], gemm->operands[side],
+                          side, side == GEMM_B};
+        build_side(&b,
+                   mma_side_may_be_redone(&sides[GEMM_A]) || mma_side_may_be_redone(&sides[GEMM_B]),
+                   &made->flows[side]);
         if (b.supply->source)
-            made->slots[side] = made->flows[side].panel.moves[0].slot;
-        if (mma_side_may_be_redone(&sides[GEMM_A]) || mma_side_may_be_redone(&sides[GEMM_B]))
-            build_values(&b, &made->flows[side]);
+            made->slots[side] = made->flows[side].panel.accesses[0].slot;
     }
     return made;
 }

@@ -10,8 +10,6 @@
 
 #define AS_MMA_TYPE(name, ...) [name] = {__VA_ARGS__},
 const mma_type_facts mma_types[] = {MMA_TYPES(AS_MMA_TYPE)};
-const char *const mma_skeleton_names[] = {
-    [MMA_SYNC] = "mma", [MMA_NARROW] = "narrow", [MMA_WARPGROUPS] = "wgmma"};
 
 enum {
     FAST_PROMOTION = 128,

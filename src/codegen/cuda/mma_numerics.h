@@ -34,7 +34,7 @@ static inline int mma_least_exponent(mma_type type)
 
 typedef enum mma_skeleton { MMA_SYNC, MMA_NARROW, MMA_WARPGROUPS } mma_skeleton;
 
-extern const char *const mma_skeleton_names[];
+enum { MMA_SKELETONS = MMA_WARPGROUPS + 1 };
 
 /* Of a prepacked operand, as templates/prepacked.cu lays it out. */
 enum { SLAB_LINES = 32, SLAB_TERMS = 128, WIDEST_PREPACKED_CODE = 8 };

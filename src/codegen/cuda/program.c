@@ -1,28 +1,42 @@
-/* Each pass becomes one step over its elements, and small ones that finish its grids. */
+/* Each flow of a pass becomes one step. */
 #include "codegen/cuda/program.h"
 
 #include "base/numbers.h"
-#include "codegen/cuda/flow.h"
 #include "codegen/cuda/mma.h"
 #include "codegen/cuda/schedule.h"
 
-typedef struct program_builder {
-    flow_builder flows;
-    cuda_program program;
-    bool has_short_rows;
-    cuda_step step;
-} program_builder;
-
-static void step_begin(program_builder *b, peeled domain, extent domain_block, extent unit)
+static int slot_of_plane(step_builder *b, int plane)
 {
-    b->step = (cuda_step){.domain = domain, .domain_block = domain_block, .unit = unit};
-    b->flows.step = &b->step;
+    cuda_step *step = &b->step;
+    for (int slot = 0; slot < step->plane_count; slot++)
+        if (step->planes[slot].plane == plane)
+            return slot;
+    ARENA_APPEND(b->memory, step->planes, step->plane_count)->plane = plane;
+    return step->plane_count - 1;
 }
 
-static void step_end(program_builder *b)
+cuda_flow step_add_flow(step_builder *b, const flow *f, bool runs_along, bool runs_across)
 {
-    schedule_choose(&b->step, b->has_short_rows, b->flows.scratch);
-    *ARENA_APPEND(b->flows.memory, b->program.steps, b->program.step_count) = b->step;
+    const pass_list *p = b->flows.passes;
+    plane_access *accesses = ARENA_NEW(b->flows.memory, plane_access, (size_t)f->op_count);
+    for (int i = 0; i < f->op_count; i++) {
+        const flow_op *op = &f->ops[i];
+        if (!flow_op_has_plane(op) || op->use.plane == PLANE_GEMM)
+            continue;
+        int index = storage_of_plane(op->use.plane);
+        bool has_codes = part_of_plane(op->use.plane) == PART_CODES;
+        bool is_prepacked = has_codes && p->storages[index].layout.prepacked;
+        bool is_patch = op->kind == FLOW_LOAD ||
+                        (op->kind == FLOW_STORE && f->ops[op->inputs[0].op].kind == FLOW_MAP);
+        accesses[i] = (plane_access){.slot = slot_of_plane(b, op->use.plane),
+                                     .in_runs = has_codes && !is_prepacked && is_patch &&
+                                                extent_equal(op->block, one_by_one) &&
+                                                (op->use.crosses_memory ? runs_across : runs_along),
+                                     .is_prepacked = is_prepacked};
+        if (index < p->input_count + p->output_count)
+            accesses[i].alignment = b->hints->ports[index];
+    }
+    return (cuda_flow){f, accesses};
 }
 
 /* ---- GEMM ---- */
@@ -58,40 +72,30 @@ bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *
     return cuda_tile_holds_unit(p, (extent){PANEL_RUN, PANEL_RUN}, (extent){side, side});
 }
 
-static void build_operand(flow_builder *b, cuda_gemm *gemm, int side)
+static void build_operand(step_builder *b, cuda_gemm *gemm, int side)
 {
-    fpjit_value operand = gemm->node->operands[side];
-    bool flipped = pass_reads_across(b->passes, b->pass_index, operand);
-    gemm->is_along_k[side] = flipped == (side == GEMM_B);
-    flow_begin(b, &gemm->panels[side], true, false);
-    map_builder *m = map_begin(b, one_by_one);
-    map_result(m, lower_panel(&m->low, gemm->node, side, flipped));
-    map_end(m);
-    if (!gemm->numerics.scales_runs)
-        return;
-    flow_begin(b, &gemm->run_scales[side], false, false);
-    m = map_begin(b, one_by_one);
-    map_result(m, lower_run_scale(&m->low, gemm->node, side));
-    map_end(m);
+    const flow *panel = flow_of_operand(&b->flows, side);
+    gemm->is_along_k[side] = panel->domain.flipped == (side == GEMM_B);
+    gemm->panels[side] = step_add_flow(b, panel, true, false);
+    if (gemm->numerics.scales_runs)
+        gemm->run_scales[side] = step_add_flow(
+            b, flow_of_run_scales(&b->flows, side, gemm->numerics.runs[side], false), false, false);
 }
 
-static void build_model(flow_builder *b, cuda_gemm *gemm)
+static void build_model(step_builder *b, cuda_gemm *gemm)
 {
-    gemm->step = lower_gemm_step(b->passes->graph, gemm->node, b->traits, b->scratch);
-    gemm->promotion = lower_gemm_promotion(&gemm->numerics, b->traits, b->scratch);
-    if (!gemm->numerics.starts_from_c)
-        return;
-    flow_begin(b, &gemm->start, false, false);
-    map_builder *m = map_begin(b, one_by_one);
-    map_result(m, lower_gemm_start(&m->low, gemm->node));
-    map_end(m);
+    const flow_context *c = &b->flows;
+    gemm->step = lower_gemm_step(c->passes->graph, gemm->node, c->traits, c->memory);
+    gemm->promotion = lower_gemm_promotion(&gemm->numerics, c->traits, c->memory);
+    if (gemm->numerics.starts_from_c)
+        gemm->start = step_add_flow(b, flow_of_first_sums(c), false, false);
 }
 
-static void build_tiled(flow_builder *b, const cuda_target *target, cuda_gemm *gemm)
+static void build_tiled(step_builder *b, cuda_gemm *gemm)
 {
-    gemm->numerics = gemm_numerics_of(b->passes->graph, gemm->node, b->traits);
+    gemm->numerics = gemm_numerics_of(b->flows.passes->graph, gemm->node, b->flows.traits);
     const gemm_numerics *n = &gemm->numerics;
-    int side = gemm_side(target, n);
+    int side = gemm_side(b->target, n);
     gemm->tile = (extent){side, side};
     gemm->least = (extent){PANEL_RUN, PANEL_RUN};
     gemm->threads = GEMM_THREADS;
@@ -108,13 +112,14 @@ static void build_tiled(flow_builder *b, const cuda_target *target, cuda_gemm *g
         build_model(b, gemm);
 }
 
-static cuda_gemm *build_gemm(program_builder *b, fpjit_value value)
+static cuda_gemm *build_gemm(step_builder *b, const gemm_schedule *schedule)
 {
-    cuda_gemm *gemm = ARENA_NEW(b->flows.memory, cuda_gemm, 1);
-    gemm->node = &b->flows.passes->graph->nodes[value];
-    gemm->mma = mma_gemm_build(&b->flows, &b->program.target);
+    const pass_list *p = b->flows.passes;
+    cuda_gemm *gemm = ARENA_NEW(b->memory, cuda_gemm, 1);
+    gemm->node = &p->graph->nodes[p->items[b->flows.pass_index].gemm];
+    gemm->mma = mma_gemm_build(b, gemm->node, schedule);
     if (!gemm->mma) {
-        build_tiled(&b->flows, &b->program.target, gemm);
+        build_tiled(b, gemm);
         return gemm;
     }
     const mma_layout *made = &gemm->mma->layout;
@@ -125,103 +130,25 @@ static cuda_gemm *build_gemm(program_builder *b, fpjit_value value)
 
 /* ---- Passes ---- */
 
-static void store_reduction(flow_builder *b, const pass_result *result)
+cuda_program cuda_program_build(const pass_list *p, const gemm_schedule *schedules,
+                                const access_hints *hints, const cuda_target *target, arena *memory,
+                                arena *scratch)
 {
-    if (result->keys != NO_STORAGE)
-        flow_merge(b, result->value, result->flipped, plane_of_codes(result->keys));
-    else
-        flow_store(b, flow_reduce(b, result->value, result->flipped),
-                   plane_of_codes(result->storage), result->flipped);
-}
-
-static void store_elements(map_builder *m, outlet codes, const pass_result *result)
-{
-    flow_builder *b = m->owner;
-    flow_store(b, codes, plane_of_codes(result->storage), result->flipped);
-    for (part which = PART_SCALES; (int)which < PARTS; which++) {
-        grid source;
-        if (lower_result_part(&m->low, result, which, &source) &&
-            grid_needs_elements(&m->low, &source))
-            flow_store(b, flow_grid(b, &source), plane_of_part(result->storage, which),
-                       result->flipped);
-    }
-}
-
-static map_builder *grid_step_begin(program_builder *b, peeled domain, extent domain_block)
-{
-    step_begin(b, domain, domain_block, one_by_one);
-    flow_begin(&b->flows, &b->step.flow, false, false);
-    return map_begin(&b->flows, one_by_one);
-}
-
-static void grid_step_end(program_builder *b, map_builder *m, lane code, int plane, bool flipped)
-{
-    map_result(m, code);
-    flow_store(&b->flows, (outlet){map_end(m)}, plane, flipped);
-    step_end(b);
-}
-
-/* The parts that the pass did not choose get small steps of their own. */
-static void copy_parts(program_builder *b, const lowering *low, const pass_result *result)
-{
-    for (part which = PART_SCALES; (int)which < PARTS; which++) {
-        grid source;
-        if (!lower_result_part(low, result, which, &source) || grid_needs_elements(low, &source))
-            continue;
-        map_builder *m =
-            grid_step_begin(b, low->passes->items[low->pass_index].domain, source.block);
-        grid_step_end(b, m, lower_grid_code(&m->low, &source),
-                      plane_of_part(result->storage, which), result->flipped);
-    }
-}
-
-static void finish_reduction(program_builder *b, const pass_result *result)
-{
-    map_builder *m = grid_step_begin(b, (peeled){result->value, result->flipped}, one_by_one);
-    grid_step_end(b, m, lower_merged_result(&m->low, result), plane_of_codes(result->storage),
-                  result->flipped);
-}
-
-static void build_pass(program_builder *b)
-{
-    flow_builder *flows = &b->flows;
-    const pass *p = &flows->passes->items[flows->pass_index];
-    step_begin(b, p->domain, one_by_one, p->unit);
-    b->step.gemm = p->gemm ? build_gemm(b, p->gemm) : NULL;
-
-    flow_begin(flows, &b->step.flow, true, true);
-    map_builder *m = map_begin(flows, one_by_one);
-    for (const pass_result *r = p->results; r < p->results + p->result_count; r++)
-        if (!result_is_grid(flows->passes, r))
-            map_result(m, lower_code(&m->low, r->value, r->flipped));
-    outlet codes = {m->low.l->store_count ? map_end(m) : 0};
-
-    for (int i = 0; i < p->result_count; i++) {
-        if (result_is_grid(flows->passes, &p->results[i])) {
-            store_reduction(flows, &p->results[i]);
-        } else {
-            store_elements(m, codes, &p->results[i]);
-            codes.result++;
+    cuda_program program = {.target = *target,
+                            .word_count =
+                                parameter_word(p->graph->port_counts[FPJIT_PORT_PARAMETER])};
+    for (int i = 0; i < p->count; i++) {
+        step_builder *b = ARENA_NEW(scratch, step_builder, 1);
+        *b = (step_builder){{p, i, target->traits, target->traits, scratch}, target, hints, memory};
+        flow **flows = flows_of_pass(&b->flows);
+        for (int k = 0; flows[k]; k++) {
+            b->step =
+                (cuda_step){.domain = flows[k]->domain, .domain_block = flows[k]->domain_block};
+            b->step.gemm = k == 0 && p->items[i].gemm ? build_gemm(b, &schedules[i]) : NULL;
+            b->step.work = step_add_flow(b, flows[k], k == 0, k == 0);
+            schedule_choose(&b->step, hints->has_short_rows, scratch);
+            *ARENA_APPEND(memory, program.steps, program.step_count) = b->step;
         }
     }
-    step_end(b);
-
-    for (int i = 0; i < p->result_count; i++) {
-        if (p->results[i].keys != NO_STORAGE)
-            finish_reduction(b, &p->results[i]);
-        copy_parts(b, &m->low, &p->results[i]);
-    }
-}
-
-cuda_program cuda_program_build(const pass_list *p, const fusion_request *request,
-                                const cuda_target *target, arena *memory, arena *scratch)
-{
-    int word_count = parameter_word(p->graph->port_counts[FPJIT_PORT_PARAMETER]);
-    program_builder b = {
-        .flows = {.passes = p, .traits = target->traits, .memory = memory, .scratch = scratch},
-        .program = {.target = *target, .word_count = word_count},
-        .has_short_rows = request->has_short_rows};
-    for (; b.flows.pass_index < p->count; b.flows.pass_index++)
-        build_pass(&b);
-    return b.program;
+    return program;
 }

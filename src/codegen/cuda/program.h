@@ -1,13 +1,13 @@
 /* The passes as GPU work: a list of steps, each one launch of one generated kernel.
  *
- * A step is a flow: moves that say what one thread does with its patch of the matrix. Each move is
- * a lane program or a call into templates/, where patches, cells, runs and tables are defined. A
- * move comes after those whose results it takes. The flow is the same under any schedule. */
+ * A step runs one flow, in which each thread has a patch of the matrix. Each op is a lane program
+ * or a call into templates/, where patches, cells, runs and tables are defined. */
 #ifndef FPJIT_CODEGEN_CUDA_PROGRAM_H
 #define FPJIT_CODEGEN_CUDA_PROGRAM_H
 
 #include "codegen/cuda/target.h"
-#include "codegen/lower.h"
+#include "codegen/flow.h"
+#include "codegen/hints.h"
 
 enum {
     WARP_LANES = 32,
@@ -17,45 +17,19 @@ enum {
     MOST_STEP_PLANES = 512 /* From CUDA 12.1 on, a kernel's argument may be this large. */
 };
 
-typedef enum move_kind {
-    MOVE_LOAD,        /* A code for each block, from a plane. */
-    MOVE_LOAD_TOTALS, /* Of the step's GEMM. */
-    MOVE_MAP,         /* A lane program on each block. */
-    MOVE_REDUCE,      /* The largest key of each block, which its lane program makes a code. */
-    MOVE_MERGE,       /* The largest key of each part of a block, merged into a plane. */
-    MOVE_ROTATE,      /* The butterflies of a rotation. */
-    MOVE_STORE        /* A code for each block, to a plane. */
-} move_kind;
-
-/* One of a move's results. Only a map has more than one: one for each store of its lanes. */
-typedef struct outlet {
-    int move, result;
-} outlet;
-
-typedef struct move {
-    move_kind kind;
-    extent block;
-    int bits;       /* Of a code in memory, or of a key. */
-    outlet *inputs; /* By the slots that a lane program loads. */
-    int input_count;
-    lane_program *body;
+/* How an op reaches a plane in device memory. */
+typedef struct plane_access {
     int slot;     /* The plane's place among the step's. */
-    bool across;  /* The plane's rows in memory are the flow's columns. */
     bool in_runs; /* Otherwise it is used an entry at a time. */
-    bool sums;    /* Its keys are added as f64. */
-    int rotation;
-    layout hints;
-} move;
+    bool is_prepacked;
+    port_alignment alignment;
+} plane_access;
 
-static inline bool move_has_plane(const move *m)
-{
-    return m->kind == MOVE_LOAD || m->kind == MOVE_MERGE || m->kind == MOVE_STORE;
-}
-
-typedef struct flow {
-    move *moves;
-    int move_count;
-} flow;
+/* A flow, with an access for each op. Both are gone after compilation. */
+typedef struct cuda_flow {
+    const flow *flow;
+    const plane_access *accesses;
+} cuda_flow;
 
 typedef struct cuda_schedule {
     extent patch;
@@ -73,10 +47,10 @@ typedef struct cuda_gemm {
     int threads, pitch, working_bytes;
     mma_gemm *mma; /* NULL for the tiled skeleton, which the rest is for. */
     gemm_numerics numerics;
-    int depth;                     /* Of a panel. */
-    flow panels[2], run_scales[2]; /* The result of each is its last move's. */
+    int depth; /* Of a panel. */
+    cuda_flow panels[2], run_scales[2];
     bool is_along_k[2];
-    flow start; /* These three are for SUM_MODELLED. */
+    cuda_flow start; /* These three are for SUM_MODELLED. */
     lane_program *step, *promotion;
 } cuda_gemm;
 
@@ -86,10 +60,9 @@ typedef struct step_plane {
 } step_plane;
 
 typedef struct cuda_step {
-    peeled domain;
-    extent domain_block; /* The step has one position for each such block of the domain. */
-    extent unit;
-    flow flow; /* Its lane programs are gone after compilation. */
+    cuda_flow work;
+    peeled domain; /* These two are its flow's. */
+    extent domain_block;
     cuda_gemm *gemm;
     step_plane *planes;
     int plane_count;
@@ -113,9 +86,22 @@ extern const schedule_space cuda_schedules;
 /* Whether a region of whole units and multiples of `least` fits the tile, and its tables theirs. */
 bool cuda_tile_holds_unit(const pass *p, extent least, extent tile);
 bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p);
-/* Lane programs go to `scratch`, which may be freed once the code is generated. */
-cuda_program cuda_program_build(const pass_list *p, const fusion_request *request,
-                                const cuda_target *target, arena *memory, arena *scratch);
+/* Flows go to `scratch`, which may be freed once the code is generated. */
+cuda_program cuda_program_build(const pass_list *p, const gemm_schedule *schedules,
+                                const access_hints *hints, const cuda_target *target, arena *memory,
+                                arena *scratch);
+
+typedef struct step_builder {
+    flow_context flows;
+    const cuda_target *target;
+    const access_hints *hints;
+    arena *memory;
+    cuda_step step;
+} step_builder;
+
+/* Gives the flow's planes their places in the step. The flags say whether patches are long enough
+ * for runs: along their rows, and across. */
+cuda_flow step_add_flow(step_builder *b, const flow *f, bool runs_along, bool runs_across);
 
 /* ---- A kernel's first argument: the sizes, the step's planes, then the run's words ---- */
 

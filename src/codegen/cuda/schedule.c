@@ -44,32 +44,33 @@ static bool divides(int64_t piece, int64_t whole)
 
 /* ---- Runs ---- */
 
-static int64_t run_bits(const cuda_schedule *s, const move *m)
+static int64_t run_bits(const cuda_schedule *s, const flow_op *op)
 {
-    return extent_flipped(s->patch, m->across).columns * m->bits;
+    return extent_flipped(s->patch, op->use.crosses_memory).columns * op->use.bits;
 }
 
-static int hinted_alignment(const move *m, bool joins_rows)
+static int hinted_alignment(port_alignment hints, bool joins_rows)
 {
-    int start = m->hints.start_alignment ? m->hints.start_alignment : WIDEST_ACCESS;
-    return joins_rows || !m->hints.row_alignment ? start
-                                                 : (int)min64(start, m->hints.row_alignment);
+    int start = hints.of_start ? hints.of_start : WIDEST_ACCESS;
+    return joins_rows || !hints.of_rows ? start : (int)min64(start, hints.of_rows);
 }
 
-int schedule_piece(const cuda_schedule *s, const move *m, bool joins_rows)
+int schedule_piece(const cuda_schedule *s, const flow_op *op, const plane_access *access,
+                   bool joins_rows)
 {
-    int64_t bytes = run_bits(s, m) / 8;
-    return (int)min64(bytes & -bytes, hinted_alignment(m, joins_rows));
+    int64_t bytes = run_bits(s, op) / 8;
+    return (int)min64(bytes & -bytes, hinted_alignment(access->alignment, joins_rows));
 }
 
-bool schedule_stores_in_fours(const cuda_schedule *s, const move *m, bool joins_rows)
+bool schedule_stores_in_fours(const cuda_schedule *s, const flow_op *op, const plane_access *access,
+                              bool joins_rows)
 {
-    int64_t bytes = run_bits(s, m) / 8;
-    return m->kind == MOVE_STORE && bytes > 2 && bytes % 4 != 0 &&
-           hinted_alignment(m, joins_rows) >= 4 &&
-           extent_flipped(lanes_of(s), m->across).columns >= 4 &&
-           divides(4 * extent_flipped(s->patch, m->across).columns,
-                   extent_flipped(s->region, m->across).columns);
+    int64_t bytes = run_bits(s, op) / 8;
+    return op->kind == FLOW_STORE && bytes > 2 && bytes % 4 != 0 &&
+           hinted_alignment(access->alignment, joins_rows) >= 4 &&
+           extent_flipped(lanes_of(s), op->use.crosses_memory).columns >= 4 &&
+           divides(4 * extent_flipped(s->patch, op->use.crosses_memory).columns,
+                   extent_flipped(s->region, op->use.crosses_memory).columns);
 }
 
 /* ---- Reductions ---- */
@@ -92,8 +93,8 @@ static int64_t table_side(int64_t block, int64_t region)
 static int64_t longest_rotation(const cuda_step *step)
 {
     int64_t longest = 1;
-    for (int i = 0; i < step->flow.move_count; i++)
-        longest = max64(longest, step->flow.moves[i].rotation);
+    for (int i = 0; i < step->work.flow->op_count; i++)
+        longest = max64(longest, step->work.flow->ops[i].rotation);
     return longest;
 }
 
@@ -115,18 +116,19 @@ int schedule_exchanges(const cuda_step *step, const cuda_schedule *s, exchange *
 {
     int64_t start = working_bytes(step, s), used = 0;
     for (int turn = 0; turn < 2; turn++) {
-        for (int i = 0; i < step->flow.move_count; i++) {
-            const move *m = &step->flow.moves[i];
-            if (m->kind != (turn ? MOVE_MERGE : MOVE_REDUCE))
+        for (int i = 0; i < step->work.flow->op_count; i++) {
+            const flow_op *op = &step->work.flow->ops[i];
+            if (op->kind != (turn ? FLOW_MERGE : FLOW_REDUCE))
                 continue;
             extent group = {
-                group_side(s->patch.rows, lanes_of(s).rows, m->block.rows, s->region.rows),
-                group_side(s->patch.columns, s->lanes_across, m->block.columns, s->region.columns)};
-            extent table = {table_side(m->block.rows, s->region.rows),
-                            table_side(m->block.columns, s->region.columns)};
-            int64_t bytes = round_up(table.rows * table.columns * m->bits / 8, 8);
-            bool is_whole = (group.rows * s->patch.rows) % m->block.rows == 0 &&
-                            (group.columns * s->patch.columns) % m->block.columns == 0;
+                group_side(s->patch.rows, lanes_of(s).rows, op->block.rows, s->region.rows),
+                group_side(s->patch.columns, s->lanes_across, op->block.columns,
+                           s->region.columns)};
+            extent table = {table_side(op->block.rows, s->region.rows),
+                            table_side(op->block.columns, s->region.columns)};
+            int64_t bytes = round_up(table.rows * table.columns * op->use.bits / 8, 8);
+            bool is_whole = (group.rows * s->patch.rows) % op->block.rows == 0 &&
+                            (group.columns * s->patch.columns) % op->block.columns == 0;
             exchanges[i] = (exchange){.group = group};
             if (is_whole || (turn && used + bytes > TABLE_BYTES))
                 continue;
@@ -143,21 +145,23 @@ typedef struct search {
     const cuda_step *step;
     bool has_short_rows;
     exchange *exchanges;
-    int *lengths; /* Of each move's lane program. */
+    int *lengths; /* Of each op's lane program. */
 } search;
 
 /* For a whole warp, as all costs are. */
-static double runs_cost(const cuda_schedule *s, const move *m)
+static double runs_cost(const cuda_schedule *s, const flow_op *op, const plane_access *access)
 {
-    extent lanes = extent_flipped(lanes_of(s), m->across);
-    int64_t bytes = run_bits(s, m) / 8, span = bytes * lanes.columns;
-    int64_t accesses = schedule_stores_in_fours(s, m, false) ? divide_up(bytes, 4)
-                                                             : bytes / schedule_piece(s, m, true);
+    extent lanes = extent_flipped(lanes_of(s), op->use.crosses_memory);
+    int64_t bytes = run_bits(s, op) / 8, span = bytes * lanes.columns;
+    int64_t accesses = schedule_stores_in_fours(s, op, access, false)
+                           ? divide_up(bytes, 4)
+                           : bytes / schedule_piece(s, op, access, true);
     int64_t sectors = lanes.rows * divide_up(span, 32), lines = lanes.rows * divide_up(span, 128);
-    int64_t each = 1 + LINE_COST * lines + (m->kind == MOVE_STORE ? WRITE_COST * sectors : 0);
+    int64_t each = 1 + LINE_COST * lines + (op->kind == FLOW_STORE ? WRITE_COST * sectors : 0);
     /* Memory is opened in pages, so a tile's short rows are slower than its long ones. */
-    double tile_row = (double)(extent_flipped(tile_of(s), m->across).columns * m->bits) / 8;
-    return (double)extent_flipped(s->patch, m->across).rows *
+    double tile_row =
+        (double)(extent_flipped(tile_of(s), op->use.crosses_memory).columns * op->use.bits) / 8;
+    return (double)extent_flipped(s->patch, op->use.crosses_memory).rows *
            ((double)(3 + accesses * each) + (double)(SECTOR_COST * sectors) * (1 + 32 / tile_row));
 }
 
@@ -189,23 +193,24 @@ static double estimate(const search *at, const cuda_schedule *s)
 {
     double cost = SETUP_COST, length = 0;
     bool visits_twice = false;
-    for (int i = 0; i < at->step->flow.move_count; i++) {
-        const move *m = &at->step->flow.moves[i];
+    for (int i = 0; i < at->step->work.flow->op_count; i++) {
+        const flow_op *op = &at->step->work.flow->ops[i];
+        const plane_access *access = &at->step->work.accesses[i];
         const exchange *how = &at->exchanges[i];
-        if (m->in_runs && run_bits(s, m) % 8 != 0)
+        if (access->in_runs && run_bits(s, op) % 8 != 0)
             return INFINITY;
-        double cells = (double)(cells_along(s->patch.rows, m->block.rows) *
-                                cells_along(s->patch.columns, m->block.columns));
-        double each = m->kind == MOVE_MAP ? at->lengths[i] : m->in_runs ? 1 : ENTRY_COST;
-        if (m->kind == MOVE_REDUCE || m->kind == MOVE_MERGE)
+        double cells = (double)(cells_along(s->patch.rows, op->block.rows) *
+                                cells_along(s->patch.columns, op->block.columns));
+        double each = op->kind == FLOW_MAP ? at->lengths[i] : access->in_runs ? 1 : ENTRY_COST;
+        if (op->kind == FLOW_REDUCE || op->kind == FLOW_MERGE)
             each = 2 * log2((double)(how->group.rows * how->group.columns)) +
-                   (how->table.rows || m->kind == MOVE_MERGE ? 3 * ENTRY_COST : at->lengths[i]);
-        if (m->kind == MOVE_ROTATE)
-            each = rotation_cost(s, m->rotation);
+                   (how->table.rows || op->kind == FLOW_MERGE ? 3 * ENTRY_COST : at->lengths[i]);
+        if (op->kind == FLOW_ROTATE)
+            each = rotation_cost(s, op->rotation);
         length += cells * each;
-        cost +=
-            cells * each + (m->in_runs ? runs_cost(s, m) : 0) + (how->table.rows ? TABLE_COST : 0);
-        visits_twice = visits_twice || (m->kind == MOVE_REDUCE && how->table.rows);
+        cost += cells * each + (access->in_runs ? runs_cost(s, op, access) : 0) +
+                (how->table.rows ? TABLE_COST : 0);
+        visits_twice = visits_twice || (op->kind == FLOW_REDUCE && how->table.rows);
     }
 
     int64_t usual_row = at->has_short_rows ? SHORT_ROW : USUAL_SIDE;
@@ -229,8 +234,8 @@ static bool choose_region(const search *at, cuda_schedule *s)
     const cuda_step *step = at->step;
     extent least = step->gemm ? step->gemm->least : s->patch;
     extent room = step->gemm ? step->gemm->tile : tile_of(s);
-    extent unit = {least_common_multiple(step->unit.rows, least.rows),
-                   least_common_multiple(step->unit.columns, least.columns)};
+    extent unit = {least_common_multiple(step->work.flow->unit.rows, least.rows),
+                   least_common_multiple(step->work.flow->unit.columns, least.columns)};
     extent units = {max64(1, room.rows / unit.rows), max64(1, room.columns / unit.columns)};
     if (least.rows % s->patch.rows != 0 || least.columns % s->patch.columns != 0 ||
         tile_of(s).columns < longest_rotation(step))
@@ -276,33 +281,28 @@ static int body_length(const lane_program *body)
     return length;
 }
 
-static bool has_columnwise_index(const lane_program *body)
-{
-    for (lane i = 1; body && i < body->count; i++)
-        if (body->code[i].op == LANE_INDEX_LOW && body->code[i].immediate)
-            return true;
-    return false;
-}
-
 /* Returns what a row's length must be a multiple of, if nothing is to depend on where rows end. If
  * something always does, it returns 0. */
 static int64_t find_join_unit(cuda_step *step)
 {
     int64_t unit = 1;
-    for (const move *m = step->flow.moves; m < step->flow.moves + step->flow.move_count; m++) {
-        bool is_one_block = m->block.rows == FPJIT_WHOLE && m->block.columns == FPJIT_WHOLE;
-        if (step->gemm || m->hints.prepacked ||
-            (!is_one_block && (m->across || m->block.rows != 1 || has_columnwise_index(m->body))))
+    for (int i = 0; i < step->work.flow->op_count; i++) {
+        const flow_op *op = &step->work.flow->ops[i];
+        const plane_access *access = &step->work.accesses[i];
+        bool is_one_block = op->block.rows == FPJIT_WHOLE && op->block.columns == FPJIT_WHOLE;
+        if (step->gemm || access->is_prepacked ||
+            (!is_one_block && (op->use.crosses_memory || op->block.rows != 1 ||
+                               (op->body && lanes_count_by_columns(op->body)))))
             return 0;
         unit = is_one_block
                    ? unit
-                   : least_common_multiple(unit, m->rotation ? m->rotation : m->block.columns);
-        if (!move_has_plane(m))
+                   : least_common_multiple(unit, op->rotation ? op->rotation : op->block.columns);
+        if (!flow_op_has_plane(op))
             continue;
-        int64_t *known = &step->planes[m->slot].block_columns;
-        if (*known && *known != m->block.columns)
+        int64_t *known = &step->planes[access->slot].block_columns;
+        if (*known && *known != op->block.columns)
             return 0;
-        *known = m->block.columns;
+        *known = op->block.columns;
     }
     return unit <= LONGEST_JOINED_ROW ? unit : 0;
 }
@@ -310,14 +310,14 @@ static int64_t find_join_unit(cuda_step *step)
 void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
 {
     enum { LONGEST_SIDE = 16, LARGEST_PATCH = 128 };
-    size_t count = (size_t)step->flow.move_count;
+    size_t count = (size_t)step->work.flow->op_count;
     search at = {step, has_short_rows, ARENA_NEW(scratch, exchange, count),
                  ARENA_NEW(scratch, int, count)};
     bool has_runs = step->gemm != NULL;
     for (size_t i = 0; i < count; i++) {
-        const move *m = &step->flow.moves[i];
-        at.lengths[i] = m->body ? body_length(m->body) : 0;
-        has_runs = has_runs || m->in_runs;
+        const flow_op *op = &step->work.flow->ops[i];
+        at.lengths[i] = op->body ? body_length(op->body) : 0;
+        has_runs = has_runs || step->work.accesses[i].in_runs;
     }
     double least_cost = INFINITY;
     int64_t longest = has_runs ? LONGEST_SIDE : 1;
@@ -335,5 +335,5 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
             least_common_multiple(step->schedule.region.columns, PANEL_RUN * step->join_unit);
     step->expects_joining = step->join_unit == 1;
     for (size_t i = 0; i < count; i++)
-        step->expects_joining = step->expects_joining && !step->flow.moves[i].hints.has_gaps;
+        step->expects_joining = step->expects_joining && !step->work.accesses[i].alignment.has_gaps;
 }

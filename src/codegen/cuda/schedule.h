@@ -11,8 +11,10 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch);
 bool schedule_is_resident(const cuda_schedule *s);
 bool schedule_rotates_between_warps(const cuda_step *step, const cuda_schedule *s);
 /* The size in bytes of one access to a run. */
-int schedule_piece(const cuda_schedule *s, const move *m, bool joins_rows);
-bool schedule_stores_in_fours(const cuda_schedule *s, const move *m, bool joins_rows);
+int schedule_piece(const cuda_schedule *s, const flow_op *op, const plane_access *access,
+                   bool joins_rows);
+bool schedule_stores_in_fours(const cuda_schedule *s, const flow_op *op, const plane_access *access,
+                              bool joins_rows);
 
 /* How a reduction or a merge goes beyond one patch. */
 typedef struct exchange {
@@ -21,7 +23,7 @@ typedef struct exchange {
     int table_offset; /* In shared memory. */
 } exchange;
 
-/* Fills in one for each move. Returns the shared memory that the step needs. */
+/* Fills in one for each op. Returns the shared memory that the step needs. */
 int schedule_exchanges(const cuda_step *step, const cuda_schedule *s, exchange *exchanges);
 
 #endif

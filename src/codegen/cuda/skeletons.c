@@ -3,10 +3,11 @@
 #include "codegen/cuda/mma.h"
 
 #include "base/numbers.h"
+#include "codegen/cuda/templates.h"
 
 #include <inttypes.h>
 
-enum { KNOB_TILE, KNOB_STAGES, KNOB_WARPS, KNOB_SPLIT = KNOB_WARPS, KNOB_FEEDERS = KNOB_WARPS };
+enum { KNOB_TILE, KNOB_STAGES, KNOB_LAST };
 
 enum {
     MOST_STAGES = 8,
@@ -19,50 +20,15 @@ enum {
 
 static const skeleton tiled = {"tiled"};
 
-static const skeleton mma = {
-    "mma",
-    {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 64x128 64x64 32x128 32x64 16x128 16x64"},
-     {"stages", KNOB_NUMBER, "2 3 4 6"},
-     {"warps", KNOB_PAIR, "2x4 4x2 2x2 1x4"}}};
-
-static const skeleton narrow = {
-    "narrow",
-    {{"tile", KNOB_PAIR, "16x128 16x64 16x32 16x256 32x128 32x64 64x128 64x256"},
-     {"stages", KNOB_NUMBER, "2 3 4 6"},
-     {"split", KNOB_NUMBER, "1 2 4 8"}}};
-
-static const skeleton wgmma = {"wgmma",
-                               {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 256x64"},
-                                {"stages", KNOB_NUMBER, "3 4 5 6"},
-                                {"feeders", KNOB_NUMBER, "4 8"}}};
-
 static extent pair_of(setting s)
 {
     return (extent){s.value, s.second};
 }
 
-bool mma_shape_of(const gemm_schedule *s, mma_shape *shape)
+static int64_t count_blocks(const gemm_case *product, extent tile)
 {
-    setting third = s->settings[KNOB_WARPS];
-    *shape = (mma_shape){MMA_SYNC, pair_of(s->settings[KNOB_TILE]), pair_of(third),
-                         s->settings[KNOB_STAGES].value, 1};
-    if (s->skeleton == &narrow) {
-        shape->kind = MMA_NARROW;
-        shape->warps = (extent){1, shape->tile.columns / SLAB_LINES};
-        shape->split = third.value;
-    }
-    shape->threads = shape->feeders =
-        (int)min64(WARP_LANES * shape->warps.rows * shape->warps.columns * shape->split, INT32_MAX);
-    if (s->skeleton == &wgmma) {
-        shape->kind = MMA_WARPGROUPS;
-        shape->warps = (extent){WGMMA_MULTIPLIERS / WARP_LANES, 1};
-        shape->feeders = WARP_LANES * third.value;
-        shape->threads = WGMMA_MULTIPLIERS + shape->feeders;
-    }
-    return s->skeleton != &tiled;
+    return divide_up(product->rows, tile.rows) * divide_up(product->columns, tile.columns);
 }
-
-/* ---- Limits ---- */
 
 static fpjit_status check_power(const char *subject, int64_t value, int64_t least, int64_t most,
                                 fpjit_error *error)
@@ -74,36 +40,170 @@ static fpjit_status check_power(const char *subject, int64_t value, int64_t leas
                          subject, least, most, value);
 }
 
-static fpjit_status check_shape(const mma_shape *shape, fpjit_error *error)
+/* ---- Each skeleton's last knob ---- */
+
+static setting usual_warps(const gemm_case *product, extent tile)
 {
-    static const extent least_tiles[] = {
-        [MMA_SYNC] = {16, 16}, [MMA_NARROW] = {16, SLAB_LINES}, [MMA_WARPGROUPS] = {128, 64}};
-    TRY(check_power("the tile's rows", shape->tile.rows, least_tiles[shape->kind].rows,
-                    LONGEST_TILE, error));
-    TRY(check_power("the tile's columns", shape->tile.columns, least_tiles[shape->kind].columns,
-                    LONGEST_TILE, error));
-    if (shape->stages < 2 || shape->stages > MOST_STAGES)
-        return SCHEDULE_FAIL(error, "stages must be from 2 to %d, not %d", MOST_STAGES,
-                             shape->stages);
-    if (shape->kind == MMA_WARPGROUPS)
-        return check_power("feeders", shape->feeders / WARP_LANES, 4, 8, error);
-    if (shape->kind == MMA_NARROW)
-        return check_power("split", shape->split, 1, 16, error);
+    (void)product;
+    int64_t warps = tile.rows * tile.columns >= 128L * 64 ? 8 : 4;
+    int64_t down = tile.rows > tile.columns ? 4 : tile.rows > 32 ? 2 : 1;
+    down = min64(down, max64(tile.rows / 16, 1));
+    return (setting){(int)down, (int)min64(warps / down, max64(tile.columns / 16, 1))};
+}
+
+static void read_warps(setting warps, mma_shape *shape)
+{
+    shape->warps = pair_of(warps);
+    shape->threads = shape->feeders =
+        (int)min64(WARP_LANES * shape->warps.rows * shape->warps.columns * shape->split, INT32_MAX);
+}
+
+static fpjit_status check_warps(const mma_shape *shape, fpjit_error *error)
+{
     TRY(check_power("with this tile, the warps down", shape->warps.rows, 1, shape->tile.rows / 16,
                     error));
     return check_power("with this tile, the warps across", shape->warps.columns, 1,
                        shape->tile.columns / 16, error);
 }
 
+static setting usual_split(const gemm_case *product, extent tile)
+{
+    int64_t warps = count_blocks(product, tile) * divide_up(tile.columns, SLAB_LINES), split = 1;
+    while (split * tile.columns < 8L * SLAB_LINES && split * warps < 12L * BUSY_BLOCKS &&
+           split * SLAB_TERMS < product->depth && split < 4)
+        split *= 2;
+    return (setting){(int)split};
+}
+
+static void read_split(setting split, mma_shape *shape)
+{
+    shape->split = split.value;
+    read_warps((setting){1, (int)shape->tile.columns / SLAB_LINES}, shape);
+}
+
+static fpjit_status check_split(const mma_shape *shape, fpjit_error *error)
+{
+    return check_power("split", shape->split, 1, 16, error);
+}
+
+static setting usual_feeders(const gemm_case *product, extent tile)
+{
+    (void)product, (void)tile;
+    return (setting){4};
+}
+
+static void read_feeders(setting feeders, mma_shape *shape)
+{
+    shape->warps = (extent){WGMMA_MULTIPLIERS / WARP_LANES, 1};
+    shape->feeders = WARP_LANES * feeders.value;
+    shape->threads = WGMMA_MULTIPLIERS + shape->feeders;
+}
+
+static fpjit_status check_feeders(const mma_shape *shape, fpjit_error *error)
+{
+    return check_power("feeders", shape->feeders / WARP_LANES, 4, 8, error);
+}
+
+const mma_skeleton_row mma_skeletons[] =
+    {[MMA_SYNC] =
+         {.skeleton = {"mma",
+                       {{"tile", KNOB_PAIR,
+                         "128x128 128x256 256x128 128x64 64x128 64x64 32x128 32x64 16x128 16x64"},
+                        {"stages", KNOB_NUMBER, "2 3 4 6"},
+                        {"warps", KNOB_PAIR, "2x4 4x2 2x2 1x4"}}},
+          .needs = "sm_80 or newer",
+          .least_tile = {16, 16},
+          .usual_tiles = (const setting[]){{128, 128},
+                                           {64, 128},
+                                           {128, 64},
+                                           {64, 64},
+                                           {32, 128},
+                                           {32, 64},
+                                           {16, 128},
+                                           {16, 64},
+                                           {0}},
+          usual_warps,
+          read_warps,
+          check_warps,
+          .template = template_mma,
+          .call = "multiply_in_warps<factors, columns_in_tile<factors>>(a, r)",
+          .probe_schedule = "mma:tile=64x64,stages=3"},
+     [MMA_NARROW] =
+         {.skeleton = {"narrow",
+                       {{"tile", KNOB_PAIR, "16x128 16x64 16x32 16x256 32x128 32x64 64x128 64x256"},
+                        {"stages", KNOB_NUMBER, "2 3 4 6"},
+                        {"split", KNOB_NUMBER, "1 2 4 8"}}},
+          .needs = "sm_80 or newer",
+          .least_tile = {16, SLAB_LINES},
+          .usual_tiles =
+              (const setting[]){
+                  {64, 128}, {64, 64}, {32, 128}, {32, 64}, {16, 128}, {16, 64}, {16, 32}, {0}},
+          usual_split,
+          read_split,
+          check_split,
+          .template = template_mma,
+          .call = "multiply_in_warps<factors, columns_in_slab<factors>>(a, r)",
+          .probe_schedule = "narrow:tile=32x64,stages=2,split=2"},
+     [MMA_WARPGROUPS] = {.skeleton = {"wgmma",
+                                      {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 256x64"},
+                                       {"stages", KNOB_NUMBER, "3 4 5 6"},
+                                       {"feeders", KNOB_NUMBER, "4 8"}}},
+                         .needs = "sm_90a",
+                         .least_tile = {128, 64},
+                         .usual_tiles = (const setting[]){{256, 128}, {128, 128}, {128, 64}, {0}},
+                         usual_feeders,
+                         read_feeders,
+                         check_feeders,
+                         .template = template_wgmma,
+                         .call = "multiply_in_warpgroups<factors>(a, maps, r)",
+                         .takes_tensor_maps = true,
+                         .probe_schedule = "wgmma:tile=128x64,stages=3"}};
+
+static const mma_skeleton_row *row_of(const gemm_schedule *s)
+{
+    return (const mma_skeleton_row *)s->skeleton;
+}
+
+static bool is_kind(const gemm_schedule *s, mma_skeleton kind)
+{
+    return s->skeleton == &mma_skeletons[kind].skeleton;
+}
+
+bool mma_shape_of(const gemm_schedule *s, mma_shape *shape)
+{
+    if (s->skeleton == &tiled)
+        return false;
+    *shape = (mma_shape){.kind = (mma_skeleton)(row_of(s) - mma_skeletons),
+                         .tile = pair_of(s->settings[KNOB_TILE]),
+                         .stages = s->settings[KNOB_STAGES].value,
+                         .split = 1};
+    row_of(s)->read_last(s->settings[KNOB_LAST], shape);
+    return true;
+}
+
+/* ---- Limits ---- */
+
+static fpjit_status check_shape(const mma_shape *shape, fpjit_error *error)
+{
+    const mma_skeleton_row *row = &mma_skeletons[shape->kind];
+    TRY(check_power("the tile's rows", shape->tile.rows, row->least_tile.rows, LONGEST_TILE,
+                    error));
+    TRY(check_power("the tile's columns", shape->tile.columns, row->least_tile.columns,
+                    LONGEST_TILE, error));
+    if (shape->stages < 2 || shape->stages > MOST_STAGES)
+        return SCHEDULE_FAIL(error, "stages must be from 2 to %d, not %d", MOST_STAGES,
+                             shape->stages);
+    return row->check_last(shape, error);
+}
+
 static fpjit_status lay_out(const gemm_case *product, const gemm_schedule *s, mma_layout *made,
                             fpjit_error *error)
 {
     const cuda_target *target = product->target;
-    mma_shape shape;
+    mma_shape shape = {0};
     mma_shape_of(s, &shape);
     if (shape.kind == MMA_WARPGROUPS ? !target->has_wgmma : target->capability < FIRST_WITH_MMA)
-        return SCHEDULE_FAIL(error, "%s needs %s, not %s", s->skeleton->name,
-                             shape.kind == MMA_WARPGROUPS ? "sm_90a" : "sm_80 or newer",
+        return SCHEDULE_FAIL(error, "%s needs %s, not %s", s->skeleton->name, row_of(s)->needs,
                              target->name);
     TRY(check_shape(&shape, error));
     TRY(mma_layout_of(product, &shape, made, error));
@@ -126,34 +226,9 @@ static fpjit_status check(const gemm_case *product, const gemm_schedule *s, fpji
 
 /* ---- The heuristic ---- */
 
-static int64_t count_blocks(const gemm_case *product, extent tile)
-{
-    return divide_up(product->rows, tile.rows) * divide_up(product->columns, tile.columns);
-}
-
 static bool overshoots(const gemm_case *product, extent tile)
 {
     return tile.rows > max64(product->rows, 16) || tile.columns > max64(product->columns, 64);
-}
-
-/* The last setting follows from the tile. */
-static setting usual_warps(const gemm_case *product, const gemm_schedule *s)
-{
-    extent tile = pair_of(s->settings[KNOB_TILE]);
-    if (s->skeleton == &wgmma)
-        return (setting){4};
-    if (s->skeleton == &narrow) {
-        int64_t warps = count_blocks(product, tile) * divide_up(tile.columns, SLAB_LINES),
-                split = 1;
-        while (split * tile.columns < 8L * SLAB_LINES && split * warps < 12L * BUSY_BLOCKS &&
-               split * SLAB_TERMS < product->depth && split < 4)
-            split *= 2;
-        return (setting){(int)split};
-    }
-    int64_t warps = tile.rows * tile.columns >= 128L * 64 ? 8 : 4;
-    int64_t down = tile.rows > tile.columns ? 4 : tile.rows > 32 ? 2 : 1;
-    down = min64(down, max64(tile.rows / 16, 1));
-    return (setting){(int)down, (int)min64(warps / down, max64(tile.columns / 16, 1))};
 }
 
 /* The most stages that fit. On mma.sync, a second thread block is worth more than a fourth. */
@@ -161,14 +236,14 @@ static bool fill_in(const gemm_case *product, gemm_schedule *s)
 {
     const cuda_target *target = product->target;
     mma_layout made;
-    if (!s->settings[KNOB_WARPS].value)
-        s->settings[KNOB_WARPS] = usual_warps(product, s);
+    if (!s->settings[KNOB_LAST].value)
+        s->settings[KNOB_LAST] = row_of(s)->usual_last(product, pair_of(s->settings[KNOB_TILE]));
     if (s->settings[KNOB_STAGES].value)
         return lay_out(product, s, &made, NULL) == FPJIT_OK;
     for (int stages = USUAL_STAGES;; stages--) {
         s->settings[KNOB_STAGES].value = stages;
         bool is_legal = lay_out(product, s, &made, NULL) == FPJIT_OK;
-        if (stages == 2 || (is_legal && (stages < USUAL_STAGES || s->skeleton == &wgmma ||
+        if (stages == 2 || (is_legal && (stages < USUAL_STAGES || is_kind(s, MMA_WARPGROUPS) ||
                                          2 * made.shared_bytes <= target->shared_bytes)))
             return is_legal;
     }
@@ -177,17 +252,9 @@ static bool fill_in(const gemm_case *product, gemm_schedule *s)
 /* Smaller tiles, until there are enough blocks. If none is legal, larger ones may hold the unit. */
 static bool choose_tile(const gemm_case *product, gemm_schedule *s)
 {
-    static const setting warp_tiles[] = {{128, 128}, {64, 128}, {128, 64}, {64, 64}, {32, 128},
-                                         {32, 64},   {16, 128}, {16, 64},  {0}};
-    static const setting slab_tiles[] = {{64, 128}, {64, 64}, {32, 128}, {32, 64},
-                                         {16, 128}, {16, 64}, {16, 32},  {0}};
-    static const setting group_tiles[] = {{256, 128}, {128, 128}, {128, 64}, {0}};
-    const setting *tile = s->skeleton == &mma      ? warp_tiles
-                          : s->skeleton == &narrow ? slab_tiles
-                                                   : group_tiles;
     gemm_schedule asked = *s;
     bool has_legal = false;
-    for (; tile->value; tile++) {
+    for (const setting *tile = row_of(s)->usual_tiles; tile->value; tile++) {
         gemm_schedule next = asked;
         next.settings[KNOB_TILE] = *tile;
         bool is_legal = fill_in(product, &next);
@@ -213,7 +280,7 @@ static bool is_promising(const gemm_case *product, const gemm_schedule *s)
     if (lay_out(product, s, &made, NULL) != FPJIT_OK)
         return false;
     const mma_side *sides = made.numerics.sides;
-    if (s->skeleton != &wgmma)
+    if (!is_kind(s, MMA_WARPGROUPS))
         return min64(sides[GEMM_A].run, sides[GEMM_B].run) >= SHORTEST_WORTHY_RUN;
     bool turns = made.supplies[GEMM_A].turns || made.supplies[GEMM_B].turns;
     return min64(product->rows, min64(product->columns, product->depth)) >= SHORTEST_WGMMA_SIDE &&
@@ -222,11 +289,11 @@ static bool is_promising(const gemm_case *product, const gemm_schedule *s)
 
 static void complete(const gemm_case *product, gemm_schedule *s)
 {
-    static const skeleton *const preferred[] = {&narrow, &wgmma, &mma};
+    static const mma_skeleton preferred[] = {MMA_NARROW, MMA_WARPGROUPS, MMA_SYNC};
     if (s->skeleton && s->skeleton != &tiled)
         complete_settings(product, s);
     for (size_t i = 0; !s->skeleton && i < COUNT_OF(preferred); i++) {
-        gemm_schedule next = {preferred[i]};
+        gemm_schedule next = {&mma_skeletons[preferred[i]].skeleton};
         if (complete_settings(product, &next) && is_promising(product, &next))
             *s = next;
     }
@@ -239,16 +306,18 @@ static bool is_worth_trying(const gemm_case *product, const gemm_schedule *s)
     if (s->skeleton == &tiled || lay_out(product, s, &made, NULL) != FPJIT_OK)
         return s->skeleton == &tiled;
     const mma_shape *shape = &made.shape;
-    bool reads_slabs_slowly = s->skeleton != &narrow && made.supplies[GEMM_B].source &&
+    bool reads_slabs_slowly = !is_kind(s, MMA_NARROW) && made.supplies[GEMM_B].source &&
                               made.supplies[GEMM_B].source->layout.prepacked;
     /* A tile that a quarter of the blocks would still fill the GPU with only adds traffic. */
     bool is_small = count_blocks(product, shape->tile) > 16L * BUSY_BLOCKS &&
-                    shape->tile.rows < min64(product->rows, s->skeleton == &narrow ? 64 : 128);
+                    shape->tile.rows < min64(product->rows, is_kind(s, MMA_NARROW) ? 64 : 128);
     return !reads_slabs_slowly && !is_small && !overshoots(product, shape->tile) &&
            (shape->stages - 2L) * made.depth < product->depth &&
            made.depth <= max64(product->depth, SLAB_TERMS);
 }
 
 const schedule_space cuda_schedules = {
-    (const skeleton *const[]){&tiled, &mma, &narrow, &wgmma, NULL}, complete, check,
-    is_worth_trying};
+    (const skeleton *const[]){&tiled, &mma_skeletons[MMA_SYNC].skeleton,
+                              &mma_skeletons[MMA_NARROW].skeleton,
+                              &mma_skeletons[MMA_WARPGROUPS].skeleton, NULL},
+    complete, check, is_worth_trying};

@@ -76,8 +76,9 @@ static unit_limit limits(const compilation *job)
 static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
-    cpu_state(kernel)->program = cpu_program_build(&kernel->passes, cpu_state(job->kernel)->target,
-                                                   &kernel->memory, &job->scratch);
+    cpu_state(kernel)->program =
+        cpu_program_build(&kernel->passes, job->schedules, cpu_state(job->kernel)->target,
+                          &kernel->memory, &job->scratch);
     cpu_source source = cpu_emit(&cpu_state(kernel)->program, &job->scratch);
     job->source = source.code;
     cpu_state(job->kernel)->symbol = source.symbol;

@@ -53,8 +53,8 @@ static void generate(compilation *job)
 {
     fpjit_kernel *kernel = job->kernel;
     cuda_state(kernel)->program =
-        cuda_program_build(&kernel->passes, &job->request, &cuda_state(job->kernel)->target,
-                           &kernel->memory, &job->scratch);
+        cuda_program_build(&kernel->passes, job->schedules, &job->accesses,
+                           &cuda_state(job->kernel)->target, &kernel->memory, &job->scratch);
     job->source = cuda_emit(&cuda_state(kernel)->program, &job->scratch);
 }
 
@@ -84,7 +84,6 @@ static fpjit_status compile(const compilation *job, bool as_text, object_code *c
 
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
-    TRY(verdicts_require(job, error));
     return module_load(cuda_state(job->kernel)->gpu, &cuda_state(job->kernel)->program, code.data,
                        &cuda_state(job->kernel)->module, error);
 }
@@ -133,6 +132,7 @@ const back_end cuda_back_end = {
     .prepacking = &slabs,
     .schedules = &cuda_schedules,
     .reference_schedule = "tiled",
+    .takes_access_hints = true,
     .state_bytes = sizeof(cuda_kernel),
     .join_context = join_context,
     .open_device = open_device,
@@ -143,6 +143,7 @@ const back_end cuda_back_end = {
     .print_lanes = print_lanes,
     .compile = compile,
     .load = load_code,
+    .vet = verdicts_require,
     .unload = unload,
     .measure = launch_measure,
     .run = launch_run,

@@ -145,7 +145,7 @@ static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *ste
                                  const launch *made, tensor_maps *maps, fpjit_error *error)
 {
     const mma_gemm *gemm = step->gemm ? step->gemm->mma : NULL;
-    if (!gemm || gemm->layout.shape.kind != MMA_WARPGROUPS)
+    if (!gemm || !mma_skeletons[gemm->layout.shape.kind].takes_tensor_maps)
         return FPJIT_OK;
     *maps = (tensor_maps){0};
     int64_t bytes = gemm->layout.numerics.bits / 8, depth = made->sizes.depth;

@@ -4,8 +4,10 @@
 #include "runtime/cuda/probe.h"
 
 #include "base/numbers.h"
+#include "codegen/cuda/mma.h"
 #include "ir/arithmetic.h"
 #include "reference/reference.h"
+#include "runtime/back_end.h"
 #include "runtime/tensor.h"
 
 enum { ROWS = 136, COLUMNS = 96, DEPTH = 400, A = 0, B = 1, RESULT = 2 };
@@ -95,12 +97,12 @@ static fpjit_status launch(probe *p, const char *schedule, const fpjit_tensor *b
     const fpjit_tensor *result = &p->there[RESULT];
     fpjit_prepare_options options = {sizeof options,      p->device, inputs, result, 2, 1,
                                      .schedule = schedule};
-    compilation job = {.context = p->context, .graph = p->graph, .is_probe = true};
+    compilation job = {.context = p->context, .graph = p->graph};
     fpjit_kernel *kernel = NULL;
     TRY(fpjit_memory_copy(p->device, result->codes.data, (fpjit_device){FPJIT_CPU},
                           p->at_home[RESULT].codes.data, result->codes.bytes, NULL, error));
-    TRY(request_read(&job, &options, true, error));
-    TRY(kernel_build(job, p->device, &kernel, error));
+    TRY(request_read(&job, &options, back_end_of(p->device), error));
+    TRY(kernel_compile(job, p->device, &kernel, error));
     fpjit_status status =
         fpjit_run(kernel, &(fpjit_arguments){sizeof(fpjit_arguments), inputs, result, 2, 1}, error);
     fpjit_kernel_free(kernel);
@@ -123,9 +125,6 @@ static bool results_differ(const probe *p, fpjit_error *reason)
 static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *has_failed,
                             fpjit_error *error)
 {
-    static const char *const schedules[] = {[MMA_SYNC] = "mma:tile=64x64,stages=3",
-                                            [MMA_NARROW] = "narrow:tile=32x64,stages=2,split=2",
-                                            [MMA_WARPGROUPS] = "wgmma:tile=128x64,stages=3"};
     const fpjit_device host = {FPJIT_CPU};
     TRY(set_up(p, case_for(kind, type), error));
     fpjit_tensor b = p->there[B];
@@ -135,7 +134,7 @@ static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *ha
         TRY(fpjit_prepack(p->context, &b, NULL, &p->prepacked, error));
         TRY(fpjit_prepacked_tensor(p->prepacked, &b, sizeof b, error));
     }
-    TRY(launch(p, schedules[kind], &b, error));
+    TRY(launch(p, mma_skeletons[kind].probe_schedule, &b, error));
     /* A kernel's fault stays with its context, as no passing trouble does. */
     fpjit_status status = fpjit_synchronize(p->device, NULL, error);
     *has_failed = status != FPJIT_OK && fpjit_synchronize(p->device, NULL, NULL) != FPJIT_OK;

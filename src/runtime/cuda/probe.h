@@ -12,7 +12,8 @@ fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_ske
 
 /* Tells the job's target of the variants that failed, in this process or in the disk cache. */
 void verdicts_recall(compilation *job);
-/* Probes those of the job's variants that have no verdict, and fails unless all have passed. */
-fpjit_status verdicts_require(const compilation *job, fpjit_error *error);
+/* Probes those of the kernel's variants that have no verdict, and fails unless all have passed. */
+fpjit_status verdicts_require(fpjit_context *context, const fpjit_kernel *kernel,
+                              fpjit_error *error);
 
 #endif
