@@ -2,6 +2,7 @@
 
 #include "base/float_mode.h"
 #include "ir/spec.h"
+#include "os/library.h"
 #include "os/pool.h"
 
 #include <dlfcn.h>
@@ -95,13 +96,13 @@ static fpjit_status open_llvm(fpjit_error *error)
 {
     char path[PATH_MAX + sizeof LLVM_MODULE_FILE + 1];
     snprintf(path, sizeof path, "%s/" LLVM_MODULE_FILE, own_directory);
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = library_open(path);
     if (!library)
         return FAIL(error, FPJIT_ERROR_COMPILER,
                     "cannot open the CPU code generator, which belongs beside libfpjit: %s",
-                    dlerror());
+                    library_failure());
     llvm_module_entry *entry = NULL;
-    *(void **)&entry = dlsym(library, LLVM_MODULE_SYMBOL);
+    *(void **)&entry = library_symbol(library, LLVM_MODULE_SYMBOL);
     const llvm_module *opened = entry ? entry() : NULL;
     if (!opened || opened->interface != LLVM_MODULE_INTERFACE)
         return FAIL(error, FPJIT_ERROR_COMPILER, "%.300s belongs to another version of fpjit",

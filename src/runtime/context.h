@@ -2,8 +2,8 @@
 #ifndef FPJIT_RUNTIME_CONTEXT_H
 #define FPJIT_RUNTIME_CONTEXT_H
 
+#include "os/disk_cache.h"
 #include "os/pool.h"
-#include "runtime/disk_cache.h"
 
 /* Each loaded kernel takes a few memory mappings, of which a process has only so many. */
 enum { REMEMBERED_KERNELS = 512 };

@@ -1,7 +1,7 @@
 /* libFuzzer targets for all that reads users' bytes. $FUZZ_READER names one. Whatever is accepted
  * must also hold together: it prints and parses back to itself, or its planes lie in its file. */
 #include "files/tensor_file.h"
-#include "runtime/disk_cache.h"
+#include "os/disk_cache.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

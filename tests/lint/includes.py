@@ -11,7 +11,7 @@ ALLOWED = {
     "llvm": "",
     "ir": "base",
     "reference": "base ir",
-    "codegen": "base ir",
+    "codegen": "base ir os",
     "os": "base ir llvm",
     "runtime": "base ir reference llvm codegen os",
     "ops": "base ir reference os runtime",

@@ -49,7 +49,7 @@ static situation situation_of(const gemm_case *product)
 {
     const pass_list *p = product->passes;
     situation at = {product, product->target};
-    at.numerics = gemm_numerics_of(p->graph, product->node, at.target->traits);
+    at.numerics = gemm_numerics_of(p->graph, product->node, cpu_target_traits(at.target));
     fpjit_value b = product->node->operands[GEMM_B];
     at.reads_across = pass_reads_across(p, product->pass_index, b);
     at.has_strips = at.reads_across && at.numerics.sum_bits == 32 &&
@@ -220,12 +220,12 @@ static int64_t fit_size(int64_t wanted, int64_t unit)
 static void fill_panels(const situation *at, gemm_schedule *s)
 {
     enum { MOST_FEW_ROWS = 32, USUAL_SIDE = 1024, FEW_SIDE = 256 };
-    cache_sizes caches = host_cache_sizes();
+    const host_cpu *host = host_cpu_get();
     bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow;
     bool in_strips = has_few_rows && at->has_strips;
     int64_t k_per_kilobyte = INT64_C(8192) / at->numerics.sum_bits * at->entry_codes;
     int64_t slice =
-        k_per_kilobyte * (caches.first >> 15) / (in_strips && s->skeleton == &wide ? 2 : 1);
+        k_per_kilobyte * (host->first_cache >> 15) / (in_strips && s->skeleton == &wide ? 2 : 1);
     if (s->skeleton == &narrow)
         slice = 512;
     /* Such sums join their totals after every slice. */
@@ -238,7 +238,7 @@ static void fill_panels(const situation *at, gemm_schedule *s)
     fill(s, SLICE, slice, 0);
 
     slice = s->settings[SLICE].value;
-    int64_t in_l2 = caches.second / 2048 * k_per_kilobyte;
+    int64_t in_l2 = host->second_cache / 2048 * k_per_kilobyte;
     int64_t depth =
         in_strips ? min64(in_l2 / min64(at->product->rows, MOST_FEW_ROWS), at->product->depth) : 0;
     fill(s, DEPTH, fit_size(depth, least_common_multiple(slice, at->depth_unit)), 0);

@@ -53,7 +53,8 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
                 "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"target-features\"=\"%s\" "
                 "\"prefer-vector-width\"=\"%d\" }\n"
                 "!0 = !{i32 1}\n",
-                target->llvm_cpu, cpu_target_features(target), 32 * target->lanes);
+                target->llvm_cpu, target->llvm_features ? target->llvm_features : "",
+                32 * target->lanes);
     digest hash = digest_extend((digest){0}, source.code.data, source.code.length);
     hash = digest_extend(hash, m.twins, (size_t)program->function_count * sizeof *m.twins);
     source.symbol = text_format(memory, "fpjit_%s", digest_spell(hash).digits);

@@ -73,6 +73,10 @@ operand combine_load(const step_emitter *e, const slot_cursor *at);
 
 void accumulate_store(const step_emitter *e, const slot_cursor *at, const operand *vectors);
 
+/* On vectors of any number of registers. */
+operand call_native(writer *w, const cpu_target *target, cpu_operation operation,
+                    const operand *operands, int count);
+operand sum_of_pairs(writer *w, const cpu_target *target, operand x, operand y);
 /* `a` and `b` are entries. For DOT_SHORT_QUADS the sum has 16-bit lanes, and may be left out. */
 operand dot_add(writer *w, const cpu_target *target, dot_kind kind, operand a, operand b,
                 operand sum);

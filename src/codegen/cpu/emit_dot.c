@@ -4,25 +4,11 @@
 
 enum { MOST_REGISTERS = 16, MOST_NATIVE_OPERANDS = 3 };
 
-typedef struct native_op {
-    const char *names[3]; /* For registers of 128, 256 and 512 bits. */
-    int result_bits;      /* Of a lane. */
-} native_op;
-
-static const native_op
-    multiply_pairs = {{NULL, "x86.avx2.pmadd.wd", "x86.avx512.pmaddw.d.512"}, 32},
-    multiply_bytes = {{NULL, "x86.avx2.pmadd.ub.sw", "x86.avx512.pmaddubs.w.512"}, 16},
-    add_pairs = {{NULL, "x86.avx512.vpdpwssd.256", "x86.avx512.vpdpwssd.512"}, 32},
-    add_mixed_quads = {{NULL, "x86.avx512.vpdpbusd.256", "x86.avx512.vpdpbusd.512"}, 32},
-    add_signed_quads = {{"aarch64.neon.sdot.v4i32.v16i8"}, 32},
-    pick_bytes = {{"aarch64.neon.tbl1.v16i8", "x86.avx2.pshuf.b", "x86.avx512.pshuf.b.512"}, 8},
-    pick_words = {{NULL, "x86.avx2.permd", "x86.avx512.permvar.si.512"}, 32};
-
-static operand call_native(writer *w, const cpu_target *target, const native_op *op,
-                           const operand *operands, int count)
+operand call_native(writer *w, const cpu_target *target, cpu_operation operation,
+                    const operand *operands, int count)
 {
-    int bits = target->native_bits,
-        registers = operands[0].type.lanes * operands[0].type.bits / bits;
+    const cpu_instruction *op = cpu_instruction_for(target, operation);
+    int bits = op->register_bits, registers = operands[0].type.lanes * operands[0].type.bits / bits;
     llvm_type type = integers(bits / op->result_bits, op->result_bits);
     operand results[MOST_REGISTERS] = {0};
     for (int r = 0; r < registers; r++) {
@@ -31,7 +17,7 @@ static operand call_native(writer *w, const cpu_target *target, const native_op 
             int lanes = bits / operands[i].type.bits;
             parts[i] = slice(w, operands[i], r * lanes, lanes);
         }
-        results[r] = call_intrinsic(w, op->names[bits / 256], type, parts, count);
+        results[r] = call_intrinsic(w, op->intrinsic, type, parts, count);
     }
     return concatenate(w, results, registers);
 }
@@ -40,17 +26,17 @@ static operand call_native(writer *w, const cpu_target *target, const native_op 
  */
 static operand kept_in_order(writer *w, const cpu_target *target, operand sum)
 {
-    int lanes = target->native_bits / sum.type.bits, registers = sum.type.lanes / lanes;
+    int lanes = cpu_target_native_bits(target) / sum.type.bits, registers = sum.type.lanes / lanes;
     operand parts[MOST_REGISTERS] = {0};
     for (int r = 0; r < registers; r++)
         parts[r] = hide(w, slice(w, sum, r * lanes, lanes));
     return concatenate(w, parts, registers);
 }
 
-static operand sum_of_pairs(writer *w, const cpu_target *target, operand x, operand y)
+operand sum_of_pairs(writer *w, const cpu_target *target, operand x, operand y)
 {
-    return call_native(w, target, &multiply_pairs,
-                       (operand[]){regroup(w, x, 16), regroup(w, y, 16)}, 2);
+    return call_native(w, target, MULTIPLY_PAIRS, (operand[]){regroup(w, x, 16), regroup(w, y, 16)},
+                       2);
 }
 
 /* What vpdpbusd does, in AVX2: the even bytes and the odd ones, each as a pair. */
@@ -68,17 +54,16 @@ static operand emulate_mixed_quads(writer *w, const cpu_target *target, operand 
 operand dot_add(writer *w, const cpu_target *target, dot_kind kind, operand a, operand b,
                 operand sum)
 {
-    bool has_vnni = target->traits.dots & DOT_MIXED_QUADS && !target->emulates_vnni;
     if (kind == DOT_SIGNED_QUADS)
-        return call_native(w, target, &add_signed_quads,
+        return call_native(w, target, ADD_SIGNED_QUADS,
                            (operand[]){sum, regroup(w, b, 8), regroup(w, a, 8)}, 3);
-    if (has_vnni)
-        return call_native(w, target, kind == DOT_PAIRS ? &add_pairs : &add_mixed_quads,
+    if (cpu_instruction_for(target, ADD_MIXED_QUADS))
+        return call_native(w, target, kind == DOT_PAIRS ? ADD_PAIRS : ADD_MIXED_QUADS,
                            (operand[]){sum, b, a}, 3);
     operand products = kind == DOT_PAIRS ? sum_of_pairs(w, target, a, b)
                        : kind == DOT_MIXED_QUADS
                            ? emulate_mixed_quads(w, target, a, b)
-                           : call_native(w, target, &multiply_bytes,
+                           : call_native(w, target, MULTIPLY_BYTES,
                                          (operand[]){regroup(w, b, 8), regroup(w, a, 8)}, 2);
     return sum.name ? kept_in_order(w, target, binary(w, "add", sum, products)) : products;
 }
@@ -95,20 +80,22 @@ operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table
     int entries[MOST_SHUFFLED] = {0};
     for (int i = 0; i < indexes.type.lanes; i++)
         entries[i] = (int)(table[i % 16] >> 8 * byte & 255);
-    return call_native(w, target, &pick_bytes,
+    return call_native(w, target, PICK_BYTES,
                        (operand[]){constant_lanes(w, indexes.type, entries), indexes}, 2);
 }
 
 int most_permuted_words(const cpu_target *target)
 {
     enum { MOST_TABLE_REGISTERS = 4 };
-    return target->x86_level >= 3 ? MOST_TABLE_REGISTERS * target->native_bits / 32 : 0;
+    return cpu_instruction_for(target, PICK_WORDS)
+               ? MOST_TABLE_REGISTERS * cpu_target_native_bits(target) / 32
+               : 0;
 }
 
 operand permute_words(writer *w, const cpu_target *target, const uint64_t *entries, int count,
                       operand indexes)
 {
-    int in_register = target->native_bits / 32, half = count / 2;
+    int in_register = cpu_target_native_bits(target) / 32, half = count / 2;
     if (count > in_register) {
         operand top_bit = binary_with(w, "shl", indexes, 32 - __builtin_ctz((unsigned)count));
         operand is_upper = compare(w, "slt", top_bit, constant(w, indexes.type, 0));
@@ -118,6 +105,6 @@ operand permute_words(writer *w, const cpu_target *target, const uint64_t *entri
     int values[MOST_LANES] = {0};
     for (int i = 0; i < indexes.type.lanes; i++)
         values[i] = (int)entries[i % count];
-    return call_native(w, target, &pick_words,
+    return call_native(w, target, PICK_WORDS,
                        (operand[]){constant_lanes(w, indexes.type, values), indexes}, 2);
 }

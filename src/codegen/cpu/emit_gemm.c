@@ -30,7 +30,7 @@ operand tile_needs_exact(const tile_emitter *t)
 
 static operand multiply_add(writer *w, const cpu_target *target, operand x, operand y, operand sum)
 {
-    if (target->traits.has_fma)
+    if (cpu_target_traits(target).has_fma)
         return intrinsic(w, "fma", (operand[]){x, y, sum}, 3);
     return binary(w, "fadd", binary(w, "fmul", x, y), sum);
 }
@@ -81,7 +81,7 @@ static operand right_entries(const tile_emitter *t, llvm_type type, operand inde
 static operand rebiased(const tile_emitter *t, operand left, int rebias)
 {
     operand one = slice(t->w, left, 0, t->target->lanes), copies[MOST_VECTORS];
-    one = t->target->traits.has_packed_bytes ? hide(t->w, one) : one;
+    one = cpu_target_traits(t->target).has_packed_bytes ? hide(t->w, one) : one;
     one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + rebias) << 23));
     for (int i = 0; i < MOST_VECTORS; i++)
         copies[i] = one;

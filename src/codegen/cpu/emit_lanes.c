@@ -1,8 +1,9 @@
 /* A lane program, widened to vectors.
  *
  * A step's lanes are written in parts that each fill a register: one vector of 32-bit lanes, two
- * of 16-bit lanes, or four of bytes. AVX2 saturates within each half of a register, which shuffles
- * the lanes. That order is kept, and put right only when the bytes are stored or widened. */
+ * of 16-bit lanes, or four of bytes. x86 saturates within each 128 bits of a register, which
+ * shuffles the lanes. That order is kept, and put right only when the bytes are stored or widened.
+ */
 #include "codegen/cpu/emit.h"
 
 #include <assert.h>
@@ -86,11 +87,13 @@ static operand emit_saturation(const body_emitter *b, const lane_instruction *at
                                int vector)
 {
     int half = type.lanes / b->step->lanes / 2;
-    const char *name = type.bits == 16           ? "packssdw"
-                       : at->op == LANE_SATURATE ? "packsswb"
-                                                 : "packuswb";
-    return call_avx2(b->step->w, name, type, part_of(b, at->operands[0], vector, half, false),
-                     part_of(b, at->operands[0], vector + half, half, false));
+    cpu_operation packing = type.bits == 16           ? PACK_WORDS
+                            : at->op == LANE_SATURATE ? PACK_HALVES
+                                                      : PACK_HALVES_UNSIGNED;
+    operand first = part_of(b, at->operands[0], vector, half, false);
+    return call_native(b->step->w, b->step->target, packing,
+                       (operand[]){first, part_of(b, at->operands[0], vector + half, half, false)},
+                       2);
 }
 
 static operand input_part(const body_emitter *b, const lane_instruction *load_at, int vector,
@@ -195,7 +198,7 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     case LANE_FROM_HALF:
         return convert(w, "fpext", convert(w, "bitcast", in[0], floats(type.lanes, 16)), type);
     case LANE_DOT_HALVES:
-        return call_avx2(w, "pmadd.wd", type, regroup(w, in[0], 16), regroup(w, in[1], 16));
+        return sum_of_pairs(w, e->target, in[0], in[1]);
     case LANE_SATURATE:
     case LANE_SATURATE_UNSIGNED:
         break;

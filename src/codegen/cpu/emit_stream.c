@@ -156,12 +156,13 @@ operand unshuffle_bytes(writer *w, operand bytes, int group_bytes)
 }
 
 /* Nibbles are put in order last, when there is half as much to move. */
-static operand pack_shuffled(writer *w, operand codes, int bits)
+static operand pack_shuffled(const step_emitter *e, operand codes, int bits)
 {
+    writer *w = e->w;
     if (bits != 4)
         return pack(w, unshuffle_bytes(w, codes, 4), bits);
     operand weights = regroup(w, constant(w, integers(16, 16), 0x1001), 8);
-    operand pairs = call_avx2(w, "pmadd.ub.sw", integers(16, 16), codes, weights);
+    operand pairs = call_native(w, e->target, MULTIPLY_BYTES, (operand[]){codes, weights}, 2);
     operand bytes = regroup(w, pairs, 8);
     int picks[16];
     for (int i = 0; i < 16; i++)
@@ -183,7 +184,7 @@ void stream_store(const step_emitter *e, const slot_cursor *at, const operand *p
     int bits = at->slot->bits;
     operand packed, addresses[MOST_VECTORS] = {0};
     if (bits != 32 && bits != 64) {
-        packed = is_shuffled ? pack_shuffled(w, parts[0], bits)
+        packed = is_shuffled ? pack_shuffled(e, parts[0], bits)
                              : pack(w, concatenate(w, parts, count), bits);
         parts = &packed;
         count = 1;

@@ -127,7 +127,7 @@ gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int 
     gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
     const gemm_numerics *n = &gemm->numerics;
     gemm->node = &p->graph->nodes[p->items[b->flows.pass_index].gemm];
-    gemm->numerics = gemm_numerics_of(p->graph, gemm->node, b->target->traits);
+    gemm->numerics = gemm_numerics_of(p->graph, gemm->node, b->flows.traits);
     gemm->blocking =
         gemm_blocking_of(&(gemm_case){p, b->flows.pass_index, gemm->node, b->target}, schedule);
     gemm_feed feed = gemm->blocking.feed;

@@ -54,7 +54,7 @@ cpu_program cpu_program_build(const pass_list *p, const gemm_schedule *schedules
     for (int i = 0; i < p->count; i++) {
         /* Narrow lanes need a step of several vectors, which loops on grids do not have. */
         pass_builder *b = ARENA_NEW(scratch, pass_builder, 1);
-        *b = (pass_builder){{p, i, target->traits, .memory = scratch}, target, memory};
+        *b = (pass_builder){{p, i, cpu_target_traits(target), .memory = scratch}, target, memory};
         gemm_work *gemm =
             p->items[i].gemm ? gemm_build(b, &schedules[i], &program.function_count) : NULL;
         for (flow **f = flows_of_pass(&b->flows); *f; f++, gemm = NULL) {

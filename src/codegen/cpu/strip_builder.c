@@ -93,10 +93,10 @@ static void build_fast_body(strip_builder *builder, const spec *type)
     strip_work *strips = builder->strips;
     const format *f = &type->element;
     strips->turn = (int)max64(strips->group, SHORTEST_TURN);
-    strips->rescales = builder->gemm->numerics.summation == SUM_VALUES &&
-                       b->target->traits.has_fma && allows_rescaling(type, strips);
-    if (strips->decoding == DECODE_BY_LANES && f->kind == FORMAT_FLOAT &&
-        b->target->traits.has_halves && format_fits_half(f)) {
+    strips->rescales = builder->gemm->numerics.summation == SUM_VALUES && c->traits.has_fma &&
+                       allows_rescaling(type, strips);
+    if (strips->decoding == DECODE_BY_LANES && f->kind == FORMAT_FLOAT && c->traits.has_halves &&
+        format_fits_half(f)) {
         if (type->scaled || tiles->tile_rows * b->target->lanes < tiles->tile_columns)
             strips->rebias = (int)max64(HALF_BIAS - f->bias, 0);
         if (f->bits == 8 && f->exponent_bits < 5 && format_has_nan(f))
@@ -129,7 +129,7 @@ static strip_decoding choose_decoding(const pass_builder *b, const gemm_work *ge
 {
     const gemm_numerics *n = &gemm->numerics;
     const format *f = &s->type.element;
-    bool has_table = b->target->has_byte_tables && storage_code_bits(s) <= 4;
+    bool has_table = cpu_instruction_for(b->target, PICK_BYTES) && storage_code_bits(s) <= 4;
     if (s->type.has_zeros)
         return DECODE_BY_LANES;
     if (n->dot && n->group == 4 && (has_table || (f->kind == FORMAT_INTEGER && f->bits == 8)))

@@ -3,36 +3,46 @@
 #define FPJIT_CODEGEN_CPU_TARGET_H
 
 #include "ir/lane.h"
-
-/* What the host must have beyond its architecture's level. */
-typedef enum cpu_extension { NO_EXTENSION, AVX_VNNI, AVX512_VNNI, NEON_DOT } cpu_extension;
+#include "os/host.h"
 
 typedef struct cpu_target {
     const char *name, *triple, *llvm_cpu;
-    int x86_level; /* That the host must have; 0 for AArch64. */
-    cpu_extension extension;
+    const char *llvm_features; /* Beyond those of that CPU. */
+    unsigned features;         /* That the host must have. */
     int lanes;   /* Of a vector. At least 8, so that a vector of any codes is whole bytes. */
     int vectors; /* In one step of a loop. */
     int registers, register_bits;
-    int native_bits; /* Of its own instructions. Only a target for tests has fewer than a register.
-                      */
-    bool has_byte_tables, emulates_vnni;
-    lane_traits traits; /* Packed bytes are written in AVX2's own instructions. */
+    /* For tests: it has the lowering of these features, in instructions of half the width. */
+    unsigned emulated;
 } cpu_target;
 
-/* In bytes, for one core. */
-typedef struct cache_sizes {
-    int64_t first, second;
-} cache_sizes;
+/* What generic LLVM IR cannot ask for. Pairs are of signed 16-bit integers, and quads of bytes. */
+typedef enum cpu_operation {
+    MULTIPLY_PAIRS,   /* Adds the products of two neighbours. */
+    MULTIPLY_BYTES,   /* The same for unsigned by signed bytes. It saturates. */
+    ADD_PAIRS,        /* These three add such products to their first operand. */
+    ADD_MIXED_QUADS,  /* Unsigned by signed. */
+    ADD_SIGNED_QUADS, /* Signed by signed. */
+    PICK_BYTES,       /* From a table of 16 in each 128 bits of the first operand. */
+    PICK_WORDS,       /* From a table that fills the first operand. */
+    PACK_WORDS,       /* These three saturate two registers into one, 128 bits at a time. */
+    PACK_HALVES,
+    PACK_HALVES_UNSIGNED
+} cpu_operation;
 
-cache_sizes host_cache_sizes(void);
-/* Tells processors apart, for tuning tables. */
-const char *host_model(void);
-/* What LLVM calls the extension, or an empty string. */
-const char *cpu_target_features(const cpu_target *target);
+typedef struct cpu_instruction {
+    cpu_operation operation;
+    unsigned needs; /* Features. */
+    int register_bits;
+    int result_bits; /* Of a lane. */
+    const char *intrinsic;
+} cpu_instruction;
 
-/* NULL past the last. */
-const cpu_target *cpu_target_at(size_t index);
+/* NULL if the target has none for it. */
+const cpu_instruction *cpu_instruction_for(const cpu_target *target, cpu_operation operation);
+/* They follow from its features and its instructions. */
+lane_traits cpu_target_traits(const cpu_target *target);
+
 const cpu_target *cpu_target_best(void);
 bool cpu_target_runs_here(const cpu_target *target);
 fpjit_status cpu_target_find(const char *name, const cpu_target **target, fpjit_error *error);
@@ -40,6 +50,11 @@ fpjit_status cpu_target_find(const char *name, const cpu_target **target, fpjit_
 static inline int cpu_target_step(const cpu_target *target)
 {
     return target->lanes * target->vectors;
+}
+
+static inline int cpu_target_native_bits(const cpu_target *target)
+{
+    return target->register_bits / (target->emulated ? 2 : 1);
 }
 
 #endif

@@ -156,12 +156,6 @@ operand intrinsic(writer *w, const char *name, const operand *operands, int coun
                           type, operands, count);
 }
 
-operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y)
-{
-    return call_intrinsic(w, text_format(w->out->memory, "x86.avx2.%s", name), type,
-                          (operand[]){x, y}, 2);
-}
-
 operand convert(writer *w, const char *op, operand a, llvm_type type)
 {
     if (a.type.lanes == type.lanes && a.type.bits == type.bits && a.type.is_float == type.is_float)

@@ -64,7 +64,6 @@ operand call_intrinsic(writer *w, const char *name, llvm_type type, const operan
                        int count);
 /* The same for one that is overloaded, on operands of one type. */
 operand intrinsic(writer *w, const char *name, const operand *operands, int count);
-operand call_avx2(writer *w, const char *name, llvm_type type, operand x, operand y);
 operand convert(writer *w, const char *op, operand a, llvm_type type);
 /* Truncates, or extends with zeros. */
 operand resize(writer *w, operand a, int bits);

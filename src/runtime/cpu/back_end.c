@@ -40,7 +40,7 @@ static void take_target(compilation *job, const cpu_target *target)
 {
     cpu_state(job->kernel)->target = target;
     job->target_name = target->name;
-    job->device_model = host_model();
+    job->device_model = host_cpu_get()->model;
 }
 
 static fpjit_status open_target(compilation *job, const char *name, fpjit_error *error)

@@ -1,9 +1,9 @@
 #include "runtime/cuda/driver.h"
 
 #include "base/numbers.h"
+#include "os/library.h"
 #include "os/process.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #define INSTALL_DRIVER "install NVIDIA's driver, version 525 or newer"
@@ -43,7 +43,7 @@ fpjit_status driver_failure(const cuda_driver *driver, const char *call, CUresul
     return result == CUDA_ERROR_OUT_OF_MEMORY ? FPJIT_ERROR_MEMORY : FPJIT_ERROR_DEVICE;
 }
 
-/* dlsym would give the oldest version of each function. */
+/* The library's own symbols would give the oldest version of each function. */
 static fpjit_status find_functions(cuda_driver *driver, fpjit_error *error)
 {
 #define AS_WANTED(name, ...) {#name, (void **)&driver->name},
@@ -66,11 +66,12 @@ static fpjit_status find_functions(cuda_driver *driver, fpjit_error *error)
 static fpjit_status start_driver(cuda_driver *driver, fpjit_error *error)
 {
     const char *path = process_setting("FPJIT_CUDA_DRIVER");
-    void *library = dlopen(path ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = library_open(path ? path : "libcuda.so.1");
     if (!library)
         return FAIL(error, FPJIT_ERROR_DEVICE, "cannot open the CUDA driver (%.300s); %s",
-                    dlerror(), path ? "correct or unset FPJIT_CUDA_DRIVER" : INSTALL_DRIVER);
-    *(void **)&driver->find = dlsym(library, "cuGetProcAddress_v2");
+                    library_failure(),
+                    path ? "correct or unset FPJIT_CUDA_DRIVER" : INSTALL_DRIVER);
+    *(void **)&driver->find = library_symbol(library, "cuGetProcAddress_v2");
     if (!driver->find)
         return FAIL(error, FPJIT_ERROR_DEVICE,
                     "the CUDA driver is older than CUDA 12; " INSTALL_DRIVER);

@@ -3,10 +3,9 @@
 #include "runtime/cuda/nvrtc.h"
 
 #include "base/numbers.h"
+#include "os/library.h"
 #include "os/process.h"
 
-#include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +22,7 @@ static bool find_functions(void *library, nvrtc *found)
         void **place;
     } wanted[] = {NVRTC_FUNCTIONS(AS_WANTED)};
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
-        *wanted[i].place = dlsym(library, wanted[i].name);
+        *wanted[i].place = library_symbol(library, wanted[i].name);
         if (!*wanted[i].place)
             return false;
     }
@@ -37,45 +36,31 @@ static void open_builtins(const nvrtc *found)
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d",
              slash ? (int)(slash - found->path) : 0, found->path, found->major, found->minor);
-    if (slash && !dlopen(path, RTLD_NOW | RTLD_LOCAL))
-        dlerror();
+    if (slash && !library_open(path))
+        library_failure();
 }
 
-static bool open_file(const char *path, nvrtc *kept)
+static bool open_file(const char *path, void *kept)
 {
     nvrtc found = {0};
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    Dl_info where;
-    if (!library || !find_functions(library, &found) ||
-        !dladdr(*(void **)&found.nvrtcVersion, &where))
-        return false;
-    found.path = strdup(where.dli_fname);
+    void *library = library_open(path);
+    const char *where = library && find_functions(library, &found)
+                            ? library_path(*(void **)&found.nvrtcVersion)
+                            : NULL;
+    found.path = where ? strdup(where) : NULL;
     if (!found.path)
         return false;
     snprintf(found.version, sizeof found.version, "NVRTC %d.%d", found.major, found.minor);
     open_builtins(&found);
-    *kept = found;
+    *(nvrtc *)kept = found;
     return true;
 }
 
-/* Only `below` is a pattern. */
 static bool open_below(const char *root, const char *below, int major, nvrtc *kept)
 {
-    char pattern[2 * PATH_MAX];
-    size_t length = 0;
-    for (; root && *root && length < PATH_MAX; root++) {
-        if (strchr("*?[\\", *root))
-            pattern[length++] = '\\';
-        pattern[length++] = *root;
-    }
-    snprintf(pattern + length, sizeof pattern - length, "/%s/libnvrtc.so.%d", below, major);
-    glob_t files = {0};
-    bool is_open = false;
-    if (length > 0 && glob(pattern, 0, NULL, &files) == 0)
-        for (size_t i = files.gl_pathc; i > 0 && !is_open; i--)
-            is_open = open_file(files.gl_pathv[i - 1], kept);
-    globfree(&files);
-    return is_open;
+    char pattern[96];
+    snprintf(pattern, sizeof pattern, "%s/libnvrtc.so.%d", below, major);
+    return library_search(root, pattern, open_file, kept);
 }
 
 static const nvrtc *open_major(int major)
@@ -105,7 +90,7 @@ static fpjit_status find_compiler(int driver_major, const nvrtc **compiler, fpji
         *compiler = &named;
         if (named.path || open_file(path, &named))
             return FPJIT_OK;
-        const char *reason = dlerror();
+        const char *reason = library_failure();
         return FAIL(error, FPJIT_ERROR_COMPILER,
                     "cannot open NVRTC (%.300s); FPJIT_NVRTC must name a libnvrtc.so file",
                     reason ? reason : path);

@@ -1,6 +1,6 @@
 /* Every file is reached through a descriptor of the directory that was checked, so nobody can swap
  * the directory afterwards. Only files with our own names are ever removed. */
-#include "runtime/disk_cache.h"
+#include "os/disk_cache.h"
 
 #include "base/numbers.h"
 
