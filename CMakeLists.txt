@@ -33,7 +33,7 @@ if(FPJIT_BUILD_CLI)
     target_link_libraries(fpjit-cli PRIVATE fpjit_files fpjit_explore)
     add_dependencies(fpjit-cli fpjit-files)
 
-    add_executable(fpjit-demo demo/demo.c demo/weights.c src/cli/measure.c src/cli/report.c)
+    add_executable(fpjit-demo demo/demo.c demo/weights.c src/explore/loss.c src/cli/report.c)
     target_link_libraries(fpjit-demo PRIVATE fpjit_files)
 endif()
 

@@ -8,7 +8,7 @@
 
 enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
 
-void *library_open(const char *path)
+void *peer_open(const char *path)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     insist(library ? NULL : dlerror(), "fpjit-bench");
@@ -28,7 +28,7 @@ blas blas_open_openblas(const char *path)
     /* Some machines set these for old builds, and they would slow this one. */
     unsetenv("OPENBLAS_CORETYPE");
     unsetenv("OPENBLAS_L2_SIZE");
-    void *library = library_open(path);
+    void *library = peer_open(path);
     blas made = {"OpenBLAS"};
     const char *(*describe)(void) = NULL;
     library_find(library, "scipy_cblas_sgemm", &made.sgemm);
@@ -42,7 +42,7 @@ blas blas_open_openblas(const char *path)
 blas blas_open_mkl(const char *path)
 {
     setenv("KMP_BLOCKTIME", "10", 1);
-    void *library = library_open(path);
+    void *library = peer_open(path);
     blas made = {"MKL"};
     void (*describe)(char *text, int bytes) = NULL;
     library_find(library, "cblas_sgemm", &made.sgemm);

@@ -73,7 +73,7 @@ static void log_trouble(int level, const char *message, void *user)
 
 const char *ggml_open(const char *path)
 {
-    void *library = library_open(path);
+    void *library = peer_open(path);
 #define AS_SEARCH(result, name, ...) library_find(library, "ggml_" #name, &ggml.name);
     GGML_CALLS(AS_SEARCH)
     ggml.log_set(log_trouble, NULL);

@@ -5,7 +5,7 @@
 #include "bench.h"
 
 /* These two end the run if they fail. */
-void *library_open(const char *path);
+void *peer_open(const char *path);
 void library_find(void *library, const char *name, void *function);
 
 typedef struct blas {

@@ -2,12 +2,12 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 file(GLOB file_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/*.c")
-add_library(fpjit_files OBJECT ${file_sources})
+add_library(fpjit_files OBJECT ${file_sources} "${FPJIT_ROOT}/src/base/error.c")
 target_link_libraries(fpjit_files PUBLIC fpjit fpjit_options m)
 target_include_directories(fpjit_files SYSTEM PUBLIC ${JANSSON_INCLUDE_DIRS})
 
 file(GLOB explore_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/explore/*.c")
-add_library(fpjit_explore OBJECT ${explore_sources} "${FPJIT_ROOT}/src/base/error.c")
+add_library(fpjit_explore OBJECT ${explore_sources})
 target_link_libraries(fpjit_explore PUBLIC fpjit_files)
 
 file(GLOB file_api_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/api/*.c")

@@ -31,10 +31,11 @@ function(install_notices destination)
     endwhile()
 endfunction()
 
-# A wheel holds the libraries and the command side by side, inside the Python package.
+# A wheel holds the libraries, the command and the headers, from which the package makes its bindings.
 if(SKBUILD)
     set_target_properties(${libraries} ${programs} PROPERTIES INSTALL_RPATH $ORIGIN)
     install(TARGETS ${libraries} ${programs} fpjit-llvm DESTINATION fpjit)
+    install(DIRECTORY "${FPJIT_ROOT}/include" DESTINATION fpjit)
     configure_file("${FPJIT_ROOT}/packaging/fpjit.in" script/fpjit @ONLY)
     install(PROGRAMS "${PROJECT_BINARY_DIR}/script/fpjit" DESTINATION "${SKBUILD_SCRIPTS_DIR}")
     install_notices("${SKBUILD_METADATA_DIR}/licenses")

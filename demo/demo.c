@@ -3,7 +3,7 @@
  *
  *     fpjit-demo [FILE] */
 #include "cli/cli.h"
-#include "cli/measure.h"
+#include "explore/loss.h"
 #include "weights.h"
 
 #include <inttypes.h>
@@ -17,8 +17,8 @@ enum { TOKENS = 256, LARGEST_PRODUCT = 1 << 22 };
 typedef struct candidate {
     const char *name, *spec_text;
     fpjit_spec *spec;
-    error_sums weight_error, product_error;
-    double bytes, compile_seconds, quantize_seconds, multiply_seconds;
+    fpjit_loss weight_error, product_error;
+    double compile_seconds, quantize_seconds, multiply_seconds;
 } candidate;
 
 #define NOVEL_SPEC "e3m1:bias=5,nan=fnuz,block=16,scale=ue5m3"
@@ -95,11 +95,18 @@ static bool multiply(demo *d, const fpjit_tensor *matrix, const fpjit_tensor *pr
            FPJIT_OK;
 }
 
+static bool add_loss(demo *d, const fpjit_tensor *x, const fpjit_tensor *y, fpjit_loss *total)
+{
+    fpjit_loss loss = {sizeof loss};
+    fpjit_status status = fpjit_compare(d->context, x, y, NULL, &loss, &d->error);
+    loss_add(total, &loss);
+    return status == FPJIT_OK;
+}
+
 static bool try_candidate(demo *d, const fpjit_tensor *matrix, candidate *c)
 {
     if (!renew(d, &d->quantized, c->spec, matrix->rows, matrix->columns))
         return false;
-    c->bytes += (double)tensor_bytes(&d->quantized);
 
     stopwatch start = stopwatch_read(d);
     if (fpjit_quantize(d->context, matrix, &d->quantized, NULL, &d->error) != FPJIT_OK)
@@ -111,8 +118,8 @@ static bool try_candidate(demo *d, const fpjit_tensor *matrix, candidate *c)
         return false;
     stopwatch_book(d, start, c, &c->multiply_seconds);
 
-    return measure_error(d->context, matrix, &d->quantized, &c->weight_error, &d->error) &&
-           measure_error(d->context, &d->exact, &d->product, &c->product_error, &d->error);
+    return add_loss(d, matrix, &d->quantized, &c->weight_error) &&
+           add_loss(d, &d->exact, &d->product, &c->product_error);
 }
 
 static bool try_matrix(demo *d, const fpjit_tensor *matrix)
@@ -141,7 +148,7 @@ static void print_table(const demo *d)
            "product error", "compile", "quantize", "multiply");
     for (const candidate *c = candidates; c < candidates + CANDIDATES; c++)
         printf("%-12s %10.2f %9.1f dB %12.2f%% %7.0f ms %8.2f Gvalues/s %7.0f GFLOP/s\n", c->name,
-               8 * c->bytes / d->values, error_sqnr(&c->weight_error),
+               8 * (double)c->weight_error.bytes / d->values, loss_sqnr(&c->weight_error),
                100 * sqrt(c->product_error.noise / c->product_error.signal),
                1e3 * c->compile_seconds, 1e-9 * d->values / c->quantize_seconds,
                1e-9 * d->operations / c->multiply_seconds);
@@ -151,10 +158,10 @@ static void print_table(const demo *d)
            "The product error is the relative RMS against the unquantized weights, on up to %d "
            "tokens.\n",
            TOKENS);
-    if (candidates[0].weight_error.were_not_finite)
+    if (candidates[0].weight_error.not_finite)
         printf("The errors leave out %" PRIu64
                " weights that are NaN or infinite, and all that they reach.\n",
-               candidates[0].weight_error.were_not_finite);
+               candidates[0].weight_error.not_finite);
     printf("Kernels compiled: %" PRIu64 ". Loaded from the disk cache: %" PRIu64 ".\n",
            info.compiles, info.disk_hits);
 }

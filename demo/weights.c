@@ -18,7 +18,7 @@ static bool make_seeded(weights *w, const fpjit_spec *f32, fpjit_error *error)
     size_t count = sizeof shapes / sizeof *shapes;
     w->matrices = calloc(count, sizeof *w->matrices);
     if (!w->matrices)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (; w->count < count; w->count++) {
         fpjit_tensor *t = &w->matrices[w->count];
         if (fpjit_tensor_allocate(t, sizeof *t, f32, shapes[w->count][0], shapes[w->count][1],
@@ -37,16 +37,16 @@ bool weights_open(weights *w, const char *path, const fpjit_spec *f32, fpjit_err
         return false;
     w->matrices = calloc(w->file.count + 1, sizeof *w->matrices);
     if (!w->matrices)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     /* Biases, masks and the like are not multiplied by, so they are left out. */
     for (const named_tensor *t = w->file.tensors; t < w->file.tensors + w->file.count; t++) {
         if (!tensor_is_real(t) || t->shape.rank != 2 || t->view.rows == 0 || t->view.columns == 0)
             continue;
         if (!check_no_foreign_scales(&w->file, t, error))
-            return problem_in(error, "tensor '%s'", t->name);
+            return REFUSE_IN(error, "tensor '%s'", t->name);
         w->matrices[w->count++] = t->view;
     }
-    return w->count > 0 || PROBLEM(error, "%s holds no matrix of floats", path);
+    return w->count > 0 || REFUSE(error, "%s holds no matrix of floats", path);
 }
 
 void weights_close(weights *w)

@@ -5,7 +5,6 @@ python examples/gpt2.py book.txt
 """
 
 import argparse
-import codecs
 import copy
 import math
 import statistics
@@ -34,7 +33,7 @@ def positive(text: str) -> int:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     option = parser.add_argument
-    option("text", type=Path, help="a text file, in UTF-8 or UTF-16")
+    option("text", type=Path, help="a text file, in UTF-8")
     option("--model", default="openai-community/gpt2", help="a model's name or folder")
     option("--formats", nargs="+", default=FORMATS, metavar="SPEC")
     option("--also", nargs="+", default=[], metavar="PATTERN", help="more to pack, such as lm_head")
@@ -47,13 +46,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 def read_text(path: Path) -> str:
     """A byte order mark and carriage returns would become tokens, so neither is kept."""
-    data = path.read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 or UTF-16 text: {error}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise ValueError(f"{path} is not UTF-8 text: {error}") from None
 
 
 def perplexity(model: Any, tokens: Tensor) -> float:

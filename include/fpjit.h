@@ -3,7 +3,7 @@
  * Conventions:
  * - A call that can fail returns a status and fills the caller's fpjit_error, which may be NULL.
  * - A struct that starts with `size` takes sizeof the struct there. Zero is every field's default,
- *   and a NULL options pointer means all defaults. Leave `reserved` fields alone.
+ *   and a NULL options pointer means all defaults.
  * - Specs, contexts and kernels may be shared between threads. A graph may be read by many threads
  *   once it is built.
  * - A callback may come on any thread, and on several at once. It must not throw or jump out.
@@ -100,7 +100,6 @@ typedef struct fpjit_spec_info {
     const char *zero; /* The spec of one zero point, if it is a scaled integer. Else NULL. */
     int zero_bytes;   /* Of one stored zero point, likewise. */
     int rotate_rows, rotate_columns; /* Of the runs that are rotated: 1 x 1 if none are. */
-    char reserved[4];
 } fpjit_spec_info;
 
 FPJIT_API fpjit_status fpjit_spec_parse(const char *text, fpjit_spec **spec, fpjit_error *error);
@@ -138,7 +137,6 @@ typedef struct fpjit_gpu_info {
     const char *name, *target; /* Such as "NVIDIA H100" and "sm_90a". They are never freed. */
     uint64_t memory_bytes;
     int multiprocessors;
-    char reserved[4];
 } fpjit_gpu_info;
 
 /* "cpu", "cuda" or "cuda:N". */
@@ -328,13 +326,11 @@ typedef struct fpjit_gemm_options {
      * preset such as "h100-fp8". The last three are bit-defined. Default: as well as in f32. */
     const char *accumulator;
     int promote; /* A bit-defined accumulator joins an f32 total after so many products. */
-    char reserved[4];
 } fpjit_gemm_options;
 
 typedef struct fpjit_cast_parts {
     size_t size;
     fpjit_value scales, zeros, tensor_scale;
-    char reserved[4];
 } fpjit_cast_parts;
 
 /* NULL if memory runs out. The builder calls accept that, and the check reports it. */
@@ -430,7 +426,6 @@ typedef struct fpjit_kernel_info {
     size_t code_bytes;
     bool needs_seed;
     fpjit_device device;
-    char reserved[4];
 } fpjit_kernel_info;
 
 /* Compiles the graph, or finds it in a cache. The kernel is right for every shape. */
@@ -494,7 +489,6 @@ typedef struct fpjit_matmul_options {
      * `transposed` then turns each matrix. The bias serves all, and so does a shared operand. */
     int64_t batch;
     bool shares_a, shares_b;
-    char reserved[6];
     const double *alpha_f64, *beta_f64; /* In place of alpha and beta, for a product in f64. */
 } fpjit_matmul_options;
 
@@ -560,7 +554,6 @@ typedef struct fpjit_candidate {
     bool is_heuristic;
     bool is_winner;   /* The winner comes once more, as its product's last. */
     bool is_recorded; /* A winner is not, if there was no time to compare it with another. */
-    char reserved[5];
 } fpjit_candidate;
 
 /* Returns false to stop. The best so far then wins. */
@@ -600,7 +593,6 @@ typedef struct fpjit_scaling_options {
     int window; /* How many maxima it keeps. Default: 1. */
     int margin; /* Binades to leave free below the format's largest value. */
     bool never_in_time;
-    char reserved[7];
 } fpjit_scaling_options;
 
 typedef struct fpjit_scaling_info {
@@ -609,7 +601,6 @@ typedef struct fpjit_scaling_info {
     int window, margin;
     uint64_t count; /* Of all casts so far. */
     bool never_in_time, is_warming_up, is_in_time;
-    char reserved[5];
 } fpjit_scaling_info;
 
 /* The spec is unscaled, or has block=tensor and an f32 scale. */
@@ -689,6 +680,7 @@ typedef struct fpjit_loss {
     /* Under a rotation these two count rotated values. */
     uint64_t clipped; /* More than half a step past either end of the format's scaled range. */
     uint64_t flushed; /* Not zero, but rounded to it. */
+    uint64_t became_not_finite; /* Only fpjit_compare counts these. */
 } fpjit_loss;
 
 /* Fills a loss for each spec, from a kernel that stores no codes. Set the first loss's size. It
@@ -697,6 +689,12 @@ FPJIT_API fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor 
                                      const fpjit_spec *const *specs, size_t count,
                                      const fpjit_cast_options *options, fpjit_loss *losses,
                                      fpjit_error *error);
+/* The same for a tensor y of x's shape, such as a cast that is already stored. The errors leave out
+ * the values of x that are not finite, `bytes` is of y's planes, and nothing is clipped or flushed.
+ */
+FPJIT_API fpjit_status fpjit_compare(fpjit_context *context, const fpjit_tensor *x,
+                                     const fpjit_tensor *y, const fpjit_cast_options *options,
+                                     fpjit_loss *loss, fpjit_error *error);
 /* What a cast to `spec` would round: x rotated, over its scales, plus its zero points. That is cast
  * to the spec of y. Of the options it takes the seed and the stream. */
 FPJIT_API fpjit_status fpjit_prescale(fpjit_context *context, const fpjit_tensor *x,

@@ -40,7 +40,6 @@ typedef struct fpjit_file_entry {
      * Nothing records how they apply, so the tensor's values lack them. */
     const char *foreign_scales;
     fpjit_layer layer; /* Only a sweep and fpjit_classify read it. */
-    char reserved[4];
 } fpjit_file_entry;
 
 /* What a tensor is to its model. Only weights are rounded by default. */

@@ -98,7 +98,6 @@ typedef struct fpjit_report_options {
     fpjit_report_kind kind;
     double budget;  /* If set, the report includes that plan. */
     bool lists_all; /* The table then has every candidate. */
-    char reserved[7];
 } fpjit_report_options;
 
 /* Free the text with fpjit_free. */

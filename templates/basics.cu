@@ -58,32 +58,32 @@ template <class T> INLINE T greater(T a, T b)
 }
 
 /* An f32 total would grow until it lost its next terms. So at the end of each stretch of K, a
- * thread adds its totals to those in `promoted` and clears them. Those are volatile, which keeps
+ * thread adds its totals to those in `earlier` and clears them. Those are volatile, which keeps
  * them out of the registers, and a product of one stretch never touches them. */
 constexpr i64 STRETCH = 8192;
 
-template <class T> constexpr bool is_promoted = false;
-template <> constexpr bool is_promoted<f32> = true;
+template <class T> constexpr bool has_stretches = false;
+template <> constexpr bool has_stretches<f32> = true;
 
 template <int COUNT, class T>
-INLINE void promote_if_due(T *totals, volatile f32 *promoted, i64 end, i64 depth)
+INLINE void end_stretch_if_due(T *totals, volatile f32 *earlier, i64 end, i64 depth)
 {
-    if constexpr (is_promoted<T>) {
+    if constexpr (has_stretches<T>) {
         if ((u32)end % STRETCH != 0 || end >= depth)
             return;
         UNROLL for (int n = 0; n < COUNT; n++)
         {
-            promoted[n] = end == STRETCH ? totals[n] : promoted[n] + totals[n];
+            earlier[n] = end == STRETCH ? totals[n] : earlier[n] + totals[n];
             totals[n] = 0;
         }
     }
 }
 
-template <int COUNT, class T> INLINE void add_promoted(T *totals, volatile f32 *promoted, i64 depth)
+template <int COUNT, class T> INLINE void add_earlier(T *totals, volatile f32 *earlier, i64 depth)
 {
-    if constexpr (is_promoted<T>) {
+    if constexpr (has_stretches<T>) {
         if (depth > STRETCH)
-            UNROLL for (int n = 0; n < COUNT; n++) totals[n] += promoted[n];
+            UNROLL for (int n = 0; n < COUNT; n++) totals[n] += earlier[n];
     }
 }
 

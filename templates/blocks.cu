@@ -199,7 +199,7 @@ template <int DOWN, int ACROSS, class BY> struct group {
 
     /* Each lane of the group gets the joint key of each cell. */
     template <class CELLS, class KEYS>
-    static INLINE void fold(CELLS &joint, KEYS keys, const patch &at)
+    static INLINE void combine(CELLS &joint, KEYS keys, const patch &at)
     {
         typedef typename CELLS::tiles L;
         if (!at.holds(L::rows - 1, L::columns - 1)) {

@@ -267,7 +267,7 @@ template <class P, class S> struct tile_feed {
 };
 
 /* Whether a product of two such numbers is sure to be a normal f32. */
-__device__ constexpr bool is_modest(f32 scale)
+__device__ constexpr bool is_in_range(f32 scale)
 {
     return (scale >= 0x1p-60f && scale <= 0x1p60f) || (scale <= -0x1p-60f && scale >= -0x1p60f);
 }
@@ -288,17 +288,18 @@ template <class P, class S, class ELEMENTS> struct side_feed {
         folds.fetch(a, s, k, thread);
     }
 
-    /* Returns whether its scales are all modest. */
+    /* Returns whether its scales are all in range. */
     template <class ARGUMENTS>
     INLINE bool deliver(const ARGUMENTS &a, i64 k, u32 thread, int stage, int buffer, u32 &doubts)
     {
-        bool are_modest = S::scales::slots || is_modest(S::gain);
+        bool are_in_range = S::scales::slots || is_in_range(S::gain);
         elements.deliver(a, s, k, thread, stage, buffer, doubts);
-        scales.deliver(a, s, k, thread, buffer,
-                       [&](u32 bits) { are_modest &= is_modest(__uint_as_float(bits) * S::gain); });
+        scales.deliver(a, s, k, thread, buffer, [&](u32 bits) {
+            are_in_range &= is_in_range(__uint_as_float(bits) * S::gain);
+        });
         zeros.deliver(a, s, k, thread, buffer, [](u32) {});
         folds.deliver(a, s, k, thread, buffer, [](u32) {});
-        return are_modest;
+        return are_in_range;
     }
 };
 
@@ -358,9 +359,9 @@ template <class P, class RIGHT> struct feed {
 
     template <class ARGUMENTS> INLINE void deliver(const ARGUMENTS &a, i64 k, int stage, int buffer)
     {
-        bool are_modest = left.deliver(a, k, thread, stage, buffer, doubts);
-        are_modest &= right.deliver(a, k, thread, stage, buffer, doubts);
+        bool are_in_range = left.deliver(a, k, thread, stage, buffer, doubts);
+        are_in_range &= right.deliver(a, k, thread, stage, buffer, doubts);
         if constexpr (P::checks_scales)
-            extreme_scales<P>(buffer).answer(thread, !are_modest);
+            extreme_scales<P>(buffer).answer(thread, !are_in_range);
     }
 };

@@ -114,7 +114,7 @@ template <class P, class ARGUMENTS> struct product {
     }
 
     /* The smaller scale goes first, so nothing overflows on the way to a result that fits. */
-    INLINE void settle(i64 last_k)
+    INLINE void promote(i64 last_k)
     {
         if constexpr (P::scales_runs) {
             total x[N], y[N];
@@ -144,13 +144,13 @@ template <class P, class ARGUMENTS> struct product {
             ROLLED for (int stop = (int)lesser<i64>(end - first_k, P::depth); k < stop; k++)
                 add_products(k);
             if (first_k + k == end)
-                settle(end - 1);
+                promote(end - 1);
         }
     }
 
     INLINE auto *running_totals()
     {
-        if constexpr (P::settles)
+        if constexpr (P::promotes)
             return totals[0];
         else
             return sums[0];
@@ -159,7 +159,7 @@ template <class P, class ARGUMENTS> struct product {
     /* Each turn fetches the next panel before it works on its own, which hides the wait. */
     INLINE void compute()
     {
-        volatile f32 promoted[N * N];
+        volatile f32 earlier[N * N];
         ROLLED for (i64 k = -P::depth; k < a.size.depth; k += P::depth)
         {
             if (k >= 0) {
@@ -171,18 +171,18 @@ template <class P, class ARGUMENTS> struct product {
             right.fetch(a, k + P::depth);
             if (k < 0)
                 continue;
-            if constexpr (P::settles) {
+            if constexpr (P::promotes) {
                 add_runs(k);
             } else {
                 _Pragma("unroll 2") for (int i = 0; i < P::depth; i++) add_products(i);
             }
-            promote_if_due<N * N>(running_totals(), promoted, k + P::depth, a.size.depth);
+            end_stretch_if_due<N * N>(running_totals(), earlier, k + P::depth, a.size.depth);
             __syncthreads();
         }
-        add_promoted<N * N>(running_totals(), promoted, a.size.depth);
+        add_earlier<N * N>(running_totals(), earlier, a.size.depth);
         FOR_SQUARE(i, j)
         ((total *)shared_memory)[own_line(down, i) * P::side + own_line(across, j)] =
-            P::settles ? totals[i][j] : sums[i][j];
+            P::promotes ? totals[i][j] : sums[i][j];
         __syncthreads();
     }
 };

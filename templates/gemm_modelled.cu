@@ -1,7 +1,7 @@
 /* A GEMM with a bit-defined accumulator. A step may take any number of neighbours along K, so each
  * side keeps its last two panels in a ring. Sums and totals stay in shared memory, totals first.
  *
- * P also has `group`, `promote`, the functions `add` and `settle`, and perhaps a `start`. */
+ * P also has `group`, `interval`, the functions `add` and `promote`, and perhaps a `start`. */
 
 template <class P> struct ring_line {
     const f32 *line;
@@ -24,7 +24,7 @@ template <class P, class ARGUMENTS> struct modelled_product {
     static constexpr int cell_count = P::side * P::side, panel_entries = P::depth * (P::side + 4);
     const ARGUMENTS &a;
     const region &r;
-    u32 *totals = (u32 *)shared_memory, *sums = totals + (P::settles ? cell_count : 0);
+    u32 *totals = (u32 *)shared_memory, *sums = totals + (P::promotes ? cell_count : 0);
     f32 *rings = (f32 *)(totals + 2 * cell_count);
 
     INLINE patch cell_at(int i) const
@@ -42,7 +42,7 @@ template <class P, class ARGUMENTS> struct modelled_product {
         own.decode(a, k);
     }
 
-    INLINE void settle(int i, u32 sum, i64 k)
+    INLINE void promote(int i, u32 sum, i64 k)
     {
         u32 x = 0, y = 0;
         if constexpr (P::scales_runs) {
@@ -51,7 +51,7 @@ template <class P, class ARGUMENTS> struct modelled_product {
             y = read_cell<typename P::b_scales>(a,
                                                 {block_of<P::b_run>(k), at.column, 1, at.columns});
         }
-        totals[i] = P::settle(totals[i], sum, x, y);
+        totals[i] = P::promote(totals[i], sum, x, y);
     }
 
     INLINE void add_groups(int i, i64 first, i64 end)
@@ -62,8 +62,8 @@ template <class P, class ARGUMENTS> struct modelled_product {
             int place = (int)(k % (2 * P::depth));
             sum = P::add(a, cell_at(i), sum, (u32)k, ring_line<P>{rings + i / P::side, place},
                          ring_line<P>{rings + 2 * panel_entries + i % P::side, place});
-            if (P::settles && k + P::group >= end_of_run<P::promote>(k, a.size.depth)) {
-                settle(i, sum, k);
+            if (P::promotes && k + P::group >= end_of_run<P::interval>(k, a.size.depth)) {
+                promote(i, sum, k);
                 sum = 0;
             }
         }

@@ -144,14 +144,14 @@ template <class P, class COLUMNS> struct warp_product {
     }
 
     /* The sums have come from one term of the tile to another. */
-    INLINE void settle_if_due(total *totals, int buffer, i64 k, int from, int to, i64 depth)
+    INLINE void promote_if_due(total *totals, int buffer, i64 k, int from, int to, i64 depth)
     {
         if (k + from >= depth)
             return;
         terms += (u32)lesser<i64>(depth - k, to) - from;
-        if (!must_settle<P>(k + to, depth) && !(P::split > 1 && to % W::terms == 0))
+        if (!must_promote<P>(k + to, depth) && !(P::split > 1 && to % W::terms == 0))
             return;
-        own.settle(totals, {buffer, k, from}, terms);
+        own.promote(totals, {buffer, k, from}, terms);
         own.clear();
         terms = 0;
     }
@@ -165,7 +165,7 @@ template <class P, class COLUMNS> struct warp_product {
                              end_of_run<P::b::run>(k + from, depth));
             to = (int)lesser<i64>(end - k, first + W::step);
             add_products(from - first, to - first);
-            settle_if_due(totals, buffer, k, from, to, depth);
+            promote_if_due(totals, buffer, k, from, to, depth);
         }
     }
 
@@ -187,8 +187,8 @@ template <class P, class COLUMNS> struct warp_product {
                 else
                     add_parts(totals, columns.buffer, k, first, depth);
             }
-            if constexpr (P::settles && P::interval)
-                settle_if_due(totals, columns.buffer, k, first, first + P::interval, depth);
+            if constexpr (P::promotes && P::interval)
+                promote_if_due(totals, columns.buffer, k, first, first + P::interval, depth);
         }
     }
 };
@@ -203,7 +203,7 @@ INLINE void multiply_in_warps(const ARGUMENTS &a, const region &r)
     warp_product<P, COLUMNS> product;
     constexpr int count = product.own.count;
     typename P::kept totals[count] = {};
-    volatile f32 promoted[count];
+    volatile f32 earlier[count];
     int stage = 0, buffer = 0;
     ROLLED for (i64 k = -lead; starts_tile(k, depth); k += P::depth)
     {
@@ -223,9 +223,9 @@ INLINE void multiply_in_warps(const ARGUMENTS &a, const region &r)
         if (k < 0)
             continue;
         product.add_tile(totals, {stage, buffer}, k, depth, operands.doubts);
-        promote_if_due<count>(product.own.running_totals(totals), promoted, k + P::depth, depth);
+        end_stretch_if_due<count>(product.own.running_totals(totals), earlier, k + P::depth, depth);
     }
-    add_promoted<count>(product.own.running_totals(totals), promoted, depth);
+    add_earlier<count>(product.own.running_totals(totals), earlier, depth);
 
     /* The shares of K are added in a fixed order. */
     ROLLED for (int share = 0; share < P::split; share++)

@@ -1,5 +1,5 @@
 /* What the tensor-core skeletons do with their sums. A thread has four of each square of 16 x 8.
- * Where scales or zero points change along K, the sums settle into totals and start again. The
+ * Where scales or zero points change along K, the sums are promoted to totals and start again. The
  * totals end in shared memory, where the rest of the pass finds them. */
 
 /* Thread blocks start in this order, eight rows of regions at a time, so that those that run
@@ -17,8 +17,8 @@ template <i64 RUN> INLINE bool ends_run(i64 end)
     return RUN && starts_block<RUN>(end);
 }
 
-/* Whether sums that have come up to a term within K must now settle. */
-template <class P> INLINE bool must_settle(i64 end, i64 depth)
+/* Whether sums that have come up to a term within K must now be promoted. */
+template <class P> INLINE bool must_promote(i64 end, i64 depth)
 {
     return end >= depth || ends_run<P::a::run>(end) || ends_run<P::b::run>(end) ||
            ends_run<P::most_terms>(end);
@@ -33,7 +33,7 @@ template <class P, class T> INLINE T add_scaled(T old, T value, T x, T y)
  * Which way a total takes depends on its own two scales alone. It is a call, to spare registers. */
 template <class P> __device__ __noinline__ f32 add_at_any_scale(f32 old, f32 value, f32 x, f32 y)
 {
-    return is_modest(x * P::a::gain) && is_modest(y * P::b::gain)
+    return is_in_range(x * P::a::gain) && is_in_range(y * P::b::gain)
                ? add_scaled<P, f32>(old, value, x, y)
                : (f32)add_scaled<P, f64>(old, value, x, y);
 }
@@ -118,7 +118,7 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
             return add_scaled<P, total>(old, value, x, y);
     }
 
-    INLINE void settle(typename P::kept *totals, whereabouts at, u32 terms) const
+    INLINE void promote(typename P::kept *totals, whereabouts at, u32 terms) const
     {
         if (P::checks_scales && extreme_scales<P>(at.buffer).has_yes()) {
             UNROLL for (int n = 0; n < count; n++) totals[n] =
@@ -131,7 +131,7 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
 
     INLINE auto *running_totals(typename P::kept *totals)
     {
-        if constexpr (P::settles)
+        if constexpr (P::promotes)
             return totals;
         else
             return sums;
@@ -146,12 +146,12 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
         stored = adds ? stored + value : value;
     }
 
-    /* Sums that never had to settle do so here, by the last tile's tables. Totals that are seldom
-     * touched would not fit the registers. They are volatile, and a rolled loop keeps them in
-     * memory. */
+    /* Sums that were never promoted are promoted here, by the last tile's tables. Totals that are
+     * seldom touched would not fit the registers. They are volatile, and a rolled loop keeps them
+     * in memory. */
     INLINE void store(const typename P::kept *totals, int buffer, bool adds, u32 &doubts) const
     {
-        if constexpr (P::settles) {
+        if constexpr (P::promotes) {
             _Pragma("unroll (P::parks_totals ? 1 : count)") for (int n = 0; n < count; n++)
                 store_one(n, totals[n], adds, doubts);
         } else if (P::checks_scales && extreme_scales<P>(buffer).has_yes()) {

@@ -108,7 +108,7 @@ template <class P> INLINE u32 drain_ring(i64 depth)
 {
     group_squares<P> own(threadIdx.x / 128 * (P::rows / 2) + threadIdx.x / 32 % 4 * 16, 0);
     typename P::kept totals[own.count] = {};
-    volatile f32 promoted[own.count];
+    volatile f32 earlier[own.count];
     ring_place<P> at, last;
     bool adds = false;
     ROLLED for (i64 k = 0; starts_tile(k, depth); k += P::depth, last = at, at.advance())
@@ -118,14 +118,14 @@ template <class P> INLINE u32 drain_ring(i64 depth)
                     first += P::interval)
         {
             add_interval<P>(own, at.stage, first, adds);
-            adds = !P::settles || !must_settle<P>(k + first + P::interval, depth);
+            adds = !P::promotes || !must_promote<P>(k + first + P::interval, depth);
             if (!adds)
-                own.settle(totals, {at.stage, k, first}, 0);
+                own.promote(totals, {at.stage, k, first}, 0);
         }
         at.emptied().arrive();
-        promote_if_due<own.count>(own.running_totals(totals), promoted, k + P::depth, depth);
+        end_stretch_if_due<own.count>(own.running_totals(totals), earlier, k + P::depth, depth);
     }
-    add_promoted<own.count>(own.running_totals(totals), promoted, depth);
+    add_earlier<own.count>(own.running_totals(totals), earlier, depth);
     last.emptied().wait(last.parity);
     u32 doubts = 0;
     own.store(totals, last.stage, false, doubts);

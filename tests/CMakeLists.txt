@@ -15,7 +15,7 @@ add_dependencies(fpjit-tests fpjit-llvm)
 
 set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic
     accumulators recorded integers narrow batches schedules tuner prepack measure)
-set(suites_for_cuda cores cuda driver emulator instructions probes)
+set(suites_for_cuda mma cuda driver emulator instructions probes)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)
     string(REPLACE "test_" "" suite "${suite}")
@@ -37,7 +37,7 @@ set_tests_properties(assembly cubins PROPERTIES ENVIRONMENT
 add_emulated_test(cuda_other_formats 75,120
     fpjit-tests --filter "conformance/@(famous_formats|borrowed_conversions_?)")
 foreach(gpu 80 120)
-    add_emulated_test(cores_sm_${gpu} ${gpu} fpjit-conform cores ${gpu}0 5 cuda)
+    add_emulated_test(mma_sm_${gpu} ${gpu} fpjit-conform mma ${gpu}0 5 cuda)
 endforeach()
 foreach(gpu 75 80 89 100 120)
     math(EXPR first "1000 + 20 * ${gpu}")
@@ -52,7 +52,7 @@ add_test(NAME threads COMMAND fpjit-threads cpu "${PROJECT_BINARY_DIR}/threads-c
 add_emulated_test(cuda_threads 90 fpjit-threads cuda "${PROJECT_BINARY_DIR}/threads-cuda")
 
 # The command line is tested from Python, where NumPy and the safetensors library check its files.
-foreach(suite cli gpu)
+foreach(suite cli gpu lint)
     add_test(NAME ${suite}_scripts COMMAND "${FPJIT_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider
         "${CMAKE_CURRENT_SOURCE_DIR}/${suite}")
     set_tests_properties(${suite}_scripts PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DIR};${emulated}")

@@ -1,6 +1,6 @@
 /* Runs conformance checks by number: under qemu, or to repeat a failure in a debugger.
  *
- *     fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules|cores FIRST COUNT
+ *     fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules|mma FIRST COUNT
  * [TARGET]
  */
 #include "support/support.h"
@@ -18,8 +18,8 @@ static verdict check(fpjit_context *context, const char *kind, int number)
         return check_random_accumulator(context, (uint64_t)number);
     if (strcmp(kind, "schedules") == 0)
         return check_random_schedules(context, (uint64_t)number);
-    if (strcmp(kind, "cores") == 0)
-        return check_random_cores(context, (uint64_t)number);
+    if (strcmp(kind, "mma") == 0)
+        return check_random_mma(context, (uint64_t)number);
     if (strcmp(kind, "recipes") == 0)
         return check_random_recipe(context, (uint64_t)number);
     if (strcmp(kind, "tables") == 0)
@@ -34,7 +34,7 @@ int main(int argc, char **argv)
     if (argc < 4) {
         fprintf(
             stderr,
-            "usage: fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules|cores "
+            "usage: fpjit-conform formats|tables|graphs|recipes|gemms|accumulators|schedules|mma "
             "FIRST COUNT [TARGET]\n");
         return 2;
     }

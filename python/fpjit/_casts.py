@@ -2,15 +2,11 @@
 
 from typing import Any, Literal, overload
 
-import numpy as np
-from numpy.typing import NDArray
-
 from . import _c
-from ._arrays import ArrayLike, as_operand
+from ._arrays import ArrayLike
 from ._grids import read_grid, spec_for_grids
 from ._launch import call_with_options, cast, conversion_to_array, conversion_to_packed
 from ._layout import Operand, fold, packed_blueprint
-from ._numpy import NUMPY, read_only
 from ._operands import Result, given_result, new_array, new_qtensor, read
 from ._qtensor import QTensor, wrap
 from ._spec import F32, Spec, SpecLike, as_spec
@@ -155,9 +151,3 @@ def simulate(
     else:
         cast(source, result.operand, spec, seed)
     return result.finish()
-
-
-def decode_codes(codes: NDArray[Any], spec: Spec) -> NDArray[np.float32]:
-    values = np.empty(codes.shape, np.float32)
-    cast(as_operand(NUMPY, codes, spec), as_operand(NUMPY, values))
-    return read_only(values)

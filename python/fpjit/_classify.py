@@ -1,10 +1,10 @@
 """What a model's tensors are, by the rule of `fpjit quantize`."""
 
 from collections.abc import Mapping
-from ctypes import POINTER, c_int, c_int64, c_size_t
+from ctypes import c_int, c_int64
 from typing import Any, NamedTuple
 
-from . import _checks, _files
+from . import _c, _checks
 from ._place import Shape
 
 # The values of fpjit_layer.
@@ -26,10 +26,6 @@ LAYERS = {
     **dict.fromkeys(("Embedding", "EmbeddingBag"), EMBEDDING),
     **dict.fromkeys(("LayerNorm", "RMSNorm"), OTHER),
 }
-
-c_classify = _files.checked(
-    "classify", POINTER(_files.Entry), c_size_t, POINTER(c_int), POINTER(c_int)
-)
 
 
 class Verdict(NamedTuple):
@@ -61,7 +57,7 @@ def layers_of(model: Any) -> dict[str, int]:
 
 def classify(shapes: Mapping[str, Shape], known: Mapping[str, int]) -> dict[str, Verdict]:
     entries = [
-        _files.Entry(
+        _c.FileEntry(
             name=_checks.text(name, "a tensor's name"),
             rank=len(shape),
             shape=(c_int64 * len(shape))(*shape),
@@ -71,5 +67,5 @@ def classify(shapes: Mapping[str, Shape], known: Mapping[str, int]) -> dict[str,
         for name, shape in shapes.items()
     ]
     roles, layers = (c_int * len(entries))(), (c_int * len(entries))()
-    c_classify((_files.Entry * len(entries))(*entries), len(entries), roles, layers)
+    _c.classify((_c.FileEntry * len(entries))(*entries), len(entries), roles, layers)
     return {name: Verdict(ROLES[roles[i]], layers[i]) for i, name in enumerate(shapes)}

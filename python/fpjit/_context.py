@@ -5,8 +5,9 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from . import _c, _checks
-from ._layout import CACHED
 
+# How many results each cache of the package keeps.
+CACHED = 1024
 Finder = TypeVar("Finder", bound=Callable[..., Any])
 memos: list[Any] = []
 

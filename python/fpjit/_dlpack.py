@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from . import _c
-from ._c import fields
 from ._place import PAIRED, Shape
 
 DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
@@ -33,6 +32,10 @@ DTYPES = {
     PAIRED: (17, 4, 2),
 }
 DTYPE_NAMES = {triple: name for name, triple in DTYPES.items()}
+
+
+def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
 
 
 class DLTensor(Structure):

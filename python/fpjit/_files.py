@@ -1,12 +1,12 @@
-"""The command line's files, through libfpjit-files. The structs mirror include/fpjit_files.h."""
+"""The command line's files, through libfpjit-files."""
 
 import importlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from ctypes import CDLL, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p, get_errno, pointer
+from ctypes import c_int64, c_void_p, pointer
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -41,54 +41,6 @@ DTYPES = {
 FILE_DTYPES = {name: stored.encode() for stored, name in DTYPES.items()}
 
 
-class Entry(_c.Sized):
-    _fields_ = (
-        _c.fields(c_char_p, "name")
-        + _c.fields(c_int, "rank")
-        + _c.fields(POINTER(c_int64), "shape")
-        + _c.fields(c_char_p, "dtype")
-        + _c.fields(_c.TensorPointer, "tensor")
-        + _c.fields(c_char_p, "foreign_scales")
-        + _c.fields(c_int, "layer")
-    )
-
-
-class OpenOptions(_c.Sized):
-    _fields_ = _c.fields(c_void_p, "raw_spec")
-
-
-class FileInfo(_c.Sized):
-    _fields_ = _c.fields(c_size_t, "entry_count") + _c.fields(c_char_p, "metadata")
-
-
-class SaveOptions(_c.Sized):
-    _fields_ = _c.fields(c_char_p, "metadata") + _c.fields(c_void_p, "stream")
-
-
-c_files = CDLL(str(_c.DIRECTORY / "libfpjit-files.so"), use_errno=True)
-
-
-def checked(name: str, *parameters: Any) -> Callable[..., None]:
-    """Its OSError has the errno, and so the usual subclass."""
-    function = _c.checked(name, *parameters, within=c_files)
-
-    def call(*arguments: Any) -> None:
-        try:
-            function(*arguments)
-        except OSError as error:
-            raise OSError(get_errno(), str(error)) from None
-
-    return call
-
-
-file_open = checked("file_open", c_char_p, POINTER(OpenOptions), _c.NewHandle)
-file_close = _c.declare("file_close", None, _c.Handle, within=c_files)
-file_describe = checked("file_describe", _c.Handle, POINTER(FileInfo))
-file_entry_at = checked("file_entry_at", _c.Handle, c_size_t, POINTER(Entry))
-file_read = checked("file_read", _c.Handle, c_void_p, c_size_t, c_void_p)
-file_save = checked("file_save", c_char_p, POINTER(Entry), c_size_t, POINTER(SaveOptions))
-
-
 def save(
     path: FilePath,
     tensors: Mapping[str, QTensor | ArrayLike],
@@ -106,11 +58,11 @@ def save(
     gpus = [place for _, place, _ in described if place.is_gpu]
     if gpus:
         check_together(gpus)
-    options = SaveOptions(
+    options = _c.SaveOptions(
         metadata=encode(metadata or {}), stream=gpus[0].stream() if gpus else None
     )
-    entries = (Entry * len(described))(*(entry for entry, _, _ in described))
-    file_save(encode_path(path), entries, len(entries), options)
+    entries = (_c.FileEntry * len(described))(*(entry for entry, _, _ in described))
+    _c.file_save(encode_path(path), entries, len(entries), options)
 
 
 def load(
@@ -128,8 +80,8 @@ def load(
     tensors, unscaled = {}, []
     with opened(path, None if raw_spec is None else as_spec(raw_spec)) as (file, info):
         for index in range(info.entry_count):
-            entry = Entry()
-            file_entry_at(file, index, entry)
+            entry = _c.FileEntry()
+            _c.file_entry_at(file, index, entry)
             name = entry.name.decode()
             tensors[name] = read_entry(file, entry, place)
             if entry.foreign_scales:
@@ -165,7 +117,7 @@ def encode(metadata: Mapping[str, str]) -> bytes:
     return json.dumps(dict(metadata)).encode()
 
 
-def describe(name: str, value: QTensor | ArrayLike) -> tuple[Entry, Place, Any]:
+def describe(name: str, value: QTensor | ArrayLike) -> tuple[_c.FileEntry, Place, Any]:
     """The entry, where its memory is, and what keeps that alive."""
     encoded = _checks.text(name, "a tensor's name")
     if isinstance(value, QTensor):
@@ -197,13 +149,17 @@ def describe(name: str, value: QTensor | ArrayLike) -> tuple[Entry, Place, Any]:
     return new_entry(encoded, shape, FILE_DTYPES[dtype_name], tensor), place, array
 
 
-def describe_operand(name: bytes, operand: Operand, shape: Shape) -> tuple[Entry, Place, Any]:
+def describe_operand(
+    name: bytes, operand: Operand, shape: Shape
+) -> tuple[_c.FileEntry, Place, Any]:
     return new_entry(name, shape, None, operand.tensor()), operand.layout.place, operand
 
 
-def new_entry(name: bytes, shape: Shape, dtype: bytes | None, tensor: _c.Tensor) -> Entry:
+def new_entry(name: bytes, shape: Shape, dtype: bytes | None, tensor: _c.Tensor) -> _c.FileEntry:
     sizes = (c_int64 * len(shape))(*shape)
-    return Entry(name=name, rank=len(shape), shape=sizes, dtype=dtype, tensor=pointer(tensor))
+    return _c.FileEntry(
+        name=name, rank=len(shape), shape=sizes, dtype=dtype, tensor=pointer(tensor)
+    )
 
 
 def find_place(library: str, device: Any) -> Place:
@@ -217,24 +173,24 @@ def find_place(library: str, device: Any) -> Place:
 
 
 @contextmanager
-def opened(path: FilePath, raw_spec: Spec | None) -> Iterator[tuple[c_void_p, FileInfo]]:
-    file, info = c_void_p(), FileInfo()
-    options = OpenOptions(raw_spec=raw_spec._handle.address if raw_spec else None)
-    file_open(encode_path(path), options, file)
+def opened(path: FilePath, raw_spec: Spec | None) -> Iterator[tuple[c_void_p, _c.FileInfo]]:
+    file, info = c_void_p(), _c.FileInfo()
+    options = _c.OpenOptions(raw_spec=raw_spec._handle.address if raw_spec else None)
+    _c.file_open(encode_path(path), options, file)
     try:
-        file_describe(file, info)
+        _c.file_describe(file, info)
         yield file, info
     finally:
-        file_close(file)
+        _c.file_close(file)
 
 
-def read_entry(file: c_void_p, entry: Entry, place: Place) -> Any:
+def read_entry(file: c_void_p, entry: _c.FileEntry, place: Place) -> Any:
     tensor, shape = entry.tensor.contents, tuple(entry.shape[: entry.rank])
     dtype_name = DTYPES.get(entry.dtype.decode()) if entry.dtype else None
     if dtype_name:
         return read_array(file, tensor.codes, place, shape, dtype_name)
     spec = as_spec(_c.spec_text(tensor.spec).decode())
-    if tensor.codes.layout == _c.STRIDED:
+    if tensor.codes.layout == _c.LAYOUT_STRIDED:
         codes = read_array(
             file, tensor.codes, place, shape, f"uint{8 * container_bytes(spec.bits)}"
         )
@@ -268,9 +224,9 @@ def copy_plane(file: c_void_p, plane: _c.Plane, place: Place, array: Any) -> Non
     if not plane.bytes:
         return
     if not place.is_gpu:
-        file_read(file, plane.data, plane.bytes, place.address(array))
+        _c.file_read(file, plane.data, plane.bytes, place.address(array))
         return
     staged = np.empty(plane.bytes, np.uint8)
-    file_read(file, plane.data, plane.bytes, staged.ctypes.data)
+    _c.file_read(file, plane.data, plane.bytes, staged.ctypes.data)
     address, host = place.address(array), NUMPY.device
     _c.memory_copy(place.device, address, host, staged.ctypes.data, plane.bytes, place.stream())

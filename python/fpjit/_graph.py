@@ -55,4 +55,4 @@ def product_graph(
 @lru_cache(MOST_RECENT)
 def transposed_spec(spec: Spec) -> Spec:
     """Blocks and rotations turn with their tensor."""
-    return parse_graph(f"%x = input {spec}\n%t = transpose %x\noutput %t").spec(_c.OUTPUT, 0)
+    return parse_graph(f"%x = input {spec}\n%t = transpose %x\noutput %t").spec(_c.PORT_OUTPUT, 0)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks
+from . import _c, _checks
 from ._arrays import ArrayLike, as_operand, is_literal, locate
-from ._c import STRIDED
 from ._launch import cast, conversion_to_array
 from ._layout import (
     Operand,
@@ -62,8 +61,13 @@ def fit(grid: Operand, shape: Shape, name: str) -> Operand:
     old, (rows, columns) = grid.layout, fold(shape)
     plane, given = old.planes[0], fold(old.shape)
     if given == (1, 1) != (rows, columns) and not old.shape:
-        plane = plane._replace(kind=STRIDED, row_stride=0, column_stride=0)
-    elif len(old.shape) == 1 and given == (1, rows) and columns == 1 and plane.kind == STRIDED:
+        plane = plane._replace(kind=_c.LAYOUT_STRIDED, row_stride=0, column_stride=0)
+    elif (
+        len(old.shape) == 1
+        and given == (1, rows)
+        and columns == 1
+        and plane.kind == _c.LAYOUT_STRIDED
+    ):
         plane = plane._replace(row_stride=plane.column_stride, column_stride=0)
     elif given != (rows, columns):
         raise ValueError(f"{name} must have the shape {shape}, but has {old.shape}")

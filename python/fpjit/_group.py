@@ -2,7 +2,7 @@
 
 import math
 import sys
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_void_p, pointer
+from ctypes import pointer
 from typing import Any
 
 from . import _c
@@ -11,19 +11,6 @@ from ._launch import call_with_options
 from ._layout import Operand
 from ._place import check_together
 from ._torch import torch_place
-
-Reduce = CFUNCTYPE(c_bool, c_void_p)
-
-
-class ScalingGroup(_c.Sized):
-    _fields_ = [("amax", _c.TensorPointer), ("reduce", Reduce), ("user", c_void_p)]
-
-
-c_quantize = _c.checked(
-    "scaling_quantize_in_group",
-    *(_c.Handle, _c.Handle, POINTER(ScalingGroup)),
-    *(_c.TensorPointer, _c.TensorPointer, POINTER(_c.CastOptions)),
-)
 
 
 class Group:
@@ -54,9 +41,13 @@ class Group:
                 failures.append(failure)
             return not failures
 
-        group = ScalingGroup(amax=pointer(as_operand(place, amax).tensor()), reduce=Reduce(reduce))
+        group = _c.ScalingGroup(
+            amax=pointer(as_operand(place, amax).tensor()), reduce=_c.ScalingGroupReduce(reduce)
+        )
         try:
-            call_with_options(c_quantize, state, group, x, q, seed=seed, transpose=transpose)
+            call_with_options(
+                _c.scaling_quantize_in_group, state, group, x, q, seed=seed, transpose=transpose
+            )
         except OSError:
             if failures:
                 raise failures.pop() from None

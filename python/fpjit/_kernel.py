@@ -8,9 +8,10 @@ from typing import Any
 
 from . import _c, _checks, _context
 from ._arrays import is_literal
+from ._context import CACHED
 from ._graph import parse_graph
 from ._launch import Launch, conversion_to_packed, examples
-from ._layout import CACHED, Layout, Operand, fold
+from ._layout import Layout, Operand, fold
 from ._operands import Result, given_result, new_result, read, read_together
 from ._place import Place, Shape
 from ._spec import Spec
@@ -24,8 +25,11 @@ class Kernel:
     def __init__(self, ir: str, *, device: Any = "cpu", schedule: str | None = None) -> None:
         self._ir, self._graph, self._device = ir, parse_graph(ir), parse_device(device)
         self._schedule = _checks.optional_text(schedule, "schedule")
-        self._inputs, self._outputs = self._graph.specs(_c.INPUT), self._graph.specs(_c.OUTPUT)
-        self._parameters = self._graph.names(_c.PARAMETER)
+        self._inputs, self._outputs = (
+            self._graph.specs(_c.PORT_INPUT),
+            self._graph.specs(_c.PORT_OUTPUT),
+        )
+        self._parameters = self._graph.names(_c.PORT_PARAMETER)
         for option in OPTIONS:
             if option in (*self._inputs, *self._parameters):
                 raise ValueError(f"rename %{option}: that is the name of an option of the call")

@@ -109,7 +109,7 @@ class Launch:
             frame.arguments_pointer,
             frame.error_pointer,
         ):
-            raise frame.error.exception()
+            raise _c.exception_of(frame.error)
         self.idle.append(frame)
         if place.is_gpu:
             place.finish()
@@ -189,7 +189,7 @@ def call_with_options(
 def call(
     function: Any,
     *arguments: Any,
-    options: _c.Sized,
+    options: Any,
     also: Sequence[Operand] = (),
     results: Sequence[Any] = (),
 ) -> None:

@@ -8,10 +8,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _c
+from ._context import CACHED
 from ._place import ALIGNMENT, PAIRED, Geometry, Place, Shape
 from ._spec import Spec, container_bytes, spec_of_dtype
-
-CACHED = 1024
 
 
 class NeedsCopyError(Exception):
@@ -87,7 +86,7 @@ class Operand:
         index = old.roles.index(role)
         shape = plane_shape(role, old.spec, old.shape)
         plane = old.planes[index]._replace(role="codes")
-        if role != "codes" and plane.kind == _c.DENSE:
+        if role != "codes" and plane.kind == _c.LAYOUT_DENSE:
             plane = unpacked_plane(spec, shape)
         new = layout_of(old.place, spec, shape, (plane,), old.is_transposed)
         return Operand(new, (self.arrays[index],))
@@ -149,15 +148,15 @@ def describe_plane(place: Place, geometry: Geometry, is_packed: bool) -> Plane:
     rows, columns = fold(shape)
     down, along = fold_strides(shape, strides, size)
     if not rows * columns:
-        return Plane("codes", _c.DENSE, 0, 0, 0, 0, 0)
+        return Plane("codes", _c.LAYOUT_DENSE, 0, 0, 0, 0, 0)
     if not place.is_readable(dtype) or (is_packed and along != size):
         raise NeedsCopyError
     reaches = ((rows - 1) * down, (columns - 1) * along)
     before = -sum(reach for reach in reaches if reach < 0)
     length = sum(map(abs, reaches)) + size
     if is_packed:
-        return Plane("codes", _c.ROWS, down, 0, before, length, misalignment)
-    return Plane("codes", _c.STRIDED, down, along, before, length, misalignment)
+        return Plane("codes", _c.LAYOUT_ROWS, down, 0, before, length, misalignment)
+    return Plane("codes", _c.LAYOUT_STRIDED, down, along, before, length, misalignment)
 
 
 @lru_cache(CACHED)
@@ -183,7 +182,7 @@ class Blueprint:
 
 
 def dense_plane(role: str, shape: Shape, size: int) -> Plane:
-    return Plane(role, _c.DENSE, 0, 0, 0, size * math.prod(shape), 0)
+    return Plane(role, _c.LAYOUT_DENSE, 0, 0, 0, size * math.prod(shape), 0)
 
 
 def unpacked_plane(spec: Spec, shape: Shape) -> Plane:
@@ -192,7 +191,9 @@ def unpacked_plane(spec: Spec, shape: Shape) -> Plane:
     plane = dense_plane("codes", shape, size)
     if spec.bits == 8 * size:
         return plane
-    return plane._replace(kind=_c.STRIDED, row_stride=size * fold(shape)[1], column_stride=size)
+    return plane._replace(
+        kind=_c.LAYOUT_STRIDED, row_stride=size * fold(shape)[1], column_stride=size
+    )
 
 
 def plane_dtype_name(role: str, spec: Spec) -> str:

@@ -9,6 +9,7 @@ from ._arrays import ArrayLike
 from ._batches import Factor, Stack, locate_factors, product_shapes, stack
 from ._launch import call, cast, seed_pointer
 from ._operands import Result, given_result, new_array, new_result, read
+from ._operators import operations
 from ._place import Place, Shape
 from ._qtensor import QTensor, SwappedQTensor
 from ._spec import F32, Spec, SpecLike, as_spec
@@ -93,3 +94,6 @@ def make_result(home: Place, to: SpecLike, shape: Shape, out: Any) -> Result:
     if isinstance(to, (Spec, str)):
         return new_result(home, as_spec(to), shape)
     return new_array(home, F32 if to is None else as_spec(to), shape)
+
+
+operations["@"] = matmul

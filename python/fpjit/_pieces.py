@@ -11,6 +11,7 @@ from . import _c, _checks
 from ._foreign import Foreign
 from ._layout import fold, plane_dtype_name
 from ._numpy import NUMPY
+from ._operators import operations
 from ._place import Place, Shape
 from ._qtensor import QTensor, assemble, packed_operand, restore, wrap
 from ._spec import carrier
@@ -174,3 +175,6 @@ def concatenate(tensors: Iterable[QTensor], *, axis: int = 0) -> QTensor:
         stretches = [array.reshape(groups, len(array) // groups, width) for array in arrays]
         joined[role] = library.concatenate(stretches, 1).reshape(sum(map(len, arrays)), width)
     return rebuild(first, shape, joined)
+
+
+operations["[]"] = take

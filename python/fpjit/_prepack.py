@@ -1,6 +1,6 @@
 """Weights that are laid out once for many products with few rows."""
 
-from ctypes import POINTER, c_size_t, c_void_p, sizeof
+from ctypes import sizeof
 from typing import Any, NoReturn
 
 from . import _c, _context
@@ -15,17 +15,6 @@ from ._qtensor import QTensor
 from ._spec import Spec
 
 CACHE_LINE = 64
-
-
-class PrepackOptions(_c.Sized):
-    _fields_ = _c.fields(c_void_p, "stream")
-
-
-c_prepack = _c.checked(
-    "prepack", _c.Handle, _c.TensorPointer, POINTER(PrepackOptions), _c.NewHandle
-)
-c_tensor = _c.checked("prepacked_tensor", _c.Handle, _c.TensorPointer, c_size_t)
-c_free = _c.declare("prepacked_free", None, _c.Handle)
 
 
 class Prepacked(Opaque, Encoded):
@@ -68,9 +57,9 @@ def prepack(b: ArrayLike | QTensor) -> Prepacked:
     if len(source.shape) != 2:
         raise ValueError(f"b must be a matrix, but its shape is {source.shape}")
     place, tensor = source.layout.place, _c.Tensor()
-    options = PrepackOptions(stream=place.stream())
-    made = _c.Owned(c_free, c_prepack, _context.current, source.tensor(), options)
-    c_tensor(made, tensor, sizeof(tensor))
+    options = _c.PrepackOptions(stream=place.stream())
+    made = _c.Owned(_c.prepacked_free, _c.prepack, _context.current, source.tensor(), options)
+    _c.prepacked_tensor(made, tensor, sizeof(tensor))
     found = {role: getattr(tensor, role) for role in source.layout.roles}
     planes = tuple(Plane(role, p.layout, 0, 0, 0, p.bytes, 0) for role, p in found.items())
     spec = transposed_spec(logical_spec(source.layout))

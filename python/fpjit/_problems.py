@@ -108,10 +108,10 @@ def dense_layout(place: Place, spec: Spec, shape: tuple[int, ...]) -> Layout:
 
 def program_problem(program: str | Kernel, values: Any, place: Place | None) -> Problem:
     graph = program._graph if isinstance(program, Kernel) else parse_graph(program)
-    specs = graph.specs(_c.INPUT)
+    specs = graph.specs(_c.PORT_INPUT)
     if not isinstance(values, Mapping):
         raise TypeError(f"IR text needs a dict of its inputs, not {type(values).__name__}")
-    if set(values) - set(graph.names(_c.PARAMETER)) != set(specs):
+    if set(values) - set(graph.names(_c.PORT_PARAMETER)) != set(specs):
         names = ", ".join(map(str, values)) or "none"
         raise TypeError(f"the inputs are {', '.join(specs)}, but those given are {names}")
     found = {

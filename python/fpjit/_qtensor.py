@@ -28,7 +28,7 @@ from ._layout import (
     roles_of,
 )
 from ._numpy import NUMPY, read_only
-from ._operators import Encoded
+from ._operators import Encoded, operations
 from ._pickles import library_name, named_place
 from ._place import PAIRED, Place, Shape
 from ._spec import F32, Spec, SpecLike, as_spec, carrier, container_bytes
@@ -98,9 +98,8 @@ class QTensor(Encoded):
 
     def __getitem__(self, key: Any) -> QTensor:
         """Indexes the leading axes as NumPy does, and slices the last. Blocks must stay whole."""
-        from ._pieces import take  # It is built on this module.
-
-        return take(self, key)
+        taken: QTensor = operations["[]"](self, key)
+        return taken
 
     def to(self, device: Any = None, *, library: str | None = None) -> QTensor:
         """The same codes on another device, or in "numpy" or "torch". It is itself if they are."""
@@ -233,7 +232,7 @@ class QTensor(Encoded):
         found, size = place.describe_dtype(dtype)
         if role == "codes":
             is_packed = fold(items) == packed_shape(layout.spec, layout.shape) and (
-                layout.planes[0].kind != _c.STRIDED or layout.spec.bits == 8
+                layout.planes[0].kind != _c.LAYOUT_STRIDED or layout.spec.bits == 8
             )
             if is_packed and size == 1 and not layout.is_transposed:
                 rows = packed_shape(layout.spec, layout.shape)

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _c, _checks
+from . import _c, _checks, _context
 
 # A Spec, a spec string, or a dtype of NumPy, ml_dtypes or PyTorch.
 SpecLike: TypeAlias = Any
@@ -140,12 +140,20 @@ class Spec:
     @property
     def values(self) -> NDArray[np.float32]:
         """The value of each code before any scaling, indexed by the code."""
-        from ._casts import decode_codes  # It is built on this module.
-
         if self.bits > MOST_LISTED_BITS:
             raise ValueError(f"{self} has 2^{self.bits} codes, which are too many to list")
         codes = np.arange(1 << self.bits, dtype=f"uint{8 * container_bytes(self.bits)}")
-        return decode_codes(codes, self.element)
+        values, element = np.empty(codes.shape, np.float32), self.element
+        _c.dequantize(_context.current, as_row(codes, element), as_row(values, F32), None)
+        values.flags.writeable = False
+        return values
+
+
+def as_row(array: NDArray[Any], spec: Spec) -> _c.Tensor:
+    codes = _c.Plane(
+        array.ctypes.data, array.nbytes, 0, _c.LAYOUT_STRIDED, array.nbytes, array.itemsize
+    )
+    return _c.Tensor(spec=spec._handle.address, rows=1, columns=array.size, codes=codes)
 
 
 def container_bytes(bits: int) -> int:

@@ -7,11 +7,11 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from . import _checks, _files
+from . import _c, _checks, _files
 from ._classify import layers_of
 from ._progress import is_terminal, run_interruptibly, show_progress
 from ._spec import WHOLE_BLOCKS, Spec, SpecLike, as_spec
-from ._sweep_c import Measurement, Request, is_distribution
+from ._sweep_c import Measurement, Request
 from ._sweep_jobs import run_on
 from ._sweep_results import Sweep
 
@@ -20,7 +20,7 @@ Axis: TypeAlias = str | int | Spec | Iterable[Any] | None
 
 
 def read_source(source: Any) -> Request:
-    if isinstance(source, str) and is_distribution(_files.encode_path(source)):
+    if isinstance(source, str) and _c.is_distribution(_files.encode_path(source)):
         return Request(distribution=source)
     if isinstance(source, (str, bytes, os.PathLike)):
         return Request(path=_files.encode_path(source))

@@ -1,16 +1,9 @@
-"""A sweep in libfpjit-files. The structs mirror include/fpjit_sweep.h."""
+"""A sweep in libfpjit-files."""
 
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import (
-    CFUNCTYPE,
-    POINTER,
-    c_bool,
     c_char_p,
-    c_double,
-    c_int,
-    c_size_t,
     c_uint64,
-    c_void_p,
     pointer,
 )
 from dataclasses import dataclass, field
@@ -21,63 +14,6 @@ from ._place import Place, check_together
 from ._spec import Spec, as_spec
 
 AXES = ("bits", "kinds", "exponent", "mantissa", "bias", "block", "scale", "rule", "rotate", "keys")
-TABLE, JSON, CSV, SVG, PLAN, TOTALS = range(6)
-
-
-class Loss(_c.Sized):
-    _fields_ = (
-        _c.fields(c_uint64, "values bytes not_finite")
-        + _c.fields(c_double, "signal noise error_sum largest_error")
-        + _c.fields(c_uint64, "clipped flushed")
-    )
-
-
-class SweepOptions(_c.Sized):
-    _fields_ = (
-        _c.fields(c_char_p, "path distribution")
-        + _c.fields(POINTER(_files.Entry), "entries")
-        + _c.fields(c_size_t, "entry_count")
-        + _c.fields(c_void_p, "raw_spec")
-        + _c.fields(POINTER(c_char_p), "tensors skip specs")
-        + _c.fields(c_char_p, " ".join(AXES))
-        + _c.fields(POINTER(c_uint64), "seed")
-        + _c.fields(POINTER(c_char_p), "also")
-    )
-
-
-class SweepInfo(_c.Sized):
-    _fields_ = _c.fields(c_size_t, "tensor_count candidate_count")
-
-
-Progress = CFUNCTYPE(c_bool, c_void_p, c_double)
-
-
-class RunOptions(_c.Sized):
-    _fields_ = _c.fields(Progress, "progress") + _c.fields(c_void_p, "user stream")
-
-
-class ReportOptions(_c.Sized):
-    _fields_ = (
-        _c.fields(c_int, "kind") + _c.fields(c_double, "budget") + _c.fields(c_bool, "lists_all")
-    )
-
-
-def declare(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
-    return _c.declare(name, result, *parameters, within=_files.c_files)
-
-
-create = _files.checked("sweep_create", POINTER(SweepOptions), _c.NewHandle)
-free = declare("sweep_free", None, _c.Handle)
-describe = _files.checked("sweep_describe", _c.Handle, POINTER(SweepInfo))
-candidate_at = declare("sweep_candidate", _c.Handle, _c.Handle, c_size_t)
-tensor_at = declare("sweep_tensor", c_char_p, _c.Handle, c_size_t, POINTER(c_uint64))
-layer_at = declare("sweep_layer", c_int, _c.Handle, c_size_t)
-is_distribution = declare("is_distribution", c_bool, c_char_p)
-run = _files.checked("sweep_run", _c.Handle, _c.Handle, POINTER(RunOptions))
-record = _files.checked("sweep_record", _c.Handle, c_size_t, c_size_t, POINTER(Loss))
-loss_at = _files.checked("sweep_loss", _c.Handle, c_size_t, c_size_t, POINTER(Loss))
-report = _files.checked("sweep_report", _c.Handle, POINTER(ReportOptions), _c.NewHandle)
-save = _files.checked("sweep_save", _c.Handle, POINTER(ReportOptions), c_char_p)
 
 
 @dataclass(frozen=True)
@@ -107,7 +43,7 @@ def is_contiguous(tensor: _c.Tensor) -> bool:
     return bool(rows_follow and codes.bytes == tensor.rows * codes.row_stride)
 
 
-def describe_array(name: str, value: Any, layer: int) -> tuple[_files.Entry, Place, Any]:
+def describe_array(name: str, value: Any, layer: int) -> tuple[_c.FileEntry, Place, Any]:
     """As for a file, but a tensor of real numbers also needs its spec."""
     entry, place, owner = _files.describe(name, value)
     if entry.dtype and entry.rank > 2 and not is_contiguous(entry.tensor.contents):
@@ -132,7 +68,7 @@ class Measurement:
         if gpus:
             check_together(gpus)
         self.stream = gpus[0].stream() if gpus else None
-        options = SweepOptions(
+        options = _c.SweepOptions(
             path=request.path,
             distribution=_checks.optional_text(request.distribution, "the distribution"),
             raw_spec=request.raw_spec._handle.address if request.raw_spec else None,
@@ -146,35 +82,37 @@ class Measurement:
         if request.arrays is not None:
             options.entry_count = len(self.described)
             entries = (entry for entry, _, _ in self.described)
-            options.entries = (_files.Entry * (len(self.described) + 1))(*entries)
-        self.handle, self.info = _c.Owned(free, create, options), SweepInfo()
-        describe(self.handle, self.info)
+            options.entries = (_c.FileEntry * (len(self.described) + 1))(*entries)
+        self.handle, self.info = _c.Owned(_c.sweep_free, _c.sweep_create, options), _c.SweepInfo()
+        _c.sweep_describe(self.handle, self.info)
 
     def candidates(self) -> list[str]:
-        handles = (candidate_at(self.handle, i) for i in range(self.info.candidate_count))
+        handles = (_c.sweep_candidate(self.handle, i) for i in range(self.info.candidate_count))
         return [_c.spec_text(handle).decode() for handle in handles]
 
     def sizes(self) -> dict[str, int]:
         """The count of values of each tensor, in the sweep's order."""
         found, values = {}, c_uint64()
         for index in range(self.info.tensor_count):
-            name = tensor_at(self.handle, index, values).decode()
+            name = _c.sweep_tensor(self.handle, index, values).decode()
             found[name] = values.value
         return found
 
     def layers(self) -> dict[str, int]:
-        return {name: layer_at(self.handle, index) for index, name in enumerate(self.sizes())}
+        return {name: _c.sweep_layer(self.handle, index) for index, name in enumerate(self.sizes())}
 
     def run(self, hear: Callable[[float], bool]) -> None:
-        options = RunOptions(progress=Progress(lambda _, share: hear(share)), stream=self.stream)
-        run(_context.current, self.handle, options)
+        options = _c.SweepRunOptions(
+            progress=_c.SweepRunOptionsProgress(lambda _, share: hear(share)), stream=self.stream
+        )
+        _c.sweep_run(_context.current, self.handle, options)
 
     def losses(self, tensor: int) -> list[bytes]:
-        found = [Loss() for _ in range(self.info.candidate_count)]
+        found = [_c.Loss() for _ in range(self.info.candidate_count)]
         for candidate, loss in enumerate(found):
-            loss_at(self.handle, tensor, candidate, loss)
+            _c.sweep_loss(self.handle, tensor, candidate, loss)
         return [bytes(loss) for loss in found]
 
     def record(self, tensor: int, first_candidate: int, losses: Sequence[bytes]) -> None:
         for candidate, loss in enumerate(losses, first_candidate):
-            record(self.handle, tensor, candidate, Loss.from_buffer_copy(loss))
+            _c.sweep_record(self.handle, tensor, candidate, _c.Loss.from_buffer_copy(loss))

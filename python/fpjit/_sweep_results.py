@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from . import _c, _checks, _files, _sweep_c
+from . import _c, _checks, _files
 from ._pictures import Picture
 from ._spec import Spec, as_spec
 
-KINDS = {".json": _sweep_c.JSON, ".csv": _sweep_c.CSV, ".svg": _sweep_c.SVG}
+KINDS = {".json": _c.REPORT_JSON, ".csv": _c.REPORT_CSV, ".svg": _c.REPORT_SVG}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def report_options(kind: int, budget: float | None, lists_all: bool = False) -> 
     bits = 0.0 if budget is None else _checks.real(budget, "budget")
     if budget is not None and not bits > 0:
         raise ValueError(f"budget must be a positive number of bits per value, but it is {bits}")
-    return _sweep_c.ReportOptions(kind=kind, budget=bits, lists_all=lists_all)
+    return _c.ReportOptions(kind=kind, budget=bits, lists_all=lists_all)
 
 
 class Sweep:
@@ -45,11 +45,11 @@ class Sweep:
         self._handle = handle
 
     def _report(self, kind: int, budget: float | None = None, lists_all: bool = False) -> str:
-        return _c.new_text(_sweep_c.report, self._handle, report_options(kind, budget, lists_all))
+        return _c.new_text(_c.sweep_report, self._handle, report_options(kind, budget, lists_all))
 
     @cached_property
     def _totals(self) -> Any:
-        return json.loads(self._report(_sweep_c.TOTALS))
+        return json.loads(self._report(_c.REPORT_TOTALS))
 
     @property
     def candidates(self) -> list[Figures]:
@@ -64,7 +64,7 @@ class Sweep:
     @cached_property
     def tensors(self) -> dict[str, list[Figures]]:
         """The figures of each tensor that counts, in the order of `candidates`."""
-        found = json.loads(self._report(_sweep_c.JSON))["tensors"]
+        found = json.loads(self._report(_c.REPORT_JSON))["tensors"]
         return {t["name"]: list(map(read_figures, t["results"])) for t in found if t["results"]}
 
     @property
@@ -74,21 +74,21 @@ class Sweep:
 
     def plan(self, budget: float) -> dict[str, Spec]:
         """A spec for each tensor, within so many bits per value. Keep any that it lacks."""
-        chosen = json.loads(self._report(_sweep_c.PLAN, budget))["tensors"]
+        chosen = json.loads(self._report(_c.REPORT_PLAN, budget))["tensors"]
         return {name: as_spec(spec) for name, spec in chosen.items() if spec}
 
     def table(self, *, budget: float | None = None, lists_all: bool = False) -> str:
-        return self._report(_sweep_c.TABLE, budget, lists_all)
+        return self._report(_c.REPORT_TABLE, budget, lists_all)
 
     def plot(self, *, budget: float | None = None) -> Picture:
-        return Picture(self._report(_sweep_c.SVG, budget))
+        return Picture(self._report(_c.REPORT_SVG, budget))
 
     def save(self, path: _files.FilePath, *, budget: float | None = None) -> None:
         """Writes .json, .csv or .svg. With a budget, `fpjit quantize --plan` takes the .json."""
         ending = os.path.splitext(os.fsdecode(path))[1].lower()
         if ending not in KINDS:
             raise ValueError(f"the path must end in .json, .csv or .svg, unlike {path!r}")
-        _sweep_c.save(self._handle, report_options(KINDS[ending], budget), _files.encode_path(path))
+        _c.sweep_save(self._handle, report_options(KINDS[ending], budget), _files.encode_path(path))
 
     def __repr__(self) -> str:
         return self.table().rstrip()

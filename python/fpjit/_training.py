@@ -163,7 +163,7 @@ class ScalingState:
     def _read(self) -> tuple[float, float, NDArray[np.float32]]:
         scale, inverse, maxima = c_float(), c_float(), np.empty(self.window, np.float32)
         with self._lock:
-            _c.scaling_read(self._handle, scale, inverse, maxima.ctypes.data)
+            _c.scaling_read(self._handle, scale, inverse, np.ctypeslib.as_ctypes(maxima))
         return scale.value, inverse.value, maxima
 
 

@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -26,13 +27,41 @@ void error_prefix(fpjit_error *error, const char *pattern, ...)
     char context[200];
     va_list arguments;
     va_start(arguments, pattern);
-    vsnprintf(context, sizeof context, pattern, arguments);
+    int length = vsnprintf(context, sizeof context, pattern, arguments);
     va_end(arguments);
 
     fpjit_error old = *error;
-    error_write(error, old.status, "%s: %s", context, old.message);
+    error_write(error, old.status, "%s%s: %s", context, length >= (int)sizeof context ? "..." : "",
+                old.message);
     error->line = old.line;
     error->column = old.column;
+}
+
+void error_of_system(fpjit_error *error, int number, const char *pattern, ...)
+{
+    char action[400];
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(action, sizeof action, pattern, arguments);
+    va_end(arguments);
+    error_write(error, number == ENOMEM ? FPJIT_ERROR_MEMORY : FPJIT_ERROR_SYSTEM, "%s: %s", action,
+                strerror(number));
+    errno = number;
+}
+
+void error_advise(fpjit_error *error, const char *advice)
+{
+    /* A long spec in the message must not push the advice out. */
+    fpjit_error cause = *error;
+    int room = (int)(sizeof cause.message - 1 - strlen(advice));
+    error_write(error, cause.status, "%.*s%s", room, cause.message, advice);
+}
+
+fpjit_status error_hand_over(const fpjit_error *cause, fpjit_error *error)
+{
+    if (error)
+        *error = *cause;
+    return cause->status;
 }
 
 static fpjit_status size_of(const void *theirs, const char *name, size_t *size, fpjit_error *error)

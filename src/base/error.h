@@ -28,8 +28,21 @@ void error_write(fpjit_error *error, fpjit_status status, const char *pattern, .
             return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s is NULL", #pointer); \
     } while (0)
 
-/* Puts "context: " before the message. */
+/* Adds the text of an errno, and leaves that number in errno. */
+void error_of_system(fpjit_error *error, int number, const char *pattern, ...) PRINTF_LIKE(3, 4);
+/* These put "context: " before the message, or advice after it. */
 void error_prefix(fpjit_error *error, const char *pattern, ...) PRINTF_LIKE(2, 3);
+void error_advise(fpjit_error *error, const char *advice);
+/* Copies an error to a caller's, which may be NULL. */
+fpjit_status error_hand_over(const fpjit_error *cause, fpjit_error *error);
+
+/* The same, for a function that tells of failure by returning false. */
+#define REFUSE_AS(error, ...) (error_write(error, __VA_ARGS__), false)
+#define REFUSE(error, ...) REFUSE_AS(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
+#define REFUSE_MEMORY(error) (FAIL_MEMORY(error) == FPJIT_OK)
+#define REFUSE_SYSTEM(error, ...) (error_of_system(error, __VA_ARGS__), false)
+#define REFUSE_IN(error, ...) (error_prefix(error, __VA_ARGS__), false)
+#define REFUSE_WITH_ADVICE(error, advice) (error_advise(error, advice), false)
 
 fpjit_status sized_read_other_size(void *ours, size_t our_size, const void *theirs,
                                    const char *name, fpjit_error *error);

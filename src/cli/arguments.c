@@ -47,7 +47,7 @@ static bool list_values(invocation *call)
         const char **values = call->lists[n] =
             (const char **)calloc((size_t)call->option_count + 1, sizeof *values);
         if (!values)
-            return NO_MEMORY(&call->error);
+            return REFUSE_MEMORY(&call->error);
         for (int i = 0; i < call->option_count; i++)
             if (call->options[i].name == call->command->options[n].name)
                 *values++ = call->options[i].value;
@@ -60,7 +60,7 @@ bool invocation_parse(invocation *call, int count, char **words)
     call->operands = (const char **)calloc((size_t)count + 1, sizeof *call->operands);
     call->options = calloc((size_t)count + 1, sizeof *call->options);
     if (!call->operands || !call->options)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     bool only_operands = false;
     for (int i = 0; i < count; i++) {
         if (!only_operands && (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0))
@@ -144,11 +144,11 @@ bool parse_number(invocation *call, const char *word, double *number)
     errno = 0;
     *number = strtod(word, &end);
     if (end == word || end[strspn(end, " \t\r\n")])
-        return PROBLEM(&call->error,
-                       "'%.80s' is not a number; write one like -1.5, 2e-3, 0x1p-7, inf or nan",
-                       word);
+        return REFUSE(&call->error,
+                      "'%.80s' is not a number; write one like -1.5, 2e-3, 0x1p-7, inf or nan",
+                      word);
     if (errno == ERANGE && (isinf(*number) || *number == 0))
-        return PROBLEM(&call->error, "'%.80s' is outside the range of f64", word);
+        return REFUSE(&call->error, "'%.80s' is outside the range of f64", word);
     return true;
 }
 
@@ -189,15 +189,15 @@ fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
 bool check_raw_spec_is_used(invocation *call, const tensor_file *file)
 {
     return !option_value(call, "from") || (file->count == 1 && !file->tensors[0].dtype) ||
-           PROBLEM(&call->error, "%s already says what its format is, so --from has no meaning",
-                   file->path ? file->path : "the input");
+           REFUSE(&call->error, "%s already says what its format is, so --from has no meaning",
+                  file->path ? file->path : "the input");
 }
 
 bool open_input(invocation *call, const char *path, const char *output, output_kind kind,
                 tensor_file *file)
 {
     if (!tensor_file_open(file, path, option_value(call, "from"), &call->error))
-        return file->lacks_raw_spec && problem_advise(&call->error, ", with --from");
+        return file->lacks_raw_spec && REFUSE_WITH_ADVICE(&call->error, ", with --from");
     return check_output_is_harmless(output, kind, file, &call->error) &&
            check_raw_spec_is_used(call, file);
 }

@@ -1,6 +1,5 @@
 /* fpjit cast: numbers from the command line, as one row of f64. */
 #include "cli/cli.h"
-#include "cli/measure.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,6 +12,16 @@ typedef struct cast_row {
     float tensor_scale;
     fpjit_spec_info info;
 } cast_row;
+
+bool decode_to_f64(fpjit_context *context, const fpjit_tensor *q, const fpjit_tensor *y,
+                   fpjit_error *error)
+{
+    fpjit_spec *own = NULL;
+    bool done = fpjit_spec_parse(spec_is_wide(q->spec) ? "f64" : "f32", &own, error) == FPJIT_OK &&
+                fpjit_simulate(context, q, own, y, NULL, error) == FPJIT_OK;
+    fpjit_spec_free(own);
+    return done;
+}
 
 static bool decode_scales(invocation *call, const cast_row *row, fpjit_plane codes, fpjit_tensor y)
 {
@@ -123,7 +132,7 @@ static bool run_cast(invocation *call)
                     .zeros = calloc(count, sizeof(uint64_t))};
     bool done = row.inputs && row.values && row.scales && row.codes && row.scale_codes && row.zeros
                     ? compute(call, &row) && report(call, &row)
-                    : NO_MEMORY(&call->error);
+                    : REFUSE_MEMORY(&call->error);
     free(row.inputs);
     free(row.values);
     free(row.scales);

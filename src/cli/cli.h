@@ -65,7 +65,7 @@ struct invocation {
 
 bool invocation_parse(invocation *call, int count, char **words);
 void invocation_free(invocation *call);
-/* Like PROBLEM, for a mistake in the command line. */
+/* Like REFUSE, for a mistake in the command line. */
 bool misuse(invocation *call, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
 #define MISUSE(call, ...) (misuse(call, __VA_ARGS__), false)
 
@@ -110,6 +110,9 @@ bool check_raw_spec_is_used(invocation *call, const tensor_file *file);
 /* Does what the options of `info` ask for, which may be nothing. */
 bool plot_format(invocation *call, const fpjit_spec *spec);
 
+/* Decodes into an f64 tensor, but multiplies by scales in f32 as an ordinary decode does. */
+bool decode_to_f64(fpjit_context *context, const fpjit_tensor *q, const fpjit_tensor *y,
+                   fpjit_error *error);
 /* One row of codes, each in the 1, 2, 4 or 8 bytes at the start of a uint64_t. */
 fpjit_plane plane_of_words(uint64_t *words, int64_t count);
 

@@ -7,8 +7,8 @@ static bool add_item(invocation *call, conversion *c, named_tensor *t)
 {
     if (t->foreign == FOREIGN_CODES && selection_verdict(&c->chosen, t) != KEPT_BY_USER) {
         if (!check_no_foreign_scales(&c->input, t, &call->error)) {
-            problem_advise(&call->error, ". --keep copies it unchanged");
-            return problem_in(&call->error, "tensor '%s'", t->name);
+            error_advise(&call->error, ". --keep copies it unchanged");
+            return REFUSE_IN(&call->error, "tensor '%s'", t->name);
         }
         c->foreign_codes = c->foreign_codes ? c->foreign_codes : t;
     }
@@ -28,14 +28,14 @@ bool conversion_open(invocation *call, conversion *c, output_kind kind, const ch
     if (!open_input(call, call->operands[0], call->operands[1], kind, &c->input))
         return false;
     if (!selection_check(&c->chosen, &c->input, &call->error))
-        return problem_in(&call->error, "%s", c->input.path);
+        return REFUSE_IN(&call->error, "%s", c->input.path);
     if (only && !tensor_file_find(&c->input, only))
-        return PROBLEM(&call->error, "%s has no tensor named '%.120s'", c->input.path, only);
+        return REFUSE(&call->error, "%s has no tensor named '%.120s'", c->input.path, only);
 
     c->items = calloc(c->input.count + 1, sizeof *c->items);
     c->results = calloc(c->input.count + 1, sizeof *c->results);
     if (!c->items || !c->results)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     for (named_tensor *t = c->input.tensors; t < c->input.tensors + c->input.count; t++)
         if ((!only || strcmp(t->name, only) == 0) && !add_item(call, c, t))
             return false;
@@ -64,10 +64,10 @@ bool conversion_check_foreign(invocation *call, const conversion *c, bool has_ot
 {
     const named_tensor *t = c->foreign_codes;
     if (t && !has_other_work)
-        return PROBLEM(&call->error,
-                       "%.100s is quantized by another tool, in a layout that fpjit cannot read: "
-                       "'%.100s' holds %s codes beside '%.100s'. Start from the unquantized model",
-                       c->input.path, t->name, t->dtype->name, t->partner);
+        return REFUSE(&call->error,
+                      "%.100s is quantized by another tool, in a layout that fpjit cannot read: "
+                      "'%.100s' holds %s codes beside '%.100s'. Start from the unquantized model",
+                      c->input.path, t->name, t->dtype->name, t->partner);
     if (t)
         print_note("'%.200s' holds another tool's codes, so its layer is copied unchanged, as are "
                    "any like it",
@@ -82,10 +82,9 @@ bool conversion_create(invocation *call, conversion *c)
         return safetensors_create(&c->output, path, c->results, c->count, c->input.metadata,
                                   &call->error);
     if (c->count != 1)
-        return PROBLEM(
-            &call->error,
-            "a .npy file holds one tensor, and %s has %zu; choose one with --tensor NAME",
-            c->input.path, c->count);
+        return REFUSE(&call->error,
+                      "a .npy file holds one tensor, and %s has %zu; choose one with --tensor NAME",
+                      c->input.path, c->count);
     return npy_create(&c->output, path, c->results, &call->error);
 }
 
@@ -104,7 +103,7 @@ bool conversion_write(invocation *call, conversion *c, size_t item, const uint64
         fpjit_cast_options options = {.size = sizeof options, .seed = seed};
         return fpjit_quantize(call->worker, &source->view, result, &options, &call->error) ==
                    FPJIT_OK ||
-               problem_in(&call->error, "tensor '%s'", source->name);
+               REFUSE_IN(&call->error, "tensor '%s'", source->name);
     }
     copy_plane(&source->entry, &result->codes);
     for (part p = PART_SCALES; p < PART_COUNT; p++)

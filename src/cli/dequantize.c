@@ -1,6 +1,5 @@
 /* fpjit dequantize: decodes a file's quantized tensors to an ordinary float type. */
 #include "cli/convert.h"
-#include "cli/measure.h"
 
 #include <inttypes.h>
 
@@ -13,12 +12,16 @@ static bool needs_decoding(const invocation *call, const named_tensor *t)
 }
 
 /* Only a type that is narrower than the decode's own can overflow. */
-static bool count_overflows(invocation *call, const conversion *c, size_t item, error_sums *sums)
+static bool count_overflows(invocation *call, const conversion *c, size_t item, uint64_t *count)
 {
     const fpjit_tensor *source = &c->items[item].source->view, *result = &c->results[item].view;
-    return !c->items[item].is_cast ||
-           spec_info(result->spec).bits >= (spec_is_wide(source->spec) ? 64 : 32) ||
-           measure_error(call->context, source, result, sums, &call->error);
+    if (!c->items[item].is_cast ||
+        spec_info(result->spec).bits >= (spec_is_wide(source->spec) ? 64 : 32))
+        return true;
+    fpjit_loss loss = {sizeof loss};
+    fpjit_status status = fpjit_compare(call->context, source, result, NULL, &loss, &call->error);
+    *count += loss.became_not_finite;
+    return status == FPJIT_OK;
 }
 
 static bool dequantize(invocation *call, conversion *c)
@@ -46,23 +49,23 @@ static bool dequantize(invocation *call, conversion *c)
     }
     if (!conversion_check_foreign(call, c, has_own_codes) || !conversion_create(call, c))
         return false;
-    error_sums sums = {0};
+    uint64_t overflows = 0;
     for (size_t i = 0; i < c->count; i++) {
-        if (!conversion_write(call, c, i, NULL) || !count_overflows(call, c, i, &sums))
+        if (!conversion_write(call, c, i, NULL) || !count_overflows(call, c, i, &overflows))
             return false;
         conversion_advance(call, c, i);
     }
     if (!output_commit(&c->output, &call->error))
         return false;
 
-    if (sums.became_not_finite)
-        print_note("%" PRIu64 " values are too large for %s, and became infinite",
-                   sums.became_not_finite, fpjit_spec_text(to));
+    if (overflows)
+        print_note("%" PRIu64 " values are too large for %s, and became infinite", overflows,
+                   fpjit_spec_text(to));
     if (option_value(call, "json"))
         return print_json(call, json_pack("{s:I, s:I, s:I, s:I}", "decoded", (json_int_t)decoded,
                                           "copied", (json_int_t)(c->count - decoded),
-                                          "became_not_finite", (json_int_t)sums.became_not_finite,
-                                          "bytes_out", (json_int_t)c->output.contents.bytes));
+                                          "became_not_finite", (json_int_t)overflows, "bytes_out",
+                                          (json_int_t)c->output.contents.bytes));
     printf("tensors decoded: %zu, copied unchanged: %zu; %zu bytes out\n", decoded,
            c->count - decoded, c->output.contents.bytes);
     return true;

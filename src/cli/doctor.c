@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define DESCRIBE(finding, ...) problem_of(finding, FPJIT_OK, __VA_ARGS__)
+#define DESCRIBE(finding, ...) error_write(finding, FPJIT_OK, __VA_ARGS__)
 /* Neither good nor bad. */
-#define SKIP(finding, ...) problem_of(finding, FPJIT_ERROR_NOT_FOUND, __VA_ARGS__)
+#define SKIP(finding, ...) error_write(finding, FPJIT_ERROR_NOT_FOUND, __VA_ARGS__)
 
 enum { TRIAL_SAMPLES = 65536 };
 
@@ -25,7 +25,7 @@ static bool describe_context(invocation *call, fpjit_context_info *info, fpjit_e
 {
     info->size = sizeof *info;
     if (!call_context(call))
-        return PROBLEM(finding, "%s", call->error.message);
+        return REFUSE(finding, "%s", call->error.message);
     return fpjit_context_describe(call->context, info, finding) == FPJIT_OK;
 }
 
@@ -68,8 +68,8 @@ static bool check_cache(invocation *call, fpjit_error *finding)
         fpjit_cache_describe(call->context, &cache, finding) != FPJIT_OK)
         return false;
     if (access(info.cache_directory, W_OK) != 0)
-        return PROBLEM(finding, "%s is read-only, so new kernels are not kept",
-                       info.cache_directory);
+        return REFUSE(finding, "%s is read-only, so new kernels are not kept",
+                      info.cache_directory);
     DESCRIBE(finding, "%s, %" PRIu64 " entries", info.cache_directory, cache.entries);
     return true;
 }
@@ -137,7 +137,7 @@ static bool check_gpu_kernel(invocation *call, fpjit_error *finding)
         return true;
     }
     return call_worker(call) ? try_cast(call, call->worker, finding)
-                             : PROBLEM(finding, "%s", call->error.message);
+                             : REFUSE(finding, "%s", call->error.message);
 }
 
 static bool run_doctor(invocation *call)
@@ -172,7 +172,7 @@ static bool run_doctor(invocation *call)
     }
     if (report && !print_json(call, report))
         return false;
-    return failures == 0 || PROBLEM(&call->error, "checks that failed: %d", failures);
+    return failures == 0 || REFUSE(&call->error, "checks that failed: %d", failures);
 }
 
 const command doctor_command = {

@@ -52,9 +52,9 @@ static short_text block_text(const fpjit_spec_info *info)
 static double *decode_all(invocation *call, const fpjit_spec_info *info)
 {
     if (info->bits > WIDEST_LISTED) {
-        problem_of(&call->error, FPJIT_ERROR_ARGUMENT,
-                   "--values lists formats of up to %d bits, and this has %d", WIDEST_LISTED,
-                   info->bits);
+        error_write(&call->error, FPJIT_ERROR_ARGUMENT,
+                    "--values lists formats of up to %d bits, and this has %d", WIDEST_LISTED,
+                    info->bits);
         return NULL;
     }
     int64_t count = INT64_C(1) << info->bits;
@@ -71,7 +71,7 @@ static double *decode_all(invocation *call, const fpjit_spec_info *info)
     bool done = codes && values
                     ? call_context(call) &&
                           fpjit_dequantize(call->context, &q, &y, NULL, &call->error) == FPJIT_OK
-                    : NO_MEMORY(&call->error);
+                    : REFUSE_MEMORY(&call->error);
     free(codes);
     if (done)
         return values;

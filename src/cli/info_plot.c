@@ -18,16 +18,16 @@ static const named_tensor *open_tensor(invocation *call, tensor_file *file)
                             : file->count == 1 ? file->tensors
                                                : NULL;
     if (!t && name)
-        problem_of(&call->error, FPJIT_ERROR_ARGUMENT, "%s has no tensor named '%.120s'", path,
-                   name);
+        error_write(&call->error, FPJIT_ERROR_ARGUMENT, "%s has no tensor named '%.120s'", path,
+                    name);
     else if (!t)
-        problem_of(&call->error, FPJIT_ERROR_ARGUMENT,
-                   "%s has %zu tensors; choose one with --tensor NAME", path, file->count);
+        error_write(&call->error, FPJIT_ERROR_ARGUMENT,
+                    "%s has %zu tensors; choose one with --tensor NAME", path, file->count);
     else if (!tensor_is_real(t) || !t->spec)
-        problem_of(&call->error, FPJIT_ERROR_ARGUMENT, "'%.120s' is %s, not real numbers", t->name,
-                   t->dtype->name);
+        error_write(&call->error, FPJIT_ERROR_ARGUMENT, "'%.120s' is %s, not real numbers", t->name,
+                    t->dtype->name);
     else if (check_no_foreign_scales(file, t, &call->error) ||
-             problem_in(&call->error, "tensor '%s'", t->name))
+             REFUSE_IN(&call->error, "tensor '%s'", t->name))
         return t;
     return NULL;
 }

@@ -81,7 +81,7 @@ static int invoke(const command *c, int count, char **words)
     else if (done)
         done = c->run(&call);
     if ((fflush(stdout) != 0 || ferror(stdout)) && done)
-        done = SYSTEM_PROBLEM(&call.error, errno, "cannot write the report");
+        done = REFUSE_SYSTEM(&call.error, errno, "cannot write the report");
     if (!done)
         print_note("%s", call.error.message);
     if (call.is_misuse)

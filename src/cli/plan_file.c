@@ -10,16 +10,16 @@ static bool read_entry(plan_file *plan, void *entry, json_t *indexes, fpjit_erro
     const json_t *value = json_object_iter_value(entry);
     const char *text = json_string_value(value);
     if (!text)
-        return json_is_null(value) || PROBLEM(error, "it needs a spec, or null to keep it");
+        return json_is_null(value) || REFUSE(error, "it needs a spec, or null to keep it");
     if (!json_object_get(indexes, text)) {
         if (fpjit_spec_parse(text, &plan->specs[plan->spec_count], error) != FPJIT_OK)
             return false;
         plan->is_stochastic |= spec_info(plan->specs[plan->spec_count]).is_stochastic;
         if (json_object_set_new(indexes, text, json_integer((json_int_t)plan->spec_count++)) != 0)
-            return NO_MEMORY(error);
+            return REFUSE_MEMORY(error);
     }
     return json_object_iter_set(plan->tensors, entry, json_object_get(indexes, text)) == 0 ||
-           NO_MEMORY(error);
+           REFUSE_MEMORY(error);
 }
 
 static bool read_plan(plan_file *plan, fpjit_error *error)
@@ -33,25 +33,25 @@ static bool read_plan(plan_file *plan, fpjit_error *error)
     plan->is_sharded = json_is_true(json_object_get(own, "sharded"));
     plan->lies_as_stored = version < 2;
     if (version > (double)PLAN_VERSION)
-        return PROBLEM(error, "this plan is of version %g, and needs a newer fpjit", version);
+        return REFUSE(error, "this plan is of version %g, and needs a newer fpjit", version);
     if (version < 1 || !json_is_object(plan->tensors))
-        return PROBLEM(error,
-                       "it is not a plan, since it has no %s; `fpjit sweep --budget BITS --plan "
-                       "FILE` writes one",
-                       version < 1 ? "number under \"" PLAN_VERSION_KEY "\""
-                                   : "object under \"tensors\"");
+        return REFUSE(error,
+                      "it is not a plan, since it has no %s; `fpjit sweep --budget BITS --plan "
+                      "FILE` writes one",
+                      version < 1 ? "number under \"" PLAN_VERSION_KEY "\""
+                                  : "object under \"tensors\"");
     bool has_names = !plan->transposed || json_is_array(plan->transposed);
     for (size_t i = 0; i < json_array_size(plan->transposed); i++)
         has_names &= json_is_string(json_array_get(plan->transposed, i));
     if (!has_names)
-        return PROBLEM(error, "\"transposed\" must be a list of tensors' names");
+        return REFUSE(error, "\"transposed\" must be a list of tensors' names");
     plan->specs = (fpjit_spec **)calloc(json_object_size(plan->tensors) + 1, sizeof(fpjit_spec *));
     json_t *indexes = json_object();
-    bool done = (plan->specs && indexes) || NO_MEMORY(error);
+    bool done = (plan->specs && indexes) || REFUSE_MEMORY(error);
     for (void *at = json_object_iter(plan->tensors); at && done;
          at = json_object_iter_next(plan->tensors, at))
         done = read_entry(plan, at, indexes, error) ||
-               problem_in(error, "tensor '%s'", json_object_iter_key(at));
+               REFUSE_IN(error, "tensor '%s'", json_object_iter_key(at));
     json_decref(indexes);
     return done;
 }
@@ -59,7 +59,7 @@ static bool read_plan(plan_file *plan, fpjit_error *error)
 bool plan_file_open(plan_file *plan, const char *path, fpjit_error *error)
 {
     *plan = (plan_file){json_file_read(path, error)};
-    return (plan->contents && read_plan(plan, error)) || problem_in(error, "%s", path);
+    return (plan->contents && read_plan(plan, error)) || REFUSE_IN(error, "%s", path);
 }
 
 bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpjit_error *error)
@@ -68,11 +68,11 @@ bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpji
     for (const named_tensor *t = input->tensors; t < input->tensors + input->count; t++) {
         const json_t *entry = json_object_get(plan->tensors, t->name);
         if (json_is_integer(entry) && !tensor_is_real(t))
-            return PROBLEM(error, "the plan has a spec for '%.120s', which is %s", t->name,
-                           t->dtype->name);
+            return REFUSE(error, "the plan has a spec for '%.120s', which is %s", t->name,
+                          t->dtype->name);
         if (json_is_integer(entry) && t->foreign)
-            return PROBLEM(error, "the plan has a spec for '%.120s', which is %s", t->name,
-                           role_name(FPJIT_ROLE_FOREIGN));
+            return REFUSE(error, "the plan has a spec for '%.120s', which is %s", t->name,
+                          role_name(FPJIT_ROLE_FOREIGN));
         found += entry != NULL;
     }
     if (found == json_object_size(plan->tensors))
@@ -85,8 +85,8 @@ bool plan_file_check_input(const plan_file *plan, const tensor_file *input, fpji
     void *at = json_object_iter(plan->tensors);
     while (tensor_file_find(input, json_object_iter_key(at)))
         at = json_object_iter_next(plan->tensors, at);
-    return PROBLEM(error, "the plan names '%.120s', but %s has no such tensor",
-                   json_object_iter_key(at), input->path);
+    return REFUSE(error, "the plan names '%.120s', but %s has no such tensor",
+                  json_object_iter_key(at), input->path);
 }
 
 void plan_file_mark_layers(const plan_file *plan, tensor_file *input)

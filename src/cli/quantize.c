@@ -1,7 +1,7 @@
 /* fpjit quantize: casts a model's weights, and reports the error. */
 #include "cli/convert.h"
-#include "cli/measure.h"
 #include "cli/plan_file.h"
+#include "explore/loss.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,27 +9,21 @@
 
 enum { WIDEST_NAME_COLUMN = 56 };
 
-typedef struct outcome {
-    error_sums sums;
-    uint64_t bytes;
-} outcome;
-
-static double bits_per_value(const outcome *o)
+static double bits_per_value(const fpjit_loss *o)
 {
-    return o->sums.values ? 8 * (double)o->bytes / (double)o->sums.values : 0;
+    return o->values ? 8 * (double)o->bytes / (double)o->values : 0;
 }
 
-static json_t *outcome_json(const outcome *o)
+static json_t *outcome_json(const fpjit_loss *o)
 {
-    return json_pack(
-        "{s:I, s:f, s:o, s:o, s:o, s:I, s:I}", "values", (json_int_t)o->sums.values,
-        "bits_per_value", bits_per_value(o), "sqnr_db", json_number(error_sqnr(&o->sums)),
-        "rms_error", json_number(error_rms(&o->sums)), "largest_error",
-        json_number(o->sums.largest), "not_finite", (json_int_t)o->sums.were_not_finite,
-        "became_not_finite", (json_int_t)o->sums.became_not_finite);
+    return json_pack("{s:I, s:f, s:o, s:o, s:o, s:I, s:I}", "values", (json_int_t)o->values,
+                     "bits_per_value", bits_per_value(o), "sqnr_db", json_number(loss_sqnr(o)),
+                     "rms_error", json_number(loss_rms(o)), "largest_error",
+                     json_number(o->largest_error), "not_finite", (json_int_t)o->not_finite,
+                     "became_not_finite", (json_int_t)o->became_not_finite);
 }
 
-static json_t *report_json(const conversion *c, const fpjit_spec *spec, const outcome *outcomes,
+static json_t *report_json(const conversion *c, const fpjit_spec *spec, const fpjit_loss *outcomes,
                            const kept_tally *kept)
 {
     json_t *tensors = json_array();
@@ -49,28 +43,28 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const ou
                      "bytes_out", (json_int_t)c->output.contents.bytes);
 }
 
-static void print_row(int name_width, const char *name, const char *shape_column, const outcome *o,
-                      const fpjit_spec *own_spec)
+static void print_row(int name_width, const char *name, const char *shape_column,
+                      const fpjit_loss *o, const fpjit_spec *own_spec)
 {
     int printed = print_text(stdout, name);
     printf("%*s  %14s", printed < name_width ? name_width - printed : 0, "", shape_column);
-    if (!o || !o->sums.values) {
+    if (!o || !o->values) {
         printf("  %s\n", o ? "no values" : "copied unchanged");
         return;
     }
-    printf("  %10.3f  %7.2f  %9.3g  %13.3g", bits_per_value(o), error_sqnr(&o->sums),
-           error_rms(&o->sums), o->sums.largest);
+    printf("  %10.3f  %7.2f  %9.3g  %13.3g", bits_per_value(o), loss_sqnr(o), loss_rms(o),
+           o->largest_error);
     if (own_spec)
         printf("  %s", fpjit_spec_text(own_spec));
-    if (o->sums.were_not_finite)
-        printf("  (leaving out %" PRIu64 " that were NaN or infinite)", o->sums.were_not_finite);
-    if (o->sums.became_not_finite)
-        printf("  (%" PRIu64 " became NaN or infinite)", o->sums.became_not_finite);
+    if (o->not_finite)
+        printf("  (leaving out %" PRIu64 " that were NaN or infinite)", o->not_finite);
+    if (o->became_not_finite)
+        printf("  (%" PRIu64 " became NaN or infinite)", o->became_not_finite);
     putchar('\n');
 }
 
 /* In both reports, `spec` is NULL under a plan. */
-static void print_report(const conversion *c, const fpjit_spec *spec, const outcome *outcomes,
+static void print_report(const conversion *c, const fpjit_spec *spec, const fpjit_loss *outcomes,
                          const kept_tally *kept)
 {
     size_t width = strlen("tensor");
@@ -109,7 +103,7 @@ static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool lies_as_
         return false;
     conversion_cast(c, index, to, true);
     return check_rotation_fits(to, t->view.rows, t->view.columns, error) ||
-           problem_advise(error, ". --keep copies it unchanged");
+           REFUSE_WITH_ADVICE(error, ". --keep copies it unchanged");
 }
 
 static bool choose_specs(invocation *call, conversion *c, const plan_file *plan, fpjit_spec *usual,
@@ -126,7 +120,7 @@ static bool choose_specs(invocation *call, conversion *c, const plan_file *plan,
             to = usual;
         bool lies_as_stored = is_planned && plan->lies_as_stored;
         if (to && found != KEPT_BY_USER && !cast_item(c, i, to, lies_as_stored, &call->error))
-            return problem_in(&call->error, "tensor '%s'", t->name);
+            return REFUSE_IN(&call->error, "tensor '%s'", t->name);
         c->items[i].is_kept_by_rule = !is_planned && found == KEPT_BY_RULE;
         tally_add(kept, t, c->items[i].is_kept_by_rule);
         has_work |= c->items[i].is_cast;
@@ -136,25 +130,24 @@ static bool choose_specs(invocation *call, conversion *c, const plan_file *plan,
     /* A shard may hold only a head, and a user may keep all. */
     if (has_work || kept->count == 0 || c->input.is_one_shard || !usual || *c->chosen.skip)
         return true;
-    return PROBLEM(&call->error,
-                   "%.100s holds no weight of a layer: the rule %s. --also '*' rounds all",
-                   c->input.path, tally_line(kept).text);
+    return REFUSE(&call->error,
+                  "%.100s holds no weight of a layer: the rule %s. --also '*' rounds all",
+                  c->input.path, tally_line(kept).text);
 }
 
 /* The last outcome is the total. */
-static bool write_all(invocation *call, conversion *c, const uint64_t *seed, outcome *outcomes)
+static bool write_all(invocation *call, conversion *c, const uint64_t *seed, fpjit_loss *outcomes)
 {
     for (size_t i = 0; i < c->count; i++) {
         const fpjit_tensor *result = &c->results[i].view;
         if (!conversion_write(call, c, i, seed))
             return false;
         if (c->items[i].is_cast) {
-            if (!measure_error(call->context, &c->items[i].source->view, result, &outcomes[i].sums,
-                               &call->error))
+            outcomes[i].size = sizeof *outcomes;
+            if (fpjit_compare(call->context, &c->items[i].source->view, result, NULL, &outcomes[i],
+                              &call->error) != FPJIT_OK)
                 return false;
-            outcomes[i].bytes = tensor_bytes(result);
-            outcomes[c->count].bytes += outcomes[i].bytes;
-            error_sums_add(&outcomes[c->count].sums, &outcomes[i].sums);
+            loss_add(&outcomes[c->count], &outcomes[i]);
         }
         conversion_advance(call, c, i);
     }
@@ -187,9 +180,9 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
         return false;
 
     const fpjit_spec *spec = plan_path ? NULL : usual;
-    outcome *outcomes = calloc(c->count + 1, sizeof *outcomes);
+    fpjit_loss *outcomes = calloc(c->count + 1, sizeof *outcomes);
     if (!outcomes)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     bool done = conversion_create(call, c) && write_all(call, c, seed, outcomes);
     if (done && option_value(call, "json"))
         done = print_json(call, report_json(c, spec, outcomes, &kept));

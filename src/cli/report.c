@@ -28,7 +28,7 @@ short_text code_text(uint64_t code, int bits)
 bool print_json(invocation *call, json_t *report)
 {
     if (!report)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     putchar('\n');
     json_decref(report);

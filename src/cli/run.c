@@ -19,7 +19,7 @@ static bool list_ports(invocation *call, const fpjit_graph *graph, fpjit_port ki
     list->ports = calloc(count + 1, sizeof *list->ports);
     list->views = calloc(count + 1, sizeof *list->views);
     if (!list->ports || !list->views)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     for (; list->count < count; list->count++) {
         run_port *port = &list->ports[list->count];
         port->name = fpjit_graph_port_name(graph, kind, list->count);
@@ -77,7 +77,7 @@ static bool open_port(run_port *port, fpjit_error *error)
 {
     port->path = strdup(port->argument);
     if (!port->path)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     const char *named = cut_tensor_name(port->path);
     if (!tensor_file_open(&port->file, port->path, fpjit_spec_text(port->spec), error))
         return false;
@@ -85,10 +85,10 @@ static bool open_port(run_port *port, fpjit_error *error)
                                 ? port->file.tensors
                                 : tensor_file_find(&port->file, named ? named : port->name);
     if (!t)
-        return PROBLEM(error, "%s has no tensor named '%.120s'; choose one with %s=FILE:TENSOR",
-                       port->path, named ? named : port->name, port->name);
+        return REFUSE(error, "%s has no tensor named '%.120s'; choose one with %s=FILE:TENSOR",
+                      port->path, named ? named : port->name, port->name);
     if (!t->spec)
-        return PROBLEM(error, "no kernel reads a tensor of %s", t->dtype->name);
+        return REFUSE(error, "no kernel reads a tensor of %s", t->dtype->name);
     port->tensor = *t;
     if (t->columns)
         port->tensor.shape = (shape){2, {t->view.rows, t->view.columns}};
@@ -111,7 +111,7 @@ static bool read_inputs(invocation *call, program_run *run)
         if (!port->argument)
             return MISUSE(call, "the input '%s' needs a file: %s=FILE", port->name, port->name);
         if (!open_port(port, &call->error))
-            return problem_in(&call->error, "input '%s'", port->name);
+            return REFUSE_IN(&call->error, "input '%s'", port->name);
         inputs->views[i] = port->tensor.view;
         for (const run_port *out = outputs->ports; out < outputs->ports + outputs->count; out++)
             if (out->argument &&
@@ -122,7 +122,7 @@ static bool read_inputs(invocation *call, program_run *run)
     }
     run->parameters = calloc(numbers->count + 1, sizeof *run->parameters);
     if (!run->parameters)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     for (size_t i = 0; i < numbers->count; i++) {
         const run_port *port = &numbers->ports[i];
         if (!port->argument)
@@ -162,7 +162,7 @@ static bool execute(invocation *call, program_run *run)
     fpjit_status status = fpjit_call(call->worker, run->kernel, &arguments, error);
     /* All else was checked above, so this is an input of another spec. */
     if (status == FPJIT_ERROR_ARGUMENT)
-        return problem_advise(error, "; `fpjit quantize IN OUT --to SPEC` converts a file");
+        return REFUSE_WITH_ADVICE(error, "; `fpjit quantize IN OUT --to SPEC` converts a file");
     return status == FPJIT_OK && outputs_finish(call, outputs);
 }
 

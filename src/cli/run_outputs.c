@@ -1,6 +1,5 @@
 /* Where the outputs of fpjit run go. A .safetensors file takes the codes, and may take several
  * outputs. A .npy file and the terminal get decoded values where NumPy lacks the format. */
-#include "cli/measure.h"
 #include "cli/run.h"
 
 #include <stdlib.h>
@@ -17,7 +16,7 @@ static bool create_safetensors(invocation *call, run_ports *outputs, run_port *f
 {
     named_tensor *group = calloc(outputs->count, sizeof *group);
     if (!group)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     size_t count = 0;
     for (size_t i = 0; i < outputs->count; i++)
         if (share_file(&outputs->ports[i], first))

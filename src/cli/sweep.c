@@ -102,7 +102,7 @@ static bool report(invocation *call, const fpjit_sweep *sweep, double budget)
 {
     size_t *choices = calloc(sweep->tensor_count, sizeof *choices);
     if (!choices)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     bool is_met = budget == 0 || fpjit_sweep_plan(sweep, budget, choices, &call->error) == FPJIT_OK;
     free(choices);
     fpjit_report_options options = {sizeof options, .budget = is_met ? budget : 0,

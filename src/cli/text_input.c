@@ -7,7 +7,7 @@ char *read_text(invocation *call, const char *path, size_t *length)
 {
     char *text = text_file_read(path, length, &call->error);
     if (!text)
-        problem_in(&call->error, "%s", path);
+        error_prefix(&call->error, "%s", path);
     return text;
 }
 
@@ -17,7 +17,7 @@ fpjit_graph *read_program(invocation *call, const char *path)
     char *text = read_text(call, path, &length);
     fpjit_graph *graph = NULL;
     if (text && fpjit_graph_parse(text, length, &graph, &call->error) != FPJIT_OK)
-        problem_in(&call->error, "%s", path);
+        error_prefix(&call->error, "%s", path);
     free(text);
     return graph;
 }

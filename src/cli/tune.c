@@ -6,7 +6,7 @@
 
 static bool add_to_report(invocation *call, json_t *report, const char *key, json_t *value)
 {
-    return json_object_set_new(report, key, value) == 0 || NO_MEMORY(&call->error);
+    return json_object_set_new(report, key, value) == 0 || REFUSE_MEMORY(&call->error);
 }
 
 static bool exports_to_output(const invocation *call)
@@ -55,13 +55,13 @@ static bool update_winners(invocation *call, json_t *report)
     if (path && !table)
         return false;
     bool done =
-        !path || check_table(table, length, &call->error) || problem_in(&call->error, "%s", path);
+        !path || check_table(table, length, &call->error) || REFUSE_IN(&call->error, "%s", path);
     if (done && option_value(call, "clear"))
         done = fpjit_tuning_clear(call->worker, &call->error) == FPJIT_OK &&
                (!report || add_to_report(call, report, "cleared", json_true()));
     if (done && path &&
         fpjit_tuning_import(call->worker, table, length, &entries, &call->error) != FPJIT_OK)
-        done = problem_in(&call->error, "%s", path);
+        done = REFUSE_IN(&call->error, "%s", path);
     free(table);
     if (!done || !path)
         return done;
@@ -104,7 +104,7 @@ static bool list_schedules(invocation *call, const product *p, json_t *report)
         if (!report)
             puts(line);
         else if (json_array_append_new(json_object_get(report, "schedules"), json_string(line)))
-            done = NO_MEMORY(&call->error);
+            done = REFUSE_MEMORY(&call->error);
     }
     fpjit_free(text);
     return done;
@@ -125,18 +125,19 @@ static bool check_winners_last(invocation *call)
     fpjit_cache_info cache = {.size = sizeof cache};
     return !(searches || option_value(call, "import")) ||
            fpjit_cache_describe(call->worker, &cache, &call->error) == FPJIT_OK ||
-           problem_in(&call->error, "no winner could be kept");
+           REFUSE_IN(&call->error, "no winner could be kept");
 }
 
 static bool run_tune(invocation *call)
 {
     product p = {0};
     json_t *report = option_value(call, "json") ? json_object() : NULL;
-    bool done =
-        (report || !option_value(call, "json") || NO_MEMORY(&call->error)) && check_options(call) &&
-        call_worker(call) && (!call->operand_count || product_read(call, &p)) &&
-        check_winners_last(call) && update_winners(call, report) &&
-        (!call->operand_count || work_on_product(call, &p, report)) && export_winners(call, report);
+    bool done = (report || !option_value(call, "json") || REFUSE_MEMORY(&call->error)) &&
+                check_options(call) && call_worker(call) &&
+                (!call->operand_count || product_read(call, &p)) && check_winners_last(call) &&
+                update_winners(call, report) &&
+                (!call->operand_count || work_on_product(call, &p, report)) &&
+                export_winners(call, report);
     if (done && report)
         done = print_json(call, json_incref(report));
     json_decref(report);

@@ -29,7 +29,7 @@ static const fpjit_spec *option_spec(invocation *call, const char *name, const c
 {
     const fpjit_spec *spec = call_spec(call, text, NULL);
     if (!spec)
-        problem_in(&call->error, "--%s", name);
+        error_prefix(&call->error, "--%s", name);
     return spec;
 }
 
@@ -44,7 +44,7 @@ static bool read_operand(invocation *call, const char *name, int64_t rows, int64
     bool is_transposed = length > 2 && strcasecmp(written + length - 2, ".T") == 0;
     char *bare = strndup(written, is_transposed ? length - 2 : length);
     if (!bare)
-        return NO_MEMORY(&call->error);
+        return REFUSE_MEMORY(&call->error);
     const fpjit_spec *spec = option_spec(call, name, bare);
     free(bare);
     if (!spec ||

@@ -54,7 +54,7 @@ static bool run_search(invocation *call, search *s)
     show_progress("", 0, 0);
     if (status == FPJIT_OK && is_interrupted)
         print_note("interrupted: the best so far wins");
-    return status == FPJIT_OK && (!s->ran_out_of_memory || NO_MEMORY(&call->error));
+    return status == FPJIT_OK && (!s->ran_out_of_memory || REFUSE_MEMORY(&call->error));
 }
 
 static bool has_flag(const json_t *entry, const char *name)
@@ -128,7 +128,7 @@ bool product_search(invocation *call, const product *p, json_t *report)
     if (!candidates || report)
         return (json_object_set_new(report, "candidates", candidates) == 0 &&
                 json_object_set_new(report, "recorded", json_boolean(s.is_recorded)) == 0) ||
-               NO_MEMORY(&call->error);
+               REFUSE_MEMORY(&call->error);
     printf("%10s %9s  schedule\n", "ms", "GFLOP/s");
     for (size_t i = 0; i < json_array_size(candidates); i++)
         print_candidate(json_array_get(candidates, i));

@@ -97,7 +97,7 @@ static bool report_time(invocation *call, const product *p, const char *schedule
         return json_object_update_new(report, json_pack("{s:s, s:o, s:o}", "schedule", schedule,
                                                         "seconds", json_number(seconds), "gflops",
                                                         json_number(gflops))) == 0 ||
-               NO_MEMORY(&call->error);
+               REFUSE_MEMORY(&call->error);
     printf("%.4f ms, %.1f GFLOP/s: %s\n", 1e3 * seconds, gflops, schedule);
     return true;
 }

@@ -10,16 +10,16 @@ static bool describe_mismatch(invocation *call, const fpjit_spec_info *info,
     float input = 0;
     memcpy(&input, &r->input_bits, sizeof input);
     if (r->scale_code != r->expected_scale_code)
-        return PROBLEM(&call->error,
-                       "the block that holds %a has the code 0x%" PRIx64 ", not 0x%" PRIx64
-                       ", for its scale%s",
-                       (double)input, r->scale_code, r->expected_scale_code,
-                       info->has_zeros          ? " or zero point"
-                       : info->has_tensor_scale ? " or tensor scale"
-                                                : "");
-    return PROBLEM(&call->error, "%a (0x%08" PRIx32 ") gives %s, not %s", (double)input,
-                   r->input_bits, code_text(r->code, info->bits).text,
-                   code_text(r->expected_code, info->bits).text);
+        return REFUSE(&call->error,
+                      "the block that holds %a has the code 0x%" PRIx64 ", not 0x%" PRIx64
+                      ", for its scale%s",
+                      (double)input, r->scale_code, r->expected_scale_code,
+                      info->has_zeros          ? " or zero point"
+                      : info->has_tensor_scale ? " or tensor scale"
+                                               : "");
+    return REFUSE(&call->error, "%a (0x%08" PRIx32 ") gives %s, not %s", (double)input,
+                  r->input_bits, code_text(r->code, info->bits).text,
+                  code_text(r->expected_code, info->bits).text);
 }
 
 static bool hear_progress(void *user, uint64_t done, uint64_t total)

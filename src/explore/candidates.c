@@ -35,7 +35,7 @@ typedef struct lister {
 static bool add_item(axis *a, const char *word, long number, fpjit_error *error)
 {
     if (a->count == MOST_ITEMS)
-        return PROBLEM(error, "it has more than %d values", MOST_ITEMS);
+        return REFUSE(error, "it has more than %d values", MOST_ITEMS);
     item *added = &a->items[a->count++];
     added->number = number;
     if (word)
@@ -63,17 +63,17 @@ static bool read_item(axis *a, const char *word, bool doubles, fpjit_error *erro
         const char *second = end + 2;
         last = strtol(second, &end, 10);
         if (end == second || *end || last < first)
-            return PROBLEM(error, "'%s' is not a range; write one like 4..8", word);
+            return REFUSE(error, "'%s' is not a range; write one like 4..8", word);
     }
     if (!is_number || *end) {
         if (*word && (!a->words || is_listed(a->words, word)))
             return add_item(a, word, 0, error);
-        return PROBLEM(error, "it takes %s%s%s, not '%s'", a->most ? "numbers and ranges" : "",
-                       a->most && a->words && *a->words ? ", and " : "",
-                       a->words ? a->words : " with commas between them", word);
+        return REFUSE(error, "it takes %s%s%s, not '%s'", a->most ? "numbers and ranges" : "",
+                      a->most && a->words && *a->words ? ", and " : "",
+                      a->words ? a->words : " with commas between them", word);
     }
     if (first < a->least || last > a->most)
-        return PROBLEM(error, "it goes from %ld to %ld, unlike '%s'", a->least, a->most, word);
+        return REFUSE(error, "it goes from %ld to %ld, unlike '%s'", a->least, a->most, word);
     for (long number = first; number <= last; number = doubles ? 2 * number : number + 1)
         if (!add_item(a, NULL, number, error))
             return false;
@@ -96,7 +96,7 @@ static bool read_axis(axis *a, bool doubles, fpjit_error *error)
             if (!*at)
                 return true;
         } else if (length + 1 == sizeof word) {
-            return PROBLEM(error, "a value has more than %d characters", LONGEST_ITEM - 1);
+            return REFUSE(error, "a value has more than %d characters", LONGEST_ITEM - 1);
         } else if (!isspace((unsigned char)*at)) {
             word[length++] = (char)tolower((unsigned char)*at);
         }
@@ -109,9 +109,9 @@ static bool add_candidate(lister *l, fpjit_spec *spec, fpjit_error *error)
     fpjit_sweep *s = l->sweep;
     bool is_new = !json_object_get(l->known, fpjit_spec_text(spec));
     bool done = !is_new || s->candidate_count < MOST_CANDIDATES ||
-                PROBLEM(error, "there are more than %d candidates", MOST_CANDIDATES);
+                REFUSE(error, "there are more than %d candidates", MOST_CANDIDATES);
     done = done && (json_object_set_new(l->known, fpjit_spec_text(spec), json_true()) == 0 ||
-                    NO_MEMORY(error));
+                    REFUSE_MEMORY(error));
     if (done && is_new)
         s->candidates[s->candidate_count++] = spec;
     else
@@ -185,7 +185,7 @@ static bool add_with_tensor_scale_if_due(lister *l, fpjit_spec *plain, spelling 
     if (!richer && status != FPJIT_ERROR_MEMORY)
         return add_candidate(l, plain, error);
     fpjit_spec_free(plain);
-    return richer ? add_candidate(l, richer, error) : NO_MEMORY(error);
+    return richer ? add_candidate(l, richer, error) : REFUSE_MEMORY(error);
 }
 
 static bool try_combination(lister *l, fpjit_error *error)
@@ -196,7 +196,7 @@ static bool try_combination(lister *l, fpjit_error *error)
     fpjit_spec *spec = NULL;
     fpjit_error refusal;
     if (fpjit_spec_parse(s.text, &spec, &refusal) == FPJIT_ERROR_MEMORY)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     bool is_float = is_current(l, KIND, "float"), is_scaled = !is_current(l, BLOCK, "none");
     for (int i = 0; i < AXES; i++) {
         if ((!is_float && (i == EXPONENT || i == MANTISSA)) ||
@@ -229,19 +229,19 @@ static bool check_all_used(const lister *l, size_t added, fpjit_error *error)
     for (int i = 0; i < kinds->count; i++)
         has_floats = has_floats || strcmp(kinds->items[i].word, "float") == 0;
     if (!has_floats && (l->axes[EXPONENT].given || l->axes[MANTISSA].given))
-        return PROBLEM(error,
-                       "only floats have an exponent and a mantissa, and the kinds have none");
+        return REFUSE(error,
+                      "only floats have an exponent and a mantissa, and the kinds have none");
     for (int i = AXES - 1; i > MANTISSA; i--) {
         const axis *a = &l->axes[i];
         for (const item *it = a->items; a->given && it < a->items + a->count; it++)
             if (!it->is_used && (added || l->refusals[i].status))
-                return PROBLEM(error, "no candidate has the %s '%s': %.330s", a->name, it->word,
-                               l->refusals[i].status ? l->refusals[i].message : "none has a block");
+                return REFUSE(error, "no candidate has the %s '%s': %.330s", a->name, it->word,
+                              l->refusals[i].status ? l->refusals[i].message : "none has a block");
     }
-    return added || PROBLEM(error, "the ranges give no candidate: %.400s",
-                            l->refusals[WIDTH].status
-                                ? l->refusals[WIDTH].message
-                                : "a float's bits are 1 + its exponent's + its mantissa's");
+    return added || REFUSE(error, "the ranges give no candidate: %.400s",
+                           l->refusals[WIDTH].status
+                               ? l->refusals[WIDTH].message
+                               : "a float's bits are 1 + its exponent's + its mantissa's");
 }
 
 static bool add_combinations(lister *l, fpjit_error *error)
@@ -249,13 +249,13 @@ static bool add_combinations(lister *l, fpjit_error *error)
     double combinations = 1;
     for (int i = 0; i < AXES; i++) {
         if (!read_axis(&l->axes[i], i == BLOCK || i == ROTATE, error))
-            return problem_in(error, "%s", l->axes[i].name);
+            return REFUSE_IN(error, "%s", l->axes[i].name);
         combinations *= i == MANTISSA ? 1 : l->axes[i].count;
     }
     if (combinations > (double)MOST_COMBINATIONS)
-        return PROBLEM(error, "the ranges have more than %d combinations", MOST_COMBINATIONS);
+        return REFUSE(error, "the ranges have more than %d combinations", MOST_COMBINATIONS);
     if (l->keys && strlen(l->keys) > LONGEST_KEYS)
-        return PROBLEM(error, "the keys have more than %d characters", LONGEST_KEYS);
+        return REFUSE(error, "the keys have more than %d characters", LONGEST_KEYS);
     do {
         if (!try_combination(l, error))
             return false;
@@ -299,10 +299,10 @@ static bool list_all(lister *l, const fpjit_sweep_options *o, fpjit_error *error
     const char *stray = o->keys ? "keys" : NULL;
     for (int i = 0; i < AXES; i++)
         stray = l->axes[i].given ? l->axes[i].name : stray;
-    return !stray || PROBLEM(error,
-                             "'%s' does not change the specs that you name; write it into them, or "
-                             "add a range of formats with 'bits'",
-                             stray);
+    return !stray || REFUSE(error,
+                            "'%s' does not change the specs that you name; write it into them, or "
+                            "add a range of formats with 'bits'",
+                            stray);
 }
 
 bool sweep_list_candidates(fpjit_sweep *s, const fpjit_sweep_options *options, fpjit_error *error)
@@ -310,7 +310,7 @@ bool sweep_list_candidates(fpjit_sweep *s, const fpjit_sweep_options *options, f
     lister *l = calloc(1, sizeof *l);
     json_t *known = json_object();
     s->candidates = (fpjit_spec **)calloc(MOST_CANDIDATES, sizeof(fpjit_spec *));
-    bool done = (l && known && s->candidates) || NO_MEMORY(error);
+    bool done = (l && known && s->candidates) || REFUSE_MEMORY(error);
     if (done) {
         l->sweep = s;
         l->known = known;

@@ -21,5 +21,5 @@ fpjit_status fpjit_classify(const fpjit_file_entry *entries, size_t count, fpjit
         layers[i] = model.tensors[i].layer;
     }
     tensor_file_close(&model);
-    return done ? FPJIT_OK : problem_status(&cause, error);
+    return done ? FPJIT_OK : error_hand_over(&cause, error);
 }

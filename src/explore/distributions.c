@@ -64,18 +64,18 @@ bool distribution_fill(const char *name, float *values, size_t count, fpjit_erro
 {
     const distribution *d = distribution_named(name);
     if (!d)
-        return PROBLEM(error,
-                       "'%.80s' is no distribution; the choices are normal, uniform, laplace, "
-                       "lognormal, student-t and student-t:DF",
-                       name);
+        return REFUSE(error,
+                      "'%.80s' is no distribution; the choices are normal, uniform, laplace, "
+                      "lognormal, student-t and student-t:DF",
+                      name);
     const char *parameter = strchr(name, ':');
     if (parameter && d->sample != student_t)
-        return PROBLEM(error, "the distribution %s takes no parameter", d->name);
+        return REFUSE(error, "the distribution %s takes no parameter", d->name);
     json_t *number = parameter ? json_loads(parameter + 1, JSON_DECODE_ANY, NULL) : NULL;
     double freedom = parameter ? json_number_value(number) : usual_freedom;
     json_decref(number);
     if (freedom < 1)
-        return PROBLEM(error, "student-t takes 1 or more degrees of freedom, as in student-t:3");
+        return REFUSE(error, "student-t takes 1 or more degrees of freedom, as in student-t:3");
     /* POSIX fixes this generator, so every machine draws the same uniform numbers. */
     unsigned short state[3] = {0x330e, 1, 0};
     for (size_t i = 0; i < count; i++) {

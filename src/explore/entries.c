@@ -14,15 +14,15 @@ static bool read_entry(const fpjit_file_entry *entries, size_t index, named_tens
         return false;
     if (!entry.name || entry.rank < 0 || entry.rank > MOST_DIMENSIONS ||
         (entry.rank && !entry.shape))
-        return PROBLEM(error, "entry %zu needs a name and a shape of rank 0 to %d", index,
-                       MOST_DIMENSIONS);
+        return REFUSE(error, "entry %zu needs a name and a shape of rank 0 to %d", index,
+                      MOST_DIMENSIONS);
     *t = (named_tensor){entry.name, {entry.rank}, entry.dtype ? dtype_named(entry.dtype) : NULL};
     t->is_quantized = !entry.dtype;
     t->layer = entry.layer;
     if ((unsigned)entry.layer > FPJIT_LAYER_OTHER)
-        return PROBLEM(error, "%d is no kind of layer", (int)entry.layer);
+        return REFUSE(error, "%d is no kind of layer", (int)entry.layer);
     if (entry.dtype && !t->dtype)
-        return PROBLEM(error, "'%.80s' is no dtype of safetensors", entry.dtype);
+        return REFUSE(error, "'%.80s' is no dtype of safetensors", entry.dtype);
     for (int i = 0; i < entry.rank; i++)
         t->shape.sizes[i] = entry.shape[i];
     if (!entry.tensor)
@@ -37,7 +37,7 @@ static bool check_names_differ(name_index sorted, fpjit_error *error)
 {
     for (size_t i = 1; i < sorted.count; i++)
         if (strcmp(sorted.tensors[i - 1]->name, sorted.tensors[i]->name) == 0)
-            return PROBLEM(error, "two tensors are named '%.120s'", sorted.tensors[i]->name);
+            return REFUSE(error, "two tensors are named '%.120s'", sorted.tensors[i]->name);
     return true;
 }
 
@@ -45,7 +45,7 @@ bool tensor_file_of_entries(tensor_file *file, const fpjit_file_entry *entries, 
                             fpjit_error *error)
 {
     *file = (tensor_file){.tensors = calloc(count + 1, sizeof *file->tensors)};
-    bool done = file->tensors || NO_MEMORY(error);
+    bool done = file->tensors || REFUSE_MEMORY(error);
     for (; done && file->count < count; file->count++)
         done = read_entry(entries, file->count, &file->tensors[file->count], error);
     return done && tensor_file_index(file, error) && check_names_differ(file->by_name, error);

@@ -233,7 +233,7 @@ static bool print_picture_plainly(FILE *stream, const void *p, fpjit_error *erro
 static bool make_picture(fpjit_context *context, picture *p, char **svg, fpjit_error *error)
 {
     if (p->info.bits == 64)
-        return PROBLEM(error, "f64 is what errors are measured in, so it has none to draw");
+        return REFUSE(error, "f64 is what errors are measured in, so it has none to draw");
     if (fpjit_spec_parse(p->info.element, &p->element, error) ||
         fpjit_spec_parse("f64", &p->f64, error) ||
         fpjit_spec_parse("bf16:round=zero", &p->coarse, error) ||
@@ -265,5 +265,5 @@ fpjit_status fpjit_plot_format(fpjit_context *context, const fpjit_spec *spec,
     fpjit_spec_free(p->f64);
     fpjit_spec_free(p->coarse);
     free(p);
-    return done ? FPJIT_OK : problem_status(&cause, error);
+    return done ? FPJIT_OK : error_hand_over(&cause, error);
 }

@@ -47,7 +47,7 @@ static fpjit_loss total_of(const planner *p)
 {
     fpjit_loss total = {0};
     for (size_t i = 0; i < p->sweep->tensor_count; i++)
-        loss_add(&total, &p->sweep->tensors[i].losses[p->choices[i]]);
+        loss_add_if_finite(&total, &p->sweep->tensors[i].losses[p->choices[i]]);
     return total;
 }
 
@@ -101,7 +101,7 @@ static bool choose_cheapest(planner *p, fpjit_error *error)
                  (at->bytes == best->bytes && noise_is_less(at->noise, best->noise))))
                 best = at;
         if (!best)
-            return PROBLEM(error, "every candidate overflows on '%.200s'", t->name);
+            return REFUSE(error, "every candidate overflows on '%.200s'", t->name);
         p->choices[i] = (size_t)(best - t->losses);
     }
     return true;
@@ -136,13 +136,13 @@ static bool search(planner *p, double budget, size_t *spare, fpjit_error *error)
         return false;
     fpjit_loss least = total_of(p);
     if (least.values == 0)
-        return PROBLEM(error, "there is nothing to plan: every tensor holds a NaN or an infinity");
+        return REFUSE(error, "there is nothing to plan: every tensor holds a NaN or an infinity");
     p->budget =
         (uint64_t)fmin((budget + BITS_STEP / 2) * (double)least.values / 8 * (1 - 1e-14), 0x1p62);
     if (least.bytes > p->budget)
-        return PROBLEM(error,
-                       "a budget of %g bits per value is too small: the cheapest plan takes %.3f",
-                       budget, round(figures_of(&least).of[BITS] / BITS_STEP) * BITS_STEP);
+        return REFUSE(error,
+                      "a budget of %g bits per value is too small: the cheapest plan takes %.3f",
+                      budget, round(figures_of(&least).of[BITS] / BITS_STEP) * BITS_STEP);
     try_best_single(p, spend_budget(p), spare);
     return true;
 }
@@ -150,10 +150,10 @@ static bool search(planner *p, double budget, size_t *spare, fpjit_error *error)
 bool plan_choose(const fpjit_sweep *s, double budget, size_t *choices, fpjit_error *error)
 {
     if (!(budget > 0) || isinf(budget))
-        return PROBLEM(error, "a plan needs a budget: a positive number of bits per value");
+        return REFUSE(error, "a plan needs a budget: a positive number of bits per value");
     planner p = {s, .choices = choices, .upgrades = calloc(s->tensor_count, sizeof *p.upgrades)};
     size_t *spare = calloc(s->tensor_count, sizeof *spare);
-    bool done = p.upgrades && spare ? search(&p, budget, spare, error) : NO_MEMORY(error);
+    bool done = p.upgrades && spare ? search(&p, budget, spare, error) : REFUSE_MEMORY(error);
     for (size_t i = 0; done && i < s->tensor_count; i++)
         if (!tensor_is_finite(&s->tensors[i]) || !candidate_fits(s, choices[i], &s->tensors[i]))
             choices[i] = FPJIT_SWEEP_KEEP;
@@ -170,5 +170,5 @@ fpjit_status fpjit_sweep_plan(const fpjit_sweep *sweep, double budget, size_t *c
     fpjit_error cause;
     return sweep_check_measured(sweep, &cause) && plan_choose(sweep, budget, choices, &cause)
                ? FPJIT_OK
-               : problem_status(&cause, error);
+               : error_hand_over(&cause, error);
 }

@@ -9,7 +9,7 @@ bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpji
 {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     locale_t hosts = uselocale(plain);
     bool done = print(stream, argument, error);
     uselocale(hosts);
@@ -43,11 +43,11 @@ static bool print_summary(FILE *stream, const summary *r, fpjit_error *error)
         return true;
     case FPJIT_REPORT_JSON:
     case FPJIT_REPORT_TOTALS:
-        return print_sweep_json(stream, r) || NO_MEMORY(error);
+        return print_sweep_json(stream, r) || REFUSE_MEMORY(error);
     case FPJIT_REPORT_PLAN:
-        return print_plan_json(stream, r) || NO_MEMORY(error);
+        return print_plan_json(stream, r) || REFUSE_MEMORY(error);
     }
-    return PROBLEM(error, "%d is no kind of report", (int)r->options.kind);
+    return REFUSE(error, "%d is no kind of report", (int)r->options.kind);
 }
 
 /* The argument is a summary with only its sweep and its options. */
@@ -82,7 +82,7 @@ fpjit_status fpjit_sweep_report(const fpjit_sweep *sweep, const fpjit_report_opt
     fpjit_error cause;
     return print_to_memory(text, print_request_plainly, &request, &cause)
                ? FPJIT_OK
-               : problem_status(&cause, error);
+               : error_hand_over(&cause, error);
 }
 
 fpjit_status fpjit_sweep_save(const fpjit_sweep *sweep, const fpjit_report_options *options,
@@ -97,5 +97,5 @@ fpjit_status fpjit_sweep_save(const fpjit_sweep *sweep, const fpjit_report_optio
     return check_output_is_harmless(path, OUTPUT_OTHER, &sweep->file, &cause) &&
                    output_print(path, print_request_plainly, &request, &cause)
                ? FPJIT_OK
-               : problem_status(&cause, error);
+               : error_hand_over(&cause, error);
 }

@@ -11,18 +11,17 @@ enum { SAMPLE_SIDE = 1024 };
 static bool cannot_be_measured(const named_tensor *t, fpjit_error *reason)
 {
     if (t->foreign == FOREIGN_CODES && t->partner)
-        return !PROBLEM(reason,
-                        "it is another tool's %s codes, and nothing records how '%.200s' applies",
-                        t->dtype->name, t->partner);
+        return !REFUSE(reason,
+                       "it is another tool's %s codes, and nothing records how '%.200s' applies",
+                       t->dtype->name, t->partner);
     if (t->foreign == FOREIGN_CODES)
-        return !PROBLEM(reason, "it is %s, and any scales of it may be in another shard",
-                        t->dtype->name);
+        return !REFUSE(reason, "it is %s, and any scales of it may be in another shard",
+                       t->dtype->name);
     if (t->foreign)
-        return !PROBLEM(reason, "it goes with another tool's codes, '%.200s'", t->partner);
+        return !REFUSE(reason, "it goes with another tool's codes, '%.200s'", t->partner);
     if (!tensor_is_real(t) || !t->view.spec)
-        return !PROBLEM(reason, "it is %s, not real numbers",
-                        t->dtype ? t->dtype->name : "untyped");
-    return (t->view.rows == 0 || t->view.columns == 0) && !PROBLEM(reason, "it is empty");
+        return !REFUSE(reason, "it is %s, not real numbers", t->dtype ? t->dtype->name : "untyped");
+    return (t->view.rows == 0 || t->view.columns == 0) && !REFUSE(reason, "it is empty");
 }
 
 static bool add_tensor(fpjit_sweep *s, named_tensor *t, fpjit_error *error)
@@ -31,7 +30,7 @@ static bool add_tensor(fpjit_sweep *s, named_tensor *t, fpjit_error *error)
     fpjit_tensor dense;
     if (!fold_kernel(t, error) ||
         fpjit_tensor_describe(&dense, sizeof dense, view->spec, view->rows, view->columns, error))
-        return problem_in(error, "tensor '%s'", t->name);
+        return REFUSE_IN(error, "tensor '%s'", t->name);
     bool is_turned = view->transposed != layer_is_turned(t->layer);
     swept_tensor *added = &s->tensors[s->tensor_count++];
     *added = (swept_tensor){.name = strdup(t->name),
@@ -42,7 +41,7 @@ static bool add_tensor(fpjit_sweep *s, named_tensor *t, fpjit_error *error)
                             .columns = is_turned ? view->rows : view->columns,
                             .own_bytes = tensor_bytes(&dense),
                             .losses = calloc(s->candidate_count, sizeof *added->losses)};
-    return (added->name && added->losses) || NO_MEMORY(error);
+    return (added->name && added->losses) || REFUSE_MEMORY(error);
 }
 
 static bool add_or_omit(fpjit_sweep *s, named_tensor *t, verdict found, fpjit_error *error)
@@ -55,36 +54,36 @@ static bool add_or_omit(fpjit_sweep *s, named_tensor *t, verdict found, fpjit_er
     if (is_by_rule && found == TAKEN)
         return add_tensor(s, t, error);
     if (is_by_rule)
-        problem_of(&reason, FPJIT_OK, "it is %s, and so is kept by default", role_name(t->role));
+        error_write(&reason, FPJIT_OK, "it is %s, and so is kept by default", role_name(t->role));
     omission *added = &s->omissions[s->omission_count++];
     *added = (omission){strdup(t->name), strdup(reason.message), is_by_rule};
-    return (added->name && added->reason) || NO_MEMORY(error);
+    return (added->name && added->reason) || REFUSE_MEMORY(error);
 }
 
 static bool choose_tensors(fpjit_sweep *s, tensor_file *file, const fpjit_sweep_options *o,
                            fpjit_error *error)
 {
     if (file->count == 0)
-        return PROBLEM(error, "there is no tensor to measure");
+        return REFUSE(error, "there is no tensor to measure");
     selection chosen = {o->tensors, o->also, o->skip};
     if (!selection_check(&chosen, file, error) || !roles_assign(file, error))
         return false;
     s->tensors = calloc(file->count, sizeof *s->tensors);
     s->omissions = calloc(file->count, sizeof *s->omissions);
     if (!s->tensors || !s->omissions)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (named_tensor *t = file->tensors; t < file->tensors + file->count; t++)
         if (!add_or_omit(s, t, selection_verdict(&chosen, t), error))
             return false;
     if (s->tensor_count)
         return true;
     if (s->omission_count == 0)
-        return PROBLEM(error, "the patterns leave no tensor to measure");
+        return REFUSE(error, "the patterns leave no tensor to measure");
     const omission *first = s->omissions;
     while (first + 1 < s->omissions + s->omission_count && first->is_by_rule)
         first++;
-    return PROBLEM(error, "there is no tensor to measure. '%.120s' is left out: %s%s", first->name,
-                   first->reason, first->is_by_rule ? ". Name more with --also or also=" : "");
+    return REFUSE(error, "there is no tensor to measure. '%.120s' is left out: %s%s", first->name,
+                  first->reason, first->is_by_rule ? ". Name more with --also or also=" : "");
 }
 
 static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_error *error)
@@ -93,7 +92,7 @@ static bool choose_entries(fpjit_sweep *s, const fpjit_sweep_options *o, fpjit_e
     bool done = tensor_file_of_entries(&given, o->entries, o->entry_count, error);
     for (const named_tensor *t = given.tensors; done && t < given.tensors + given.count; t++)
         if (!t->view.size || (!t->view.spec && tensor_is_real(t)))
-            done = PROBLEM(error, "the entry '%.120s' has no tensor with a spec", t->name);
+            done = REFUSE(error, "the entry '%.120s' has no tensor with a spec", t->name);
     done = done && choose_tensors(s, &given, o, error);
     tensor_file_close(&given);
     return done;
@@ -115,16 +114,16 @@ bool sweep_list_tensors(fpjit_sweep *s, const fpjit_sweep_options *options, fpji
 {
     const fpjit_sweep_options *o = options;
     if (!!o->path + !!o->distribution + !!o->entries != 1)
-        return PROBLEM(error, "a sweep needs exactly one of a path, a distribution and entries");
+        return REFUSE(error, "a sweep needs exactly one of a path, a distribution and entries");
     if (o->entries)
         return choose_entries(s, o, error);
     s->source = strdup(o->path ? o->path : o->distribution);
     if (!s->source)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     if (o->distribution)
         return choose_samples(s, o, error);
     if (!tensor_file_open(&s->file, s->source, o->raw_spec ? fpjit_spec_text(o->raw_spec) : NULL,
                           error))
-        return s->file.lacks_raw_spec && problem_advise(error, ", with --from or raw_spec");
-    return choose_tensors(s, &s->file, o, error) || problem_in(error, "%s", s->source);
+        return s->file.lacks_raw_spec && REFUSE_WITH_ADVICE(error, ", with --from or raw_spec");
+    return choose_tensors(s, &s->file, o, error) || REFUSE_IN(error, "%s", s->source);
 }

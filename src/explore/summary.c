@@ -1,4 +1,5 @@
 /* From losses to figures, totals and the Pareto front. */
+#include "explore/loss.h"
 #include "explore/sweep.h"
 
 #include <inttypes.h>
@@ -13,9 +14,7 @@ figures figures_of(const fpjit_loss *loss)
     double values = loss->values ? (double)loss->values : NAN;
     double counted = loss->not_finite ? NAN : values;
     figures f = {{[BITS] = 8 * (double)loss->bytes / values,
-                  [SQNR] = loss->noise == 0     ? INFINITY
-                           : isinf(loss->noise) ? -INFINITY
-                                                : 10 * log10(loss->signal / loss->noise),
+                  [SQNR] = loss_sqnr(loss),
                   [MEAN_ERROR] = loss->error_sum / counted,
                   [RMS_ERROR] = sqrt(loss->noise / counted),
                   [LARGEST_ERROR] = loss->largest_error,
@@ -26,25 +25,17 @@ figures figures_of(const fpjit_loss *loss)
     return f;
 }
 
-void loss_add(fpjit_loss *total, const fpjit_loss *more)
+void loss_add_if_finite(fpjit_loss *total, const fpjit_loss *more)
 {
-    if (more->not_finite)
-        return;
-    total->values += more->values;
-    total->bytes += more->bytes;
-    total->signal += more->signal;
-    total->noise += more->noise;
-    total->error_sum += more->error_sum;
-    total->largest_error = fmax(total->largest_error, more->largest_error);
-    total->clipped += more->clipped;
-    total->flushed += more->flushed;
+    if (!more->not_finite)
+        loss_add(total, more);
 }
 
 fpjit_loss sweep_total(const fpjit_sweep *s, size_t candidate)
 {
     fpjit_loss total = {sizeof total};
     for (size_t i = 0; i < s->tensor_count; i++)
-        loss_add(&total, &s->tensors[i].losses[candidate]);
+        loss_add_if_finite(&total, &s->tensors[i].losses[candidate]);
     return total;
 }
 
@@ -118,18 +109,18 @@ bool summary_make(summary *made, fpjit_error *error)
         return false;
     made->ranking = calloc(s->candidate_count, sizeof *made->ranking);
     if (!made->ranking)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     rank_candidates(made);
     if (made->options.budget == 0 && made->options.kind != FPJIT_REPORT_PLAN)
         return true;
     made->choices = calloc(s->tensor_count, sizeof *made->choices);
     if (!made->choices)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     if (!plan_choose(s, made->options.budget, made->choices, error))
         return false;
     for (size_t i = 0; i < s->tensor_count; i++) {
         fpjit_loss loss = planned_loss(made, i);
-        loss_add(&made->planned, &loss);
+        loss_add_if_finite(&made->planned, &loss);
     }
     return true;
 }

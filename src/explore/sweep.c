@@ -16,8 +16,8 @@ static bool read_seed(fpjit_sweep *s, const uint64_t *seed, fpjit_error *error)
     s->seed = seed ? *seed : 0;
     for (size_t i = 0; i < s->candidate_count && !seed; i++)
         if (spec_info(s->candidates[i]).is_stochastic)
-            return PROBLEM(error, "%.200s rounds stochastically, and so needs a seed",
-                           fpjit_spec_text(s->candidates[i]));
+            return REFUSE(error, "%.200s rounds stochastically, and so needs a seed",
+                          fpjit_spec_text(s->candidates[i]));
     return true;
 }
 
@@ -42,7 +42,7 @@ fpjit_status fpjit_sweep_create(const fpjit_sweep_options *options, fpjit_sweep 
     int number = errno;
     fpjit_sweep_free(s);
     errno = number;
-    return problem_status(&cause, error);
+    return error_hand_over(&cause, error);
 }
 
 void fpjit_sweep_free(fpjit_sweep *sweep)
@@ -139,7 +139,7 @@ static bool take_in_hand(sweep_run *run, const swept_tensor *t, fpjit_error *err
         run->copy = (mapping){malloc(bytes), bytes};
     }
     if (!run->copy.data)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     uint8_t *at = run->copy.data;
     for (part p = 0; p < PART_COUNT; p++) {
         fpjit_plane *plane = part_plane(&run->view, p);
@@ -147,7 +147,7 @@ static bool take_in_hand(sweep_run *run, const swept_tensor *t, fpjit_error *err
             continue;
         at += -(uintptr_t)at % ALIGNMENT;
         if (!tensor_file_read(&run->sweep->file, plane->data, plane->bytes, at, error))
-            return problem_in(error, "%s", run->sweep->source);
+            return REFUSE_IN(error, "%s", run->sweep->source);
         plane->data = at;
         at += plane->bytes;
     }
@@ -170,7 +170,7 @@ static bool measure_along_inputs(const sweep_run *run, const swept_tensor *t,
     done = done && !fpjit_measure(run->context, &run->view, specs, count, &options, losses, error);
     for (size_t i = 0; i < count; i++)
         fpjit_spec_free(turned[i]);
-    return done || problem_in(error, "tensor '%s'", t->name);
+    return done || REFUSE_IN(error, "tensor '%s'", t->name);
 }
 
 static bool measure_step(sweep_run *run, swept_tensor *t, size_t first, size_t end,
@@ -235,7 +235,7 @@ fpjit_status fpjit_sweep_run(fpjit_context *context, fpjit_sweep *sweep,
                              &cause);
     fpjit_spec_free(run.lossless);
     free(run.copy.data);
-    return done ? FPJIT_OK : problem_status(&cause, error);
+    return done ? FPJIT_OK : error_hand_over(&cause, error);
 }
 
 static fpjit_status check_indexes(const fpjit_sweep *sweep, size_t tensor, size_t candidate,
@@ -267,8 +267,8 @@ fpjit_status fpjit_sweep_record(fpjit_sweep *sweep, size_t tensor, size_t candid
 bool sweep_check_measured(const fpjit_sweep *s, fpjit_error *error)
 {
     return s->unmeasured == 0 ||
-           PROBLEM(error, "%zu losses are not measured yet; run the sweep to its end",
-                   s->unmeasured);
+           REFUSE(error, "%zu losses are not measured yet; run the sweep to its end",
+                  s->unmeasured);
 }
 
 fpjit_status fpjit_sweep_loss(const fpjit_sweep *sweep, size_t tensor, size_t candidate,
@@ -278,7 +278,7 @@ fpjit_status fpjit_sweep_loss(const fpjit_sweep *sweep, size_t tensor, size_t ca
     TRY(check_indexes(sweep, is_total ? 0 : tensor, candidate, error));
     fpjit_error cause;
     if (!sweep_check_measured(sweep, &cause))
-        return problem_status(&cause, error);
+        return error_hand_over(&cause, error);
     fpjit_loss ours =
         is_total ? sweep_total(sweep, candidate) : sweep->tensors[tensor].losses[candidate];
     return sized_write(loss, &ours, sizeof ours, "fpjit_loss", error);

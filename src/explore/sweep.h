@@ -77,7 +77,7 @@ typedef struct figures {
 
 /* NaN where there was nothing to measure. */
 figures figures_of(const fpjit_loss *loss);
-void loss_add(fpjit_loss *total, const fpjit_loss *more);
+void loss_add_if_finite(fpjit_loss *total, const fpjit_loss *more);
 /* Its own bytes and no error, from any loss of that tensor. */
 fpjit_loss loss_if_kept(const swept_tensor *t, const fpjit_loss *any);
 fpjit_loss sweep_total(const fpjit_sweep *s, size_t candidate);

@@ -16,22 +16,21 @@ static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const cha
 {
     named_tensor *all = realloc(file->tensors, (file->count + shard->count + 1) * sizeof *all);
     if (!all)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     file->tensors = all;
     for (const named_tensor *t = shard->tensors; t < shard->tensors + shard->count; t++) {
         const char *other = json_string_value(json_object_get(homes, t->name));
         if (other)
-            return PROBLEM(error,
-                           "'%.120s' is in both %.120s and %.120s; give one file or an index",
-                           t->name, other, name);
+            return REFUSE(error, "'%.120s' is in both %.120s and %.120s; give one file or an index",
+                          t->name, other, name);
         if (json_object_set_new(homes, t->name, json_string_nocheck(name)) != 0)
-            return NO_MEMORY(error);
+            return REFUSE_MEMORY(error);
         all[file->count++] = *t;
     }
     if (shard->metadata && !file->metadata)
         file->metadata = json_object();
     return !shard->metadata || json_object_update_missing(file->metadata, shard->metadata) == 0 ||
-           NO_MEMORY(error);
+           REFUSE_MEMORY(error);
 }
 
 /* Sorts the names, which may repeat. */
@@ -45,14 +44,14 @@ static bool open_shards(tensor_file *file, const char **names, size_t count, jso
             names[distinct++] = names[i];
     file->shards = calloc(distinct + 1, sizeof *file->shards);
     if (!file->shards || !homes)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (size_t i = 0; i < distinct; i++) {
         char *path = path_beside(file->path, names[i]);
         if (!path)
-            return NO_MEMORY(error);
+            return REFUSE_MEMORY(error);
         tensor_file *shard = &file->shards[file->shard_count++];
         if (!shard_open(shard, path, error))
-            return problem_in(error, "the shard %s", names[i]);
+            return REFUSE_IN(error, "the shard %s", names[i]);
         if (!adopt_tensors(file, shard, names[i], homes, error))
             return false;
     }
@@ -71,17 +70,17 @@ static bool open_mapped(tensor_file *file, json_t *map, const char **names, json
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
         if (!name || !stays_in_folder(name))
-            return PROBLEM(error,
-                           "the shard of '%.120s' must be the name of a file beside the index",
-                           json_object_iter_key(at));
+            return REFUSE(error,
+                          "the shard of '%.120s' must be the name of a file beside the index",
+                          json_object_iter_key(at));
         names[count++] = name;
     }
     if (!open_shards(file, names, count, homes, error))
         return false;
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at))
         if (!json_object_get(homes, json_object_iter_key(at)))
-            return PROBLEM(error, "the index puts '%.120s' in %.120s, which has no such tensor",
-                           json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
+            return REFUSE(error, "the index puts '%.120s' in %.120s, which has no such tensor",
+                          json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
     return true;
 }
 
@@ -93,10 +92,10 @@ bool checkpoint_read_index(tensor_file *file, const char *path, fpjit_error *err
     const char **names = (const char **)calloc(json_object_size(map) + 1, sizeof *names);
     json_t *homes = json_object();
     bool done = json_object_size(map) == 0
-                    ? PROBLEM(error, "it is JSON, but not the index of a sharded checkpoint, whose "
-                                     "\"weight_map\" names the file of each tensor")
+                    ? REFUSE(error, "it is JSON, but not the index of a sharded checkpoint, whose "
+                                    "\"weight_map\" names the file of each tensor")
                 : names ? open_mapped(file, map, names, homes, error)
-                        : NO_MEMORY(error);
+                        : REFUSE_MEMORY(error);
     int number = errno;
     json_decref(homes);
     free((void *)names);

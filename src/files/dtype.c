@@ -81,7 +81,7 @@ bool shape_fold(const shape *s, int64_t *rows, int64_t *columns, fpjit_error *er
     for (int i = 0; i < s->rank; i++) {
         if (__builtin_mul_overflow(nonzero, s->sizes[i] ? s->sizes[i] : 1, &nonzero) ||
             nonzero > INT64_C(1) << 53)
-            return PROBLEM(error, "its shape is too large");
+            return REFUSE(error, "its shape is too large");
         *rows *= *columns;
         *columns = s->sizes[i];
     }
@@ -111,9 +111,9 @@ bool tensor_measure(named_tensor *t, fpjit_error *error)
         for (int axis = t->shape.rank - 1; axis >= 0 && row != t->columns; axis--)
             row *= t->shape.sizes[axis];
         if (row != t->columns)
-            return PROBLEM_OF(error, FPJIT_ERROR_SHAPE,
-                              "the last dimensions of its shape make no row of %" PRId64 " values",
-                              t->columns);
+            return REFUSE_AS(error, FPJIT_ERROR_SHAPE,
+                             "the last dimensions of its shape make no row of %" PRId64 " values",
+                             t->columns);
         rows = rows * columns / row;
         columns = row;
     }
@@ -149,7 +149,7 @@ bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, 
     int run = is_down ? info.rotate_rows : info.rotate_columns;
     int64_t length = is_down ? rows : columns;
     return run <= 1 || length % run == 0 ||
-           PROBLEM(error,
-                   "the spec rotates runs of %d, which does not divide a %s of %" PRId64 " values",
-                   run, is_down ? "column" : "row", length);
+           REFUSE(error,
+                  "the spec rotates runs of %d, which does not divide a %s of %" PRId64 " values",
+                  run, is_down ? "column" : "row", length);
 }

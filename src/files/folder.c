@@ -80,7 +80,7 @@ bool find_own_checkpoint(tensor_file *file, fpjit_error *error)
                  own.name);
     char *path = path_beside(file->path, name);
     if (!path)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     /* An index that cannot be read is no fault of this file. */
     fpjit_error reason = {0};
     json_t *index = access(path, R_OK) == 0 ? json_file_read(path, &reason) : NULL;
@@ -91,7 +91,7 @@ bool find_own_checkpoint(tensor_file *file, fpjit_error *error)
                              ? json_object_size(json_object_get(index, "weight_map")) > file->count
                              : own.count > 1;
     json_decref(index);
-    return reason.status != FPJIT_ERROR_MEMORY || NO_MEMORY(error);
+    return reason.status != FPJIT_ERROR_MEMORY || REFUSE_MEMORY(error);
 }
 
 /* ---- The folder ---- */
@@ -147,14 +147,14 @@ static bool check_none_missing(const listing *l, fpjit_error *error)
 {
     shard_name first = shard_name_parse(l->names[0]);
     return l->count >= first.count ||
-           PROBLEM(error, "%.120s is one of %llu shards, but the directory has only %zu of them",
-                   first.name, first.count, l->count);
+           REFUSE(error, "%.120s is one of %llu shards, but the directory has only %zu of them",
+                  first.name, first.count, l->count);
 }
 
 static bool read_listed(tensor_file *file, listing l, fpjit_error *error)
 {
     if (l.count == 0)
-        return PROBLEM(error, "it is a directory with no .safetensors file");
+        return REFUSE(error, "it is a directory with no .safetensors file");
     narrow(&l, is_no_adapter);
     name_test *const preferences[] = {is_model_name, is_usual_index, is_index_name, is_usual_shard,
                                       is_numbered};
@@ -164,16 +164,16 @@ static bool read_listed(tensor_file *file, listing l, fpjit_error *error)
     for (size_t i = 1; i < l.count; i++)
         if (is_index_name(l.names[0]) ||
             !shards_belong_together(shard_name_parse(l.names[0]), shard_name_parse(l.names[i])))
-            return PROBLEM(error, "both %.120s and %.120s could be the model; give one of them",
-                           l.names[0], l.names[i]);
+            return REFUSE(error, "both %.120s and %.120s could be the model; give one of them",
+                          l.names[0], l.names[i]);
     if (!is_index_name(l.names[0]))
         return check_none_missing(&l, error) &&
                checkpoint_read_shards(file, l.names, l.count, error);
     file->index_path = path_beside(file->path, l.names[0]);
     if (!file->index_path)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     return checkpoint_read_index(file, file->index_path, error) ||
-           problem_in(error, "%s", l.names[0]);
+           REFUSE_IN(error, "%s", l.names[0]);
 }
 
 /* Hidden files include those that macOS leaves beside each copy. */
@@ -188,11 +188,11 @@ bool checkpoint_read_folder(tensor_file *file, fpjit_error *error)
     struct dirent **entries = NULL;
     int count = scandir(file->path, &entries, may_be_the_model, alphasort);
     if (count < 0)
-        return SYSTEM_PROBLEM(error, errno, "cannot list it");
+        return REFUSE_SYSTEM(error, errno, "cannot list it");
     listing all = {(const char **)calloc((size_t)count + 1, sizeof *all.names), (size_t)count};
     for (int i = 0; all.names && i < count; i++)
         all.names[i] = entries[i]->d_name;
-    bool done = all.names ? read_listed(file, all, error) : NO_MEMORY(error);
+    bool done = all.names ? read_listed(file, all, error) : REFUSE_MEMORY(error);
     for (int i = 0; i < count; i++)
         free(entries[i]);
     free((void *)entries);

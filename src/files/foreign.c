@@ -144,7 +144,7 @@ bool foreign_layers_find(tensor_file *file, fpjit_error *error)
     for (size_t i = 0; done && i < file->count; i++)
         spread_over_layer(&s, &file->tensors[i]);
     json_decref(s.layers);
-    return done || NO_MEMORY(error);
+    return done || REFUSE_MEMORY(error);
 }
 
 bool lacks_its_scales(const named_tensor *t)
@@ -157,14 +157,13 @@ bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpj
     if (!lacks_its_scales(t))
         return true;
     if (!t->partner)
-        return PROBLEM(error,
-                       "it is %s, and any scales of it may be in another shard; give the folder "
-                       "of the whole checkpoint",
-                       t->dtype->name);
-    return PROBLEM(
-        error,
-        "it is %s, and '%.100s'%s looks like its scales. fpjit does not know how another "
-        "tool applies them, and will not read the codes without them",
-        t->dtype->name, t->partner,
-        tensor_file_find(file, t->partner) ? "" : ", in another shard,");
+        return REFUSE(error,
+                      "it is %s, and any scales of it may be in another shard; give the folder "
+                      "of the whole checkpoint",
+                      t->dtype->name);
+    return REFUSE(error,
+                  "it is %s, and '%.100s'%s looks like its scales. fpjit does not know how another "
+                  "tool applies them, and will not read the codes without them",
+                  t->dtype->name, t->partner,
+                  tensor_file_find(file, t->partner) ? "" : ", in another shard,");
 }

@@ -1,6 +1,8 @@
 /* Opens a file of tensors, and says what it is when it is something else. */
 #include "files/tensor_file.h"
 
+#include "base/utf8.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -24,17 +26,14 @@ static bool looks_like_safetensors(const mapping *contents)
     return contents->bytes > 8 && memcmp(contents->data + 4, "\0\0\0\0{", 5) == 0;
 }
 
+/* Text in UTF-16 counts, so that its reader can say what is wrong. */
 static bool looks_like_json(const mapping *contents)
 {
-    static const char *const starts[] = {"{", "\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"};
-    size_t skipped = 0;
+    size_t skipped = utf8_mark_length((const char *)contents->data, contents->bytes);
     while (skipped < contents->bytes && isspace(contents->data[skipped]))
         skipped++;
     mapping rest = {contents->data + skipped, contents->bytes - skipped};
-    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
-        if (starts_with(&rest, starts[i]))
-            return true;
-    return false;
+    return starts_with(&rest, "{") || starts_with(&rest, "\xff\xfe");
 }
 
 static const char *describe_impostor(const mapping *contents)
@@ -64,16 +63,16 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
 {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0)
-        return SYSTEM_PROBLEM(error, errno, "cannot open it");
+        return REFUSE_SYSTEM(error, errno, "cannot open it");
     if (!S_ISREG(facts.st_mode))
-        return PROBLEM(error, "it is %s; give a .safetensors or .npy file",
-                       S_ISDIR(facts.st_mode) ? "a directory" : "a pipe or a device");
+        return REFUSE(error, "it is %s; give a .safetensors or .npy file",
+                      S_ISDIR(facts.st_mode) ? "a directory" : "a pipe or a device");
     if (facts.st_size == 0)
-        return PROBLEM(error, "the file is empty");
+        return REFUSE(error, "the file is empty");
     /* Some FUSE mounts refuse a shared mapping. */
     void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (data == MAP_FAILED)
-        return SYSTEM_PROBLEM(error, errno, "cannot map it");
+        return REFUSE_SYSTEM(error, errno, "cannot map it");
     file->contents = (mapping){data, (size_t)facts.st_size};
     file->descriptor = descriptor;
     return true;
@@ -87,7 +86,7 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
         return checkpoint_read_folder(file, error);
     int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
-        return SYSTEM_PROBLEM(error, errno, "cannot open it");
+        return REFUSE_SYSTEM(error, errno, "cannot open it");
     if (!map_contents(file, descriptor, error)) {
         close(descriptor);
         return false;
@@ -103,14 +102,14 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
     if (!is_shard && looks_like_json(&start))
         return checkpoint_read_index(file, file->path, error);
     const char *impostor = describe_impostor(&start);
-    return impostor ? PROBLEM(error, "it is %s", impostor) : safetensors_read(file, error);
+    return impostor ? REFUSE(error, "it is %s", impostor) : safetensors_read(file, error);
 }
 
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error)
 {
     *file = (tensor_file){.path = path};
     bool opened = read_contents(file, raw_spec, false, error) && tensor_file_index(file, error);
-    return json_had_memory(opened, error) || problem_in(error, "%s", path);
+    return json_had_memory(opened, error) || REFUSE_IN(error, "%s", path);
 }
 
 bool shard_open(tensor_file *file, const char *path, fpjit_error *error)
@@ -191,8 +190,8 @@ uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error
     if (backing >= 0 && !failure)
         data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, backing, 0);
     if (data == MAP_FAILED)
-        problem_of_system(error, failure ? failure : errno,
-                          "cannot make a temporary copy of %zu bytes in %s", bytes, folder);
+        error_of_system(error, failure ? failure : errno,
+                        "cannot make a temporary copy of %zu bytes in %s", bytes, folder);
     else
         file->copies[file->copy_count++] = (mapping){data, bytes};
     if (backing >= 0)

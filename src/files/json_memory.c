@@ -26,5 +26,5 @@ bool json_had_memory(bool done, fpjit_error *error)
     if (!ran_out)
         return done;
     ran_out = false;
-    return NO_MEMORY(error);
+    return REFUSE_MEMORY(error);
 }

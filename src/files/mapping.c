@@ -12,10 +12,9 @@ static bool read_at(int descriptor, size_t offset, size_t bytes, uint8_t *to, fp
     for (size_t done = 0; done < bytes;) {
         ssize_t count = pread(descriptor, to + done, bytes - done, (off_t)(offset + done));
         if (count == 0)
-            return PROBLEM_OF(error, FPJIT_ERROR_FILE,
-                              "the file was cut short while it was in use");
+            return REFUSE_AS(error, FPJIT_ERROR_FILE, "the file was cut short while it was in use");
         if (count < 0 && errno != EINTR)
-            return SYSTEM_PROBLEM(error, errno, "cannot read the file");
+            return REFUSE_SYSTEM(error, errno, "cannot read the file");
         done += count > 0 ? (size_t)count : 0;
     }
     return true;

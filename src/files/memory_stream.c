@@ -34,7 +34,7 @@ bool print_to_memory(char **text, text_printer *print, const void *argument, fpj
         printed.data ? fopencookie(&printed, "w", (cookie_io_functions_t){.write = append}) : NULL;
     if (!stream) {
         free(printed.data);
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     }
     bool done = print(stream, argument, error), is_whole = !ferror(stream);
     is_whole = fclose(stream) == 0 && is_whole;
@@ -43,5 +43,5 @@ bool print_to_memory(char **text, text_printer *print, const void *argument, fpj
         return true;
     }
     free(printed.data);
-    return done && NO_MEMORY(error);
+    return done && REFUSE_MEMORY(error);
 }

@@ -8,10 +8,10 @@ bool model_config_read(const tensor_file *file, model_config *config, fpjit_erro
 {
     char *path = path_beside(file->path, "config.json");
     if (!path)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     bool exists = access(path, F_OK) == 0;
     json_t *whole = exists ? json_file_read(path, error) : NULL;
-    bool done = !exists || whole || problem_in(error, "%s", path);
+    bool done = !exists || whole || REFUSE_IN(error, "%s", path);
 
     /* A model of several parts has a config for its language model. */
     const json_t *inner = json_object_get(whole, "text_config");

@@ -15,7 +15,7 @@ bool tensor_file_index(tensor_file *file, fpjit_error *error)
     name_index *all = &file->by_name;
     all->tensors = (const named_tensor **)calloc(file->count + 1, sizeof *all->tensors);
     if (!all->tensors)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (; all->count < file->count; all->count++)
         all->tensors[all->count] = &file->tensors[all->count];
     qsort((void *)all->tensors, all->count, sizeof *all->tensors, by_name);

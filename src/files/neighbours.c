@@ -20,8 +20,8 @@ static bool are_same_file(const char *first, const char *second)
 bool check_not_same_file(const char *output_path, const char *input_path, fpjit_error *error)
 {
     return !are_same_file(output_path, input_path) ||
-           PROBLEM(error, "the output %s is the same file as the input %s; " ADVICE, output_path,
-                   input_path);
+           REFUSE(error, "the output %s is the same file as the input %s; " ADVICE, output_path,
+                  input_path);
 }
 
 static bool check_not_read(const char *path, const tensor_file *input, fpjit_error *error)
@@ -42,16 +42,16 @@ static bool check_in_no_index(const char *path, const char *folder, fpjit_error 
 {
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_index, alphasort);
-    bool done = count >= 0 || errno != ENOMEM || NO_MEMORY(error);
+    bool done = count >= 0 || errno != ENOMEM || REFUSE_MEMORY(error);
     for (int i = 0; i < count; i++) {
         fpjit_error reason = {0};
         char *index_path = done ? path_beside(folder, entries[i]->d_name) : NULL;
         json_t *index = index_path ? json_file_read(index_path, &reason) : NULL;
         if (done && (!index_path || reason.status == FPJIT_ERROR_MEMORY))
-            done = NO_MEMORY(error);
+            done = REFUSE_MEMORY(error);
         if (index_has_shard(index, file_name_of(path)))
-            done = PROBLEM(error, "the output %s is a shard of the checkpoint in %s; " ADVICE, path,
-                           index_path);
+            done = REFUSE(error, "the output %s is a shard of the checkpoint in %s; " ADVICE, path,
+                          index_path);
         json_decref(index);
         free(index_path);
         free(entries[i]);
@@ -65,14 +65,14 @@ static bool check_outside_checkpoint(const char *path, const tensor_file *input,
     const char *name = file_name_of(path);
     const char *first = input->shard_count ? input->shards[0].path : input->path;
     if (shards_belong_together(shard_name_parse(name), shard_name_parse(file_name_of(first))))
-        return PROBLEM(error, "the output %s is a shard of the input's checkpoint; " ADVICE, path);
+        return REFUSE(error, "the output %s is a shard of the input's checkpoint; " ADVICE, path);
     if (is_model_name(name) && (input->shard_count || input->is_one_shard))
-        return PROBLEM(error,
-                       "loaders would take the output %s for the model in its folder, in place of "
-                       "the input; " ADVICE,
-                       path);
+        return REFUSE(error,
+                      "loaders would take the output %s for the model in its folder, in place of "
+                      "the input; " ADVICE,
+                      path);
     return strcmp(name, "config.json") != 0 ||
-           PROBLEM(error, "the output %s is the config of the input's checkpoint; " ADVICE, path);
+           REFUSE(error, "the output %s is the config of the input's checkpoint; " ADVICE, path);
 }
 
 /* NULL if a command of this kind may have written it. A file that cannot be read is of no use. */
@@ -110,11 +110,11 @@ static bool check_replaces_its_kind(const char *path, output_kind kind, fpjit_er
     const char *old = path_ends_in(path, ".json") ? describe_old_json(path, &reason)
                                                   : describe_old_tensors(path, kind, &reason);
     if (reason.status == FPJIT_ERROR_MEMORY)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     return !old ||
-           PROBLEM(error,
-                   "the output %s lies beside the input, and is %s; remove it first, or " ADVICE,
-                   path, old);
+           REFUSE(error,
+                  "the output %s lies beside the input, and is %s; remove it first, or " ADVICE,
+                  path, old);
 }
 
 bool check_output_is_harmless(const char *path, output_kind kind, const tensor_file *input,
@@ -125,7 +125,7 @@ bool check_output_is_harmless(const char *path, output_kind kind, const tensor_f
     if (!check_not_read(path, input, error))
         return false;
     char *folder = path_beside(path, "."), *home = path_beside(input->path, ".");
-    bool done = (folder && home) || NO_MEMORY(error);
+    bool done = (folder && home) || REFUSE_MEMORY(error);
     if (done && are_same_file(folder, home))
         done = check_outside_checkpoint(path, input, error) &&
                check_in_no_index(path, folder, error) && check_replaces_its_kind(path, kind, error);

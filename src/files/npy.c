@@ -56,13 +56,13 @@ static bool parse_dict(const char *dict, npy_header *header, fpjit_error *error)
     const char *type = value_of(dict, "descr"), *order = value_of(dict, "fortran_order");
     const char *sizes = value_of(dict, "shape");
     if (type && *type == '[')
-        return PROBLEM(error, "it is a structured array; save one field of it");
+        return REFUSE(error, "it is a structured array; save one field of it");
     if (!type || (*type != '\'' && *type != '"'))
-        return PROBLEM(error, "its header is damaged: it has no descr");
+        return REFUSE(error, "its header is damaged: it has no descr");
     if (!order || (strncmp(order, "True", 4) != 0 && strncmp(order, "False", 5) != 0))
-        return PROBLEM(error, "its header is damaged: it has no fortran_order");
+        return REFUSE(error, "its header is damaged: it has no fortran_order");
     if (!sizes || !parse_shape(sizes, &header->shape))
-        return PROBLEM(error, "its header is damaged: it has no valid shape");
+        return REFUSE(error, "its header is damaged: it has no valid shape");
     header->fortran_order = *order == 'T';
     header->big_endian = *++type == '>';
     type += *type && strchr("<>|=", *type);
@@ -78,17 +78,17 @@ static bool read_header(const tensor_file *file, npy_header *header, fpjit_error
         return false;
     int version = first[MAGIC_BYTES];
     if (version < 1 || version > 3)
-        return PROBLEM(error, "it is .npy version %d, and only versions 1 to 3 are known", version);
+        return REFUSE(error, "it is .npy version %d, and only versions 1 to 3 are known", version);
     size_t length_bytes = version == 1 ? 2 : 4, start = MAGIC_BYTES + 2 + length_bytes;
     uint32_t length = 0;
     memcpy(&length, first + start - length_bytes, length_bytes);
     header->data_start = start + length;
     if (header->data_start > contents->bytes)
-        return PROBLEM(error, "its header passes the end of the file. Was the file cut short?");
+        return REFUSE(error, "its header passes the end of the file. Was the file cut short?");
     char *dict = calloc((size_t)length + 1, 1);
     bool parsed = dict ? tensor_file_read(file, contents->data + start, length, dict, error) &&
                              parse_dict(dict, header, error)
-                       : NO_MEMORY(error);
+                       : REFUSE_MEMORY(error);
     free(dict);
     return parsed;
 }
@@ -133,7 +133,7 @@ static bool attach_raw(named_tensor *t, const npy_header *header, const char *sp
                        size_t bytes, fpjit_error *error)
 {
     if (!spec)
-        return problem_of(
+        return REFUSE_AS(
             error, FPJIT_ERROR_SPEC,
             "its type is '%s', which does not say what the bytes mean (ml_dtypes arrays are "
             "saved so). Name the format, such as %s",
@@ -143,9 +143,9 @@ static bool attach_raw(named_tensor *t, const npy_header *header, const char *sp
     fpjit_spec_info info = spec_info(t->spec);
     int size = header->type[1] - '0';
     if (info.scale || (info.bits + 7) / 8 != size)
-        return PROBLEM(error,
-                       "its type '%s' holds unscaled codes of up to %d bits, so it cannot be %s",
-                       header->type, 8 * size, fpjit_spec_text(t->spec));
+        return REFUSE(error,
+                      "its type '%s' holds unscaled codes of up to %d bits, so it cannot be %s",
+                      header->type, 8 * size, fpjit_spec_text(t->spec));
     t->view.codes.layout = FPJIT_LAYOUT_STRIDED;
     t->view.codes.row_stride = t->view.columns * size;
     t->view.codes.column_stride = size;
@@ -162,7 +162,7 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
     bool is_raw = strcmp(header.type, "V1") == 0 || strcmp(header.type, "V2") == 0 ||
                   strcmp(header.type, "f1") == 0;
     if (!type && !is_raw)
-        return PROBLEM(
+        return REFUSE(
             error, "its type '%s' is not one that is read; save it as float16, float32 or float64",
             header.type);
 
@@ -170,10 +170,10 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
            count = (size_t)(rows * columns);
     size_t present = file->contents.bytes - header.data_start;
     if (present != count * size)
-        return PROBLEM(error, "its shape needs %zu bytes of data, but the file has %zu. %s",
-                       count * size, present,
-                       present < count * size ? "Was the file cut short?"
-                                              : "Does it hold several arrays?");
+        return REFUSE(error, "its shape needs %zu bytes of data, but the file has %zu. %s",
+                      count * size, present,
+                      present < count * size ? "Was the file cut short?"
+                                             : "Does it hold several arrays?");
     uint8_t *data = file->contents.data + header.data_start;
     if (count && (header.big_endian || (header.fortran_order && header.shape.rank > 1))) {
         uint8_t *copy = tensor_file_scratch(file, present, error);
@@ -184,7 +184,7 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
 
     named_tensor *t = file->tensors = calloc(1, sizeof *t);
     if (!t)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     file->count = 1;
     file->lacks_raw_spec = is_raw && !raw_spec;
     *t = (named_tensor){.name = "array", .shape = header.shape, .dtype = type};
@@ -197,8 +197,8 @@ bool npy_create(output_file *out, const char *path, named_tensor *t, fpjit_error
 {
     const dtype *type = t->spec ? dtype_of_spec(t->spec) : t->dtype;
     if (!type || !type->numpy)
-        return PROBLEM(error, "%s: NumPy has no type for %s; write a .safetensors file", path,
-                       type ? type->name : fpjit_spec_text(t->spec));
+        return REFUSE(error, "%s: NumPy has no type for %s; write a .safetensors file", path,
+                      type ? type->name : fpjit_spec_text(t->spec));
     if (!tensor_measure(t, error))
         return false;
 

@@ -27,7 +27,7 @@ bool fold_kernel(named_tensor *t, fpjit_error *error)
     if (!is_convolution || t->is_quantized || t->shape.rank < 3 || values == 0)
         return true;
     if (!is_contiguous(view, spec_info(view->spec).bits))
-        return PROBLEM(error, "a convolution's weight must be contiguous, in rows of whole bytes");
+        return REFUSE(error, "a convolution's weight must be contiguous, in rows of whole bytes");
     view->rows = t->shape.sizes[0];
     view->columns = t->columns = values / view->rows;
     view->codes = (fpjit_plane){view->codes.data, view->codes.bytes, view->codes.offset};
@@ -55,7 +55,7 @@ static bool end_columns_at(int64_t rows, fpjit_spec **spec, fpjit_error *error)
         return true;
     if (asprintf(&text, "%.*sblock=%" PRId64 "x1%s", (int)(at - old), old, rows,
                  at + strlen(column)) < 0)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     fpjit_spec_free(*spec);
     bool done = fpjit_spec_parse(text, spec, error) == FPJIT_OK;
     free(text);

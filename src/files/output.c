@@ -98,7 +98,7 @@ static bool open_temporary(output_file *out, fpjit_error *error)
                           (int)getpid(), now.tv_nsec, outputs_so_far++) < 0) {
         out->temporary_path = NULL;
         free(copy);
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     }
     track(NULL, out->temporary_path);
 
@@ -111,7 +111,7 @@ static bool open_temporary(output_file *out, fpjit_error *error)
         out->descriptor = open(out->temporary_path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     out->descriptor = above_standard_streams(out->descriptor);
     bool opened = out->descriptor >= 0 ||
-                  SYSTEM_PROBLEM(error, errno, "cannot create a file in %s", directory);
+                  REFUSE_SYSTEM(error, errno, "cannot create a file in %s", directory);
     free(copy);
     return opened;
 }
@@ -122,13 +122,13 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
     bool exists = stat(path, &old) == 0;
     if (!*path || path[strlen(path) - 1] == '/' || (exists && !S_ISREG(old.st_mode)) ||
         is_link_to_a_descriptor(path))
-        return PROBLEM(error, "the output must be an ordinary file");
+        return REFUSE(error, "the output must be an ordinary file");
     exists = lstat(path, &old) == 0 && S_ISREG(old.st_mode);
     if (exists && access(path, W_OK) != 0)
-        return SYSTEM_PROBLEM(error, errno, "cannot replace it");
+        return REFUSE_SYSTEM(error, errno, "cannot replace it");
     out->path = resolve(path);
     if (!out->path)
-        return SYSTEM_PROBLEM(error, errno, "cannot create it");
+        return REFUSE_SYSTEM(error, errno, "cannot create it");
     if (!open_temporary(out, error))
         return false;
     if (exists)
@@ -139,14 +139,14 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
     /* With the space reserved, a full disk is an error now and not a fault in a kernel. */
     int failure = posix_fallocate(out->descriptor, 0, (off_t)bytes);
     if (failure)
-        return SYSTEM_PROBLEM(error, failure, "cannot make room for %zu bytes", bytes);
+        return REFUSE_SYSTEM(error, failure, "cannot make room for %zu bytes", bytes);
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, out->descriptor, 0);
     /* Some FUSE mounts refuse a shared mapping. The output is then built in memory. */
     out->is_in_memory = data == MAP_FAILED && errno == ENODEV;
     if (out->is_in_memory)
         data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED)
-        return SYSTEM_PROBLEM(error, errno, "cannot map it");
+        return REFUSE_SYSTEM(error, errno, "cannot map it");
     out->contents = (mapping){data, bytes};
     return true;
 }
@@ -156,7 +156,7 @@ bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error
     *out = (output_file){.descriptor = -1};
     if (create(out, path, bytes, error))
         return true;
-    problem_in(error, "%s", path);
+    error_prefix(error, "%s", path);
     return false;
 }
 
@@ -197,7 +197,7 @@ bool output_commit(output_file *out, fpjit_error *error)
         (out->is_nameless &&
          linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
         rename(out->temporary_path, out->path) != 0 || !sync_directory(out->path))
-        return SYSTEM_PROBLEM(error, errno, "cannot write %s", out->path);
+        return REFUSE_SYSTEM(error, errno, "cannot write %s", out->path);
     return true;
 }
 
@@ -234,11 +234,11 @@ static bool print_into(const output_file *out, text_printer *print, const void *
         int number = errno;
         if (descriptor >= 0)
             close(descriptor);
-        return SYSTEM_PROBLEM(error, number, "cannot write %s", out->path);
+        return REFUSE_SYSTEM(error, number, "cannot write %s", out->path);
     }
     bool printed = print(stream, argument, error), is_whole = !ferror(stream);
     is_whole = fclose(stream) == 0 && is_whole;
-    return printed && (is_whole || SYSTEM_PROBLEM(error, errno, "cannot write %s", out->path));
+    return printed && (is_whole || REFUSE_SYSTEM(error, errno, "cannot write %s", out->path));
 }
 
 bool output_print(const char *path, text_printer *print, const void *argument, fpjit_error *error)

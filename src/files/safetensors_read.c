@@ -8,13 +8,13 @@
 static bool read_shape(const json_t *sizes, shape *out, fpjit_error *error)
 {
     if (!json_is_array(sizes) || json_array_size(sizes) > MOST_DIMENSIONS)
-        return PROBLEM(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
+        return REFUSE(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
     out->rank = (int)json_array_size(sizes);
     for (int i = 0; i < out->rank; i++) {
         const json_t *size = json_array_get(sizes, (size_t)i);
         out->sizes[i] = json_integer_value(size);
         if (!json_is_integer(size) || out->sizes[i] < 0)
-            return PROBLEM(error, "size %d of its shape is negative or not a whole number", i + 1);
+            return REFUSE(error, "size %d of its shape is negative or not a whole number", i + 1);
     }
     return true;
 }
@@ -48,25 +48,24 @@ static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error
     json_error_t reason;
     if (json_unpack_ex(entry, &reason, 0, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &sizes,
                        "data_offsets", &start, &end) != 0)
-        return PROBLEM(error, "its entry in the header is damaged: %s", reason.text);
+        return REFUSE(error, "its entry in the header is damaged: %s", reason.text);
     t->dtype = dtype_named(type);
     if (!t->dtype)
-        return PROBLEM(error, "its dtype '%.40s' is unknown", type);
+        return REFUSE(error, "its dtype '%.40s' is unknown", type);
     int64_t rows = 0, columns = 0;
     if (!read_shape(sizes, &t->shape, error) || !shape_fold(&t->shape, &rows, &columns, error))
         return false;
 
     int64_t bits = rows * columns * t->dtype->bits;
     if (start < 0 || end < start || bits % 8 != 0 || end - start != bits / 8)
-        return PROBLEM(
-            error, "its offsets, %lld to %lld, disagree with its shape, which needs %.17g bytes",
-            start, end, (double)bits / 8);
+        return REFUSE(error,
+                      "its offsets, %lld to %lld, disagree with its shape, which needs %.17g bytes",
+                      start, end, (double)bits / 8);
     if ((uint64_t)end > data.bytes)
-        return PROBLEM(
-            error,
-            "its offsets pass the end of the file: it ends at %lld, and the data at %zu. "
-            "Was the file cut short?",
-            end, data.bytes);
+        return REFUSE(error,
+                      "its offsets pass the end of the file: it ends at %lld, and the data at %zu. "
+                      "Was the file cut short?",
+                      end, data.bytes);
     return tensor_attach(t, t->dtype->spec, data.data + start, (size_t)(end - start), error);
 }
 
@@ -83,7 +82,7 @@ static bool check_no_overlap(const tensor_file *file, fpjit_error *error)
 {
     const named_tensor **sorted = (const named_tensor **)calloc(file->count + 1, sizeof *sorted);
     if (!sorted)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (size_t i = 0; i < file->count; i++)
         sorted[i] = &file->tensors[i];
     qsort((void *)sorted, file->count, sizeof *sorted, by_position);
@@ -91,8 +90,8 @@ static bool check_no_overlap(const tensor_file *file, fpjit_error *error)
     for (size_t i = 1; apart && i < file->count; i++) {
         const fpjit_plane *before = &sorted[i - 1]->view.codes;
         if ((uint8_t *)before->data + before->bytes > (uint8_t *)sorted[i]->view.codes.data)
-            apart = PROBLEM(error, "the offsets of '%.120s' and '%.120s' overlap",
-                            sorted[i - 1]->name, sorted[i]->name);
+            apart = REFUSE(error, "the offsets of '%.120s' and '%.120s' overlap",
+                           sorted[i - 1]->name, sorted[i]->name);
     }
     free((void *)sorted);
     return apart;
@@ -110,12 +109,11 @@ static bool take_plane(named_tensor *t, part p, const named_tensor *holder, fpji
 {
     fpjit_plane *plane = part_plane(&t->view, p);
     if (holder->view.codes.bytes != plane->bytes)
-        return PROBLEM(error, "its spec and shape need %zu bytes of %s, but the file has %zu",
-                       plane->bytes, part_name(p), holder->view.codes.bytes);
+        return REFUSE(error, "its spec and shape need %zu bytes of %s, but the file has %zu",
+                      plane->bytes, part_name(p), holder->view.codes.bytes);
     if (p == PART_CODES && holder->view.rows != t->view.rows)
-        return PROBLEM(error,
-                       "its shape needs %" PRId64 " rows of codes, but the file has %" PRId64,
-                       t->view.rows, holder->view.rows);
+        return REFUSE(error, "its shape needs %" PRId64 " rows of codes, but the file has %" PRId64,
+                      t->view.rows, holder->view.rows);
     *plane = holder->view.codes;
     return true;
 }
@@ -126,14 +124,14 @@ static bool read_part(const tensor_file *file, json_t *positions, const json_t *
 {
     const json_t *named = json_object_get(record, part_name(p));
     if (!(parts_allowed(t->spec) & PART_BIT(p)))
-        return !named || PROBLEM(error, "it has %s, but its spec %s", part_name(p),
-                                 spec_info(t->spec).scale ? "is no integer" : "has no block");
+        return !named || REFUSE(error, "it has %s, but its spec %s", part_name(p),
+                                spec_info(t->spec).scale ? "is no integer" : "has no block");
     if (!named && !(parts_needed(t->spec) & PART_BIT(p)))
         return true;
     const char *name = json_string_value(named);
     named_tensor *holder = name ? indexed(file, positions, name) : NULL;
     if (!holder)
-        return PROBLEM(error, "the file has no %s for it", part_name(p));
+        return REFUSE(error, "the file has no %s for it", part_name(p));
     if (!take_plane(t, p, holder, error))
         return false;
     json_object_del(positions, name);
@@ -150,10 +148,10 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
     json_error_t reason;
     if (json_unpack_ex(record, &reason, 0, "{s:s, s:o, s?I}", "spec", &spec, "shape", &sizes,
                        "columns", &columns) != 0)
-        return PROBLEM(error, "its entry in " MANIFEST_KEY " is damaged: %s", reason.text);
+        return REFUSE(error, "its entry in " MANIFEST_KEY " is damaged: %s", reason.text);
     named_tensor *t = indexed(file, positions, name);
     if (!t)
-        return PROBLEM(error, "it is listed in " MANIFEST_KEY ", but the file has no codes for it");
+        return REFUSE(error, "it is listed in " MANIFEST_KEY ", but the file has no codes for it");
     json_object_del(positions, name);
 
     named_tensor holder = *t;
@@ -183,12 +181,12 @@ static bool apply_manifest(tensor_file *file, json_t *manifest, fpjit_error *err
     for (size_t i = 0; done && i < file->count; i++)
         done = json_object_set_new(positions, file->tensors[i].name, json_integer((json_int_t)i)) ==
                    0 ||
-               NO_MEMORY(error);
+               REFUSE_MEMORY(error);
     for (void *at = json_object_iter(manifest); done && at;
          at = json_object_iter_next(manifest, at))
         done = read_quantized(file, positions, json_object_iter_key(at), json_object_iter_value(at),
                               error) ||
-               problem_in(error, "tensor '%s'", json_object_iter_key(at));
+               REFUSE_IN(error, "tensor '%s'", json_object_iter_key(at));
     json_decref(positions);
 
     size_t kept = 0;
@@ -223,25 +221,25 @@ static bool read_metadata(tensor_file *file, fpjit_error *error)
     if (!metadata || json_is_null(metadata))
         return true;
     if (!json_is_object(metadata))
-        return PROBLEM(error, "its __metadata__ is not a JSON object");
+        return REFUSE(error, "its __metadata__ is not a JSON object");
     file->metadata = json_copy(metadata);
     json_object_del(file->metadata, VERSION_KEY);
     json_object_del(file->metadata, MANIFEST_KEY);
     if (!spell_values(file->metadata))
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     if (!json_object_get(metadata, VERSION_KEY) && !json_object_get(metadata, MANIFEST_KEY))
         return true;
 
     const char *version = json_string_value(json_object_get(metadata, VERSION_KEY));
     if (!version || (strcmp(version, "1") != 0 && strcmp(version, FORMAT_VERSION) != 0))
-        return PROBLEM(error,
-                       "its format version is '%.20s', and this fpjit reads 1 to " FORMAT_VERSION,
-                       version ? version : "missing");
+        return REFUSE(error,
+                      "its format version is '%.20s', and this fpjit reads 1 to " FORMAT_VERSION,
+                      version ? version : "missing");
     const char *text = json_string_value(json_object_get(metadata, MANIFEST_KEY));
     json_t *manifest = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
     bool done = json_is_object(manifest)
                     ? apply_manifest(file, manifest, error)
-                    : PROBLEM(error, "its " MANIFEST_KEY " is missing or damaged");
+                    : REFUSE(error, "its " MANIFEST_KEY " is missing or damaged");
     json_decref(manifest);
     return done;
 }
@@ -250,32 +248,32 @@ static bool read_header(tensor_file *file, mapping *data, fpjit_error *error)
 {
     uint64_t length = 0;
     if (file->contents.bytes < sizeof length + 2)
-        return PROBLEM(error, "it is too short to be a .safetensors or .npy file");
+        return REFUSE(error, "it is too short to be a .safetensors or .npy file");
     if (!tensor_file_read(file, file->contents.data, sizeof length, &length, error))
         return false;
     if (length > LONGEST_HEADER)
-        return PROBLEM(error,
-                       "it is not a .safetensors or .npy file: its header would be %" PRIu64
-                       " bytes long, and the limit is 100 MB",
-                       length);
+        return REFUSE(error,
+                      "it is not a .safetensors or .npy file: its header would be %" PRIu64
+                      " bytes long, and the limit is 100 MB",
+                      length);
     if (length > file->contents.bytes - sizeof length)
-        return PROBLEM(error,
-                       "its header of %" PRIu64
-                       " bytes passes the end of the file. Was the file cut short?",
-                       length);
+        return REFUSE(error,
+                      "its header of %" PRIu64
+                      " bytes passes the end of the file. Was the file cut short?",
+                      length);
     json_error_t reason;
     char *text = malloc(length + 1);
     bool has_text =
         text ? tensor_file_read(file, file->contents.data + sizeof length, length, text, error)
-             : NO_MEMORY(error);
+             : REFUSE_MEMORY(error);
     if (has_text)
         file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
     free(text);
     if (!has_text)
         return false;
     if (!json_is_object(file->header))
-        return PROBLEM(error, "its header is not a JSON object: %s",
-                       file->header ? "it is a list" : reason.text);
+        return REFUSE(error, "its header is not a JSON object: %s",
+                      file->header ? "it is a list" : reason.text);
     *data = (mapping){file->contents.data + sizeof length + length,
                       file->contents.bytes - sizeof length - length};
     return true;
@@ -288,7 +286,7 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
         return false;
     file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
     if (!file->tensors)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (void *at = json_object_iter(file->header); at;
          at = json_object_iter_next(file->header, at)) {
         const char *name = json_object_iter_key(at);
@@ -297,7 +295,7 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
         named_tensor *t = &file->tensors[file->count++];
         t->name = name;
         if (!read_entry(json_object_iter_value(at), data, t, error))
-            return problem_in(error, "tensor '%s'", name);
+            return REFUSE_IN(error, "tensor '%s'", name);
     }
     if (!check_no_overlap(file, error) || !read_metadata(file, error))
         return false;

@@ -123,19 +123,19 @@ static bool create(header_builder *b, output_file *out, const char *path, size_t
     size_t length = json_dumpb(b->header, NULL, 0, JSON_COMPACT);
     uint64_t padded = (length + 7) / 8 * 8;
     if (length == 0)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     if (padded > LONGEST_HEADER)
-        return PROBLEM(error,
-                       "%s: its header would be %zu bytes long, and the limit is 100 MB; write "
-                       "fewer tensors or less metadata to each file",
-                       path, (size_t)padded);
+        return REFUSE(error,
+                      "%s: its header would be %zu bytes long, and the limit is 100 MB; write "
+                      "fewer tensors or less metadata to each file",
+                      path, (size_t)padded);
     if (!output_create(out, path, sizeof padded + padded + data_bytes, error))
         return false;
     char *header = (char *)out->contents.data + sizeof padded;
     memcpy(out->contents.data, &padded, sizeof padded);
     memset(header, ' ', padded);
     if (json_dumpb(b->header, header, length, JSON_COMPACT) != length)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     for (entry *e = b->entries; e < b->entries + b->count; e++)
         e->plane->data = header + padded + e->offset;
     return true;
@@ -145,11 +145,11 @@ static bool create(header_builder *b, output_file *out, const char *path, size_t
 static bool reserve_name(json_t *header, const char *name, fpjit_error *error)
 {
     if (strcmp(name, "__metadata__") == 0)
-        return PROBLEM(error, "safetensors keeps that name for itself");
+        return REFUSE(error, "safetensors keeps that name for itself");
     if (json_object_get(header, name))
-        return PROBLEM(error, "two tensors have that name");
+        return REFUSE(error, "two tensors have that name");
     return json_object_set_new(header, name, json_null()) == 0 ||
-           PROBLEM(error, "its name is not UTF-8");
+           REFUSE(error, "its name is not UTF-8");
 }
 
 /* A name that promises something else would mislead every reader but ours. */
@@ -164,8 +164,8 @@ static bool check_path(const char *path, fpjit_error *error)
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
         misleads = misleads || path_ends_in(name, endings[i]);
     return !misleads ||
-           PROBLEM(error, "'%.300s' would be a safetensors file; end its name in .safetensors",
-                   path);
+           REFUSE(error, "'%.300s' would be a safetensors file; end its name in .safetensors",
+                  path);
 }
 
 bool safetensors_create(output_file *out, const char *path, named_tensor *tensors, size_t count,
@@ -175,18 +175,18 @@ bool safetensors_create(output_file *out, const char *path, named_tensor *tensor
         return false;
     header_builder b = {json_object(), json_object(),
                         calloc((PART_COUNT + 1) * count + 1, sizeof(entry))};
-    bool created = (b.header && b.manifest && b.entries) || NO_MEMORY(error);
+    bool created = (b.header && b.manifest && b.entries) || REFUSE_MEMORY(error);
     for (size_t i = 0; created && i < count; i++)
         created = (reserve_name(b.header, tensors[i].name, error) &&
                    tensor_measure(&tensors[i], error)) ||
-                  problem_in(error, "tensor '%s'", tensors[i].name);
+                  REFUSE_IN(error, "tensor '%s'", tensors[i].name);
     for (size_t i = 0; created && i < count; i++)
-        created = add_tensor(&b, &tensors[i]) || NO_MEMORY(error);
+        created = add_tensor(&b, &tensors[i]) || REFUSE_MEMORY(error);
     size_t data_bytes = 0;
     if (created)
         created = add_metadata(&b, metadata) && assign_offsets(&b, &data_bytes)
                       ? create(&b, out, path, data_bytes, error)
-                      : NO_MEMORY(error);
+                      : REFUSE_MEMORY(error);
     json_decref(b.header);
     json_decref(b.manifest);
     free(b.entries);

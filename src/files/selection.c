@@ -35,8 +35,8 @@ static bool check_patterns(const char *const *patterns, const tensor_file *file,
 {
     for (; patterns && *patterns; patterns++)
         if (!tensor_file_has_match(file, *patterns))
-            return PROBLEM(error, "the pattern '%.120s' matches no tensor; the first is '%.120s'",
-                           *patterns, file->count ? file->tensors[0].name : "");
+            return REFUSE(error, "the pattern '%.120s' matches no tensor; the first is '%.120s'",
+                          *patterns, file->count ? file->tensors[0].name : "");
     return true;
 }
 

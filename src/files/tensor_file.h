@@ -5,28 +5,14 @@
 #ifndef FPJIT_FILES_TENSOR_FILE_H
 #define FPJIT_FILES_TENSOR_FILE_H
 
+#include "base/error.h"
 #include "fpjit_files.h"
 
 #include <jansson.h>
 #include <stdio.h>
 
-/* These set the error and return false. The macros let the analyzer see that. */
-bool problem_of(fpjit_error *error, fpjit_status status, const char *pattern, ...)
-    __attribute__((format(printf, 3, 4)));
-#define PROBLEM_OF(error, ...) (problem_of(error, __VA_ARGS__), false)
-#define PROBLEM(error, ...) PROBLEM_OF(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
-#define NO_MEMORY(error) PROBLEM_OF(error, FPJIT_ERROR_MEMORY, "out of memory")
-/* Adds the text of an errno, and leaves that number in errno. */
-bool problem_of_system(fpjit_error *error, int number, const char *pattern, ...)
-    __attribute__((format(printf, 3, 4)));
-#define SYSTEM_PROBLEM(error, ...) (problem_of_system(error, __VA_ARGS__), false)
-/* These put context before the message, or advice after it, and return false. */
-bool problem_in(fpjit_error *error, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
-bool problem_advise(fpjit_error *error, const char *advice);
 /* Ends some work with JSON: false if Jansson ran out of memory in it, and otherwise `done`. */
 bool json_had_memory(bool done, fpjit_error *error);
-/* Hands a problem to a public call's `error`, which may be NULL. */
-fpjit_status problem_status(const fpjit_error *cause, fpjit_error *error);
 
 typedef struct dtype {
     const char *name;  /* In safetensors. */
@@ -173,7 +159,7 @@ bool foreign_layers_find(tensor_file *file, fpjit_error *error);
 bool lacks_its_scales(const named_tensor *t);
 bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error);
 
-/* Reads a file of text, or standard input for "-", into UTF-8. The caller frees the result. */
+/* Reads a file of text, or standard input for "-". The caller frees the result. */
 char *text_file_read(const char *path, size_t *length, fpjit_error *error);
 /* The same, parsed. NULL if it is not a JSON object. */
 json_t *json_file_read(const char *path, fpjit_error *error);

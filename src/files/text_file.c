@@ -1,8 +1,9 @@
-/* Reads files of text, however an editor saved them. */
+/* Reads files of text and of JSON. */
 #include "files/tensor_file.h"
 
+#include "base/utf8.h"
+
 #include <errno.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,55 +15,25 @@ static bool read_stream(FILE *stream, char **text, size_t *length, fpjit_error *
     for (size_t room = 1 << 14; room <= LONGEST_TEXT; room *= 4) {
         char *larger = realloc(*text, room);
         if (!larger)
-            return NO_MEMORY(error);
+            return REFUSE_MEMORY(error);
         *text = larger;
         *length += fread(larger + *length, 1, room - *length, stream);
         if (*length < room)
-            return !ferror(stream) || PROBLEM(error, "%s", strerror(errno));
+            return !ferror(stream) || REFUSE(error, "%s", strerror(errno));
     }
-    return PROBLEM(error, "at over 64 MiB, it is too long for a file of text");
-}
-
-static bool read_all(const char *path, char **text, size_t *length, fpjit_error *error)
-{
-    bool is_standard_input = strcmp(path, "-") == 0;
-    FILE *stream = is_standard_input ? stdin : fopen(path, "rbe");
-    if (!stream)
-        return errno == ENOMEM ? NO_MEMORY(error) : PROBLEM(error, "%s", strerror(errno));
-    bool whole = read_stream(stream, text, length, error);
-    if (!is_standard_input)
-        fclose(stream);
-    return whole;
-}
-
-/* PowerShell's redirection and Notepad's "Unicode" write UTF-16. */
-static bool convert_utf16(char **text, size_t *length, fpjit_error *error)
-{
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1)
-        return PROBLEM(error, "it is saved as UTF-16; save it as UTF-8");
-    size_t left = *length, room = 2 * left;
-    // NOLINTNEXTLINE(clang-analyzer-optin.taint.TaintedAlloc): read_stream has bounded the length.
-    char *from = *text, *converted = malloc(room), *end = converted;
-    if (converted)
-        iconv(converter, &from, &left, &end, &room);
-    iconv_close(converter);
-    if (!converted)
-        return NO_MEMORY(error);
-    free(*text);
-    *text = converted;
-    *length = (size_t)(end - converted);
-    return left == 0 || PROBLEM(error, "it starts as UTF-16, but is not; save it as UTF-8");
+    return REFUSE(error, "at over 64 MiB, it is too long for a file of text");
 }
 
 char *text_file_read(const char *path, size_t *length, fpjit_error *error)
 {
+    FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
     char *text = NULL;
-    bool done = read_all(path, &text, length, error);
-    if (done && *length >= 2 &&
-        (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
-        done = convert_utf16(&text, length, error);
-    if (done)
+    bool done = stream            ? read_stream(stream, &text, length, error)
+                : errno == ENOMEM ? REFUSE_MEMORY(error)
+                                  : REFUSE(error, "%s", strerror(errno));
+    if (stream && stream != stdin)
+        fclose(stream);
+    if (done && utf8_check(text, *length, FPJIT_ERROR_ARGUMENT, error) == FPJIT_OK)
         return text;
     free(text);
     return NULL;
@@ -90,7 +61,7 @@ json_t *json_file_read(const char *path, fpjit_error *error)
     char *text = text_file_read(path, &length, error);
     if (!text)
         return NULL;
-    size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t mark = utf8_mark_length(text, length);
     blank_out_not_finite(text, length);
     json_error_t reason;
     json_t *parsed = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &reason);
@@ -98,10 +69,10 @@ json_t *json_file_read(const char *path, fpjit_error *error)
     if (json_is_object(parsed))
         return parsed;
     if (parsed)
-        problem_of(error, FPJIT_ERROR_ARGUMENT, "it is a JSON list, not an object");
+        error_write(error, FPJIT_ERROR_ARGUMENT, "it is a JSON list, not an object");
     else
-        problem_of(error, FPJIT_ERROR_ARGUMENT, "it is not JSON: %s, on line %d", reason.text,
-                   reason.line);
+        error_write(error, FPJIT_ERROR_ARGUMENT, "it is not JSON: %s, on line %d", reason.text,
+                    reason.line);
     json_decref(parsed);
     return NULL;
 }

@@ -47,7 +47,7 @@ typedef enum op_class {
     X(OP_TENSOR_SCALE, "tensor_scale", CLASS_REDUCTION)                                           \
     X(OP_ZEROS, "zeros", CLASS_REDUCTION)                                                         \
     /* The rest have no text form. Only the library makes them. */                                \
-    /* The f64 sum of squares, in any order. If `number` is set, of finite values only. */        \
+    /* The f64 sum of squares, in any order. */                                                   \
     X(OP_BLOCK_SQUARES, "block_squares", CLASS_REDUCTION)                                         \
     /* The f64 sum of magnitudes, in any order. */                                                \
     X(OP_BLOCK_SUM, "block_sum", CLASS_REDUCTION)                                                 \
@@ -85,6 +85,8 @@ enum { CAST_SOURCE = PART_CODES };
 /* The `number` of an expanded cast that may end a round trip, and so keeps a value finite that was
  * rounded up past its format's largest. docs/numerics.md has the rule. */
 enum { CAST_ENDS_ROUND_TRIP = 1 };
+/* The `number` of a reduction that takes NaN and infinity for zero. */
+enum { FINITE_ONLY = 1 };
 enum { GEMM_A, GEMM_B, GEMM_ALPHA, GEMM_BETA, GEMM_C, GEMM_BIAS, MOST_OPERANDS };
 enum { MOST_NODES = 1024, MOST_PORTS = 64, NAME_BYTES = 60, PORT_KINDS = 3 };
 

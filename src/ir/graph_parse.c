@@ -2,6 +2,7 @@
 #include "ir/graph.h"
 
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "ir/number_text.h"
 #include "ir/spec_words.h"
 
@@ -417,10 +418,8 @@ static fpjit_status parse_lines(void *argument, fpjit_error *error)
 {
     parser *p = argument;
     const char *next = p->source.start, *end = next + p->source.length;
-    if (end - next >= 2 && (memcmp(next, "\xff\xfe", 2) == 0 || memcmp(next, "\xfe\xff", 2) == 0))
-        return PARSE_FAIL(p, "the program is saved as UTF-16; save it as UTF-8");
-    if (end - next >= 3 && memcmp(next, "\xef\xbb\xbf", 3) == 0)
-        next += 3;
+    TRY(utf8_check(next, p->source.length, FPJIT_ERROR_GRAPH, error));
+    next += utf8_mark_length(next, p->source.length);
 
     for (p->line = 1; next < end; p->line++) {
         p->at = p->line_start = next;

@@ -26,6 +26,8 @@ static lane zero_unless_finite(lane_program *l, lane bits, lane value)
 lane lane_reduction_key(lane_program *l, const node *reduction, lane value)
 {
     graph_op op = reduction->op;
+    if (reduction->number == FINITE_ONLY)
+        value = lane_from_bits(l, zero_unless_finite(l, lane_bits(l, value), value));
     /* As integers, magnitudes put NaN above infinity, so neither can be lost. */
     if (op == OP_SCALE || op == OP_BLOCK_AMAX)
         return lane_magnitude(l, value);
@@ -35,8 +37,7 @@ lane lane_reduction_key(lane_program *l, const node *reduction, lane value)
         return lane_bits(l, lane_convert(l, lane_elementwise(l, OP_ABS, value, 0), TYPE_F64));
     if (op == OP_BLOCK_SQUARES) {
         value = lane_convert(l, value, TYPE_F64);
-        lane square = lane_bits(l, lane_binary(l, LANE_FMUL, value, value));
-        return reduction->number ? zero_unless_finite(l, square, value) : square;
+        return lane_bits(l, lane_binary(l, LANE_FMUL, value, value));
     }
     lane key = lane_with(l, LANE_XOR, lane_sortable(l, lane_bits(l, value)),
                          key_mask(op, lane_type_of(l, value)));

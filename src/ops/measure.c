@@ -12,11 +12,12 @@
 
 enum { NOISE, ERROR_SUM, LARGEST_ERROR, CLIPPED, FLUSHED, FIGURES };
 enum { SIGNAL, NOT_FINITE };
+enum { ERRORS_NOT_FINITE = LARGEST_ERROR + 1 };
 
 static const fpjit_device host = {FPJIT_CPU};
 
 typedef struct trial {
-    const fpjit_spec *spec; /* NULL for the trial that looks at x alone. */
+    const fpjit_spec *spec; /* NULL for the first trial, which looks at x alone, and for y's. */
     fpjit_kernel *kernel;
     call call;
     fpjit_error error;
@@ -25,6 +26,7 @@ typedef struct trial {
 typedef struct measurement {
     fpjit_context *context;
     fpjit_tensor x;
+    const fpjit_tensor *y; /* If set, the one trial is of its values and not of a cast. */
     fpjit_cast_options options;
     fpjit_spec figure_spec;
     trial *trials;
@@ -51,9 +53,15 @@ static void add_figure(measurement *m, size_t index, graph_op op, fpjit_value va
     node total = {.target.block = {FPJIT_WHOLE, FPJIT_WHOLE},
                   .op = op,
                   .operands = {value},
-                  .number = op == OP_BLOCK_SQUARES && !m->trials[index].spec};
+                  .number = m->trials[index].spec ? 0 : FINITE_ONLY};
     const char name[] = {(char)('a' + c->arguments.output_count), '\0'};
     call_output(c, &place, name, graph_add(c->graph, total, NULL));
+}
+
+/* What a decode gives. */
+static fpjit_value decoded(call *c, fpjit_value value, const fpjit_tensor *like)
+{
+    return call_cast(c, value, format_is_wide(&like->spec->value.element) ? spec_f64 : spec_f32);
 }
 
 static void prepare_trial(measurement *m, size_t index)
@@ -62,19 +70,24 @@ static void prepare_trial(measurement *m, size_t index)
     call *c = &t->call;
     call_begin(c, m->options.seed, m->options.stream);
     fpjit_value x = call_input(c, &m->x, "x");
-    if (t->spec) {
-        fpjit_value q = call_cast(c, x, t->spec->value);
-        fpjit_value y =
-            call_cast(c, q, format_is_wide(&m->x.spec->value.element) ? spec_f64 : spec_f32);
-        fpjit_value error = fpjit_graph_binary(c->graph, FPJIT_SUB, x, y);
+    if (index == 0) {
+        add_figure(m, index, OP_BLOCK_SQUARES, x);
+        add_figure(m, index, OP_BLOCK_SUM, ask(c, x, ASK_NOT_FINITE));
+    } else {
+        fpjit_value q = m->y ? call_input(c, m->y, "y") : call_cast(c, x, t->spec->value);
+        fpjit_value y = decoded(c, q, m->y ? m->y : &m->x);
+        /* Two tensors may be far apart, and f32 might not hold the difference. */
+        if (m->y)
+            y = call_cast(c, y, spec_f64);
+        fpjit_value error =
+            fpjit_graph_binary(c->graph, FPJIT_SUB, m->y ? decoded(c, x, &m->x) : x, y);
         add_figure(m, index, OP_BLOCK_SQUARES, error);
         add_figure(m, index, OP_BLOCK_SUM, error);
         add_figure(m, index, OP_BLOCK_AMAX, error);
-        add_figure(m, index, OP_BLOCK_SUM, ask(c, q, ASK_CLIPPED));
-        add_figure(m, index, OP_BLOCK_SUM, ask(c, q, ASK_FLUSHED));
-    } else {
-        add_figure(m, index, OP_BLOCK_SQUARES, x);
-        add_figure(m, index, OP_BLOCK_SUM, ask(c, x, ASK_NOT_FINITE));
+        add_figure(m, index, OP_BLOCK_SUM,
+                   m->y ? ask(c, error, ASK_NOT_FINITE) : ask(c, q, ASK_CLIPPED));
+        if (!m->y)
+            add_figure(m, index, OP_BLOCK_SUM, ask(c, q, ASK_FLUSHED));
     }
     call_prepare(c, m->context, &t->kernel, &t->error);
 }
@@ -123,17 +136,22 @@ static fpjit_status run_trials(measurement *m, fpjit_error *error)
                              m->options.stream, error);
 }
 
-static fpjit_loss loss_of(const double *own, const double *cast)
+static fpjit_loss loss_of(const measurement *m, const double *found)
 {
     float_mode mode = float_mode_enter();
+    const double *own = m->here[0];
     fpjit_loss loss = {.not_finite = (uint64_t)own[NOT_FINITE], .signal = own[SIGNAL]};
-    if (!loss.not_finite) {
-        bool is_finite = isfinite(cast[LARGEST_ERROR]);
-        loss.noise = is_finite ? cast[NOISE] : INFINITY;
-        loss.error_sum = is_finite ? cast[ERROR_SUM] : INFINITY;
-        loss.largest_error = is_finite ? cast[LARGEST_ERROR] : INFINITY;
-        loss.clipped = (uint64_t)cast[CLIPPED];
-        loss.flushed = (uint64_t)cast[FLUSHED];
+    if (m->y) {
+        loss.became_not_finite = (uint64_t)found[ERRORS_NOT_FINITE] - loss.not_finite;
+    } else if (!loss.not_finite) {
+        loss.clipped = (uint64_t)found[CLIPPED];
+        loss.flushed = (uint64_t)found[FLUSHED];
+    }
+    if (m->y || !loss.not_finite) {
+        bool is_finite = isfinite(found[LARGEST_ERROR]) && !loss.became_not_finite;
+        loss.noise = is_finite ? found[NOISE] : INFINITY;
+        loss.error_sum = is_finite ? found[ERROR_SUM] : INFINITY;
+        loss.largest_error = is_finite ? found[LARGEST_ERROR] : INFINITY;
     }
     float_mode_leave(mode);
     return loss;
@@ -143,10 +161,11 @@ static fpjit_status write_losses(const measurement *m, fpjit_loss *losses, fpjit
 {
     extent shape = tensor_shape(&m->x);
     for (size_t i = 1; i < m->count; i++) {
-        fpjit_tensor q;
-        TRY(fpjit_tensor_describe(&q, sizeof q, m->trials[i].spec, shape.rows, shape.columns,
-                                  error));
-        fpjit_loss loss = loss_of(m->here[0], m->here[i]);
+        fpjit_tensor q = m->y ? *m->y : (fpjit_tensor){0};
+        if (!m->y)
+            TRY(fpjit_tensor_describe(&q, sizeof q, m->trials[i].spec, shape.rows, shape.columns,
+                                      error));
+        fpjit_loss loss = loss_of(m, m->here[i]);
         loss.values = (uint64_t)(shape.rows * shape.columns);
         for (part which = PART_CODES; (int)which < PARTS; which++)
             loss.bytes += tensor_plane(&q, which)->bytes;
@@ -163,7 +182,7 @@ static fpjit_status measure_all(measurement *m, const fpjit_spec *const *specs, 
     m->here = calloc(m->count, sizeof *m->here);
     if (!m->trials || !m->here)
         return FAIL_MEMORY(error);
-    for (size_t i = 1; i < m->count; i++) {
+    for (size_t i = 1; specs && i < m->count; i++) {
         if (!specs[i - 1])
             return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec %zu is NULL", i - 1);
         m->trials[i].spec = specs[i - 1];
@@ -174,6 +193,29 @@ static fpjit_status measure_all(measurement *m, const fpjit_spec *const *specs, 
     m->there = there;
     TRY(fpjit_memory_copy(m->x.device, there, host, m->here, bytes, m->options.stream, error));
     return run_trials(m, error);
+}
+
+static fpjit_status measure(measurement *m, const fpjit_spec *const *specs, fpjit_loss *losses,
+                            fpjit_error *error)
+{
+    /* One trip to the GPU serves every spec. */
+    fpjit_tensor given = m->x;
+    bool travels = given.device.kind == FPJIT_CPU && m->context->device.kind != FPJIT_CPU;
+    if (travels)
+        TRY(fpjit_tensor_clone(m->context->device, &m->x, sizeof m->x, &given, m->options.stream,
+                               error));
+
+    fpjit_status status = measure_all(m, specs, error);
+    if (status == FPJIT_OK)
+        status = write_losses(m, losses, error);
+    for (size_t i = 0; m->trials && i < m->count; i++)
+        fpjit_kernel_free(m->trials[i].kernel);
+    fpjit_memory_free(m->x.device, m->there);
+    if (travels)
+        fpjit_tensor_free(&m->x);
+    free(m->trials);
+    free(m->here);
+    return status;
 }
 
 fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor *x,
@@ -193,22 +235,20 @@ fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor *x,
         return FAIL(
             error, FPJIT_ERROR_ARGUMENT,
             "the first loss's size is that of the whole array; set it to sizeof(fpjit_loss)");
-    /* One trip to the GPU serves every spec. */
-    bool travels = m.x.device.kind == FPJIT_CPU && context->device.kind != FPJIT_CPU;
-    if (travels)
-        TRY(fpjit_tensor_clone(context->device, &m.x, sizeof m.x, x, m.options.stream, error));
+    return measure(&m, specs, losses, error);
+}
 
-    fpjit_status status = measure_all(&m, specs, error);
-    if (status == FPJIT_OK)
-        status = write_losses(&m, losses, error);
-    for (size_t i = 0; m.trials && i < m.count; i++)
-        fpjit_kernel_free(m.trials[i].kernel);
-    fpjit_memory_free(m.x.device, m.there);
-    if (travels)
-        fpjit_tensor_free(&m.x);
-    free(m.trials);
-    free(m.here);
-    return status;
+fpjit_status fpjit_compare(fpjit_context *context, const fpjit_tensor *x, const fpjit_tensor *y,
+                           const fpjit_cast_options *options, fpjit_loss *loss, fpjit_error *error)
+{
+    REQUIRE(context, error);
+    REQUIRE(loss, error);
+    fpjit_tensor other;
+    measurement m = {context, .y = &other, .figure_spec.value = spec_f64, .count = 2};
+    TRY(read_plain_options(options, &m.options, error));
+    TRY(tensor_read_named(x, "x", &m.x, error));
+    TRY(tensor_read_named(y, "y", &other, error));
+    return measure(&m, NULL, loss, error);
 }
 
 fpjit_status fpjit_prescale(fpjit_context *context, const fpjit_tensor *x, const fpjit_spec *type,

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "ir/number_text.h"
 
 #include <errno.h>
@@ -114,10 +115,8 @@ static fpjit_status read_state(void *argument, fpjit_error *error)
 {
     transcript *t = argument;
     t->rest = memcpy(ARENA_NEW(&t->memory, char, t->length + 1), t->source, t->length);
-    if (strlen(t->rest) != t->length)
-        return TEXT_FAIL(error, "it is not UTF-8 text");
-    if (strncmp(t->rest, "\xef\xbb\xbf", 3) == 0)
-        t->rest += 3;
+    TRY(utf8_check(t->rest, t->length, FPJIT_ERROR_ARGUMENT, error));
+    t->rest += utf8_mark_length(t->rest, t->length);
     int64_t version = 0, window = 0, margin = 0, in_time = 0, count = 0;
     TRY(read_integer(t, HEADING, 1, INT32_MAX, &version, error));
     if (version > FORMAT_VERSION)

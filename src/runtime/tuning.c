@@ -1,6 +1,7 @@
 #include "runtime/tuning.h"
 
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "os/process.h"
 #include "runtime/back_end.h"
 #include "runtime/context.h"
@@ -165,13 +166,12 @@ static fpjit_status read_table(void *argument, fpjit_error *error)
 {
     table *t = argument;
     char *line = memcpy(ARENA_NEW(&t->memory, char, t->length + 1), t->source, t->length);
-    if (strlen(line) != t->length)
-        return TABLE_FAIL(error,
-                          "it is not UTF-8 text; if it is saved as UTF-16, save it as UTF-8");
+    TRY(utf8_check(line, t->length, FPJIT_ERROR_ARGUMENT, error));
     bool has_heading = false;
     for (int number = 1; *line; number++) {
         char *next = cut_line(line);
-        line += strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        /* Tables may have been joined. */
+        line += utf8_mark_length(line, strlen(line));
         line += strspn(line, spaces);
         fpjit_status status = *line ? read_line(t, line, &has_heading, error) : FPJIT_OK;
         if (status != FPJIT_OK) {

@@ -158,7 +158,9 @@ def test_shapes_overrule_the_config(fpjit, normal):
 def test_a_config_is_read_as_python_writes_it(fpjit, normal):
     save_file({"w.weight": normal(50, 32), "h.0.l.weight": normal(50, 32)}, "in.safetensors")
     text = json.dumps({"limit": [0, np.inf, -np.inf, np.nan], "note": 'NaN\\"', "vocab_size": 50})
-    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+    Path("config.json").write_text(text, "utf-16")
+    fpjit.fails(*QUANTIZE, "mxfp4", saying="config.json: it is not UTF-8 text")
+    for encoding in ("utf-8", "utf-8-sig"):
         Path("config.json").write_text(text, encoding)
         assert rounded(fpjit.json(*QUANTIZE, "mxfp4")) == {"h.0.l.weight"}
     for size in (50.0, "50"):

@@ -134,11 +134,21 @@ def test_a_file_of_text_has_up_to_64_mib(fpjit):
     assert "64 MiB" in fpjit("emit", "p.fpir", status=1).stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252"])
 def test_a_program_saved_on_windows(fpjit, encoding):
     clean = EXAMPLES / "mlp.fpir"
     Path("p.fpir").write_text("# café\n" + clean.read_text(), encoding=encoding, newline="\r\n")
     assert fpjit("emit", "p.fpir").stdout == fpjit("emit", clean).stdout
+
+
+def test_text_that_is_not_utf_8_is_named(fpjit):
+    Path("p.fpir").write_text((EXAMPLES / "mlp.fpir").read_text(), encoding="utf-16")
+    fpjit.fails(
+        "emit", "p.fpir", saying="byte 4 is zero; if it is saved as UTF-16, save it as UTF-8"
+    )
+    fpjit.fails("tune", "--import", "p.fpir", saying="save it as UTF-8")
+    Path("p.fpir").write_text("%café = input f32", encoding="cp1252")
+    fpjit.fails("emit", "p.fpir", saying="0xe9")
 
 
 def test_emit_shows_each_stage(fpjit):

@@ -62,9 +62,10 @@ def test_a_checkpoint_is_its_tensors_however_it_is_given(fpjit, model):
     for source in (folder, f"{folder}/", folder / INDEX, bare):
         assert fpjit.json("sweep", source, *FEW)["candidates"] == expected
     text = (folder / INDEX).read_text()
-    for encoding in ("utf-8-sig", "utf-16"):
-        (folder / INDEX).write_text(f"\n{text}", encoding=encoding, newline="\r\n")
-        assert fpjit.json("sweep", folder / INDEX, *FEW)["candidates"] == expected
+    (folder / INDEX).write_text(text, encoding="utf-16")
+    fpjit.fails("sweep", folder / INDEX, *FEW, saying="save it as UTF-8")
+    (folder / INDEX).write_text(f"\n{text}", encoding="utf-8-sig", newline="\r\n")
+    assert fpjit.json("sweep", folder / INDEX, *FEW)["candidates"] == expected
     fpjit("dequantize", folder, "joined.safetensors")
     joined = load_file("joined.safetensors")
     assert joined.keys() == model.keys() and all(np.array_equal(joined[n], model[n]) for n in model)

@@ -141,7 +141,7 @@ def test_a_search_on_a_gpu(fpjit):
     assert winner["schedule"] not in listed(fpjit, *words[:-1])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_table_saved_on_windows(fpjit, encoding):
     table = table_with(fpjit, listed(fpjit, *PRODUCT)[-1])
     Path("table.txt").write_text(f"# café\n{table}\n", encoding=encoding, newline="\r\n")

@@ -1,7 +1,7 @@
 """Prints the C interface, a fact a line: prototypes, fields with their offsets, and constants.
 
 After adding to a header, append the new lines to interface.txt. Never change or remove one.
-Programs leave anything in padding, so new fields must leave none, before or after them.
+Programs leave anything in padding, so no field may move into it, and new fields should leave none.
 """
 
 import re
@@ -50,9 +50,15 @@ def facts_of(node: c_ast.Node) -> list[tuple[str, str | None]]:
     # Only a struct that states its size can grow.
     if inner.decls[0].name != "size":
         return [*facts, (f"size {node.name}", f"sizeof({node.name})")]
-    last = inner.decls[-1].name
-    end = f"offsetof({node.name}, {last}) + sizeof((({node.name} *)0)->{last})"
-    return [*facts, (f"padding after {node.name}", f"(sizeof({node.name}) - ({end}))")]
+    starts = [f"offsetof({node.name}, {field.name})" for field in inner.decls]
+    ends = [
+        f"{at} + sizeof((({node.name} *)0)->{f.name})"
+        for at, f in zip(starts, inner.decls, strict=True)
+    ]
+    gaps = zip(inner.decls, ends, [*starts[1:], f"sizeof({node.name})"], strict=True)
+    return facts + [
+        (f"padding after {node.name}.{f.name}", f"({to} - ({end}))") for f, end, to in gaps
+    ]
 
 
 def current_interface() -> list[str]:
@@ -71,7 +77,8 @@ def current_interface() -> list[str]:
             text=True,
             check=True,
         )
-        return subprocess.check_output([program], text=True).splitlines()
+        lines = subprocess.check_output([program], text=True).splitlines()
+    return [line for line in lines if not re.fullmatch("padding .* 0", line)]
 
 
 if __name__ == "__main__":

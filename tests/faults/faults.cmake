@@ -1,7 +1,7 @@
 # Both libraries' objects in one program, where the linker can divert their allocations.
 add_executable(fpjit-allocations faults/allocations.c faults/core_job.c faults/files_jobs.c
-    $<TARGET_OBJECTS:fpjit_files> $<TARGET_OBJECTS:fpjit-files>
-    "$<FILTER:$<TARGET_OBJECTS:fpjit_explore>,EXCLUDE,base/error>")
+    $<TARGET_OBJECTS:fpjit_explore> $<TARGET_OBJECTS:fpjit-files>
+    "$<FILTER:$<TARGET_OBJECTS:fpjit_files>,EXCLUDE,base/error>")
 target_link_libraries(fpjit-allocations PRIVATE fpjit_core ${jansson_library})
 add_dependencies(fpjit-allocations fpjit-llvm)
 foreach(function malloc calloc realloc strdup strndup posix_memalign asprintf realpath scandir fopen

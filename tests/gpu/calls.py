@@ -14,7 +14,7 @@ IS_TRIAL = "TEST_NVRTC_REAL" in os.environ
 MOST_JOBS = 16
 
 # The most telling come first: what no emulation can vouch for, and then the widest nets.
-SUITES = ("instructions", "cores", "cuda", "cases", "gemm", "prepack", "conformance", "integers")
+SUITES = ("instructions", "mma", "cuda", "cases", "gemm", "prepack", "conformance", "integers")
 SUITES += ("narrow", "shapes", "fusion", "recipes", "accumulators", "recorded", "stochastic")
 SUITES += ("cast_options", "scaling", "training", "batches", "schedules", "tuner", "measure")
 # Each uses one of the hardware's conversions in another way.
@@ -22,7 +22,7 @@ VERIFIED = ("e4m3", "e5m2", "e4m3fnuz", "e3m2", "e2m1", "f16", "bf16")
 # The reference takes nearly three minutes of a core for all 2^32.
 SAMPLES = 100_000 if IS_TRIAL else 2**27
 SANITIZED = (
-    ("memcheck", "cores", 9),
+    ("memcheck", "mma", 9),
     ("memcheck", "graphs", 24),
     ("racecheck", "graphs", 12),
     ("racecheck", "gemms", 3),

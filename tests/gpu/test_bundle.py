@@ -102,7 +102,7 @@ def test_the_tensor_cores_come_first_and_what_never_began_is_reported(machine):
     assert [line.split()[0] for line in report[:3]] == [
         "doctor",
         "tests-instructions",
-        "tests-cores",
+        "tests-mma",
     ]
     assert report[1].endswith("not begun")
 

@@ -33,15 +33,15 @@ def objection(file: Path, header: Path) -> str | None:
     return None
 
 
-def main() -> None:
+def main(source: Path) -> None:
     found = [
         f"src/{file}: {header}: {cause}"
-        for file in sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.[ch]*"))
-        for header in re.findall(r'^#include "(\w+/.*)"', (SOURCE / file).read_text(), re.M)
+        for file in sorted(path.relative_to(source) for path in source.rglob("*.[ch]*"))
+        for header in re.findall(r'^#include "(\w+/.*)"', (source / file).read_text(), re.M)
         if (cause := objection(file, Path(header)))
     ]
     sys.exit("\n".join(found) or None)
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]) if sys.argv[1:] else SOURCE)

@@ -134,3 +134,42 @@ Test(measure, prescale_gives_what_a_cast_rounds)
         cr_expect_arr_eq(found, cases[i].expected, sizeof found, "%s", cases[i].spec);
     }
 }
+
+Test(measure, a_stored_cast_compares_as_it_measures)
+{
+    dice d = {5};
+    fpjit_tensor x = tensor_normal(&d, 37, 96), q;
+    fpjit_spec *type = NULL;
+    OK(fpjit_spec_parse("nvfp4:rotate=16", &type, &error));
+    OK(fpjit_tensor_allocate(&q, sizeof q, type, 37, 96, &error));
+    OK(fpjit_quantize(context, &x, &q, NULL, &error));
+    fpjit_loss expected = {sizeof expected}, found = {sizeof found};
+    OK(fpjit_measure(context, &x, &(const fpjit_spec *){type}, 1, NULL, &expected, &error));
+    OK(fpjit_compare(context, &x, &q, NULL, &found, &error));
+    cr_expect(found.values == expected.values && found.bytes == expected.bytes && found.noise > 0 &&
+              is_near(found.noise, expected.noise) && is_near(found.signal, expected.signal) &&
+              is_near(found.error_sum, expected.error_sum) &&
+              is_near(found.largest_error, expected.largest_error));
+    q.rows--;
+    FAILS(fpjit_compare(context, &x, &q, NULL, &found, &error), FPJIT_ERROR_SHAPE, "36x96");
+    fpjit_tensor_free(&q);
+    fpjit_spec_free(type);
+}
+
+Test(measure, a_comparison_leaves_out_what_was_not_finite)
+{
+    dice d = {6};
+    fpjit_tensor x = tensor_normal(&d, 1, 5), y = tensor_normal(&d, 1, 5);
+    memcpy(x.codes.data, (float[]){3, NAN, 3e38F, INFINITY, 4}, 5 * sizeof(float));
+    memcpy(y.codes.data, (float[]){1, 0, 3e38F, INFINITY, 5}, 5 * sizeof(float));
+    fpjit_loss found = {sizeof found};
+    OK(fpjit_compare(context, &x, &y, NULL, &found, &error));
+    cr_expect(found.not_finite == 2 && found.became_not_finite == 0 && found.noise == 5 &&
+              found.error_sum == 3 && found.largest_error == 2);
+    ((float *)y.codes.data)[2] = -3e38F;
+    OK(fpjit_compare(context, &x, &y, NULL, &found, &error));
+    cr_expect(found.became_not_finite == 0 && found.largest_error == 2.0 * 3e38F);
+    ((float *)y.codes.data)[0] = NAN;
+    OK(fpjit_compare(context, &x, &y, NULL, &found, &error));
+    cr_expect(found.not_finite == 2 && found.became_not_finite == 1 && isinf(found.noise));
+}

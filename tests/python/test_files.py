@@ -93,11 +93,11 @@ def test_a_convolution_comes_back_with_its_shape(normal, library):
 
 CUT_SHORT = """
 import os, numpy as np, fpjit
-from fpjit import _files, _sweep_c
+from fpjit import _c
 fpjit.save("t.safetensors", {"w": np.ones((512, 512), np.float32)})
 def cutting(call):
     return lambda *arguments: (os.truncate("t.safetensors", 4096), call(*arguments))[1]
-_files.file_entry_at, _sweep_c.run = cutting(_files.file_entry_at), cutting(_sweep_c.run)
+_c.file_entry_at, _c.sweep_run = cutting(_c.file_entry_at), cutting(_c.sweep_run)
 try:
     %s
 except ValueError as error:

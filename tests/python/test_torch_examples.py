@@ -66,14 +66,15 @@ def test_gpt2_reports_each_format(run_gpt2, tiny_gpt2):
 
 def test_gpt2_reads_text_however_it_was_saved(run_gpt2):
     windows = TEXT.replace("\n", "\r\n")
-    files = TEXT.encode(), windows.encode("utf-8-sig"), windows.encode("utf-16")
+    files = TEXT.encode(), windows.encode("utf-8-sig")
     clean, *others = ([row[1] for row in run_gpt2(data).values()] for data in files)
-    assert others == [clean, clean]
+    assert others == [clean]
 
 
 def test_gpt2_names_what_is_wrong(run_gpt2, capsys):
     for data, more, cause in [
-        (TEXT.encode("latin-1"), [], "is not UTF-8 or UTF-16 text"),
+        (TEXT.encode("latin-1"), [], "is not UTF-8 text"),
+        (TEXT.encode("utf-16"), [], "is not UTF-8 text"),
         (b"", [], "needs two tokens or more"),
         (TEXT.encode(), ["--formats", "mxfp5"], "mxfp5"),
         (TEXT.encode(), ["--new-tokens", 17], "room for 16 new tokens"),

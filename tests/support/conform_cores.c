@@ -96,7 +96,7 @@ static int64_t roll_size(dice *d, int most)
     return roll(d, 0, 2) ? roll(d, 1, most) : 16 * roll(d, 0, most / 16);
 }
 
-verdict check_random_cores(fpjit_context *context, uint64_t seed)
+verdict check_random_mma(fpjit_context *context, uint64_t seed)
 {
     dice d = {seed};
     for (int tries = 0; tries < 200; tries++) {

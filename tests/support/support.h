@@ -150,6 +150,6 @@ verdict check_random_accumulator(fpjit_context *context, uint64_t seed);
 /* Narrow, integer and fused products, each under several schedules. */
 verdict check_random_schedules(fpjit_context *context, uint64_t seed);
 /* For a GPU: a random schedule of mma, narrow and wgmma in turn. */
-verdict check_random_cores(fpjit_context *context, uint64_t seed);
+verdict check_random_mma(fpjit_context *context, uint64_t seed);
 
 #endif

@@ -12,9 +12,10 @@ from torch.utils.dlpack import from_dlpack
 
 from .. import _c, _context
 from .._casts import dequantize
+from .._context import CACHED
 from .._graph import parse_graph
 from .._launch import Launch, ir_type
-from .._layout import CACHED, Layout, Operand, Plane, fold, layout_of, packed_blueprint, roles_of
+from .._layout import Layout, Operand, Plane, fold, layout_of, packed_blueprint, roles_of
 from .._operands import Opaque
 from .._pieces import as_signed, concatenate
 from .._place import Place, Shape
@@ -102,7 +103,8 @@ def blank_planes(form: Form, device: Any) -> dict[str, Tensor]:
 def part_planes(q: QTensor, is_prepacked: bool) -> list[tuple[int, Tensor]]:
     if not is_prepacked:
         return [
-            (_c.DENSE, x.contiguous().view(-1).view(torch.uint8)) for x in planes_of(q).values()
+            (_c.LAYOUT_DENSE, x.contiguous().view(-1).view(torch.uint8))
+            for x in planes_of(q).values()
         ]
     operand = prepack(reshaped(q, fold(q.shape)).T)._operand
     planes = zip(operand.layout.planes, operand.arrays, strict=True)

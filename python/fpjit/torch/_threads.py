@@ -26,7 +26,7 @@ except AttributeError:
 def cpu_place(threads: int) -> Place:
     options = _c.ContextOptions(
         threads=threads,
-        parallel_for=cast(_c.library.fpjit_parallel_for_ranges, c_void_p),
+        parallel_for=cast(_c.library.fpjit_parallel_for_ranges, _c.ParallelFor),
         user=addressof(torch_loop),
     )
     place = Torch("cpu", 0)

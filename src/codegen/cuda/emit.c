@@ -149,7 +149,7 @@ static void print_keys(const emitter *e, int index)
 {
     const flow_op *op = &e->flow->ops[index];
     print_line(e->out, "%s keys%d;", cells_type(e, op->use.bits, op->block), index);
-    print_line(e->out, "%s::fold(keys%d, %s, at);", group_of(e, index), index,
+    print_line(e->out, "%s::combine(keys%d, %s, at);", group_of(e, index), index,
                name_of(e, op->inputs[0]));
     if (has_table(e, index))
         print_line(e->out, "%s::raise(table%d, keys%d, at);", group_of(e, index), index, index);

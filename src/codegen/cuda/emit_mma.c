@@ -200,7 +200,7 @@ void print_mma_factors(printer *out, const cuda_step *step)
                "mbarriers = %d;",
                made->interval, made->pitch, made->polls, made->last_poll, made->mbarriers);
     print_line(out, "static constexpr i64 most_terms = %" PRId64 ";", side_or_zero(n->most_terms));
-    print_line(out, "static constexpr bool is_narrow = %s, settles = %s, takes_off_zeros = %s;",
+    print_line(out, "static constexpr bool is_narrow = %s, promotes = %s, takes_off_zeros = %s;",
                boolean(shape->kind == MMA_NARROW), boolean(mma_promotes_sums(n)),
                boolean(n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros));
     print_line(out, "static constexpr bool parks_totals = %s, checks_scales = %s;",

@@ -30,7 +30,7 @@ static void print_model(printer *out, const cuda_step *step)
 {
     const cuda_gemm *gemm = step->gemm;
     const gemm_numerics *n = &gemm->numerics;
-    print_line(out, "static constexpr i64 group = %d, promote = %" PRId64 ";", n->group,
+    print_line(out, "static constexpr i64 group = %d, interval = %" PRId64 ";", n->group,
                side_or_zero(n->promote));
     print_line(out, "static constexpr bool has_start = %s;", boolean(n->starts_from_c));
     if (n->starts_from_c)
@@ -43,7 +43,7 @@ static void print_model(printer *out, const cuda_step *step)
                "template <class LINE> static INLINE u32 add(const arguments &a, const patch &at, "
                "u32 sum, u32 k, LINE x, LINE y, int h = 0, int w = 0) {");
     print_function_body(out, gemm->step, loads);
-    print_line(out, "static INLINE u32 settle(u32 total, u32 sum, u32 x, u32 y) {");
+    print_line(out, "static INLINE u32 promote(u32 total, u32 sum, u32 x, u32 y) {");
     print_function_body(out, gemm->promotion, (const char *[]){"total", "sum", "x", "y"});
 }
 
@@ -57,7 +57,7 @@ void print_tiled_factors(printer *out, const cuda_step *step)
     print_line(out, "typedef f%d sum;", n->sum_bits);
     print_line(out, "typedef f%d total;", n->total_bits);
     print_line(out, "static constexpr int side = %d, depth = %d;", gemm->pitch, gemm->depth);
-    print_line(out, "static constexpr bool settles = %s, scales_runs = %s;",
+    print_line(out, "static constexpr bool promotes = %s, scales_runs = %s;",
                boolean(sums_are_promoted(n)), boolean(n->scales_runs));
     print_line(out, "static constexpr i64 a_run = %" PRId64 ", b_run = %" PRId64 ";",
                side_or_zero(a_run), side_or_zero(n->runs[GEMM_B]));

@@ -67,7 +67,7 @@ typedef struct mma_layout {
     mma_numerics numerics;
     mma_supply supplies[2];
     int depth;     /* Of a tile, with all its shares. */
-    int interval;  /* Sums settle only at multiples of this. 0 if it is no multiple of a step. */
+    int interval;  /* Sums promote only at multiples of this. 0 if it is no multiple of a step. */
     extent least;  /* What a region's sides are multiples of. */
     int pitch;     /* Of the totals. */
     int registers; /* Of a thread's sums and totals. */

@@ -29,7 +29,7 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
         const json_t *metadata = opened->contents.metadata;
         opened->contents.path = NULL;
         opened->metadata = metadata ? json_dumps(metadata, JSON_COMPACT) : strdup("{}");
-        if (json_had_memory(opened->metadata || NO_MEMORY(&cause), &cause)) {
+        if (json_had_memory(opened->metadata || REFUSE_MEMORY(&cause), &cause)) {
             *file = opened;
             return FPJIT_OK;
         }
@@ -39,7 +39,7 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
     int number = errno;
     fpjit_file_close(opened);
     errno = number;
-    return problem_status(&cause, error);
+    return error_hand_over(&cause, error);
 }
 
 void fpjit_file_close(fpjit_file *file)
@@ -102,5 +102,5 @@ fpjit_status fpjit_file_read(const fpjit_file *file, const void *from, size_t by
     fpjit_error cause;
     return tensor_file_read(&file->contents, from, bytes, to, &cause)
                ? FPJIT_OK
-               : problem_status(&cause, error);
+               : error_hand_over(&cause, error);
 }

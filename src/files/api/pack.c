@@ -34,9 +34,9 @@ static bool bind(const fpjit_plane *plane, part_grid grid, bit_matrix *m, fpjit_
     bool is_dense = plane->layout == FPJIT_LAYOUT_DENSE;
     if (!is_strided && ((!is_dense && plane->layout != FPJIT_LAYOUT_ROWS) || plane->column_stride ||
                         (is_dense && plane->row_stride)))
-        return PROBLEM(error, "their layout is unknown, or does not go with their strides");
+        return REFUSE(error, "their layout is unknown, or does not go with their strides");
     if (!plane->data)
-        return PROBLEM_OF(error, FPJIT_ERROR_BUFFER, "their data is NULL");
+        return REFUSE_AS(error, FPJIT_ERROR_BUFFER, "their data is NULL");
 
     *m = (bit_matrix){.data = plane->data, .along = grid.bits};
     int64_t row_bits = grid.columns * grid.bits;
@@ -46,9 +46,9 @@ static bool bind(const fpjit_plane *plane, part_grid grid, bit_matrix *m, fpjit_
         (is_strided && !add_reach(grid.columns, plane->column_stride, &m->along, &first, &end)) ||
         plane->offset > plane->bytes || (uint64_t)-(first / 8) > plane->offset ||
         ((uint64_t)end + 7) / 8 > plane->bytes - plane->offset)
-        return PROBLEM_OF(error, FPJIT_ERROR_BUFFER,
-                          "%" PRId64 "x%" PRId64 " of them reach outside their buffer of %zu bytes",
-                          grid.rows, grid.columns, plane->bytes);
+        return REFUSE_AS(error, FPJIT_ERROR_BUFFER,
+                         "%" PRId64 "x%" PRId64 " of them reach outside their buffer of %zu bytes",
+                         grid.rows, grid.columns, plane->bytes);
     m->origin = 8 * (int64_t)plane->offset;
     return true;
 }
@@ -89,7 +89,7 @@ bool tensor_pack(const fpjit_tensor *source, const named_tensor *result, fpjit_e
             stored = (part_grid){grid.columns, grid.rows, grid.bits};
         bit_matrix from = {0};
         if (!bind(part_plane(source, p), stored, &from, error))
-            return problem_in(error, "the %s", part_name(p));
+            return REFUSE_IN(error, "the %s", part_name(p));
         if (source->transposed)
             from = (bit_matrix){from.data, from.origin, from.along, from.down};
 

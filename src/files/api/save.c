@@ -20,15 +20,15 @@ static bool read_metadata(saving *s, const char *text, fpjit_error *error)
     json_error_t reason;
     s->metadata = json_loads(text ? text : "{}", JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &reason);
     if (!json_is_object(s->metadata))
-        return PROBLEM(error, "the metadata is not a JSON object: %s",
-                       s->metadata ? "it is a list" : reason.text);
+        return REFUSE(error, "the metadata is not a JSON object: %s",
+                      s->metadata ? "it is a list" : reason.text);
     for (void *at = json_object_iter(s->metadata); at;
          at = json_object_iter_next(s->metadata, at)) {
         const char *key = json_object_iter_key(at);
         if (!json_is_string(json_object_iter_value(at)))
-            return PROBLEM(error, "the metadata's '%.120s' is not a string", key);
+            return REFUSE(error, "the metadata's '%.120s' is not a string", key);
         if (strcmp(key, VERSION_KEY) == 0 || strcmp(key, MANIFEST_KEY) == 0)
-            return PROBLEM(error, "the metadata's '%s' is kept for the file format", key);
+            return REFUSE(error, "the metadata's '%s' is kept for the file format", key);
     }
     return true;
 }
@@ -38,11 +38,11 @@ static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source
 {
     shape *out = &result->shape;
     if (entry->rank < 0 || entry->rank > MOST_DIMENSIONS || (entry->rank && !entry->shape))
-        return PROBLEM(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
+        return REFUSE(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
     for (; out->rank < entry->rank; out->rank++) {
         out->sizes[out->rank] = entry->shape[out->rank];
         if (out->sizes[out->rank] < 0)
-            return PROBLEM(error, "size %d of its shape is negative", out->rank + 1);
+            return REFUSE(error, "size %d of its shape is negative", out->rank + 1);
     }
     int64_t rows = 0, columns = 0;
     int64_t has_rows = source->transposed ? source->columns : source->rows;
@@ -54,10 +54,10 @@ static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source
         !__builtin_mul_overflow(has_rows, has_columns, &values) && values == rows * columns)
         result->columns = has_columns;
     else if (rows != has_rows || columns != has_columns)
-        return problem_of(error, FPJIT_ERROR_SHAPE,
-                          "its shape folds to %" PRId64 "x%" PRId64 ", but the tensor is %" PRId64
-                          "x%" PRId64,
-                          rows, columns, has_rows, has_columns);
+        return REFUSE_AS(error, FPJIT_ERROR_SHAPE,
+                         "its shape folds to %" PRId64 "x%" PRId64 ", but the tensor is %" PRId64
+                         "x%" PRId64,
+                         rows, columns, has_rows, has_columns);
     return true;
 }
 
@@ -72,8 +72,8 @@ static bool check_dtype_fits(const dtype *type, const fpjit_spec *spec, fpjit_er
     if (a.scale || a.table_size || a.rotate_rows * a.rotate_columns > 1 || a.bits != b.bits ||
         a.exponent_bits != b.exponent_bits || a.nan != b.nan || a.largest != b.largest ||
         a.lowest != b.lowest)
-        return PROBLEM(error, "%s cannot hold %s; with no dtype, the file records the spec",
-                       type->name, fpjit_spec_text(spec));
+        return REFUSE(error, "%s cannot hold %s; with no dtype, the file records the spec",
+                      type->name, fpjit_spec_text(spec));
     return true;
 }
 
@@ -89,27 +89,27 @@ static bool take_entry(const fpjit_file_entry *entry, fpjit_tensor *source, name
                        fpjit_error *error)
 {
     if (!entry->tensor)
-        return PROBLEM(error, "its tensor is NULL");
+        return REFUSE(error, "its tensor is NULL");
     if (sized_read(source, sizeof *source, entry->tensor, "fpjit_tensor", error) != FPJIT_OK ||
         !take_shape(entry, source, result, error))
         return false;
     part_set allowed = source->spec ? parts_allowed(source->spec) : PART_BIT(PART_CODES);
     for (part p = PART_SCALES; p < PART_COUNT; p++)
         if (part_plane(source, p)->data && !(allowed & PART_BIT(p)))
-            return PROBLEM(error, "it has a plane for its %s, which its spec has no use for",
-                           part_name(p));
+            return REFUSE(error, "it has a plane for its %s, which its spec has no use for",
+                          part_name(p));
     if (!entry->dtype) {
         result->is_quantized = true;
         result->parts = parts_carried(source);
         return source->spec ? take_spec(source, &result->spec, error)
-                            : PROBLEM(error, "it has neither a dtype nor a spec");
+                            : REFUSE(error, "it has neither a dtype nor a spec");
     }
     result->dtype = dtype_named(entry->dtype);
     if (!result->dtype)
-        return PROBLEM(error, "its dtype '%.40s' is unknown", entry->dtype);
+        return REFUSE(error, "its dtype '%.40s' is unknown", entry->dtype);
     if (source->rows * source->columns * result->dtype->bits % 8 != 0)
-        return PROBLEM(error, "as %s it does not fill whole bytes; save it with no dtype",
-                       entry->dtype);
+        return REFUSE(error, "as %s it does not fill whole bytes; save it with no dtype",
+                      entry->dtype);
     return !source->spec || check_dtype_fits(result->dtype, source->spec, error);
 }
 
@@ -119,7 +119,7 @@ static bool take_entries(saving *s, const fpjit_file_entry *entries, size_t coun
     s->sources = calloc(count + 1, sizeof *s->sources);
     s->results = calloc(count + 1, sizeof *s->results);
     if (!s->sources || !s->results)
-        return NO_MEMORY(error);
+        return REFUSE_MEMORY(error);
     s->count = count;
     for (size_t i = 0; i < count; i++) {
         fpjit_file_entry entry;
@@ -127,10 +127,10 @@ static bool take_entries(saving *s, const fpjit_file_entry *entries, size_t coun
         if (sized_read(&entry, sizeof entry, at, "fpjit_file_entry", error) != FPJIT_OK)
             return false;
         if (!entry.name)
-            return PROBLEM(error, "entry %zu has no name", i);
+            return REFUSE(error, "entry %zu has no name", i);
         s->results[i].name = entry.name;
         if (!take_entry(&entry, &s->sources[i], &s->results[i], error))
-            return problem_in(error, "tensor '%s'", entry.name);
+            return REFUSE_IN(error, "tensor '%s'", entry.name);
     }
     return true;
 }
@@ -140,10 +140,10 @@ static bool create(saving *s, const char *path, fpjit_error *error)
     if (!path_is_npy(path))
         return safetensors_create(&s->output, path, s->results, s->count, s->metadata, error);
     if (s->count != 1 || s->results->is_quantized || json_object_size(s->metadata))
-        return PROBLEM(error,
-                       "%s: a .npy file holds one ordinary tensor and no metadata; write a "
-                       ".safetensors file",
-                       path);
+        return REFUSE(error,
+                      "%s: a .npy file holds one ordinary tensor and no metadata; write a "
+                      ".safetensors file",
+                      path);
     return npy_create(&s->output, path, s->results, error);
 }
 
@@ -176,7 +176,7 @@ fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries, 
     done = json_had_memory(done, &cause);
     for (size_t i = 0; done && i < s.count; i++)
         done = write_tensor(&s.sources[i], &s.results[i], given.stream, &cause) ||
-               problem_in(&cause, "tensor '%s'", s.results[i].name);
+               REFUSE_IN(&cause, "tensor '%s'", s.results[i].name);
     done = done && output_commit(&s.output, &cause);
 
     int number = errno;
@@ -187,5 +187,5 @@ fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries, 
     free(s.results);
     json_decref(s.metadata);
     errno = number;
-    return done ? FPJIT_OK : problem_status(&cause, error);
+    return done ? FPJIT_OK : error_hand_over(&cause, error);
 }

@@ -214,4 +214,5 @@ CATCHES(a_butterfly_with_no_difference, "is_upper ? -mine : mine=>mine",
 CATCHES(a_missing_barrier,
         "right.decode(a, k);\n                __syncthreads();=>right.decode(a, k);",
         SQUARE("e4m3"), 20, 40)
-CATCHES(a_late_settling, "settle(end - 1);=>settle(end % depth);", SQUARE("int8:block=8"), 20, 40)
+CATCHES(a_late_promotion, "promote(end - 1);=>promote(end % depth);", SQUARE("int8:block=8"), 20,
+        40)

@@ -34,7 +34,7 @@ static void clean_up(void)
     leave_scratch_directory();
 }
 
-TestSuite(cores, .init = set_up, .fini = clean_up);
+TestSuite(mma, .init = set_up, .fini = clean_up);
 
 static void skip_unless_there(int kind)
 {
@@ -45,7 +45,7 @@ static void skip_unless_there(int kind)
 }
 
 #define ON_SKELETON(name, word, kind) \
-    Test(cores, word##_##name)        \
+    Test(mma, word##_##name)          \
     {                                 \
         skip_unless_there(kind);      \
         name(kind);                   \
@@ -140,8 +140,8 @@ static void keeps_the_bound(int kind)
 static void keeps_the_bound_on_random_products(int kind)
 {
     for (int number = kind; number < 3 * RANDOM_PRODUCTS; number += 3) {
-        verdict result = check_random_cores(context, (uint64_t)number);
-        cr_expect(!result, "fpjit-conform cores %d 1 cuda: %s", number, result);
+        verdict result = check_random_mma(context, (uint64_t)number);
+        cr_expect(!result, "fpjit-conform mma %d 1 cuda: %s", number, result);
     }
 }
 
@@ -292,7 +292,7 @@ static void promotes_long_sums(int kind)
     cr_expect_eq(long_sum(kind, schedules[kind][1], "int4:block=32,rule=floor"), 8192 + 512);
 }
 
-Test(cores, tiled_promotes_long_sums)
+Test(mma, tiled_promotes_long_sums)
 {
     cr_expect_eq(long_sum(MMA, "tiled", "f32"), 8192 + 512);
 }
@@ -361,7 +361,7 @@ ON_SKELETON(decodes_every_code_of_every_width, mma, MMA)
 ON_SKELETON(decodes_every_code_of_every_width, narrow, NARROW)
 
 /* The test driver runs warps in the other order at each launch. */
-Test(cores, a_split_of_k_gives_the_same_bits_every_time)
+Test(mma, a_split_of_k_gives_the_same_bits_every_time)
 {
     skip_unless_there(NARROW);
     double *found[2];
@@ -416,7 +416,7 @@ static void is_near_under_fast(int kind)
 ON_EACH_SKELETON(is_near_under_fast)
 
 /* FP8 sums keep 13 bits, and cutting them always loses on positive terms. */
-Test(cores, promotion_keeps_an_all_positive_fp8_sum_near)
+Test(mma, promotion_keeps_an_all_positive_fp8_sum_near)
 {
     skip_unless_there(WGMMA);
     double loss = loss_on_positive_fp8(context, "fast");
@@ -453,7 +453,7 @@ static void fuses_what_comes_before_and_after(int kind)
 ON_EACH_SKELETON(fuses_what_comes_before_and_after)
 
 /* One kernel, prepared for aligned rows, is captured on them and on rows that no map describes. */
-Test(cores, wgmma_can_be_captured_and_takes_any_alignment)
+Test(mma, wgmma_can_be_captured_and_takes_any_alignment)
 {
     enum { SIDE = 40, K = 160, PITCH = 2 * K + 16 };
     skip_unless_there(WGMMA);
