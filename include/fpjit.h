@@ -570,7 +570,7 @@ typedef struct fpjit_tune_options {
 
 /* Times schedules for each product of the graph, and records the winners in the context and its
  * cache directory. They then serve any graph's products of the same specs, layouts and accumulator
- * at about those shapes, on the same kind of device. */
+ * at about those shapes, on the same kind of device. With a pinned schedule, it only times that. */
 FPJIT_API fpjit_status fpjit_tune(fpjit_context *context, const fpjit_graph *graph,
                                   const fpjit_tune_options *options, fpjit_error *error);
 

@@ -77,6 +77,8 @@ set_property(TEST example cuda_example APPEND PROPERTY
     ENVIRONMENT "FPJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/example-cache")
 
 # `./dev test` leaves these and the emulated ones to `./dev test-slow`.
-set_tests_properties(assembly conformance cubins gpu_scripts install PROPERTIES LABELS slow)
+set_tests_properties(assembly conformance cubins gpu_scripts install peers PROPERTIES LABELS slow)
+# The longest start first, so that no core waits at the end.
+set_tests_properties(conformance cuda_conformance mma gpu_scripts python python_torch PROPERTIES COST 100)
 
 include(sanitizers/sanitizers.cmake)

@@ -31,8 +31,27 @@ const char *tested_device(void)
     return name && strcmp(name, "cuda") == 0 ? "cuda" : "cpu";
 }
 
-void on_each_target(void (*check)(fpjit_context *context, const char *target, int argument),
-                    int argument)
+enum { EVERY_SHARE = -1 };
+
+static bool is_sampled(void)
+{
+    return getenv("FPJIT_TEST_SAMPLE") != NULL;
+}
+
+#ifdef SANITIZED
+static const bool is_sanitized = true;
+#else
+static const bool is_sanitized = false;
+#endif
+
+/* A sanitizer sees no generated code, so in a sample it takes only the best target. */
+static bool takes_target(int place, int share)
+{
+    return !is_sampled() || place == 0 ||
+           (!is_sanitized && (share == EVERY_SHARE || place % SHARES == share));
+}
+
+static void on_targets(target_check *check, int argument, int share)
 {
     fpjit_cuda_info cuda = {.size = sizeof cuda};
     fpjit_error error;
@@ -40,12 +59,12 @@ void on_each_target(void (*check)(fpjit_context *context, const char *target, in
     if (on_gpus)
         OK(fpjit_cuda_describe(&cuda, &error));
     const char *only = on_gpus ? NULL : getenv("FPJIT_TEST_CPU");
-    int tried = 0;
+    int tried = 0, place = 0;
     for (int i = 0; on_gpus ? i < cuda.gpus : fpjit_cpu_name((size_t)i, &runs_here) != NULL; i++) {
         char gpu[32];
         snprintf(gpu, sizeof gpu, "cuda:%d", i);
         const char *target = on_gpus ? gpu : fpjit_cpu_name((size_t)i, NULL);
-        if (!runs_here || (only && strcmp(target, only) != 0))
+        if (!runs_here || (only && strcmp(target, only) != 0) || !takes_target(place++, share))
             continue;
         fpjit_context *context = must_create_context(target, 3);
         check(context, target, argument);
@@ -53,6 +72,19 @@ void on_each_target(void (*check)(fpjit_context *context, const char *target, in
         tried++;
     }
     cr_assert_gt(tried, 0);
+}
+
+void on_each_target(target_check *check, int argument)
+{
+    on_targets(check, argument, EVERY_SHARE);
+}
+
+void on_targets_of_share(target_check *check, int share)
+{
+    int taken = is_sanitized ? 1 : strcmp(tested_device(), "cuda") == 0 ? SHARES / 2 : SHARES;
+    if (is_sampled() && share >= taken)
+        cr_skip_test("FPJIT_TEST_SAMPLE leaves this share out");
+    on_targets(check, share, share);
 }
 
 fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,

@@ -17,10 +17,15 @@ void assert_fails(fpjit_status status, const fpjit_error *error, fpjit_status ex
 
 /* "cuda" if $FPJIT_TEST_DEVICE says so, else "cpu". One body of tests serves both back ends. */
 const char *tested_device(void);
+typedef void target_check(fpjit_context *context, const char *target, int argument);
 /* Calls the check with a context for each GPU, or for each instruction set that this CPU runs, or
  * for the one in $FPJIT_TEST_CPU. */
-void on_each_target(void (*check)(fpjit_context *context, const char *target, int argument),
-                    int argument);
+void on_each_target(target_check *check, int argument);
+/* Long work is cut in shares, so that Criterion can spread it over the cores. With
+ * FPJIT_TEST_SAMPLE, only the best CPU target takes all. Each other takes one, a GPU two, and a
+ * sanitized build one. */
+enum { SHARES = 4 };
+void on_targets_of_share(target_check *check, int share);
 
 /* A dense tensor of the caller's memory. `scales` may be NULL, and serves a scaled spec only. */
 fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,

@@ -5,6 +5,7 @@
 
 #include "../bench.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/device.h"
 #include "tune/stopwatch.h"
 
 typedef struct bench_rig {
@@ -16,7 +17,7 @@ typedef struct bench_rig {
     int shrinkage; /* Divides each size. It is 1, but for a trial on the test driver. */
 } bench_rig;
 
-static const fpjit_device the_gpu = {FPJIT_CUDA}, the_host = {FPJIT_CPU};
+static const fpjit_device the_gpu = {FPJIT_CUDA};
 
 void insist_cuda(CUresult result, const char *call);
 #define INSIST_CUDA(call) insist_cuda(call, #call)

@@ -72,23 +72,21 @@ static bool update_winners(invocation *call, json_t *report)
     return true;
 }
 
+static bool print_table(FILE *stream, const void *table, fpjit_error *error)
+{
+    (void)error;
+    fputs(table, stream);
+    return true;
+}
+
 static bool export_winners(invocation *call, json_t *report)
 {
     const char *path = option_value(call, "export");
     char *table = NULL;
     if (!path || fpjit_tuning_export(call->worker, &table, &call->error) != FPJIT_OK)
         return !path;
-    output_file out = {0};
-    bool done = true;
-    if (exports_to_output(call)) {
-        fputs(table, stdout);
-    } else {
-        done = output_create(&out, path, strlen(table), &call->error);
-        if (done)
-            memcpy(out.contents.data, table, out.contents.bytes);
-        done = done && output_commit(&out, &call->error);
-    }
-    output_close(&out);
+    bool done = exports_to_output(call) ? print_table(stdout, table, NULL)
+                                        : output_print(path, print_table, table, &call->error);
     fpjit_free(table);
     return done && (!report || add_to_report(call, report, "exported", json_text(path)));
 }
@@ -112,9 +110,7 @@ static bool list_schedules(invocation *call, const product *p, json_t *report)
 
 static bool work_on_product(invocation *call, const product *p, json_t *report)
 {
-    if (option_value(call, "list"))
-        return list_schedules(call, p, report);
-    return p->options.schedule ? product_time(call, p, report) : product_search(call, p, report);
+    return (option_value(call, "list") ? list_schedules : product_search)(call, p, report);
 }
 
 /* Without a cache directory, winners would end with this process. */

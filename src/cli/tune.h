@@ -17,13 +17,7 @@ typedef struct product {
 /* Free the graph even if this fails. */
 bool product_read(invocation *call, product *p);
 
-/* These print a report, or add to the JSON one if that is not NULL. */
+/* Prints a report, or adds to the JSON one if that is not NULL. */
 bool product_search(invocation *call, const product *p, json_t *report);
-bool product_time(invocation *call, const product *p, json_t *report);
-
-static inline double product_gflops(const product *p, double seconds)
-{
-    return 2e-9 * (double)p->m * (double)p->n * (double)p->k / seconds;
-}
 
 #endif

@@ -29,7 +29,7 @@ static bool hear_candidate(void *user, const fpjit_candidate *c)
     json_t *entry = json_pack(
         "{s:s, s:o, s:o, s:o, s:b, s:b}", "schedule", c->schedule, "seconds",
         c->failure ? json_null() : json_number(c->seconds), "gflops",
-        c->failure ? json_null() : json_number(product_gflops(s->work, c->seconds)), "failure",
+        c->failure ? json_null() : json_number(1e-9 * c->operations / c->seconds), "failure",
         json_text(c->failure), "heuristic", c->is_heuristic, "winner", c->is_winner);
     if (json_object_set_new(s->tried, c->schedule, entry) != 0)
         s->ran_out_of_memory = true;
@@ -106,10 +106,25 @@ static void print_candidate(const json_t *entry)
     printf("%s\n", count ? ")" : "");
 }
 
+/* The one candidate of a pinned schedule. */
+static bool report_time(invocation *call, const json_t *entry, json_t *report)
+{
+    json_t *schedule = json_object_get(entry, "schedule"),
+           *seconds = json_object_get(entry, "seconds"), *gflops = json_object_get(entry, "gflops");
+    if (report)
+        return json_object_update_new(report, json_pack("{s:O, s:O, s:O}", "schedule", schedule,
+                                                        "seconds", seconds, "gflops", gflops)) ==
+                   0 ||
+               REFUSE_MEMORY(&call->error);
+    printf("%.4f ms, %.1f GFLOP/s: %s\n", 1e3 * json_number_value(seconds),
+           json_number_value(gflops), json_string_value(schedule));
+    return true;
+}
+
 static bool read_budget(invocation *call, double *seconds)
 {
     const char *word = option_value(call, "budget");
-    *seconds = DEFAULT_BUDGET_SECONDS;
+    *seconds = option_value(call, "schedule") ? 0.5 : DEFAULT_BUDGET_SECONDS;
     if (word && (!parse_number(call, word, seconds) || !isfinite(*seconds) || *seconds <= 0))
         return MISUSE(call, "--budget must be a positive number of seconds, not '%.80s'", word);
     return true;
@@ -119,10 +134,12 @@ bool product_search(invocation *call, const product *p, json_t *report)
 {
     search s = {p, .tried = json_object()};
     bool done = read_budget(call, &s.budget_seconds) && run_search(call, &s);
-    json_t *candidates = done ? ranked(s.tried) : NULL;
+    if (done && p->options.schedule)
+        done = report_time(call, json_object_iter_value(json_object_iter(s.tried)), report);
+    json_t *candidates = done && !p->options.schedule ? ranked(s.tried) : NULL;
     json_decref(s.tried);
-    if (!done)
-        return false;
+    if (!done || p->options.schedule)
+        return done;
     if (!s.is_recorded)
         print_note("there was no time to compare two schedules, so nothing was recorded");
     if (!candidates || report)

@@ -124,11 +124,9 @@ lane lower_gemm_result(lowering *low, const node *gemm);
  * factors come in pairs: A's, then B's. */
 enum { STEP_SUM, STEP_K, STEP_FACTORS };
 enum { PROMOTION_TOTAL, PROMOTION_SUM, PROMOTION_SCALES };
-lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
-                              arena *memory);
-/* The same for factors that are all modest, or NULL if that is no faster. */
-lane_program *lower_gemm_step_in_range(const fpjit_graph *graph, const node *gemm,
-                                       lane_traits traits, arena *memory);
+/* If the factors are in range, it is NULL unless that makes it faster. */
+lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, bool are_in_range,
+                              lane_traits traits, arena *memory);
 lane_program *lower_gemm_promotion(const gemm_numerics *numerics, lane_traits traits,
                                    arena *memory);
 

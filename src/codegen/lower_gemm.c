@@ -153,9 +153,10 @@ static known_value factor_in_slot(lane_program *l, const spec *type, bool is_fus
                          keeps_precision ? &type->element : &spec_f32.element, is_bare};
 }
 
-static lane_program *lower_step(const fpjit_graph *graph, const node *gemm, bool are_in_range,
-                                lane_program *l)
+lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, bool are_in_range,
+                              lane_traits traits, arena *memory)
 {
+    lane_program *l = lanes_create(memory, traits);
     const accumulator *model = &gemm->accumulator;
     bool is_fused = model->kind == ACCUMULATE_FUSED;
     known_value pairs[LARGEST_GROUP][2] = {0};
@@ -172,18 +173,6 @@ static lane_program *lower_step(const fpjit_graph *graph, const node *gemm, bool
                       : lane_accumulate(l, &model->format, pairs[0], sum,
                                         lane_leaf(l, LANE_LOAD, TYPE_I32, STEP_K), are_in_range));
     return l;
-}
-
-lane_program *lower_gemm_step(const fpjit_graph *graph, const node *gemm, lane_traits traits,
-                              arena *memory)
-{
-    return lower_step(graph, gemm, false, lanes_create(memory, traits));
-}
-
-lane_program *lower_gemm_step_in_range(const fpjit_graph *graph, const node *gemm,
-                                       lane_traits traits, arena *memory)
-{
-    return lower_step(graph, gemm, true, lanes_create(memory, traits));
 }
 
 lane_program *lower_gemm_promotion(const gemm_numerics *numerics, lane_traits traits, arena *memory)

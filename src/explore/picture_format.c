@@ -3,8 +3,6 @@
 #include "explore/svg.h"
 #include "explore/sweep.h"
 
-#include "base/error.h"
-
 #include <math.h>
 #include <stdlib.h>
 

@@ -5,8 +5,6 @@
  * hull, and is the best plan of its size. */
 #include "explore/sweep.h"
 
-#include "base/error.h"
-
 #include <math.h>
 #include <stdlib.h>
 

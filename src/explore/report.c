@@ -1,8 +1,6 @@
 /* Each kind of report, into a stream, memory or a file. */
 #include "explore/sweep.h"
 
-#include "base/error.h"
-
 #include <locale.h>
 
 bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpjit_error *error)

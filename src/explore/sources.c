@@ -1,9 +1,6 @@
 /* Which tensors a sweep measures, and why it leaves the others out. */
 #include "explore/sweep.h"
 
-#include "base/error.h"
-#include "explore/entries.h"
-
 #include <stdlib.h>
 
 enum { SAMPLE_SIDE = 1024 };

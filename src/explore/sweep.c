@@ -1,8 +1,6 @@
 /* A sweep's life: its creation, and the measuring of its losses. */
 #include "explore/sweep.h"
 
-#include "base/error.h"
-
 #include <errno.h>
 #include <stdlib.h>
 

@@ -134,6 +134,11 @@ typedef struct tensor_file {
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec,
                       fpjit_error *error);
 void tensor_file_close(tensor_file *file);
+/* These borrow the entries' names and tensors. A view's size is 0 if its entry has none. */
+bool tensor_of_entry(const fpjit_file_entry *entries, size_t index, named_tensor *t,
+                     fpjit_error *error);
+bool tensor_file_of_entries(tensor_file *file, const fpjit_file_entry *entries, size_t count,
+                            fpjit_error *error);
 /* Lookups need this. tensor_file_open does it. */
 bool tensor_file_index(tensor_file *file, fpjit_error *error);
 const named_tensor *tensor_file_find(const tensor_file *file, const char *name);

@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "base/numbers.h"
 #include "runtime/context.h"
+#include "runtime/device.h"
 #include "runtime/tensor.h"
 
 #include <math.h>
@@ -13,8 +14,6 @@
 enum { NOISE, ERROR_SUM, LARGEST_ERROR, CLIPPED, FLUSHED, FIGURES };
 enum { SIGNAL, NOT_FINITE };
 enum { ERRORS_NOT_FINITE = LARGEST_ERROR + 1 };
-
-static const fpjit_device host = {FPJIT_CPU};
 
 typedef struct trial {
     const fpjit_spec *spec; /* NULL for the first trial, which looks at x alone, and for y's. */
@@ -132,7 +131,7 @@ static fpjit_status run_trials(measurement *m, fpjit_error *error)
                         m->count > 2 * (size_t)pool_threads(threads);
     TRY(work_on_all(m, prepare_trial, all, error));
     TRY(work_on_all(m, run_trial, shares_specs ? all : 1, error));
-    return fpjit_memory_copy(host, m->here, m->x.device, m->there, m->count * sizeof *m->here,
+    return fpjit_memory_copy(the_host, m->here, m->x.device, m->there, m->count * sizeof *m->here,
                              m->options.stream, error);
 }
 
@@ -191,7 +190,7 @@ static fpjit_status measure_all(measurement *m, const fpjit_spec *const *specs, 
     size_t bytes = m->count * sizeof *m->here;
     TRY(fpjit_memory_allocate(m->x.device, bytes, &there, error));
     m->there = there;
-    TRY(fpjit_memory_copy(m->x.device, there, host, m->here, bytes, m->options.stream, error));
+    TRY(fpjit_memory_copy(m->x.device, there, the_host, m->here, bytes, m->options.stream, error));
     return run_trials(m, error);
 }
 

@@ -9,8 +9,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const fpjit_device host = {FPJIT_CPU};
-
 static size_t numbers_bytes(const fpjit_scaling *state)
 {
     return (size_t)(SLOT_MAXIMA + state->window) * sizeof(float);
@@ -69,17 +67,17 @@ fpjit_status fpjit_scaling_create(const fpjit_spec *given, const fpjit_scaling_o
     return FPJIT_OK;
 }
 
-static void close_mailbox(fpjit_device device, mailbox *box)
+static void close_watch(fpjit_device device, stream_watch *watch)
 {
-    if (box)
-        back_end_of(device)->streams->close_mailbox(box);
+    if (watch)
+        back_end_of(device)->streams->close_watch(watch);
 }
 
 void fpjit_scaling_free(fpjit_scaling *state)
 {
     if (!state)
         return;
-    close_mailbox(state->device, state->newest);
+    close_watch(state->device, state->newest);
     fpjit_memory_free(state->device, state->numbers);
     fpjit_spec_free(state->spec);
     free(state);
@@ -98,8 +96,8 @@ static fpjit_status catch_up(const fpjit_scaling *given, fpjit_error *error)
     else
         newest = *place;
     if (!isfinite(newest))
-        TRY(fpjit_memory_copy(state->device, place, host, &(float){0}, sizeof *place, state->stream,
-                              error));
+        TRY(fpjit_memory_copy(state->device, place, the_host, &(float){0}, sizeof *place,
+                              state->stream, error));
     state->finite_maxima =
         isfinite(newest) ? (int)min64(state->finite_maxima + 1, state->window) : 0;
     state->is_unread = false;
@@ -153,17 +151,18 @@ static fpjit_status move_numbers(fpjit_scaling *state, fpjit_device device, fpji
     if (device_equal(state->device, device))
         return FPJIT_OK;
     float *moved = NULL;
-    mailbox *box = NULL;
+    stream_watch *watch = NULL;
     const stream_calls *streams = back_end_of(device)->streams;
-    fpjit_status status = streams ? streams->open_mailbox(device.index, &box, error) : FPJIT_OK;
+    fpjit_status status =
+        streams ? streams->open_watch(device.index, &watch, &(int64_t){0}, error) : FPJIT_OK;
     if (status == FPJIT_OK)
         status = copy_numbers(state, device, &moved, error);
     if (status != FPJIT_OK) {
-        close_mailbox(device, box);
+        close_watch(device, watch);
         return status;
     }
-    close_mailbox(state->device, state->newest);
-    state->newest = box;
+    close_watch(state->device, state->newest);
+    state->newest = watch;
     fpjit_memory_free(state->device, state->numbers);
     state->numbers = moved;
     state->device = device;
@@ -324,7 +323,7 @@ fpjit_status fpjit_scaling_read(const fpjit_scaling *state, float *scale, float 
     REQUIRE(state, error);
     float *numbers = NULL;
     TRY(catch_up(state, error));
-    TRY(copy_numbers(state, host, &numbers, error));
+    TRY(copy_numbers(state, the_host, &numbers, error));
     uint32_t bits = bits_of_float(numbers[scaling_scale_slot(state->count)]);
     if (scale_inv)
         *scale_inv = float_of_bits(bits);
@@ -333,6 +332,6 @@ fpjit_status fpjit_scaling_read(const fpjit_scaling *state, float *scale, float 
         *scale = float_of_bits((uint32_t)max64((254 - (int64_t)(bits >> 23)) << 23, 1 << 22));
     for (int age = 0; maxima && age < state->window; age++)
         maxima[age] = numbers[scaling_maximum_slot(state, age)];
-    fpjit_memory_free(host, numbers);
+    fpjit_memory_free(the_host, numbers);
     return FPJIT_OK;
 }

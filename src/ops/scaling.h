@@ -18,7 +18,7 @@ struct fpjit_scaling {
     int finite_maxima; /* Since the last that was not, up to the window. */
     bool is_as_saved;  /* So its window may still hold those that are not. */
     float *numbers;
-    mailbox *newest; /* On a GPU: the last cast's maximum. */
+    stream_watch *newest; /* On a GPU: the last cast's maximum. */
     bool is_unread;
     fpjit_device device;
     fpjit_stream stream;

@@ -3,12 +3,11 @@
 
 #include "base/float_mode.h"
 #include "base/numbers.h"
+#include "runtime/device.h"
 
 #include <math.h>
 
 enum { WIDEST_LOG2 = 31, CANDIDATES = 2 * WIDEST_LOG2 + 1 };
-
-static const fpjit_device host = {FPJIT_CPU};
 
 static fpjit_status check_bare(const fpjit_spec *type, fpjit_error *error)
 {
@@ -102,11 +101,12 @@ fpjit_status fpjit_best_log2_scale(fpjit_context *context, const fpjit_tensor *x
     void *there = NULL;
     TRY(fpjit_memory_allocate(source.device, sizeof here, &there, error));
     fpjit_status status =
-        fpjit_memory_copy(source.device, there, host, &here, sizeof here, o.stream, error);
+        fpjit_memory_copy(source.device, there, the_host, &here, sizeof here, o.stream, error);
     if (status == FPJIT_OK && source.rows && source.columns)
         status = measure_candidates(context, &source, &type->value, &o, there, error);
     if (status == FPJIT_OK)
-        status = fpjit_memory_copy(host, &here, source.device, there, sizeof here, o.stream, error);
+        status =
+            fpjit_memory_copy(the_host, &here, source.device, there, sizeof here, o.stream, error);
     fpjit_memory_free(source.device, there);
     if (status == FPJIT_OK)
         *log2_scale = middle_of_the_best(here.errors);

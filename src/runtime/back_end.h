@@ -18,11 +18,8 @@ typedef struct memory_calls {
                           fpjit_error *error);
 } memory_calls;
 
-/* One f32 on its way to the host. Reading it waits only for the work that came before it was sent,
- * so a stream need not run dry. */
-typedef struct mailbox mailbox;
-/* A pair of events. */
-typedef struct stream_timer stream_timer;
+/* Learns of a stream's work without waiting for all of it: one f32 that it made, or its time. */
+typedef struct stream_watch stream_watch;
 typedef fpjit_status timed_work(void *argument, fpjit_error *error);
 
 /* For a device whose work is queued. Close what was opened, whether that failed or not. */
@@ -31,18 +28,16 @@ typedef struct stream_calls {
     fpjit_status (*is_captured)(int index, fpjit_stream stream, bool *is_captured,
                                 fpjit_error *error);
 
-    fpjit_status (*open_mailbox)(int index, mailbox **box, fpjit_error *error);
-    void (*close_mailbox)(mailbox *box);
-    fpjit_status (*send)(const mailbox *box, const float *there, fpjit_stream stream,
-                         fpjit_error *error);
-    fpjit_status (*receive)(const mailbox *box, float *number, fpjit_error *error);
-
-    /* It also gives the size of the device's last cache. */
-    fpjit_status (*open_timer)(int index, stream_timer **timer, int64_t *cache_bytes,
+    /* `cache_bytes` gets the size of the device's last cache. */
+    fpjit_status (*open_watch)(int index, stream_watch **watch, int64_t *cache_bytes,
                                fpjit_error *error);
-    void (*close_timer)(stream_timer *timer);
+    void (*close_watch)(stream_watch *watch);
+    /* Receiving waits only for the work that came before the number was sent. */
+    fpjit_status (*send)(const stream_watch *watch, const float *there, fpjit_stream stream,
+                         fpjit_error *error);
+    fpjit_status (*receive)(const stream_watch *watch, float *number, fpjit_error *error);
     /* Of what the work puts on the default stream. */
-    fpjit_status (*time)(const stream_timer *timer, timed_work *work, void *argument,
+    fpjit_status (*time)(const stream_watch *watch, timed_work *work, void *argument,
                          double *seconds, fpjit_error *error);
 } stream_calls;
 

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+static const fpjit_device the_host = {FPJIT_CPU};
+
 typedef struct device_text {
     char text[24];
 } device_text;

@@ -1,10 +1,11 @@
-/* fpjit_run: checks the arguments, and hands them to the kernel's back end. */
+/* fpjit_run and fpjit_call check the arguments, and hand them to the kernel's back end. */
 #include "runtime/run.h"
 
 #include "base/float_mode.h"
 #include "base/numbers.h"
 #include "codegen/summation.h"
 #include "ir/arithmetic.h"
+#include "runtime/context.h"
 #include "runtime/device.h"
 
 #include <inttypes.h>
@@ -269,4 +270,21 @@ fpjit_status fpjit_run(const fpjit_kernel *kernel, const fpjit_arguments *argume
     TRY(run_bind(kernel, arguments, false, &run, error));
     TRY(run_check_workspace(&run, error));
     return kernel->back_end->run(&run, error);
+}
+
+fpjit_status run_call(fpjit_context *context, bound_run *run, fpjit_error *error)
+{
+    if (run->arguments.workspace)
+        TRY(run_check_workspace(run, error));
+    return run->kernel->back_end->call(context, run, error);
+}
+
+fpjit_status fpjit_call(fpjit_context *context, const fpjit_kernel *kernel,
+                        const fpjit_arguments *arguments, fpjit_error *error)
+{
+    REQUIRE(context, error);
+    bound_run run;
+    TRY(run_bind(kernel, arguments, kernel && device_equal(context->device, kernel->device), &run,
+                 error));
+    return run_call(context, &run, error);
 }

@@ -4,6 +4,7 @@
 #include "ir/arithmetic.h"
 #include "ops/one_line.h"
 #include "os/process.h"
+#include "runtime/device.h"
 #include "runtime/tensor.h"
 #include "tune/inexact.h"
 
@@ -11,8 +12,6 @@
 #include <stdlib.h>
 
 enum { COLD_BYTES = 96 << 20, ROW_SHIFT = 7, CHECKED_BYTES = 1 << 20 };
-
-static const fpjit_device host = {FPJIT_CPU};
 
 /* Like the port in type and layout, but with no gaps. */
 static fpjit_status allocate_port(tune_bench *b, const storage *s, extent shape, fpjit_spec *type,
@@ -88,11 +87,28 @@ static fpjit_status fill_plane(tune_bench *b, const fpjit_tensor *t, part which,
     return status;
 }
 
+static fpjit_status prepack_input(const tune_bench *b, fpjit_tensor *input, fpjit_error *error)
+{
+    fpjit_prepacked *prepacked = NULL;
+    fpjit_tensor seen, made, as_b = *input;
+    as_b.transposed = true;
+    TRY(fpjit_prepack(b->context, &as_b, NULL, &prepacked, error));
+    fpjit_status status = fpjit_prepacked_tensor(prepacked, &seen, sizeof seen, error);
+    if (status == FPJIT_OK)
+        status = fpjit_tensor_clone(b->device, &made, sizeof made, &seen, NULL, error);
+    fpjit_prepacked_free(prepacked);
+    TRY(status);
+    made.spec = input->spec;
+    made.transposed = input->transposed;
+    fpjit_tensor_free(input);
+    *input = made;
+    return FPJIT_OK;
+}
+
 static fpjit_status make_ports(tune_bench *b, const compilation *job, size_t *input_bytes,
                                fpjit_error *error)
 {
     const pass_list *p = &job->kernel->passes;
-    const prepack_calls *prepacking = job->kernel->back_end->prepacking;
     extent shapes[MOST_NODES];
     hints_apply(&job->hints, p->graph, shapes);
     for (int i = 0; i < p->input_count + p->output_count; i++) {
@@ -105,8 +121,8 @@ static fpjit_status make_ports(tune_bench *b, const compilation *job, size_t *in
             if (tensor_plane(t, which)->bytes)
                 TRY(fill_plane(b, t, which, error));
         }
-        if (p->storages[i].layout.prepacked && is_input && prepacking->rearrange)
-            TRY(prepacking->rearrange(t, error));
+        if (p->storages[i].layout.prepacked && is_input)
+            TRY(prepack_input(b, t, error));
     }
     return FPJIT_OK;
 }
@@ -150,7 +166,7 @@ void tune_bench_free(tune_bench *b)
     free(b);
 }
 
-static fpjit_status run_once(tune_bench *b, const fpjit_kernel *kernel, double *seconds,
+fpjit_status tune_bench_time(tune_bench *b, const fpjit_kernel *kernel, double *seconds,
                              fpjit_error *error)
 {
     float ones[MOST_PORTS];
@@ -189,10 +205,10 @@ static fpjit_status take_plane(const tune_bench *b, const fpjit_plane *plane, ch
 {
     for (size_t done = 0; done < plane->bytes; done += CHECKED_BYTES) {
         size_t bytes = (size_t)min64(CHECKED_BYTES, (int64_t)(plane->bytes - done));
-        TRY(fpjit_memory_copy(host, room, b->device, (char *)plane->data + done, bytes, NULL,
+        TRY(fpjit_memory_copy(the_host, room, b->device, (char *)plane->data + done, bytes, NULL,
                               error));
         *hash = digest_extend(*hash, room, bytes);
-        TRY(fpjit_memory_copy(b->device, (char *)plane->data + done, host,
+        TRY(fpjit_memory_copy(b->device, (char *)plane->data + done, the_host,
                               memset(room, 0x5a, bytes), bytes, NULL, error));
     }
     return FPJIT_OK;
@@ -219,17 +235,11 @@ fpjit_status tune_bench_check(tune_bench *b, const fpjit_kernel *kernel, fpjit_e
     double unused = 0;
     digest found;
     TRY(take_outputs(b, &found, error));
-    TRY(run_once(b, kernel, &unused, error));
+    TRY(tune_bench_time(b, kernel, &unused, error));
     TRY(take_outputs(b, &found, error));
     if (b->has_expected && !digest_equal(found, b->expected))
         return FAIL(error, FPJIT_ERROR_COMPILER, "its result differs from the first schedule's");
     b->has_expected = true;
     b->expected = found;
     return FPJIT_OK;
-}
-
-fpjit_status tune_bench_time(tune_bench *b, const fpjit_kernel *kernel, double *seconds,
-                             fpjit_error *error)
-{
-    return run_once(b, kernel, seconds, error);
 }

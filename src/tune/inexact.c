@@ -37,24 +37,6 @@ static void choose_tolerance(inexact_bench *g, const fpjit_graph *graph)
     g->tolerance = is_fast || products > 1 ? 0x1p-5 : 0x1p-10;
 }
 
-static fpjit_status prepack_input(const tune_bench *b, fpjit_tensor *input, fpjit_error *error)
-{
-    fpjit_prepacked *prepacked = NULL;
-    fpjit_tensor seen, made, as_b = *input;
-    as_b.transposed = true;
-    TRY(fpjit_prepack(b->context, &as_b, NULL, &prepacked, error));
-    fpjit_status status = fpjit_prepacked_tensor(prepacked, &seen, sizeof seen, error);
-    if (status == FPJIT_OK)
-        status = fpjit_tensor_clone(b->device, &made, sizeof made, &seen, NULL, error);
-    fpjit_prepacked_free(prepacked);
-    TRY(status);
-    made.spec = input->spec;
-    made.transposed = input->transposed;
-    fpjit_tensor_free(input);
-    *input = made;
-    return FPJIT_OK;
-}
-
 fpjit_status inexact_start(tune_bench *b, const compilation *job, fpjit_error *error)
 {
     b->copies = 1;
@@ -63,9 +45,6 @@ fpjit_status inexact_start(tune_bench *b, const compilation *job, fpjit_error *e
         return FAIL_MEMORY(error);
     choose_tolerance(b->inexact, &job->kernel->graph);
     TRY(stopwatch_open(b->context, b->device, &b->inexact->watch, error));
-    for (int i = 0; i < b->input_count; i++)
-        if (job->kernel->passes.storages[i].layout.prepacked)
-            TRY(prepack_input(b, &b->inputs[0][i], error));
 
     compilation plain = {job->context, job->graph, job->request, job->accesses, job->hints};
     plain.hints.schedule = job->kernel->back_end->reference_schedule;

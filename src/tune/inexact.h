@@ -5,8 +5,7 @@
 
 #include "tune/bench.h"
 
-/* For a bench that has its ports. It prepacks those that the job's are, and runs the reference.
- */
+/* For a bench that has its ports. It runs the reference. */
 fpjit_status inexact_start(tune_bench *bench, const compilation *job, fpjit_error *error);
 void inexact_free(tune_bench *bench);
 

@@ -14,7 +14,7 @@ typedef struct prospect {
 } prospect;
 
 typedef struct tune_order {
-    const gemm_schedule *schedules; /* As schedule_list gives them. */
+    gemm_schedule *schedules; /* As schedule_list gives them. */
     prospect *prospects;
     int count;
 } tune_order;

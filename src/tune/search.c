@@ -50,8 +50,6 @@ static fpjit_status tuner_open(tuner *t, fpjit_context *context, const fpjit_gra
     fpjit_prepare_options o;
     TRY(sized_read(&o, sizeof o, options, "fpjit_prepare_options", error));
     TRY(device_check(o.device, error));
-    if (o.schedule)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "a pinned schedule leaves none to choose");
     t->device = o.device;
     t->request = (compilation){.context = context, .graph = graph};
     TRY(request_read(&t->request, &o, back_end_of(o.device), error));
@@ -71,6 +69,8 @@ static void tuner_close(tuner *t)
 static fpjit_status list_schedules(void *argument, fpjit_error *error)
 {
     tuner *t = argument;
+    if (t->job.hints.schedule)
+        return FAIL(error, FPJIT_ERROR_ARGUMENT, "a pinned schedule leaves none to choose");
     TRY(compilation_fuse(&t->job, error));
     gemm_case product = compilation_product(&t->job, t->product);
     if (!product.node)
@@ -118,9 +118,14 @@ static fpjit_status survey_products(void *argument, fpjit_error *error)
                 "tuning needs inputs with the shapes that will be run, and no empty product");
         t->operations += operations;
         t->wants_cold_inputs = t->wants_cold_inputs || product.rows <= MOST_COLD_ROWS;
-        product_search search = {
-            tuning_key(&t->job, &product),
-            tune_order_start(t->job.kernel->back_end->schedules, &product, &t->job.scratch)};
+        const schedule_space *space = t->job.kernel->back_end->schedules;
+        product_search search = {tuning_key(&t->job, &product),
+                                 tune_order_start(space, &product, &t->job.scratch)};
+        if (t->job.hints.schedule) {
+            search.order.count = 1;
+            TRY(schedule_parse(space, &product, t->job.hints.schedule, search.order.schedules,
+                               error));
+        }
         gemm_schedule earlier;
         if (tuning_recall(&t->job, &product, &earlier))
             tune_order_favour(&search.order, &earlier);
@@ -156,7 +161,7 @@ static double median_of(const runner *r, const runner *other, int rounds)
 /* With nothing compared, an earlier winner stands. */
 static bool has_compared(tuner *t)
 {
-    return t->runner_count > 1 || order_of(t)->count == 1;
+    return t->runner_count > 1 || (order_of(t)->count == 1 && !t->job.hints.schedule);
 }
 
 static void report(tuner *t, const runner *r, double seconds, const char *failure, bool is_winner)
@@ -169,7 +174,7 @@ static void report(tuner *t, const runner *r, double seconds, const char *failur
                             seconds,
                             t->operations,
                             monotonic_seconds() - t->start,
-                            r->candidate == 0,
+                            r->candidate == 0 && !t->job.hints.schedule,
                             is_winner,
                             is_winner && has_compared(t)};
     library_float_mode_leave(&t->host_mode);
@@ -300,7 +305,7 @@ static fpjit_status tune_product(tuner *t, double deadline, fpjit_error *error)
         winner = find_leader(t);
     if (t->is_stopped)
         seconds *= slowness_of(t, winner);
-    else if (t->runner_count > 1)
+    else if (t->runner_count > 1 || t->job.hints.schedule)
         TRY(race_finalists(t, deadline, &winner, &seconds, error));
     report(t, winner, seconds, NULL, true);
     if (!has_compared(t))

@@ -12,7 +12,7 @@ fpjit_status stopwatch_open(fpjit_context *context, fpjit_device device, stopwat
 {
     *watch = (stopwatch){context, back_end_of(device)->streams, .f32.value = spec_f32};
     int64_t cache_bytes = 0;
-    TRY(watch->streams->open_timer(device.index, &watch->timer, &cache_bytes, error));
+    TRY(watch->streams->open_watch(device.index, &watch->timer, &cache_bytes, error));
     int64_t values = EVICTOR_CACHES * cache_bytes / 4;
     TRY(fpjit_tensor_allocate_on(device, &watch->evictor, sizeof watch->evictor, &watch->f32,
                                  values / EVICTOR_COLUMNS, EVICTOR_COLUMNS, error));
@@ -25,7 +25,7 @@ void stopwatch_close(stopwatch *watch)
     fpjit_tensor_free(&watch->evictor);
     fpjit_tensor_free(&watch->largest);
     if (watch->timer)
-        watch->streams->close_timer(watch->timer);
+        watch->streams->close_watch(watch->timer);
 }
 
 fpjit_status stopwatch_time(const stopwatch *watch, timed_work *work, void *argument,

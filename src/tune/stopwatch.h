@@ -7,7 +7,7 @@
 typedef struct stopwatch {
     fpjit_context *context;
     const stream_calls *streams;
-    stream_timer *timer;
+    stream_watch *timer;
     fpjit_spec f32;
     fpjit_tensor evictor, largest;
 } stopwatch;

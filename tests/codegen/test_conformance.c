@@ -5,9 +5,7 @@
 
 #include <stdio.h>
 
-/* The work is cut in shares so that Criterion can spread it over the cores. */
 enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, TABLES = 48, RECIPES = 160, PRODUCTS = 48 };
-enum { SHARES = 4 };
 
 static void expect_number(verdict result, const char *kind, int number, const char *target)
 {
@@ -50,22 +48,22 @@ static void check_products(fpjit_context *context, const char *target, int share
     }
 }
 
-#define SHARE(number)                           \
-    Test(conformance, random_products_##number) \
-    {                                           \
-        on_each_target(check_products, number); \
-    }                                           \
-    Test(conformance, random_recipes_##number)  \
-    {                                           \
-        on_each_target(check_recipes, number);  \
-    }                                           \
-    Test(conformance, random_formats_##number)  \
-    {                                           \
-        on_each_target(check_formats, number);  \
-    }                                           \
-    Test(conformance, random_graphs_##number)   \
-    {                                           \
-        on_each_target(check_graphs, number);   \
+#define SHARE(number)                                \
+    Test(conformance, random_products_##number)      \
+    {                                                \
+        on_targets_of_share(check_products, number); \
+    }                                                \
+    Test(conformance, random_recipes_##number)       \
+    {                                                \
+        on_targets_of_share(check_recipes, number);  \
+    }                                                \
+    Test(conformance, random_formats_##number)       \
+    {                                                \
+        on_targets_of_share(check_formats, number);  \
+    }                                                \
+    Test(conformance, random_graphs_##number)        \
+    {                                                \
+        on_targets_of_share(check_graphs, number);   \
     }
 
 SHARE(0)
@@ -264,10 +262,10 @@ static void check_borrowed_conversions(fpjit_context *context, const char *targe
     }
 }
 
-#define BORROWED(number)                                    \
-    Test(conformance, borrowed_conversions_##number)        \
-    {                                                       \
-        on_each_target(check_borrowed_conversions, number); \
+#define BORROWED(number)                                         \
+    Test(conformance, borrowed_conversions_##number)             \
+    {                                                            \
+        on_targets_of_share(check_borrowed_conversions, number); \
     }
 
 BORROWED(0)

@@ -10,7 +10,8 @@ set_target_properties(fpjit-test-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(fpjit-test-driver PRIVATE -march=native -fno-math-errno -fno-trapping-math
     -fno-sanitize=all)
 
-add_library(fpjit-test-nvrtc SHARED "${CMAKE_CURRENT_LIST_DIR}/nvrtc_wrapper.c")
+add_library(fpjit-test-nvrtc SHARED "${CMAKE_CURRENT_LIST_DIR}/nvrtc_wrapper.c"
+    "${FPJIT_ROOT}/src/os/disk_cache.c" "${FPJIT_ROOT}/src/base/digest.c" "${FPJIT_ROOT}/src/base/error.c")
 set_target_properties(fpjit-test-nvrtc PROPERTIES OUTPUT_NAME nvrtc-wrapper)
 
 foreach(target fpjit-test-driver fpjit-test-nvrtc)

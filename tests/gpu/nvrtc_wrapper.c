@@ -3,10 +3,12 @@
  *
  *   TEST_NVRTC_REAL       the real library
  *   TEST_NVRTC_ASSEMBLES  unless this is set, the assembler is spared, which saves a third
+ *   TEST_NVRTC_CACHE      a directory for PTX, since many tests compile the same kernels
  *   TEST_NVRTC_VERSION    the version to claim, such as 12.4
  *   TEST_NVRTC_TIMES      a file that gets a line with the CPU seconds of each compile
  *   TEST_NVRTC_FAULT      OLD=>NEW replaces text in the source, to plant a fault; $ parts several
  */
+#include "os/disk_cache.h"
 #include "runtime/cuda/nvrtc.h"
 
 #include <dlfcn.h>
@@ -18,7 +20,13 @@
     __attribute__((visibility("default"))) nvrtcResult name(__VA_ARGS__);
 NVRTC_FUNCTIONS(AS_DECLARATION)
 
-enum { MOST_OPTIONS = 16 };
+enum { MOST_OPTIONS = 16, CACHE_BYTES = 1 << 30 };
+
+typedef struct wrapped {
+    nvrtcProgram program;
+    digest key;
+    object_code ptx;
+} wrapped;
 
 static nvrtc real;
 
@@ -36,6 +44,8 @@ __attribute__((constructor)) static void open_real(void)
         give_up(dlerror());
 #define AS_LOOKUP(name, ...) *(void **)&real.name = dlsym(library, #name);
     NVRTC_FUNCTIONS(AS_LOOKUP)
+    real.path = (char *)path;
+    real.nvrtcVersion(&real.major, &real.minor);
 }
 
 /* Frees the source, if it makes another. */
@@ -59,12 +69,15 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
                                const char *const *header_names)
 {
     char *changed = strdup(source);
-    if (!changed)
+    wrapped *made = calloc(1, sizeof *made);
+    if (!changed || !made)
         give_up("out of memory");
     for (const char *fault = getenv("TEST_NVRTC_FAULT"); fault; fault = strchr(fault + 1, '$'))
         changed = with_fault(changed, fault + (*fault == '$'));
+    *program = (nvrtcProgram)made;
+    made->key = digest_extend_string(digest_extend_string((digest){0}, real.path), changed);
     nvrtcResult result =
-        real.nvrtcCreateProgram(program, changed, name, count, headers, header_names);
+        real.nvrtcCreateProgram(&made->program, changed, name, count, headers, header_names);
     free(changed);
     return result;
 }
@@ -84,6 +97,27 @@ static void record_time(double seconds)
         give_up("cannot write TEST_NVRTC_TIMES");
 }
 
+static nvrtcResult compile(wrapped *at, int count, const char *const *options)
+{
+    disk_cache cache = {getenv("TEST_NVRTC_ASSEMBLES") ? NULL : getenv("TEST_NVRTC_CACHE"),
+                        CACHE_BYTES};
+    digest key = digest_extend(at->key, (int[]){real.major, real.minor}, 2 * sizeof(int));
+    for (int i = 0; i < count; i++)
+        key = digest_extend_string(key, options[i]);
+    if (disk_cache_read(&cache, key, &at->ptx.data, &at->ptx.length, NULL))
+        return NVRTC_SUCCESS;
+    nvrtcResult result = real.nvrtcCompileProgram(at->program, count, options);
+    if (result != NVRTC_SUCCESS)
+        return result;
+    if (real.nvrtcGetPTXSize(at->program, &at->ptx.length) != NVRTC_SUCCESS)
+        give_up("there is no PTX");
+    at->ptx.data = malloc(at->ptx.length);
+    if (!at->ptx.data || real.nvrtcGetPTX(at->program, at->ptx.data) != NVRTC_SUCCESS)
+        give_up("cannot read the PTX");
+    disk_cache_publish(&cache, key, at->ptx.data, at->ptx.length, NULL);
+    return NVRTC_SUCCESS;
+}
+
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
 {
     static const char real_target[] = "--gpu-architecture=sm_";
@@ -101,23 +135,36 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
         changed[i] = virtual_target;
     }
     double start = thread_seconds();
-    nvrtcResult result = real.nvrtcCompileProgram(program, count, changed);
+    nvrtcResult result = compile((wrapped *)program, count, changed);
     record_time(thread_seconds() - start);
     return result;
 }
 
-#define FORWARD(name, to, type)                      \
-    nvrtcResult name(nvrtcProgram program, type out) \
-    {                                                \
-        return real.to(program, out);                \
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *length)
+{
+    return real.nvrtcGetProgramLogSize(((wrapped *)program)->program, length);
+}
+
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log)
+{
+    return real.nvrtcGetProgramLog(((wrapped *)program)->program, log);
+}
+
+#define GIVE_PTX(measure, copy)                               \
+    nvrtcResult measure(nvrtcProgram program, size_t *length) \
+    {                                                         \
+        *length = ((wrapped *)program)->ptx.length;           \
+        return NVRTC_SUCCESS;                                 \
+    }                                                         \
+    nvrtcResult copy(nvrtcProgram program, char *out)         \
+    {                                                         \
+        const object_code *ptx = &((wrapped *)program)->ptx;  \
+        memcpy(out, ptx->data, ptx->length);                  \
+        return NVRTC_SUCCESS;                                 \
     }
 
-FORWARD(nvrtcGetProgramLogSize, nvrtcGetProgramLogSize, size_t *)
-FORWARD(nvrtcGetProgramLog, nvrtcGetProgramLog, char *)
-FORWARD(nvrtcGetPTXSize, nvrtcGetPTXSize, size_t *)
-FORWARD(nvrtcGetPTX, nvrtcGetPTX, char *)
-FORWARD(nvrtcGetCUBINSize, nvrtcGetPTXSize, size_t *)
-FORWARD(nvrtcGetCUBIN, nvrtcGetPTX, char *)
+GIVE_PTX(nvrtcGetPTXSize, nvrtcGetPTX)
+GIVE_PTX(nvrtcGetCUBINSize, nvrtcGetCUBIN)
 
 nvrtcResult nvrtcVersion(int *major, int *minor)
 {
@@ -132,5 +179,10 @@ nvrtcResult nvrtcVersion(int *major, int *minor)
 
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
 {
-    return real.nvrtcDestroyProgram(program);
+    wrapped *at = (wrapped *)*program;
+    nvrtcResult result = real.nvrtcDestroyProgram(&at->program);
+    free(at->ptx.data);
+    free(at);
+    *program = NULL;
+    return result;
 }

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import tempfile
 import venv
 import zipfile
 from pathlib import Path
@@ -39,7 +40,9 @@ def run_the_main_job(run, wheel, folder):
 def test_a_wheel_from_git_is_whole_and_needs_only_the_c_library(run, repository, tmp_path):
     options = ("--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", tmp_path)
     with_patchelf = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    run(*PIP, "wheel", *options, f"git+file://{repository}", env=with_patchelf)
+    # With the same paths as the checkout's build, ccache already has most objects.
+    cached = {"CCACHE_BASEDIR": tempfile.gettempdir(), "SKBUILD_BUILD_DIR": "build"}
+    run(*PIP, "wheel", *options, f"git+file://{repository}", env=with_patchelf | cached)
     [wheel] = tmp_path.glob("fpjit-*-py3-none-manylinux_2_*.whl")
 
     names = zipfile.ZipFile(wheel).namelist()

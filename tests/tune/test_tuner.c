@@ -125,12 +125,29 @@ Test(tuner, errors)
     e->inputs[0].columns = 5;
     FAILS(tune(context, e, 1, NULL), FPJIT_ERROR_SHAPE, "5");
     e->inputs[0].columns = 4;
-    e->options.schedule = "wide";
-    FAILS(tune(context, e, 1, NULL), FPJIT_ERROR_ARGUMENT, "a pinned schedule");
+    e->options.schedule = "broad";
+    FAILS(tune(context, e, 1, NULL), FPJIT_ERROR_ARGUMENT, "broad");
     e->options.schedule = NULL;
     fpjit_graph_free(e->graph);
     e->graph = must_parse_graph("%a = input f32\n%b = input f32\n%c = add %a, %b\noutput %c");
     FAILS(tune(context, e, 1, NULL), FPJIT_ERROR_ARGUMENT, "nothing to tune");
+    example_free(e);
+    fpjit_context_free(context);
+}
+
+Test(tuner, a_pinned_schedule_is_only_timed)
+{
+    fpjit_context *context = must_create_context(tested_device(), 2);
+    example *e = example_create(context, "bf16", "mxfp4", "", (extent){3, 64}, 68);
+    e->options.schedule = strcmp(tested_device(), "cuda") == 0 ? "tiled" : "wide";
+    hearing h = {.heuristics = 1};
+    OK(tune(context, e, 0.05, &h));
+    cr_expect(h.heard == 2 && h.winners == 1 && h.heuristics == 1 && h.recorded == 0);
+    cr_expect(strncmp(h.winner[0].text, e->options.schedule, 4) == 0);
+    char *table = NULL;
+    OK(fpjit_tuning_export(context, &table, &error));
+    cr_expect_str_eq(table, "fpjit-tuning 1\n");
+    fpjit_free(table);
     example_free(e);
     fpjit_context_free(context);
 }

@@ -76,8 +76,8 @@ static void build_model(const pass_builder *b, gemm_work *gemm)
     lane_traits traits = {.has_fma = c->traits.has_fma};
     if (gemm->blocking.tile_columns == cpu_target_step(b->target))
         traits = c->traits;
-    gemm->in_range_step = lower_gemm_step_in_range(c->passes->graph, gemm->node, traits, c->memory);
-    gemm->step = lower_gemm_step(c->passes->graph, gemm->node, traits, c->memory);
+    gemm->in_range_step = lower_gemm_step(c->passes->graph, gemm->node, true, traits, c->memory);
+    gemm->step = lower_gemm_step(c->passes->graph, gemm->node, false, traits, c->memory);
     gemm->promotion = lower_gemm_promotion(&gemm->numerics, traits, c->memory);
     if (gemm->numerics.starts_from_c) {
         flow *sums = flow_of_first_sums(c);

@@ -85,7 +85,7 @@ static void build_operand(step_builder *b, cuda_gemm *gemm, int side)
 static void build_model(step_builder *b, cuda_gemm *gemm)
 {
     const flow_context *c = &b->flows;
-    gemm->step = lower_gemm_step(c->passes->graph, gemm->node, c->traits, c->memory);
+    gemm->step = lower_gemm_step(c->passes->graph, gemm->node, false, c->traits, c->memory);
     gemm->promotion = lower_gemm_promotion(&gemm->numerics, c->traits, c->memory);
     if (gemm->numerics.starts_from_c)
         gemm->start = step_add_flow(b, flow_of_first_sums(c), false, false);

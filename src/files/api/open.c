@@ -1,5 +1,4 @@
 /* The public calls that read a file. */
-#include "base/error.h"
 #include "files/tensor_file.h"
 #include "fpjit_files.h"
 

@@ -1,5 +1,4 @@
 /* The public call that writes a file. */
-#include "base/error.h"
 #include "files/api/pack.h"
 #include "files/roles.h"
 
@@ -33,24 +32,15 @@ static bool read_metadata(saving *s, const char *text, fpjit_error *error)
     return true;
 }
 
-static bool take_shape(const fpjit_file_entry *entry, const fpjit_tensor *source,
-                       named_tensor *result, fpjit_error *error)
+static bool check_shape(const fpjit_tensor *source, named_tensor *result, fpjit_error *error)
 {
-    shape *out = &result->shape;
-    if (entry->rank < 0 || entry->rank > MOST_DIMENSIONS || (entry->rank && !entry->shape))
-        return REFUSE(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
-    for (; out->rank < entry->rank; out->rank++) {
-        out->sizes[out->rank] = entry->shape[out->rank];
-        if (out->sizes[out->rank] < 0)
-            return REFUSE(error, "size %d of its shape is negative", out->rank + 1);
-    }
     int64_t rows = 0, columns = 0;
     int64_t has_rows = source->transposed ? source->columns : source->rows;
     int64_t has_columns = source->transposed ? source->rows : source->columns;
-    if (!shape_fold(out, &rows, &columns, error))
+    if (!shape_fold(&result->shape, &rows, &columns, error))
         return false;
     int64_t values = 0;
-    if (!entry->dtype && columns != has_columns && has_columns > 0 && has_rows > 0 &&
+    if (!result->dtype && columns != has_columns && has_columns > 0 && has_rows > 0 &&
         !__builtin_mul_overflow(has_rows, has_columns, &values) && values == rows * columns)
         result->columns = has_columns;
     else if (rows != has_rows || columns != has_columns)
@@ -85,31 +75,27 @@ static bool take_spec(const fpjit_tensor *source, fpjit_spec **spec, fpjit_error
                : fpjit_spec_parse(fpjit_spec_text(source->spec), spec, error) == FPJIT_OK;
 }
 
-static bool take_entry(const fpjit_file_entry *entry, fpjit_tensor *source, named_tensor *result,
-                       fpjit_error *error)
+static bool take_entry(fpjit_tensor *source, named_tensor *result, fpjit_error *error)
 {
-    if (!entry->tensor)
+    *source = result->view;
+    result->view = (fpjit_tensor){0};
+    if (!source->size)
         return REFUSE(error, "its tensor is NULL");
-    if (sized_read(source, sizeof *source, entry->tensor, "fpjit_tensor", error) != FPJIT_OK ||
-        !take_shape(entry, source, result, error))
+    if (!check_shape(source, result, error))
         return false;
     part_set allowed = source->spec ? parts_allowed(source->spec) : PART_BIT(PART_CODES);
     for (part p = PART_SCALES; p < PART_COUNT; p++)
         if (part_plane(source, p)->data && !(allowed & PART_BIT(p)))
             return REFUSE(error, "it has a plane for its %s, which its spec has no use for",
                           part_name(p));
-    if (!entry->dtype) {
-        result->is_quantized = true;
+    if (result->is_quantized) {
         result->parts = parts_carried(source);
         return source->spec ? take_spec(source, &result->spec, error)
                             : REFUSE(error, "it has neither a dtype nor a spec");
     }
-    result->dtype = dtype_named(entry->dtype);
-    if (!result->dtype)
-        return REFUSE(error, "its dtype '%.40s' is unknown", entry->dtype);
     if (source->rows * source->columns * result->dtype->bits % 8 != 0)
         return REFUSE(error, "as %s it does not fill whole bytes; save it with no dtype",
-                      entry->dtype);
+                      result->dtype->name);
     return !source->spec || check_dtype_fits(result->dtype, source->spec, error);
 }
 
@@ -122,15 +108,10 @@ static bool take_entries(saving *s, const fpjit_file_entry *entries, size_t coun
         return REFUSE_MEMORY(error);
     s->count = count;
     for (size_t i = 0; i < count; i++) {
-        fpjit_file_entry entry;
-        const char *at = (const char *)entries + i * entries->size;
-        if (sized_read(&entry, sizeof entry, at, "fpjit_file_entry", error) != FPJIT_OK)
+        if (!tensor_of_entry(entries, i, &s->results[i], error))
             return false;
-        if (!entry.name)
-            return REFUSE(error, "entry %zu has no name", i);
-        s->results[i].name = entry.name;
-        if (!take_entry(&entry, &s->sources[i], &s->results[i], error))
-            return REFUSE_IN(error, "tensor '%s'", entry.name);
+        if (!take_entry(&s->sources[i], &s->results[i], error))
+            return REFUSE_IN(error, "tensor '%s'", s->results[i].name);
     }
     return true;
 }

@@ -61,9 +61,10 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
 
 static fpjit_status open_compiler(compilation *job, fpjit_error *error)
 {
-    TRY(process_llvm(&cpu_state(job->kernel)->llvm, error));
-    job->compiler = cpu_state(job->kernel)->llvm->version;
-    job->compiler_options = cpu_state(job->kernel)->llvm->options;
+    cpu_kernel *own = cpu_state(job->kernel);
+    TRY(process_llvm(&own->llvm, error));
+    job->compiler = own->llvm->version;
+    job->compiler_options = own->llvm->options;
     return FPJIT_OK;
 }
 
@@ -75,13 +76,13 @@ static unit_limit limits(const compilation *job)
 
 static void generate(compilation *job)
 {
+    cpu_kernel *own = cpu_state(job->kernel);
     fpjit_kernel *kernel = job->kernel;
-    cpu_state(kernel)->program =
-        cpu_program_build(&kernel->passes, job->schedules, cpu_state(job->kernel)->target,
-                          &kernel->memory, &job->scratch);
-    cpu_source source = cpu_emit(&cpu_state(kernel)->program, &job->scratch);
+    own->program = cpu_program_build(&kernel->passes, job->schedules, own->target, &kernel->memory,
+                                     &job->scratch);
+    cpu_source source = cpu_emit(&own->program, &job->scratch);
     job->source = source.code;
-    cpu_state(job->kernel)->symbol = source.symbol;
+    own->symbol = source.symbol;
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
@@ -92,31 +93,32 @@ static void print_lanes(const fpjit_kernel *kernel, text *out)
 static fpjit_status compile(const compilation *job, bool as_text, object_code *code,
                             fpjit_error *error)
 {
-    llvm_job work = {job->source.data, job->source.length, cpu_state(job->kernel)->target->triple,
-                     cpu_state(job->kernel)->target->llvm_cpu, as_text};
+    cpu_kernel *own = cpu_state(job->kernel);
+    llvm_job work = {job->source.data, job->source.length, own->target->triple,
+                     own->target->llvm_cpu, as_text};
     llvm_output made = {0};
     llvm_message message;
-    bool compiled = cpu_state(job->kernel)->llvm->compile(&work, &made, &message);
+    bool compiled = own->llvm->compile(&work, &made, &message);
     *code = (object_code){made.data, made.length};
     return compiled ? FPJIT_OK : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
 }
 
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
+    cpu_kernel *own = cpu_state(job->kernel);
     fpjit_kernel *kernel = job->kernel;
     TRY(pool_start(kernel->threads, error));
     llvm_message message;
-    cpu_state(kernel)->functions = cpu_state(kernel)->llvm->load(
-        code.data, code.length, cpu_state(job->kernel)->symbol, &message);
-    return cpu_state(kernel)->functions
-               ? FPJIT_OK
-               : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
+    own->functions = own->llvm->load(code.data, code.length, own->symbol, &message);
+    return own->functions ? FPJIT_OK
+                          : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
 }
 
 static void unload(fpjit_kernel *kernel)
 {
-    if (cpu_state(kernel)->functions)
-        cpu_state(kernel)->llvm->unload(cpu_state(kernel)->functions);
+    cpu_kernel *own = cpu_state(kernel);
+    if (own->functions)
+        own->llvm->unload(own->functions);
     pool_release(kernel->threads);
 }
 

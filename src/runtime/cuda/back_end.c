@@ -10,21 +10,21 @@
 
 static fpjit_status open_compiler(compilation *job, fpjit_error *error)
 {
-    TRY(nvrtc_open(cuda_state(job->kernel)->gpu ? cuda_state(job->kernel)->gpu->driver->version : 0,
-                   &cuda_state(job->kernel)->nvrtc, error));
-    cuda_target_limit(&cuda_state(job->kernel)->target,
-                      nvrtc_number(cuda_state(job->kernel)->nvrtc));
-    job->compiler = cuda_state(job->kernel)->nvrtc->version;
+    cuda_kernel *own = cuda_state(job->kernel);
+    TRY(nvrtc_open(own->gpu ? own->gpu->driver->version : 0, &own->nvrtc, error));
+    cuda_target_limit(&own->target, nvrtc_number(own->nvrtc));
+    job->compiler = own->nvrtc->version;
     job->compiler_options = nvrtc_options;
     return FPJIT_OK;
 }
 
 static fpjit_status open_device(compilation *job, fpjit_error *error)
 {
-    TRY(gpu_open(job->kernel->device.index, &cuda_state(job->kernel)->gpu, error));
-    cuda_state(job->kernel)->target = cuda_state(job->kernel)->gpu->target;
-    job->target_name = cuda_state(job->kernel)->target.name;
-    job->device_model = cuda_state(job->kernel)->gpu->name;
+    cuda_kernel *own = cuda_state(job->kernel);
+    TRY(gpu_open(job->kernel->device.index, &own->gpu, error));
+    own->target = own->gpu->target;
+    job->target_name = own->target.name;
+    job->device_model = own->gpu->name;
     /* The compiler limits the schedules. If there is none, whatever needs it will say so. */
     open_compiler(job, NULL);
     verdicts_recall(job);
@@ -51,11 +51,11 @@ static unit_limit limits(const compilation *job)
 
 static void generate(compilation *job)
 {
+    cuda_kernel *own = cuda_state(job->kernel);
     fpjit_kernel *kernel = job->kernel;
-    cuda_state(kernel)->program =
-        cuda_program_build(&kernel->passes, job->schedules, &job->accesses,
-                           &cuda_state(job->kernel)->target, &kernel->memory, &job->scratch);
-    job->source = cuda_emit(&cuda_state(kernel)->program, &job->scratch);
+    own->program = cuda_program_build(&kernel->passes, job->schedules, &job->accesses, &own->target,
+                                      &kernel->memory, &job->scratch);
+    job->source = cuda_emit(&own->program, &job->scratch);
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
@@ -66,7 +66,8 @@ static void print_lanes(const fpjit_kernel *kernel, text *out)
 static fpjit_status compile(const compilation *job, bool as_text, object_code *code,
                             fpjit_error *error)
 {
-    const cuda_program *program = &cuda_state(job->kernel)->program;
+    cuda_kernel *own = cuda_state(job->kernel);
+    const cuda_program *program = &own->program;
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].plane_count > MOST_STEP_PLANES)
             return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
@@ -74,18 +75,17 @@ static fpjit_status compile(const compilation *job, bool as_text, object_code *c
                         "kernel takes %d at most",
                         program->steps[i].plane_count, MOST_STEP_PLANES);
     cubin_facts facts;
-    TRY(nvrtc_compile(cuda_state(job->kernel)->nvrtc, job->source.data,
-                      &cuda_state(job->kernel)->target, as_text, code, &facts, error));
-    context_log(job->context, "code for %s: %ld registers, %ld bytes spilled%s%s",
-                cuda_state(job->kernel)->target.name, facts.registers, facts.spilled_bytes,
-                facts.slowdown[0] ? ", " : "", facts.slowdown);
+    TRY(nvrtc_compile(own->nvrtc, job->source.data, &own->target, as_text, code, &facts, error));
+    context_log(job->context, "code for %s: %ld registers, %ld bytes spilled%s%s", own->target.name,
+                facts.registers, facts.spilled_bytes, facts.slowdown[0] ? ", " : "",
+                facts.slowdown);
     return FPJIT_OK;
 }
 
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
-    return module_load(cuda_state(job->kernel)->gpu, &cuda_state(job->kernel)->program, code.data,
-                       &cuda_state(job->kernel)->module, error);
+    cuda_kernel *own = cuda_state(job->kernel);
+    return module_load(own->gpu, &own->program, code.data, &own->module, error);
 }
 
 static void unload(fpjit_kernel *kernel)

@@ -39,6 +39,13 @@ fpjit_status visit_begin(const gpu *device, visit *v, fpjit_error *error);
 /* Restores the thread's context. Returns `status`, or its own if only it fails. */
 fpjit_status visit_end(visit v, fpjit_status status, fpjit_error *error);
 
+#define RETURN_ON_GPU(device, work, error)         \
+    do {                                           \
+        visit visited;                             \
+        TRY(visit_begin(device, &visited, error)); \
+        return visit_end(visited, work, error);    \
+    } while (0)
+
 /* These two need the GPU's context to be current. */
 fpjit_status gpu_stream_is_captured(const gpu *device, CUstream stream, bool *is_captured,
                                     fpjit_error *error);

@@ -252,7 +252,5 @@ fpjit_status launch_run(const bound_run *run, fpjit_error *error)
     l.stream = run->arguments.stream;
     l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, WORKSPACE_ALIGNMENT);
     place_stored_values(run->kernel, run->shapes, l.starts);
-    visit v;
-    TRY(visit_begin(device, &v, error));
-    return visit_end(v, launch_all(&l, error), error);
+    RETURN_ON_GPU(device, launch_all(&l, error), error);
 }

@@ -8,6 +8,7 @@
 #include "ir/arithmetic.h"
 #include "reference/reference.h"
 #include "runtime/back_end.h"
+#include "runtime/device.h"
 #include "runtime/tensor.h"
 
 enum { ROWS = 136, COLUMNS = 96, DEPTH = 400, A = 0, B = 1, RESULT = 2 };
@@ -125,11 +126,11 @@ static bool results_differ(const probe *p, fpjit_error *reason)
 static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *has_failed,
                             fpjit_error *error)
 {
-    const fpjit_device host = {FPJIT_CPU};
     TRY(set_up(p, case_for(kind, type), error));
     fpjit_tensor b = p->there[B];
     TRY(launch(p, "tiled", &b, error));
-    TRY(fpjit_tensor_clone(host, &p->found[0], sizeof p->found[0], &p->there[RESULT], NULL, error));
+    TRY(fpjit_tensor_clone(the_host, &p->found[0], sizeof p->found[0], &p->there[RESULT], NULL,
+                           error));
     if (kind == MMA_NARROW) {
         TRY(fpjit_prepack(p->context, &b, NULL, &p->prepacked, error));
         TRY(fpjit_prepacked_tensor(p->prepacked, &b, sizeof b, error));
@@ -139,7 +140,8 @@ static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *ha
     fpjit_status status = fpjit_synchronize(p->device, NULL, error);
     *has_failed = status != FPJIT_OK && fpjit_synchronize(p->device, NULL, NULL) != FPJIT_OK;
     TRY(status);
-    TRY(fpjit_tensor_clone(host, &p->found[1], sizeof p->found[1], &p->there[RESULT], NULL, error));
+    TRY(fpjit_tensor_clone(the_host, &p->found[1], sizeof p->found[1], &p->there[RESULT], NULL,
+                           error));
     *has_failed = results_differ(p, error);
     return *has_failed ? FPJIT_ERROR_DEVICE : FPJIT_OK;
 }

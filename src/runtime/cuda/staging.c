@@ -118,7 +118,5 @@ fpjit_status staged_run(bound_run *run, fpjit_error *error)
     s.driver = device->driver;
     s.stream = run->arguments.stream;
     s.count = 0;
-    visit v;
-    TRY(visit_begin(device, &v, error));
-    return visit_end(v, run_in_own_memory(&s, device, error), error);
+    RETURN_ON_GPU(device, run_in_own_memory(&s, device, error), error);
 }

@@ -3,147 +3,105 @@
 
 #include <stdlib.h>
 
-static fpjit_status is_captured(int index, fpjit_stream stream, bool *found, fpjit_error *error)
-{
-    gpu *device = NULL;
-    visit v;
-    TRY(gpu_open(index, &device, error));
-    TRY(visit_begin(device, &v, error));
-    return visit_end(v, gpu_stream_is_captured(device, stream, found, error), error);
-}
-
-/* ---- Mailboxes ---- */
-
-struct mailbox {
+struct stream_watch {
     gpu *device;
-    CUevent arrival;
+    CUevent start, end;
     float *number; /* In pinned memory, since a copy to any other would wait. */
 };
 
-static fpjit_status make_parts(mailbox *box, fpjit_error *error)
+static fpjit_status is_captured(int index, fpjit_stream stream, bool *found, fpjit_error *error)
 {
-    const cuda_driver *driver = box->device->driver;
-    TRY(DRIVER_CALL(driver, error, cuEventCreate, &box->arrival, 0));
-    return DRIVER_CALL(driver, error, cuMemAllocHost, (void **)&box->number, sizeof *box->number);
+    gpu *device = NULL;
+    TRY(gpu_open(index, &device, error));
+    RETURN_ON_GPU(device, gpu_stream_is_captured(device, stream, found, error), error);
 }
 
-static fpjit_status open_mailbox(int index, mailbox **made, fpjit_error *error)
+static fpjit_status make_parts(stream_watch *watch, fpjit_error *error)
 {
-    mailbox *box = *made = calloc(1, sizeof *box);
-    if (!box)
+    const cuda_driver *driver = watch->device->driver;
+    TRY(DRIVER_CALL(driver, error, cuEventCreate, &watch->start, 0));
+    TRY(DRIVER_CALL(driver, error, cuEventCreate, &watch->end, 0));
+    return DRIVER_CALL(driver, error, cuMemAllocHost, (void **)&watch->number, sizeof(float));
+}
+
+static fpjit_status open_watch(int index, stream_watch **made, int64_t *cache_bytes,
+                               fpjit_error *error)
+{
+    stream_watch *watch = *made = calloc(1, sizeof *watch);
+    if (!watch)
         return FAIL_MEMORY(error);
-    visit v;
-    TRY(gpu_open(index, &box->device, error));
-    TRY(visit_begin(box->device, &v, error));
-    return visit_end(v, make_parts(box, error), error);
+    TRY(gpu_open(index, &watch->device, error));
+    *cache_bytes = watch->device->cache_bytes;
+    RETURN_ON_GPU(watch->device, make_parts(watch, error), error);
 }
 
-static void close_mailbox(mailbox *box)
+static void close_watch(stream_watch *watch)
 {
     visit v;
-    if (box && box->arrival && visit_begin(box->device, &v, NULL) == FPJIT_OK) {
-        const cuda_driver *driver = box->device->driver;
+    if (watch && watch->start && visit_begin(watch->device, &v, NULL) == FPJIT_OK) {
+        const cuda_driver *driver = watch->device->driver;
         /* A copy may still be on its way. */
-        if (box->number && driver->cuCtxSynchronize() == CUDA_SUCCESS)
-            driver->cuMemFreeHost(box->number);
-        driver->cuEventDestroy(box->arrival);
+        if (watch->number && driver->cuCtxSynchronize() == CUDA_SUCCESS)
+            driver->cuMemFreeHost(watch->number);
+        driver->cuEventDestroy(watch->start);
+        if (watch->end)
+            driver->cuEventDestroy(watch->end);
         visit_end(v, FPJIT_OK, NULL);
     }
-    free(box);
+    free(watch);
 }
 
-static fpjit_status send(const mailbox *box, const float *there, fpjit_stream stream,
+static fpjit_status copy_number(const stream_watch *watch, const float *there, fpjit_stream stream,
+                                fpjit_error *error)
+{
+    const cuda_driver *driver = watch->device->driver;
+    TRY(DRIVER_CALL(driver, error, cuMemcpyAsync, (CUdeviceptr)watch->number, (CUdeviceptr)there,
+                    sizeof *there, stream));
+    return DRIVER_CALL(driver, error, cuEventRecord, watch->end, stream);
+}
+
+static fpjit_status send(const stream_watch *watch, const float *there, fpjit_stream stream,
                          fpjit_error *error)
 {
-    const cuda_driver *driver = box->device->driver;
-    visit v;
-    TRY(visit_begin(box->device, &v, error));
-    fpjit_status status = DRIVER_CALL(driver, error, cuMemcpyAsync, (CUdeviceptr)box->number,
-                                      (CUdeviceptr)there, sizeof *there, stream);
-    if (status == FPJIT_OK)
-        status = DRIVER_CALL(driver, error, cuEventRecord, box->arrival, stream);
-    return visit_end(v, status, error);
+    RETURN_ON_GPU(watch->device, copy_number(watch, there, stream, error), error);
 }
 
-static fpjit_status receive(const mailbox *box, float *number, fpjit_error *error)
+static fpjit_status receive(const stream_watch *watch, float *number, fpjit_error *error)
 {
     visit v;
-    TRY(visit_begin(box->device, &v, error));
-    TRY(visit_end(v, DRIVER_CALL(box->device->driver, error, cuEventSynchronize, box->arrival),
+    TRY(visit_begin(watch->device, &v, error));
+    TRY(visit_end(v, DRIVER_CALL(watch->device->driver, error, cuEventSynchronize, watch->end),
                   error));
-    *number = *box->number;
+    *number = *watch->number;
     return FPJIT_OK;
 }
 
-/* ---- Timers ---- */
-
-struct stream_timer {
-    gpu *device;
-    CUevent start, end;
-};
-
-static fpjit_status make_events(stream_timer *timer, fpjit_error *error)
-{
-    TRY(DRIVER_CALL(timer->device->driver, error, cuEventCreate, &timer->start, 0));
-    return DRIVER_CALL(timer->device->driver, error, cuEventCreate, &timer->end, 0);
-}
-
-static fpjit_status open_timer(int index, stream_timer **made, int64_t *cache_bytes,
-                               fpjit_error *error)
-{
-    stream_timer *timer = *made = calloc(1, sizeof *timer);
-    if (!timer)
-        return FAIL_MEMORY(error);
-    visit v;
-    TRY(gpu_open(index, &timer->device, error));
-    *cache_bytes = timer->device->cache_bytes;
-    TRY(visit_begin(timer->device, &v, error));
-    return visit_end(v, make_events(timer, error), error);
-}
-
-static void close_timer(stream_timer *timer)
-{
-    visit v;
-    if (timer && timer->start && visit_begin(timer->device, &v, NULL) == FPJIT_OK) {
-        timer->device->driver->cuEventDestroy(timer->start);
-        if (timer->end)
-            timer->device->driver->cuEventDestroy(timer->end);
-        visit_end(v, FPJIT_OK, NULL);
-    }
-    free(timer);
-}
-
-static fpjit_status time_between_events(const stream_timer *timer, timed_work *work, void *argument,
+static fpjit_status time_between_events(const stream_watch *watch, timed_work *work, void *argument,
                                         double *seconds, fpjit_error *error)
 {
-    const cuda_driver *driver = timer->device->driver;
+    const cuda_driver *driver = watch->device->driver;
     float milliseconds = 0;
-    TRY(DRIVER_CALL(driver, error, cuEventRecord, timer->start, NULL));
+    TRY(DRIVER_CALL(driver, error, cuEventRecord, watch->start, NULL));
     TRY(work(argument, error));
-    TRY(DRIVER_CALL(driver, error, cuEventRecord, timer->end, NULL));
+    TRY(DRIVER_CALL(driver, error, cuEventRecord, watch->end, NULL));
     TRY(driver_await(driver, NULL, error));
-    TRY(DRIVER_CALL(driver, error, cuEventElapsedTime, &milliseconds, timer->start, timer->end));
+    TRY(DRIVER_CALL(driver, error, cuEventElapsedTime, &milliseconds, watch->start, watch->end));
     *seconds = 1e-3 * milliseconds;
     return FPJIT_OK;
 }
 
-/* The work is called with the GPU's context current. */
-static fpjit_status time_work(const stream_timer *timer, timed_work *work, void *argument,
+static fpjit_status time_work(const stream_watch *watch, timed_work *work, void *argument,
                               double *seconds, fpjit_error *error)
 {
-    visit v;
-    TRY(visit_begin(timer->device, &v, error));
-    return visit_end(v, time_between_events(timer, work, argument, seconds, error), error);
+    RETURN_ON_GPU(watch->device, time_between_events(watch, work, argument, seconds, error), error);
 }
 
 const stream_calls gpu_streams = {
     .synchronize = gpu_synchronize,
     .is_captured = is_captured,
-    .open_mailbox = open_mailbox,
-    .close_mailbox = close_mailbox,
+    .open_watch = open_watch,
+    .close_watch = close_watch,
     .send = send,
     .receive = receive,
-    .open_timer = open_timer,
-    .close_timer = close_timer,
     .time = time_work,
 };

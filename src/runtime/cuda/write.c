@@ -67,10 +67,9 @@ fpjit_status gpu_write(int index, void *to, const void *from, size_t bytes, fpji
                        fpjit_error *error)
 {
     gpu *device = NULL;
-    visit v;
     TRY(gpu_open(index, &device, error));
     if (!device->writer)
         TRY(load_writer(device, error));
-    TRY(visit_begin(device, &v, error));
-    return visit_end(v, launch_pieces(device, (CUdeviceptr)to, from, bytes, stream, error), error);
+    RETURN_ON_GPU(device, launch_pieces(device, (CUdeviceptr)to, from, bytes, stream, error),
+                  error);
 }

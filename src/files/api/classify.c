@@ -1,6 +1,4 @@
 /* The public call that tells what a model's tensors are. */
-#include "base/error.h"
-#include "explore/entries.h"
 #include "files/roles.h"
 
 fpjit_status fpjit_classify(const fpjit_file_entry *entries, size_t count, fpjit_role *roles,
