@@ -55,12 +55,7 @@ def save(
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
     described = [describe(name, value) for name, value in tensors.items()]
-    gpus = [place for _, place, _ in described if place.is_gpu]
-    if gpus:
-        check_together(gpus)
-    options = _c.SaveOptions(
-        metadata=encode(metadata or {}), stream=gpus[0].stream() if gpus else None
-    )
+    options = _c.SaveOptions(metadata=encode(metadata or {}), stream=stream_of(described))
     entries = (_c.FileEntry * len(described))(*(entry for entry, _, _ in described))
     _c.file_save(encode_path(path), entries, len(entries), options)
 
@@ -147,6 +142,13 @@ def describe(name: str, value: QTensor | ArrayLike) -> tuple[_c.FileEntry, Place
     )
     tensor = _c.Tensor(rows=rows, columns=columns, codes=codes, device=place.device)
     return new_entry(encoded, shape, FILE_DTYPES[dtype_name], tensor), place, array
+
+
+def stream_of(described: list[tuple[_c.FileEntry, Place, Any]]) -> int | None:
+    gpus = [place for _, place, _ in described if place.is_gpu]
+    if gpus:
+        check_together(gpus)
+    return gpus[0].stream() if gpus else None
 
 
 def describe_operand(

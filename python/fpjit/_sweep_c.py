@@ -1,16 +1,12 @@
 """A sweep in libfpjit-files."""
 
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import (
-    c_char_p,
-    c_uint64,
-    pointer,
-)
+from ctypes import c_char_p, c_uint64, pointer
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import _c, _checks, _context, _files
-from ._place import Place, check_together
+from ._place import Place
 from ._spec import Spec, as_spec
 
 AXES = ("bits", "kinds", "exponent", "mantissa", "bias", "block", "scale", "rule", "rotate", "keys")
@@ -64,10 +60,7 @@ class Measurement:
             describe_array(name, value, request.layers.get(name, 0))
             for name, value in (request.arrays or {}).items()
         ]
-        gpus = [place for _, place, _ in self.described if place.is_gpu]
-        if gpus:
-            check_together(gpus)
-        self.stream = gpus[0].stream() if gpus else None
+        self.stream = _files.stream_of(self.described)
         options = _c.SweepOptions(
             path=request.path,
             distribution=_checks.optional_text(request.distribution, "the distribution"),

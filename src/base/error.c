@@ -68,8 +68,7 @@ static fpjit_status size_of(const void *theirs, const char *name, size_t *size, 
 {
     memcpy(size, theirs, sizeof *size);
     if (*size <= sizeof *size || *size > LARGEST_STRUCT || *size % sizeof *size != 0)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size field is %zu; set it to sizeof(%s)",
-                    *size, name);
+        return FAIL_ARGUMENT(error, "the size field is %zu; set it to sizeof(%s)", *size, name);
     return FPJIT_OK;
 }
 
@@ -94,7 +93,7 @@ fpjit_status sized_write(void *theirs, const void *ours, size_t our_size, const 
                          fpjit_error *error)
 {
     if (!theirs)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the %s is NULL", name);
+        return FAIL_ARGUMENT(error, "the %s is NULL", name);
     size_t size = 0;
     TRY(size_of(theirs, name, &size, error));
     memset(theirs, 0, size);

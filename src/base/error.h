@@ -13,6 +13,7 @@ void error_write(fpjit_error *error, fpjit_status status, const char *pattern, .
 
 /* A macro, so that the compiler and the analyzer see which status comes back. */
 #define FAIL(error, status, ...) (error_write(error, status, __VA_ARGS__), status)
+#define FAIL_ARGUMENT(error, ...) FAIL(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
 #define FAIL_MEMORY(error) FAIL(error, FPJIT_ERROR_MEMORY, "out of memory")
 
 #define TRY(call)                    \
@@ -22,10 +23,10 @@ void error_write(fpjit_error *error, fpjit_status status, const char *pattern, .
             return tried;            \
     } while (0)
 
-#define REQUIRE(pointer, error)                                               \
-    do {                                                                      \
-        if (!(pointer))                                                       \
-            return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s is NULL", #pointer); \
+#define REQUIRE(pointer, error)                                  \
+    do {                                                         \
+        if (!(pointer))                                          \
+            return FAIL_ARGUMENT(error, "%s is NULL", #pointer); \
     } while (0)
 
 /* Adds the text of an errno, and leaves that number in errno. */

@@ -27,18 +27,17 @@ extern const command info_command, cast_command, quantize_command, dequantize_co
     sweep_command, run_command, emit_command, tune_command, verify_command, cache_command,
     doctor_command;
 
-#define JSON_OPTION {"json", NULL, "print the report as JSON", false}
-#define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N", false}
-#define SEED_OPTION {"seed", "N", "the seed for stochastic rounding", false}
+#define JSON_OPTION {"json", NULL, "print the report as JSON"}
+#define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N"}
+#define SEED_OPTION {"seed", "N", "the seed for stochastic rounding"}
 #define SCHEDULE_OPTION \
-    {"schedule", "TEXT", "a schedule for each product, as `fpjit tune --list` prints them", false}
+    {"schedule", "TEXT", "a schedule for each product, as `fpjit tune --list` prints them"}
 #define TENSORS_OPTION \
     {"tensors", "PATTERN", "take only the tensors that match; may be repeated", true}
 #define ALSO_OPTION                                                                               \
     {"also", "PATTERN", "take these beside the layers' weights, or '*' for all; may be repeated", \
      true}
-#define FROM_OPTION \
-    {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves", false}
+#define FROM_OPTION {"from", "SPEC", "the format of a .npy file of raw bytes, as ml_dtypes saves"}
 
 typedef struct given_option {
     const char *name, *value;

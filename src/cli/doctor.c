@@ -177,5 +177,5 @@ static bool run_doctor(invocation *call)
 
 const command doctor_command = {
     "doctor",  "", "check the devices, the compilers and the cache",
-    0,         0,  {{"device", "NAME", "a GPU that must work: cuda or cuda:N", false}, JSON_OPTION},
+    0,         0,  {{"device", "NAME", "a GPU that must work: cuda or cuda:N"}, JSON_OPTION},
     run_doctor};

@@ -49,8 +49,7 @@ const command emit_command = {
     "print a stage of a program's compilation",
     1,
     1,
-    {{"target", "NAME", "cpu (the default), cuda, an instruction set, or a GPU's such as sm_90a",
-      false},
-     {"stage", "NAME", "graph, lanes, source (the default), asm or object", false},
+    {{"target", "NAME", "cpu (the default), cuda, an instruction set, or a GPU's such as sm_90a"},
+     {"stage", "NAME", "graph, lanes, source (the default), asm or object"},
      SCHEDULE_OPTION},
     run_emit};

@@ -66,8 +66,8 @@ const command verify_command = {
     "hold the compiled cast against the reference, on every f32",
     1,
     1,
-    {{"samples", "N", "try only about this many inputs", false},
-     {"seed", "N", "the first seed for stochastic rounding (default: 0)", false},
+    {{"samples", "N", "try only about this many inputs"},
+     {"seed", "N", "the first seed for stochastic rounding (default: 0)"},
      DEVICE_OPTION,
      JSON_OPTION},
     run_verify};

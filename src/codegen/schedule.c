@@ -69,14 +69,14 @@ static fpjit_status read_skeleton(const schedule_space *space, const char *name,
             return FPJIT_OK;
         add_to_list(&names, (*each)->name);
     }
-    return SCHEDULE_FAIL(error, "unknown skeleton '%.40s'; this device has %s", name, names.text);
+    return FAIL_ARGUMENT(error, "unknown skeleton '%.40s'; this device has %s", name, names.text);
 }
 
 static fpjit_status read_item(char *item, gemm_schedule *s, fpjit_error *error)
 {
     char *word = strchr(item, '=');
     if (!word)
-        return SCHEDULE_FAIL(error, "expected key=value, not '%.40s'", item);
+        return FAIL_ARGUMENT(error, "expected key=value, not '%.40s'", item);
     *word++ = '\0';
     schedule_text names = {""};
     for (int i = 0; i < count_knobs(s->skeleton); i++) {
@@ -85,18 +85,18 @@ static fpjit_status read_item(char *item, gemm_schedule *s, fpjit_error *error)
         if (strcmp(k->name, item) != 0)
             continue;
         if (s->settings[i].value)
-            return SCHEDULE_FAIL(error, "the key '%s' is given twice", item);
+            return FAIL_ARGUMENT(error, "the key '%s' is given twice", item);
         s->settings[i] = read_setting(k, word);
         if (s->settings[i].value)
             return FPJIT_OK;
         if (k->kind == KNOB_WORD)
-            return SCHEDULE_FAIL(error, "%s must be one of: %s; not '%.40s'", item, k->choices,
+            return FAIL_ARGUMENT(error, "%s must be one of: %s; not '%.40s'", item, k->choices,
                                  word);
-        return SCHEDULE_FAIL(error, "%s takes %s from 1 to %d, as in %s=%s; not '%.40s'", item,
+        return FAIL_ARGUMENT(error, "%s takes %s from 1 to %d, as in %s=%s; not '%.40s'", item,
                              k->kind == KNOB_PAIR ? "two numbers" : "a number", LARGEST_SETTING,
                              item, choice_at(k, 0).word, word);
     }
-    return SCHEDULE_FAIL(error, "unknown key '%.40s'; %s has %s", item, s->skeleton->name,
+    return FAIL_ARGUMENT(error, "unknown key '%.40s'; %s has %s", item, s->skeleton->name,
                          names.text[0] ? names.text : "none");
 }
 
@@ -105,7 +105,7 @@ static fpjit_status read_schedule(const schedule_space *space, const gemm_case *
 {
     char cleaned[LONGEST_SPEC], *rest = NULL;
     if (spec_clean(written, strlen(written), cleaned, NULL) != FPJIT_OK)
-        return SCHEDULE_FAIL(error, "expected a skeleton, then perhaps :key=value,...");
+        return FAIL_ARGUMENT(error, "expected a skeleton, then perhaps :key=value,...");
     char *items = strchr(cleaned, ':');
     if (items)
         *items++ = '\0';

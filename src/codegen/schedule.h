@@ -51,8 +51,6 @@ typedef struct schedule_space {
     bool (*is_worth_trying)(const gemm_case *product, const gemm_schedule *s);
 } schedule_space;
 
-#define SCHEDULE_FAIL(error, ...) FAIL(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
-
 typedef struct schedule_text {
     char text[256];
 } schedule_text;

@@ -241,9 +241,9 @@ static fpjit_status check_indexes(const fpjit_sweep *sweep, size_t tensor, size_
 {
     REQUIRE(sweep, error);
     if (tensor >= sweep->tensor_count || candidate >= sweep->candidate_count)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "an index is out of range: the sweep has %zu tensors and %zu candidates",
-                    sweep->tensor_count, sweep->candidate_count);
+        return FAIL_ARGUMENT(
+            error, "an index is out of range: the sweep has %zu tensors and %zu candidates",
+            sweep->tensor_count, sweep->candidate_count);
     return FPJIT_OK;
 }
 

@@ -377,7 +377,7 @@ fpjit_status fpjit_graph_port_spec(const fpjit_graph *graph, fpjit_port port, si
     *spec_out = NULL;
     fpjit_value value = graph_port(graph, port, index);
     if (!value)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the graph has no such port: index %zu of %zu",
-                    index, fpjit_graph_port_count(graph, port));
+        return FAIL_ARGUMENT(error, "the graph has no such port: index %zu of %zu", index,
+                             fpjit_graph_port_count(graph, port));
     return spec_export(&graph->nodes[value].type, spec_out, error);
 }

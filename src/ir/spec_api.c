@@ -71,7 +71,7 @@ fpjit_status fpjit_spec_from_format(const fpjit_float_format *fields, fpjit_spec
                     "no %s float with that NaN policy has %d exponent bits and %d mantissa bits",
                     f.is_unsigned ? "unsigned" : "signed", f.exponent_bits, f.mantissa_bits);
     if (f.bias != 0 && !f.has_bias)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "bias is %d, but has_bias is not set", f.bias);
+        return FAIL_ARGUMENT(error, "bias is %d, but has_bias is not set", f.bias);
 
     char bias[32] = "", nan[32] = "";
     if (f.has_bias)
@@ -80,7 +80,7 @@ fpjit_status fpjit_spec_from_format(const fpjit_float_format *fields, fpjit_spec
         if (public_nan_policies[i] == f.nan)
             snprintf(nan, sizeof nan, ",nan=%s", nan_policy_names[i]);
     if (f.nan != FPJIT_NAN_DEFAULT && !nan[0])
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_nan_policy", (int)f.nan);
+        return FAIL_ARGUMENT(error, "%d is not an fpjit_nan_policy", (int)f.nan);
 
     const char *keys = f.keys ? f.keys : "";
     char *source = NULL;
@@ -140,7 +140,7 @@ fpjit_status fpjit_spec_describe(const fpjit_spec *handle, fpjit_spec_info *info
                                  fpjit_error *error)
 {
     if (!handle)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     const spec *type = &handle->value;
     const format *f = &type->element;
     fpjit_spec_info ours = {

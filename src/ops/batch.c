@@ -33,8 +33,8 @@ static fpjit_status cut_stack(stack *s, bool writes, fpjit_error *error)
     storage whole = {.type = tensor_type(&stored)};
     whole.layout = tensor_layout(&stored, &whole.type.element);
     if (whole.layout.prepacked && s->count > 1)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "it is prepacked, so it is one matrix that a batch can only share");
+        return FAIL_ARGUMENT(error,
+                             "it is prepacked, so it is one matrix that a batch can only share");
     if (stored.rows % s->count != 0)
         return FAIL(error, FPJIT_ERROR_SHAPE,
                     "its %" PRId64 " stored rows do not make %" PRId64 " equal matrices",

@@ -91,9 +91,9 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     accumulator model;
     TRY(sized_read(&o, sizeof o, options, "fpjit_matmul_options", error));
     if (o.batch < 0)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "batch is negative");
+        return FAIL_ARGUMENT(error, "batch is negative");
     if ((o.alpha && o.alpha_f64) || (bits_of_float(o.beta) << 1 && o.beta_f64))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "give alpha and beta as f32 or f64, but not both");
+        return FAIL_ARGUMENT(error, "give alpha and beta as f32 or f64, but not both");
     TRY(accumulator_read(o.accumulator, o.promote, &model, error));
     fpjit_status status =
         (o.batch > 1 ? multiply_batch : multiply)(context, a, b, result, &o, model, error);

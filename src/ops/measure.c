@@ -183,7 +183,7 @@ static fpjit_status measure_all(measurement *m, const fpjit_spec *const *specs, 
         return FAIL_MEMORY(error);
     for (size_t i = 1; specs && i < m->count; i++) {
         if (!specs[i - 1])
-            return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec %zu is NULL", i - 1);
+            return FAIL_ARGUMENT(error, "spec %zu is NULL", i - 1);
         m->trials[i].spec = specs[i - 1];
     }
     void *there = NULL;
@@ -231,8 +231,8 @@ fpjit_status fpjit_measure(fpjit_context *context, const fpjit_tensor *x,
     REQUIRE(specs, error);
     REQUIRE(losses, error);
     if (count > 1 && losses->size == count * sizeof *losses)
-        return FAIL(
-            error, FPJIT_ERROR_ARGUMENT,
+        return FAIL_ARGUMENT(
+            error,
             "the first loss's size is that of the whole array; set it to sizeof(fpjit_loss)");
     return measure(&m, specs, losses, error);
 }
@@ -255,7 +255,7 @@ fpjit_status fpjit_prescale(fpjit_context *context, const fpjit_tensor *x, const
                             fpjit_error *error)
 {
     if (!type)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     fpjit_cast_options o;
     TRY(read_plain_options(options, &o, error));
     call c;

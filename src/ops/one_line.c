@@ -9,7 +9,7 @@ fpjit_status tensor_read_named(const fpjit_tensor *given, const char *name, fpji
                                fpjit_error *error)
 {
     if (!given)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s is NULL", name);
+        return FAIL_ARGUMENT(error, "%s is NULL", name);
     fpjit_status status = tensors_read(given, 0, ours, error);
     if (status == FPJIT_OK)
         status = tensor_check_planes(ours, error);
@@ -24,8 +24,8 @@ fpjit_status read_plain_options(const fpjit_cast_options *given, fpjit_cast_opti
 {
     TRY(sized_read(ours, sizeof *ours, given, "fpjit_cast_options", error));
     if (ours->scales || ours->zeros || ours->tensor_scale || ours->amax || ours->transpose)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "of the options, only the seed and the stream have a meaning here");
+        return FAIL_ARGUMENT(error,
+                             "of the options, only the seed and the stream have a meaning here");
     return FPJIT_OK;
 }
 
@@ -258,7 +258,7 @@ fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
                             const fpjit_cast_options *options, fpjit_error *error)
 {
     if (!through)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     fpjit_cast_options o;
     call c;
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));

@@ -36,17 +36,17 @@ fpjit_status fpjit_scaling_create(const fpjit_spec *given, const fpjit_scaling_o
     REQUIRE(state, error);
     *state = NULL;
     if (!given)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     fpjit_scaling_options o;
     spec type;
     TRY(sized_read(&o, sizeof o, options, "fpjit_scaling_options", error));
     TRY(spec_for_state(given, &type, error));
     if (o.window < 0 || o.window > LONGEST_WINDOW)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "window must be from 1 to %d, not %d",
-                    LONGEST_WINDOW, o.window);
+        return FAIL_ARGUMENT(error, "window must be from 1 to %d, not %d", LONGEST_WINDOW,
+                             o.window);
     if (o.margin < -WIDEST_MARGIN || o.margin > WIDEST_MARGIN)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "margin must be from %d to %d, not %d",
-                    -WIDEST_MARGIN, WIDEST_MARGIN, o.margin);
+        return FAIL_ARGUMENT(error, "margin must be from %d to %d, not %d", -WIDEST_MARGIN,
+                             WIDEST_MARGIN, o.margin);
 
     fpjit_scaling *made = calloc(1, sizeof *made);
     if (!made)
@@ -258,12 +258,12 @@ static fpjit_status check_group(const fpjit_scaling_group *group, fpjit_device d
                                 fpjit_error *error)
 {
     if (!group->reduce)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the group's reduce is NULL");
+        return FAIL_ARGUMENT(error, "the group's reduce is NULL");
     fpjit_tensor amax;
     TRY(tensor_read_named(group->amax, "the group's amax", &amax, error));
     if (amax.rows != 1 || amax.columns != 1 || !spec_equal(&amax.spec->value, &spec_f32) ||
         !device_equal(amax.device, device))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the group's amax must be one f32 on x's device");
+        return FAIL_ARGUMENT(error, "the group's amax must be one f32 on x's device");
     return FPJIT_OK;
 }
 
@@ -280,12 +280,12 @@ static fpjit_status quantize(fpjit_context *context, fpjit_scaling *state,
     TRY(tensor_read_named(x, "x", &source, error));
     TRY(tensor_read_named(q, "q", &result, error));
     if (o.scales || o.zeros || o.tensor_scale || o.amax)
-        return FAIL(
-            error, FPJIT_ERROR_ARGUMENT,
+        return FAIL_ARGUMENT(
+            error,
             "of the options, only the seed, the stream and the transpose have a meaning here");
     if (!spec_equal(&result.spec->value, &state->spec->value))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "q is %.200s, but the state's spec is %.200s",
-                    fpjit_spec_text(result.spec), fpjit_spec_text(state->spec));
+        return FAIL_ARGUMENT(error, "q is %.200s, but the state's spec is %.200s",
+                             fpjit_spec_text(result.spec), fpjit_spec_text(state->spec));
     if (group)
         TRY(check_group(group, source.device, error));
     TRY(device_check(source.device, error));

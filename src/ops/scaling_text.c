@@ -55,8 +55,6 @@ fpjit_status fpjit_scaling_save(const fpjit_scaling *state, char **saved, fpjit_
     return status;
 }
 
-#define TEXT_FAIL(error, ...) FAIL(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
-
 /* Empty at the end. */
 static const char *next_word(transcript *t)
 {
@@ -69,9 +67,9 @@ static fpjit_status expect_word(transcript *t, const char *wanted, fpjit_error *
     const char *word = next_word(t);
     if (strcmp(word, wanted) == 0)
         return FPJIT_OK;
-    return *word ? TEXT_FAIL(error, "expected '%s', not '%.40s'", *wanted ? wanted : "nothing more",
-                             word)
-                 : TEXT_FAIL(error, "it is cut short before '%s'", wanted);
+    return *word ? FAIL_ARGUMENT(error, "expected '%s', not '%.40s'",
+                                 *wanted ? wanted : "nothing more", word)
+                 : FAIL_ARGUMENT(error, "it is cut short before '%s'", wanted);
 }
 
 static fpjit_status read_integer(transcript *t, const char *key, int64_t least, int64_t most,
@@ -83,9 +81,9 @@ static fpjit_status read_integer(transcript *t, const char *key, int64_t least, 
     errno = 0;
     *value = strtoll(word, &end, 10);
     if (end == word || *end || errno || *value < least || *value > most)
-        return TEXT_FAIL(error,
-                         "%s must be a whole number from %" PRId64 " to %" PRId64 ", not '%.40s'",
-                         key, least, most, word);
+        return FAIL_ARGUMENT(
+            error, "%s must be a whole number from %" PRId64 " to %" PRId64 ", not '%.40s'", key,
+            least, most, word);
     return FPJIT_OK;
 }
 
@@ -96,13 +94,13 @@ static fpjit_status read_numbers(transcript *t, fpjit_error *error)
     TRY(expect_word(t, "scale_inv", error));
     uint32_t bits = number_parse(next_word(t), scale_inv) ? bits_of_float(*scale_inv) : 0;
     if (bits != 1 << 22 && (bits == 0 || bits > 254 << 23 || (bits & low_bits(23))))
-        return TEXT_FAIL(error, "scale_inv must be a power of two from 2^-127 to 2^127");
+        return FAIL_ARGUMENT(error, "scale_inv must be a power of two from 2^-127 to 2^127");
     TRY(expect_word(t, "maxima", error));
     for (int age = 0; age < state->window; age++) {
         float *maximum = &state->numbers[scaling_maximum_slot(state, age)];
         if (!number_parse(next_word(t), maximum) || bits_of_float(*maximum) >> 31)
-            return TEXT_FAIL(error, "maximum %d of %d is missing, or is no magnitude", age + 1,
-                             state->window);
+            return FAIL_ARGUMENT(error, "maximum %d of %d is missing, or is no magnitude", age + 1,
+                                 state->window);
         if (!isfinite(*maximum))
             state->finite_maxima = (int)min64(state->finite_maxima, age);
     }

@@ -12,7 +12,7 @@ enum { WIDEST_LOG2 = 31, CANDIDATES = 2 * WIDEST_LOG2 + 1 };
 static fpjit_status check_bare(const fpjit_spec *type, fpjit_error *error)
 {
     if (!type)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     if (type->value.scaled || type->value.rotation || format_is_wide(&type->value.element))
         return FAIL(error, FPJIT_ERROR_SPEC,
                     "it needs a format of up to 32 bits with no block and no rotation, not %.200s",
@@ -118,7 +118,7 @@ static fpjit_status read_positive(float *number, float usual, uint32_t largest_b
                                   const char *name, fpjit_error *error)
 {
     if (bits_of_float(*number) > largest_bits)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "%s must be a positive number", name);
+        return FAIL_ARGUMENT(error, "%s must be a positive number", name);
     *number = bits_of_float(*number) ? *number : usual;
     return FPJIT_OK;
 }

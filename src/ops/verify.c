@@ -166,7 +166,7 @@ fpjit_status fpjit_verify(fpjit_context *context, const fpjit_spec *type,
 {
     REQUIRE(context, error);
     if (!type)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     fpjit_verify_options o;
     TRY(sized_read(&o, sizeof o, options, "fpjit_verify_options", error));
     verification v = {.expected.type = type->value, .tasks = pool_threads(context->threads)};

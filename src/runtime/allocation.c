@@ -99,7 +99,7 @@ fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *copy, size_t 
 {
     REQUIRE(copy, error);
     if (copy == original)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the copy would replace its original");
+        return FAIL_ARGUMENT(error, "the copy would replace its original");
     fpjit_tensor made = {0};
     return hand_over(copy_tensor(device, &made, original, stream, error), &made, copy, copy_size,
                      error);

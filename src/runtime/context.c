@@ -26,11 +26,10 @@ static fpjit_status choose_threads(int asked, int *threads, fpjit_error *error)
     long count = word ? strtol(word, &end, 10) : asked ? asked : usable_cores();
     bool in_range = count >= 1 && count <= MOST_THREADS;
     if (word && (!in_range || end[strspn(end, " \t\r")]))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "FPJIT_THREADS must be from 1 to %d, not '%.40s'",
-                    MOST_THREADS, word);
+        return FAIL_ARGUMENT(error, "FPJIT_THREADS must be from 1 to %d, not '%.40s'", MOST_THREADS,
+                             word);
     if (!in_range)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "threads must be from 1 to %d, not %d",
-                    MOST_THREADS, asked);
+        return FAIL_ARGUMENT(error, "threads must be from 1 to %d, not %d", MOST_THREADS, asked);
     *threads = (int)count;
     return FPJIT_OK;
 }
@@ -65,8 +64,8 @@ static fpjit_status configure(fpjit_context *context, const fpjit_context_option
 {
     int threads = 0;
     if (o->parallel_for == fpjit_parallel_for_ranges && !o->user)
-        return FAIL(
-            error, FPJIT_ERROR_ARGUMENT,
+        return FAIL_ARGUMENT(
+            error,
             "fpjit_parallel_for_ranges needs the address of a pointer to the loop in `user`");
     TRY(choose_threads(o->threads, &threads, error));
     TRY(back_end_of((fpjit_device){FPJIT_CPU})->join_context(context, o, error));

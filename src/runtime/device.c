@@ -14,7 +14,7 @@ fpjit_status device_check(fpjit_device device, fpjit_error *error)
         return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                     "%d is not a kind of device that this version knows", (int)device.kind);
     if (device.index < 0 || (device.kind == FPJIT_CPU && device.index != 0))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the device's index cannot be %d", device.index);
+        return FAIL_ARGUMENT(error, "the device's index cannot be %d", device.index);
     return FPJIT_OK;
 }
 
@@ -41,8 +41,8 @@ fpjit_status fpjit_device_parse(const char *name, fpjit_device *device, fpjit_er
         rest += 1 + digits;
     }
     if (rest[strspn(rest, blanks)])
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "'%.40s' is not a device; the choices are cpu, cuda and cuda:N", name);
+        return FAIL_ARGUMENT(error, "'%.40s' is not a device; the choices are cpu, cuda and cuda:N",
+                             name);
     *device = (fpjit_device){is_cuda ? FPJIT_CUDA : FPJIT_CPU, index};
     return FPJIT_OK;
 }

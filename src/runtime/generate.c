@@ -60,8 +60,7 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
             schedule_spell(chosen);
     }
     if (job->hints.schedule && kernel->product_count == 0)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "a schedule was given, but the graph computes no product");
+        return FAIL_ARGUMENT(error, "a schedule was given, but the graph computes no product");
     kernel->back_end->generate(job);
     return FPJIT_OK;
 }

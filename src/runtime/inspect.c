@@ -51,7 +51,7 @@ static fpjit_status inspect(void *argument, fpjit_error *error)
     case FPJIT_STAGE_OBJECT:
         return export_compiled(at, error);
     }
-    return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_stage", (int)at->stage);
+    return FAIL_ARGUMENT(error, "%d is not an fpjit_stage", (int)at->stage);
 }
 
 static fpjit_status choose_target(compilation *job, const char *name, fpjit_device device,

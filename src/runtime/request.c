@@ -41,8 +41,8 @@ static fpjit_status read_examples(compilation *job, const back_end *chosen, fpji
         fpjit_tensor example;
         fpjit_status status = tensors_read(examples, i, &example, error);
         if (status == FPJIT_OK && example.device.kind == FPJIT_CUDA && !chosen->streams)
-            status = FAIL(error, FPJIT_ERROR_ARGUMENT,
-                          "it is on a GPU, but the device in the options is the CPU");
+            status =
+                FAIL_ARGUMENT(error, "it is on a GPU, but the device in the options is the CPU");
         if (status != FPJIT_OK) {
             error_prefix(error, "%s", fpjit_graph_port_name(graph, port, i));
             return status;

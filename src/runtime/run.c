@@ -113,7 +113,7 @@ fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel, const fpjit_a
     TRY(read_shapes(kernel, arguments, &ours, shapes, error));
     fpjit_value port = graph_port(&kernel->graph, FPJIT_PORT_OUTPUT, output);
     if (!port)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the graph has no output %zu", output);
+        return FAIL_ARGUMENT(error, "the graph has no output %zu", output);
     *rows = shapes[port].rows;
     *columns = shapes[port].columns;
     return FPJIT_OK;
@@ -151,8 +151,8 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     TRY(tensor_bind(&tensor, expected, writes, bound, error));
     if (!device_equal(tensor.device, kernel->device) &&
         !(takes_host && bound->is_on_host && !expected->layout.prepacked))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is on %s, but the kernel is on %s",
-                    device_spell(tensor.device).text, device_spell(kernel->device).text);
+        return FAIL_ARGUMENT(error, "it is on %s, but the kernel is on %s",
+                             device_spell(tensor.device).text, device_spell(kernel->device).text);
     bound_plane *planes = bound->planes;
     planes->view.bypasses_cache = planes->end - planes->start >= SMALLEST_BYPASSING_PLANE;
 
@@ -223,12 +223,12 @@ static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments
     const double *wide = arguments->parameters_f64;
     size_t given = arguments->parameters || wide ? arguments->parameter_count : 0;
     if (arguments->parameters && wide)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "give parameters or parameters_f64, but not both");
+        return FAIL_ARGUMENT(error, "give parameters or parameters_f64, but not both");
     if (given != wanted)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "the graph's parameters number %zu, but %zu were given", wanted, given);
+        return FAIL_ARGUMENT(error, "the graph's parameters number %zu, but %zu were given", wanted,
+                             given);
     if (kernel->needs_seed && !arguments->seed)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "stochastic rounding needs a seed");
+        return FAIL_ARGUMENT(error, "stochastic rounding needs a seed");
     uint64_t keys = arguments->seed ? draw_keys(*arguments->seed) : 0;
     words[WORD_KEY_LOW] = (uint32_t)keys;
     words[WORD_KEY_HIGH] = (uint32_t)(keys >> 32);

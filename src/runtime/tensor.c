@@ -11,9 +11,9 @@ fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
 {
     if (count == graph->port_counts[port] && array)
         return FPJIT_OK;
-    return FAIL(error, FPJIT_ERROR_ARGUMENT, "the graph's %s number %u, but %zu were given",
-                port == FPJIT_PORT_INPUT ? "inputs" : "outputs", graph->port_counts[port],
-                array ? count : 0);
+    return FAIL_ARGUMENT(error, "the graph's %s number %u, but %zu were given",
+                         port == FPJIT_PORT_INPUT ? "inputs" : "outputs", graph->port_counts[port],
+                         array ? count : 0);
 }
 
 static fpjit_status check_shape(int64_t rows, int64_t columns, fpjit_error *error)
@@ -38,8 +38,7 @@ fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_t
                           fpjit_error *error)
 {
     if (their_size < offsetof(fpjit_tensor, allocation) + sizeof(void *))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "the size is %zu, not sizeof(fpjit_tensor)",
-                    their_size);
+        return FAIL_ARGUMENT(error, "the size is %zu, not sizeof(fpjit_tensor)", their_size);
     theirs->size = their_size;
     return sized_write(theirs, ours, sizeof *ours, "fpjit_tensor", error);
 }
@@ -47,17 +46,18 @@ fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_t
 fpjit_status tensor_check_planes(const fpjit_tensor *tensor, fpjit_error *error)
 {
     if (!tensor->spec)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "its spec is NULL");
+        return FAIL_ARGUMENT(error, "its spec is NULL");
     const spec *type = &tensor->spec->value;
     if (tensor->zeros.data && type->element.kind != FORMAT_INTEGER)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "it has zero points, but only integers can");
+        return FAIL_ARGUMENT(error, "it has zero points, but only integers can");
     if (!type->scaled && (tensor->scales.data || tensor->zeros.data || tensor->tensor_scale.data))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "it has a plane for the %s, but its spec has no block; for one scale, add "
-                    "block=tensor",
-                    part_names[tensor->scales.data  ? PART_SCALES
-                               : tensor->zeros.data ? PART_ZEROS
-                                                    : PART_TENSOR_SCALE]);
+        return FAIL_ARGUMENT(
+            error,
+            "it has a plane for the %s, but its spec has no block; for one scale, add "
+            "block=tensor",
+            part_names[tensor->scales.data  ? PART_SCALES
+                       : tensor->zeros.data ? PART_ZEROS
+                                            : PART_TENSOR_SCALE]);
     return FPJIT_OK;
 }
 
@@ -104,15 +104,15 @@ static fpjit_status set_strides(const fpjit_plane *plane, bound_plane *bound, fp
     bool strided = plane->layout == FPJIT_LAYOUT_STRIDED;
     if (plane->layout == FPJIT_LAYOUT_DENSE) {
         if (plane->row_stride || plane->column_stride)
-            return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                        "they have strides, so their layout must be FPJIT_LAYOUT_ROWS or "
-                        "FPJIT_LAYOUT_STRIDED");
+            return FAIL_ARGUMENT(error,
+                                 "they have strides, so their layout must be FPJIT_LAYOUT_ROWS or "
+                                 "FPJIT_LAYOUT_STRIDED");
         return FPJIT_OK;
     }
     if (!strided && plane->layout != FPJIT_LAYOUT_ROWS)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "%d is not an fpjit_layout", (int)plane->layout);
+        return FAIL_ARGUMENT(error, "%d is not an fpjit_layout", (int)plane->layout);
     if (!strided && plane->column_stride)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "a column stride needs FPJIT_LAYOUT_STRIDED");
+        return FAIL_ARGUMENT(error, "a column stride needs FPJIT_LAYOUT_STRIDED");
 
     /* The stride of an axis with one entry means nothing, and libraries put anything there. */
     extent given = {bound->shape.rows > 1 ? plane->row_stride : 0,
@@ -170,7 +170,7 @@ static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool wr
     const fpjit_plane *plane = &tensor->codes;
     extent shape = {tensor->rows, tensor->columns};
     if (writes && plane->column_stride != BLANK_CODES)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "they are prepacked, and so cannot be written");
+        return FAIL_ARGUMENT(error, "they are prepacked, and so cannot be written");
     *bound = (bound_plane){.shape = shape,
                            .start = (uintptr_t)plane->data,
                            .end = (uintptr_t)plane->data + plane->bytes};
@@ -180,9 +180,8 @@ static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool wr
     if (bits > prepacking->widest_code || (writes && !prepacking->is_written) ||
         plane->bytes != (size_t)bytes || plane->offset || bound->start % 16 != 0 ||
         (bytes && !plane->data))
-        return FAIL(
-            error, FPJIT_ERROR_ARGUMENT,
-            "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");
+        return FAIL_ARGUMENT(
+            error, "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");
     return FPJIT_OK;
 }
 
@@ -219,8 +218,8 @@ static fpjit_status refuse_type(const fpjit_tensor *tensor, const spec *expected
                                 fpjit_error *error)
 {
     spec type = tensor_type(tensor);
-    return FAIL(error, FPJIT_ERROR_ARGUMENT, "it is %.200s, but the graph has %.200s",
-                spec_spell(&type).text, spec_spell(expected).text);
+    return FAIL_ARGUMENT(error, "it is %.200s, but the graph has %.200s", spec_spell(&type).text,
+                         spec_spell(expected).text);
 }
 
 fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,
@@ -240,10 +239,11 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
                            found.prepacked == expected->layout.prepacked;
     if (!is_packed_alike ||
         ((bits % 8 != 0 || found.prepacked) && found.flipped != expected->layout.flipped))
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "it is %s differently from the tensor that the kernel was prepared for; pass "
-                    "one like it to fpjit_prepare",
-                    is_packed_alike ? "transposed" : "packed");
+        return FAIL_ARGUMENT(
+            error,
+            "it is %s differently from the tensor that the kernel was prepared for; pass "
+            "one like it to fpjit_prepare",
+            is_packed_alike ? "transposed" : "packed");
 
     for (part which = PART_CODES; (int)which < PARTS; which++) {
         bound_plane *plane = &bound->planes[which];
@@ -259,7 +259,7 @@ fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, con
 {
     REQUIRE(tensor, error);
     if (!type)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "spec is NULL");
+        return FAIL_ARGUMENT(error, "spec is NULL");
     TRY(check_shape(rows, columns, error));
     const spec *value = &type->value;
     extent shape = {rows, columns};

@@ -12,7 +12,6 @@
 
 #define HEADING "fpjit-tuning"
 #define SCHEDULE_FIELD " schedule="
-#define TABLE_FAIL(error, ...) FAIL(error, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
 
 enum { FORMAT_VERSION = 1 };
 
@@ -108,8 +107,8 @@ static fpjit_status read_heading(char *line, fpjit_error *error)
     const char *word = strtok_r(line, spaces, &rest), *number = strtok_r(NULL, spaces, &rest);
     long version = number ? strtol(number, &end, 10) : 0;
     if (strcmp(word, HEADING) != 0 || version < 1 || *end)
-        return TABLE_FAIL(error, "expected '" HEADING " %d', which starts a tuning table",
-                          FORMAT_VERSION);
+        return FAIL_ARGUMENT(error, "expected '" HEADING " %d', which starts a tuning table",
+                             FORMAT_VERSION);
     if (version > FORMAT_VERSION)
         return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                     "its format is version %ld, which needs a newer fpjit", version);
@@ -123,16 +122,16 @@ static fpjit_status read_entry(table *t, char *line, fpjit_error *error)
     for (size_t i = 0; i < COUNT_OF(field_names); i++) {
         const char *field = strtok_r(NULL, spaces, &rest), *name = field_names[i];
         if (!field)
-            return TABLE_FAIL(error, "it ends before %s=", name);
+            return FAIL_ARGUMENT(error, "it ends before %s=", name);
         if (strncmp(field, name, strlen(name)) != 0 || field[strlen(name)] != '=' ||
             !field[strlen(name) + 1])
-            return TABLE_FAIL(error, "expected %s= and a value, not '%.40s'", name, field);
+            return FAIL_ARGUMENT(error, "expected %s= and a value, not '%.40s'", name, field);
         text_append(&clean, "%s%s", i ? " " : "", field);
     }
     if (strtok_r(NULL, spaces, &rest))
-        return TABLE_FAIL(error, "there is more after the schedule");
+        return FAIL_ARGUMENT(error, "there is more after the schedule");
     if (clean.length - key_length(clean.data) >= sizeof(schedule_text))
-        return TABLE_FAIL(error, "its schedule is too long");
+        return FAIL_ARGUMENT(error, "its schedule is too long");
     *ARENA_APPEND(&t->memory, t->lines, t->count) = clean.data;
     return FPJIT_OK;
 }
@@ -153,7 +152,8 @@ static fpjit_status read_line(table *t, char *line, bool *has_heading, fpjit_err
 {
     for (const char *at = line; *at; at++)
         if (*at != '\t' && (*at < ' ' || *at > '~'))
-            return TABLE_FAIL(error, "the byte 0x%02x is not printable ASCII", (unsigned char)*at);
+            return FAIL_ARGUMENT(error, "the byte 0x%02x is not printable ASCII",
+                                 (unsigned char)*at);
     /* Tables may be joined end to end. */
     if (*has_heading && strncmp(line, HEADING, strlen(HEADING)) != 0)
         return read_entry(t, line, error);
@@ -180,7 +180,7 @@ static fpjit_status read_table(void *argument, fpjit_error *error)
         }
         line = next;
     }
-    return has_heading ? FPJIT_OK : TABLE_FAIL(error, "it is empty");
+    return has_heading ? FPJIT_OK : FAIL_ARGUMENT(error, "it is empty");
 }
 
 /* ---- The context's entries, and the directory's ---- */

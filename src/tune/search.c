@@ -70,12 +70,12 @@ static fpjit_status list_schedules(void *argument, fpjit_error *error)
 {
     tuner *t = argument;
     if (t->job.hints.schedule)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "a pinned schedule leaves none to choose");
+        return FAIL_ARGUMENT(error, "a pinned schedule leaves none to choose");
     TRY(compilation_fuse(&t->job, error));
     gemm_case product = compilation_product(&t->job, t->product);
     if (!product.node)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                    "the graph computes no product %zu; they are counted from 0", t->product);
+        return FAIL_ARGUMENT(error, "the graph computes no product %zu; they are counted from 0",
+                             t->product);
     int count = 0;
     const gemm_schedule *all =
         schedule_list(t->job.kernel->back_end->schedules, &product, &count, &t->job.scratch);
@@ -131,9 +131,9 @@ static fpjit_status survey_products(void *argument, fpjit_error *error)
             tune_order_favour(&search.order, &earlier);
         *ARENA_APPEND(&t->job.scratch, t->searches, t->product_count) = search;
     }
-    return t->product_count ? FPJIT_OK
-                            : FAIL(error, FPJIT_ERROR_ARGUMENT,
-                                   "the graph computes no product, so it has nothing to tune");
+    return t->product_count
+               ? FPJIT_OK
+               : FAIL_ARGUMENT(error, "the graph computes no product, so it has nothing to tune");
 }
 
 /* ---- Races ---- */
@@ -344,8 +344,7 @@ fpjit_status fpjit_tune(fpjit_context *context, const fpjit_graph *graph,
     if (t.options.budget_seconds == 0)
         t.options.budget_seconds = 10;
     if (!(t.options.budget_seconds > 0))
-        status =
-            FAIL(error, FPJIT_ERROR_ARGUMENT, "the budget must be a positive number of seconds");
+        status = FAIL_ARGUMENT(error, "the budget must be a positive number of seconds");
     if (status == FPJIT_OK)
         status = tuner_open(&t, context, graph, t.options.prepare, survey_products, error);
     if (status == FPJIT_OK)

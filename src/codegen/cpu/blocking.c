@@ -95,15 +95,15 @@ static fpjit_status check_narrow(const situation *at, fpjit_error *error)
 {
     const gemm_numerics *n = &at->numerics;
     if (n->summation == SUM_MODELLED || n->sum_bits != 32)
-        return SCHEDULE_FAIL(error, "narrow has no bit-defined accumulator and no f64 sums");
+        return FAIL_ARGUMENT(error, "narrow has no bit-defined accumulator and no f64 sums");
     if (at->reads_across && !at->has_strips)
-        return SCHEDULE_FAIL(error, "narrow needs a second operand that is stored, not computed");
+        return FAIL_ARGUMENT(error, "narrow needs a second operand that is stored, not computed");
     if (!at->reads_across && n->summation != SUM_VALUES)
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "narrow sums integers only if the second operand is stored along K");
     for (int side = GEMM_A; side <= GEMM_B; side++)
         if (!n->dot && n->runs[side] != FPJIT_WHOLE && n->runs[side] % MOST_GROUP_CODES != 0)
-            return SCHEDULE_FAIL(error, "narrow needs these integers in blocks of a multiple of %d",
+            return FAIL_ARGUMENT(error, "narrow needs these integers in blocks of a multiple of %d",
                                  MOST_GROUP_CODES);
     return FPJIT_OK;
 }
@@ -118,22 +118,22 @@ static fpjit_status check_tile(const situation *at, const gemm_blocking *b, fpji
 {
     int least = at->target->lanes * (b->feed == FEED_REGISTERS ? 2 : 1);
     if (b->tile_columns < least || b->tile_columns > at->step || at->step % b->tile_columns != 0)
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "on %s this tile's columns are a power of two from %d to %d, not %d",
                              at->target->name, least, at->step, b->tile_columns);
     if (b->tile_rows > MOST_TILE_ROWS)
-        return SCHEDULE_FAIL(error, "a tile has at most %d rows, not %d", MOST_TILE_ROWS,
+        return FAIL_ARGUMENT(error, "a tile has at most %d rows, not %d", MOST_TILE_ROWS,
                              b->tile_rows);
     if (sum_registers(at, b) > at->target->registers - 2)
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "a tile of %dx%d needs %d registers for its sums, but %s can spare %d",
                              b->tile_rows, b->tile_columns, sum_registers(at, b), at->target->name,
                              at->target->registers - 2);
     if (b->unroll > MOST_UNROLLED || (b->unroll & (b->unroll - 1)))
-        return SCHEDULE_FAIL(error, "unroll is a power of two up to %d, not %d", MOST_UNROLLED,
+        return FAIL_ARGUMENT(error, "unroll is a power of two up to %d, not %d", MOST_UNROLLED,
                              b->unroll);
     if (at->numerics.summation == SUM_MODELLED && (b->unroll > 1 || b->tile_rows > 2))
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "a bit-defined accumulator takes unroll=1, and tiles of up to 2 rows");
     return FPJIT_OK;
 }
@@ -143,7 +143,7 @@ static fpjit_status check_size(const char *name, int64_t size, int64_t unit, int
 {
     if (size % unit == 0 && size <= most)
         return FPJIT_OK;
-    return SCHEDULE_FAIL(error,
+    return FAIL_ARGUMENT(error,
                          "%s must be a multiple of %" PRId64 " up to %" PRId64 ", not %" PRId64,
                          name, unit, most, size);
 }
@@ -157,14 +157,14 @@ static fpjit_status check_panels(const situation *at, const gemm_blocking *b, fp
     TRY(check_size("each side of block", b->most_totals.columns, at->step, LARGEST_SIDE, error));
     TRY(check_size("panel", b->panel_columns, at->step, LARGEST_SIDE, error));
     if (sums_are_narrower(&at->numerics) && b->slice > at->numerics.exact_terms)
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "a 32-bit sum holds only %" PRId64
                              " of these products exactly, which limits slice",
                              at->numerics.exact_terms);
     int64_t widest = max64(b->most_totals.rows, b->feed == FEED_ROWS ? 0 : b->panel_columns);
     if (4 * max64(widest * b->depth, b->most_totals.rows * b->most_totals.columns) >
         LARGEST_PANEL_BYTES)
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "block, or depth with block's rows or with panel, would take over %d "
                              "MiB for each thread",
                              LARGEST_PANEL_BYTES >> 20);

@@ -53,8 +53,8 @@ fpjit_status cpu_target_find(const char *name, const cpu_target **target, fpjit_
         snprintf(choices + strlen(choices), sizeof choices - strlen(choices), "%s%s", i ? ", " : "",
                  targets[i].name);
     }
-    return FAIL(error, FPJIT_ERROR_ARGUMENT, "unknown instruction set '%.40s'; the choices are %s",
-                name, choices);
+    return FAIL_ARGUMENT(error, "unknown instruction set '%.40s'; the choices are %s", name,
+                         choices);
 }
 
 const char *fpjit_cpu_name(size_t index, bool *runs_here)

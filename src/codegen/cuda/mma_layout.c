@@ -45,10 +45,10 @@ static fpjit_status check_slabs(const gemm_case *product, const mma_side *b, fpj
 {
     const storage *source = storage_of(product, GEMM_B);
     if (!source || !source->layout.prepacked || !is_stored_along_k(product, GEMM_B))
-        return SCHEDULE_FAIL(error, "narrow needs a B that fpjit_prepack made, of 8 bits or fewer");
+        return FAIL_ARGUMENT(error, "narrow needs a B that fpjit_prepack made, of 8 bits or fewer");
     if ((b->folds_scales || b->stored->has_zeros) && b->block.columns != FPJIT_WHOLE &&
         b->block.columns % 16 != 0)
-        return SCHEDULE_FAIL(error, "narrow needs B's blocks to be multiples of 16 along K");
+        return FAIL_ARGUMENT(error, "narrow needs B's blocks to be multiples of 16 along K");
     return FPJIT_OK;
 }
 
@@ -196,16 +196,16 @@ static fpjit_status check_sums(const mma_layout *made, fpjit_error *error)
     const mma_numerics *n = &made->numerics;
     if (made->shape.kind == MMA_WARPGROUPS &&
         (n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros))
-        return SCHEDULE_FAIL(error, "wgmma takes no zero points in a product of two integers");
+        return FAIL_ARGUMENT(error, "wgmma takes no zero points in a product of two integers");
     if (made->shape.kind == MMA_WARPGROUPS && !made->interval)
-        return SCHEDULE_FAIL(error, "wgmma needs these blocks to be multiples of %d along K",
+        return FAIL_ARGUMENT(error, "wgmma needs these blocks to be multiples of %d along K",
                              256 / n->bits);
     if (made->shape.threads > MOST_MMA_THREADS)
-        return SCHEDULE_FAIL(error, "it has %d warps, but the limit is %d",
+        return FAIL_ARGUMENT(error, "it has %d warps, but the limit is %d",
                              made->shape.threads / WARP_LANES, MOST_MMA_THREADS / WARP_LANES);
     int most = MOST_SUM_REGISTERS / (made->shape.threads == MOST_MMA_THREADS ? 2 : 1);
     if (made->registers > most)
-        return SCHEDULE_FAIL(error, "each thread's sums need %d registers, but the limit is %d",
+        return FAIL_ARGUMENT(error, "each thread's sums need %d registers, but the limit is %d",
                              made->registers, most);
     return FPJIT_OK;
 }
@@ -235,7 +235,7 @@ fpjit_status mma_layout_of(const gemm_case *product, const mma_shape *shape, mma
         for (int side = GEMM_A; side <= GEMM_B; side++)
             choose_route(product, made, side, has_rings);
         if (!cuda_tile_holds_unit(p, made->least, shape->tile))
-            return SCHEDULE_FAIL(
+            return FAIL_ARGUMENT(
                 error,
                 "the tile does not hold whole blocks of the result, which are %" PRId64 "x%" PRId64,
                 p->unit.rows, p->unit.columns);
@@ -245,6 +245,6 @@ fpjit_status mma_layout_of(const gemm_case *product, const mma_shape *shape, mma
         if (made->shared_bytes + later_bytes(p) <= target->shared_bytes)
             return FPJIT_OK;
     }
-    return SCHEDULE_FAIL(error, "it needs %" PRId64 " bytes of shared memory, but %s has %d",
+    return FAIL_ARGUMENT(error, "it needs %" PRId64 " bytes of shared memory, but %s has %d",
                          made->shared_bytes + later_bytes(p), target->name, target->shared_bytes);
 }

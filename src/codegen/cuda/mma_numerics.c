@@ -249,7 +249,7 @@ static fpjit_status take_integers(mma_numerics *n, const gemm_numerics *general,
     for (mma_side *side = n->sides; side < n->sides + 2; side++) {
         const format *f = &side->stored->element;
         if (f->bits > 8)
-            return SCHEDULE_FAIL(
+            return FAIL_ARGUMENT(
                 error, "tensor cores add integers exactly only up to 8 bits, not %d", f->bits);
         side->type = kind == MMA_NARROW ? MMA_F16 : f->is_signed ? MMA_S8 : MMA_U8;
         side->shift = -f->bias;
@@ -265,7 +265,7 @@ static fpjit_status take_integers(mma_numerics *n, const gemm_numerics *general,
         kind == MMA_NARROW ? SLAB_TERMS : round_down((int64_t)(INT32_MAX / product), SLAB_TERMS);
     int64_t run = min64(n->sides[GEMM_A].run, n->sides[GEMM_B].run);
     if (kind == MMA_NARROW ? !ends_with_slabs : has_runs && run > exact_terms)
-        return SCHEDULE_FAIL(
+        return FAIL_ARGUMENT(
             error, "runs of %" PRId64 " integers would not add exactly; they must %s %" PRId64, run,
             kind == MMA_NARROW ? "divide" : "be at most", exact_terms);
     n->sums_integers = kind != MMA_NARROW;
@@ -287,7 +287,7 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
             type, .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
     }
     if (general.summation == SUM_MODELLED)
-        return SCHEDULE_FAIL(error, "a bit-defined accumulator cannot use the tensor cores");
+        return FAIL_ARGUMENT(error, "a bit-defined accumulator cannot use the tensor cores");
     if (general.summation != SUM_VALUES)
         return take_integers(numerics, &general, kind, error);
     bool is_fast = gemm->accumulator.kind == ACCUMULATE_FAST;
@@ -296,7 +296,7 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
         mark_overflows(numerics);
         return FPJIT_OK;
     }
-    return SCHEDULE_FAIL(
+    return FAIL_ARGUMENT(
         error, "neither f16 nor bf16 holds the elements of both %.150s and %.150s%s",
         spec_spell(numerics->sides[GEMM_A].stored).text,
         spec_spell(numerics->sides[GEMM_B].stored).text,

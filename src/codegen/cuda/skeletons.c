@@ -35,7 +35,7 @@ static fpjit_status check_power(const char *subject, int64_t value, int64_t leas
 {
     if (value >= least && value <= most && (value & (value - 1)) == 0)
         return FPJIT_OK;
-    return SCHEDULE_FAIL(error,
+    return FAIL_ARGUMENT(error,
                          "%s must be a power of two from %" PRId64 " to %" PRId64 ", not %" PRId64,
                          subject, least, most, value);
 }
@@ -191,7 +191,7 @@ static fpjit_status check_shape(const mma_shape *shape, fpjit_error *error)
     TRY(check_power("the tile's columns", shape->tile.columns, row->least_tile.columns,
                     LONGEST_TILE, error));
     if (shape->stages < 2 || shape->stages > MOST_STAGES)
-        return SCHEDULE_FAIL(error, "stages must be from 2 to %d, not %d", MOST_STAGES,
+        return FAIL_ARGUMENT(error, "stages must be from 2 to %d, not %d", MOST_STAGES,
                              shape->stages);
     return row->check_last(shape, error);
 }
@@ -203,14 +203,14 @@ static fpjit_status lay_out(const gemm_case *product, const gemm_schedule *s, mm
     mma_shape shape = {0};
     mma_shape_of(s, &shape);
     if (shape.kind == MMA_WARPGROUPS ? !target->has_wgmma : target->capability < FIRST_WITH_MMA)
-        return SCHEDULE_FAIL(error, "%s needs %s, not %s", s->skeleton->name, row_of(s)->needs,
+        return FAIL_ARGUMENT(error, "%s needs %s, not %s", s->skeleton->name, row_of(s)->needs,
                              target->name);
     TRY(check_shape(&shape, error));
     TRY(mma_layout_of(product, &shape, made, error));
     const mma_side *sides = made->numerics.sides;
     if (shape.kind == MMA_WARPGROUPS && made->numerics.sums_integers &&
         sides[GEMM_A].type != sides[GEMM_B].type && !target->has_mixed_wgmma)
-        return SCHEDULE_FAIL(error,
+        return FAIL_ARGUMENT(error,
                              "wgmma needs NVRTC 12.4 or newer for signed by unsigned integers");
     if (target->failed_variants >> mma_variant(made) & 1)
         return FAIL(error, FPJIT_ERROR_DEVICE, "%s failed its check against tiled on this GPU",

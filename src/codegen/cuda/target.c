@@ -62,8 +62,9 @@ fpjit_status cuda_target_parse(const char *name, cuda_target *target, fpjit_erro
         describe(capability, capability >= FIRST_WITH_OWN_INSTRUCTIONS && name[3 + digits] == 'a');
     if (capability >= OLDEST_CAPABILITY && strcmp(name, target->name) == 0)
         return FPJIT_OK;
-    return FAIL(error, FPJIT_ERROR_ARGUMENT,
-                "'%.40s' is not a GPU target; name sm_%d or a newer one, such as sm_80, sm_89, "
-                "sm_90a, sm_100a or sm_120a",
-                name, OLDEST_CAPABILITY);
+    return FAIL_ARGUMENT(
+        error,
+        "'%.40s' is not a GPU target; name sm_%d or a newer one, such as sm_80, sm_89, "
+        "sm_90a, sm_100a or sm_120a",
+        name, OLDEST_CAPABILITY);
 }

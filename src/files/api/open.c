@@ -74,8 +74,8 @@ fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index, fpjit_fil
 {
     REQUIRE(file, error);
     if (index >= file->contents.count)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "there is no entry %zu: the file has %zu", index,
-                    file->contents.count);
+        return FAIL_ARGUMENT(error, "there is no entry %zu: the file has %zu", index,
+                             file->contents.count);
     return describe_entry(&file->contents.tensors[index], entry, error);
 }
 

@@ -75,8 +75,8 @@ static fpjit_status find_gpu(int index, bool needs_context, gpu **device, fpjit_
     const cuda_driver *driver = NULL;
     TRY(driver_open(&driver, error));
     if (index < 0 || index >= driver->device_count)
-        return FAIL(error, FPJIT_ERROR_ARGUMENT, "there is no cuda:%d; the driver's GPUs number %d",
-                    index, driver->device_count);
+        return FAIL_ARGUMENT(error, "there is no cuda:%d; the driver's GPUs number %d", index,
+                             driver->device_count);
     process_lock_cuda();
     fpjit_status status = start_gpu(driver, index, needs_context, error);
     *device = status == FPJIT_OK ? &gpus[index] : NULL;
