@@ -123,22 +123,20 @@ static bool report(invocation *call, const cast_row *row)
 static bool run_cast(invocation *call)
 {
     size_t count = (size_t)call->operand_count - 1;
+    void *arrays = calloc(6 * count, sizeof(double));
+    if (!arrays)
+        return REFUSE_MEMORY(&call->error);
+    double *numbers = arrays;
+    uint64_t *codes = (uint64_t *)arrays + 3 * count;
     cast_row row = {.count = (int)count,
-                    .inputs = calloc(count, sizeof(double)),
-                    .values = calloc(count, sizeof(double)),
-                    .scales = calloc(count, sizeof(double)),
-                    .codes = calloc(count, sizeof(uint64_t)),
-                    .scale_codes = calloc(count, sizeof(uint64_t)),
-                    .zeros = calloc(count, sizeof(uint64_t))};
-    bool done = row.inputs && row.values && row.scales && row.codes && row.scale_codes && row.zeros
-                    ? compute(call, &row) && report(call, &row)
-                    : REFUSE_MEMORY(&call->error);
-    free(row.inputs);
-    free(row.values);
-    free(row.scales);
-    free(row.codes);
-    free(row.scale_codes);
-    free(row.zeros);
+                    .inputs = numbers,
+                    .values = numbers + count,
+                    .scales = numbers + 2 * count,
+                    .codes = codes,
+                    .scale_codes = codes + count,
+                    .zeros = codes + 2 * count};
+    bool done = compute(call, &row) && report(call, &row);
+    free(arrays);
     return done;
 }
 

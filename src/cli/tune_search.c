@@ -124,7 +124,7 @@ static bool report_time(invocation *call, const json_t *entry, json_t *report)
 static bool read_budget(invocation *call, double *seconds)
 {
     const char *word = option_value(call, "budget");
-    *seconds = option_value(call, "schedule") ? 0.5 : DEFAULT_BUDGET_SECONDS;
+    *seconds = option_value(call, "schedule") ? 0.5 : (double)DEFAULT_BUDGET_SECONDS;
     if (word && (!parse_number(call, word, seconds) || !isfinite(*seconds) || *seconds <= 0))
         return MISUSE(call, "--budget must be a positive number of seconds, not '%.80s'", word);
     return true;

@@ -18,11 +18,6 @@ lowering lowering_start(const pass_list *p, int pass_index, const lower_hooks *h
                       .values = ARENA_NEW(memory, lane, entries)};
 }
 
-static const node *node_at(const lowering *low, fpjit_value value)
-{
-    return &low->passes->graph->nodes[value];
-}
-
 static bool is_stored(const lowering *low, fpjit_value value)
 {
     return pass_finds_stored(low->passes, value, low->pass_index);
@@ -85,11 +80,6 @@ static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type 
                        lane_convert(low->l, scale, type));
 }
 
-static lane is_not_finite(lane_program *l, lane value)
-{
-    return lane_above(l, lane_magnitude(l, value), carrier_of(lane_type_of(l, value)).infinity - 1);
-}
-
 /* For a cast that may end a round trip: what is finite and under twice the largest value becomes
  * that value. At the top of f32's range, the factors say whether their product is finite. */
 static lane lower_round_trip(lowering *low, const node *cast, bool flipped)
@@ -102,13 +92,13 @@ static lane lower_round_trip(lowering *low, const node *cast, bool flipped)
     if (2 * largest <= FLT_MAX) {
         stays = lane_above(l, lane_magnitude(l, x), bits_of_float(2 * (float)largest) - 1);
     } else if (!from->scaled) {
-        stays = is_not_finite(l, x);
+        stays = lane_is_special(l, x);
     } else {
         if (format_has_infinity(&from->element))
-            stays = is_not_finite(l, lower_element(low, source, flipped));
+            stays = lane_is_special(l, lower_element(low, source, flipped));
         if (format_has_infinity(&from->scale))
-            stays =
-                lane_binary(l, LANE_OR, stays, is_not_finite(l, lower_scale(low, source, flipped)));
+            stays = lane_binary(l, LANE_OR, stays,
+                                lane_is_special(l, lower_scale(low, source, flipped)));
     }
     lane most = lane_real(l, TYPE_F32, largest), least = lane_real(l, TYPE_F32, -largest);
     lane within = lane_select(l, lane_binary(l, LANE_FLESS, most, x), most, x);
@@ -153,7 +143,6 @@ static bool fits_its_source(const fpjit_graph *graph, const node *cast, const no
         return false;
     return !tensor_scale ||
            (chosen->op == OP_TENSOR_SCALE && chosen->operands[0] == cast->operands[CAST_SOURCE] &&
-
             format_same_codes(&chosen->target.scale, &rule->target.scale) &&
             spec_least_peak(&chosen->target) <= spec_peak(&rule->target) &&
             scale_peaks_are_in_range(&chosen->target));
@@ -215,7 +204,7 @@ static lane lower_answer(lowering *low, const node *n, bool flipped)
     case ASK_QUOTIENT:
         return lane_convert(l, lower_quotient(low, value, flipped), type);
     case ASK_NOT_FINITE:
-        holds = is_not_finite(l, lower_value(low, value, flipped));
+        holds = lane_is_special(l, lower_value(low, value, flipped));
         break;
     case ASK_CLIPPED:
         holds = lane_is_clipped(l, &cast->type.element, lower_quotient(low, value, flipped));

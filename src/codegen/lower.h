@@ -78,6 +78,11 @@ struct lowering {
     lane *codes, *values; /* For each node, plain and flipped. */
 };
 
+static inline const node *node_at(const lowering *low, fpjit_value value)
+{
+    return &low->passes->graph->nodes[value];
+}
+
 lowering lowering_start(const pass_list *p, int pass_index, const lower_hooks *hooks,
                         lane_traits traits, arena *memory);
 

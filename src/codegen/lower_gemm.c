@@ -21,7 +21,7 @@ static gemm_numerics numerics_of(const lowering *low, const node *gemm)
 /* How many of its integer_range's units a value is. */
 static lane count_units(lowering *low, fpjit_value operand, bool flipped)
 {
-    const spec *type = &low->passes->graph->nodes[operand].type;
+    const spec *type = &node_at(low, operand)->type;
     format f = type->element;
     if (f.kind == FORMAT_INTEGER)
         return lower_steps(low, operand, flipped);

@@ -4,11 +4,6 @@
 
 #include "base/numbers.h"
 
-static const node *node_at(const lowering *low, fpjit_value value)
-{
-    return &low->passes->graph->nodes[value];
-}
-
 bool grid_equal(const grid *a, const grid *b)
 {
     return a->kind == b->kind && a->plane == b->plane && a->value == b->value &&

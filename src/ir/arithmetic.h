@@ -24,7 +24,9 @@ static inline carrier carrier_of(lane_type type)
 
 /* The bits of |value|. */
 lane lane_magnitude(lane_program *l, lane value);
-/* The same bits as if subnormals were normal: the exponent field may then be 0 or negative. */
+/* Whether it is NaN or infinite. */
+lane lane_is_special(lane_program *l, lane value);
+/* A magnitude as if subnormals were normal: the exponent field may then be 0 or negative. */
 lane lane_normalized(lane_program *l, lane magnitude);
 
 /* Turns a float's bits into a signed integer that sorts like the float, with -0 below +0, and

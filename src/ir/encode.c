@@ -23,6 +23,11 @@ lane lane_magnitude(lane_program *l, lane value)
                      carrier_of(lane_type_of(l, value)).magnitude_mask);
 }
 
+lane lane_is_special(lane_program *l, lane value)
+{
+    return lane_above(l, lane_magnitude(l, value), carrier_of(lane_type_of(l, value)).infinity - 1);
+}
+
 lane lane_normalized(lane_program *l, lane magnitude)
 {
     /* No format reaches f64's subnormals, so those may stay as they are. */
@@ -362,7 +367,7 @@ static lane nan_or_infinite(const encoding *e)
 {
     if (e->input.dividend || e->input.is_finite)
         return lane_binary(e->l, LANE_OR, e->is_nan, e->is_infinite);
-    return for_codes(e, lane_above(e->l, e->magnitude, e->from.infinity - 1));
+    return for_codes(e, lane_is_special(e->l, e->input.value));
 }
 
 /* A format with the hardware's own codes gets its sign from the conversion too. Returns 0 for any

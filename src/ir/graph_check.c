@@ -200,11 +200,8 @@ fpjit_status fpjit_graph_check(const fpjit_graph *graph, fpjit_error *error)
     if (!graph)
         return FAIL(error, FPJIT_ERROR_MEMORY,
                     "the graph is NULL, as when fpjit_graph_create runs out of memory");
-    if (graph->error.status != FPJIT_OK) {
-        if (error)
-            *error = graph->error;
-        return graph->error.status;
-    }
+    if (graph->error.status != FPJIT_OK)
+        return error_hand_over(&graph->error, error);
     if (graph->port_counts[FPJIT_PORT_OUTPUT] == 0)
         return GRAPH_FAIL(error, "the graph has no output");
     return FPJIT_OK;

@@ -18,9 +18,8 @@ static int64_t key_mask(graph_op op, lane_type type)
 
 static lane zero_unless_finite(lane_program *l, lane bits, lane value)
 {
-    lane is_finite = lane_with(l, LANE_LESS, lane_magnitude(l, value),
-                               carrier_of(lane_type_of(l, value)).infinity);
-    return lane_select(l, is_finite, bits, lane_integer(l, lane_type_of(l, bits), 0));
+    return lane_select(l, lane_is_special(l, value), lane_integer(l, lane_type_of(l, bits), 0),
+                       bits);
 }
 
 lane lane_reduction_key(lane_program *l, const node *reduction, lane value)

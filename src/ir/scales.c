@@ -110,8 +110,7 @@ static lane with_zero(lane_program *l, lane extreme, bool is_maximum)
 
 lane lane_choose_range_scale(lane_program *l, const spec *target, lane least, lane most)
 {
-    lane is_nan = lane_binary(l, LANE_OR, is_special(l, lane_magnitude(l, least)),
-                              is_special(l, lane_magnitude(l, most)));
+    lane is_nan = lane_binary(l, LANE_OR, lane_is_special(l, least), lane_is_special(l, most));
     lane range = lane_binary(l, LANE_FSUB, with_zero(l, most, true), with_zero(l, least, false));
     lane scale = divided_by(l, range, (double)low_bits(target->element.bits));
     return or_nan_scale(l, target, is_nan, encode_scale(l, target, scale));
