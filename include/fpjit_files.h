@@ -23,7 +23,7 @@ typedef enum fpjit_layer {
 } fpjit_layer;
 
 /* One tensor of a file. */
-typedef struct fpjit_file_entry { // NOLINT(clang-analyzer-optin.performance.Padding)
+typedef struct fpjit_file_entry { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     size_t size;
     const char *name; /* UTF-8. The tensor of a .npy file is "array". */
     /* 0 to 64. A row of the tensor is the last dimension. In a quantized one it may be the last
