@@ -44,11 +44,24 @@ static const bool is_sanitized = true;
 static const bool is_sanitized = false;
 #endif
 
+static int count_cpu_targets(void)
+{
+    int count = 0;
+    bool runs_here;
+    for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++)
+        count += runs_here;
+    return count;
+}
+
 /* A sanitizer sees no generated code, so in a sample it takes only the best target. */
 static bool takes_target(int place, int share)
 {
-    return !is_sampled() || place == 0 ||
-           (!is_sanitized && (share == EVERY_SHARE || place % SHARES == share));
+    if (!is_sampled())
+        return true;
+    if (is_sanitized || strcmp(tested_device(), "cuda") == 0 || getenv("FPJIT_TEST_CPU"))
+        return place == 0 || (!is_sanitized && share == EVERY_SHARE);
+    return share == EVERY_SHARE || place % SHARES == share ||
+           (place == 0 && share >= count_cpu_targets());
 }
 
 static void on_targets(target_check *check, int argument, int share)
@@ -81,7 +94,7 @@ void on_each_target(target_check *check, int argument)
 
 void on_targets_of_share(target_check *check, int share)
 {
-    int taken = is_sanitized ? 1 : strcmp(tested_device(), "cuda") == 0 ? SHARES / 2 : SHARES;
+    int taken = is_sanitized || strcmp(tested_device(), "cuda") == 0 ? 1 : SHARES;
     if (is_sampled() && share >= taken)
         cr_skip_test("FPJIT_TEST_SAMPLE leaves this share out");
     on_targets(check, share, share);

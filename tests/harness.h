@@ -22,8 +22,8 @@ typedef void target_check(fpjit_context *context, const char *target, int argume
  * for the one in $FPJIT_TEST_CPU. */
 void on_each_target(target_check *check, int argument);
 /* Long work is cut in shares, so that Criterion can spread it over the cores. With
- * FPJIT_TEST_SAMPLE, only the best CPU target takes all. Each other takes one, a GPU two, and a
- * sanitized build one. */
+ * FPJIT_TEST_SAMPLE, the CPU targets divide the shares among them, and a GPU or a sanitized
+ * build takes one. */
 enum { SHARES = 4 };
 void on_targets_of_share(target_check *check, int share);
 

@@ -97,7 +97,7 @@ static lane load_plane(lowering *low, plane_use use)
 {
     map_builder *m = (map_builder *)low;
     flow *f = m->owner;
-    for (const flow_op *op = f->ops; op < f->ops + f->op_count; op++)
+    for (const flow_op *op = f->ops; op && op < f->ops + f->op_count; op++)
         if (op->kind == FLOW_LOAD && op->use.plane == use.plane && op->use.flipped == use.flipped &&
             extent_equal(op->block, m->made.block))
             return map_input(m, (flow_value){(int)(op - f->ops)}, use.bits);
@@ -202,7 +202,7 @@ static lane spread_grid(lowering *low, const grid *source, scale_form form)
 
 static flow_value rotation_of(flow *f, peeled tensor, int length)
 {
-    for (const known_rotation *r = f->rotations; r < f->rotations + f->rotation_count; r++)
+    for (const known_rotation *r = f->rotations; r && r < f->rotations + f->rotation_count; r++)
         if (r->tensor.value == tensor.value && r->tensor.flipped == tensor.flipped &&
             f->ops[r->op].rotation == length)
             return (flow_value){r->op};

@@ -27,7 +27,7 @@ void flow_print(const flow *f, text *out)
         if (flow_op_has_plane(op))
             print_plane(f->context->passes, op->use, out);
         text_append(out, " in blocks of %s", block_spell(op->block).text);
-        for (const flow_value *v = op->inputs; v < op->inputs + op->input_count; v++)
+        for (const flow_value *v = op->inputs; v && v < op->inputs + op->input_count; v++)
             text_append(out, v->result ? "%s %d.%d" : "%s %d", v == op->inputs ? ", from" : ",",
                         v->op, v->result);
         text_append(out, "\n");

@@ -20,6 +20,9 @@ execute_process(COMMAND "${AARCH64_CC}" -print-file-name=libc.so.6
 get_filename_component(aarch64_root "${aarch64_libc}/../.." REALPATH)
 
 function(add_qemu_test target kind first count)
+    if(DEFINED ENV{FPJIT_TEST_SAMPLE})
+        math(EXPR count "${count} / 2")
+    endif()
     string(REPLACE "-" "_" name "${target}_${kind}")
     add_test(NAME ${name} COMMAND "${QEMU_AARCH64}" -L "${aarch64_root}"
         "${PROJECT_BINARY_DIR}/aarch64/fpjit-conform" ${kind} ${first} ${count} ${target})

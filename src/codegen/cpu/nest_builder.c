@@ -250,7 +250,7 @@ static void inline_body(loop_builder *s, int index)
 static slot buffer_of(loop_builder *home, lane value)
 {
     const lane_program *body = home->loop->body;
-    for (const lane_store *at = body->stores; at < body->stores + body->store_count; at++)
+    for (const lane_store *at = body->stores; at && at < body->stores + body->store_count; at++)
         if (at->value == value && home->loop->slots[at->slot].plane == NO_PLANE)
             return home->loop->slots[at->slot];
     slot made = buffer_slot(home, lane_type_bits(lane_type_of(body, value)));
@@ -336,7 +336,7 @@ static loop_builder *first_home(nest_builder *b, extent block)
 static loop_builder *find_home(nest_builder *b, const flow_op *op)
 {
     loop_builder *latest = NULL;
-    for (const flow_value *v = op->inputs; v < op->inputs + op->input_count; v++)
+    for (const flow_value *v = op->inputs; v && v < op->inputs + op->input_count; v++)
         if (b->homes[v->op] && b->homes[v->op]->rank > (latest ? latest->rank : 0))
             latest = b->homes[v->op];
     if (!latest)

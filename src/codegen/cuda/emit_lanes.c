@@ -41,8 +41,8 @@ const char *lane_expression(const lane_program *l, lane a, arena *memory)
                        at->immediate);
 }
 
-/* $0, $1 and $2 are the operands, $s is the first one's signed type, $i the immediate, and $n the
- * native format. */
+/* $0, $1 and $2 are the operands, $s is the first one's signed type, $i the immediate, $n the
+ * native format, and $v the value's own number. */
 static const char *pattern_of(const lane_instruction *at)
 {
     switch (at->op) {
@@ -100,7 +100,7 @@ static const char *pattern_of(const lane_instruction *at)
     case LANE_TO_INTEGER:
         return at->type == TYPE_I64 ? "(i64)$0" : "(i32)$0";
     case LANE_LOOKUP:
-        return "entries$i[$0]";
+        return "entries$v[$0]";
     case LANE_FROM_HALF:
         return "from_f16($0)";
     case LANE_TO_NATIVE:
@@ -137,6 +137,8 @@ static const char *expand(const lane_program *l, const lane_instruction *at, are
             text_append(&made, "i%d", lane_type_bits(lane_type_of(l, at->operands[0])));
         else if (*next == 'n')
             text_append(&made, "%s", native_formats[at->immediate].word);
+        else if (*next == 'v')
+            text_append(&made, "%td", at - l->code);
         else if (*next == 'i')
             text_append(&made, "%" PRIu64, at->immediate);
         else
@@ -151,8 +153,8 @@ static void print_entries(printer *out, const lane_program *l, const lane_instru
     text list = {.memory = out->code.memory};
     for (int i = 0; i < in.count; i++)
         text_append(&list, "%s0x%" PRIx64, i ? ", " : "", in.entries[i]);
-    print_line(out, "static const %s entries%" PRIu64 "[] = {%s};",
-               type_name(at->type, list.memory), at->immediate, list.data);
+    print_line(out, "static const %s entries%td[] = {%s};", type_name(at->type, list.memory),
+               at - l->code, list.data);
 }
 
 void print_statements(printer *out, const lane_program *l, const char *const *loads)
