@@ -44,6 +44,20 @@ typedef struct traffic {
 enum { TRAFFIC_VARIANTS = 4 };
 void traffic_run(void *argument);
 
+typedef struct cast_call {
+    fpjit_context *context;
+    const fpjit_tensor *from, *to;
+} cast_call;
+
+void cast_call_run(void *argument);
+/* Runs it again, and holds the result against the reference. */
+void cast_call_check(cast_call *c, const char *label);
+/* Prints the median of so many times to prepare a program. */
+void bench_prepare(const char *label, const char *program, const char *cache_directory, int count,
+                   double limit);
+
+void bench_written(int threads);
+void bench_written_compiles(void);
 void bench_casts(int threads);
 void bench_latency(void);
 void bench_tuner(int threads);

@@ -8,14 +8,9 @@
 enum { SIDE = 4096, ROUNDS = 21, CHECKED_ROWS = 128, RANDOM_FORMATS = 20 };
 static const uint64_t seed = 7;
 
-typedef struct cast {
-    fpjit_context *context;
-    const fpjit_tensor *from, *to;
-} cast;
-
-static void cast_run(void *argument)
+void cast_call_run(void *argument)
 {
-    const cast *c = argument;
+    const cast_call *c = argument;
     fpjit_cast_options options = {.size = sizeof options, .seed = &seed};
     fpjit_error error;
     insist_ok(fpjit_quantize(c->context, c->from, c->to, &options, &error), &error);
@@ -28,11 +23,15 @@ static matrix first_rows(const fpjit_tensor *t, int64_t rows)
     return placed_read(&slice);
 }
 
-static void cast_check(cast *c, const char *label)
+void cast_call_check(cast_call *c, const char *label)
 {
     const spec *type = &c->to->spec->value;
-    int64_t rows = type->block.rows == FPJIT_WHOLE || type->has_tensor_scale ? SIDE : CHECKED_ROWS;
-    cast_run(c);
+    int64_t rows = CHECKED_ROWS;
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        rows = spec_has_part(type, which) && spec_part_block(type, which).rows == FPJIT_WHOLE
+                   ? SIDE
+                   : rows;
+    cast_call_run(c);
     matrix source = first_rows(c->from, rows), actual = first_rows(c->to, rows);
     double *values = matrix_values(&source, false);
     matrix expected = matrix_quantize(values, source.shape, type, seed);
@@ -43,18 +42,18 @@ static void cast_check(cast *c, const char *label)
     matrix_free(&expected);
 }
 
-static void beside_traffic(cast c, int threads, const char *label, double target)
+static void beside_traffic(cast_call c, int threads, const char *label, double target)
 {
     /* While one pool's worker still spins, the next pool's would be woken on a busy core. */
     double rest = threads > 1 ? 0.001 : 0;
     traffic loops[TRAFFIC_VARIANTS];
-    contender contenders[1 + TRAFFIC_VARIANTS] = {{cast_run, &c, rest}};
+    contender contenders[1 + TRAFFIC_VARIANTS] = {{cast_call_run, &c, rest}};
     for (int i = 0; i < TRAFFIC_VARIANTS; i++) {
         loops[i] = (traffic){c.from, c.to, threads, i & 1, i & 2};
         contenders[1 + i] = (contender){traffic_run, &loops[i], rest};
     }
     race(contenders, 1 + TRAFFIC_VARIANTS, ROUNDS);
-    cast_check(&c, label);
+    cast_call_check(&c, label);
     double fastest = INFINITY;
     for (int i = 0; i < TRAFFIC_VARIANTS; i++)
         fastest = fmin(fastest, contenders[1 + i].median_seconds);
@@ -78,15 +77,15 @@ static const fpjit_tensor *source_of(common *all)
 
 static void race_plain(common *all, const char *from, const char *written, contender pair[2])
 {
-    cast plain = {all->context, source_of(all), &all->plain};
+    cast_call plain = {all->context, source_of(all), &all->plain};
     fpjit_tensor x = blank_tensor(from, SIDE, SIDE);
-    cast_run(&(cast){all->context, plain.from, &x});
+    cast_call_run(&(cast_call){all->context, plain.from, &x});
     fpjit_tensor q = blank_tensor(written, SIDE, SIDE);
-    cast c = {all->context, &x, &q};
-    pair[0] = (contender){cast_run, &c};
-    pair[1] = (contender){cast_run, &plain};
+    cast_call c = {all->context, &x, &q};
+    pair[0] = (contender){cast_call_run, &c};
+    pair[1] = (contender){cast_call_run, &plain};
     race(pair, 2, ROUNDS);
-    cast_check(&c, written);
+    cast_call_check(&c, written);
     pair[0].argument = pair[1].argument = NULL;
     fpjit_tensor_free(&x);
     fpjit_tensor_free(&q);
@@ -155,8 +154,8 @@ void bench_casts(int threads)
         if (!is_selected(label))
             continue;
         fpjit_tensor q = blank_tensor(written, SIDE, SIDE);
-        cast encode = {all.context, source_of(&all), &q}, decode = {all.context, &q, &y};
-        cast_run(&encode);
+        cast_call encode = {all.context, source_of(&all), &q}, decode = {all.context, &q, &y};
+        cast_call_run(&encode);
         beside_traffic(decodes ? decode : encode, threads, label,
                        decodes         ? 0.85
                        : q.scales.data ? 0.7

@@ -25,8 +25,8 @@ static double time_prepare(const fpjit_graph *graph, const char *cache_directory
     return seconds;
 }
 
-static void bench_prepare(const char *label, const char *program, const char *cache_directory,
-                          int count, double limit)
+void bench_prepare(const char *label, const char *program, const char *cache_directory, int count,
+                   double limit)
 {
     if (!is_selected(label))
         return;
@@ -116,6 +116,7 @@ void bench_latency(void)
     bench_prepare("compile mxfp4 to f32", CAST("mxfp4", "f32"), NULL, SAMPLES, 40e-3);
     bench_prepare("compile f32 x f32.T", GEMM("f32", "f32"), NULL, SAMPLES, 200e-3);
     bench_prepare("compile mxfp6 x mxfp4.T", GEMM("mxfp6", "mxfp4"), NULL, SAMPLES, 200e-3);
+    bench_written_compiles();
     bench_disk_hit();
     if (is_selected("prepare from memory") || is_selected("launch a cast"))
         bench_warm_calls();

@@ -84,6 +84,7 @@ static void bench_kernels(const settings *s)
     for (int threads = s->least_threads;; threads = s->most_threads) {
         bench_casts(threads);
         bench_gemm(&others, s->schedule, threads);
+        bench_written(threads);
         if (threads == s->most_threads)
             return;
     }

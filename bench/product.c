@@ -1,5 +1,7 @@
 #include "product.h"
 
+#include "ir/definition.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -29,12 +31,11 @@ void copies_free(copies *all)
 static fpjit_tensor make_operand(fpjit_context *context, const char *written, extent shape)
 {
     const char *suffix = strstr(written, ".T");
-    char bare[100];
-    snprintf(bare, sizeof bare, "%.*s", (int)(suffix ? (size_t)(suffix - written) : sizeof bare),
-             written);
+    char *bare = strndup(written, suffix ? (size_t)(suffix - written) : strlen(written));
     shape = extent_flipped(shape, suffix);
     fpjit_tensor made = random_tensor(context, bare, shape.rows, shape.columns);
     made.transposed = suffix;
+    free(bare);
     return made;
 }
 
@@ -45,9 +46,10 @@ static fpjit_graph *make_graph(const product_kind *kind, const fpjit_tensor inpu
     if (kind->quantized_a)
         snprintf(cast, sizeof cast, "%%q = cast %%a to %s\n", kind->quantized_a);
     snprintf(program, sizeof program,
-             "%%a = input %s\n%%b = input %s\n%s%%c = gemm %s, %%b%s%s\noutput %%c",
-             spec_spell(&a).text, spec_spell(&b).text, cast, kind->quantized_a ? "%q" : "%a",
-             kind->keys ? ", " : "", kind->keys ? kind->keys : "");
+             "%s\n%%a = input %s\n%%b = input %s\n%s%%c = gemm %s, %%b%s%s\noutput %%c",
+             b.written && !b.written->is_shipped ? b.written->text : "", spec_spell(&a).text,
+             spec_spell(&b).text, cast, kind->quantized_a ? "%q" : "%a", kind->keys ? ", " : "",
+             kind->keys ? kind->keys : "");
     return must_parse_graph(program);
 }
 

@@ -34,11 +34,10 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
     "${FPJIT_ROOT}/src/base/*.c" "${FPJIT_ROOT}/src/ir/*.c" "${FPJIT_ROOT}/src/reference/*.c"
     "${FPJIT_ROOT}/src/codegen/*.c" "${FPJIT_ROOT}/src/os/*.c" "${FPJIT_ROOT}/src/runtime/*.c"
     "${FPJIT_ROOT}/src/ops/*.c" "${FPJIT_ROOT}/src/tune/*.c")
-file(GLOB templates CONFIGURE_DEPENDS "${FPJIT_ROOT}/templates/*.cu")
-add_custom_command(OUTPUT templates.c DEPENDS ${templates} "${FPJIT_ROOT}/cmake/embed.cmake"
-    COMMAND "${CMAKE_COMMAND}" "-DTEMPLATES=${FPJIT_ROOT}/templates" -DOUTPUT=templates.c
-        -P "${FPJIT_ROOT}/cmake/embed.cmake")
-add_library(fpjit_core OBJECT ${core_sources} templates.c)
+file(GLOB embedded CONFIGURE_DEPENDS "${FPJIT_ROOT}/templates/*.cu" "${FPJIT_ROOT}/formats/*.fpir")
+add_custom_command(OUTPUT embedded.c DEPENDS ${embedded} "${FPJIT_ROOT}/cmake/embed.cmake"
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${FPJIT_ROOT}" -DOUTPUT=embedded.c -P "${FPJIT_ROOT}/cmake/embed.cmake")
+add_library(fpjit_core OBJECT ${core_sources} embedded.c)
 target_include_directories(fpjit_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(fpjit_core PUBLIC fpjit_options Threads::Threads ${CMAKE_DL_LIBS} m)
 # Paired into vectors, the two halves of an extent stall on their own stores, and slow a small launch.

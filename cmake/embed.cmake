@@ -1,10 +1,21 @@
-# Run as a script: writes each file of templates/ into OUTPUT as a C string named after it.
-file(GLOB templates "${TEMPLATES}/*.cu")
-set(source "#include \"codegen/cuda/templates.h\"\n")
+# Run as a script: writes the files of ROOT's templates/ and formats/ into OUTPUT as C strings.
+set(source "#include \"codegen/cuda/templates.h\"\n#include \"ir/definition.h\"\n")
+function(embed file declaration)
+    file(READ "${file}" digits HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${digits}")
+    set(source "${source}${declaration}[] = {${bytes}0};\n" PARENT_SCOPE)
+endfunction()
+
+file(GLOB templates "${ROOT}/templates/*.cu")
 foreach(template IN LISTS templates)
     get_filename_component(name "${template}" NAME_WE)
-    file(READ "${template}" digits HEX)
-    string(REGEX REPLACE "(..)" "0x\\1," bytes "${digits}")
-    string(APPEND source "const char template_${name}[] = {${bytes}0};\n")
+    embed("${template}" "const char template_${name}")
 endforeach()
-file(WRITE "${OUTPUT}" "${source}")
+
+file(GLOB formats "${ROOT}/formats/*.fpir")
+foreach(format IN LISTS formats)
+    get_filename_component(name "${format}" NAME_WE)
+    embed("${format}" "static const char format_${name}")
+    string(APPEND entries "{\"${name}\", format_${name}},")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}const shipped_format shipped_formats[] = {${entries}{0}};\n")

@@ -32,6 +32,7 @@ static candidate candidates[] = {
     {.name = "novel", .spec_text = NOVEL_SPEC},
     {.name = "uint4 minmax", .spec_text = "uint4:block=64,rule=minmax,scale=f16"},
     {.name = "nf4", .spec_text = "nf4"},
+    {.name = "if4", .spec_text = "if4"},
     {.name = "nvfp4", .spec_text = "nvfp4"},
     {.name = "mxfp4", .spec_text = "mxfp4"},
 };
@@ -155,6 +156,7 @@ static void print_table(const demo *d)
 
     fpjit_context_info info = context_info(d);
     printf("\n\"novel\" is " NOVEL_SPEC ", which no hardware has.\n"
+           "if4 is a written format, whose definition `fpjit info if4 --source` prints.\n"
            "The product error is the relative RMS against the unquantized weights, on up to %d "
            "tokens.\n",
            TOKENS);

@@ -100,17 +100,53 @@ typedef struct fpjit_spec_info {
     const char *zero; /* The spec of one zero point, if it is a scaled integer. Else NULL. */
     int zero_bytes;   /* Of one stored zero point, likewise. */
     int rotate_rows, rotate_columns; /* Of the runs that are rotated: 1 x 1 if none are. */
+    double bits_per_value;           /* With all planes, if rows and columns are long. */
+    /* The rest is for a written format, and otherwise NULL or 0. The fields above then describe the
+     * element that was found in its decoder, or f32, and it counts as unscaled. */
+    const char *definition; /* As a spec that needs nothing else to be read. */
+    const char *form;       /* What was found, and so which kernels multiply it, as a sentence. */
+    int is_transposed, is_read_only;
+    /* Its decoder's index() repeats after so many elements, and its encoder needs so many at a
+     * time. Each may be FPJIT_WHOLE. */
+    int64_t period_rows, period_columns, encoded_rows, encoded_columns;
 } fpjit_spec_info;
 
+#define FPJIT_MOST_PLANES 8
+
+typedef struct fpjit_plane_info {
+    size_t size;
+    const char *name; /* NULL if the spec has no plane of that index. */
+    const char *spec; /* Of one entry. */
+    int64_t block_rows, block_columns;
+    /* Of the plane, for each block. They are 1 x 1 unless each block has a table. */
+    int table_rows, table_columns;
+    int64_t bits; /* That an entry takes in a dense plane. */
+} fpjit_plane_info;
+
+/* The text is a spec string, the name of a format that ships, or a format's definition. */
 FPJIT_API fpjit_status fpjit_spec_parse(const char *text, fpjit_spec **spec, fpjit_error *error);
+/* Takes only a definition, such as a file's contents. Errors have a line and a column. */
+FPJIT_API fpjit_status fpjit_spec_define(const char *text, size_t length, fpjit_spec **spec,
+                                         fpjit_error *error);
+/* The spec of the transpose of a tensor of this spec. */
+FPJIT_API fpjit_status fpjit_spec_transpose(const fpjit_spec *spec, fpjit_spec **transposed,
+                                            fpjit_error *error);
 FPJIT_API fpjit_status fpjit_spec_from_format(const fpjit_float_format *format, fpjit_spec **spec,
                                               fpjit_error *error);
 FPJIT_API void fpjit_spec_free(fpjit_spec *spec);
 
 /* The canonical spelling. Like the strings in fpjit_spec_info, it lives as long as the spec. */
 FPJIT_API const char *fpjit_spec_text(const fpjit_spec *spec);
+/* The same, but with a written format's name in place of its definition. It is for people. */
+FPJIT_API const char *fpjit_spec_name(const fpjit_spec *spec);
 FPJIT_API fpjit_status fpjit_spec_describe(const fpjit_spec *spec, fpjit_spec_info *info,
                                            fpjit_error *error);
+/* A written format has the planes of its definition. Any other spec has those of codes, scales,
+ * zeros and tensor_scale that a tensor of it may have, at the indexes 0 to 3. */
+FPJIT_API fpjit_status fpjit_spec_plane(const fpjit_spec *spec, size_t index,
+                                        fpjit_plane_info *info, fpjit_error *error);
+/* The name of each written format that ships, then NULL. `source` may be NULL, or gets its file. */
+FPJIT_API const char *fpjit_format_name(size_t index, const char **source);
 
 /* ---- Devices and their memory ---- */
 
@@ -200,7 +236,11 @@ typedef struct fpjit_tensor {
     bool transposed;          /* The tensor is the transpose of what the other fields describe. */
     fpjit_device device;
     struct fpjit_allocation *allocation; /* The library's own, for fpjit_tensor_free. */
+    fpjit_plane more_planes[4];          /* A written format's, after its first four. */
 } fpjit_tensor;
+
+/* By the index of fpjit_spec_plane. NULL from FPJIT_MOST_PLANES on. */
+FPJIT_API fpjit_plane *fpjit_tensor_plane(const fpjit_tensor *tensor, size_t index);
 
 /* Describes a dense tensor: sets every field, with the planes' sizes, and leaves `data` NULL. */
 FPJIT_API fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size,
@@ -298,7 +338,17 @@ FPJIT_API const char *fpjit_cpu_name(size_t index, bool *runs_here);
 typedef struct fpjit_graph fpjit_graph;
 typedef uint32_t fpjit_value; /* 0 is no value. */
 
-typedef enum fpjit_unary_op { FPJIT_NEG = 0, FPJIT_ABS = 1 } fpjit_unary_op;
+typedef enum fpjit_unary_op {
+    FPJIT_NEG = 0,
+    FPJIT_ABS = 1,
+    FPJIT_FLOOR = 2,
+    FPJIT_SQRT = 3,
+    FPJIT_EXP = 4,
+    FPJIT_LOG2 = 5,
+    FPJIT_TANH = 6,
+    FPJIT_ERF = 7,
+    FPJIT_EXPONENT = 8
+} fpjit_unary_op;
 
 typedef enum fpjit_binary_op {
     FPJIT_ADD = 0,
@@ -306,13 +356,26 @@ typedef enum fpjit_binary_op {
     FPJIT_MUL = 2,
     FPJIT_DIV = 3,
     FPJIT_MIN = 4,
-    FPJIT_MAX = 5
+    FPJIT_MAX = 5,
+    FPJIT_COPYSIGN = 6,
+    FPJIT_LDEXP = 7,
+    FPJIT_LESS = 8, /* Comparisons give 0 or 1. */
+    FPJIT_LESS_EQUAL = 9,
+    FPJIT_EQUAL = 10,
+    FPJIT_NOT_EQUAL = 11,
+    FPJIT_AND = 12, /* The rest take values that are known to be whole numbers. */
+    FPJIT_OR = 13,
+    FPJIT_XOR = 14,
+    FPJIT_SHIFT_LEFT = 15,
+    FPJIT_SHIFT_RIGHT = 16
 } fpjit_binary_op;
 
 typedef enum fpjit_reduce_op {
     FPJIT_REDUCE_AMAX = 0,
     FPJIT_REDUCE_MIN = 1,
-    FPJIT_REDUCE_MAX = 2
+    FPJIT_REDUCE_MAX = 2,
+    FPJIT_REDUCE_SUM = 3,
+    FPJIT_REDUCE_EXTREME = 4 /* The first value of the largest magnitude. */
 } fpjit_reduce_op;
 
 typedef struct fpjit_gemm_options {
@@ -366,6 +429,25 @@ FPJIT_API fpjit_value fpjit_graph_binary(fpjit_graph *graph, fpjit_binary_op op,
 /* One result a block. Either extent may be FPJIT_WHOLE. */
 FPJIT_API fpjit_value fpjit_graph_reduce(fpjit_graph *graph, fpjit_reduce_op op, fpjit_value x,
                                          int64_t block_rows, int64_t block_columns);
+/* x where the condition is not 0, and elsewhere y. */
+FPJIT_API fpjit_value fpjit_graph_select(fpjit_graph *graph, fpjit_value condition, fpjit_value x,
+                                         fpjit_value y);
+/* The value that x's code has in another unscaled spec of the same width. */
+FPJIT_API fpjit_value fpjit_graph_bits(fpjit_graph *graph, fpjit_value x, const fpjit_spec *spec);
+/* These two have the shape of `like`. Each entry is its block's in the grid, or its own row-major
+ * place in its block. */
+FPJIT_API fpjit_value fpjit_graph_spread(fpjit_graph *graph, fpjit_value grid, fpjit_value like,
+                                         int64_t block_rows, int64_t block_columns);
+FPJIT_API fpjit_value fpjit_graph_index(fpjit_graph *graph, fpjit_value like, int64_t block_rows,
+                                        int64_t block_columns);
+/* These three take lists of up to 256 values, and spread grids as IR text does. They give the entry
+ * at an index, the index of the entry nearest to x, and the value whose cost is least. */
+FPJIT_API fpjit_value fpjit_graph_lookup(fpjit_graph *graph, const fpjit_value *table, size_t count,
+                                         fpjit_value index);
+FPJIT_API fpjit_value fpjit_graph_nearest(fpjit_graph *graph, const fpjit_value *table,
+                                          size_t count, fpjit_value x);
+FPJIT_API fpjit_value fpjit_graph_best(fpjit_graph *graph, const fpjit_value *values,
+                                       const fpjit_value *costs, size_t count);
 FPJIT_API fpjit_value fpjit_graph_gemm(fpjit_graph *graph, fpjit_value a, fpjit_value b,
                                        const fpjit_gemm_options *options);
 /* With a NULL name, the output takes its value's. */
@@ -730,8 +812,10 @@ typedef bool fpjit_progress(void *user, uint64_t done, uint64_t total);
 
 typedef struct fpjit_verify_options {
     size_t size;
-    uint64_t samples; /* About how many inputs to try, spread over f32. Default: all 2^32. */
-    uint64_t seed;    /* For a stochastic spec. */
+    /* About how many inputs to try, spread over f32. Default: all 2^32, or 2^19 if the format is a
+     * written one. */
+    uint64_t samples;
+    uint64_t seed; /* For a stochastic spec. */
     fpjit_progress *progress;
     void *user;
 } fpjit_verify_options;
@@ -743,10 +827,11 @@ typedef struct fpjit_verify_report {
      * zero point or the tensor scale that is not. */
     uint32_t input_bits;
     uint64_t code, expected_code, scale_code, expected_scale_code;
+    const char *plane; /* Of a written format: where the code is. It lives as long as the spec. */
 } fpjit_verify_report;
 
-/* Holds the cast from f32 on the context's device against the reference. A mismatch is reported,
- * not an error. */
+/* Holds the cast from f32 on the context's device against the reference, and a written format's
+ * decoder too. A mismatch is reported, not an error. */
 FPJIT_API fpjit_status fpjit_verify(fpjit_context *context, const fpjit_spec *spec,
                                     const fpjit_verify_options *options,
                                     fpjit_verify_report *report, fpjit_error *error);

@@ -34,8 +34,9 @@ struct plane {
 
 struct sizes {
     i64 rows, columns;
-    i64 depth;        /* Of a GEMM. */
-    i64 tail_columns; /* Of one more, shorter row, where the host has joined rows. */
+    i64 depth;                   /* Of a GEMM. */
+    i64 tail_columns;            /* Of one more, shorter row, where the host has joined rows. */
+    i64 term_rows, term_columns; /* Of a matrix whose blocks are added up. */
 };
 
 template <int PLANES, int WORDS> struct launch {

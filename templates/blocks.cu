@@ -174,6 +174,26 @@ INLINE void load_cells(CELLS &to, const SOURCE &from, const patch &at)
     to.at(h, w) = at.holds(h, w) ? (typename CELLS::type)from.load(BLOCK_AT(CELLS, at, h, w)) : 0;
 }
 
+/* One block's part of a plane of tables. */
+template <class GRID, int ROWS, int COLUMNS> struct stored_table {
+    const plane *p;
+    i64 row, column;
+
+    INLINE u32 operator[](u32 index) const
+    {
+        return GRID{*p}.load(row * ROWS + (ROWS > 1 ? index : 0),
+                             column * COLUMNS + (COLUMNS > 1 ? index : 0));
+    }
+};
+
+/* A position outside the matrix gets the first table. */
+template <class CELLS> INLINE void find_tables(CELLS &to, const plane &p, const patch &at)
+{
+    typedef typename CELLS::type type;
+    FOR_CELLS(CELLS, h, w)
+    to.at(h, w) = at.holds(h, w) ? type{&p, BLOCK_AT(CELLS, at, h, w)} : type{&p, 0, 0};
+}
+
 template <i64 BLOCK> INLINE bool starts_block(i64 position)
 {
     return position == block_of<BLOCK>(position) * BLOCK;

@@ -12,7 +12,7 @@ from ._pictures import Picture, plot
 from ._pieces import concatenate
 from ._prepack import Prepacked, prepack
 from ._qtensor import QTensor
-from ._spec import Spec
+from ._spec import Spec, define
 from ._sweep import sweep
 from ._sweep_results import Figures, Sweep
 from ._training import ScalingState, best_log2_scale, dge
@@ -36,6 +36,7 @@ __all__ = [
     "clear_tuning",
     "compile",
     "concatenate",
+    "define",
     "dequantize",
     "dge",
     "export_tuning",

@@ -118,15 +118,16 @@ def stack_qtensor(q: QTensor, batch: Shape) -> Stack:
     own, matrix = q.shape[:-2], q.shape[-2:]
     if math.prod(own) in (1, math.prod(batch)):
         return Stack(q._operand, math.prod(own) == 1)
-    layout, info = q._operand.layout, q.spec._info
-    place, is_one_block = layout.place, info.block_rows == info.block_columns == _c.WHOLE
-    if info.scale and not is_one_block and matrix[0] % info.block_rows:
-        raise ValueError(f"the blocks of {q.spec} cross the matrices of the shape {q.shape}")
+    layout, parts = q._operand.layout, q.spec._parts
+    place = layout.place
+    own_rows = {role for role in layout.roles if parts[role].block != (_c.WHOLE, _c.WHOLE)}
+    if any(matrix[0] % parts[role].block[0] for role in own_rows):
+        raise ValueError(f"the blocks of {q.spec.name} cross the matrices of the shape {q.shape}")
     copy = packed_blueprint(place, layout.spec, (*batch, *matrix), layout.roles).allocate()
     for role, target in zip(layout.roles, copy.arrays, strict=True):
         source = q._stored(role)
         dtype, items, _, _ = place.geometry(source)
-        if role == "codes" or (role != "tensor_scale" and not is_one_block):
+        if role in own_rows:
             each = (items[0] // math.prod(own), items[1])
             source = place.view(source, dtype, (*own, *each))
             target = place.view(target, dtype, (*batch, *each))

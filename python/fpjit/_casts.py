@@ -72,7 +72,7 @@ def quantize(
     if with_transpose is not False:
         results["transpose"] = transposed_result(source, spec, with_transpose, tuple(grids))
     if with_amax:
-        is_wide = source.layout.spec.bits == 64 or source.layout.spec is as_spec("int32")
+        is_wide = source.layout.spec._info.bits == 64 or source.layout.spec is as_spec("int32")
         results["amax"] = new_array(source.layout.place, as_spec("f64") if is_wide else F32, ())
     more = {name: result.operand for name, result in results.items() if name != "q"}
     if grids or more:

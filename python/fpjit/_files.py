@@ -14,7 +14,7 @@ import numpy as np
 from . import _c, _checks
 from ._arrays import ArrayLike, as_operand, is_literal, locate
 from ._folded import FoldedQTensor
-from ._layout import NeedsCopyError, Operand, describe_plane, fold, packed_blueprint
+from ._layout import NeedsCopyError, Operand, describe_plane, fold, packed_blueprint, plane_in
 from ._numpy import NUMPY
 from ._place import Place, Shape, check_together
 from ._qtensor import QTensor, wrap
@@ -202,7 +202,7 @@ def read_entry(file: c_void_p, entry: _c.FileEntry, place: Place) -> Any:
     is_folded = matrix != fold(shape)
     operand = packed_blueprint(place, spec, matrix if is_folded else shape, roles).allocate()
     for role, array in zip(operand.layout.roles, operand.arrays, strict=True):
-        copy_plane(file, getattr(tensor, role), place, array)
+        copy_plane(file, plane_in(tensor, spec, role), place, array)
     return FoldedQTensor(wrap(operand), shape) if is_folded else wrap(operand)
 
 

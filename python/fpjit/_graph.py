@@ -36,6 +36,28 @@ def create_graph(handle: c_void_p) -> None:
     handle.value = _c.graph_create()
 
 
+def cast_graph(source: Spec, casts: Sequence[Spec]) -> Graph:
+    """With no casts, it copies."""
+    graph = _c.Owned(_c.graph_free, create_graph)
+    value = _c.graph_input(graph, b"x", source._handle)
+    for spec in casts:
+        value = _c.graph_cast(graph, value, spec._handle, 0)
+    _c.graph_output(graph, b"out", value)
+    _c.graph_check(graph)
+    return Graph(graph)
+
+
+def layer_graph(x: Spec, weight: Spec, bias: Spec | None, transposes: bool) -> Graph:
+    graph = _c.Owned(_c.graph_free, create_graph)
+    a, b = _c.graph_input(graph, b"x", x._handle), _c.graph_input(graph, b"w", weight._handle)
+    options = _c.GemmOptions(to=x._handle.address)
+    options.bias = _c.graph_input(graph, b"b", bias._handle) if bias else 0
+    b = _c.graph_transpose(graph, b) if transposes else b
+    _c.graph_output(graph, b"y", _c.graph_gemm(graph, a, b, options))
+    _c.graph_check(graph)
+    return Graph(graph)
+
+
 def product_graph(
     operands: Sequence[Spec], quantize_a: Spec | None, to: Spec, options: _c.GemmOptions
 ) -> Graph:
@@ -44,7 +66,7 @@ def product_graph(
     b = _c.graph_input(graph, b"b", operands[1]._handle)
     if quantize_a:
         a = _c.graph_cast(graph, a, quantize_a._handle, 0)
-    needs_cast = to.block is not None or to._info.rotate_rows * to._info.rotate_columns > 1
+    needs_cast = to._has_blocks or to._info.rotate_rows * to._info.rotate_columns > 1
     options.to = None if needs_cast else to._handle.address
     c = _c.graph_gemm(graph, a, b, options)
     _c.graph_output(graph, b"c", _c.graph_cast(graph, c, to._handle, 0) if needs_cast else c)
@@ -55,4 +77,4 @@ def product_graph(
 @lru_cache(MOST_RECENT)
 def transposed_spec(spec: Spec) -> Spec:
     """Blocks and rotations turn with their tensor."""
-    return parse_graph(f"%x = input {spec}\n%t = transpose %x\noutput %t").spec(_c.PORT_OUTPUT, 0)
+    return from_handle(_c.Owned(_c.spec_free, _c.spec_transpose, spec._handle))

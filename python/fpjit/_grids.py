@@ -1,7 +1,7 @@
 """Scales, zero points and tensor scales that the caller supplies."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,9 +38,15 @@ def refuse_switch(values: ArrayLike, name: str) -> None:
         )
 
 
+def refuse_grids(spec: Spec) -> NoReturn:
+    raise ValueError(f"{spec.name} is a written format, which has only planes of its own")
+
+
 def spec_for_grids(spec: Spec, *grids: ArrayLike) -> Spec:
     """One scale or zero point for a spec that has no block means block=tensor."""
     given = [grid for grid in grids if grid is not None]
+    if given and spec.is_written:
+        refuse_grids(spec)
     if spec.block or not given:
         return spec
     if any(math.prod(np.shape(grid)) != 1 for grid in given if not hasattr(grid, "__dlpack__")):
@@ -49,6 +55,8 @@ def spec_for_grids(spec: Spec, *grids: ArrayLike) -> Spec:
 
 
 def grid_spec(role: str, spec: Spec) -> Spec:
+    if spec.is_written:
+        refuse_grids(spec)
     if role == "zeros":
         return zero_spec(spec)
     if not spec.scale:

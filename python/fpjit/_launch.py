@@ -6,7 +6,7 @@ from operator import index
 from typing import Any
 
 from . import _c, _checks, _context
-from ._graph import Graph, parse_graph, transposed_spec
+from ._graph import Graph, cast_graph, transposed_spec
 from ._layout import (
     Blueprint,
     Layout,
@@ -14,10 +14,9 @@ from ._layout import (
     array_blueprint,
     data_word,
     packed_blueprint,
-    roles_of,
 )
 from ._place import Place, check_together
-from ._spec import Spec, with_key
+from ._spec import Spec, roles_of, with_key
 
 
 def examples(layouts: Sequence[Layout]) -> Any:
@@ -71,7 +70,7 @@ class Launch:
         )
         self.kernel = graph.prepare(options, self.place.context)
         planes = [
-            (data_word(number, plane.role), layout.place.address, plane)
+            (data_word(number, layout.spec, plane.role), layout.place.address, plane)
             for number, layout in enumerate(self.layouts)
             for plane in layout.planes
         ]
@@ -134,11 +133,8 @@ def ir_type(layout: Layout) -> Spec:
 
 @_context.holds_kernels
 def cast_launch(source: Layout, through: Spec | None, target: Layout) -> Launch:
-    lines = [f"%x = input {ir_type(source)}"]
-    if through:
-        lines.append(f"%rounded = cast %x to {through}")
-    lines.append(f"%out = cast %{'rounded' if through else 'x'} to {ir_type(target)}")
-    return Launch(parse_graph("\n".join([*lines, "output %out"])), [source], [target])
+    casts = [through, ir_type(target)] if through else [ir_type(target)]
+    return Launch(cast_graph(ir_type(source), casts), [source], [target])
 
 
 def cast(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import _c
 from ._context import CACHED
 from ._place import ALIGNMENT, PAIRED, Geometry, Place, Shape
-from ._spec import Spec, container_bytes, spec_of_dtype
+from ._spec import ROLES, WRITTEN, Spec, container_bytes, roles_of, spec_of_dtype
 
 
 class NeedsCopyError(Exception):
@@ -18,7 +18,7 @@ class NeedsCopyError(Exception):
 
 
 class Plane(NamedTuple):
-    """An fpjit_plane with no address. Its role is its field in an fpjit_tensor."""
+    """An fpjit_plane with no address. Its role says which of its spec's it is."""
 
     role: str
     kind: int
@@ -52,7 +52,7 @@ class Layout:
         for role, kind, down, along, offset, size, misalignment in planes:
             # It is never read, but tells fpjit_prepare the alignment, and that the plane is there.
             data = ALIGNMENT + (misalignment - offset) % ALIGNMENT
-            setattr(self.example, role, _c.Plane(data, size, offset, kind, down, along))
+            plane_in(self.example, spec, role).__init__(data, size, offset, kind, down, along)
 
 
 @lru_cache(CACHED)
@@ -86,7 +86,7 @@ class Operand:
         index = old.roles.index(role)
         shape = plane_shape(role, old.spec, old.shape)
         plane = old.planes[index]._replace(role="codes")
-        if role != "codes" and plane.kind == _c.LAYOUT_DENSE:
+        if not holds_streams(role) and plane.kind == _c.LAYOUT_DENSE:
             plane = unpacked_plane(spec, shape)
         new = layout_of(old.place, spec, shape, (plane,), old.is_transposed)
         return Operand(new, (self.arrays[index],))
@@ -96,37 +96,50 @@ class Operand:
         tensor = _c.Tensor.from_buffer_copy(self.layout.example)
         for plane, array in zip(self.layout.planes, self.arrays, strict=True):
             if plane.bytes:
-                getattr(tensor, plane.role).data = self.layout.place.address(array) - plane.offset
+                address = self.layout.place.address(array) - plane.offset
+                plane_in(tensor, self.layout.spec, plane.role).data = address
         return tensor
 
 
-def data_word(index: int, role: str) -> int:
+def holds_streams(role: str) -> bool:
+    """Whether the plane's rows are bit streams. Other planes have an item for each entry."""
+    return role == "codes" or role.startswith(WRITTEN)
+
+
+def plane_offset(spec: Spec, role: str) -> int:
+    """In an fpjit_tensor."""
+    slot = ROLES.index(role) if role in ROLES else spec._parts[role].slot
+    if slot < len(ROLES):
+        return int(getattr(_c.Tensor, ROLES[slot]).offset)
+    return int(_c.Tensor.more_planes.offset) + (slot - len(ROLES)) * sizeof(_c.Plane)
+
+
+def plane_in(tensor: _c.Tensor, spec: Spec, role: str) -> _c.Plane:
+    return _c.Plane.from_buffer(tensor, plane_offset(spec, role))
+
+
+def data_word(index: int, spec: Spec, role: str) -> int:
     """Where a plane's address is in an array of fpjit_tensor, counted in words."""
-    return (index * sizeof(_c.Tensor) + int(getattr(_c.Tensor, role).offset)) // 8
+    return (index * sizeof(_c.Tensor) + plane_offset(spec, role)) // 8
 
 
 def fold(shape: Shape) -> tuple[int, int]:
     return math.prod(shape[:-1]), shape[-1] if shape else 1
 
 
-def roles_of(spec: Spec) -> tuple[str, ...]:
-    info = spec._info
-    has = {"scales": info.scale, "zeros": info.has_zeros, "tensor_scale": info.has_tensor_scale}
-    return ("codes", *(role for role in has if has[role]))
-
-
 def plane_shape(role: str, spec: Spec, shape: Shape) -> Shape:
     if role in ("codes", "tensor_scale"):
         return shape if role == "codes" else ()
-    block = (spec._info.block_rows, spec._info.block_columns)
-    if block == (_c.WHOLE, _c.WHOLE):  # One block, even if the tensor is empty.
-        return 1, 1
-    return tuple(-(-extent // size) for extent, size in zip(fold(shape), block, strict=True))
+    part = spec._parts[role if role.startswith(WRITTEN) else "scales"]
+    if part.block == (_c.WHOLE, _c.WHOLE):  # One block, even if the tensor is empty.
+        return part.table
+    sides = zip(fold(shape), part.block, part.table, strict=True)
+    return tuple(-(-extent // size) * entries for extent, size, entries in sides)
 
 
-def packed_shape(spec: Spec, shape: Shape) -> tuple[int, int]:
-    rows, columns = fold(shape)
-    return rows, -(-columns * spec.bits // 8)
+def packed_shape(spec: Spec, shape: Shape, role: str = "codes") -> tuple[int, int]:
+    rows, columns = fold(plane_shape(role, spec, shape))
+    return rows, -(-columns * spec._parts[role].bits // 8)
 
 
 def fold_strides(shape: Shape, strides: Shape, size: int) -> tuple[int, int]:
@@ -198,18 +211,24 @@ def unpacked_plane(spec: Spec, shape: Shape) -> Plane:
 
 def plane_dtype_name(role: str, spec: Spec) -> str:
     info = spec._info
+    if holds_streams(role):
+        return "uint8"
     if role == "zeros":
         return f"{'int' if info.is_signed else 'uint'}{8 * info.zero_bytes}"
-    return {"codes": "uint8", "scales": f"uint{8 * info.scale_bytes}"}.get(role, "float32")
+    return f"uint{8 * info.scale_bytes}" if role == "scales" else "float32"
 
 
 @lru_cache(CACHED)
 def packed_blueprint(place: Place, spec: Spec, shape: Shape, roles: tuple[str, ...]) -> Blueprint:
     """For a QTensor, with the planes of its spec and those in `roles`."""
     planes, arrays = [], []
-    for role in ("codes", "scales", "zeros", "tensor_scale"):
+    for role in spec._parts:
         if role in roles or role in roles_of(spec):
-            items = packed_shape(spec, shape) if role == "codes" else plane_shape(role, spec, shape)
+            items = (
+                packed_shape(spec, shape, role)
+                if holds_streams(role)
+                else plane_shape(role, spec, shape)
+            )
             dtype = place.find_dtype(plane_dtype_name(role, spec))
             planes.append(dense_plane(role, items, place.describe_dtype(dtype)[1]))
             arrays.append((items, dtype))
@@ -219,8 +238,8 @@ def packed_blueprint(place: Place, spec: Spec, shape: Shape, roles: tuple[str, .
 @lru_cache(CACHED)
 def array_blueprint(place: Place, spec: Spec, shape: Shape, dtype_name: str | None) -> Blueprint:
     """For an array with a code in each item, in the spec's own dtype unless another is named."""
-    if spec.block:
-        raise ValueError(f"an array cannot hold {spec}, which is scaled")
+    if spec._has_blocks:
+        raise ValueError(f"an array cannot hold {spec.name}, which is scaled")
     dtype = place.find_dtype(dtype_name) if dtype_name else place.dtype_for(spec)
     items, plane = shape, unpacked_plane(spec, shape)
     if place.describe_dtype(dtype)[0] == PAIRED:

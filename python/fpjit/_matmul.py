@@ -54,7 +54,7 @@ def matmul(
         cast(new_array(product.layout.place, F32, shape).operand, product, None, seed)
         return result.finish()
 
-    has_blocks = quantize_a is not None or product.layout.spec.block is not None
+    has_blocks = quantize_a is not None or product.layout.spec._has_blocks
     first, second, options.batch = stack_factors(left, right, batch, has_blocks)
     if options.batch:
         options.shares_a, options.shares_b = first.is_shared, second.is_shared

@@ -95,7 +95,7 @@ def given_array(out: Any, spec: Spec | None) -> Result:
         raise TypeError(f"out must be an array or a QTensor, not {type(out).__name__}")
     place, array = locate(out, "out")
     name, _ = place.describe_dtype(place.geometry(array)[0])
-    if spec and (spec.block or spec._format != spec_of_dtype(name)._format):
-        raise TypeError(f"out is an array of {name}, but the result is {spec}")
+    if spec and (spec._has_blocks or spec._format != spec_of_dtype(name)._format):
+        raise TypeError(f"out is an array of {name}, but the result is {spec.name}")
     place.claim(array)
     return Result(as_operand(place, array, spec), out, array)

@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 
 from . import _c, _checks
 from ._foreign import Foreign
-from ._layout import fold, plane_dtype_name
+from ._layout import fold, holds_streams, plane_dtype_name, plane_shape
 from ._numpy import NUMPY
 from ._operators import operations
 from ._place import Place, Shape
-from ._qtensor import QTensor, assemble, packed_operand, restore, wrap
+from ._qtensor import QTensor, of_roles, restore
 from ._spec import carrier
 
 Indexes = NDArray[np.int64]
-GRIDS = ("scales", "zeros")
 
 
 def working_place(q: QTensor) -> Place:
@@ -47,9 +46,7 @@ def rebuild(like: QTensor, shape: Shape, signed: dict[str, Any]) -> QTensor:
     }
     if place is not home:
         return restore(home, spec, shape, {role: array.copy() for role, array in planes.items()})
-    elements = packed_operand(place, planes["codes"], spec, shape)
-    grids = (planes.get(role) for role in (*GRIDS, "tensor_scale"))
-    return wrap(assemble(elements, spec, None, *grids))
+    return of_roles(place, spec, shape, planes)
 
 
 def check_plain(q: Any) -> None:
@@ -76,16 +73,19 @@ def split_key(key: Any, rank: int) -> tuple[tuple[Any, ...], slice]:
     return tuple(items[:-1]), items[-1]
 
 
-def blocks_of(indexes: Indexes, block: int, run: int, axis: str) -> Indexes:
-    """The old block of each new one."""
+def check_runs(indexes: Indexes, run: int, axis: str, what: str) -> None:
     places = np.arange(len(indexes))
     starts = indexes[places // run * run]
-    if len(indexes) % run or (starts % run).any() or (indexes != starts + places % run).any():
-        raise ValueError(f"the {axis} must be whole rotated runs of {run}: dequantize it first")
+    if (starts % run).any() or (indexes != starts + places % run).any():
+        raise ValueError(f"the {axis} must be {what} of {run}: dequantize it first")
+
+
+def entries_of(indexes: Indexes, block: int, table: int, axis: str) -> Indexes:
+    """The old entry of a plane for each new one."""
     blocks: Indexes = indexes[::block] // block
-    if (blocks[places // block] != indexes // block).any():
+    if (blocks[np.arange(len(indexes)) // block] != indexes // block).any():
         raise ValueError(f"the {axis} must keep to the blocks of {block}: dequantize it first")
-    return blocks
+    return (blocks[:, None] * table + np.arange(table)).flatten()
 
 
 def as_index(indexes: Indexes) -> Any:
@@ -95,9 +95,10 @@ def as_index(indexes: Indexes) -> Any:
     return slice(start, start + len(indexes)) if is_range else indexes
 
 
-def take_codes(q: QTensor, rows: Any, columns: Indexes) -> Any:
+def take_codes(q: QTensor, role: str, rows: Any, columns: Indexes) -> Any:
     """`rows` has the packed rows that were chosen."""
-    bits, width, index = q.spec.bits, q.shape[-1], as_index(columns)
+    bits, index = q.spec._parts[role].bits, as_index(columns)
+    width = plane_shape(role, q.spec, q.shape)[-1]
     if isinstance(index, slice):
         ends_on_a_byte = index.stop == width or index.stop * bits % 8 == 0
         if index.start * bits % 8 == 0 and ends_on_a_byte:
@@ -115,13 +116,23 @@ def take(q: QTensor, key: Any) -> QTensor:
     (height, width), info = fold(q.shape), q.spec._info
     chosen = np.asarray(np.arange(height).reshape(q.shape[:-1])[leading])
     rows, columns = chosen.flatten(), np.arange(width)[last].copy()
-    down = blocks_of(rows, info.block_rows or 1, info.rotate_rows, "rows")
-    along = blocks_of(columns, info.block_columns or 1, info.rotate_columns, "columns")
+    for indexes, axis in ((rows, "rows"), (columns, "columns")):
+        run = getattr(info, f"rotate_{axis}")
+        if len(indexes) % run:
+            raise ValueError(f"the {axis} must be whole rotated runs of {run}: dequantize it first")
+        check_runs(indexes, run, axis, "whole rotated runs")
+        check_runs(indexes, getattr(info, f"period_{axis}") or 1, axis, "the decoder's runs")
     planes = planes_of(q)
-    planes["codes"] = take_codes(q, planes["codes"][as_index(rows)], columns)
-    if (info.block_rows, info.block_columns) != (_c.WHOLE, _c.WHOLE):
-        for role in planes.keys() & GRIDS:
-            planes[role] = planes[role][as_index(down)][:, as_index(along)]
+    for role, plane in planes.items():
+        part = q.spec._parts[role]
+        if part.block == (_c.WHOLE, _c.WHOLE):
+            continue
+        down = as_index(entries_of(rows, part.block[0], part.table[0], "rows"))
+        along = entries_of(columns, part.block[1], part.table[1], "columns")
+        if holds_streams(role):
+            planes[role] = take_codes(q, role, plane[down], along)
+        else:
+            planes[role] = plane[down][:, as_index(along)]
     return rebuild(q, (*chosen.shape, len(columns)), planes)
 
 
@@ -148,7 +159,7 @@ def concatenate(tensors: Iterable[QTensor], *, axis: int = 0) -> QTensor:
         raise ValueError("there is no tensor to concatenate")
     for q in tensors:
         check_plain(q)
-    first, info = tensors[0], tensors[0].spec._info
+    first = tensors[0]
     axis = _checks.integer(axis, "axis", -first.ndim)
     axis += first.ndim if axis < 0 else 0
     if axis >= first.ndim - 1:
@@ -158,8 +169,7 @@ def concatenate(tensors: Iterable[QTensor], *, axis: int = 0) -> QTensor:
     tensors = [q for q in tensors if fold(q.shape)[0]] or [first]
 
     # Each tensor gives a stretch of rows to each index of the axes before.
-    groups, shares_grids = math.prod(shape[:axis]), info.block_rows == _c.WHOLE
-    unit = math.lcm(1 if shares_grids else info.block_rows or 1, info.rotate_rows)
+    groups, unit = math.prod(shape[:axis]), first.spec._row_group
     for q in tensors if groups > 1 else tensors[:-1]:
         if len(tensors) > 1 and math.prod(q.shape[axis:-1]) % unit:
             raise ValueError(f"the shape {q.shape} ends within a block or run of {unit} rows")
@@ -167,9 +177,11 @@ def concatenate(tensors: Iterable[QTensor], *, axis: int = 0) -> QTensor:
     joined = dict(parts[0])
     for role in joined if len(parts) > 1 else ():
         arrays = [planes[role] for planes in parts]
-        if role == "tensor_scale" or (role in GRIDS and shares_grids):
+        if first.spec._parts[role].is_shared_by_rows:
             if not all(bool((array == arrays[0]).all()) for array in arrays):
-                raise ValueError(f"all rows share the {role} of {first.spec}, but these differ")
+                raise ValueError(
+                    f"all rows share the {role} of {first.spec.name}, but these differ"
+                )
             continue
         width = arrays[0].shape[1]
         stretches = [array.reshape(groups, len(array) // groups, width) for array in arrays]

@@ -7,7 +7,7 @@ from . import _c, _context
 from ._arrays import ArrayLike
 from ._graph import transposed_spec
 from ._launch import logical_spec
-from ._layout import Operand, Plane, layout_of
+from ._layout import Operand, Plane, layout_of, plane_in
 from ._operands import Opaque, read
 from ._operators import Encoded
 from ._place import Place, Shape
@@ -33,7 +33,7 @@ class Prepacked(Opaque, Encoded):
         return self._operand.layout.place.device_name
 
     def __repr__(self) -> str:
-        return f"<fpjit.Prepacked {self.spec} {self.shape} on {self.device}>"
+        return f"<fpjit.Prepacked {self.spec.name} {self.shape} on {self.device}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("prepacked weights cannot be saved; save the weights, and prepack again")
@@ -60,7 +60,7 @@ def prepack(b: ArrayLike | QTensor) -> Prepacked:
     options = _c.PrepackOptions(stream=place.stream())
     made = _c.Owned(_c.prepacked_free, _c.prepack, _context.current, source.tensor(), options)
     _c.prepacked_tensor(made, tensor, sizeof(tensor))
-    found = {role: getattr(tensor, role) for role in source.layout.roles}
+    found = {role: plane_in(tensor, source.layout.spec, role) for role in source.layout.roles}
     planes = tuple(Plane(role, p.layout, 0, 0, 0, p.bytes, 0) for role, p in found.items())
     spec = transposed_spec(logical_spec(source.layout))
     layout = layout_of(place, spec, (tensor.rows, tensor.columns), planes, True)

@@ -74,7 +74,7 @@ def operand_layouts(a: Any, b: Any, product: Mapping[str, Any]) -> list[Layout]:
     if not math.prod(batch):
         raise ValueError(f"there is nothing to multiply: the result has the shape {shape}")
     to = F32 if product["to"] is None else as_spec(product["to"])
-    has_blocks = product["quantize_a"] is not None or to.block is not None
+    has_blocks = product["quantize_a"] is not None or to._has_blocks
     first, second, count = stack_factors(left, right, batch, has_blocks)
     return [one_matrix(first, count), one_matrix(second, count)]
 

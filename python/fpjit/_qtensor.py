@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -12,26 +12,33 @@ from numpy.typing import NDArray
 
 from . import _c, _checks
 from ._arrays import ArrayLike, as_operand, locate
-from ._grids import codes_fit, locate_codes, read_grid, read_scale_codes, spec_for_grids
-from ._launch import cast, conversion_to_array, logical_spec
+from ._grids import (
+    codes_fit,
+    locate_codes,
+    read_grid,
+    read_scale_codes,
+    refuse_grids,
+    spec_for_grids,
+)
+from ._launch import cast, conversion_to_array, conversion_to_packed, logical_spec
 from ._layout import (
     NeedsCopyError,
     Operand,
     array_blueprint,
     describe_plane,
     fold,
+    holds_streams,
     layout_of,
     packed_blueprint,
     packed_shape,
     plane_dtype_name,
     plane_shape,
-    roles_of,
 )
 from ._numpy import NUMPY, read_only
 from ._operators import Encoded, operations
 from ._pickles import library_name, named_place
 from ._place import PAIRED, Place, Shape
-from ._spec import F32, Spec, SpecLike, as_spec, carrier, container_bytes
+from ._spec import F32, WRITTEN, Spec, SpecLike, as_spec, carrier, container_bytes, roles_of
 from ._torch import torch_place
 
 
@@ -49,17 +56,40 @@ class QTensor(Encoded):
         self,
         spec: SpecLike,
         shape: int | Sequence[int],
-        codes: ArrayLike,
+        codes: ArrayLike | Mapping[str, ArrayLike],
         *,
         scales: ArrayLike = None,
         scale_codes: ArrayLike = None,
         zeros: ArrayLike = None,
         tensor_scale: ArrayLike = None,
     ) -> None:
-        """Wraps packed uint8 rows. A scaled spec needs the values of its scales, or their codes."""
+        """Wraps packed uint8 rows. A scaled spec needs the values of its scales, or their codes.
+
+        A written format takes a dict instead, with such rows for each plane.
+        """
         spec = spec_for_grids(as_spec(spec), scales, scale_codes, zeros)
+        if spec.is_written:
+            if tensor_scale is not None:
+                refuse_grids(spec)
+            self._operand = read_written(codes, spec, _checks.shape(shape))
+            return
         elements = read_packed(codes, spec, _checks.shape(shape))
         self._operand = assemble(elements, spec, scales, scale_codes, zeros, tensor_scale)
+
+    @staticmethod
+    def from_planes(
+        spec: SpecLike, shape: int | Sequence[int], planes: Mapping[str, ArrayLike]
+    ) -> QTensor:
+        """Packs the values of a written format's planes. Each is cast to its plane's spec."""
+        spec, shape = as_spec(spec), _checks.shape(shape)
+        packed = {}
+        for role, values in name_planes(planes, spec).items():
+            name, source = role.removeprefix(WRITTEN), as_operand(*locate(values, role))
+            if fold(source.shape) != (wanted := plane_shape(role, spec, shape)):
+                raise ValueError(f"{name} must have the shape {wanted}, but has {source.shape}")
+            conversion = conversion_to_packed(source.layout, as_spec(spec._parts[role].spec))
+            packed[name] = source.layout.place.export(conversion.run(source, None)[0])
+        return QTensor(spec, shape, packed)
 
     @staticmethod
     def from_array(
@@ -75,13 +105,15 @@ class QTensor(Encoded):
 
         A spec adds keys to the array's own format, or names the format of what unpack() gave.
         """
+        if spec is not None:
+            check_one_code(as_spec(spec))
         elements = read_elements(array, None if spec is None else as_spec(spec))
         spec = elements.layout.spec if spec is None else as_spec(spec)
         spec = spec_for_grids(spec, scales, scale_codes, zeros)
         return wrap(assemble(elements, spec, scales, scale_codes, zeros, tensor_scale))
 
     def __repr__(self) -> str:
-        return f"QTensor({str(self.spec)!r}, shape={self.shape}, device={self.device!r})"
+        return f"QTensor({self.spec.name!r}, shape={self.shape}, device={self.device!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -148,8 +180,20 @@ class QTensor(Encoded):
 
     @property
     def codes(self) -> Any:
-        """A uint8 matrix, in which each row is a bit stream with its lowest bit first."""
-        return self._export("codes")
+        """A uint8 matrix, in which each row is a bit stream with its lowest bit first.
+
+        For a written format it is a dict, with such a matrix for each plane.
+        """
+        if not self.spec.is_written:
+            return self._export("codes")
+        return {role.removeprefix(WRITTEN): self._export(role) for role in self.spec._parts}
+
+    @property
+    def planes(self) -> dict[str, Any]:
+        """A copy of each plane by its name, decoded to f32."""
+        return {
+            role.removeprefix(WRITTEN): self._decode(role) for role in self._operand.layout.roles
+        }
 
     @property
     def scale_codes(self) -> Any:
@@ -159,10 +203,11 @@ class QTensor(Encoded):
     @property
     def scales(self) -> Any:
         """A copy of the grid of scales, decoded to f32, or None."""
+        return self._decode("scales") if self.spec.scale else None
+
+    def _decode(self, role: str) -> Any:
         layout = self._operand.layout
-        if not layout.spec.scale:
-            return None
-        grid = self._operand.plane("scales", layout.spec.scale)
+        grid = self._operand.plane(role, as_spec(layout.spec._parts[role].spec))
         [values] = conversion_to_array(grid.layout, None, F32).run(grid, None)
         return layout.place.export(layout.place.read_only(values))
 
@@ -178,6 +223,7 @@ class QTensor(Encoded):
 
     def unpack(self) -> Any:
         """A new array with each element's code as an unsigned integer."""
+        check_one_code(self.spec)
         place, bits = self._operand.layout.place, self.spec.bits
         return place.export(self._copy_elements(place, f"uint{8 * container_bytes(bits)}"))
 
@@ -196,6 +242,7 @@ class QTensor(Encoded):
         return self._guard(place, self._to_array(place))
 
     def _to_array(self, place: Place) -> Any:
+        check_one_code(self.spec)
         layout = self._operand.layout
         dtype = place.dtype_for(layout.spec.element)
         name, _ = place.describe_dtype(dtype)
@@ -230,16 +277,19 @@ class QTensor(Encoded):
         array, name = self._operand.arrays[index], plane_dtype_name(role, layout.spec)
         dtype, items, _, _ = place.geometry(array)
         found, size = place.describe_dtype(dtype)
-        if role == "codes":
-            is_packed = fold(items) == packed_shape(layout.spec, layout.shape) and (
-                layout.planes[0].kind != _c.LAYOUT_STRIDED or layout.spec.bits == 8
+        if holds_streams(role):
+            rows, width = (
+                packed_shape(layout.spec, layout.shape, role),
+                layout.spec._parts[role].bits,
+            )
+            is_packed = fold(items) == rows and (
+                layout.planes[index].kind != _c.LAYOUT_STRIDED or width == 8
             )
             if is_packed and size == 1 and not layout.is_transposed:
-                rows = packed_shape(layout.spec, layout.shape)
                 is_ready = (found, items) == (name, rows)
                 return array if is_ready else place.view(array, place.find_dtype(name), rows)
-            bits = carrier(layout.spec.bits)
-            copy = packed_blueprint(place, bits, self.shape, ()).allocate()
+            bits, shape = carrier(width), plane_shape(role, self.spec, self.shape)
+            copy = packed_blueprint(place, bits, shape, ()).allocate()
         elif found == name and items == plane_shape(role, layout.spec, layout.shape):
             return place.transpose(array) if layout.is_transposed and items else array
         else:
@@ -294,7 +344,16 @@ def wrap(operand: Operand) -> QTensor:
 
 
 def restore(place: Place, spec: Spec, shape: Shape, planes: dict[str, NDArray[Any]]) -> QTensor:
-    arrays = {role: place.upload(array) for role, array in planes.items()}
+    return of_roles(place, spec, shape, {role: place.upload(x) for role, x in planes.items()})
+
+
+def of_roles(place: Place, spec: Spec, shape: Shape, arrays: dict[str, Any]) -> QTensor:
+    """From each plane as it is stored."""
+    if spec.is_written:
+        parts = {
+            role: packed_operand(place, arrays[role], spec, shape, role) for role in spec._parts
+        }
+        return wrap(joined(parts, spec, shape))
     grids = {role: arrays.get(role) for role in ("zeros", "tensor_scale")}
     elements = packed_operand(place, arrays["codes"], spec, shape)
     return wrap(assemble(elements, spec, None, arrays.get("scales"), **grids))
@@ -304,18 +363,48 @@ def read_packed(codes: ArrayLike, spec: Spec, shape: Shape) -> Operand:
     return packed_operand(*locate_codes(codes, "codes", 1), spec, shape)
 
 
-def packed_operand(place: Place, array: Any, spec: Spec, shape: Shape) -> Operand:
-    geometry = place.geometry(array)
-    if fold(geometry[1]) != packed_shape(spec, shape):
+def check_one_code(spec: Spec) -> None:
+    if spec.is_written:
+        raise TypeError(
+            f"{spec.name} is a written format, whose elements have no code of their own: use "
+            "q.planes and QTensor.from_planes"
+        )
+
+
+def name_planes(given: Any, spec: Spec) -> dict[str, Any]:
+    if not spec.is_written:
+        raise ValueError(f"{spec} is not a written format: use QTensor.from_array")
+    if not isinstance(given, Mapping) or set(given) != set(spec.planes):
+        found = ", ".join(map(str, given)) if isinstance(given, Mapping) else type(given).__name__
+        raise ValueError(f"{spec.name} needs a dict of {', '.join(spec.planes)}, not {found}")
+    return {role: given[role.removeprefix(WRITTEN)] for role in spec._parts}
+
+
+def read_written(codes: Any, spec: Spec, shape: Shape) -> Operand:
+    parts = {
+        role: packed_operand(*locate_codes(rows, role, 1), spec, shape, role)
+        for role, rows in name_planes(codes, spec).items()
+    }
+    if len({part.layout.place for part in parts.values()}) > 1:
+        raise ValueError("the planes must come from one library, and be on one device")
+    return joined(parts, spec, shape)
+
+
+def packed_operand(
+    place: Place, array: Any, spec: Spec, shape: Shape, role: str = "codes"
+) -> Operand:
+    geometry, entry = place.geometry(array), as_spec(spec._parts[role].spec)
+    if fold(geometry[1]) != (wanted := packed_shape(spec, shape, role)):
         raise ValueError(
-            f"the packed codes of a tensor of {spec} with the shape {shape} have the shape "
-            f"{packed_shape(spec, shape)}, but these have {geometry[1]}"
+            f"the packed {role} of a tensor of {spec.name} with the shape {shape} have the shape "
+            f"{wanted}, but these have {geometry[1]}"
         )
     try:
-        plane = describe_plane(place, geometry, is_packed=spec.bits != 8)
+        plane = describe_plane(place, geometry, is_packed=entry.bits != 8)
     except NeedsCopyError:
-        return packed_operand(place, place.compact(array), spec, shape)
-    return Operand(layout_of(place, spec.element, shape, (plane,), False), (array,))
+        return packed_operand(place, place.compact(array), spec, shape, role)
+    layout = layout_of(place, entry, plane_shape(role, spec, shape), (plane,), False)
+    return Operand(layout, (array,))
 
 
 def read_elements(value: ArrayLike, spec: Spec | None) -> Operand:
@@ -357,6 +446,11 @@ def assemble(
     for role, part in parts.items():
         if part.layout.place is not place:
             parts[role] = bring(part, plane_dtype_name(role, spec), place)
+    return joined(parts, spec, shape)
+
+
+def joined(parts: dict[str, Operand], spec: Spec, shape: Shape) -> Operand:
+    place = next(iter(parts.values())).layout.place
     planes = tuple(part.layout.planes[0]._replace(role=role) for role, part in parts.items())
     arrays = tuple(part.arrays[0] for part in parts.values())
     return Operand(layout_of(place, spec, shape, planes, False), arrays)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -32,13 +34,33 @@ os.register_at_fork(
 )
 
 
+# The fields of an fpjit_tensor. A written format's roles are WRITTEN and a plane's name.
+ROLES = ("codes", "scales", "zeros", "tensor_scale")
+WRITTEN, MOST_PLANES = "planes.", 8
+
+
+class Part(NamedTuple):
+    """A plane that a tensor of some spec may have."""
+
+    slot: int
+    spec: str
+    bits: int
+    block: tuple[int, int]
+    table: tuple[int, int]
+
+    @property
+    def is_shared_by_rows(self) -> bool:
+        return self.block[0] == _c.WHOLE
+
+
 class Spec:
     """A format, how values round into it and how they are scaled, such as "e3m1:bias=5"."""
 
-    __slots__ = ("__weakref__", "_format", "_handle", "_info", "_text")
+    __slots__ = ("__weakref__", "_format", "_handle", "_info", "_parts", "_text")
     _format: tuple[Any, ...]
     _handle: _c.Owned
     _info: _c.SpecInfo
+    _parts: dict[str, Part]
     _text: str
 
     def __new__(cls, spec: SpecLike) -> Spec:
@@ -48,15 +70,54 @@ class Spec:
         return self._text
 
     def __repr__(self) -> str:
-        return f"Spec({self._text!r})"
+        return f"Spec({self._text!r})" if self._text == self.name else f"<fpjit.Spec {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spec, (self._text,)
 
     @property
     def bits(self) -> int:
-        """Of one code."""
-        return int(self._info.bits)
+        """Of one code. For a written format, of all the planes that have an entry for each."""
+        if not self.is_written:
+            return int(self._info.bits)
+        return sum(part.bits for part in self._parts.values() if part.block == (1, 1))
+
+    @property
+    def bits_per_value(self) -> float:
+        """With all planes, if rows and columns are long."""
+        return float(self._info.bits_per_value)
+
+    @property
+    def name(self) -> str:
+        """As str() gives it, but with a written format's name in place of its definition."""
+        return str(_c.spec_name(self._handle).decode())
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self._info.definition)
+
+    @property
+    def planes(self) -> dict[str, Spec]:
+        """The spec of one entry of each plane, by the plane's name."""
+        return {
+            role.removeprefix(WRITTEN): as_spec(self._parts[role].spec) for role in roles_of(self)
+        }
+
+    @property
+    def _has_blocks(self) -> bool:
+        return bool(self._info.scale or self._info.definition)
+
+    @property
+    def _row_group(self) -> int:
+        """So many rows decode only together, apart from planes that all rows share."""
+        rows = (part.block[0] for part in self._parts.values() if not part.is_shared_by_rows)
+        return math.lcm(*rows, self._info.rotate_rows, self._info.period_rows or 1)
+
+    @property
+    def _rounded_rows(self) -> int:
+        """So many rows round only together. It is WHOLE for all of them."""
+        rows = (self._parts[role].block[0] for role in roles_of(self))
+        return min(math.lcm(*rows, self._row_group, self._info.encoded_rows or 1), _c.WHOLE)
 
     @property
     def exponent_bits(self) -> int:
@@ -140,6 +201,8 @@ class Spec:
     @property
     def values(self) -> NDArray[np.float32]:
         """The value of each code before any scaling, indexed by the code."""
+        if self.is_written:
+            raise ValueError(f"the values of {self.name} depend on all its planes")
         if self.bits > MOST_LISTED_BITS:
             raise ValueError(f"{self} has 2^{self.bits} codes, which are too many to list")
         codes = np.arange(1 << self.bits, dtype=f"uint{8 * container_bytes(self.bits)}")
@@ -170,9 +233,27 @@ def from_handle(handle: _c.Owned) -> Spec:
         (info.bits, info.exponent_bits, info.mantissa_bits, info.bias, info.nan),
         (info.is_integer, info.is_signed, info.has_zero),
         tuple(info.table[: info.table_size]),
+        info.definition,
     )
+    spec._parts = {}
+    for slot in range(MOST_PLANES):
+        _c.spec_plane(handle, slot, plane := _c.PlaneInfo())
+        if plane.name:
+            spec._parts[(WRITTEN if info.definition else "") + plane.name.decode()] = Part(
+                slot,
+                plane.spec.decode(),
+                plane.bits,
+                (plane.block_rows, plane.block_columns),
+                (plane.table_rows, plane.table_columns),
+            )
     with interning:
         return living.setdefault(spec._text, spec)
+
+
+def roles_of(spec: Spec) -> tuple[str, ...]:
+    """Of the planes that every tensor of the spec has."""
+    has = {"zeros": spec._info.has_zeros, "tensor_scale": spec._info.has_tensor_scale}
+    return tuple(role for role in spec._parts if has.get(role, True))
 
 
 def dtype_name(dtype: Any) -> str:
@@ -191,6 +272,20 @@ def dtype_name(dtype: Any) -> str:
 
 def parse(text: str) -> Spec:
     return from_handle(_c.Owned(_c.spec_free, _c.spec_parse, _checks.text(text, "the spec")))
+
+
+def define(source: str | os.PathLike[str]) -> Spec:
+    """Makes a spec from a format's definition, or from the file at a pathlib path."""
+    if isinstance(source, os.PathLike):
+        try:
+            return define_encoded(Path(source).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from None
+    return define_encoded(_checks.text(source, "the definition"))
+
+
+def define_encoded(text: bytes) -> Spec:
+    return from_handle(_c.Owned(_c.spec_free, _c.spec_define, text, len(text)))
 
 
 def spec_of_dtype(name: str) -> Spec:
@@ -218,7 +313,7 @@ def as_spec(spec: SpecLike) -> Spec:
 
 
 def with_key(spec: Spec, key: str) -> Spec:
-    return as_spec(f"{spec}{',' if ':' in spec._text else ':'}{key}")
+    return as_spec(f"{spec}{',' if ':' in spec.name else ':'}{key}")
 
 
 def zero_spec(spec: Spec) -> Spec:
@@ -230,8 +325,8 @@ def zero_spec(spec: Spec) -> Spec:
 
 def carrier(bits: int) -> Spec:
     """A format whose cast to itself changes no code, which makes that cast a copy of bits."""
-    if bits in (1, 32, 64):
-        return as_spec({1: "ue1m0:nan=none", 32: "int32", 64: "f64"}[bits])
+    if bits in (32, 64):
+        return as_spec("int32" if bits == 32 else "f64")
     if bits <= 16:
         return as_spec(f"uint{bits}")
     mantissa_bits = min(bits - 2, 23)

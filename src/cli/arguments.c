@@ -91,6 +91,7 @@ void invocation_free(invocation *call)
         free((void *)call->lists[n]);
     free((void *)call->operands);
     free(call->options);
+    free((void *)call->specs);
 }
 
 const char *option_value(const invocation *call, const char *name)
@@ -173,10 +174,37 @@ fpjit_context *call_worker(invocation *call)
     return call->worker;
 }
 
+/* Keys follow a colon, and a path may have one too. */
+static bool read_format(invocation *call, const char *word, fpjit_spec **spec)
+{
+    const char *equals = strchr(file_name_of(word), '='), *keys = strchr(file_name_of(word), ':');
+    keys = keys && equals > keys ? keys : "";
+    char *path = strndup(word, strlen(word) - strlen(keys)), *with_keys = NULL;
+    size_t length = 0;
+    char *text = path ? read_text(call, path, &length) : NULL;
+    bool done = (path || REFUSE_MEMORY(&call->error)) && text &&
+                (fpjit_spec_define(text, length, spec, &call->error) == FPJIT_OK ||
+                 REFUSE_IN(&call->error, "%s", path));
+    if (done && *keys) {
+        done = asprintf(&with_keys, "%s%s", fpjit_spec_text(*spec), keys) >= 0 ||
+               REFUSE_MEMORY(&call->error);
+        fpjit_spec_free(*spec);
+        done = done && fpjit_spec_parse(with_keys, spec, &call->error) == FPJIT_OK;
+    }
+    free(with_keys);
+    free(text);
+    free(path);
+    return done;
+}
+
 fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
 {
-    fpjit_spec *spec = NULL;
-    if (fpjit_spec_parse(text, &spec, &call->error) != FPJIT_OK)
+    fpjit_spec *spec = NULL, **more = (fpjit_spec **)reallocarray(
+                                 (void *)call->specs, (size_t)call->spec_count + 1, sizeof *more);
+    call->specs = more ? more : call->specs;
+    if (!(more || REFUSE_MEMORY(&call->error)) ||
+        !(*text == '@' ? read_format(call, text + 1, &spec)
+                       : fpjit_spec_parse(text, &spec, &call->error) == FPJIT_OK))
         return NULL;
     call->specs[call->spec_count++] = spec;
     if (info) {

@@ -48,6 +48,10 @@ static bool compute(invocation *call, cast_row *row)
     fpjit_tensor y = x, q = x;
     x.codes = (fpjit_plane){.data = row->inputs, .bytes = (size_t)row->count * sizeof(double)};
     y.codes = (fpjit_plane){.data = row->values, .bytes = x.codes.bytes};
+    if (!check_rotation_fits(spec, 1, row->count, &call->error) || !call_worker(call))
+        return false;
+    if (row->info.definition)
+        return cast_written(call, &x, spec, &y, &options);
     q.spec = spec;
     q.codes = plane_of_words(row->codes, row->count);
     if (row->info.scale)
@@ -56,8 +60,7 @@ static bool compute(invocation *call, cast_row *row)
         q.zeros = plane_of_words(row->zeros, row->count);
     if (row->info.has_tensor_scale)
         q.tensor_scale = (fpjit_plane){.data = &row->tensor_scale, .bytes = sizeof(float)};
-    return check_rotation_fits(spec, 1, row->count, &call->error) && call_worker(call) &&
-           fpjit_quantize(call->worker, &x, &q, &options, &call->error) == FPJIT_OK &&
+    return fpjit_quantize(call->worker, &x, &q, &options, &call->error) == FPJIT_OK &&
            decode_to_f64(call->worker, &q, &y, &call->error) &&
            (!row->info.scale || decode_scales(call, row, q.scales, y));
 }
@@ -135,7 +138,7 @@ static bool run_cast(invocation *call)
                     .codes = codes,
                     .scale_codes = codes + count,
                     .zeros = codes + 2 * count};
-    bool done = compute(call, &row) && report(call, &row);
+    bool done = compute(call, &row) && (row.info.definition || report(call, &row));
     free(arrays);
     return done;
 }

@@ -56,7 +56,7 @@ struct invocation {
     fpjit_context *context;
     fpjit_context *worker; /* For the command's main job, on the device that the user chose. */
     fpjit_device device;
-    fpjit_spec *specs[4];
+    fpjit_spec **specs;
     int spec_count;
 };
 
@@ -84,6 +84,7 @@ bool parse_number(invocation *call, const char *word, double *number);
 fpjit_context *call_context(invocation *call);
 /* Makes both contexts. Reports are still worked out on the CPU. */
 fpjit_context *call_worker(invocation *call);
+/* "@FILE" stands for the format that the file defines, and keys may follow it. */
 fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info);
 /* These read a file, or standard input for "-". The caller frees the result. */
 char *read_text(invocation *call, const char *path, size_t *length);
@@ -94,6 +95,7 @@ fpjit_graph *read_program(invocation *call, const char *path);
 void print_note(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 
 short_text code_text(uint64_t code, int bits);
+short_text block_text(int64_t rows, int64_t columns);
 /* Takes the reference. */
 bool print_json(invocation *call, json_t *report);
 
@@ -114,5 +116,15 @@ bool decode_to_f64(fpjit_context *context, const fpjit_tensor *q, const fpjit_te
                    fpjit_error *error);
 /* One row of codes, each in the 1, 2, 4 or 8 bytes at the start of a uint64_t. */
 fpjit_plane plane_of_words(uint64_t *words, int64_t count);
+
+/* ---- Written formats ---- */
+
+json_t *planes_json(const fpjit_spec *spec);
+void print_written_info(const fpjit_spec *spec, const fpjit_spec_info *info);
+bool list_formats(invocation *call);
+bool print_source(invocation *call, const fpjit_spec *spec);
+/* Rounds the row x into y, and reports each number. */
+bool cast_written(invocation *call, const fpjit_tensor *x, const fpjit_spec *spec,
+                  const fpjit_tensor *y, const fpjit_cast_options *options);
 
 #endif

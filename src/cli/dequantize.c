@@ -60,7 +60,7 @@ static bool dequantize(invocation *call, conversion *c)
 
     if (overflows)
         print_note("%" PRIu64 " values are too large for %s, and became infinite", overflows,
-                   fpjit_spec_text(to));
+                   fpjit_spec_name(to));
     if (option_value(call, "json"))
         return print_json(call, json_pack("{s:I, s:I, s:I, s:I}", "decoded", (json_int_t)decoded,
                                           "copied", (json_int_t)(c->count - decoded),

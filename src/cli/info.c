@@ -25,26 +25,15 @@ static const char *nan_policy_name(fpjit_nan_policy policy)
     return "none";
 }
 
-/* A scale for a whole row, column or tensor adds next to nothing, and is not counted. */
-static double bits_per_value(const fpjit_spec_info *info)
-{
-    if (!info->scale || info->block_rows == FPJIT_WHOLE || info->block_columns == FPJIT_WHOLE)
-        return info->bits;
-    int block_bytes = info->scale_bytes + (info->has_zeros ? info->zero_bytes : 0);
-    return info->bits +
-           8.0 * block_bytes / ((double)info->block_rows * (double)info->block_columns);
-}
-
-static short_text block_text(const fpjit_spec_info *info)
+short_text block_text(int64_t rows, int64_t columns)
 {
     short_text out;
-    if (info->block_rows == FPJIT_WHOLE)
-        snprintf(out.text, sizeof out.text, "%s", info->block_columns == 1 ? "col" : "tensor");
-    else if (info->block_columns == FPJIT_WHOLE)
+    if (rows == FPJIT_WHOLE)
+        snprintf(out.text, sizeof out.text, "%s", columns == 1 ? "col" : "tensor");
+    else if (columns == FPJIT_WHOLE)
         snprintf(out.text, sizeof out.text, "row");
     else
-        snprintf(out.text, sizeof out.text, "%" PRId64 "x%" PRId64, info->block_rows,
-                 info->block_columns);
+        snprintf(out.text, sizeof out.text, "%" PRId64 "x%" PRId64, rows, columns);
     return out;
 }
 
@@ -86,11 +75,15 @@ static json_t *optional_code(bool exists, uint64_t code, int bits)
 
 static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, const double *values)
 {
+    if (info->definition)
+        return json_pack("{s:s, s:s, s:f, s:o, s:s, s:b}", "spec", fpjit_spec_text(spec), "name",
+                         fpjit_spec_name(spec), "bits_per_value", info->bits_per_value, "planes",
+                         planes_json(spec), "kernel", info->form, "read_only", info->is_read_only);
     json_t *report =
         json_pack("{s:s, s:i, s:f, s:b, s:b, s:i, s:i, s:i, s:s, s:f, s:f, s:f, s:o, s:o, s:o, "
                   "s:b, s:s?, s:s?}",
                   "spec", fpjit_spec_text(spec), "bits", info->bits, "bits_per_value",
-                  bits_per_value(info), "integer", info->is_integer, "signed", info->is_signed,
+                  info->bits_per_value, "integer", info->is_integer, "signed", info->is_signed,
                   "exponent_bits", info->exponent_bits, "mantissa_bits", info->mantissa_bits,
                   "bias", info->bias, "nan", nan_policy_name(info->nan), "largest", info->largest,
                   "lowest", info->lowest, "least_positive", info->least_positive, "least_normal",
@@ -98,7 +91,8 @@ static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, co
                   optional_code(info->has_nan, info->nan_code, info->bits), "infinity_code",
                   optional_code(info->has_infinity, info->infinity_code, info->bits),
                   "negative_zero", info->has_negative_zero, "block",
-                  info->scale ? block_text(info).text : NULL, "scale", info->scale);
+                  info->scale ? block_text(info->block_rows, info->block_columns).text : NULL,
+                  "scale", info->scale);
     json_t *rotation = info->rotate_rows * info->rotate_columns > 1
                            ? json_sprintf("%dx%d", info->rotate_rows, info->rotate_columns)
                            : json_null();
@@ -107,6 +101,7 @@ static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, co
                           info->table_size ? json_integer(info->table_size) : json_null(), "zeros",
                           info->has_zeros ? info->zero : NULL, "tensor_scale",
                           info->has_tensor_scale ? "f32" : NULL, "rotate", rotation));
+    json_object_set_new(report, "planes", planes_json(spec));
     if (!values)
         return report;
     json_t *list = json_array();
@@ -121,6 +116,8 @@ static void print_code(const fpjit_spec_info *info)
     printf("code            %d bits: ", info->bits);
     if (info->table_size)
         printf("an index into a table of %d values\n", info->table_size);
+    else if (strncmp(info->element, "posit", strlen("posit")) == 0)
+        printf("a posit with up to %d exponent bits\n", info->exponent_bits);
     else if (info->is_integer)
         printf("%s integer, times 2^%d\n", info->is_signed ? "a signed" : "an unsigned",
                -info->bias);
@@ -133,8 +130,8 @@ static void print_scaling(const fpjit_spec_info *info)
 {
     bool is_block = info->block_rows != FPJIT_WHOLE && info->block_columns != FPJIT_WHOLE;
     if (info->scale)
-        printf("scales          %s, one for each %s%s\n", info->scale, block_text(info).text,
-               is_block ? " block" : "");
+        printf("scales          %s, one for each %s%s\n", info->scale,
+               block_text(info->block_rows, info->block_columns).text, is_block ? " block" : "");
     if (info->has_zeros)
         printf("zero points     %s, one for each scale\n", info->zero);
     if (info->has_tensor_scale)
@@ -147,16 +144,20 @@ static void print_scaling(const fpjit_spec_info *info)
 static void print_info(const fpjit_spec *spec, const fpjit_spec_info *info)
 {
     bool is_f32 = !spec_is_wide(spec);
-    printf("spec            %s\n", fpjit_spec_text(spec));
+    printf("spec            %s\n", fpjit_spec_name(spec));
+    if (info->definition) {
+        print_written_info(spec, info);
+        return;
+    }
     print_code(info);
     print_scaling(info);
-    printf("bits per value  %g\n", bits_per_value(info));
+    printf("bits per value  %g\n", info->bits_per_value);
     printf("range           %s to %s\n", number_text(info->lowest, is_f32).text,
            number_text(info->largest, is_f32).text);
     if (info->least_normal > 0)
         printf("least normal    %s\n", number_text(info->least_normal, is_f32).text);
     printf("least positive  %s\n", number_text(info->least_positive, is_f32).text);
-    if (!info->is_integer && !info->table_size)
+    if (info->least_normal > 0)
         printf("precision       %d bits; the step after a power of two is %s of it\n",
                info->mantissa_bits + 1, number_text(ldexp(1, -info->mantissa_bits), true).text);
     printf("zero            %s\n", !info->has_zero           ? "none"
@@ -170,8 +171,21 @@ static void print_info(const fpjit_spec *spec, const fpjit_spec_info *info)
 
 static bool run_info(invocation *call)
 {
+    if (option_value(call, "list"))
+        return call->operand_count || call->option_count > 1 + (option_value(call, "json") != NULL)
+                   ? MISUSE(call, "--list takes no spec, and no option but --json")
+                   : list_formats(call);
+    if (call->operand_count == 0)
+        return MISUSE(call, "info needs SPEC, or --list");
     fpjit_spec_info info;
     const fpjit_spec *spec = call_spec(call, call->operands[0], &info);
+    if (spec && option_value(call, "source"))
+        return call->option_count > 1 ? MISUSE(call, "--source takes no other option")
+                                      : print_source(call, spec);
+    if (spec && info.definition && option_value(call, "values"))
+        return REFUSE(
+            &call->error,
+            "a written format's values depend on all its planes, so --values cannot list them");
     if (!spec || !plot_format(call, spec))
         return false;
     double *values = option_value(call, "values") ? decode_all(call, &info) : NULL;
@@ -195,9 +209,11 @@ const command info_command = {
     "info",
     "SPEC",
     "a format's range, precision, special codes and bits per value",
+    0,
     1,
-    1,
-    {{"values", NULL, "also list the value of every code"},
+    {{"list", NULL, "name the written formats that ship"},
+     {"source", NULL, "print the definition of one of those"},
+     {"values", NULL, "also list the value of every code"},
      {"plot", "FILE", "also draw its values and relative error, as .svg"},
      {"over", "FILE", "draw them over the histogram of a tensor from this file"},
      {"tensor", "NAME", "which tensor, if the file has several"},

@@ -32,7 +32,7 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const fp
         json_t *entry = json_pack("{s:s, s:o, s:b}", "name", t->name, "shape",
                                   shape_json(&t->shape), "quantized", c->items[i].is_cast);
         if (c->items[i].is_cast) {
-            json_object_set_new(entry, "spec", json_string(fpjit_spec_text(c->results[i].spec)));
+            json_object_set_new(entry, "spec", json_string(fpjit_spec_name(c->results[i].spec)));
             json_object_update_new(entry, outcome_json(&outcomes[i]));
         }
         json_array_append_new(tensors, entry);
@@ -55,7 +55,7 @@ static void print_row(int name_width, const char *name, const char *shape_column
     printf("  %10.3f  %7.2f  %9.3g  %13.3g", bits_per_value(o), loss_sqnr(o), loss_rms(o),
            o->largest_error);
     if (own_spec)
-        printf("  %s", fpjit_spec_text(own_spec));
+        printf("  %s", fpjit_spec_name(own_spec));
     if (o->not_finite)
         printf("  (leaving out %" PRIu64 " that were NaN or infinite)", o->not_finite);
     if (o->became_not_finite)
@@ -79,7 +79,7 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const fpji
             print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
                       c->items[i].is_cast ? &outcomes[i] : NULL, spec ? NULL : c->results[i].spec);
     print_row((int)width, "total", "", &outcomes[c->count], NULL);
-    printf("%s: %zu bytes in, %zu bytes out\n", spec ? fpjit_spec_text(spec) : "the plan",
+    printf("%s: %zu bytes in, %zu bytes out\n", spec ? fpjit_spec_name(spec) : "the plan",
            tensor_file_bytes(&c->input), c->output.contents.bytes);
     if (kept->count)
         printf("%s; --also PATTERN rounds more\n", tally_line(kept).text);
@@ -97,8 +97,7 @@ static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool lies_as_
             return false;
         to = item->own_spec;
     }
-    fpjit_spec_info info = spec_info(to);
-    bool minds_rows = info.scale || info.bits % 8 || info.rotate_rows * info.rotate_columns > 1;
+    bool minds_rows = !spec_is_plain(to) || spec_info(to).bits % 8;
     if (minds_rows && !fold_kernel(t, error))
         return false;
     conversion_cast(c, index, to, true);

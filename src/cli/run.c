@@ -94,7 +94,7 @@ static bool open_port(run_port *port, fpjit_error *error)
         port->tensor.shape = (shape){2, {t->view.rows, t->view.columns}};
     if (!t->dtype && !t->is_quantized)
         print_note("%.200s does not say what its format is, and is read as %.200s", port->path,
-                   fpjit_spec_text(port->spec));
+                   fpjit_spec_name(port->spec));
     if (lacks_its_scales(t) && t->partner)
         print_note("'%.200s' is read as bare codes: its scales, '%.200s', apply only if the "
                    "program applies them",

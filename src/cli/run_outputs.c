@@ -125,7 +125,7 @@ static bool report_output(invocation *call, const run_port *port, const fpjit_sp
                                               json_text(port->argument), "values", values));
     } else if (done) {
         printf("%s: %s %s%s", port->name, shape_text(&port->tensor.shape).text,
-               fpjit_spec_text(port->spec),
+               fpjit_spec_name(port->spec),
                !port->argument ? ""
                : codes->spec   ? ", decoded to f32 in "
                                : ", in ");

@@ -31,6 +31,12 @@ static bool create_sweep(invocation *call, fpjit_sweep **sweep)
                                    .keys = option_value(call, "keys")};
     if ((raw_spec && !options.raw_spec) || !option_seed(call, false, &seed, &options.seed))
         return false;
+    for (const char **text = (const char **)options.specs; *text; text++) {
+        const fpjit_spec *spec = **text == '@' ? call_spec(call, *text, NULL) : NULL;
+        if (**text == '@' && !spec)
+            return false;
+        *text = spec ? fpjit_spec_text(spec) : *text;
+    }
     if (fpjit_sweep_create(&options, sweep, &call->error) != FPJIT_OK)
         return false;
     (*sweep)->reads_in_place = true;

@@ -72,8 +72,7 @@ static bool read_accumulator(invocation *call, fpjit_gemm_options *gemm)
 
 static void add_product(product *p, fpjit_value a, fpjit_value b, fpjit_gemm_options gemm)
 {
-    fpjit_spec_info info = spec_info(p->result);
-    bool needs_cast = info.scale || info.rotate_rows * info.rotate_columns > 1;
+    bool needs_cast = !spec_is_plain(p->result);
     gemm.to = needs_cast ? NULL : p->result;
     fpjit_value c = fpjit_graph_gemm(p->graph, a, b, &gemm);
     fpjit_graph_output(p->graph, "c", needs_cast ? fpjit_graph_cast(p->graph, c, p->result, 0) : c);

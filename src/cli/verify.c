@@ -7,6 +7,9 @@
 static bool describe_mismatch(invocation *call, const fpjit_spec_info *info,
                               const fpjit_verify_report *r)
 {
+    if (r->plane)
+        return REFUSE(&call->error, "in %s, a code is 0x%" PRIx64 ", not 0x%" PRIx64, r->plane,
+                      r->code, r->expected_code);
     float input = 0;
     memcpy(&input, &r->input_bits, sizeof input);
     if (r->scale_code != r->expected_scale_code)
@@ -52,7 +55,7 @@ static bool run_verify(invocation *call)
     const char *target = gpu.target ? gpu.target : context.cpu;
     if (!option_value(call, "json"))
         printf("%s on %s: %" PRIu64 " inputs checked, %" PRIu64 " mismatches\n",
-               fpjit_spec_text(spec), target, report.checked, report.mismatches);
+               fpjit_spec_name(spec), target, report.checked, report.mismatches);
     else if (!print_json(call, json_pack("{s:s, s:s, s:I, s:I}", "spec", fpjit_spec_text(spec),
                                          "target", target, "checked", (json_int_t)report.checked,
                                          "mismatches", (json_int_t)report.mismatches)))

@@ -7,7 +7,8 @@
 typedef struct known_grid {
     grid source;
     flow_value codes;
-    flow_value forms[SCALE_FORMS]; /* No form is a flow's first op, so zeros are none. */
+    flow_value forms[SCALE_FORMS];
+    bool has_form[SCALE_FORMS];
 } known_grid;
 
 typedef struct known_rotation {
@@ -54,7 +55,10 @@ map_builder *flow_begin(const flow_context *c, const char *purpose, peeled domai
                         extent domain_block)
 {
     flow *f = ARENA_NEW(c->memory, flow, 1);
-    *f = (flow){purpose, domain, domain_block, one_by_one, .context = c};
+    frame whole = frame_of(c->passes->graph, domain.value, domain.flipped);
+    bool is_on_grid = !extent_equal(domain_block, one_by_one);
+    *f = (flow){purpose,    domain,     is_on_grid ? frame_in_blocks(whole, domain_block) : whole,
+                is_on_grid, one_by_one, .context = c};
     return map_begin(f, one_by_one, false);
 }
 
@@ -63,14 +67,19 @@ map_builder *grid_map_begin(flow *f, extent block)
     return map_begin(f, block, true);
 }
 
-static lane map_input(map_builder *m, flow_value from, int bits)
+static lane map_input_as(map_builder *m, flow_value from, lane_type type)
 {
     int slot = 0;
     while (slot < m->made.input_count && memcmp(&m->made.inputs[slot], &from, sizeof from) != 0)
         slot++;
     if (slot == m->made.input_count)
         add_input(m->owner, &m->made, from);
-    return lane_leaf(m->low.l, LANE_LOAD, lane_integer_type(bits), (uint64_t)slot);
+    return lane_leaf(m->low.l, LANE_LOAD, type, (uint64_t)slot);
+}
+
+static lane map_input(map_builder *m, flow_value from, int bits)
+{
+    return map_input_as(m, from, lane_integer_type(bits));
 }
 
 void map_add_result(map_builder *m, lane value)
@@ -93,29 +102,72 @@ int flow_value_bits(const flow *f, flow_value of)
     return lane_type_bits(lane_type_of(body, body->stores[of.result].value));
 }
 
+static flow_value add_load(flow *f, flow_op made)
+{
+    for (const flow_op *op = f->ops; op && op < f->ops + f->op_count; op++)
+        if (op->kind == FLOW_LOAD && op->use.plane == made.use.plane &&
+            op->use.flipped == made.use.flipped && extent_equal(op->block, made.block) &&
+            extent_equal(op->entries, made.entries))
+            return (flow_value){(int)(op - f->ops)};
+    return add_op(f, made);
+}
+
 static lane load_plane(lowering *low, plane_use use)
 {
     map_builder *m = (map_builder *)low;
-    flow *f = m->owner;
-    for (const flow_op *op = f->ops; op && op < f->ops + f->op_count; op++)
-        if (op->kind == FLOW_LOAD && op->use.plane == use.plane && op->use.flipped == use.flipped &&
-            extent_equal(op->block, m->made.block))
-            return map_input(m, (flow_value){(int)(op - f->ops)}, use.bits);
     flow_op made = {.kind = FLOW_LOAD, .block = m->made.block, .use = use};
-    return map_input(m, add_op(f, made), use.bits);
+    return map_input(m, add_load(m->owner, made), use.bits);
+}
+
+static lane look_up(lowering *low, peeled tables, extent block, lane index)
+{
+    map_builder *m = (map_builder *)low;
+    flow_op made = {
+        .kind = FLOW_LOAD,
+        .block = extent_product(m->made.block, block),
+        .use = plane_use_of(low->passes, plane_of_value(low->passes, tables.value), tables.flipped),
+        .entries = frame_of(low->passes->graph, tables.value, tables.flipped).entries};
+    lane table = map_input_as(m, add_load(m->owner, made), TYPE_TABLE);
+    return lane_decode(low->l, &node_at(low, tables.value)->type.element,
+                       lane_emit(low->l, LANE_ENTRY, TYPE_I32, table, index, 0));
 }
 
 /* ---- Grids ---- */
 
+static summed_blocks summed_by(const fpjit_graph *graph, const node *sum, bool flipped)
+{
+    return (summed_blocks){frame_of(graph, sum->operands[0], flipped),
+                           extent_flipped(sum->target.block, flipped), flipped,
+                           (int)node_entries(sum).columns};
+}
+
+lane map_add_up(map_builder *m, fpjit_value sum)
+{
+    const pass_list *p = m->low.passes;
+    const node *n = &p->graph->nodes[sum];
+    peeled terms = graph_peel(p->graph, n->operands[0]);
+    flow_op made = {.kind = FLOW_ADD_UP,
+                    .block = one_by_one,
+                    .use = plane_use_of(p, plane_of_value(p, terms.value), terms.flipped),
+                    .summed = summed_by(p->graph, n, false)};
+    return lane_reduction_result(m->low.l, n, map_input(m, add_op(m->owner, made), 32));
+}
+
 static flow_op take_keys(flow *f, flow_op_kind kind, const node *reduction, bool flipped)
 {
-    map_builder *m = map_begin(f, one_by_one, false);
+    const fpjit_graph *graph = f->context->passes->graph;
+    summed_blocks summed = summed_by(graph, reduction, flipped);
+    extent block = block_ratio(summed.terms.block, f->frame.block);
+    map_builder *m = map_begin(f, block, !extent_equal(block, one_by_one));
     lane element = lower_value(&m->low, reduction->operands[0], flipped);
     flow_value keys = flow_last(map_end(m, lane_reduction_key(m->low.l, reduction, element)));
     flow_op made = {.kind = kind,
-                    .block = extent_flipped(reduction->target.block, flipped),
+                    .block = extent_product(block, summed.block),
                     .use = {NO_PLANE, .bits = flow_value_bits(f, keys)},
-                    .sums = reduction_sums(reduction)};
+                    .combines = reduction->op == OP_BLOCK_SUM ? BY_PAIRS
+                                : reduction->op == OP_TOTAL   ? BY_TOTAL
+                                                              : BY_MAXIMUM,
+                    .summed = summed};
     add_input(f, &made, keys);
     return made;
 }
@@ -162,37 +214,26 @@ flow_value flow_grid(flow *f, const grid *source)
     return f->grids[known].codes;
 }
 
-flow_value flow_reduce(flow *f, fpjit_value reduction, bool flipped)
-{
-    extent block = f->context->passes->graph->nodes[reduction].target.block;
-    return flow_grid(f, &(grid){.kind = GRID_CHOSEN,
-                                .value = reduction,
-                                .flipped = flipped,
-                                .block = extent_flipped(block, flipped)});
-}
-
 static lane spread_grid(lowering *low, const grid *source, scale_form form)
 {
     map_builder *m = (map_builder *)low;
     flow *f = m->owner;
     /* A flow over a grid itself reads it as any other would read codes. */
-    if (source->kind == GRID_STORED && extent_equal(source->block, one_by_one) &&
-        !m->made.is_on_grid && !extent_equal(f->domain_block, one_by_one))
-        return lane_from_bits(
-            low->l,
-            lane_bits(low->l, lower_grid_form(low, source, lower_grid_code(low, source), form)));
-
+    if (extent_equal(source->block, one_by_one) && !m->made.is_on_grid && f->is_on_grid) {
+        lane code = source->kind == GRID_VALUE ? 0 : lower_grid_code(low, source);
+        return lane_from_bits(low->l, lane_bits(low->l, lower_grid_form(low, source, code, form)));
+    }
     grid in_flow = *source;
-    in_flow.block = (extent){saturating_multiply(m->made.block.rows, source->block.rows),
-                             saturating_multiply(m->made.block.columns, source->block.columns)};
+    in_flow.block = extent_product(m->made.block, source->block);
     int known = know_grid(f, &in_flow);
-    if (!f->grids[known].forms[form].op) {
+    if (!f->grids[known].has_form[form]) {
         map_builder *maker = grid_map_begin(f, in_flow.block);
         lane code = source->kind == GRID_VALUE
                         ? 0
                         : map_input(maker, f->grids[known].codes, source->entry.bits);
         map_end(maker, lower_grid_form(&maker->low, source, code, form));
         f->grids[known].forms[form] = flow_last(f);
+        f->grids[known].has_form[form] = true;
     }
     flow_value entries = f->grids[known].forms[form];
     return lane_from_bits(low->l, map_input(m, entries, flow_value_bits(f, entries)));
@@ -223,4 +264,4 @@ static lane run_butterflies(lowering *low, fpjit_value tensor, bool flipped, int
         low->l, map_input(m, rotation_of(m->owner, (peeled){tensor, flipped}, length), 32));
 }
 
-static const lower_hooks flow_hooks = {load_plane, spread_grid, run_butterflies};
+static const lower_hooks flow_hooks = {load_plane, spread_grid, run_butterflies, look_up};

@@ -10,10 +10,11 @@
 #include "codegen/lower.h"
 
 typedef enum flow_op_kind {
-    FLOW_LOAD,   /* A code for each block, from a plane. */
+    FLOW_LOAD,   /* A code for each block, or a table of them, from a plane. */
+    FLOW_ADD_UP, /* The sum in pairs of a block of f32s in a plane, for each position. */
     FLOW_MAP,    /* A lane program on each block. */
-    FLOW_REDUCE, /* The largest key of each block, which its lane program makes a code. */
-    FLOW_MERGE,  /* The largest key of each part of a block, merged into a plane. */
+    FLOW_REDUCE, /* Combines each block's keys into one, which its lane program makes a code. */
+    FLOW_MERGE,  /* Combines the keys of each part of a block, and merges them into a plane. */
     FLOW_ROTATE, /* The butterflies of a rotation. */
     FLOW_STORE   /* A code for each block, to a plane. */
 } flow_op_kind;
@@ -23,6 +24,20 @@ typedef struct flow_value {
     int op, result;
 } flow_value;
 
+typedef enum combiner {
+    BY_MAXIMUM,
+    BY_TOTAL, /* As f64, in any order. */
+    BY_PAIRS  /* As f32: neighbours, level by level. It is never merged. */
+} combiner;
+
+/* What a sum in pairs takes. */
+typedef struct summed_blocks {
+    frame terms;
+    extent block; /* Of terms. */
+    bool flipped; /* Their order is down the columns. */
+    int parts;    /* If over 1, a block's sum stops at so many subtrees, side by side. */
+} summed_blocks;
+
 typedef struct flow_op {
     flow_op_kind kind;
     extent block;
@@ -30,8 +45,10 @@ typedef struct flow_op {
     flow_value *inputs; /* By the slots that a lane program loads. */
     int input_count;
     lane_program *body;
-    plane_use use; /* A reduction has only the bits, which are its keys'. */
-    bool sums;     /* Its keys are added as f64. */
+    plane_use use;  /* A reduction has only the bits, which are its keys'. */
+    extent entries; /* Of a load of tables: what each block has in the plane. Else 0. */
+    combiner combines;
+    summed_blocks summed;
     int rotation;
 } flow_op;
 
@@ -46,8 +63,9 @@ typedef struct flow_context {
 typedef struct flow {
     const char *purpose;
     peeled domain;
-    extent domain_block; /* The flow has one position for each such block of the domain. */
-    extent unit;         /* Pieces of this shape hold whole blocks and whole rotations. */
+    frame frame;     /* Of its positions. */
+    bool is_on_grid; /* They are a grid's entries, and a piece may start at any of them. */
+    extent unit;     /* Pieces of this shape hold whole blocks and whole rotations. */
     flow_op *ops;
     int op_count;
 
@@ -59,7 +77,8 @@ typedef struct flow {
 
 static inline bool flow_op_has_plane(const flow_op *op)
 {
-    return op->kind == FLOW_LOAD || op->kind == FLOW_MERGE || op->kind == FLOW_STORE;
+    return op->kind == FLOW_LOAD || op->kind == FLOW_ADD_UP || op->kind == FLOW_MERGE ||
+           op->kind == FLOW_STORE;
 }
 
 static inline flow_value flow_last(const flow *f)
@@ -78,6 +97,8 @@ flow **flows_of_pass(const flow_context *c);
 flow *flow_of_operand(const flow_context *c, int side);
 /* With a column for each of the operand's runs along K, or else a row. */
 flow *flow_of_run_scales(const flow_context *c, int side, int64_t run, bool along_k);
+/* The same for one of B's factors. */
+flow *flow_of_run_offsets(const flow_context *c, factor which, int64_t run, bool along_k);
 flow *flow_of_first_sums(const flow_context *c);
 
 /* Either may be NULL. */
@@ -92,7 +113,7 @@ typedef struct map_builder {
     flow_op made;
 } map_builder;
 
-/* Returns the map on the new flow's elements. */
+/* Returns the map on the new flow's positions: one for each such block of the domain. */
 map_builder *flow_begin(const flow_context *c, const char *purpose, peeled domain,
                         extent domain_block);
 /* A position for each of an operand's runs along K, and each of its rows of A or columns of B. */
@@ -104,9 +125,9 @@ void map_add_result(map_builder *m, lane value);
 flow *map_end(map_builder *m, lane value);
 
 flow_value flow_grid(flow *f, const grid *source);
-/* The codes of a reduction whose blocks lie whole in a unit. */
-flow_value flow_reduce(flow *f, fpjit_value reduction, bool flipped);
-/* For those that do not. */
+/* A sum whose terms are stored. */
+lane map_add_up(map_builder *m, fpjit_value sum);
+/* For a reduction whose blocks do not lie whole in a unit. */
 void flow_merge(flow *f, fpjit_value reduction, bool flipped, int keys_plane);
 void flow_store(flow *f, flow_value codes, plane_use to);
 

@@ -13,20 +13,21 @@ static plane_use part_of(const flow_context *c, const pass_result *result, part 
     return plane_use_of(c->passes, plane_of_part(result->storage, which), result->flipped);
 }
 
-static void store_reduction(flow *f, const pass_result *result)
+static void store_grid(const map_builder *m, const pass_result *result)
 {
+    flow *f = m->owner;
+    grid source = lower_grid(&m->low, result->value, result->flipped, result->block);
     if (result->keys != NO_STORAGE)
         flow_merge(f, result->value, result->flipped, plane_of_codes(result->keys));
     else
-        flow_store(f, flow_reduce(f, result->value, result->flipped),
-                   part_of(f->context, result, PART_CODES));
+        flow_store(f, flow_grid(f, &source), part_of(f->context, result, result->which));
 }
 
 static void store_elements(const map_builder *m, flow_value codes, const pass_result *result)
 {
     flow *f = m->owner;
-    flow_store(f, codes, part_of(f->context, result, PART_CODES));
-    for (part which = PART_SCALES; (int)which < PARTS; which++) {
+    flow_store(f, codes, part_of(f->context, result, result->which));
+    for (part which = PART_SCALES; (int)which < BUILT_IN_PARTS; which++) {
         grid source;
         if (lower_result_part(&m->low, result, which, &source) &&
             grid_needs_elements(&m->low, &source))
@@ -37,16 +38,16 @@ static void store_elements(const map_builder *m, flow_value codes, const pass_re
 /* One map has all results that are not grids. */
 static flow *visit_elements(map_builder *m, const pass *p)
 {
-    const pass_list *passes = m->low.passes;
     for (const pass_result *r = p->results; r < p->results + p->result_count; r++)
-        if (!result_is_grid(passes, r))
-            map_add_result(m, lower_code(&m->low, r->value, r->flipped));
+        if (!result_is_grid(r))
+            map_add_result(m, p->adds_up ? map_add_up(m, r->value)
+                                         : lower_code(&m->low, r->value, r->flipped));
     flow *f = map_end(m, 0);
     f->unit = p->unit;
     flow_value codes = flow_last(f);
     for (const pass_result *r = p->results; r < p->results + p->result_count; r++) {
-        if (result_is_grid(passes, r)) {
-            store_reduction(f, r);
+        if (result_is_grid(r)) {
+            store_grid(m, r);
         } else {
             store_elements(m, codes, r);
             codes.result++;
@@ -65,7 +66,7 @@ static flow *end_with_store(map_builder *m, lane code, plane_use to)
 flow **flows_of_pass(const flow_context *c)
 {
     const pass *p = &c->passes->items[c->pass_index];
-    flow **flows = ARENA_NEW(c->memory, flow *, 2 + PARTS * (size_t)p->result_count),
+    flow **flows = ARENA_NEW(c->memory, flow *, 2 + BUILT_IN_PARTS * (size_t)p->result_count),
          **next = flows;
     map_builder *elements = flow_begin(c, "over the elements", p->domain, one_by_one);
     *next++ = visit_elements(elements, p);
@@ -76,7 +77,7 @@ flow **flows_of_pass(const flow_context *c)
                 flow_begin(c, "to finish a reduction", (peeled){r->value, r->flipped}, one_by_one);
             *next++ = end_with_store(m, lower_merged_result(&m->low, r), part_of(c, r, PART_CODES));
         }
-        for (part which = PART_SCALES; (int)which < PARTS; which++) {
+        for (part which = PART_SCALES; (int)which < BUILT_IN_PARTS; which++) {
             grid source;
             if (!lower_result_part(&elements->low, r, which, &source) ||
                 grid_needs_elements(&elements->low, &source))
@@ -112,6 +113,14 @@ flow *flow_of_run_scales(const flow_context *c, int side, int64_t run, bool alon
     map_builder *m = flow_begin_on_runs(c, side == GEMM_A ? "for A's scales" : "for B's scales",
                                         side, run, along_k);
     return map_end(m, lower_run_scale(&m->low, product_of(c), side, m->owner->domain.flipped));
+}
+
+flow *flow_of_run_offsets(const flow_context *c, factor which, int64_t run, bool along_k)
+{
+    map_builder *m =
+        flow_begin_on_runs(c, which == FACTOR_ZEROS ? "for B's zero points" : "for B's remainders",
+                           GEMM_B, run, along_k);
+    return map_end(m, lower_run_offset(&m->low, product_of(c), which, m->owner->domain.flipped));
 }
 
 flow *flow_of_first_sums(const flow_context *c)

@@ -8,7 +8,7 @@ static void print_plane(const pass_list *passes, plane_use use, text *out)
     } else {
         const storage *s = &passes->storages[storage_of_plane(use.plane)];
         text_append(out, " %s of %%%s",
-                    s->holds_keys ? "keys" : part_names[part_of_plane(use.plane)],
+                    s->holds_keys ? "keys" : spec_part_name(&s->type, part_of_plane(use.plane)),
                     graph_labels(passes->graph, out->memory)[s->value]);
     }
     text_append(out, ", %d bits%s,", use.bits, use.crosses_memory ? ", transposed" : "");
@@ -17,8 +17,9 @@ static void print_plane(const pass_list *passes, plane_use use, text *out)
 void flow_print(const flow *f, text *out)
 {
     static const char *const words[] = {
-        [FLOW_LOAD] = "load",   [FLOW_MAP] = "map",       [FLOW_REDUCE] = "reduce",
-        [FLOW_MERGE] = "merge", [FLOW_ROTATE] = "rotate", [FLOW_STORE] = "store"};
+        [FLOW_LOAD] = "load",    [FLOW_MAP] = "map",       [FLOW_REDUCE] = "reduce",
+        [FLOW_MERGE] = "merge",  [FLOW_ROTATE] = "rotate", [FLOW_STORE] = "store",
+        [FLOW_ADD_UP] = "add up"};
     if (!f)
         return;
     text_append(out, "flow %s\n", f->purpose);
@@ -26,6 +27,8 @@ void flow_print(const flow *f, text *out)
         text_append(out, "  %d: %s", (int)(op - f->ops), words[op->kind]);
         if (flow_op_has_plane(op))
             print_plane(f->context->passes, op->use, out);
+        if (op->combines == BY_PAIRS || op->entries.rows)
+            text_append(out, op->entries.rows ? " as tables" : " by pairs");
         text_append(out, " in blocks of %s", block_spell(op->block).text);
         for (const flow_value *v = op->inputs; v && v < op->inputs + op->input_count; v++)
             text_append(out, v->result ? "%s %d.%d" : "%s %d", v == op->inputs ? ", from" : ",",

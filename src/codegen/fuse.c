@@ -1,7 +1,7 @@
 /* The fuser starts by storing only the outputs. Each stored value joins a pass that already
  * visits some of its operands, or starts a new one. Where even a new pass cannot compute it, the
  * operand to blame is stored too and fusion starts again, so it ends within one try a node. */
-#include "codegen/passes.h"
+#include "codegen/survey.h"
 
 #include "base/numbers.h"
 
@@ -13,272 +13,40 @@ typedef struct fuser {
     unit_limit limit;
     arena *memory;
     bool *must_store, *ends_chain;
-    uint8_t *seen; /* These three are the cone's, reused by each survey. */
-    peeled *scales, *rotations;
+    cone room;              /* Its arrays are reused by each survey. */
     uint8_t **seen_by_pass; /* Reused by each try. */
 } fuser;
 
-/* All that one value needs and is not in memory, as seen from that value. */
-typedef struct cone {
-    const pass_list *passes;
-    int pass_index;
-    int64_t longest_packed_block;
-    const bool *ends_chain;
-    fpjit_value root;
-    uint8_t *seen;
-    peeled *scales;    /* The reductions that choose grids on the way. */
-    peeled *rotations; /* Outermost first. One is flipped if its runs lie down the columns. */
-    int scale_count, rotation_count;
-    peeled gemm;
-    bool has_lead, lead_flipped; /* The direction in which the first tensor is read. */
-    fpjit_value blamed;
-} cone;
-
-bool grid_measures_source(const fpjit_graph *graph, const node *cast, fpjit_value grid)
+static bool stores_its_operand(const node *n)
 {
-    peeled root = graph_peel(graph, grid);
-    const node *n = &graph->nodes[root.value];
-    if (n->op != OP_SCALE && node_class(n) != CLASS_FORMULA)
-        return false;
-    while (node_class(n) == CLASS_FORMULA)
-        n = &graph->nodes[n->operands[0]];
-    if (node_class(n) != CLASS_REDUCTION ||
-        !extent_equal(extent_flipped(n->target.block, root.flipped), cast->type.block))
-        return false;
-    peeled measured = graph_peel(graph, n->operands[0]);
-    peeled source = graph_peel(graph, cast->operands[CAST_SOURCE]);
-    return measured.value == source.value && (measured.flipped != root.flipped) == source.flipped;
+    return n->op == OP_OUTPUT || n->op == OP_KEEP || n->op == OP_WRITE;
 }
 
-static void blame(cone *c, fpjit_value value)
-{
-    if (!c->blamed)
-        c->blamed = value;
-}
-
-static void need_stored(cone *c, fpjit_value value)
-{
-    value = graph_peel(c->passes->graph, value).value;
-    c->seen[value] |= SEEN_ELSEWHERE;
-    if (!pass_finds_stored(c->passes, value, c->pass_index))
-        blame(c, value);
-}
-
-/* Packing runs many times over an operand, so it takes on no product, reduction or rotation. */
-static bool can_pack(cone *c, fpjit_value value)
-{
-    const node *n = &c->passes->graph->nodes[value];
-    c->seen[value] |= SEEN_ELSEWHERE;
-    if (!value || pass_finds_stored(c->passes, value, c->pass_index))
-        return true;
-    if (n->op == OP_GEMM || n->op == OP_ROTATE || node_is_grid(n))
-        return false;
-    if (c->seen[value] & FOUND_PACKABLE)
-        return true;
-    bool can = true;
-    if (n->op == OP_CAST) {
-        for (int which = PART_SCALES; which < PARTS; which++) {
-            fpjit_value grid = graph_peel(c->passes->graph, n->operands[which]).value;
-            if (grid && !pass_finds_stored(c->passes, grid, c->pass_index) &&
-                node_is_grid(&c->passes->graph->nodes[grid]))
-                return false;
-        }
-        for (int which = PART_SCALES; which < PARTS; which++)
-            if (n->operands[which])
-                need_stored(c, n->operands[which]);
-    } else {
-        can = can_pack(c, n->operands[1]);
-    }
-    can = can && can_pack(c, n->operands[0]);
-    c->seen[value] |= can ? FOUND_PACKABLE : 0;
-    return can;
-}
-
-/* Whether one reduction of each of the cast's own blocks gives the grid, with stored values. */
-static bool is_chosen_at_once(const cone *c, const node *cast, fpjit_value grid)
-{
-    const node *n = &c->passes->graph->nodes[grid];
-    if (!grid || pass_finds_stored(c->passes, grid, c->pass_index))
-        return true;
-    if (n->op == OP_TRANSPOSE || n->op == OP_PICK ||
-        !grid_measures_source(c->passes->graph, cast, grid))
-        return false;
-    return n->op != OP_ZERO_OF || is_chosen_at_once(c, cast, n->operands[PART_SCALES]);
-}
-
-static void need_grid(cone *c, fpjit_value grid)
-{
-    const node *n = &c->passes->graph->nodes[grid];
-    if (!grid)
-        return;
-    c->seen[grid] |= SEEN_ELSEWHERE;
-    if (node_class(n) != CLASS_FORMULA || pass_finds_stored(c->passes, grid, c->pass_index))
-        return;
-    for (int i = 0; i < MOST_OPERANDS; i++) {
-        if (n->operands[i] && formula_broadcasts(n, i))
-            need_stored(c, n->operands[i]);
-        else
-            need_grid(c, n->operands[i]);
-    }
-}
-
-/* The exception: an activation may be quantized as it is packed, in short blocks along K. */
-static bool can_quantize_in_packing(cone *c, fpjit_value value)
-{
-    const node *n = &c->passes->graph->nodes[value];
-    extent block = n->type.block;
-    if (n->op != OP_CAST || block.rows != 1 || block.columns == 1 || !c->longest_packed_block ||
-        c->longest_packed_block % block.columns != 0 ||
-        !is_chosen_at_once(c, n, n->operands[PART_SCALES]) ||
-        !is_chosen_at_once(c, n, n->operands[PART_ZEROS]) || !can_pack(c, n->operands[CAST_SOURCE]))
-        return false;
-    need_grid(c, n->operands[PART_SCALES]);
-    need_grid(c, n->operands[PART_ZEROS]);
-    if (n->operands[PART_TENSOR_SCALE])
-        need_stored(c, n->operands[PART_TENSOR_SCALE]);
-    return true;
-}
-
-/* An operand that cannot be packed is stored in its narrowest form. */
-static fpjit_value narrowest_form(const cone *c, fpjit_value value)
-{
-    const fpjit_graph *graph = c->passes->graph;
-    for (;;) {
-        value = graph_peel(graph, value).value;
-        const node *n = &graph->nodes[value];
-        if (n->op != OP_CAST || n->type.scaled ||
-            n->type.element.bits <= graph->nodes[n->operands[CAST_SOURCE]].type.element.bits)
-            return value;
-        value = n->operands[CAST_SOURCE];
-    }
-}
-
-static void survey(cone *c, fpjit_value value, bool flipped);
-
-static void survey_gemm(cone *c, fpjit_value value, bool flipped)
-{
-    if (c->gemm.value) {
-        blame(c, value);
-        return;
-    }
-    const node *n = &c->passes->graph->nodes[value];
-    c->gemm = (peeled){value, flipped};
-    for (int side = GEMM_A; side <= GEMM_B; side++)
-        if (!can_pack(c, n->operands[side]) &&
-            !(side == GEMM_A && can_quantize_in_packing(c, n->operands[side])))
-            blame(c, narrowest_form(c, n->operands[side]));
-    if (n->operands[GEMM_BIAS])
-        need_stored(c, n->operands[GEMM_BIAS]);
-    survey(c, n->operands[GEMM_C], flipped);
-}
-
-/* A grid is chosen on the way only from the elements that its cast visits anyway. The reductions
- * under a formula are its own, and measure what it does. */
-static void survey_grid(cone *c, const node *cast, fpjit_value value, bool flipped, bool is_own)
-{
-    const fpjit_graph *graph = c->passes->graph;
-    peeled grid = graph_peel(graph, value);
-    const node *n = &graph->nodes[grid.value];
-    flipped = flipped != grid.flipped;
-    uint8_t mark = flipped ? CHOSEN_FLIPPED : CHOSEN_PLAIN;
-    if (!is_own || pass_finds_stored(c->passes, grid.value, c->pass_index)) {
-        need_stored(c, grid.value);
-        return;
-    }
-    if (c->seen[grid.value] & mark)
-        return;
-    c->seen[grid.value] |= mark;
-    if (node_class(n) == CLASS_REDUCTION) {
-        survey(c, n->operands[0], flipped);
-        c->scales[c->scale_count++] = (peeled){grid.value, flipped};
-        return;
-    }
-    for (int i = 0; i < MOST_OPERANDS; i++) {
-        bool is_given = n->op == OP_ZERO_OF && i == PART_SCALES;
-        if (n->operands[i])
-            survey_grid(c, cast, n->operands[i], flipped,
-                        is_given
-                            ? !grid.flipped && grid_measures_source(graph, cast, n->operands[i])
-                            : !formula_broadcasts(n, i));
-    }
-}
-
-static void survey_cast(cone *c, const node *n, bool flipped)
-{
-    survey(c, n->operands[CAST_SOURCE], flipped);
-    for (int which = PARTS - 1; which > PART_CODES; which--)
-        if (n->operands[which])
-            survey_grid(c, n, n->operands[which], flipped,
-                        which != PART_TENSOR_SCALE &&
-                            grid_measures_source(c->passes->graph, n, n->operands[which]));
-}
-
-static void survey(cone *c, fpjit_value value, bool flipped)
-{
-    const node *n = &c->passes->graph->nodes[value];
-    uint8_t mark = flipped ? SEEN_FLIPPED : SEEN_PLAIN;
-    if (node_class(n) == CLASS_SCALAR || (c->seen[value] & mark))
-        return;
-    c->seen[value] |= mark;
-
-    if (pass_finds_stored(c->passes, value, c->pass_index)) {
-        if (!c->has_lead)
-            c->lead_flipped =
-                flipped != c->passes->storages[c->passes->storage_of[value]].layout.flipped;
-        c->has_lead = true;
-    } else if (node_class(n) == CLASS_REDUCTION || (c->ends_chain[value] && value != c->root)) {
-        blame(c, value);
-    } else if (n->op == OP_GEMM) {
-        survey_gemm(c, value, flipped);
-    } else if (n->op == OP_CAST) {
-        survey_cast(c, n, flipped);
-    } else {
-        if (n->op == OP_ROTATE)
-            c->rotations[c->rotation_count++] = (peeled){value, flipped != n->target.rotates_down};
-        for (int i = 0; i < MOST_OPERANDS; i++) {
-            if (n->operands[i] && formula_broadcasts(n, i))
-                need_stored(c, n->operands[i]);
-            else
-                survey(c, n->operands[i], flipped != (n->op == OP_TRANSPOSE));
-        }
-    }
-}
-
-/* The value whose elements a pass visits in order to store this one. */
-static fpjit_value visited_value(const fpjit_graph *graph, fpjit_value value)
-{
-    const node *n = &graph->nodes[value];
-    return n->op == OP_OUTPUT || node_class(n) == CLASS_REDUCTION ? n->operands[0] : value;
-}
-
+/* A plane of a written format comes from a pass over the elements, if it needs any of their
+ * reductions. Otherwise a pass visits the value itself, or what a reduction reduces. */
 static cone survey_for(const fuser *pl, fpjit_value value, int pass_index)
 {
     const fpjit_graph *graph = pl->passes.graph;
-    cone c = {.passes = &pl->passes,
-              .pass_index = pass_index,
-              .longest_packed_block = pl->limit.longest_packed_block,
-              .ends_chain = pl->ends_chain,
-              .root = graph_peel(graph, visited_value(graph, value)).value,
-              .seen = pl->seen,
-              .scales = pl->scales,
-              .rotations = pl->rotations};
-    memset(c.seen, 0, graph->count);
-    survey(&c, visited_value(graph, value), false);
+    const node *n = &graph->nodes[value];
+    cone c = pl->room;
+    c.pass_index = pass_index;
+    if (stores_its_operand(n) && n->like) {
+        extent own = graph->frames[value].block, elements = graph->frames[n->like].block;
+        if (!extent_equal(own, elements))
+            survey_grid_over(&c, n->operands[0], n->like, block_ratio(own, elements));
+        if (c.reduction_count || c.blamed)
+            return c;
+    }
+    survey_elements(&c, stores_its_operand(n) || node_class(n) == CLASS_REDUCTION ? n->operands[0]
+                                                                                  : value);
     return c;
 }
 
-static extent block_of(const fuser *pl, peeled reduction)
-{
-    return extent_flipped(pl->passes.graph->nodes[reduction.value].target.block, reduction.flipped);
-}
-
 /* Grows the unit to hold whole blocks, unless it would then not stay in cache. */
-static bool grow_unit(const fuser *pl, pass *p, extent block, bool has_keys)
+static bool grow_unit(const fuser *pl, pass *p, pass grown, extent block)
 {
-    pass grown = *p;
     grown.unit = (extent){least_common_multiple(p->unit.rows, block.rows),
                           least_common_multiple(p->unit.columns, block.columns)};
-    grown.blocks_per_element += has_keys / ((double)block.rows * (double)block.columns);
     bool fits =
         grown.unit.rows == 1 && grown.unit.columns == FPJIT_WHOLE
             ? !pl->request->has_long_rows
@@ -289,12 +57,43 @@ static bool grow_unit(const fuser *pl, pass *p, extent block, bool has_keys)
     return true;
 }
 
+static bool is_power_of_two(int64_t side)
+{
+    return (side & (side - 1)) == 0;
+}
+
+static bool take_reduction(const fuser *pl, pass *p, chosen_reduction r, bool flip)
+{
+    const node *n = &pl->passes.graph->nodes[r.value];
+    extent block = extent_flipped(r.block, flip), keys = extent_flipped(r.keys, flip);
+    bool is_row = block.rows == 1 && block.columns == FPJIT_WHOLE && is_power_of_two(keys.columns);
+    bool is_even = is_power_of_two(block.rows) && is_power_of_two(block.columns);
+    pass grown = *p;
+    if (n->op == OP_BLOCK_SUM && is_even)
+        grown.sums_unit = (extent){max64(p->sums_unit.rows, block.rows),
+                                   max64(p->sums_unit.columns, block.columns)};
+    else
+        grown.blocks_per_element += 1 / ((double)block.rows * (double)block.columns);
+    grown.has_row_sums |= n->op == OP_BLOCK_SUM && is_row;
+    grown.has_odd_sums |= n->op == OP_BLOCK_SUM && !is_row && !is_even;
+    return !n->entries[0] && grow_unit(pl, p, grown, block);
+}
+
+static bool take_rotation(const fuser *pl, pass *p, int length)
+{
+    pass grown = *p;
+    grown.longest_rotation = (int)max64(p->longest_rotation, length);
+    return grow_unit(pl, p, grown, (extent){1, length});
+}
+
 static uint8_t seen_flipped(uint8_t seen, bool flip)
 {
     if (!flip)
         return seen;
     return (uint8_t)((seen & SEEN_ELSEWHERE) | (seen & SEEN_PLAIN ? SEEN_FLIPPED : 0) |
-                     (seen & SEEN_FLIPPED ? SEEN_PLAIN : 0));
+                     (seen & SEEN_FLIPPED ? SEEN_PLAIN : 0) |
+                     (seen & CHOSEN_PLAIN ? CHOSEN_FLIPPED : 0) |
+                     (seen & CHOSEN_FLIPPED ? CHOSEN_PLAIN : 0));
 }
 
 /* Takes the cone into the pass, or names the node that prevents it. */
@@ -307,19 +106,22 @@ static fpjit_value absorb(const fuser *pl, pass *p, const cone *c, bool flip)
         if (c->gemm.value && c->gemm.value < r->value)
             return c->gemm.value;
         if (p->gemm || r->flipped != flip ||
-            !grow_unit(pl, &grown, (extent){1, pl->passes.graph->nodes[r->value].target.rotation},
-                       false))
+            !take_rotation(pl, &grown, pl->passes.graph->nodes[r->value].target.rotation))
             return r->value;
     }
-    for (int i = 0; i < c->scale_count; i++)
-        if (!grow_unit(pl, &grown,
-                       block_of(pl, (peeled){c->scales[i].value, c->scales[i].flipped != flip}),
-                       true))
-            return c->scales[i].value;
+    for (const chosen_reduction *r = c->reductions; r < c->reductions + c->reduction_count; r++) {
+        bool is_known = p->seen[r->value] & (r->flipped != flip ? CHOSEN_FLIPPED : CHOSEN_PLAIN);
+        if (!is_known && !take_reduction(pl, &grown, *r, flip))
+            return r->value;
+    }
     *p = grown;
+    return 0;
+}
+
+static void mark_seen(const fuser *pl, pass *p, const cone *c, bool flip)
+{
     for (fpjit_value v = 1; v < pl->passes.graph->count; v++)
         p->seen[v] |= seen_flipped(c->seen[v], flip);
-    return 0;
 }
 
 static bool shares_work(const fuser *pl, const pass *p, const cone *c, bool flip)
@@ -332,27 +134,46 @@ static bool shares_work(const fuser *pl, const pass *p, const cone *c, bool flip
 
 static int add_storage(fuser *pl, storage s)
 {
+    s.frame = pl->passes.graph->frames[s.value];
     pl->passes.storages[pl->passes.storage_count] = s;
     return pl->passes.storage_count++;
 }
 
-static void add_result(fuser *pl, int pass_index, fpjit_value value, bool flip)
+static chosen_reduction as_result(const fuser *pl, fpjit_value reduction)
+{
+    return (chosen_reduction){reduction, false, pl->passes.graph->nodes[reduction].target.block,
+                              one_by_one};
+}
+
+/* Parts of a sum in pairs cannot be merged, so the pass must hold its blocks whole. */
+static bool can_finish(const fuser *pl, const pass *p, fpjit_value value, bool flip)
+{
+    pass grown = *p;
+    return pl->passes.graph->nodes[value].op != OP_BLOCK_SUM ||
+           take_reduction(pl, &grown, as_result(pl, value), flip);
+}
+
+static void add_result(fuser *pl, int pass_index, fpjit_value value, extent block, bool flip)
 {
     pass_list *whole = &pl->passes;
     pass *p = &whole->items[pass_index];
     const node *n = &whole->graph->nodes[value];
-    pass_result result = {.value = value, .flipped = flip, .keys = NO_STORAGE};
+    bool reduces = node_class(n) == CLASS_REDUCTION && !p->adds_up;
+    pass_result result = {.value = stores_its_operand(n) ? n->operands[0] : value,
+                          flip,
+                          .keys = NO_STORAGE,
+                          .block = extent_flipped(reduces ? n->target.block : block, flip)};
     whole->pass_of[value] = pass_index;
 
-    if (n->op == OP_OUTPUT) {
-        result.value = n->operands[0];
-        result.storage = whole->input_count + (int)n->number;
+    if (n->op == OP_OUTPUT || n->op == OP_WRITE) {
+        result.storage =
+            whole->input_count + (int)(n->op == OP_WRITE ? n->number / PARTS : n->number);
+        result.which = n->op == OP_WRITE ? (part)(n->number % PARTS) : PART_CODES;
     } else {
-        bool is_grid = node_class(n) == CLASS_REDUCTION;
-        layout written = {.flipped = flip, .unpacked = is_grid};
+        layout written = {.flipped = flip, .unpacked = result_is_grid(&result)};
         result.storage = add_storage(pl, (storage){value, n->type, written, false});
         whole->storage_of[value] = result.storage;
-        if (is_grid && !grow_unit(pl, p, block_of(pl, (peeled){value, flip}), true)) {
+        if (reduces && !take_reduction(pl, p, as_result(pl, value), flip)) {
             bool wide = format_is_wide(&n->type.element) ||
                         format_is_wide(&whole->graph->nodes[n->operands[0]].type.element);
             result.keys =
@@ -366,15 +187,26 @@ static bool join_pass(fuser *pl, fpjit_value value, int pass_index)
 {
     pass *p = &pl->passes.items[pass_index];
     cone c = survey_for(pl, value, pass_index);
-    if (c.blamed || p->is_on_grid)
+    if (c.blamed || p->adds_up)
         return false;
     for (int flip = 0; flip <= 1; flip++) {
-        if (shares_work(pl, p, &c, flip) && !absorb(pl, p, &c, flip)) {
-            add_result(pl, pass_index, value, flip);
+        pass grown = *p;
+        if (shares_work(pl, p, &c, flip) && !absorb(pl, &grown, &c, flip) &&
+            can_finish(pl, &grown, value, flip)) {
+            *p = grown;
+            mark_seen(pl, p, &c, flip);
+            add_result(pl, pass_index, value, c.block, flip);
             return true;
         }
     }
     return false;
+}
+
+static bool is_grid(const fpjit_graph *graph, fpjit_value value)
+{
+    const node *n = &graph->nodes[graph_peel(graph, value).value];
+    return node_class(n) == CLASS_REDUCTION ||
+           !extent_equal(graph->frames[value].block, one_by_one);
 }
 
 static fpjit_value start_pass(fuser *pl, fpjit_value value)
@@ -391,17 +223,29 @@ static fpjit_value start_pass(fuser *pl, fpjit_value value)
     bool flip = c.gemm.value       ? c.gemm.flipped
                 : c.rotation_count ? c.rotations[0].flipped
                                    : c.lead_flipped;
-    fpjit_value visited = visited_value(graph, value);
     uint8_t **seen = &pl->seen_by_pass[whole->count];
     *seen = *seen ? memset(*seen, 0, graph->count) : ARENA_NEW(pl->memory, uint8_t, graph->count);
-    pass p = {.domain = {visited, flip}, .gemm = c.gemm.value, .unit = {1, 1}, .seen = *seen};
-    p.is_on_grid = node_class(&graph->nodes[value]) != CLASS_REDUCTION &&
-                   node_is_grid(&graph->nodes[graph_peel(graph, visited).value]);
+    pass p = {.domain = {c.domain, flip}, .gemm = c.gemm.value, .unit = one_by_one, .seen = *seen};
+    p.is_on_grid = !p.gemm && is_grid(graph, c.domain);
     fpjit_value blamed = absorb(pl, &p, &c, flip);
     if (blamed)
         return blamed;
+    if (!can_finish(pl, &p, value, flip)) {
+        fpjit_value terms = graph_peel(graph, c.domain).value;
+        if (!pass_finds_stored(whole, terms, whole->count))
+            return terms;
+        p = (pass){.domain = {value},
+                   .unit = one_by_one,
+                   .is_on_grid = p.is_on_grid,
+                   .adds_up = true,
+                   .seen = *seen};
+        p.seen[terms] = SEEN_ELSEWHERE;
+        flip = false;
+    } else {
+        mark_seen(pl, &p, &c, flip);
+    }
     whole->items[whole->count++] = p;
-    add_result(pl, whole->count - 1, value, flip);
+    add_result(pl, whole->count - 1, value, c.block, flip);
     return 0;
 }
 
@@ -415,7 +259,9 @@ static void start_again(fuser *pl)
 
     for (fpjit_value v = 0; v < graph->count; v++) {
         const node *n = &graph->nodes[v];
-        whole->storage_of[v] = n->op == OP_INPUT ? (int)n->number : NO_STORAGE;
+        whole->storage_of[v] = n->op == OP_INPUT   ? (int)n->number
+                               : n->op == OP_PLANE ? whole->storage_of[n->like]
+                                                   : NO_STORAGE;
         whole->pass_of[v] = -1;
         if (n->op != OP_INPUT && n->op != OP_OUTPUT)
             continue;
@@ -423,6 +269,7 @@ static void start_again(fuser *pl)
             &whole->storages[(int)n->number + (n->op == OP_OUTPUT ? whole->input_count : 0)];
         s->value = v;
         s->type = n->type;
+        s->frame = graph->frames[v];
     }
 }
 
@@ -442,7 +289,8 @@ static fpjit_value try_fusing(fuser *pl)
     const fpjit_graph *graph = pl->passes.graph;
     start_again(pl);
     for (fpjit_value v = 1; v < graph->count; v++) {
-        if (!pl->must_store[v] && graph->nodes[v].op != OP_OUTPUT)
+        const node *n = &graph->nodes[v];
+        if (!pl->must_store[v] && n->op != OP_WRITE && (n->op != OP_OUTPUT || n->type.written))
             continue;
         bool joined = false;
         for (int i = earliest_useful_pass(pl, v); i < pl->passes.count && !joined; i++)
@@ -458,28 +306,27 @@ static fpjit_value try_fusing(fuser *pl)
  * chain is stored after every few, and its code grows in step with its length. */
 static void cut_chains(const fuser *pl)
 {
-    enum { MOST_CHAINED_CASTS = 6, WORDS = MOST_NODES / 64 };
+    enum { MOST_CHAINED_CASTS = 6 };
     const fpjit_graph *graph = pl->passes.graph;
+    const size_t words = (size_t)divide_up(graph->count, 64);
     /* For each tensor, a bit for each cast with chosen scales that is computed on the way to it. */
-    uint64_t *casts = ARENA_NEW(pl->memory, uint64_t, (size_t)WORDS * graph->count);
+    uint64_t *casts = ARENA_NEW(pl->memory, uint64_t, words * graph->count);
     for (fpjit_value v = 1; v < graph->count; v++) {
         const node *n = &graph->nodes[v];
-        if (node_is_grid(n) || n->op == OP_GEMM)
+        if (node_class(n) == CLASS_REDUCTION || n->op == OP_GEMM || n->op == OP_FACTORED)
             continue;
-        const node *scales = &graph->nodes[graph_peel(graph, n->operands[PART_SCALES]).value];
-        bool chooses = n->op == OP_CAST && node_is_grid(scales);
-        uint64_t *own = casts + (size_t)WORDS * v;
+        bool chooses = n->op == OP_CAST && n->number & CAST_HAS_RULE;
+        uint64_t *own = casts + words * v;
         int count = chooses;
-        for (int word = 0; word < WORDS; word++) {
+        for (size_t word = 0; word < words; word++) {
             for (int i = 0; i < MOST_OPERANDS; i++)
-                own[word] |=
-                    casts[(size_t)WORDS * graph_peel(graph, n->operands[i]).value + (size_t)word];
+                own[word] |= casts[words * graph_peel(graph, n->operands[i]).value + word];
             count += __builtin_popcountll(own[word]);
         }
         for (int i = 0; i < MOST_OPERANDS && count > MOST_CHAINED_CASTS; i++) {
             fpjit_value operand = graph_peel(graph, n->operands[i]).value;
-            for (int word = 0; word < WORDS; word++) {
-                uint64_t *before = &casts[(size_t)WORDS * operand + (size_t)word];
+            for (size_t word = 0; word < words; word++) {
+                uint64_t *before = &casts[words * operand + word];
                 pl->must_store[operand] = pl->ends_chain[operand] |= *before != 0;
                 own[word] = *before = 0;
             }
@@ -503,10 +350,13 @@ pass_list fuse(const fpjit_graph *graph, const fusion_request *request, unit_lim
                 .memory = memory,
                 .must_store = ARENA_NEW(memory, bool, graph->count),
                 .ends_chain = ARENA_NEW(memory, bool, graph->count),
-                .seen = ARENA_NEW(memory, uint8_t, graph->count),
-                .scales = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
-                .rotations = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count),
                 .seen_by_pass = ARENA_NEW(memory, uint8_t *, graph->count)};
+    pl.room = (cone){.passes = &pl.passes,
+                     .longest_packed_block = limit.longest_packed_block,
+                     .ends_chain = pl.ends_chain,
+                     .seen = ARENA_NEW(memory, uint8_t, graph->count),
+                     .reductions = ARENA_NEW(memory, chosen_reduction, 2 * (size_t)graph->count),
+                     .rotations = ARENA_NEW(memory, peeled, 2 * (size_t)graph->count)};
 
     cut_chains(&pl);
     for (fpjit_value blamed = try_fusing(&pl); blamed; blamed = try_fusing(&pl)) {

@@ -52,10 +52,32 @@ lane lower_steps(lowering *low, fpjit_value value, bool flipped)
                              : steps;
 }
 
-/* The value before its scale. */
-static lane lower_element(lowering *low, fpjit_value value, bool flipped)
+static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flipped);
+
+/* Whether a cast to an integer only has to convert. */
+static bool casts_whole(const lowering *low, const node *cast)
 {
-    const spec *stored = &node_at(low, value)->type;
+    const format *f = &cast->type.element;
+    return !cast->type.scaled && f->kind == FORMAT_INTEGER && f->bias == 0 && !format_is_wide(f) &&
+           !format_is_wide(&node_at(low, cast->operands[CAST_SOURCE])->type.element) &&
+           is_whole_within(node_at(low, cast->operands[CAST_SOURCE])->whole,
+                           (int64_t)format_lowest(f), (int64_t)format_largest(f));
+}
+
+lane lower_element(lowering *low, fpjit_value value, bool flipped)
+{
+    const node *n = node_at(low, value);
+    const spec *stored = &n->type;
+    if (!is_stored(low, value) && n->op == OP_TRANSPOSE)
+        return lower_element(low, n->operands[0], !flipped);
+    if (n->op == OP_FACTORED)
+        return lower_value(low, n->operands[FACTOR_ELEMENTS], flipped);
+    if (!is_stored(low, value) && n->op == OP_CAST && !cast_keeps_codes(low->passes->graph, n) &&
+        !casts_whole(low, n)) {
+        lane rounded = lane_round(low->l, &stored->element, lower_cast_input(low, value, flipped));
+        if (rounded)
+            return rounded;
+    }
     if (stored->has_zeros)
         return lane_integer_value(low->l, &stored->element, lower_steps(low, value, flipped));
     lane code = lower_code(low, value, flipped);
@@ -72,6 +94,11 @@ static lane lower_scale(lowering *low, fpjit_value value, bool flipped)
 /* Decodes and scales in `type`, unless the format itself needs more. */
 static lane decode_as(lowering *low, fpjit_value value, bool flipped, lane_type type)
 {
+    const node *n = node_at(low, value);
+    if (!is_stored(low, value) && n->op == OP_TRANSPOSE && type == TYPE_F32)
+        return lower_value(low, n->operands[0], !flipped);
+    if (n->op == OP_FACTORED)
+        return lower_value(low, n->operands[FACTOR_VALUES], flipped);
     lane decoded = lower_element(low, value, flipped);
     if (!node_at(low, value)->type.scaled)
         return decoded;
@@ -124,36 +151,12 @@ static lane divide_by_scale(lowering *low, const spec *type, lane x, const grid 
         low->hooks->spread(low, scales, SCALE_MINUS_NORMALIZED_RECIPROCAL));
 }
 
-/* The node that applied a scale rule for this cast, or NULL if its scales are supplied. */
-static const node *rule_of(const fpjit_graph *graph, const node *cast)
-{
-    const node *n = &graph->nodes[graph_peel(graph, cast->operands[PART_SCALES]).value];
-    while (n->op == OP_PICK)
-        n = &graph->nodes[n->operands[0]];
-    return n->op == OP_SCALE || n->op == OP_SCALE_OF ? n : NULL;
-}
-
-/* Whether its scales, and its tensor scale with them, were all chosen to fit its own source. */
-static bool fits_its_source(const fpjit_graph *graph, const node *cast, const node *rule)
-{
-    fpjit_value tensor_scale = cast->operands[PART_TENSOR_SCALE];
-    const node *chosen = &graph->nodes[tensor_scale];
-    if (!grid_measures_source(graph, cast, cast->operands[PART_SCALES]) ||
-        tensor_scale != rule->operands[PART_TENSOR_SCALE])
-        return false;
-    return !tensor_scale ||
-           (chosen->op == OP_TENSOR_SCALE && chosen->operands[0] == cast->operands[CAST_SOURCE] &&
-            format_same_codes(&chosen->target.scale, &rule->target.scale) &&
-            spec_least_peak(&chosen->target) <= spec_peak(&rule->target) &&
-            scale_peaks_are_in_range(&chosen->target));
-}
-
 static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flipped)
 {
     lane_program *l = low->l;
     const node *n = node_at(low, value);
     fpjit_value source = n->operands[CAST_SOURCE];
-    if (n->number == CAST_ENDS_ROUND_TRIP)
+    if (n->number & CAST_ENDS_ROUND_TRIP)
         return (cast_input){.value = lower_round_trip(low, n, flipped), .flipped = flipped};
     lane x = n->type.element.bits == 64 ? decode_as(low, source, flipped, TYPE_F64)
                                         : lower_value(low, source, flipped);
@@ -161,18 +164,16 @@ static cast_input lower_cast_input(lowering *low, fpjit_value value, bool flippe
         return (cast_input){.value = x, .flipped = flipped};
 
     grid scales = lower_part(low, value, flipped, PART_SCALES);
-    const node *rule = rule_of(low->passes->graph, n);
     /* A block that holds NaN or infinity has chosen a NaN scale, and is cleared. */
-    cast_input quotient = {.dividend = x,
-                           .is_finite = rule && fits_its_source(low->passes->graph, n, rule),
-                           .flipped = flipped};
-    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&rule->target);
+    cast_input quotient = {
+        .dividend = x, .is_finite = n->number & CAST_FITS_SOURCE, .flipped = flipped};
+    quotient.is_bounded = quotient.is_finite && scale_bounds_quotients(&n->target);
     bool may_correct = quotient.is_finite && l->traits.has_slow_division &&
                        lane_type_of(l, x) == TYPE_F32 &&
-                       scale_allows_correcting(&rule->target, &n->type.element);
+                       scale_allows_correcting(&n->target, &n->type.element);
     lane divisor = 0;
     quotient.value = divide_by_scale(low, &n->type, x, &scales, may_correct, &divisor);
-    quotient.clears = rule ? lane_is_nan(l, divisor) : 0;
+    quotient.clears = n->number & CAST_HAS_RULE ? lane_is_nan(l, divisor) : 0;
     quotient.zero = n->type.has_zeros ? lower_zero(low, value, flipped) : 0;
     return quotient;
 }
@@ -188,43 +189,66 @@ static lane lower_quotient(lowering *low, fpjit_value cast, bool flipped)
                        lane_convert(low->l, zero, lane_type_of(low->l, input.value)));
 }
 
-static lane is_zero(lane_program *l, lane value)
+static lane lower_cast(lowering *low, fpjit_value value, bool flipped)
 {
-    return lane_with(l, LANE_EQUAL, lane_magnitude(l, value), 0);
+    const node *n = node_at(low, value);
+    if (cast_keeps_codes(low->passes->graph, n))
+        return lower_code(low, n->operands[CAST_SOURCE], flipped);
+    if (!casts_whole(low, n))
+        return lane_encode(low->l, &n->type.element, lower_cast_input(low, value, flipped));
+    lane steps = lane_to_integer(low->l, lower_value(low, n->operands[CAST_SOURCE], flipped));
+    return n->whole.least < 0
+               ? lane_with(low->l, LANE_AND, steps, (int64_t)low_bits(n->type.element.bits))
+               : steps;
 }
 
-static lane lower_answer(lowering *low, const node *n, bool flipped)
+typedef struct oriented {
+    lowering *low;
+    bool flipped;
+} oriented;
+
+static lane operand_code(void *argument, fpjit_value operand)
 {
-    lane_program *l = low->l;
-    lane_type type = format_is_wide(&n->type.element) ? TYPE_F64 : TYPE_F32;
-    fpjit_value value = n->operands[0];
-    const node *cast = node_at(low, value);
-    lane holds = 0;
-    switch ((question)n->number) {
-    case ASK_QUOTIENT:
-        return lane_convert(l, lower_quotient(low, value, flipped), type);
-    case ASK_NOT_FINITE:
-        holds = lane_is_special(l, lower_value(low, value, flipped));
-        break;
-    case ASK_CLIPPED:
-        holds = lane_is_clipped(l, &cast->type.element, lower_quotient(low, value, flipped));
-        break;
-    case ASK_FLUSHED:
-        holds = lane_binary(
-            l, LANE_AND, is_zero(l, lower_value(low, value, flipped)),
-            lane_not(l, is_zero(l, lower_value(low, cast->operands[CAST_SOURCE], flipped))));
-        break;
+    const oriented *at = argument;
+    return lower_code(at->low, operand, at->flipped);
+}
+
+static lane operand_value(void *argument, fpjit_value operand, lane_type type)
+{
+    const oriented *at = argument;
+    return lower_value_as(at->low, operand, at->flipped, type);
+}
+
+static lane lower_spread(lowering *low, const node *n, bool flipped)
+{
+    if (node_is_number(node_at(low, n->operands[0])))
+        return lower_value(low, n->operands[0], flipped);
+    grid source = {.kind = GRID_VALUE,
+                   .value = n->operands[0],
+                   .flipped = flipped,
+                   .block = extent_flipped(n->target.block, flipped)};
+    return low->hooks->spread(low, &source, SCALE_ITSELF);
+}
+
+static lane lower_index(lane_program *l, extent block, bool flipped)
+{
+    lane places[2];
+    for (int is_row = 0; is_row < 2; is_row++) {
+        int64_t side = is_row ? block.rows : block.columns;
+        places[is_row] = side == 1 ? lane_integer(l, TYPE_I32, 0)
+                                   : lane_leaf(l, is_row != flipped ? LANE_ROW : LANE_COLUMN,
+                                               TYPE_I32, side == FPJIT_WHOLE ? 0 : (uint64_t)side);
     }
-    return lane_select(l, holds, lane_real(l, type, 1), lane_real(l, type, 0));
+    lane before = block.rows == 1 ? places[1] : lane_with(l, LANE_MUL, places[1], block.columns);
+    return lane_convert(l, lane_binary(l, LANE_ADD, places[0], before), TYPE_F32);
 }
 
-static lane lower_arithmetic(lowering *low, const node *n, bool flipped)
+static lane lower_lookup(lowering *low, const node *n, bool flipped)
 {
-    lane_type type = format_is_wide(&n->type.element) ? TYPE_F64 : TYPE_F32;
-    lane operands[2] = {0};
-    for (int i = 0; i < 2 && n->operands[i]; i++)
-        operands[i] = lower_value_as(low, n->operands[i], flipped, type);
-    return lane_bits(low->l, lane_elementwise(low->l, n->op, operands[0], operands[1]));
+    peeled tables = graph_peel(low->passes->graph, n->operands[0]);
+    tables.flipped = tables.flipped != flipped;
+    lane index = lane_to_integer(low->l, lower_value(low, n->operands[1], flipped));
+    return low->hooks->look_up(low, tables, extent_flipped(n->target.block, flipped), index);
 }
 
 static lane lower_rotation(lowering *low, const node *n, bool flipped)
@@ -241,13 +265,28 @@ static lane parameter_part(lane_program *l, const node *parameter, int which)
                      (uint64_t)parameter_word(parameter->number) + (uint64_t)which);
 }
 
+/* The ops that only the library makes. */
+static lane lower_made(lowering *low, const node *n, bool flipped)
+{
+    if (n->op == OP_QUOTIENT)
+        return lane_convert(low->l, lower_quotient(low, n->operands[0], flipped),
+                            format_is_wide(&n->type.element) ? TYPE_F64 : TYPE_F32);
+    if (n->op == OP_LOOKUP)
+        return lower_lookup(low, n, flipped);
+    if (n->op == OP_ROTATE)
+        return lower_rotation(low, n, flipped);
+    if (n->op == OP_FACTORED)
+        return lower_code(low, n->operands[n->number ? FACTOR_CODES : FACTOR_ELEMENTS], flipped);
+    return lower_formula(low, n, flipped);
+}
+
 static lane compute_code(lowering *low, fpjit_value value, bool flipped)
 {
     const node *n = node_at(low, value);
     if (is_stored(low, value))
-        return lower_load(
-            low, plane_use_of(low->passes, plane_of_codes(low->passes->storage_of[value]), flipped),
-            &n->type.element);
+        return lower_load(low,
+                          plane_use_of(low->passes, plane_of_value(low->passes, value), flipped),
+                          &n->type.element);
     switch (node_class(n)) {
     case CLASS_SCALAR:
         if (n->op == OP_CONSTANT)
@@ -256,25 +295,26 @@ static lane compute_code(lowering *low, fpjit_value value, bool flipped)
     case CLASS_TRANSPOSE:
         return lower_code(low, n->operands[0], !flipped);
     case CLASS_CAST:
-        return lane_encode(low->l, &n->type.element, lower_cast_input(low, value, flipped));
-    case CLASS_UNARY:
-    case CLASS_BINARY:
-        return n->op == OP_ASK ? lane_bits(low->l, lower_answer(low, n, flipped))
-                               : lower_arithmetic(low, n, flipped);
+        return lower_cast(low, value, flipped);
+    case CLASS_ELEMENTWISE:
+        return lane_operate(
+            low->l, low->passes->graph, n,
+            (operand_source){operand_code, operand_value, &(oriented){low, flipped}});
+    case CLASS_SPREAD:
+        return lane_bits(low->l, n->op == OP_INDEX ? lower_index(low->l, n->target.block, flipped)
+                                                   : lower_spread(low, n, flipped));
     case CLASS_GEMM:
         assert(!flipped);
         return lower_gemm_result(low, n);
     case CLASS_REDUCTION:
         return lower_reduction(low, value, flipped);
-    case CLASS_FORMULA:
-        return lower_formula(low, n, flipped);
-    case CLASS_ROTATION:
-        return lower_rotation(low, n, flipped);
+    case CLASS_MADE:
+        return lane_bits(low->l, lower_made(low, n, flipped));
     case CLASS_INPUT:
     case CLASS_OUTPUT:
         break;
     }
-    assert(false && "the planner stores every input");
+    assert(false && "the fuser stores every input");
     return 0;
 }
 

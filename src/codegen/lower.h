@@ -5,6 +5,7 @@
 #include "codegen/passes.h"
 #include "codegen/summation.h"
 #include "ir/arithmetic.h"
+#include "ir/definition.h"
 
 /* Planes are matrices in memory. The first two belong to a GEMM's thread: a panel or its totals,
  * and the scales that it chooses for A. Then each storage has one for each part. */
@@ -30,8 +31,6 @@ static inline part part_of_plane(int plane)
     return (part)((plane - PLANE_STORAGES) % PARTS);
 }
 
-static const extent one_by_one = {1, 1};
-
 /* A plane as a lane program sees it. */
 typedef struct plane_use {
     int plane;
@@ -40,11 +39,16 @@ typedef struct plane_use {
     int bits;            /* That a code takes in memory. */
 } plane_use;
 
+static inline int plane_of_value(const pass_list *p, fpjit_value stored)
+{
+    return plane_of_part(p->storage_of[stored], stored_part(p, stored));
+}
+
 typedef enum grid_kind {
     GRID_STORED,  /* Codes in a plane. */
     GRID_CHOSEN,  /* A reduction that this pass does. */
     GRID_FORMULA, /* A value that this pass works out from other grids. */
-    GRID_VALUE    /* A stored tensor with any spec, such as a bias. */
+    GRID_VALUE    /* The values of a tensor of any spec, such as a bias. It has no codes. */
 } grid_kind;
 
 /* A matrix with one entry for each block of the program's positions. */
@@ -66,6 +70,8 @@ typedef struct lower_hooks {
     lane (*spread)(lowering *low, const grid *source, scale_form form);
     /* The butterflies of a rotation along the lanes, on a tensor's f32 values. */
     lane (*butterflies)(lowering *low, fpjit_value tensor, bool flipped, int length);
+    /* The value at an index into the table of each position's block. */
+    lane (*look_up)(lowering *low, peeled tables, extent block, lane index);
     /* If set, it stands in for lane_decode. */
     lane (*decode)(lowering *low, const format *f, lane code);
 } lower_hooks;
@@ -90,6 +96,8 @@ lane lower_code(lowering *low, fpjit_value value, bool flipped);
 lane lower_value(lowering *low, fpjit_value value, bool flipped);
 /* The value in that type. A number is rounded to it only once. */
 lane lower_value_as(lowering *low, fpjit_value value, bool flipped, lane_type type);
+/* The value before its scale. */
+lane lower_element(lowering *low, fpjit_value value, bool flipped);
 /* An integer's code as an i32, less its zero point. */
 lane lower_steps(lowering *low, fpjit_value value, bool flipped);
 
@@ -99,6 +107,8 @@ plane_use plane_use_of(const pass_list *p, int plane, bool flipped);
 lane lower_load(lowering *low, plane_use use, const format *f);
 
 bool grid_equal(const grid *a, const grid *b);
+/* The codes of a value that has an entry for each such block. */
+grid lower_grid(const lowering *low, fpjit_value value, bool flipped, extent block);
 /* For a part that the value's type has, other than its codes. */
 grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which);
 /* The same for what a pass stores. Returns false if that has no such part. */
@@ -117,7 +127,9 @@ lane lower_formula(lowering *low, const node *n, bool flipped);
 lane lower_panel(lowering *low, const node *gemm, int side, bool flipped);
 /* What one unit of an integer operand is worth, with a position for each of its blocks along K. */
 lane lower_run_scale(lowering *low, const node *gemm, int side, bool flipped);
-/* The same from a scale's value, which is 0 if there is none. */
+/* Likewise B's remainders; or minus its zero points and the dot product's offset, as f32. */
+lane lower_run_offset(lowering *low, const node *gemm, factor which, bool flipped);
+/* A unit's worth from a scale's value, which is 0 if there is none. */
 lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *numerics, int side,
                       lane scale);
 /* The sum with which a result starts, if it starts from C. */

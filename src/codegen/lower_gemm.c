@@ -25,6 +25,11 @@ static lane count_units(lowering *low, fpjit_value operand, bool flipped)
     format f = type->element;
     if (f.kind == FORMAT_INTEGER)
         return lower_steps(low, operand, flipped);
+    const node *n = node_at(low, graph_peel(low->passes->graph, operand).value);
+    if (n->op == OP_FACTORED && !n->number)
+        return lane_to_integer(
+            low->l, lane_binary(low->l, LANE_FMUL, lower_element(low, operand, flipped),
+                                lane_real(low->l, TYPE_F32, 1 / integer_range_of(type).unit)));
     lane code = lower_code(low, operand, flipped);
     if (f.table) {
         uint64_t counts[LARGEST_TABLE] = {0};
@@ -65,16 +70,37 @@ lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *nume
 }
 
 /* A position stands for a whole block along K, and for one row of A or column of B. */
+static extent block_of_runs(extent block, int side, bool flipped)
+{
+    int64_t *run = flipped == (side == GEMM_B) ? &block.columns : &block.rows;
+    *run = *run == FPJIT_WHOLE ? FPJIT_WHOLE : 1;
+    return block;
+}
+
 lane lower_run_scale(lowering *low, const node *gemm, int side, bool flipped)
 {
     gemm_numerics numerics = numerics_of(low, gemm);
     if (!operand_type(low->passes->graph, gemm, side)->scaled)
         return lower_unit_worth(low, gemm, &numerics, side, 0);
     grid scales = lower_part(low, gemm->operands[side], flipped, PART_SCALES);
-    int64_t *run = flipped == (side == GEMM_B) ? &scales.block.columns : &scales.block.rows;
-    *run = *run == FPJIT_WHOLE ? FPJIT_WHOLE : 1;
+    scales.block = block_of_runs(scales.block, side, flipped);
     return lower_unit_worth(low, gemm, &numerics, side,
                             low->hooks->spread(low, &scales, SCALE_ITSELF));
+}
+
+lane lower_run_offset(lowering *low, const node *gemm, factor which, bool flipped)
+{
+    peeled b = graph_peel(low->passes->graph, gemm->operands[GEMM_B]);
+    extent block = extent_flipped(operand_type(low->passes->graph, gemm, GEMM_B)->block, flipped);
+    grid source = {.kind = GRID_VALUE,
+                   .value = node_at(low, b.value)->operands[which],
+                   .flipped = flipped != b.flipped,
+                   .block = block_of_runs(block, GEMM_B, flipped)};
+    lane entry = low->hooks->spread(low, &source, SCALE_ITSELF);
+    return which == FACTOR_ZEROS
+               ? lane_binary(low->l, LANE_FSUB,
+                             lane_real(low->l, TYPE_F32, -numerics_of(low, gemm).offset), entry)
+               : entry;
 }
 
 static lane load_total(lowering *low, const node *gemm)

@@ -11,14 +11,13 @@ bool grid_equal(const grid *a, const grid *b)
            a->tensor_plane == b->tensor_plane;
 }
 
-/* A value that is some tensor's grid. */
-static grid grid_of_value(const lowering *low, fpjit_value value, bool flipped, extent block)
+grid lower_grid(const lowering *low, fpjit_value value, bool flipped, extent block)
 {
     peeled given = graph_peel(low->passes->graph, value);
     const node *n = node_at(low, given.value);
     grid made = {.flipped = flipped != given.flipped, .block = block, .entry = n->type.element};
     if (pass_finds_stored(low->passes, given.value, low->pass_index)) {
-        made.plane = plane_of_codes(low->passes->storage_of[given.value]);
+        made.plane = plane_of_value(low->passes, given.value);
     } else {
         made.kind = node_class(n) == CLASS_REDUCTION ? GRID_CHOSEN : GRID_FORMULA;
         made.value = given.value;
@@ -36,7 +35,7 @@ grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which
     if (pass_finds_stored(low->passes, tensor.value, low->pass_index))
         made.plane = plane_of_part(low->passes->storage_of[tensor.value], which);
     else
-        made = grid_of_value(low, n->operands[which], flipped, block);
+        made = lower_grid(low, n->operands[which], flipped, block);
 
     /* The fuser always stores a tensor scale. A reduction knows nothing of it. */
     if (which == PART_SCALES && n->type.has_tensor_scale) {
@@ -48,26 +47,25 @@ grid lower_part(const lowering *low, fpjit_value value, bool flipped, part which
 
 bool lower_result_part(const lowering *low, const pass_result *result, part which, grid *source)
 {
-    if (!spec_has_part(&low->passes->storages[result->storage].type, which))
+    if (!spec_has_part(&node_at(low, result->value)->type, which))
         return false;
     *source = lower_part(low, result->value, result->flipped, which);
     return true;
 }
 
-static bool needs_reducing(const lowering *low, fpjit_value value)
-{
-    value = graph_peel(low->passes->graph, value).value;
-    if (!value || pass_finds_stored(low->passes, value, low->pass_index))
-        return false;
-    bool needs = node_class(node_at(low, value)) == CLASS_REDUCTION;
-    for (int i = 0; i < MOST_OPERANDS && !needs; i++)
-        needs = needs_reducing(low, node_at(low, value)->operands[i]);
-    return needs;
-}
-
 bool grid_needs_elements(const lowering *low, const grid *source)
 {
-    return source->kind != GRID_STORED && needs_reducing(low, source->value);
+    bool *is_needed = ARENA_NEW(low->l->memory, bool, source->value + 1);
+    is_needed[source->value] = source->kind != GRID_STORED;
+    for (fpjit_value v = source->value; v > 0; v--) {
+        if (!is_needed[v] || pass_finds_stored(low->passes, v, low->pass_index))
+            continue;
+        if (node_class(node_at(low, v)) == CLASS_REDUCTION)
+            return true;
+        for (int i = 0; i < MOST_OPERANDS; i++)
+            is_needed[node_at(low, v)->operands[i]] = true;
+    }
+    return false;
 }
 
 static lane spread_tensor_scale(lowering *low, int plane)
@@ -96,7 +94,7 @@ lane lower_grid_form(lowering *low, const grid *source, lane code, scale_form fo
 
 lane lower_reduction(lowering *low, fpjit_value value, bool flipped)
 {
-    grid source = grid_of_value(low, value, flipped, one_by_one);
+    grid source = lower_grid(low, value, flipped, one_by_one);
     return lane_bits(low->l, low->hooks->spread(low, &source, SCALE_CODE));
 }
 
@@ -108,44 +106,15 @@ lane lower_merged_result(lowering *low, const pass_result *reduction)
     return lane_reduction_result(low->l, node_at(low, reduction->value), key);
 }
 
-static lane lower_scale_of(lowering *low, const node *n, bool flipped)
-{
-    lane first = lower_value(low, n->operands[0], flipped);
-    if (n->target.rule == RULE_MINMAX)
-        return lane_choose_range_scale(low->l, &n->target, first,
-                                       lower_value(low, n->operands[1], flipped));
-    fpjit_value given = n->operands[PART_TENSOR_SCALE];
-    lane tensor_scale =
-        given ? spread_tensor_scale(low, grid_of_value(low, given, false, one_by_one).plane) : 0;
-    return lane_choose_scale(low->l, &n->target, lane_magnitude(low->l, first), tensor_scale);
-}
-
-static lane lower_pick(lowering *low, const node *n, bool flipped)
-{
-    lane_program *l = low->l;
-    lane old = lower_value(low, n->operands[2], flipped),
-         offered = lower_value(low, n->operands[3], flipped);
-    lane replaces_nan =
-        lane_binary(l, LANE_AND, lane_is_nan(l, old), lane_not(l, lane_is_nan(l, offered)));
-    return lane_select(
-        l, lane_binary(l, LANE_OR, lane_binary(l, LANE_FLESS, offered, old), replaces_nan),
-        lower_code(low, n->operands[1], flipped), lower_code(low, n->operands[0], flipped));
-}
-
 lane lower_formula(lowering *low, const node *n, bool flipped)
 {
-    lane_program *l = low->l;
-    if (n->op == OP_SCALE_OF)
-        return lower_scale_of(low, n, flipped);
-    if (n->op == OP_PICK)
-        return lower_pick(low, n, flipped);
-    lane first = lower_value(low, n->operands[0], flipped),
-         second = lower_value(low, n->operands[1], flipped);
+    lane values[BUILT_IN_PARTS] = {0};
+    for (int i = 0; i < BUILT_IN_PARTS; i++)
+        values[i] = n->operands[i] ? lower_value(low, n->operands[i], flipped) : 0;
     if (n->op == OP_ZERO_OF)
-        return lane_choose_zero(l, &n->target, first, second);
-    if (n->op == OP_NEXT_SCALE)
-        return lane_next_scale(l, &n->target, (int)n->number, lane_magnitude(l, first),
-                               lane_bits(l, second));
-    return lane_bits(l, lane_estimate_gradient(l, &n->target.element, first, second,
-                                               lower_value(low, n->operands[2], flipped)));
+        return lane_choose_zero(low->l, &n->target, values[0], values[1]);
+    if (n->target.rule == RULE_MINMAX)
+        return lane_choose_range_scale(low->l, &n->target, values[0], values[1]);
+    return lane_choose_scale(low->l, &n->target, lane_magnitude(low->l, values[0]),
+                             values[PART_TENSOR_SCALE]);
 }

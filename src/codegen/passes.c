@@ -2,16 +2,17 @@
 #include "codegen/passes.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 
 int storage_code_bits(const storage *s)
 {
-    return s->layout.unpacked ? container_bits(s->type.element.bits) : s->type.element.bits;
+    return storage_part_bits(s, PART_CODES);
 }
 
 int storage_part_bits(const storage *s, part which)
 {
-    return which == PART_CODES ? storage_code_bits(s)
-                               : container_bits(spec_part_format(&s->type, which).bits);
+    int bits = spec_part_bits(&s->type, which);
+    return s->layout.unpacked && which == PART_CODES ? container_bits(bits) : bits;
 }
 
 int passes_count_trips(const pass_list *p)
@@ -26,6 +27,8 @@ bool passes_allow_in_place(const pass_list *p, int input, int output)
 {
     fpjit_value read = p->storages[input].value;
     int written = p->input_count + output;
+    if (p->storages[input].type.written || p->storages[written].type.written)
+        return false;
     int writer = p->pass_of[p->storages[written].value];
     for (int i = writer + 1; i < p->count; i++)
         if (p->items[i].seen[read])
@@ -65,16 +68,36 @@ int64_t pass_packing_block(const pass_list *p, int pass_index)
     return 1;
 }
 
+peeled pass_find_codes(const pass_list *p, int pass_index, fpjit_value operand)
+{
+    peeled found = graph_peel(p->graph, operand);
+    const node *n = &p->graph->nodes[found.value];
+    if (n->op == OP_FACTORED) {
+        peeled codes = graph_peel(p->graph, n->operands[FACTOR_CODES]);
+        found = (peeled){codes.value, codes.flipped != found.flipped};
+    }
+    return pass_finds_stored(p, found.value, pass_index) ? found : (peeled){0};
+}
+
 bool pass_reads_across(const pass_list *p, int pass_index, fpjit_value operand)
 {
-    fpjit_value value = operand;
-    bool flipped = false;
-    while (!pass_finds_stored(p, value, pass_index)) {
-        const node *n = &p->graph->nodes[value];
-        flipped = flipped != (n->op == OP_TRANSPOSE);
-        value = n->operands[node_class(&p->graph->nodes[n->operands[0]]) == CLASS_SCALAR];
+    /* For each node: 0 if it reads no elements, and else 1 + whether it reads the first across. */
+    uint8_t reads[MOST_EXPANDED_NODES];
+    reads[0] = 0;
+    for (fpjit_value v = 1; v <= operand; v++) {
+        const node *n = &p->graph->nodes[v];
+        reads[v] = pass_finds_stored(p, v, pass_index)
+                       ? 1 + p->storages[p->storage_of[v]].layout.flipped
+                       : 0;
+        for (int i = n->op == OP_LOOKUP;
+             i < graph_ops[n->op].operands && !reads[v] && n->op != OP_SPREAD; i++)
+            reads[v] = reads[n->operands[i]];
+        if (n->op == OP_FACTORED)
+            reads[v] = reads[n->operands[FACTOR_VALUES]];
+        if (n->op == OP_TRANSPOSE && reads[v] && !pass_finds_stored(p, v, pass_index))
+            reads[v] = 3 - reads[v];
     }
-    return flipped != p->storages[p->storage_of[value]].layout.flipped;
+    return reads[operand] == 2;
 }
 
 void passes_print(const pass_list *p, const gemm_schedule *schedules, text *out)
@@ -92,8 +115,12 @@ void passes_print(const pass_list *p, const gemm_schedule *schedules, text *out)
         for (int r = 0; r < at->result_count; r++) {
             fpjit_value value = p->storages[at->results[r].storage].value;
             bool is_output = p->graph->nodes[value].op == OP_OUTPUT;
-            text_append(out, "%s %s%s%s", r ? "," : " writes", is_output ? "the output " : "%",
-                        labels[value], is_output ? "" : " to the workspace");
+            const spec *type = &p->storages[at->results[r].storage].type;
+            text_append(out, "%s ", r ? "," : " writes");
+            if (type->written)
+                text_append(out, "%s of ", spec_part_name(type, at->results[r].which));
+            text_append(out, "%s%s%s", is_output ? "the output " : "%", labels[value],
+                        is_output ? "" : " to the workspace");
         }
         text_append(out, "\n");
         if (at->gemm)

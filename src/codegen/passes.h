@@ -17,10 +17,11 @@ typedef struct layout {
 
 /* A tensor in memory: first the inputs, then the outputs, then those in the workspace. */
 typedef struct storage {
-    fpjit_value value; /* Gives the shape. */
+    fpjit_value value;
     spec type;
     layout layout;
     bool holds_keys; /* Of a reduction in progress; cleared before each run. */
+    frame frame;
 } storage;
 
 enum { NO_STORAGE = -1 };
@@ -29,7 +30,9 @@ typedef struct pass_result {
     fpjit_value value;
     bool flipped;
     int storage;
-    int keys; /* Where parts of blocks are merged, if the pass does not see whole blocks. */
+    int keys;     /* Where parts of blocks are merged, if the pass does not see whole blocks. */
+    part which;   /* Of the storage. Any scales and zero points of the value go with it. */
+    extent block; /* Of the pass's positions that one entry stands for, if it is a grid. Else 0. */
 } pass_result;
 
 enum {
@@ -38,7 +41,8 @@ enum {
     SEEN_ELSEWHERE = 4,
     CHOSEN_PLAIN = 8,
     CHOSEN_FLIPPED = 16,
-    FOUND_PACKABLE = 32
+    FOUND_PACKABLE = 32,
+    SEEN_AS_FOREIGN = 64
 };
 
 typedef struct pass {
@@ -47,7 +51,14 @@ typedef struct pass {
     extent unit; /* Pieces of this shape hold whole blocks of the scales that it chooses, and whole
                     runs of its rotations. */
     double blocks_per_element; /* Summed over those scales. */
+    /* Of its sums in pairs: pieces that hold those whose sides are powers of two, and whether it
+     * has any over whole rows, or of other shapes. */
+    extent sums_unit;
+    bool has_row_sums, has_odd_sums;
+    int longest_rotation;
     bool is_on_grid;
+    bool
+        adds_up; /* Its one result is a sum, and each position reads its whole block from memory. */
     pass_result *results;
     int result_count;
     uint8_t *seen; /* For each node, how the pass uses it. */
@@ -91,10 +102,21 @@ static inline bool pass_finds_stored(const pass_list *p, fpjit_value value, int 
     return p->storage_of[value] != NO_STORAGE && p->pass_of[value] < pass_index;
 }
 
-static inline bool result_is_grid(const pass_list *p, const pass_result *result)
+static inline bool result_is_grid(const pass_result *result)
 {
-    return node_class(&p->graph->nodes[p->storages[result->storage].value]) == CLASS_REDUCTION;
+    return result->block.rows != 0;
 }
+
+/* The part of its storage that holds a stored value. */
+static inline part stored_part(const pass_list *p, fpjit_value value)
+{
+    const node *n = &p->graph->nodes[value];
+    return n->op == OP_PLANE ? (part)n->number : PART_CODES;
+}
+
+/* The stored value that has an operand's codes, or 0. Those of a written format may need its other
+ * planes to give an element. */
+peeled pass_find_codes(const pass_list *p, int pass_index, fpjit_value operand);
 
 /* The pass of a product, counted in the graph's order; or -1 past the last. */
 int passes_find_product(const pass_list *p, size_t product);
@@ -102,9 +124,6 @@ int passes_find_product(const pass_list *p, size_t product);
 int64_t pass_packing_block(const pass_list *p, int pass_index);
 /* Whether the first tensor that a GEMM's operand reads is stored across the operand's rows. */
 bool pass_reads_across(const pass_list *p, int pass_index, fpjit_value operand);
-
-/* Whether a grid comes from the blocks of the very tensor that the cast casts. */
-bool grid_measures_source(const fpjit_graph *graph, const node *cast, fpjit_value grid);
 
 /* The bits that a code takes in memory. */
 int storage_code_bits(const storage *s);

@@ -1,6 +1,7 @@
 #include "codegen/summation.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 
 #include <assert.h>
 #include <math.h>
@@ -11,47 +12,10 @@ enum {
     SHORTEST_DOT_RUN = 8,
     /* Floats need no exact sums, so they take these only where that is the faster way. */
     SHORTEST_FLOAT_RUN_IN_QUADS = 16,
-    SHORTEST_FLOAT_RUN_IN_PAIRS = 32
+    SHORTEST_FLOAT_RUN_IN_PAIRS = 32,
+    /* No slice of K cuts a run that divides this. */
+    LONGEST_RUN_WITH_REMAINDERS = 32
 };
-
-static double table_unit(const value_table *table, double reach)
-{
-    double unit = exp2(logb(reach));
-    for (int i = 0; i < table->count; i++)
-        while (fmod(table->values[i], unit) != 0)
-            unit /= 2;
-    return unit;
-}
-
-/* A supplied zero point may be anything that its container holds. */
-static integer_range range_of_integers(const spec *type)
-{
-    const format *f = &type->element;
-    int64_t largest = (int64_t)format_largest_code(f);
-    integer_range range = {f->is_signed ? -largest - 1 : 0, largest, ldexp(1, -f->bias)};
-    if (type->has_zeros) {
-        int64_t largest_zero = (int64_t)low_bits(container_bits(f->bits) - f->is_signed);
-        range.lowest -= largest_zero;
-        range.largest += f->is_signed ? largest_zero + 1 : 0;
-    }
-    return range;
-}
-
-integer_range integer_range_of(const spec *type)
-{
-    const format *f = &type->element;
-    if (f->kind == FORMAT_INTEGER)
-        return range_of_integers(type);
-    if (f->table ? f->table->count != 1 << f->bits : format_has_nan(f))
-        return (integer_range){0};
-    double reach = fmax(format_largest(f), -format_lowest(f));
-    double unit = f->table ? table_unit(f->table, reach) : format_least_positive(f);
-    /* The unit joins the scale, and must not take a power of two out of f32's range. */
-    if (reach / unit > INT16_MAX || (type->scaled && (unit > 1 || unit < 0x1p-22)))
-        return (integer_range){0};
-    return (integer_range){(int64_t)(format_lowest(f) / unit), (int64_t)(format_largest(f) / unit),
-                           unit};
-}
 
 static int64_t reach_of(integer_range range)
 {
@@ -120,6 +84,12 @@ static gemm_numerics as_modelled(gemm_numerics n, const node *gemm, const spec *
     return n;
 }
 
+bool operand_has_remainders(const fpjit_graph *graph, fpjit_value operand)
+{
+    const node *n = &graph->nodes[graph_peel(graph, operand).value];
+    return n->op == OP_FACTORED && n->operands[FACTOR_REMAINDERS];
+}
+
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits)
 {
     const spec *a = &graph->nodes[gemm->operands[GEMM_A]].type;
@@ -134,9 +104,13 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_
         return as_modelled(in_runs, gemm, a, b);
 
     int64_t run = min64(in_runs.runs[GEMM_A], in_runs.runs[GEMM_B]);
-    if (run == 1 || integer_range_of(a).unit == 0 || integer_range_of(b).unit == 0)
+    if (run == 1 || integer_range_of(a).unit == 0 || integer_range_of(b).unit == 0 ||
+        operand_has_remainders(graph, gemm->operands[GEMM_A]))
         return plain;
     gemm_numerics exact = in_integers(in_runs, a, b, traits.dots);
+    exact.has_remainders = operand_has_remainders(graph, gemm->operands[GEMM_B]);
+    if (exact.has_remainders)
+        return exact.group == 4 && LONGEST_RUN_WITH_REMAINDERS % run == 0 ? exact : plain;
     if (a->element.kind == FORMAT_INTEGER && b->element.kind == FORMAT_INTEGER)
         return exact;
     int64_t shortest =

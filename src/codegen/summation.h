@@ -27,18 +27,14 @@ typedef struct gemm_numerics {
     int group;                /* Neighbours along K that one step takes. */
     dot_kind dot;
     int offset; /* Added to B's integers, for an instruction that wants them unsigned. */
-    int chain;  /* Of DOT_SHORT_QUADS: how many steps 16 bits hold. */
+    /* B has zero points and remainders, which apply with the sum of A's run. */
+    bool has_remainders;
+    int chain; /* Of DOT_SHORT_QUADS: how many steps 16 bits hold. */
 } gemm_numerics;
 
+/* Whether an operand's type leaves out the remainders of a written format. */
+bool operand_has_remainders(const fpjit_graph *graph, fpjit_value operand);
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits);
-
-/* A format's values as whole multiples of a unit, after any zero point is taken off. */
-typedef struct integer_range {
-    int64_t lowest, largest;
-    double unit; /* A power of two; or 0 if there are special values, or too many multiples. */
-} integer_range;
-
-integer_range integer_range_of(const spec *type);
 
 /* Whether sums are exact only over some terms, and must then join a wider total. */
 static inline bool sums_are_narrower(const gemm_numerics *numerics)

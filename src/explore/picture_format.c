@@ -188,8 +188,13 @@ static void draw_key(FILE *stream, double x, const char *colour, const char *lab
 static void draw_heading(FILE *stream, const picture *p)
 {
     char subtitle[256];
-    int length = snprintf(subtitle, sizeof subtitle, "%d bits, from %g to %g, and as small as %g.",
-                          p->info.bits, p->info.lowest, p->info.largest, p->info.least_positive);
+    int length =
+        p->info.definition
+            ? snprintf(subtitle, sizeof subtitle,
+                       "%.4g bits. These are the values that any block may have.",
+                       p->info.bits_per_value)
+            : snprintf(subtitle, sizeof subtitle, "%d bits, from %g to %g, and as small as %g.",
+                       p->info.bits, p->info.lowest, p->info.largest, p->info.least_positive);
     figures f = figures_of(&p->loss);
     size_t room = sizeof subtitle - (size_t)length;
     if (p->loss.not_finite)
@@ -232,6 +237,9 @@ static bool make_picture(fpjit_context *context, picture *p, char **svg, fpjit_e
 {
     if (p->info.bits == 64)
         return REFUSE(error, "f64 is what errors are measured in, so it has none to draw");
+    if (p->info.definition && p->info.bits == 32)
+        return REFUSE(error, "the decoder of %s has no fixed table of values to draw",
+                      fpjit_spec_name(p->spec));
     if (fpjit_spec_parse(p->info.element, &p->element, error) ||
         fpjit_spec_parse("f64", &p->f64, error) ||
         fpjit_spec_parse("bf16:round=zero", &p->coarse, error) ||

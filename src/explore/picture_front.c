@@ -69,7 +69,7 @@ static void draw_axes(const chart *c)
 static const char *colour_of(const fpjit_spec *spec)
 {
     fpjit_spec_info info = spec_info(spec);
-    return info.table_size ? GREEN : info.is_integer ? ORANGE : BLUE;
+    return info.definition ? PURPLE : info.table_size ? GREEN : info.is_integer ? ORANGE : BLUE;
 }
 
 static void draw_dot(FILE *stream, point at, const char *colour, bool is_strong, const char *tip)
@@ -91,7 +91,8 @@ static void draw_plan_mark(FILE *stream, point at)
 
 static void draw_legend(const chart *c, const summary *r)
 {
-    static const char *const kinds[][2] = {{BLUE, "float"}, {ORANGE, "integer"}, {GREEN, "table"}};
+    static const char *const kinds[][2] = {
+        {BLUE, "float"}, {ORANGE, "integer"}, {GREEN, "table"}, {PURPLE, "written"}};
     point at = {LEFT + 6, top - 16};
     for (size_t k = 0; k < sizeof kinds / sizeof *kinds; k++) {
         bool occurs = false;
@@ -179,7 +180,7 @@ void print_front_picture(FILE *stream, const summary *r)
             const fpjit_spec *spec = r->sweep->candidates[at->candidate];
             if (at->is_on_front == on_front && is_drawn(data))
                 draw_dot(stream, chart_place(&c, data.x, data.y), colour_of(spec), on_front,
-                         fpjit_spec_text(spec));
+                         fpjit_spec_name(spec));
         }
     }
     if (r->choices) {

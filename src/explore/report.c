@@ -17,7 +17,7 @@ bool print_plainly(FILE *stream, text_printer *print, const void *argument, fpji
 
 spec_label label_of(const fpjit_spec *spec)
 {
-    const char *text = fpjit_spec_text(spec), *keys = strstr(text, "),block=");
+    const char *text = fpjit_spec_name(spec), *keys = strstr(text, "),block=");
     fpjit_spec *nf4 = NULL;
     bool is_nf4 = keys && fpjit_spec_parse("nf4", &nf4, NULL) == FPJIT_OK &&
                   strncmp(text, fpjit_spec_text(nf4), (size_t)(keys - text) + 1) == 0;

@@ -15,7 +15,7 @@ static bool read_seed(fpjit_sweep *s, const uint64_t *seed, fpjit_error *error)
     for (size_t i = 0; i < s->candidate_count && !seed; i++)
         if (spec_info(s->candidates[i]).is_stochastic)
             return REFUSE(error, "%.200s rounds stochastically, and so needs a seed",
-                          fpjit_spec_text(s->candidates[i]));
+                          fpjit_spec_name(s->candidates[i]));
     return true;
 }
 

@@ -50,8 +50,7 @@ const dtype *dtype_of_spec(const fpjit_spec *spec)
 {
     /* Keys that only steer rounding leave the codes' meaning alone. */
     const char *text = fpjit_spec_text(spec);
-    if (strstr(text, "block=") || strstr(text, "bias=") || strstr(text, "nan=") ||
-        strstr(text, "rotate="))
+    if (!spec_is_plain(spec) || strstr(text, "bias=") || strstr(text, "nan="))
         return NULL;
     size_t length = strcspn(text, ":");
     for (const dtype *d = dtypes; d->name; d++)
@@ -66,6 +65,12 @@ fpjit_spec_info spec_info(const fpjit_spec *spec)
     fpjit_spec_info info = {.size = sizeof info};
     fpjit_spec_describe(spec, &info, NULL);
     return info;
+}
+
+bool spec_is_plain(const fpjit_spec *spec)
+{
+    fpjit_spec_info info = spec_info(spec);
+    return !info.scale && !info.definition && info.rotate_rows * info.rotate_columns == 1;
 }
 
 bool spec_is_wide(const fpjit_spec *spec)
@@ -126,7 +131,7 @@ bool tensor_measure(named_tensor *t, fpjit_error *error)
         return false;
     for (part p = PART_SCALES; p < PART_COUNT; p++) {
         part_grid grid = part_grid_of(t, p);
-        part_plane(&t->view, p)->bytes = (size_t)(grid.rows * grid.columns * grid.bits / 8);
+        part_plane(&t->view, p)->bytes = (size_t)(grid.rows * ((grid.columns * grid.bits + 7) / 8));
     }
     return true;
 }

@@ -142,10 +142,10 @@ static bool attach_raw(named_tensor *t, const npy_header *header, const char *sp
         return false;
     fpjit_spec_info info = spec_info(t->spec);
     int size = header->type[1] - '0';
-    if (info.scale || (info.bits + 7) / 8 != size)
+    if (info.scale || info.definition || (info.bits + 7) / 8 != size)
         return REFUSE(error,
                       "its type '%s' holds unscaled codes of up to %d bits, so it cannot be %s",
-                      header->type, 8 * size, fpjit_spec_text(t->spec));
+                      header->type, 8 * size, fpjit_spec_name(t->spec));
     t->view.codes.layout = FPJIT_LAYOUT_STRIDED;
     t->view.codes.row_stride = t->view.columns * size;
     t->view.codes.column_stride = size;
@@ -198,7 +198,7 @@ bool npy_create(output_file *out, const char *path, named_tensor *t, fpjit_error
     const dtype *type = t->spec ? dtype_of_spec(t->spec) : t->dtype;
     if (!type || !type->numpy)
         return REFUSE(error, "%s: NumPy has no type for %s; write a .safetensors file", path,
-                      type ? type->name : fpjit_spec_text(t->spec));
+                      type ? type->name : fpjit_spec_name(t->spec));
     if (!tensor_measure(t, error))
         return false;
 

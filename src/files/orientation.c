@@ -34,24 +34,13 @@ bool fold_kernel(named_tensor *t, fpjit_error *error)
     return true;
 }
 
-bool turn_spec(const fpjit_spec *spec, fpjit_spec **turned, fpjit_error *error)
-{
-    fpjit_graph *graph = fpjit_graph_create();
-    fpjit_graph_output(graph, "y",
-                       fpjit_graph_transpose(graph, fpjit_graph_input(graph, "x", spec)));
-    bool done = fpjit_graph_check(graph, error) == FPJIT_OK &&
-                fpjit_graph_port_spec(graph, FPJIT_PORT_OUTPUT, 0, turned, error) == FPJIT_OK;
-    fpjit_graph_free(graph);
-    return done;
-}
-
 /* Fused experts lie one below the other, so a column must end with each. */
 static bool end_columns_at(int64_t rows, fpjit_spec **spec, fpjit_error *error)
 {
     static const char column[] = "block=col";
     const char *old = fpjit_spec_text(*spec), *at = strstr(old, column);
     char *text = NULL;
-    if (!at || rows == 0)
+    if (!at || rows == 0 || spec_info(*spec).definition)
         return true;
     if (asprintf(&text, "%.*sblock=%" PRId64 "x1%s", (int)(at - old), old, rows,
                  at + strlen(column)) < 0)
@@ -67,6 +56,7 @@ bool spec_along_inputs(const fpjit_spec *spec, fpjit_layer layer, const shape *s
 {
     if (!layer_is_turned(layer))
         return fpjit_spec_parse(fpjit_spec_text(spec), laid, error) == FPJIT_OK;
-    return turn_spec(spec, laid, error) && (layer != FPJIT_LAYER_TRANSPOSED || s->rank < 3 ||
-                                            end_columns_at(s->sizes[s->rank - 2], laid, error));
+    return fpjit_spec_transpose(spec, laid, error) == FPJIT_OK &&
+           (layer != FPJIT_LAYER_TRANSPOSED || s->rank < 3 ||
+            end_columns_at(s->sizes[s->rank - 2], laid, error));
 }

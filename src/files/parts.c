@@ -1,41 +1,38 @@
 /* The planes of a tensor, each of which a file stores as a tensor of its own. */
 #include "files/tensor_file.h"
 
-#include <stddef.h>
-
-static const struct {
-    const char *name;
-    size_t offset;
-} parts[PART_COUNT] = {
-    [PART_CODES] = {"codes", offsetof(fpjit_tensor, codes)},
-    [PART_SCALES] = {"scales", offsetof(fpjit_tensor, scales)},
-    [PART_ZEROS] = {"zeros", offsetof(fpjit_tensor, zeros)},
-    [PART_TENSOR_SCALE] = {"tensor_scale", offsetof(fpjit_tensor, tensor_scale)},
-};
-
-const char *part_name(part p)
+fpjit_plane_info plane_info(const fpjit_spec *spec, part p)
 {
-    return parts[p].name;
+    static const char *const usual[PART_COUNT] = {"codes", "scales", "zeros", "tensor_scale"};
+    fpjit_plane_info info = {.size = sizeof info};
+    fpjit_spec_plane(spec, p, &info, NULL);
+    if (!spec || !spec_info(spec).definition)
+        info.name = usual[p];
+    return info;
 }
 
 fpjit_plane *part_plane(const fpjit_tensor *tensor, part p)
 {
-    return (fpjit_plane *)((const char *)tensor + parts[p].offset);
+    return fpjit_tensor_plane(tensor, p);
 }
 
 part_set parts_allowed(const fpjit_spec *spec)
 {
-    fpjit_spec_info info = spec_info(spec);
-    return PART_BIT(PART_CODES) | (info.zero ? PART_BIT(PART_ZEROS) : 0) |
-           (info.scale ? PART_BIT(PART_SCALES) | PART_BIT(PART_TENSOR_SCALE) : 0);
+    part_set allowed = 0;
+    for (part p = 0; p < PART_COUNT; p++) {
+        fpjit_plane_info info = {.size = sizeof info};
+        fpjit_spec_plane(spec, p, &info, NULL);
+        allowed |= info.bits ? PART_BIT(p) : 0;
+    }
+    return allowed;
 }
 
 part_set parts_needed(const fpjit_spec *spec)
 {
     fpjit_spec_info info = spec_info(spec);
-    return PART_BIT(PART_CODES) | (info.scale ? PART_BIT(PART_SCALES) : 0) |
-           (info.has_zeros ? PART_BIT(PART_ZEROS) : 0) |
-           (info.has_tensor_scale ? PART_BIT(PART_TENSOR_SCALE) : 0);
+    part_set optional = (info.has_zeros ? 0 : PART_BIT(PART_ZEROS)) |
+                        (info.has_tensor_scale ? 0 : PART_BIT(PART_TENSOR_SCALE));
+    return parts_allowed(spec) & ~(info.definition ? 0 : optional);
 }
 
 part_set parts_carried(const fpjit_tensor *tensor)
@@ -56,25 +53,15 @@ part_grid part_grid_of(const named_tensor *t, part p)
     int64_t rows = t->view.rows, columns = t->view.columns;
     if (!t->spec)
         return p == PART_CODES ? (part_grid){rows, columns, t->dtype->bits} : (part_grid){0};
-    fpjit_spec_info info = spec_info(t->spec);
     if (!((parts_needed(t->spec) | t->parts) & PART_BIT(p)))
         return (part_grid){0};
+    fpjit_plane_info plane = plane_info(t->spec, p);
     /* A whole tensor is one block, even if it is empty. */
-    if (p != PART_CODES && info.block_rows == FPJIT_WHOLE && info.block_columns == FPJIT_WHOLE)
+    if (plane.block_rows == FPJIT_WHOLE && plane.block_columns == FPJIT_WHOLE)
         rows = columns = 1;
-    switch (p) {
-    case PART_CODES:
-        return (part_grid){rows, columns, info.bits};
-    case PART_SCALES:
-    case PART_ZEROS:
-        return (part_grid){blocks_in(rows, info.block_rows), blocks_in(columns, info.block_columns),
-                           8 * (p == PART_ZEROS ? info.zero_bytes : info.scale_bytes)};
-    case PART_TENSOR_SCALE:
-        return (part_grid){1, 1, 32};
-    case PART_COUNT:
-        break;
-    }
-    return (part_grid){0};
+    return (part_grid){blocks_in(rows, plane.block_rows) * plane.table_rows,
+                       blocks_in(columns, plane.block_columns) * plane.table_columns,
+                       (int)plane.bits};
 }
 
 size_t tensor_bytes(const fpjit_tensor *tensor)

@@ -47,8 +47,6 @@ bool fold_kernel(named_tensor *t, fpjit_error *error);
  * caller frees it, even if this fails. */
 bool spec_along_inputs(const fpjit_spec *spec, fpjit_layer layer, const shape *s, fpjit_spec **laid,
                        fpjit_error *error);
-/* With its blocks and runs transposed. */
-bool turn_spec(const fpjit_spec *spec, fpjit_spec **turned, fpjit_error *error);
 
 /* Whether a row of the stored matrix belongs to an input. */
 static inline bool layer_is_turned(fpjit_layer layer)

@@ -110,10 +110,11 @@ static bool take_plane(named_tensor *t, part p, const named_tensor *holder, fpji
     fpjit_plane *plane = part_plane(&t->view, p);
     if (holder->view.codes.bytes != plane->bytes)
         return REFUSE(error, "its spec and shape need %zu bytes of %s, but the file has %zu",
-                      plane->bytes, part_name(p), holder->view.codes.bytes);
-    if (p == PART_CODES && holder->view.rows != t->view.rows)
-        return REFUSE(error, "its shape needs %" PRId64 " rows of codes, but the file has %" PRId64,
-                      t->view.rows, holder->view.rows);
+                      plane->bytes, plane_info(t->spec, p).name, holder->view.codes.bytes);
+    int64_t rows = part_grid_of(t, p).rows;
+    if (p == PART_CODES && holder->view.rows != rows)
+        return REFUSE(error, "its shape needs %" PRId64 " rows of %s, but the file has %" PRId64,
+                      rows, plane_info(t->spec, p).name, holder->view.rows);
     *plane = holder->view.codes;
     return true;
 }
@@ -122,16 +123,17 @@ static bool take_plane(named_tensor *t, part p, const named_tensor *holder, fpji
 static bool read_part(const tensor_file *file, json_t *positions, const json_t *record,
                       named_tensor *t, part p, fpjit_error *error)
 {
-    const json_t *named = json_object_get(record, part_name(p));
+    const char *key = plane_info(t->spec, p).name;
+    const json_t *named = key ? json_object_get(record, key) : NULL;
     if (!(parts_allowed(t->spec) & PART_BIT(p)))
-        return !named || REFUSE(error, "it has %s, but its spec %s", part_name(p),
+        return !named || REFUSE(error, "it has %s, but its spec %s", key,
                                 spec_info(t->spec).scale ? "is no integer" : "has no block");
     if (!named && !(parts_needed(t->spec) & PART_BIT(p)))
         return true;
     const char *name = json_string_value(named);
     named_tensor *holder = name ? indexed(file, positions, name) : NULL;
     if (!holder)
-        return REFUSE(error, "the file has no %s for it", part_name(p));
+        return REFUSE(error, "the file has no %s for it", key);
     if (!take_plane(t, p, holder, error))
         return false;
     json_object_del(positions, name);
@@ -139,8 +141,18 @@ static bool read_part(const tensor_file *file, json_t *positions, const json_t *
     return true;
 }
 
+/* A written format comes from the file's own definition, whatever its name means here. */
+static bool find_definition(const json_t *definitions, const json_t *index, const char **spec,
+                            fpjit_error *error)
+{
+    *spec = json_is_integer(index)
+                ? json_string_value(json_array_get(definitions, (size_t)json_integer_value(index)))
+                : NULL;
+    return *spec || REFUSE(error, "its format is not among the file's " DEFINITIONS_KEY);
+}
+
 static bool read_quantized(const tensor_file *file, json_t *positions, const char *name,
-                           json_t *record, fpjit_error *error)
+                           json_t *record, const json_t *definitions, fpjit_error *error)
 {
     const char *spec = NULL;
     json_t *sizes = NULL;
@@ -154,18 +166,23 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
         return REFUSE(error, "it is listed in " MANIFEST_KEY ", but the file has no codes for it");
     json_object_del(positions, name);
 
+    const json_t *format = json_object_get(record, "format");
+    if (format && !find_definition(definitions, format, &spec, error))
+        return false;
     named_tensor holder = *t;
     t->columns = columns;
     if (!read_shape(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error))
         return false;
-    for (part p = PART_SCALES; p < PART_COUNT; p++)
-        t->parts |= json_object_get(record, part_name(p)) ? PART_BIT(p) : 0;
+    bool is_written = spec_info(t->spec).definition;
+    record = is_written ? json_object_get(record, "planes") : record;
+    for (part p = PART_SCALES; p <= PART_TENSOR_SCALE; p++)
+        t->parts |= json_object_get(record, plane_info(NULL, p).name) ? PART_BIT(p) : 0;
     t->parts &= parts_allowed(t->spec);
     if (!tensor_measure(t, error))
         return false;
     t->is_quantized = true;
     /* Codes that the record does not name are under the tensor's own name. */
-    bool are_apart = json_object_get(record, part_name(PART_CODES)) != NULL;
+    bool are_apart = is_written || json_object_get(record, "codes");
     if (!are_apart && !take_plane(t, PART_CODES, &holder, error))
         return false;
     for (part p = are_apart ? PART_CODES : PART_SCALES; p < PART_COUNT; p++)
@@ -174,7 +191,8 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
     return true;
 }
 
-static bool apply_manifest(tensor_file *file, json_t *manifest, fpjit_error *error)
+static bool apply_manifest(tensor_file *file, json_t *manifest, const json_t *definitions,
+                           fpjit_error *error)
 {
     json_t *positions = json_object();
     bool done = true;
@@ -185,7 +203,7 @@ static bool apply_manifest(tensor_file *file, json_t *manifest, fpjit_error *err
     for (void *at = json_object_iter(manifest); done && at;
          at = json_object_iter_next(manifest, at))
         done = read_quantized(file, positions, json_object_iter_key(at), json_object_iter_value(at),
-                              error) ||
+                              definitions, error) ||
                REFUSE_IN(error, "tensor '%s'", json_object_iter_key(at));
     json_decref(positions);
 
@@ -215,6 +233,12 @@ static bool spell_values(json_t *metadata)
     return done;
 }
 
+static json_t *parse_entry(const json_t *metadata, const char *key)
+{
+    const char *text = json_string_value(json_object_get(metadata, key));
+    return text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+}
+
 static bool read_metadata(tensor_file *file, fpjit_error *error)
 {
     json_t *metadata = json_object_get(file->header, "__metadata__");
@@ -225,22 +249,26 @@ static bool read_metadata(tensor_file *file, fpjit_error *error)
     file->metadata = json_copy(metadata);
     json_object_del(file->metadata, VERSION_KEY);
     json_object_del(file->metadata, MANIFEST_KEY);
+    json_object_del(file->metadata, DEFINITIONS_KEY);
     if (!spell_values(file->metadata))
         return REFUSE_MEMORY(error);
     if (!json_object_get(metadata, VERSION_KEY) && !json_object_get(metadata, MANIFEST_KEY))
         return true;
 
     const char *version = json_string_value(json_object_get(metadata, VERSION_KEY));
-    if (!version || (strcmp(version, "1") != 0 && strcmp(version, FORMAT_VERSION) != 0))
+    if (!version || (strcmp(version, "1") != 0 && strcmp(version, FORMAT_VERSION) != 0 &&
+                     strcmp(version, FORMAT_VERSION_WITH_DEFINITIONS) != 0))
         return REFUSE(error,
-                      "its format version is '%.20s', and this fpjit reads 1 to " FORMAT_VERSION,
+                      "its format version is '%.20s', and this fpjit reads 1 "
+                      "to " FORMAT_VERSION_WITH_DEFINITIONS,
                       version ? version : "missing");
-    const char *text = json_string_value(json_object_get(metadata, MANIFEST_KEY));
-    json_t *manifest = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    json_t *manifest = parse_entry(metadata, MANIFEST_KEY),
+           *definitions = parse_entry(metadata, DEFINITIONS_KEY);
     bool done = json_is_object(manifest)
-                    ? apply_manifest(file, manifest, error)
+                    ? apply_manifest(file, manifest, definitions, error)
                     : REFUSE(error, "its " MANIFEST_KEY " is missing or damaged");
     json_decref(manifest);
+    json_decref(definitions);
     return done;
 }
 

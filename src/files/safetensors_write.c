@@ -14,6 +14,7 @@ typedef struct entry {
 
 typedef struct header_builder {
     json_t *header, *manifest;
+    json_t *definitions; /* The index of each in the list that the file gets. */
     entry *entries;
     size_t count;
     fpjit_plane nothing;
@@ -29,10 +30,13 @@ static bool add_entry(header_builder *b, const char *name, const dtype *type, co
 
 static const dtype *dtype_of_part(const named_tensor *t, part p, int bits)
 {
-    if (p == PART_CODES || p == PART_TENSOR_SCALE)
-        return dtype_named(p == PART_CODES ? "U8" : "F32");
+    bool is_written = spec_info(t->spec).definition;
+    if (is_written ? bits != 16 && bits != 32 : p == PART_CODES)
+        return dtype_named("U8");
+    if (p == PART_TENSOR_SCALE && !is_written)
+        return dtype_named("F32");
     char name[16];
-    bool is_signed = p == PART_ZEROS && spec_info(t->spec).is_signed;
+    bool is_signed = p == PART_ZEROS && !is_written && spec_info(t->spec).is_signed;
     snprintf(name, sizeof name, "%c%d", is_signed ? 'I' : 'U', bits);
     return dtype_named(name);
 }
@@ -42,22 +46,35 @@ static bool add_part(header_builder *b, named_tensor *t, part p, json_t *record)
     part_grid grid = part_grid_of(t, p);
     if (grid.bits == 0)
         return true;
-    if (p == PART_CODES)
-        grid.columns = (grid.columns * grid.bits + 7) / 8;
+    const dtype *type = dtype_of_part(t, p, grid.bits);
+    const char *key = plane_info(t->spec, p).name;
+    grid.columns = (grid.columns * grid.bits + 7) / type->bits;
     /* The user may have a tensor of the usual name. */
     char *name = NULL;
-    if (asprintf(&name, "%s.%s", t->name, part_name(p)) < 0)
+    if (asprintf(&name, "%s.%s", t->name, key) < 0)
         return false;
     for (int number = 2; json_object_get(b->header, name); number++) {
         free(name);
-        if (asprintf(&name, "%s.%s%d", t->name, part_name(p), number) < 0)
+        if (asprintf(&name, "%s.%s%d", t->name, key, number) < 0)
             return false;
     }
-    bool added = add_entry(b, name, dtype_of_part(t, p, grid.bits),
-                           &(shape){2, {grid.rows, grid.columns}}, part_plane(&t->view, p)) &&
-                 json_object_set_new(record, part_name(p), json_string(name)) == 0;
+    bool added =
+        add_entry(b, name, type, &(shape){2, {grid.rows, grid.columns}}, part_plane(&t->view, p)) &&
+        json_object_set_new(record, key, json_string(name)) == 0;
     free(name);
     return added;
+}
+
+/* Returns the record's object for its planes, whose names could be any key. */
+static json_t *add_definition(header_builder *b, const char *definition, json_t *record)
+{
+    if (!json_object_get(b->definitions, definition))
+        json_object_set_new(b->definitions, definition,
+                            json_integer((json_int_t)json_object_size(b->definitions)));
+    bool added =
+        json_object_set(record, "format", json_object_get(b->definitions, definition)) == 0 &&
+        json_object_set_new(record, "planes", json_object()) == 0;
+    return added ? json_object_get(record, "planes") : NULL;
 }
 
 static bool add_tensor(header_builder *b, named_tensor *t)
@@ -67,7 +84,7 @@ static bool add_tensor(header_builder *b, named_tensor *t)
         return add_entry(b, t->name, plain, &t->shape, &t->view.codes);
 
     json_t *record =
-        json_pack("{s:s, s:o}", "spec", fpjit_spec_text(t->spec), "shape", shape_json(&t->shape));
+        json_pack("{s:s, s:o}", "spec", fpjit_spec_name(t->spec), "shape", shape_json(&t->shape));
     bool added = json_object_set_new(b->manifest, t->name, record) == 0;
     if (plain)
         return added && add_entry(b, t->name, plain, &t->shape, &t->view.codes);
@@ -76,22 +93,43 @@ static bool add_tensor(header_builder *b, named_tensor *t)
     /* Under the name itself, other loaders meet a shape that fits no model. With nothing there,
      * some would fill the layer with random numbers and go on. */
     added = added && add_entry(b, t->name, dtype_named("U8"), &(shape){1, {0}}, &b->nothing);
+    const char *definition = spec_info(t->spec).definition;
+    json_t *planes = added && definition ? add_definition(b, definition, record) : record;
     for (part p = 0; added && p < PART_COUNT; p++)
-        added = add_part(b, t, p, record);
+        added = planes && add_part(b, t, p, planes);
     return added;
+}
+
+/* Takes the reference. */
+static bool set_as_text(json_t *metadata, const char *key, json_t *value)
+{
+    char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
+    bool added = text && json_object_set_new(metadata, key, json_string(text)) == 0;
+    free(text);
+    json_decref(value);
+    return added;
+}
+
+static json_t *keys_of(json_t *object)
+{
+    json_t *keys = json_array();
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        json_array_append_new(keys, json_string(json_object_iter_key(at)));
+    return keys;
 }
 
 static bool add_metadata(header_builder *b, const json_t *given)
 {
     json_t *metadata = given ? json_deep_copy(given) : json_object();
     bool added = metadata != NULL;
-    if (added && json_object_size(b->manifest)) {
-        char *manifest = json_dumps(b->manifest, JSON_COMPACT);
-        added = manifest &&
-                json_object_set_new(metadata, VERSION_KEY, json_string(FORMAT_VERSION)) == 0 &&
-                json_object_set_new(metadata, MANIFEST_KEY, json_string(manifest)) == 0;
-        free(manifest);
-    }
+    bool has_definitions = json_object_size(b->definitions) > 0;
+    if (added && json_object_size(b->manifest))
+        added =
+            json_object_set_new(metadata, VERSION_KEY,
+                                json_string(has_definitions ? FORMAT_VERSION_WITH_DEFINITIONS
+                                                            : FORMAT_VERSION)) == 0 &&
+            set_as_text(metadata, MANIFEST_KEY, json_incref(b->manifest)) &&
+            (!has_definitions || set_as_text(metadata, DEFINITIONS_KEY, keys_of(b->definitions)));
     if (added && json_object_size(metadata))
         added = json_object_set(b->header, "__metadata__", metadata) == 0;
     json_decref(metadata);
@@ -173,9 +211,9 @@ bool safetensors_create(output_file *out, const char *path, named_tensor *tensor
 {
     if (!check_path(path, error))
         return false;
-    header_builder b = {json_object(), json_object(),
+    header_builder b = {json_object(), json_object(), json_object(),
                         calloc((PART_COUNT + 1) * count + 1, sizeof(entry))};
-    bool created = (b.header && b.manifest && b.entries) || REFUSE_MEMORY(error);
+    bool created = (b.header && b.manifest && b.definitions && b.entries) || REFUSE_MEMORY(error);
     for (size_t i = 0; created && i < count; i++)
         created = (reserve_name(b.header, tensors[i].name, error) &&
                    tensor_measure(&tensors[i], error)) ||
@@ -189,6 +227,7 @@ bool safetensors_create(output_file *out, const char *path, named_tensor *tensor
                       : REFUSE_MEMORY(error);
     json_decref(b.header);
     json_decref(b.manifest);
+    json_decref(b.definitions);
     free(b.entries);
     return created;
 }

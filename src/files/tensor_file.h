@@ -29,6 +29,8 @@ const dtype *dtype_of_numpy(const char *numpy);
 const dtype *dtype_of_spec(const fpjit_spec *spec);
 
 fpjit_spec_info spec_info(const fpjit_spec *spec);
+/* Whether a code alone gives a value: there is no block, rotation or definition. */
+bool spec_is_plain(const fpjit_spec *spec);
 /* Whether it has values that are not f32s. */
 bool spec_is_wide(const fpjit_spec *spec);
 bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, fpjit_error *error);
@@ -51,7 +53,14 @@ typedef struct mapping {
     size_t bytes;
 } mapping;
 
-typedef enum part { PART_CODES, PART_SCALES, PART_ZEROS, PART_TENSOR_SCALE, PART_COUNT } part;
+/* A written format has its own planes at these indexes, and may have more. */
+typedef enum part {
+    PART_CODES,
+    PART_SCALES,
+    PART_ZEROS,
+    PART_TENSOR_SCALE,
+    PART_COUNT = FPJIT_MOST_PLANES
+} part;
 typedef unsigned part_set;
 #define PART_BIT(p) (1U << (p))
 
@@ -86,8 +95,9 @@ typedef struct part_grid {
     int bits; /* Of an entry. 0 if the tensor has no such part. */
 } part_grid;
 
-/* Its key in a file's record, and the end of its tensor's name. */
-const char *part_name(part p);
+/* The name is its key in a file's record, and the end of its tensor's name. With a NULL spec, or
+ * for a plane that a built-in spec lacks, that is all there is. */
+fpjit_plane_info plane_info(const fpjit_spec *spec, part p);
 fpjit_plane *part_plane(const fpjit_tensor *tensor, part p);
 part_set parts_allowed(const fpjit_spec *spec);
 part_set parts_needed(const fpjit_spec *spec);
@@ -259,6 +269,8 @@ bool tensor_measure(named_tensor *t, fpjit_error *error);
 
 #define MANIFEST_KEY "fpjit.tensors"
 #define VERSION_KEY "fpjit.version"
+#define DEFINITIONS_KEY "fpjit.formats"
 #define FORMAT_VERSION "2"
+#define FORMAT_VERSION_WITH_DEFINITIONS "3"
 
 #endif

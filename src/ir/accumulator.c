@@ -30,8 +30,8 @@ static fpjit_status read_fused(const char *word, accumulator *out, fpjit_error *
 /* A sum is rounded to odd in f64 first, which needs two bits below those of any midpoint. */
 static bool has_short_midpoints(const value_table *table)
 {
-    for (int i = 1; table && i < table->count; i++) {
-        float below = table->values[i - 1], above = table->values[i];
+    for (int i = 1; table && i < table->ranks; i++) {
+        float below = table_ranked(table, i - 1), above = table_ranked(table, i);
         if (below != 0 && above != 0 && fabsf(logbf(below) - logbf(above)) > 26)
             return false;
     }
@@ -40,7 +40,7 @@ static bool has_short_midpoints(const value_table *table)
 
 static fpjit_status check_format(const spec *type, fpjit_error *error)
 {
-    if (type->scaled || type->rotation || format_is_wide(&type->element))
+    if (!spec_is_bare(type) || format_is_wide(&type->element))
         return SPEC_FAIL(error,
                          "its format has no block or rotation, and only f32's values, "
                          "unlike %.200s",
@@ -63,7 +63,7 @@ static fpjit_status read_format(const char *word, accumulator *out, fpjit_error 
     if (status == FPJIT_OK)
         *out = (accumulator){type.element, ACCUMULATE_IN_FORMAT, 1};
     else
-        table_release(type.element.table);
+        spec_drop(&type);
     return status;
 }
 
@@ -123,7 +123,7 @@ static fpjit_status check_factor(const accumulator *a, const spec *type, fpjit_e
         return FAIL(error, FPJIT_ERROR_GRAPH,
                     "a bit-defined accumulator takes only f32's values; cast the %s operand first",
                     spec_spell(type).text);
-    if (a->kind == ACCUMULATE_FUSED && type->element.kind != FORMAT_FLOAT)
+    if (a->kind == ACCUMULATE_FUSED && (type->element.kind != FORMAT_FLOAT || type->written))
         return FAIL(error, FPJIT_ERROR_GRAPH,
                     "a fused accumulator takes only float elements, not %.200s",
                     spec_spell(type).text);

@@ -48,6 +48,14 @@ typedef struct cast_input {
 
 lane lane_encode(lane_program *l, const format *f, cast_input input);
 lane lane_decode(lane_program *l, const format *f, lane code);
+/* The value that a cast rounds to, where that takes less than its code does. Otherwise 0. */
+lane lane_round(lane_program *l, const format *f, cast_input input);
+lane lane_encode_posit(lane_program *l, const format *f, cast_input input);
+lane lane_decode_posit(lane_program *l, const format *f, lane code);
+lane lane_encode_hif8(lane_program *l, const format *f, cast_input input);
+lane lane_decode_hif8(lane_program *l, const format *f, lane code);
+/* As an f32, for an i32 from -126 to 127. */
+lane lane_power_of_two(lane_program *l, lane exponent);
 /* Whether a float's fields, moved into an f16, need only a power of two to make its value. */
 bool format_fits_half(const format *f);
 lane lane_encode_table(lane_program *l, const format *f, cast_input input);
@@ -62,8 +70,8 @@ lane lane_draw(lane_program *l, int bits, const cast_input *input);
 /* The keys that lane_draw reads from the run's words. */
 uint64_t draw_keys(uint64_t seed);
 
-/* A reduction takes the largest unsigned key, which is the same in any order. No value has key 0
- * unless it is the least possible. */
+/* A sum's key is its value's bits. Any other reduction takes the largest unsigned key, which is the
+ * same in any order. No value has key 0 unless it is the least possible. */
 lane lane_reduction_key(lane_program *l, const node *reduction, lane value);
 /* The code of the reduction's result. */
 lane lane_reduction_result(lane_program *l, const node *reduction, lane key);
@@ -74,13 +82,6 @@ lane lane_choose_scale(lane_program *l, const spec *target, lane largest, lane t
 lane lane_choose_range_scale(lane_program *l, const spec *target, lane least, lane most);
 lane lane_choose_zero(lane_program *l, const spec *target, lane least, lane scale);
 lane lane_choose_tensor_scale(lane_program *l, const spec *target, lane largest);
-/* `old` is the code of the last one. */
-lane lane_next_scale(lane_program *l, const spec *target, int margin, lane largest, lane old);
-
-/* Whether a value lies more than half a step past either end of the format's range. */
-lane lane_is_clipped(lane_program *l, const format *f, lane value);
-
-lane lane_estimate_gradient(lane_program *l, const format *f, lane x, lane k, lane limit);
 
 /* What a block's elements may need of their scale, times the tensor's if that is set. The last
  * three are for lane_divide_by_correcting. */
@@ -132,6 +133,23 @@ lane lane_accumulate(lane_program *l, const format *f, const known_value pair[2]
 lane lane_accumulate_fused(lane_program *l, const accumulator *a, const known_value (*pairs)[2],
                            lane sum);
 
-lane lane_elementwise(lane_program *l, graph_op op, lane x, lane y);
+/* How an op gets its operands: as codes, or as values of a type. */
+typedef struct operand_source {
+    lane (*code)(void *argument, fpjit_value operand);
+    lane (*value)(void *argument, fpjit_value operand, lane_type type);
+    void *argument;
+} operand_source;
+
+/* The code of an elementwise op's result. */
+lane lane_operate(lane_program *l, const fpjit_graph *graph, const node *n, operand_source from);
+lane lane_negated(lane_program *l, lane value);
+/* It passes NaN on, and puts -0 below +0. */
+lane lane_extremum(lane_program *l, bool is_maximum, lane x, lane y);
+lane lane_exp(lane_program *l, lane x);
+lane lane_log2(lane_program *l, lane x);
+lane lane_tanh(lane_program *l, lane x);
+lane lane_erf(lane_program *l, lane x);
+/* Puts in what a logarithm gives for zero, infinity and NaN. */
+lane lane_finish_logarithm(lane_program *l, lane magnitude, lane ordinary);
 
 #endif

@@ -23,7 +23,7 @@ lane lane_integer_value(lane_program *l, const format *f, lane steps)
                        lane_real(l, lane_type_of(l, count), ldexp(1, -f->bias)));
 }
 
-static lane power_of_two(lane_program *l, lane exponent)
+lane lane_power_of_two(lane_program *l, lane exponent)
 {
     return lane_from_bits(l, lane_with(l, LANE_SHL, lane_with(l, LANE_ADD, exponent, BIAS), WIDTH));
 }
@@ -49,9 +49,9 @@ static lane magnitude_by_multiplying(lane_program *l, const format *f, lane fiel
     lane exponent = lane_with(l, LANE_SUB, field, f->bias + f->mantissa_bits);
     lane half = lane_with(l, LANE_SAR, exponent, 1);
     lane value = lane_convert(l, significand, TYPE_F32);
-    value = lane_binary(l, LANE_FMUL, value, power_of_two(l, half));
-    value =
-        lane_binary(l, LANE_FMUL, value, power_of_two(l, lane_binary(l, LANE_SUB, exponent, half)));
+    value = lane_binary(l, LANE_FMUL, value, lane_power_of_two(l, half));
+    value = lane_binary(l, LANE_FMUL, value,
+                        lane_power_of_two(l, lane_binary(l, LANE_SUB, exponent, half)));
     return lane_bits(l, value);
 }
 
@@ -148,6 +148,10 @@ lane lane_decode(lane_program *l, const format *f, lane code)
         return lane_integer_value(l, f, lane_decode_integer(l, f, code));
     case FORMAT_TABLE:
         return lane_decode_table(l, f, code);
+    case FORMAT_HIF8:
+        return lane_decode_hif8(l, f, code);
+    case FORMAT_POSIT:
+        return lane_decode_posit(l, f, code);
     case FORMAT_POWER:
         return lane_from_bits(l, decode_power(l, f, code));
     case FORMAT_FLOAT:

@@ -10,11 +10,6 @@ bool scale_has_exact_reciprocal(const format *scale)
     return scale->mantissa_bits == 0 && format_least_positive(scale) >= 0x1p-127;
 }
 
-static lane negated(lane_program *l, lane value)
-{
-    return lane_elementwise(l, OP_NEG, value, 0);
-}
-
 /* The power of two that takes a scale of 2^-127 or more into [1, 2). */
 static lane normalizer_of(lane_program *l, lane scale)
 {
@@ -59,11 +54,11 @@ lane lane_scale_form(lane_program *l, const format *f, lane code, lane tensor_sc
             return lane_binary(l, LANE_FDIV, reciprocal_of(l, tensor_scale), scale);
         return f->kind == FORMAT_POWER ? reciprocal_of_power(l, f, code) : reciprocal_of(l, scale);
     case SCALE_MINUS_NORMALIZER:
-        return negated(l, normalizer_of(l, divisor));
+        return lane_negated(l, normalizer_of(l, divisor));
     case SCALE_NORMALIZED:
         return lane_binary(l, LANE_FMUL, divisor, normalizer_of(l, divisor));
     case SCALE_MINUS_NORMALIZED_RECIPROCAL:
-        return negated(
+        return lane_negated(
             l, reciprocal_of(l, lane_scale_form(l, f, code, tensor_scale, SCALE_NORMALIZED)));
     }
     return divisor;
@@ -72,8 +67,8 @@ lane lane_scale_form(lane_program *l, const format *f, lane code, lane tensor_sc
 /* A quotient below 2^-100 may be off in its last bits. These roundings cannot tell. */
 static bool ignores_tiny_errors(const format *f)
 {
-    return !f->table && f->round != ROUND_UP && f->round != ROUND_DOWN && f->round != ROUND_ODD &&
-           format_least_positive(f) >= 0x1p-64;
+    return !f->table && f->kind != FORMAT_POSIT && f->round != ROUND_UP && f->round != ROUND_DOWN &&
+           f->round != ROUND_ODD && format_least_positive(f) >= 0x1p-64;
 }
 
 /* Nothing overflows if a scale that saturates is at least 1, and any other fits its block. */

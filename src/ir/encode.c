@@ -6,6 +6,7 @@
 #include "ir/native.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct encoding {
     lane_program *l;
@@ -136,6 +137,8 @@ static lane round_off(const encoding *e, lane bits, lane drop, int least_drop)
         return shift_to_nearest(e, bits, shift, one);
     case ROUND_HALF_UP:
         return shift_to_nearest(e, bits, shift, lane_select(l, e->negative, zero, one));
+    case ROUND_HALF_ZERO:
+        return shift_to_nearest(e, bits, shift, zero);
     case ROUND_ODD:
         return lane_binary(l, LANE_OR, kept, lane_binary(l, LANE_UMIN, dropped, one));
     case ROUND_STOCHASTIC:
@@ -303,6 +306,7 @@ static lane overflow_goes_past(const encoding *e)
     case ROUND_EVEN:
     case ROUND_AWAY:
     case ROUND_HALF_UP:
+    case ROUND_HALF_ZERO:
     case ROUND_STOCHASTIC:
         break;
     case ROUND_ZERO:
@@ -429,17 +433,48 @@ static lane encode_float(const encoding *e)
     return lane_select(l, becomes_nan, code_for_nan(e), code);
 }
 
-/* After the clamp, adding 1.5 * 2^n leaves the two's complement in the sum's low bits. */
-static lane integer_by_adding(const encoding *e, int64_t lowest, int64_t largest)
+/* NaN becomes the lowest. */
+static lane clamped_value(const encoding *e, int64_t lowest, int64_t largest)
 {
     lane_program *l = e->l;
     lane low = lane_real(l, e->from.real, ldexp((double)lowest, -e->f->bias));
     lane high = lane_real(l, e->from.real, ldexp((double)largest, -e->f->bias));
     lane value = e->input.value;
     value = lane_select(l, lane_binary(l, LANE_FLESS, low, value), value, low);
-    value = lane_select(l, lane_binary(l, LANE_FLESS, value, high), value, high);
-    lane addend = lane_real(l, e->from.real, ldexp(1.5, e->from.mantissa_bits - e->f->bias));
-    return lane_bits(l, lane_binary(l, LANE_FADD, value, addend));
+    return lane_select(l, lane_binary(l, LANE_FLESS, value, high), value, high);
+}
+
+static bool can_count_by_adding(const encoding *e)
+{
+    return e->f->round == ROUND_EVEN && e->from.mantissa_bits - e->f->bias <= e->from.bias;
+}
+
+static lane counting_addend(const encoding *e)
+{
+    return lane_real(e->l, e->from.real, ldexp(1.5, e->from.mantissa_bits - e->f->bias));
+}
+
+/* Adding 1.5 * 2^n leaves the two's complement in the sum's low bits. */
+static lane integer_by_adding(const encoding *e, int64_t lowest, int64_t largest)
+{
+    return lane_bits(
+        e->l, lane_binary(e->l, LANE_FADD, clamped_value(e, lowest, largest), counting_addend(e)));
+}
+
+/* A conversion cuts toward zero. Adding the f32 just under a half first takes a tie away from zero,
+ * and nothing less. */
+static lane integer_by_cutting(const encoding *e, int64_t lowest, int64_t largest)
+{
+    lane_program *l = e->l;
+    lane steps = lane_binary(l, LANE_FMUL, clamped_value(e, lowest, largest),
+                             lane_real(l, TYPE_F32, ldexp(1, e->f->bias)));
+    if (e->f->round == ROUND_AWAY) {
+        lane sign = lane_with(l, LANE_AND, lane_bits(l, steps), lowest < 0 ? INT32_MIN : 0);
+        steps =
+            lane_binary(l, LANE_FADD, steps,
+                        lane_from_bits(l, lane_with(l, LANE_OR, sign, bits_of_float(0.5F) - 1)));
+    }
+    return lane_to_integer(l, steps);
 }
 
 /* An integer is a float whose values are all subnormal. */
@@ -459,11 +494,12 @@ static lane integer_by_shifting(const encoding *e, int bits, int64_t lowest, int
 /* The low `bits` bits are the rounded count of steps, saturated. */
 static lane count_steps(const encoding *e, int bits, int64_t lowest, int64_t largest)
 {
-    bool by_adding =
-        e->f->round == ROUND_EVEN && e->from.mantissa_bits - e->f->bias <= e->from.bias;
+    if ((e->f->round == ROUND_ZERO || e->f->round == ROUND_AWAY) && e->from.bits == 32 &&
+        abs(e->f->bias) < 100)
+        return integer_by_cutting(e, lowest, largest);
     return lane_convert(e->l,
-                        by_adding ? integer_by_adding(e, lowest, largest)
-                                  : integer_by_shifting(e, bits, lowest, largest),
+                        can_count_by_adding(e) ? integer_by_adding(e, lowest, largest)
+                                               : integer_by_shifting(e, bits, lowest, largest),
                         TYPE_I32);
 }
 
@@ -477,7 +513,8 @@ static lane encode_integer(const encoding *e)
     int64_t lowest = f->is_signed ? -largest - 1 : 0;
     lane steps = e->input.zero ? count_steps(e, wide.bits, -reach, reach)
                                : count_steps(e, f->bits, lowest, largest);
-    steps = lane_select(l, e->is_nan, code_constant(e, 0), steps);
+    if (lowest < 0 || e->input.zero || !can_count_by_adding(e))
+        steps = lane_select(l, e->is_nan, code_constant(e, 0), steps);
     if (e->input.zero) {
         steps = lane_binary(l, LANE_ADD, lane_decode_integer(l, &wide, steps), e->input.zero);
         steps = lane_with(l, LANE_SMIN, lane_with(l, LANE_SMAX, steps, lowest), largest);
@@ -485,10 +522,11 @@ static lane encode_integer(const encoding *e)
     return lane_with(l, LANE_AND, steps, (int64_t)low_bits(f->bits));
 }
 
-static lane encode_narrow_format(lane_program *l, const format *f, cast_input input)
+static encoding encoding_of(lane_program *l, const format *f, cast_input input, bool allows_bytes)
 {
     encoding e = {.l = l, .f = f, .from = carrier_of(lane_type_of(l, input.value)), .input = input};
-    bool on_bytes = l->traits.has_packed_bytes && e.from.bits == 32 && f->bits <= 8 &&
+    bool on_bytes = allows_bytes && l->traits.has_packed_bytes && !l->traits.has_short_steps &&
+                    e.from.bits == 32 && f->bits <= 8 &&
                     can_round_by_adding(&e, format_largest_code(f) + 1);
     e.code_type = on_bytes ? TYPE_I8 : TYPE_I32;
     e.magnitude = lane_magnitude(l, input.value);
@@ -500,29 +538,61 @@ static lane encode_narrow_format(lane_program *l, const format *f, cast_input in
         e.is_nan = for_codes(&e, lane_is_nan(l, input.value));
         e.is_infinite = for_codes(&e, lane_with(l, LANE_EQUAL, judged, e.from.infinity));
     }
+    return e;
+}
+
+static lane encode_narrow_format(lane_program *l, const format *f, cast_input input)
+{
+    encoding e = encoding_of(l, f, input, true);
     lane code = f->kind == FORMAT_INTEGER ? encode_integer(&e) : encode_float(&e);
     if (input.clears)
         code = lane_select(l, for_codes(&e, input.clears), code_constant(&e, 0), code);
     return lane_convert(l, code, TYPE_I32);
 }
 
-lane lane_is_clipped(lane_program *l, const format *f, lane value)
+/* The addition that rounds is taken back. With no NaN and no infinity, nothing else can happen. */
+static lane round_float_in_place(const encoding *e)
 {
-    uint64_t top = format_largest_code(f);
-    double largest = format_largest(f), lowest = format_lowest(f);
-    double step_up =
-        f->table ? largest - format_magnitude(f, top - 1) : format_magnitude(f, top + 1) - largest;
-    double step_down = f->is_signed ? step_up : format_magnitude(f, 1) - lowest;
-    lane_type type = lane_type_of(l, value);
-    return lane_binary(
-        l, LANE_OR, lane_binary(l, LANE_FLESS, lane_real(l, type, largest + step_up / 2), value),
-        lane_binary(l, LANE_FLESS, value, lane_real(l, type, lowest - step_down / 2)));
+    lane_program *l = e->l;
+    uint64_t largest = format_largest_code(e->f);
+    lane magnitude = clamped_magnitude(e, largest);
+    lane addend = lane_from_bits(l, lane_with(l, LANE_ADD, binade_of(e, magnitude),
+                                              (int64_t)(23 - e->f->mantissa_bits) << 23));
+    lane sum = lane_binary(l, LANE_FADD, lane_from_bits(l, magnitude), addend);
+    lane sign = lane_with(l, LANE_AND, lane_bits(l, e->input.value), INT32_MIN);
+    sign = lane_select(l, e->is_nan, integer(e, 0), sign);
+    return lane_from_bits(
+        l, lane_binary(l, LANE_OR, lane_bits(l, lane_binary(l, LANE_FSUB, sum, addend)), sign));
+}
+
+lane lane_round(lane_program *l, const format *f, cast_input input)
+{
+    if (f->round != ROUND_EVEN || lane_type_of(l, input.value) != TYPE_F32 || input.zero ||
+        f->bits > 16)
+        return 0;
+    encoding e = encoding_of(l, f, input, false);
+    int64_t largest = (int64_t)format_largest_code(f);
+    lane zero = lane_real(l, TYPE_F32, 0), value = 0;
+    if (f->kind == FORMAT_INTEGER && can_count_by_adding(&e)) {
+        value = lane_from_bits(l, integer_by_adding(&e, f->is_signed ? -largest - 1 : 0, largest));
+        value = lane_binary(l, LANE_FSUB, value, counting_addend(&e));
+        value = f->is_signed ? lane_select(l, e.is_nan, zero, value) : value;
+    } else if (f->kind == FORMAT_FLOAT && f->is_signed && !format_has_nan(f) &&
+               !f->flushes_subnormals && f->mantissa_bits > 0 &&
+               can_round_by_adding(&e, (uint64_t)largest)) {
+        value = round_float_in_place(&e);
+    }
+    return value && input.clears ? lane_select(l, input.clears, zero, value) : value;
 }
 
 lane lane_encode(lane_program *l, const format *f, cast_input input)
 {
-    if (f->table)
+    if (f->kind == FORMAT_TABLE)
         return lane_encode_table(l, f, input);
+    if (f->kind == FORMAT_HIF8)
+        return lane_encode_hif8(l, f, input);
+    if (f->kind == FORMAT_POSIT)
+        return lane_encode_posit(l, f, input);
     if (format_is_wide(f))
         input.value = lane_convert(l, input.value, TYPE_F64);
     if (f->bits == 64)

@@ -1,23 +1,22 @@
-/* The graph's storage, its ports and its public builder. */
+/* The graph's storage and its ports. */
 #include "ir/graph.h"
 
-#include "base/float_mode.h"
 #include "base/numbers.h"
 
-#include <math.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(node) == 2 * sizeof(spec) + sizeof(accumulator) + 44 + NAME_BYTES,
+_Static_assert(sizeof(node) == 2 * sizeof(spec) + sizeof(accumulator) + 84 + NAME_BYTES,
                "nodes must have no padding");
 
-#define AS_FACTS(op, word, class) [op] = {word, class},
+#define AS_FACTS(op, ...) [op] = {__VA_ARGS__},
 const op_facts graph_ops[] = {GRAPH_OPS(AS_FACTS)};
 
-const char *const gemm_operand_words[MOST_OPERANDS] = {
+const char *const gemm_operand_words[GEMM_OPERANDS] = {
     [GEMM_ALPHA] = "alpha", [GEMM_BETA] = "beta", [GEMM_C] = "c", [GEMM_BIAS] = "bias"};
 
-const char *const part_words[PARTS] = {
+const char *const part_words[BUILT_IN_PARTS] = {
     [PART_ZEROS] = "zeros", [PART_TENSOR_SCALE] = "tensor_scale"};
 
 static const graph_op port_ops[PORT_KINDS] = {[FPJIT_PORT_INPUT] = OP_INPUT,
@@ -35,28 +34,42 @@ fpjit_graph *fpjit_graph_create(void)
         return NULL;
     }
     nodes[0] = (node){.op = OP_CONSTANT};
-    *graph = (fpjit_graph){.nodes = nodes, .count = 1, .capacity = FIRST_CAPACITY};
+    *graph = (fpjit_graph){
+        .nodes = nodes, .count = 1, .capacity = FIRST_CAPACITY, .most_nodes = MOST_NODES};
     return graph;
 }
 
-static void visit_tables(const node *n, void (*visit)(const value_table *table))
+static void visit_constants(const node *n, void (*visit)(const spec *type))
 {
-    visit(n->type.element.table);
-    visit(n->target.element.table);
-    visit(n->accumulator.format.table);
+    visit(&n->type);
+    visit(&n->target);
+    if (n->accumulator.format.table)
+        visit(&(spec){.element = n->accumulator.format});
 }
 
-void graph_visit_tables(const fpjit_graph *graph, void (*visit)(const value_table *table))
+fpjit_graph *graph_copy(const fpjit_graph *graph)
 {
+    fpjit_graph *copy = malloc(sizeof *copy);
+    node *nodes = malloc(graph->count * sizeof *nodes);
+    if (!copy || !nodes) {
+        free(copy);
+        free(nodes);
+        return NULL;
+    }
+    *copy = *graph;
+    copy->nodes = memcpy(nodes, graph->nodes, graph->count * sizeof *nodes);
+    copy->capacity = graph->count;
     for (fpjit_value v = 1; v < graph->count; v++)
-        visit_tables(&graph->nodes[v], visit);
+        visit_constants(&nodes[v], spec_hold);
+    return copy;
 }
 
 void fpjit_graph_free(fpjit_graph *graph)
 {
     if (!graph)
         return;
-    graph_visit_tables(graph, table_release);
+    for (fpjit_value v = 1; v < graph->count; v++)
+        visit_constants(&graph->nodes[v], spec_drop);
     free(graph->nodes);
     free(graph);
 }
@@ -93,14 +106,28 @@ bool node_computes_in_f64(const fpjit_graph *graph, const node *n)
     bool wide = format_is_wide(&n->type.element);
     for (int i = 0; i < MOST_OPERANDS; i++)
         wide = wide || format_is_wide(&graph->nodes[n->operands[i]].type.element);
-    return wide && !accumulator_is_defined(&n->accumulator);
+    return wide && !accumulator_is_defined(&n->accumulator) && (n->op < OP_EXP || n->op > OP_BITS);
+}
+
+void graph_mark_cone(const fpjit_graph *graph, bool *is_marked, fpjit_value cut)
+{
+    for (fpjit_value v = graph->count - 1; v > 0; v--)
+        for (int i = 0; is_marked[v] && v != cut && i < MOST_OPERANDS; i++)
+            is_marked[graph->nodes[v].operands[i]] = true;
 }
 
 bool node_is_stochastic(const node *n)
 {
     return (n->op == OP_CAST || n->op == OP_GEMM) &&
-           (n->type.element.round == ROUND_STOCHASTIC ||
-            n->accumulator.format.round == ROUND_STOCHASTIC);
+           (spec_is_stochastic(&n->type) || n->accumulator.format.round == ROUND_STOCHASTIC);
+}
+
+bool cast_keeps_codes(const fpjit_graph *graph, const node *cast)
+{
+    const spec *from = &graph->nodes[cast->operands[CAST_SOURCE]].type;
+    const format *f = &cast->type.element;
+    return !from->scaled && !cast->type.scaled && format_same_codes(&from->element, f) &&
+           format_values_have_one_code(f);
 }
 
 extent reduction_block(const node *n)
@@ -113,11 +140,11 @@ bool node_takes_part(const node *n, part which)
     bool uses = n->op == OP_CAST    ? which != PART_CODES
                 : n->op == OP_SCALE ? which == PART_TENSOR_SCALE
                                     : n->op == OP_ZEROS && which == PART_SCALES;
-    return uses && spec_has_part(n->op == OP_CAST ? &n->type : &n->target, which);
+    const spec *type = n->op == OP_CAST ? &n->type : &n->target;
+    return uses && type->scaled && spec_has_part(type, which);
 }
 
-static fpjit_status give_name(const fpjit_graph *graph, node *n, const char *name,
-                              fpjit_error *error)
+fpjit_status node_take_name(const fpjit_graph *graph, node *n, const char *name, fpjit_error *error)
 {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     size_t length = strlen(name);
@@ -155,11 +182,11 @@ static void name_port(const fpjit_graph *graph, node *n)
 
 static fpjit_status append(fpjit_graph *graph, node *n, const char *name, fpjit_error *error)
 {
-    if (graph->count == MOST_NODES)
-        return FAIL(error, FPJIT_ERROR_GRAPH, "a graph holds at most %d nodes", MOST_NODES - 1);
-    TRY(graph_check_node(graph, n, error));
+    if (graph->count == graph->most_nodes)
+        return FAIL(error, FPJIT_ERROR_GRAPH, "a graph holds at most %u nodes",
+                    graph->most_nodes - 1);
     if (name)
-        TRY(give_name(graph, n, name, error));
+        TRY(node_take_name(graph, n, name, error));
     if (graph->count == graph->capacity) {
         node *larger = realloc(graph->nodes, sizeof *larger * 2 * graph->capacity);
         if (!larger)
@@ -177,21 +204,41 @@ static fpjit_status append(fpjit_graph *graph, node *n, const char *name, fpjit_
         if (!name)
             name_port(graph, n);
     }
-    visit_tables(n, table_retain);
+    visit_constants(n, spec_hold);
     graph->nodes[graph->count++] = *n;
     return FPJIT_OK;
 }
 
-static bool is_open(const fpjit_graph *graph)
+static fpjit_value find_twin(const fpjit_graph *graph, const node *n)
 {
-    return graph && graph->error.status == FPJIT_OK;
+    op_class class = node_class(n);
+    if (!graph->shares_nodes || class == CLASS_INPUT || class == CLASS_OUTPUT ||
+        class == CLASS_GEMM || n->op == OP_PARAMETER)
+        return 0;
+    for (fpjit_value v = graph->count - 1; v > n->operands[0]; v--) {
+        const node *old = &graph->nodes[v];
+        if (old->op == n->op && old->number == n->number &&
+            memcmp(old->operands, n->operands, sizeof n->operands) == 0 &&
+            memcmp(old, n, offsetof(node, line)) == 0)
+            return v;
+    }
+    return 0;
 }
 
 fpjit_value graph_add(fpjit_graph *graph, node n, const char *name)
 {
-    if (!is_open(graph) || append(graph, &n, name, &graph->error) != FPJIT_OK)
+    enum {
+        MOST_SHARED = 8
+    }; /* For each node. It bounds the time that a stranger's text can take. */
+    if (!graph_is_open(graph) || graph_check_node(graph, &n, &graph->error) != FPJIT_OK)
         return 0;
-    return graph->count - 1;
+    n.line = graph->line;
+    fpjit_value twin = find_twin(graph, &n);
+    if (twin && ++graph->shared > MOST_SHARED * graph->most_nodes)
+        return graph_refuse(graph, FPJIT_ERROR_GRAPH, "it repeats itself too often");
+    if (twin)
+        return twin;
+    return append(graph, &n, name, &graph->error) == FPJIT_OK ? graph->count - 1 : 0;
 }
 
 fpjit_value graph_add_with_parts(fpjit_graph *graph, node n, const char *name)
@@ -206,157 +253,25 @@ fpjit_value graph_add_with_parts(fpjit_graph *graph, node n, const char *name)
             continue;
         node chooser = {.op = choosers[i].op,
                         .operands = {n.operands[CAST_SOURCE]},
-                        .target = n.op == OP_CAST ? n.type : n.target,
-                        .line = n.line};
-        for (part other = PART_SCALES; (int)other < PARTS; other++)
+                        .target = n.op == OP_CAST ? n.type : n.target};
+        for (part other = PART_SCALES; (int)other < BUILT_IN_PARTS; other++)
             chooser.operands[other] = node_takes_part(&chooser, other) ? n.operands[other] : 0;
         n.operands[choosers[i].which] = graph_add_with_parts(graph, chooser, NULL);
     }
     return graph_add(graph, n, name);
 }
 
-static fpjit_value refuse(fpjit_graph *graph, const char *reason)
+fpjit_value graph_refuse(fpjit_graph *graph, fpjit_status status, const char *pattern, ...)
 {
-    if (is_open(graph))
-        error_write(&graph->error, FPJIT_ERROR_ARGUMENT, "%s", reason);
+    if (!graph_is_open(graph))
+        return 0;
+    char reason[sizeof graph->error.message];
+    va_list arguments;
+    va_start(arguments, pattern);
+    vsnprintf(reason, sizeof reason, pattern, arguments);
+    va_end(arguments);
+    error_write(&graph->error, status, "%s", reason);
     return 0;
-}
-
-fpjit_value fpjit_graph_input(fpjit_graph *graph, const char *name, const fpjit_spec *type)
-{
-    if (!type)
-        return refuse(graph, "input: the spec is NULL");
-    return graph_add(graph, (node){.op = OP_INPUT, .type = type->value}, name);
-}
-
-fpjit_value fpjit_graph_parameter(fpjit_graph *graph, const char *name)
-{
-    return graph_add(graph, (node){.op = OP_PARAMETER}, name);
-}
-
-fpjit_value fpjit_graph_constant(fpjit_graph *graph, float number)
-{
-    return fpjit_graph_constant_f64(graph, float_widened(number));
-}
-
-fpjit_value fpjit_graph_constant_f64(fpjit_graph *graph, double number)
-{
-    /* All NaNs print alike, so they are stored alike. */
-    number = isnan(number) ? NAN : number;
-    return graph_add(graph,
-                     (node){.op = OP_CONSTANT,
-                            .number = bits_of_float(double_narrowed(number)),
-                            .wide_number = bits_of_double(number)},
-                     NULL);
-}
-
-fpjit_value fpjit_graph_transpose(fpjit_graph *graph, fpjit_value x)
-{
-    return graph_add(graph, (node){.op = OP_TRANSPOSE, .operands = {x}}, NULL);
-}
-
-static fpjit_value add_for_spec(fpjit_graph *graph, graph_op op, fpjit_value x,
-                                const fpjit_spec *type, const fpjit_cast_parts *parts)
-{
-    fpjit_cast_parts given;
-    if (!is_open(graph) ||
-        sized_read(&given, sizeof given, parts, "fpjit_cast_parts", &graph->error) != FPJIT_OK)
-        return 0;
-    if (!type) {
-        error_write(&graph->error, FPJIT_ERROR_ARGUMENT, "%s: the spec is NULL",
-                    graph_ops[op].word);
-        return 0;
-    }
-    node n = {.op = op, .operands = {x, given.scales, given.zeros, given.tensor_scale}};
-    *(op == OP_CAST ? &n.type : &n.target) = type->value;
-    return graph_add_with_parts(graph, n, NULL);
-}
-
-fpjit_value fpjit_graph_scale(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type)
-{
-    return add_for_spec(graph, OP_SCALE, x, type, NULL);
-}
-
-fpjit_value fpjit_graph_cast(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
-                             fpjit_value scales)
-{
-    return add_for_spec(graph, OP_CAST, x, type,
-                        &(fpjit_cast_parts){sizeof(fpjit_cast_parts), scales});
-}
-
-fpjit_value fpjit_graph_tensor_scale(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type)
-{
-    return add_for_spec(graph, OP_TENSOR_SCALE, x, type, NULL);
-}
-
-fpjit_value fpjit_graph_scale_with(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
-                                   const fpjit_cast_parts *parts)
-{
-    return add_for_spec(graph, OP_SCALE, x, type, parts);
-}
-
-fpjit_value fpjit_graph_zeros(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
-                              const fpjit_cast_parts *parts)
-{
-    return add_for_spec(graph, OP_ZEROS, x, type, parts);
-}
-
-fpjit_value fpjit_graph_cast_with(fpjit_graph *graph, fpjit_value x, const fpjit_spec *type,
-                                  const fpjit_cast_parts *parts)
-{
-    return add_for_spec(graph, OP_CAST, x, type, parts);
-}
-
-fpjit_value fpjit_graph_unary(fpjit_graph *graph, fpjit_unary_op op, fpjit_value x)
-{
-    static const graph_op ops[] = {[FPJIT_NEG] = OP_NEG, [FPJIT_ABS] = OP_ABS};
-    if ((unsigned)op >= COUNT_OF(ops))
-        return refuse(graph, "the op is not an fpjit_unary_op");
-    return graph_add(graph, (node){.op = ops[op], .operands = {x}}, NULL);
-}
-
-fpjit_value fpjit_graph_binary(fpjit_graph *graph, fpjit_binary_op op, fpjit_value x, fpjit_value y)
-{
-    static const graph_op ops[] = {
-        [FPJIT_ADD] = OP_ADD, [FPJIT_SUB] = OP_SUB, [FPJIT_MUL] = OP_MUL,
-        [FPJIT_DIV] = OP_DIV, [FPJIT_MIN] = OP_MIN, [FPJIT_MAX] = OP_MAX};
-    if ((unsigned)op >= COUNT_OF(ops))
-        return refuse(graph, "the op is not an fpjit_binary_op");
-    return graph_add(graph, (node){.op = ops[op], .operands = {x, y}}, NULL);
-}
-
-fpjit_value fpjit_graph_reduce(fpjit_graph *graph, fpjit_reduce_op op, fpjit_value x,
-                               int64_t block_rows, int64_t block_columns)
-{
-    static const graph_op ops[] = {[FPJIT_REDUCE_AMAX] = OP_BLOCK_AMAX,
-                                   [FPJIT_REDUCE_MIN] = OP_BLOCK_MIN,
-                                   [FPJIT_REDUCE_MAX] = OP_BLOCK_MAX};
-    if ((unsigned)op >= COUNT_OF(ops))
-        return refuse(graph, "the op is not an fpjit_reduce_op");
-    node n = {.op = ops[op], .operands = {x}, .target.block = {block_rows, block_columns}};
-    return graph_add(graph, n, NULL);
-}
-
-fpjit_value fpjit_graph_gemm(fpjit_graph *graph, fpjit_value a, fpjit_value b,
-                             const fpjit_gemm_options *options)
-{
-    fpjit_gemm_options o;
-    if (!is_open(graph) ||
-        sized_read(&o, sizeof o, options, "fpjit_gemm_options", &graph->error) != FPJIT_OK)
-        return 0;
-    node n = {.op = OP_GEMM,
-              .type = o.to ? o.to->value : spec_f32,
-              .operands = {a, b, o.alpha_value, o.beta_value, o.c, o.bias}};
-    if (accumulator_read(o.accumulator, o.promote, &n.accumulator, &graph->error) != FPJIT_OK)
-        return 0;
-    fpjit_value product = graph_add(graph, n, NULL);
-    table_release(n.accumulator.format.table);
-    return product;
-}
-
-void fpjit_graph_output(fpjit_graph *graph, const char *name, fpjit_value x)
-{
-    graph_add(graph, (node){.op = OP_OUTPUT, .operands = {x}}, name);
 }
 
 size_t fpjit_graph_port_count(const fpjit_graph *graph, fpjit_port port)

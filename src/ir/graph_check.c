@@ -1,10 +1,9 @@
-/* The checker: types when a node is added, and shapes when a kernel runs. */
+/* The checker, which gives a node its type and its grain as it is added. */
 #include "ir/graph.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "ir/number_text.h"
-
-#include <inttypes.h>
 
 #define GRAPH_FAIL(error, ...) FAIL(error, FPJIT_ERROR_GRAPH, __VA_ARGS__)
 
@@ -21,7 +20,7 @@ static fpjit_status check_operand(const fpjit_graph *graph, fpjit_value value, i
         return FPJIT_OK;
     if (!value || value >= graph->count || graph->nodes[value].op == OP_OUTPUT)
         return GRAPH_FAIL(error, "%s is not a value of this graph", role);
-    bool is_scalar = node_class(&graph->nodes[value]) == CLASS_SCALAR;
+    bool is_scalar = node_is_number(&graph->nodes[value]);
     if (is_scalar && !(rule & SCALAR))
         return GRAPH_FAIL(error, "%s must be a tensor, not a number", role);
     if (!is_scalar && !(rule & TENSOR))
@@ -31,22 +30,36 @@ static fpjit_status check_operand(const fpjit_graph *graph, fpjit_value value, i
 
 static spec arithmetic_type(const fpjit_graph *graph, const node *n)
 {
-    bool wide = format_is_wide(&graph->nodes[n->operands[0]].type.element) ||
-                format_is_wide(&graph->nodes[n->operands[1]].type.element);
+    bool wide = false;
+    for (int i = n->op == OP_SELECT; i < graph_ops[n->op].operands; i++)
+        wide = wide || format_is_wide(&graph->nodes[n->operands[i]].type.element);
     return wide ? spec_f64 : spec_f32;
 }
 
-static const char *const part_roles[PARTS] = {NULL, "the grid of scales", "the grid of zero points",
-                                              "the tensor scale"};
-static const char *const part_lacks[PARTS] = {NULL, "block", "zeros=supplied", "tensor_scale=yes"};
+const char *const part_roles[BUILT_IN_PARTS] = {NULL, "the grid of scales",
+                                                "the grid of zero points", "the tensor scale"};
+static const char *const part_lacks[BUILT_IN_PARTS] = {NULL, "block", "zeros=supplied",
+                                                       "tensor_scale=yes"};
+
+static fpjit_status check_has_part(const spec *type, part which, const char *verb,
+                                   fpjit_error *error)
+{
+    if (type->written)
+        return GRAPH_FAIL(
+            error, "%s is a written format, so it %s no %s: its encoder makes all its planes",
+            type->written->name, verb, part_names[which]);
+    if (!spec_has_part(type, which))
+        return GRAPH_FAIL(error, "%.200s has no %s, so it %s no %s", spec_spell(type).text,
+                          part_lacks[which], verb, part_names[which]);
+    return FPJIT_OK;
+}
 
 static fpjit_status check_part(const fpjit_graph *graph, const node *n, const spec *type,
                                part which, fpjit_error *error)
 {
     fpjit_value given = n->operands[which];
-    if (given && !spec_has_part(type, which))
-        return GRAPH_FAIL(error, "%.200s has no %s, so it takes no %s", spec_spell(type).text,
-                          part_lacks[which], part_names[which]);
+    if (given)
+        TRY(check_has_part(type, which, "takes", error));
     if (!node_takes_part(n, which))
         return given ? GRAPH_FAIL(error, "it does not depend on the %s", part_names[which])
                      : FPJIT_OK;
@@ -74,18 +87,96 @@ static fpjit_status check_part(const fpjit_graph *graph, const node *n, const sp
 static fpjit_status check_parts(const fpjit_graph *graph, const node *n, const spec *type,
                                 fpjit_error *error)
 {
-    for (part which = PART_SCALES; (int)which < PARTS; which++)
+    for (part which = PART_SCALES; (int)which < BUILT_IN_PARTS; which++)
         TRY(check_part(graph, n, type, which, error));
     return FPJIT_OK;
 }
 
-static fpjit_status check_binary(const fpjit_graph *graph, node *n, fpjit_error *error)
+static fpjit_status check_cast(const fpjit_graph *graph, const node *n, fpjit_error *error)
 {
-    TRY(check_operand(graph, n->operands[0], TENSOR | SCALAR, "the first operand", error));
-    bool first_is_scalar = node_class(&graph->nodes[n->operands[0]]) == CLASS_SCALAR;
-    TRY(check_operand(graph, n->operands[1], first_is_scalar ? TENSOR : TENSOR | SCALAR,
-                      first_is_scalar ? "one operand" : "the second operand", error));
+    bool takes_numbers = spec_is_bare(&n->type) && !node_is_stochastic(n);
+    TRY(check_operand(graph, n->operands[0], TENSOR | (takes_numbers ? SCALAR : 0), "the operand",
+                      error));
+    if (n->type.written && !n->type.written->encoder)
+        return GRAPH_FAIL(error, "the format %s has no encode, so it can only be read",
+                          n->type.written->name);
+    return check_parts(graph, n, &n->type, error);
+}
+
+static fpjit_status check_bits(const node *from, const node *n, fpjit_error *error)
+{
+    const spec *unfit = spec_is_bare(&from->type) ? &n->type : &from->type;
+    if (!spec_is_bare(unfit))
+        return GRAPH_FAIL(error, "it needs plain codes, with no block or rotation, unlike %.200s",
+                          spec_spell(unfit).text);
+    if (from->type.element.bits != n->type.element.bits)
+        return GRAPH_FAIL(error, "the widths differ: %.150s has %d bits, but %.150s has %d",
+                          spec_spell(&from->type).text, from->type.element.bits,
+                          spec_spell(&n->type).text, n->type.element.bits);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_whole_operands(const fpjit_graph *graph, const node *n,
+                                         fpjit_error *error)
+{
+    enum { LONGEST_SHIFT = 24 };
+    whole_range second = graph->nodes[n->operands[1]].whole;
+    if (!is_whole(graph->nodes[n->operands[0]].whole) || !is_whole(second))
+        return GRAPH_FAIL(error,
+                          "it needs values that are sure to be whole numbers of up to 24 bits; "
+                          "cast them to an integer, or take their bits");
+    if (n->op >= OP_SHIFT_LEFT && !is_whole_within(second, 0, LONGEST_SHIFT))
+        return GRAPH_FAIL(error, "it shifts by 0 to %d bits, but this could be %d to %d",
+                          LONGEST_SHIFT, second.least, second.most);
+    if (!is_whole(whole_range_of(graph, n)))
+        return GRAPH_FAIL(error, "its result could have more than 24 bits");
+    return FPJIT_OK;
+}
+
+static fpjit_status check_elementwise(const fpjit_graph *graph, node *n, fpjit_error *error)
+{
+    static const char *const roles[] = {"the first operand", "the second operand",
+                                        "the third operand"};
+    int count = graph_ops[n->op].operands;
+    for (int i = 0; i < count; i++)
+        TRY(check_operand(graph, n->operands[i], TENSOR | SCALAR,
+                          count > 1 ? roles[i] : "the operand", error));
+    if (n->op == OP_BITS)
+        return check_bits(&graph->nodes[n->operands[0]], n, error);
+    const spec *yes = &graph->nodes[n->operands[1]].type, *no = &graph->nodes[n->operands[2]].type;
+    if (n->op == OP_SELECT && spec_is_bare(yes) && spec_same_storage(yes, no))
+        n->type = *yes;
+    else
+        n->type = n->op >= OP_LESS ? spec_f32 : arithmetic_type(graph, n);
+    return n->op >= OP_AND ? check_whole_operands(graph, n, error) : FPJIT_OK;
+}
+
+static fpjit_status check_block(extent block, bool allows_bands, fpjit_error *error)
+{
+    int64_t least = min64(block.rows, block.columns), most = max64(block.rows, block.columns);
+    bool legal = most == FPJIT_WHOLE
+                     ? least == 1 || least == most || (allows_bands && least <= LARGEST_BLOCK)
+                     : most <= LARGEST_BLOCK;
+    if (least < 1 || !legal)
+        return GRAPH_FAIL(error,
+                          "a block is a row, a column, the tensor, or has extents from 1 to %d",
+                          LARGEST_BLOCK);
+    return FPJIT_OK;
+}
+
+static fpjit_status check_spread(const fpjit_graph *graph, node *n, fpjit_error *error)
+{
+    extent block = n->target.block;
+    if (n->op == OP_SPREAD)
+        TRY(check_operand(graph, n->operands[0], TENSOR | SCALAR, "the grid", error));
+    TRY(check_operand(graph, n->like, TENSOR, "what gives the shape", error));
     n->type = arithmetic_type(graph, n);
+    TRY(check_block(block, n->op == OP_SPREAD && graph->shares_nodes, error));
+    bool is_line =
+        min64(block.rows, block.columns) == 1 && max64(block.rows, block.columns) == FPJIT_WHOLE;
+    if (n->op == OP_INDEX && !is_line &&
+        saturating_multiply(block.rows, block.columns) > LARGEST_WHOLE)
+        return GRAPH_FAIL(error, "it counts in a row, a column, or a block of up to 2^24 entries");
     return FPJIT_OK;
 }
 
@@ -95,9 +186,7 @@ static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_err
         part chosen = n->op == OP_SCALE   ? PART_SCALES
                       : n->op == OP_ZEROS ? PART_ZEROS
                                           : PART_TENSOR_SCALE;
-        if (!spec_has_part(&n->target, chosen))
-            return GRAPH_FAIL(error, "%.200s has no %s, so it has no %s",
-                              spec_spell(&n->target).text, part_lacks[chosen], part_names[chosen]);
+        TRY(check_has_part(&n->target, chosen, "has", error));
         if (chosen == PART_TENSOR_SCALE && n->target.has_tensor_scale == TENSOR_SCALE_SUPPLIED)
             return GRAPH_FAIL(error, "%.200s needs its tensor scale supplied",
                               spec_spell(&n->target).text);
@@ -108,27 +197,22 @@ static fpjit_status check_reduction(const fpjit_graph *graph, node *n, fpjit_err
         n->type = (spec){.element = spec_part_format(&n->target, chosen)};
         return check_parts(graph, n, &n->target, error);
     }
-    int64_t least = min64(n->target.block.rows, n->target.block.columns);
-    int64_t most = max64(n->target.block.rows, n->target.block.columns);
-    bool legal = most == FPJIT_WHOLE ? least == 1 || least == most : most <= LARGEST_BLOCK;
-    if (least < 1 || !legal)
-        return GRAPH_FAIL(error,
-                          "a block is a row, a column, the tensor, or has extents from 1 to %d",
-                          LARGEST_BLOCK);
-    n->type = reduction_sums(n) ? spec_f64 : arithmetic_type(graph, n);
-    return FPJIT_OK;
+    n->type = n->op == OP_TOTAL       ? spec_f64
+              : n->op == OP_BLOCK_SUM ? spec_f32
+                                      : arithmetic_type(graph, n);
+    return check_block(n->target.block, false, error);
 }
 
 static fpjit_status check_gemm(const fpjit_graph *graph, const node *n, fpjit_error *error)
 {
     TRY(check_operand(graph, n->operands[GEMM_B], TENSOR, "the second operand", error));
-    for (int i = GEMM_ALPHA; i < MOST_OPERANDS; i++) {
+    for (int i = GEMM_ALPHA; i < GEMM_OPERANDS; i++) {
         int rule = i == GEMM_ALPHA || i == GEMM_BETA ? SCALAR : TENSOR;
         TRY(check_operand(graph, n->operands[i], rule | OPTIONAL, gemm_operand_words[i], error));
     }
     if (n->operands[GEMM_BETA] && !n->operands[GEMM_C])
         return GRAPH_FAIL(error, "beta has nothing to multiply without c");
-    if (n->type.scaled || n->type.rotation)
+    if (!spec_is_bare(&n->type))
         return GRAPH_FAIL(error,
                           "its own result is unscaled and not rotated; cast that result to %s",
                           spec_spell(&n->type).text);
@@ -139,29 +223,29 @@ static fpjit_status check_gemm(const fpjit_graph *graph, const node *n, fpjit_er
 static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *error)
 {
     op_class class = node_class(n);
-    if (class != CLASS_INPUT && class != CLASS_SCALAR && class != CLASS_BINARY)
+    if (class == CLASS_OUTPUT || class == CLASS_TRANSPOSE || class == CLASS_REDUCTION ||
+        class == CLASS_GEMM)
         TRY(check_operand(graph, n->operands[0], TENSOR, "the operand", error));
     switch (class) {
     case CLASS_INPUT:
-    case CLASS_FORMULA:
+    case CLASS_MADE:
         break;
-    case CLASS_ROTATION:
     case CLASS_SCALAR:
         n->type = spec_f32;
         break;
     case CLASS_OUTPUT:
-        n->type = graph->nodes[n->operands[0]].type;
+        /* In an expanded graph, a written output takes only its shape from its operand. */
+        n->type = n->type.written ? n->type : graph->nodes[n->operands[0]].type;
         break;
     case CLASS_TRANSPOSE:
         n->type = spec_transposed(&graph->nodes[n->operands[0]].type);
         break;
-    case CLASS_UNARY:
-        n->type = arithmetic_type(graph, n);
-        break;
     case CLASS_CAST:
-        return check_parts(graph, n, &n->type, error);
-    case CLASS_BINARY:
-        return check_binary(graph, n, error);
+        return check_cast(graph, n, error);
+    case CLASS_ELEMENTWISE:
+        return check_elementwise(graph, n, error);
+    case CLASS_SPREAD:
+        return check_spread(graph, n, error);
     case CLASS_REDUCTION:
         return check_reduction(graph, n, error);
     case CLASS_GEMM:
@@ -170,10 +254,28 @@ static fpjit_status check_types(const fpjit_graph *graph, node *n, fpjit_error *
     return FPJIT_OK;
 }
 
+static extent grain_of(const fpjit_graph *graph, const node *n)
+{
+    extent first = graph->nodes[n->operands[0]].grain;
+    if (n->op == OP_INPUT || n->op == OP_GEMM)
+        return n->target.block.rows ? n->target.block : one_by_one;
+    if (node_class(n) == CLASS_REDUCTION)
+        return extent_product(first, reduction_block(n));
+    if (n->op == OP_PLANE || n->op == OP_GRID)
+        return extent_product(graph->nodes[n->like].grain, n->target.block);
+    if (node_class(n) == CLASS_SPREAD || n->op == OP_LOOKUP)
+        return graph->nodes[n->op == OP_LOOKUP ? n->operands[1] : n->like].grain;
+    /* A grid that meets a tensor of its own shape is still that grid. */
+    for (int i = 1; node_class(n) == CLASS_ELEMENTWISE && i < graph_ops[n->op].operands; i++)
+        if (block_is_larger(graph->nodes[n->operands[i]].grain, first))
+            first = graph->nodes[n->operands[i]].grain;
+    return extent_flipped(first, n->op == OP_TRANSPOSE);
+}
+
 /* In f32, a constant from beyond its range would turn into 0 or infinity. */
 static fpjit_status check_constants(const fpjit_graph *graph, const node *n, fpjit_error *error)
 {
-    for (int i = 0; i < MOST_OPERANDS; i++) {
+    for (int i = 0; i < MOST_OPERANDS && node_class(n) != CLASS_MADE; i++) {
         const node *given = &graph->nodes[n->operands[i]];
         uint32_t size = given->number << 1;
         uint64_t wide_size = given->wide_number << 1;
@@ -190,9 +292,13 @@ fpjit_status graph_check_node(const fpjit_graph *graph, node *n, fpjit_error *er
     fpjit_status status = check_types(graph, n, error);
     if (status == FPJIT_OK)
         status = check_constants(graph, n, error);
-    if (status != FPJIT_OK)
+    if (status != FPJIT_OK) {
         error_prefix(error, "%s", graph_ops[n->op].word);
-    return status;
+        return status;
+    }
+    n->grain = grain_of(graph, n);
+    n->whole = whole_range_of(graph, n);
+    return FPJIT_OK;
 }
 
 fpjit_status fpjit_graph_check(const fpjit_graph *graph, fpjit_error *error)
@@ -204,130 +310,5 @@ fpjit_status fpjit_graph_check(const fpjit_graph *graph, fpjit_error *error)
         return error_hand_over(&graph->error, error);
     if (graph->port_counts[FPJIT_PORT_OUTPUT] == 0)
         return GRAPH_FAIL(error, "the graph has no output");
-    return FPJIT_OK;
-}
-
-static fpjit_status expect_shape(extent given, extent wanted, const char *role, fpjit_error *error)
-{
-    if (extent_equal(given, wanted))
-        return FPJIT_OK;
-    return FAIL(error, FPJIT_ERROR_SHAPE,
-                "%s is %" PRId64 "x%" PRId64 ", but must be %" PRId64 "x%" PRId64, role, given.rows,
-                given.columns, wanted.rows, wanted.columns);
-}
-
-static fpjit_status gemm_shape(const fpjit_graph *graph, const node *n, const extent *shapes,
-                               extent *shape, fpjit_error *error)
-{
-    extent a = shapes[n->operands[GEMM_A]], b = shapes[n->operands[GEMM_B]];
-    if (a.columns != b.rows)
-        return FAIL(error, FPJIT_ERROR_SHAPE,
-                    "cannot multiply %" PRId64 "x%" PRId64 " by %" PRId64 "x%" PRId64
-                    ": the inner sizes differ",
-                    a.rows, a.columns, b.rows, b.columns);
-    *shape = (extent){a.rows, b.columns};
-    if (n->operands[GEMM_C])
-        TRY(expect_shape(shapes[n->operands[GEMM_C]], *shape, "c", error));
-    if (n->operands[GEMM_BIAS])
-        TRY(expect_shape(shapes[n->operands[GEMM_BIAS]], (extent){1, b.columns}, "bias", error));
-    return accumulator_check_depth(&n->accumulator, &graph->nodes[n->operands[GEMM_A]].type,
-                                   &graph->nodes[n->operands[GEMM_B]].type, a.columns, error);
-}
-
-static fpjit_status check_part_shapes(const node *n, const spec *type, const extent *shapes,
-                                      fpjit_error *error)
-{
-    extent source = shapes[n->operands[CAST_SOURCE]];
-    if (!type->scaled)
-        return FPJIT_OK;
-    for (part which = PART_SCALES; (int)which < PARTS; which++) {
-        if (!node_takes_part(n, which))
-            continue;
-        extent wanted = extent_grid(source, spec_part_block(type, which));
-        if (!extent_is_empty(wanted))
-            TRY(expect_shape(shapes[n->operands[which]], wanted, part_roles[which], error));
-    }
-    return FPJIT_OK;
-}
-
-static fpjit_status check_rotation(const spec *type, extent shape, fpjit_error *error)
-{
-    int64_t length = extent_flipped(shape, type->rotates_down).columns;
-    if (!type->rotation || length % type->rotation == 0)
-        return FPJIT_OK;
-    return FAIL(error, FPJIT_ERROR_SHAPE, "rotate=%d does not divide the %s length, %" PRId64,
-                type->rotation, type->rotates_down ? "column" : "row", length);
-}
-
-/* The library makes these, but a grid that it took from the caller may have any shape. */
-static fpjit_status check_formula_shapes(const node *n, const extent *shapes, fpjit_error *error)
-{
-    extent first = shapes[n->operands[0]];
-    part given = n->op == OP_ZERO_OF ? PART_SCALES : PART_TENSOR_SCALE;
-    if ((n->op != OP_SCALE_OF && n->op != OP_ZERO_OF) || !n->operands[given] || !first.rows ||
-        !first.columns)
-        return FPJIT_OK;
-    return expect_shape(shapes[n->operands[given]], given == PART_SCALES ? first : (extent){1, 1},
-                        part_roles[given], error);
-}
-
-static fpjit_status node_shape(const fpjit_graph *graph, const node *n, const extent *shapes,
-                               extent *shape, fpjit_error *error)
-{
-    extent first = shapes[n->operands[0]], second = shapes[n->operands[1]];
-    switch (node_class(n)) {
-    case CLASS_INPUT:
-        break;
-    case CLASS_SCALAR:
-        *shape = (extent){1, 1};
-        break;
-    case CLASS_OUTPUT:
-    case CLASS_UNARY:
-    case CLASS_TRANSPOSE:
-        *shape = extent_flipped(first, n->op == OP_TRANSPOSE);
-        break;
-    case CLASS_REDUCTION:
-        *shape = extent_grid(first, reduction_block(n));
-        return check_part_shapes(n, &n->target, shapes, error);
-    case CLASS_CAST:
-        *shape = first;
-        return check_part_shapes(n, &n->type, shapes, error);
-    case CLASS_FORMULA:
-        *shape = first;
-        return check_formula_shapes(n, shapes, error);
-    case CLASS_ROTATION:
-        *shape = first;
-        return check_rotation(&n->target, first, error);
-    case CLASS_BINARY:
-        *shape = node_class(&graph->nodes[n->operands[0]]) == CLASS_SCALAR ? second : first;
-        if (node_class(&graph->nodes[n->operands[1]]) != CLASS_SCALAR)
-            return expect_shape(second, *shape, "the second operand", error);
-        break;
-    case CLASS_GEMM:
-        return gemm_shape(graph, n, shapes, shape, error);
-    }
-    return FPJIT_OK;
-}
-
-fpjit_status graph_shapes(const fpjit_graph *graph, extent *shapes, fpjit_error *error)
-{
-    shapes[0] = (extent){0, 0};
-    for (fpjit_value v = 1; v < graph->count; v++) {
-        const node *n = &graph->nodes[v];
-        fpjit_status status = node_shape(graph, n, shapes, &shapes[v], error);
-        if (status == FPJIT_OK && n->type.rotation)
-            status = check_rotation(&n->type, shapes[v], error);
-        if (status == FPJIT_OK &&
-            saturating_multiply(shapes[v].rows, shapes[v].columns) > MOST_ELEMENTS)
-            status =
-                FAIL(error, FPJIT_ERROR_SHAPE, "the result would have more than 2^53 elements");
-        if (status == FPJIT_OK)
-            continue;
-        if (n->line)
-            error_prefix(error, "%s on line %u", graph_ops[n->op].word, n->line);
-        else
-            error_prefix(error, "%s", graph_ops[n->op].word);
-        return status;
-    }
     return FPJIT_OK;
 }

@@ -1,128 +1,212 @@
 /* Rewrites a graph in the ops that the fuser fuses. Types keep their rotation, but from here on
- * it means nothing: a value is what its codes and scales decode to.
- *
- * New nodes that are alike are made once. A graph that grows too large keeps its first error, and
- * all later nodes are then 0. */
-#include "ir/graph.h"
+ * it means nothing: a value is what its codes and scales decode to. */
+#include "ir/expander.h"
+
+#include "base/numbers.h"
+#include "ir/arithmetic.h"
 
 #include <math.h>
 
-typedef struct expander {
-    fpjit_graph *graph;
-    const node *origin;
-    const char *label;
-    arena *memory;
-} expander;
-
-static fpjit_value append(const expander *e, node n)
+static const spec *type_of(const fpjit_graph *graph, fpjit_value value)
 {
-    fpjit_graph *graph = e->graph;
-    if (graph->count == MOST_NODES && graph->error.status == FPJIT_OK)
-        error_write(
-            &graph->error, FPJIT_ERROR_GRAPH,
-            "with its rotations and scale rules written out, the graph has more than %d nodes",
-            MOST_NODES - 1);
-    if (graph->error.status != FPJIT_OK)
-        return 0;
-    n.line = e->origin->line;
-    memcpy(n.name, e->label, strlen(e->label) + 1);
-    *ARENA_APPEND(e->memory, graph->nodes, graph->count) = n;
-    return graph->count - 1;
+    return &graph->nodes[value].type;
 }
 
-static fpjit_value add(const expander *e, node n)
-{
-    for (fpjit_value v = 1; v < e->graph->count; v++)
-        if (memcmp(&e->graph->nodes[v], &n, offsetof(node, line)) == 0)
-            return v;
-    return append(e, n);
-}
-
-static const spec *type_of(const expander *e, fpjit_value value)
-{
-    return &e->graph->nodes[value].type;
-}
-
-static fpjit_value rotated(const expander *e, fpjit_value x, const spec *by)
+static fpjit_value rotated(fpjit_graph *graph, fpjit_value x, const spec *by)
 {
     spec run = {.rotation = by->rotation, .rotates_down = by->rotates_down};
-    return by->rotation ? add(e, (node){spec_f32, run, OP_ROTATE, {x}}) : x;
+    return by->rotation ? graph_add(graph, (node){spec_f32, run, OP_ROTATE, {x}}, NULL) : x;
 }
 
 /* The rotation is its own inverse. */
-static fpjit_value unrotated(const expander *e, fpjit_value x)
+static fpjit_value unrotated(fpjit_graph *graph, fpjit_value x)
 {
-    return rotated(e, x, type_of(e, x));
+    return rotated(graph, x, type_of(graph, x));
 }
 
-static fpjit_value reduced(const expander *e, graph_op op, fpjit_value x, extent block)
+/* ---- Public ops that others can state ---- */
+
+/* A sum's lowest levels pair neighbours that lie in one register or one warp, so they are a sum of
+ * their own. A whole tensor is cut into parts, which threads can share. */
+static fpjit_value expand_sum(fpjit_graph *graph, fpjit_value x, extent block)
 {
-    return add(e, (node){format_is_wide(&type_of(e, x)->element) ? spec_f64 : spec_f32,
-                         {.block = block},
-                         op,
-                         {x}});
+    enum { NEAR = 32, TENSOR_PARTS = 1024 };
+    if (!spec_same_storage(type_of(graph, x), &spec_f32))
+        x = graph_cast(graph, x, &spec_f32);
+    if (block_is_tensor(block)) {
+        node parts = {.target.block = block,
+                      .op = OP_BLOCK_SUM,
+                      .operands = {x},
+                      .entries = {1, TENSOR_PARTS}};
+        return graph_reduce(graph, OP_BLOCK_SUM, graph_add(graph, parts, NULL),
+                            (extent){1, TENSOR_PARTS});
+    }
+    int64_t length = block.columns > 1 ? block.columns : block.rows;
+    extent near =
+        extent_flipped((extent){1, length == FPJIT_WHOLE ? NEAR : min64(length & -length, NEAR)},
+                       block.columns == 1);
+    if (extent_equal(near, block) || extent_equal(near, one_by_one))
+        return graph_reduce(graph, OP_BLOCK_SUM, x, block);
+    return graph_reduce(graph, OP_BLOCK_SUM, graph_reduce(graph, OP_BLOCK_SUM, x, near),
+                        block_ratio(block, near));
 }
 
-static fpjit_value scale_for_peak(const expander *e, const node *n, int peak)
+/* The largest magnitude takes the sign that has it first. Earlier places weigh more. */
+static fpjit_value expand_extreme(fpjit_graph *graph, fpjit_value x, extent block)
 {
-    node scale = {
-        n->type, n->target, OP_SCALE_OF, {[PART_TENSOR_SCALE] = n->operands[PART_TENSOR_SCALE]}};
-    scale.operands[0] = reduced(e, OP_BLOCK_AMAX, n->operands[0], n->target.block);
+    if (block_is_tensor(block)) {
+        x = expand_extreme(graph, expand_extreme(graph, x, (extent){1, FPJIT_WHOLE}),
+                           (extent){FPJIT_WHOLE, 1});
+        /* An empty tensor has a result too. */
+        return graph_reduce(graph, OP_BLOCK_MAX, x, block);
+    }
+    fpjit_value top = graph_reduce(graph, OP_BLOCK_AMAX, x, block), zero = graph_number(graph, 0);
+    fpjit_value weight = APPLY(graph, OP_SUB, graph_number(graph, LARGEST_WHOLE),
+                               fpjit_graph_index(graph, x, block.rows, block.columns));
+    if (!is_whole(graph->nodes[weight].whole))
+        weight = graph_apply_with(graph, OP_MAX, weight, 1);
+    fpjit_value is_top = fpjit_graph_binary(graph, FPJIT_EQUAL, APPLY(graph, OP_ABS, x),
+                                            graph_spread(graph, top, x, block));
+    fpjit_value is_negative =
+        APPLY(graph, OP_LESS, APPLY(graph, OP_COPYSIGN, graph_number(graph, 1), x), zero);
+    weight = APPLY(graph, OP_SELECT, is_top, weight, zero);
+    fpjit_value first = graph_reduce(graph, OP_BLOCK_AMAX, weight, block);
+    fpjit_value first_negative = graph_reduce(
+        graph, OP_BLOCK_AMAX, APPLY(graph, OP_SELECT, is_negative, weight, zero), block);
+    return APPLY(graph, OP_SELECT, APPLY(graph, OP_LESS, first_negative, first), top,
+                 APPLY(graph, OP_NEG, top));
+}
+
+/* A block's power of two is worked out once. */
+static fpjit_value expand_ldexp(fpjit_graph *graph, node n)
+{
+    node exponent = graph->nodes[n.operands[1]];
+    if (exponent.op != OP_SPREAD || !is_whole_within(exponent.whole, -149, 127) ||
+        format_is_wide(&type_of(graph, n.operands[0])->element))
+        return graph_add(graph, n, NULL);
+    exponent.operands[0] = APPLY(graph, OP_LDEXP, graph_number(graph, 1), exponent.operands[0]);
+    return fpjit_graph_binary(graph, FPJIT_MUL, n.operands[0], graph_add(graph, exponent, NULL));
+}
+
+fpjit_value expand_plain(fpjit_graph *graph, node n)
+{
+    if (n.op == OP_BLOCK_SUM)
+        return expand_sum(graph, n.operands[0], n.target.block);
+    if (n.op == OP_BLOCK_EXTREME)
+        return expand_extreme(graph, n.operands[0], n.target.block);
+    return n.op == OP_LDEXP ? expand_ldexp(graph, n) : graph_add(graph, n, NULL);
+}
+
+/* ---- Scale rules ---- */
+
+static bool rotates_alike(const spec *a, const spec *b)
+{
+    return a->rotation == b->rotation && a->rotates_down == b->rotates_down;
+}
+
+static bool tensor_scale_fits(const fpjit_graph *source, const node *rule)
+{
+    const node *chosen = &source->nodes[rule->operands[PART_TENSOR_SCALE]];
+    return chosen == source->nodes ||
+           (chosen->op == OP_TENSOR_SCALE && chosen->operands[0] == rule->operands[CAST_SOURCE] &&
+            rotates_alike(&chosen->target, &rule->target) &&
+            format_same_codes(&chosen->target.scale, &rule->target.scale) &&
+            spec_least_peak(&chosen->target) <= spec_least_peak(&rule->target) &&
+            scale_peaks_are_in_range(&chosen->target));
+}
+
+/* Marks a cast whose scales a rule chose. `cast` is the caller's own node. */
+static void note_rule(const fpjit_graph *source, const node *cast, node *made)
+{
+    peeled grid = graph_peel(source, cast->operands[PART_SCALES]);
+    const node *rule = &source->nodes[grid.value];
+    if (rule->op != OP_SCALE)
+        return;
+    peeled measured = graph_peel(source, rule->operands[CAST_SOURCE]),
+           own = graph_peel(source, cast->operands[CAST_SOURCE]);
+    spec turned = grid.flipped ? spec_transposed(&rule->target) : rule->target;
+    bool fits = measured.value == own.value && (measured.flipped != grid.flipped) == own.flipped &&
+                rotates_alike(&turned, &cast->type) && tensor_scale_fits(source, rule) &&
+                cast->operands[PART_TENSOR_SCALE] == rule->operands[PART_TENSOR_SCALE];
+    made->target = rule->target;
+    made->number |= CAST_HAS_RULE | (fits ? CAST_FITS_SOURCE : 0);
+}
+
+static fpjit_value scale_for_peak(fpjit_graph *graph, const node *n, fpjit_value largest, int peak)
+{
+    node scale = {n->type, n->target, OP_SCALE_OF, {largest}};
+    if (n->operands[PART_TENSOR_SCALE])
+        scale.operands[PART_TENSOR_SCALE] = graph_spread(
+            graph, n->operands[PART_TENSOR_SCALE], largest, (extent){FPJIT_WHOLE, FPJIT_WHOLE});
     scale.target.peaks[0] = n->target.peaks[peak];
-    return add(e, scale);
+    return graph_add(graph, scale, NULL);
 }
 
-static fpjit_value squared_error(const expander *e, const node *n, fpjit_value scale)
+/* Errors are in units of the block's own size, so that their squares stay in f32's range. */
+static fpjit_value try_peaks(fpjit_graph *graph, const node *n, fpjit_value largest, bool fits)
 {
-    fpjit_value x = n->operands[0];
-    node trial = {n->target, .op = OP_CAST,
-                  .operands = {x, scale, 0, n->operands[PART_TENSOR_SCALE]}};
-    trial.type.has_zeros = false;
-    fpjit_value rounded = add(e, trial);
-    /* Straight to f64, a scaled tensor would not have the values that the cast sees. */
-    if (type_of(e, x)->scaled)
-        x = add(e, (node){spec_f32, .op = OP_CAST, .operands = {x}});
-    x = add(e, (node){spec_f64, .op = OP_CAST, .operands = {x}});
-    fpjit_value error = add(e, (node){spec_f64, .op = OP_SUB, .operands = {x, rounded}});
-    return reduced(e, OP_BLOCK_SQUARES, error, n->target.block);
+    fpjit_value x = n->operands[0], scales[MOST_PEAKS], costs[MOST_PEAKS];
+    fpjit_value size = graph_apply_with(
+        graph, OP_MAX, graph_apply_with(graph, OP_MIN, APPLY(graph, OP_EXPONENT, largest), 126),
+        -126);
+    fpjit_value unit = graph_spread(
+        graph, APPLY(graph, OP_LDEXP, graph_number(graph, 1), APPLY(graph, OP_NEG, size)), x,
+        n->target.block);
+    for (int i = 0; i < n->target.peak_count; i++) {
+        scales[i] = scale_for_peak(graph, n, largest, i);
+        node trial = {n->target,
+                      n->target,
+                      OP_CAST,
+                      {x, scales[i], 0, n->operands[PART_TENSOR_SCALE]},
+                      .number = CAST_HAS_RULE | (fits ? CAST_FITS_SOURCE : 0)};
+        trial.type.has_zeros = false;
+        fpjit_value error =
+            APPLY(graph, OP_MUL, APPLY(graph, OP_SUB, x, graph_add(graph, trial, NULL)), unit);
+        costs[i] = APPLY(graph, OP_MUL, error, error);
+        if (block_is_tensor(n->target.block))
+            costs[i] = expand_sum(graph, expand_sum(graph, costs[i], (extent){1, FPJIT_WHOLE}),
+                                  n->target.block);
+        else
+            costs[i] = expand_sum(graph, costs[i], n->target.block);
+    }
+    return graph_best(graph, scales, costs, n->target.peak_count);
 }
 
-static fpjit_value expand_scale(const expander *e, const node *n)
+static fpjit_value expand_scale(fpjit_graph *graph, const node *n, bool fits)
 {
     fpjit_value x = n->operands[0];
     if (n->target.rule == RULE_MINMAX) {
-        fpjit_value least = reduced(e, OP_BLOCK_MIN, x, n->target.block);
-        return add(e, (node){n->type,
-                             n->target,
-                             OP_SCALE_OF,
-                             {least, reduced(e, OP_BLOCK_MAX, x, n->target.block)}});
+        fpjit_value least = graph_reduce(graph, OP_BLOCK_MIN, x, n->target.block);
+        node scale = {n->type,
+                      n->target,
+                      OP_SCALE_OF,
+                      {least, graph_reduce(graph, OP_BLOCK_MAX, x, n->target.block)}};
+        return graph_add(graph, scale, NULL);
     }
-    fpjit_value best = scale_for_peak(e, n, 0);
-    fpjit_value least_error = n->target.peak_count > 1 ? squared_error(e, n, best) : 0;
-    for (int i = 1; i < n->target.peak_count; i++) {
-        fpjit_value scale = scale_for_peak(e, n, i), error = squared_error(e, n, scale);
-        best = add(e, (node){n->type, n->target, OP_PICK, {best, scale, least_error, error}});
-        least_error =
-            add(e, (node){spec_f64, n->target, OP_PICK, {least_error, error, least_error, error}});
-    }
-    return best;
+    fpjit_value largest = graph_reduce(graph, OP_BLOCK_AMAX, x, n->target.block);
+    return n->target.peak_count > 1 ? try_peaks(graph, n, largest, fits)
+                                    : scale_for_peak(graph, n, largest, 0);
 }
 
-static fpjit_value expand_zeros(const expander *e, const node *n)
+static fpjit_value expand_zeros(fpjit_graph *graph, const node *n)
 {
-    fpjit_value least = reduced(e, OP_BLOCK_MIN, n->operands[0], n->target.block);
-    return add(e, (node){n->type, n->target, OP_ZERO_OF, {least, n->operands[PART_SCALES]}});
+    fpjit_value least = graph_reduce(graph, OP_BLOCK_MIN, n->operands[0], n->target.block);
+    return graph_add(
+        graph, (node){n->type, n->target, OP_ZERO_OF, {least, n->operands[PART_SCALES]}}, NULL);
 }
+
+/* ---- The caller's nodes ---- */
 
 /* No rounded value of a plain integer is past a float's range unless its source was. */
 static bool may_end_round_trip(const spec *from, const spec *to)
 {
     const format *f = &from->element, *result = &to->element;
-    bool is_plain = !from->scaled && !from->rotation;
-    if (f->overflow == OVERFLOW_IEEE || (is_plain && f->kind == FORMAT_INTEGER && f->bias == 0))
+    bool has_blocks = from->scaled || from->written;
+    if (!from->written && (f->overflow == OVERFLOW_IEEE ||
+                           (spec_is_bare(from) && f->kind == FORMAT_INTEGER && f->bias == 0)))
         return false;
-    if (to->scaled || to->rotation || result->overflow != OVERFLOW_IEEE ||
-        !format_has_infinity(result) || result->bits == 64 || (!from->scaled && result->bits < 16))
+    if (!spec_is_bare(to) || result->kind != FORMAT_FLOAT || result->overflow != OVERFLOW_IEEE ||
+        !format_has_infinity(result) || result->bits == 64 || (!has_blocks && result->bits < 16))
         return false;
     double reach = fmax(format_largest(f), -format_lowest(f));
     if (from->scaled)
@@ -130,44 +214,115 @@ static bool may_end_round_trip(const spec *from, const spec *to)
     return from->rotation || from->has_tensor_scale || reach > format_largest(result);
 }
 
-static fpjit_value expand_node(const expander *e, node n)
-{
-    if (n.op == OP_CAST && may_end_round_trip(type_of(e, n.operands[CAST_SOURCE]), &n.type))
-        n.number = CAST_ENDS_ROUND_TRIP;
-    bool cancel = n.op == OP_GEMM &&
-                  accumulator_cancels_rotations(&n.accumulator, type_of(e, n.operands[GEMM_A]),
-                                                type_of(e, n.operands[GEMM_B]));
-    int first = cancel ? GEMM_B + 1 : 0;
-    bool reads_values = n.op != OP_OUTPUT && n.op != OP_TRANSPOSE && n.op != OP_ASK;
-    for (int i = first; i < MOST_OPERANDS && reads_values; i++)
-        n.operands[i] = unrotated(e, n.operands[i]);
-    if (n.op == OP_CAST || node_chooses_part(&n))
-        n.operands[CAST_SOURCE] =
-            rotated(e, n.operands[CAST_SOURCE], n.op == OP_CAST ? &n.type : &n.target);
+typedef struct expander {
+    const fpjit_graph *source;
+    fpjit_graph *graph;
+    arena *memory;
+    fpjit_value *renamed; /* These two are for each node of the source. */
+    written_tensor **written;
+} expander;
 
-    if (n.op == OP_ZEROS)
-        return expand_zeros(e, &n);
-    if (n.op == OP_SCALE &&
-        (n.target.rule == RULE_MINMAX || n.target.has_tensor_scale || n.target.peak_count > 1))
-        return expand_scale(e, &n);
-    if (n.op == OP_TENSOR_SCALE)
-        n.target.block = reduction_block(&n);
-    return append(e, n);
+static fpjit_value expand_gemm(const expander *e, const node *own, node n)
+{
+    bool cancel =
+        accumulator_cancels_rotations(&n.accumulator, type_of(e->source, own->operands[GEMM_A]),
+                                      type_of(e->source, own->operands[GEMM_B]));
+    for (int i = 0; i < GEMM_OPERANDS; i++) {
+        const spec *type = type_of(e->source, own->operands[i]);
+        if (i > GEMM_B || (type->rotation && !cancel))
+            n.operands[i] = unrotated(e->graph, n.operands[i]);
+        else if (type->written)
+            n.operands[i] = written_operand(e->graph, e->written[own->operands[i]], type,
+                                            &n.accumulator, e->memory);
+    }
+    return graph_add(e->graph, n, NULL);
 }
 
-fpjit_status graph_expand(const fpjit_graph *graph, fpjit_graph *expanded, arena *memory,
+/* Those that see their operand as it is stored. */
+static fpjit_value expand_stored(const expander *e, fpjit_value v, node n)
+{
+    fpjit_graph *graph = e->graph;
+    const node *own = &e->source->nodes[v];
+    const spec *type = type_of(e->source, own->operands[0]);
+    written_tensor *t = e->written[own->operands[0]];
+    if (n.op == OP_AS_STORED)
+        return graph_cast(graph, n.operands[0], &n.type);
+    if (n.op == OP_QUOTIENT && t)
+        return graph_cast(graph, written_quotients(graph, t, type), &n.type);
+    if (n.op == OP_OUTPUT && t)
+        written_store(graph, t, type, n.number);
+    fpjit_value made = graph_add(graph, n, NULL);
+    if (n.op == OP_INPUT && n.type.written)
+        return written_values(graph, e->written[v] = written_read(graph, made, &n.type, e->memory),
+                              &n.type);
+    e->written[v] = t;
+    return made;
+}
+
+static fpjit_value expand_node(const expander *e, fpjit_value v)
+{
+    fpjit_graph *graph = e->graph;
+    const node *own = &e->source->nodes[v];
+    node n = *own;
+    memset(n.name, 0, sizeof n.name);
+    n.like = e->renamed[n.like];
+    for (int i = 0; i < MOST_OPERANDS; i++)
+        n.operands[i] = e->renamed[n.operands[i]];
+    if (n.op == OP_GEMM)
+        return expand_gemm(e, own, n);
+    if (n.op == OP_INPUT || n.op == OP_OUTPUT || n.op == OP_TRANSPOSE ||
+        node_class(&n) == CLASS_MADE)
+        return expand_stored(e, v, n);
+
+    for (int i = 0; i < MOST_OPERANDS; i++)
+        n.operands[i] = unrotated(graph, n.operands[i]);
+    if (n.op == OP_CAST || node_chooses_part(&n))
+        n.operands[CAST_SOURCE] =
+            rotated(graph, n.operands[CAST_SOURCE], n.op == OP_CAST ? &n.type : &n.target);
+    if (n.op == OP_CAST && n.type.written) {
+        e->written[v] = written_encode(graph, n.operands[CAST_SOURCE], &n.type, e->memory);
+        return written_values(graph, e->written[v], &n.type);
+    }
+    if (n.op == OP_CAST) {
+        n.number = may_end_round_trip(type_of(e->source, own->operands[CAST_SOURCE]), &n.type)
+                       ? CAST_ENDS_ROUND_TRIP
+                       : 0;
+        note_rule(e->source, own, &n);
+    }
+    if (n.op == OP_ZEROS)
+        return expand_zeros(graph, &n);
+    if (n.op == OP_SCALE &&
+        (n.target.rule == RULE_MINMAX || n.target.has_tensor_scale || n.target.peak_count > 1))
+        return expand_scale(graph, &n, tensor_scale_fits(e->source, own));
+    if (n.op == OP_TENSOR_SCALE)
+        n.target.block = reduction_block(&n);
+    return expand_plain(graph, n);
+}
+
+fpjit_status graph_expand(const fpjit_graph *graph, fpjit_graph **expanded, arena *memory,
                           fpjit_error *error)
 {
+    fpjit_graph *made = *expanded = fpjit_graph_create();
+    if (!made)
+        return FAIL_MEMORY(error);
+    made->most_nodes = MOST_EXPANDED_NODES;
+    made->shares_nodes = true;
     const char **labels = graph_labels(graph, memory);
-    fpjit_value *renamed = ARENA_NEW(memory, fpjit_value, graph->count);
-    *expanded = (fpjit_graph){0};
-    memcpy(expanded->port_counts, graph->port_counts, sizeof graph->port_counts);
-    *ARENA_APPEND(memory, expanded->nodes, expanded->count) = graph->nodes[0];
-    for (fpjit_value v = 1; v < graph->count; v++) {
-        node n = graph->nodes[v];
-        for (int i = 0; i < MOST_OPERANDS; i++)
-            n.operands[i] = renamed[n.operands[i]];
-        renamed[v] = expand_node(&(expander){expanded, &graph->nodes[v], labels[v], memory}, n);
+    expander e = {graph, made, memory, ARENA_NEW(memory, fpjit_value, graph->count),
+                  ARENA_NEW(memory, written_tensor *, graph->count)};
+    fpjit_value *origins = NULL, named = 0;
+    for (fpjit_value v = 1; v < graph->count && graph_is_open(made); v++) {
+        made->line = graph->nodes[v].line;
+        e.renamed[v] = expand_node(&e, v);
+        while (named < made->count) {
+            memcpy(made->nodes[named].name, labels[v], strlen(labels[v]) + 1);
+            *ARENA_APPEND(memory, origins, named) = v;
+        }
     }
-    return fpjit_graph_check(expanded, error);
+    fpjit_status status = fpjit_graph_check(made, error);
+    if (status == FPJIT_ERROR_GRAPH)
+        error_prefix(error, "with its formats, rotations and scale rules written out");
+    if (status == FPJIT_OK)
+        graph_find_frames(made, origins, memory);
+    return status;
 }

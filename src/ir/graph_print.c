@@ -2,6 +2,7 @@
 #include "ir/graph.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "ir/number_text.h"
 
 const char **graph_labels(const fpjit_graph *graph, arena *memory)
@@ -47,8 +48,7 @@ static void print_operand(const printer *p, const char *before, fpjit_value valu
 
 static void print_gemm(const printer *p, const node *n)
 {
-    print_operand(p, ", ", n->operands[GEMM_B]);
-    for (int i = GEMM_ALPHA; i < MOST_OPERANDS; i++) {
+    for (int i = GEMM_ALPHA; i < GEMM_OPERANDS; i++) {
         if (!n->operands[i])
             continue;
         text_append(p->out, ", %s", gemm_operand_words[i]);
@@ -68,7 +68,7 @@ static void print_for_spec(const printer *p, const node *n)
     text_append(p->out, " %s %s", n->op == OP_CAST ? "to" : "for",
                 spec_spell(n->op == OP_CAST ? &n->type : &n->target).text);
     const char *before = " with ";
-    for (int which = PART_SCALES; which < PARTS; which++) {
+    for (int which = PART_SCALES; which < BUILT_IN_PARTS; which++) {
         if (!n->operands[which])
             continue;
         text_append(p->out, "%s%s", before, part_words[which] ? part_words[which] : "");
@@ -82,17 +82,19 @@ static void print_node(const printer *p, const node *n, const char *label)
     if (n->op != OP_OUTPUT)
         text_append(p->out, "%%%s = ", label);
     text_append(p->out, "%s", graph_ops[n->op].word);
-    if (n->operands[0])
-        print_operand(p, " ", n->operands[0]);
+    for (int i = 0; i < graph_ops[n->op].operands; i++)
+        print_operand(p, i ? ", " : " ", n->operands[i]);
+    if (n->like)
+        print_operand(p, n->operands[0] ? ", " : " ", n->like);
 
     switch (node_class(n)) {
     case CLASS_TRANSPOSE:
-    case CLASS_UNARY:
-    case CLASS_FORMULA:
-    case CLASS_ROTATION:
+    case CLASS_MADE:
         break;
     case CLASS_INPUT:
         text_append(p->out, " %s", spec_spell(&n->type).text);
+        if (n->target.block.rows)
+            text_append(p->out, " per %s", block_spell(n->target.block).text);
         break;
     case CLASS_OUTPUT:
         if (strcmp(label, p->labels[n->operands[0]]) != 0)
@@ -105,9 +107,11 @@ static void print_node(const printer *p, const node *n, const char *label)
     case CLASS_CAST:
         print_for_spec(p, n);
         break;
-    case CLASS_BINARY:
-        print_operand(p, ", ", n->operands[1]);
+    case CLASS_ELEMENTWISE:
+        if (n->op == OP_BITS)
+            text_append(p->out, " to %s", spec_spell(&n->type).text);
         break;
+    case CLASS_SPREAD:
     case CLASS_REDUCTION:
         if (node_chooses_part(n))
             print_for_spec(p, n);
@@ -121,12 +125,32 @@ static void print_node(const printer *p, const node *n, const char *label)
     text_append(p->out, "\n");
 }
 
+/* A name means the last format that was defined with it, or else the one that ships. */
+static void print_definition(const printer *p, const node *n)
+{
+    const definition *own = n->type.written;
+    if (!own || (n->op != OP_INPUT && n->op != OP_CAST))
+        return;
+    for (const node *earlier = n - 1; earlier > p->graph->nodes; earlier--) {
+        const definition *known =
+            earlier->op == OP_INPUT || earlier->op == OP_CAST ? earlier->type.written : NULL;
+        if (known && strcmp(known->name, own->name) == 0) {
+            text_append(p->out, "%s%s", known == own ? "" : own->text, known == own ? "" : "\n");
+            return;
+        }
+    }
+    if (!own->is_shipped)
+        text_append(p->out, "%s\n", own->text);
+}
+
 void graph_print(const fpjit_graph *graph, text *out)
 {
     printer p = {graph, graph_labels(graph, out->memory), out};
-    for (fpjit_value v = 1; v < graph->count; v++)
+    for (fpjit_value v = 1; v < graph->count; v++) {
+        print_definition(&p, &graph->nodes[v]);
         if (p.labels[v][0])
             print_node(&p, &graph->nodes[v], p.labels[v]);
+    }
 }
 
 typedef struct print_job {

@@ -54,7 +54,7 @@ static lane *table_entry(const lane_program *l, const lane_instruction *wanted)
     }
 }
 
-static lane intern(lane_program *l, lane_instruction instruction)
+static lane emit_once(lane_program *l, lane_instruction instruction)
 {
     if (2 * l->count > l->table_size) {
         l->table_size = l->table_size ? 4 * l->table_size : 128;
@@ -74,7 +74,7 @@ lane lane_leaf(lane_program *l, lane_op op, lane_type type, uint64_t immediate)
 {
     if (op == LANE_CONSTANT)
         immediate &= low_bits(lane_type_bits(type));
-    return intern(l, (lane_instruction){.op = op, .type = type, .immediate = immediate});
+    return emit_once(l, (lane_instruction){.op = op, .type = type, .immediate = immediate});
 }
 
 static bool is_constant(const lane_program *l, lane a)
@@ -94,7 +94,7 @@ static int64_t sign_extended(uint64_t value, int bits)
 }
 
 /* Float arithmetic is left to the device. */
-static bool fold_constants(lane_op op, int bits, uint64_t a, uint64_t b, uint64_t *result)
+bool lane_fold(lane_op op, int bits, uint64_t a, uint64_t b, uint64_t *result)
 {
     int64_t signed_a = sign_extended(a, bits), signed_b = sign_extended(b, bits);
     const struct {
@@ -149,8 +149,7 @@ lane lane_binary(lane_program *l, lane_op op, lane a, lane b)
     lane_type result_type = properties & COMPARES ? TYPE_BOOL : type;
     uint64_t folded = 0;
     if (is_constant(l, a) && is_constant(l, b) &&
-        fold_constants(op, lane_type_bits(type), l->code[a].immediate, l->code[b].immediate,
-                       &folded))
+        lane_fold(op, lane_type_bits(type), l->code[a].immediate, l->code[b].immediate, &folded))
         return lane_leaf(l, LANE_CONSTANT, result_type, folded);
 
     /* One order for each pair, with a constant on the right. */
@@ -162,7 +161,7 @@ lane lane_binary(lane_program *l, lane_op op, lane a, lane b)
     lane simpler = fold_identity(l, op, a, b);
     if (simpler)
         return simpler;
-    return intern(l, (lane_instruction){.op = op, .type = result_type, .operands = {a, b}});
+    return emit_once(l, (lane_instruction){.op = op, .type = result_type, .operands = {a, b}});
 }
 
 lane lane_with(lane_program *l, lane_op op, lane a, int64_t constant)
@@ -176,18 +175,18 @@ lane lane_select(lane_program *l, lane condition, lane yes, lane no)
     assert(lane_type_of(l, condition) == TYPE_BOOL && type == lane_type_of(l, no));
     if (is_constant(l, condition) || yes == no)
         return lane_is(l, condition, 0) ? no : yes;
-    return intern(
+    return emit_once(
         l, (lane_instruction){.op = LANE_SELECT, .type = type, .operands = {condition, yes, no}});
 }
 
 lane lane_emit(lane_program *l, lane_op op, lane_type type, lane a, lane b, lane c)
 {
-    return intern(l, (lane_instruction){.op = op, .type = type, .operands = {a, b, c}});
+    return emit_once(l, (lane_instruction){.op = op, .type = type, .operands = {a, b, c}});
 }
 
 lane lane_tagged(lane_program *l, lane_op op, lane_type type, lane a, uint64_t immediate)
 {
-    return intern(
+    return emit_once(
         l, (lane_instruction){.op = op, .type = type, .operands = {a}, .immediate = immediate});
 }
 
@@ -223,7 +222,19 @@ lane lane_convert(lane_program *l, lane a, lane_type type)
     lane_op op = lane_type_bits(type) > lane_type_bits(from) ? LANE_WIDEN : LANE_NARROW;
     if (lane_type_is_float(type) && !lane_type_is_float(from))
         op = LANE_TO_FLOAT;
-    return intern(l, (lane_instruction){.op = op, .type = type, .operands = {a}});
+    return emit_once(l, (lane_instruction){.op = op, .type = type, .operands = {a}});
+}
+
+lane lane_to_integer(lane_program *l, lane a)
+{
+    lane_instruction from = l->code[a];
+    if (from.op == LANE_TO_FLOAT && lane_type_of(l, from.operands[0]) == TYPE_I32)
+        return from.operands[0];
+    float number = float_of_bits((uint32_t)from.immediate);
+    if (from.op == LANE_CONSTANT && from.type == TYPE_F32 && number >= -0x1p24F &&
+        number <= 0x1p24F)
+        return lane_integer(l, TYPE_I32, (int64_t)number);
+    return lane_emit(l, LANE_TO_INTEGER, TYPE_I32, a, 0, 0);
 }
 
 static lane bitcast(lane_program *l, lane a, lane_type type)
@@ -234,7 +245,7 @@ static lane bitcast(lane_program *l, lane a, lane_type type)
         return l->code[a].operands[0];
     if (is_constant(l, a))
         return lane_leaf(l, LANE_CONSTANT, type, l->code[a].immediate);
-    return intern(l, (lane_instruction){.op = LANE_BITCAST, .type = type, .operands = {a}});
+    return emit_once(l, (lane_instruction){.op = LANE_BITCAST, .type = type, .operands = {a}});
 }
 
 lane lane_bits(lane_program *l, lane value)
@@ -297,10 +308,11 @@ bool *lanes_live(const lane_program *l)
     return live;
 }
 
-bool lanes_count_by_columns(const lane_program *l)
+bool lanes_need_row_ends(const lane_program *l)
 {
     for (lane a = 1; a < l->count; a++)
-        if (l->code[a].op == LANE_INDEX_LOW && l->code[a].immediate)
+        if ((l->code[a].op == LANE_INDEX_LOW && l->code[a].immediate) ||
+            l->code[a].op == LANE_COLUMN || l->code[a].op == LANE_ROW)
             return true;
     return false;
 }
@@ -314,15 +326,18 @@ static lane copy_instruction(lane_program *l, const lane_program *body, lane_ins
                            body->lookups[at.immediate].count, at.operands[0]);
     if (op_facts_of[at.op].properties & COMMUTES)
         return lane_binary(l, at.op, at.operands[0], at.operands[1]);
-    return intern(l, at);
+    return emit_once(l, at);
 }
 
 void lanes_inline(lane_program *l, const lane_program *body, lane (*load)(void *argument, int slot),
                   void *argument, lane *results)
 {
     lane *copies = ARENA_NEW(l->memory, lane, body->count);
+    const bool *live = lanes_live(body);
     for (lane a = 1; a < body->count; a++) {
         lane_instruction at = body->code[a];
+        if (!live[a])
+            continue;
         for (int i = 0; i < 3; i++)
             at.operands[i] = copies[at.operands[i]];
         copies[a] = at.op == LANE_LOAD ? lane_convert(l, load(argument, (int)at.immediate), at.type)

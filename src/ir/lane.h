@@ -19,7 +19,8 @@ typedef uint32_t lane; /* 0 is no lane. */
     X(TYPE_I32, "i32", 32)  \
     X(TYPE_I64, "i64", 64)  \
     X(TYPE_F32, "f32", 32)  \
-    X(TYPE_F64, "f64", 64)
+    X(TYPE_F64, "f64", 64)  \
+    X(TYPE_TABLE, "table", 32) /* Of a load: the codes of a block. */
 
 typedef enum lane_type { LANE_TYPES(AS_ENUMERATOR) } lane_type;
 
@@ -32,6 +33,8 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     X(LANE_ARGUMENT, "argument", 0, 0)   /* One of the run's 32-bit words. */               \
     X(LANE_INDEX_LOW, "index_low", 0, 0) /* Row-major; column-major if flipped. */          \
     X(LANE_INDEX_HIGH, "index_high", 0, 0)                                                  \
+    X(LANE_COLUMN, "column", 0, 0) /* Both modulo the immediate, unless that is 0. */       \
+    X(LANE_ROW, "row", 0, 0)                                                                \
     X(LANE_ADD, "add", 2, COMMUTES)                                                         \
     X(LANE_SUB, "sub", 2, 0)                                                                \
     X(LANE_MUL, "mul", 2, COMMUTES)                                                         \
@@ -50,6 +53,9 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     X(LANE_FSUB, "fsub", 2, 0)                                                              \
     X(LANE_FMUL, "fmul", 2, COMMUTES)                                                       \
     X(LANE_FDIV, "fdiv", 2, 0)                                                              \
+    X(LANE_SQRT, "sqrt", 1, 0)                                                              \
+    X(LANE_FEQUAL, "fequal", 2, COMMUTES | COMPARES)                                        \
+    X(LANE_FLESS_EQUAL, "fless_equal", 2, COMPARES)                                         \
     X(LANE_FLESS, "fless", 2, COMPARES)                                                     \
     X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                                  \
     X(LANE_SELECT, "select", 3, 0)                                                          \
@@ -59,6 +65,7 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     X(LANE_TO_FLOAT, "to_float", 1, 0)     /* From a signed integer. */                     \
     X(LANE_TO_INTEGER, "to_integer", 1, 0) /* Toward zero. Out of range, anything. */       \
     X(LANE_LOOKUP, "lookup", 1, 0)         /* In the constants that the immediate names. */ \
+    X(LANE_ENTRY, "entry", 2, 0)           /* Of a table, at an index. */                   \
     /* Only with has_halves: */                                                             \
     X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */        \
     /* Only for the natives in the traits; the immediate says which: */                     \
@@ -98,6 +105,7 @@ typedef enum dot_kind {
 typedef struct lane_traits {
     bool has_halves;        /* An exact conversion from f16, subnormals included. */
     bool has_packed_bytes;  /* Narrow lanes are cheap, and 16-bit pairs have a dot product. */
+    bool has_short_steps;   /* Too few lanes at a time to fill a register with bytes. */
     bool has_slow_division; /* Four multiplications, fused or not, cost less than one. */
     bool has_fma;
     unsigned dots;    /* Each dot_kind that it has. */
@@ -135,11 +143,15 @@ static inline int parameter_word(uint32_t parameter)
 lane_program *lanes_create(arena *memory, lane_traits traits);
 /* Marks what the stores depend on. */
 bool *lanes_live(const lane_program *l);
-/* Whether it counts positions down the columns, so that it matters where rows end. */
-bool lanes_count_by_columns(const lane_program *l);
+/* Whether it counts positions in a way for which it matters where rows end. */
+bool lanes_need_row_ends(const lane_program *l);
 /* Appends `body`, whose loads are what `load` gives for their slots. `results` gets its stores. */
 void lanes_inline(lane_program *l, const lane_program *body, lane (*load)(void *argument, int slot),
                   void *argument, lane *results);
+/* Gives the bits of every lane. The program has no traits, and does not depend on its position. */
+void lanes_evaluate(const lane_program *l, const uint64_t *loads, uint64_t *values);
+/* An integer op on constants of so many bits. False for any other op. */
+bool lane_fold(lane_op op, int bits, uint64_t a, uint64_t b, uint64_t *result);
 void lanes_print(const lane_program *l, text *out);
 
 lane lane_leaf(lane_program *l, lane_op op, lane_type type, uint64_t immediate);
@@ -155,6 +167,8 @@ lane lane_tagged(lane_program *l, lane_op op, lane_type type, lane a, uint64_t i
 lane lane_lookup(lane_program *l, lane_type type, const uint64_t *entries, int count, lane index);
 /* Widens, narrows or turns an integer into a float. */
 lane lane_convert(lane_program *l, lane a, lane_type type);
+/* To an i32, toward zero. It undoes a conversion, whose integer must have had up to 24 bits. */
+lane lane_to_integer(lane_program *l, lane a);
 void lane_store_to(lane_program *l, int slot, lane value);
 
 lane lane_integer(lane_program *l, lane_type type, int64_t value);

@@ -6,18 +6,37 @@
 
 #include <math.h>
 
-static lane look_up_values(lane_program *l, const format *f, lane index, int shift)
+static int rank_bits(const format *f)
 {
-    uint64_t entries[LARGEST_TABLE];
-    for (int i = 0; i < 1 << f->bits; i++)
-        entries[i] =
-            i + shift < f->table->count ? bits_of_float(f->table->values[i + shift]) : UINT32_MAX;
-    return lane_from_bits(l, lane_lookup(l, TYPE_I32, entries, 1 << f->bits, index));
+    return 32 - __builtin_clz((unsigned)f->table->ranks - 1);
 }
 
 lane lane_decode_table(lane_program *l, const format *f, lane code)
 {
-    return look_up_values(l, f, code, 0);
+    uint64_t entries[LARGEST_TABLE];
+    for (int i = 0; i < 1 << f->bits; i++)
+        entries[i] = i < f->table->count ? bits_of_float(f->table->values[i]) : UINT32_MAX;
+    return lane_from_bits(l, lane_lookup(l, TYPE_I32, entries, 1 << f->bits, code));
+}
+
+static lane value_of_rank(lane_program *l, const format *f, lane rank, int shift)
+{
+    uint64_t entries[LARGEST_TABLE];
+    for (int i = 0; i < 1 << rank_bits(f); i++)
+        entries[i] = i + shift < f->table->ranks ? bits_of_float(table_ranked(f->table, i + shift))
+                                                 : UINT32_MAX;
+    return lane_from_bits(l, lane_lookup(l, TYPE_I32, entries, 1 << rank_bits(f), rank));
+}
+
+static lane code_of_rank(lane_program *l, const format *f, lane rank)
+{
+    uint64_t entries[LARGEST_TABLE] = {0};
+    bool is_sorted = true;
+    for (int i = 0; i < f->table->ranks; i++) {
+        entries[i] = f->table->codes[i];
+        is_sorted = is_sorted && f->table->codes[i] == i;
+    }
+    return is_sorted ? rank : lane_lookup(l, TYPE_I32, entries, 1 << rank_bits(f), rank);
 }
 
 /* Of a number that the type holds exactly. */
@@ -38,25 +57,37 @@ static int64_t first_key_from(double high, double low, bool includes, lane_type 
     return nearest == 0 ? 1 : key_of(nearest, type) + 1;
 }
 
-/* The key of the least input that gets this code or a higher one. */
-static int64_t threshold(const format *f, rounding mode, int code, lane_type type)
+/* Between two codes that are both even or both odd, the lower one counts as the even one. */
+static bool has_even_code(const value_table *table, int rank, int neighbour)
 {
-    double below = f->table->values[code - 1], above = f->table->values[code];
+    int own = table->codes[rank], other = table->codes[neighbour];
+    return (own ^ other) & 1 ? own % 2 == 0 : own < other;
+}
+
+/* The key of the least input that gets the value of this rank or a higher one. */
+static int64_t threshold(const format *f, rounding mode, int rank, lane_type type)
+{
+    double below = table_ranked(f->table, rank - 1), above = table_ranked(f->table, rank);
+    bool is_even = has_even_code(f->table, rank, rank - 1);
+    if (below == above)
+        return key_of(0, type);
     /* Values that are far apart have a midpoint that takes two doubles. */
     double middle = (below + above) / 2;
     double rest = fabs(below) > fabs(above) ? above / 2 - (middle - below / 2)
                                             : below / 2 - (middle - above / 2);
     switch (mode) {
     case ROUND_EVEN:
-        return first_key_from(middle, rest, code % 2 == 0, type);
+        return first_key_from(middle, rest, is_even, type);
     case ROUND_AWAY:
         return middle == 0 ? 0 : first_key_from(middle, rest, middle > 0, type);
     case ROUND_HALF_UP:
         return first_key_from(middle, rest, true, type);
+    case ROUND_HALF_ZERO:
+        return first_key_from(middle, rest, middle < 0, type);
     case ROUND_UP:
         return first_key_from(below, 0, false, type);
     case ROUND_ODD:
-        return threshold(f, code % 2 ? ROUND_UP : ROUND_DOWN, code, type);
+        return threshold(f, is_even ? ROUND_DOWN : ROUND_UP, rank, type);
     case ROUND_DOWN:
     case ROUND_ZERO:
     case ROUND_STOCHASTIC:
@@ -65,25 +96,25 @@ static int64_t threshold(const format *f, rounding mode, int code, lane_type typ
     return first_key_from(above, 0, true, type);
 }
 
-/* Each step finds one more bit of the code. */
+/* Each step finds one more bit of the rank. */
 static lane search(lane_program *l, const format *f, lane value)
 {
     carrier from = carrier_of(lane_type_of(l, value));
-    lane key = lane_sortable(l, lane_bits(l, value)), code = lane_integer(l, TYPE_I32, 0);
-    for (int found = 0; found < f->bits; found++) {
+    lane key = lane_sortable(l, lane_bits(l, value)), rank = lane_integer(l, TYPE_I32, 0);
+    for (int found = 0; found < rank_bits(f); found++) {
         uint64_t limits[LARGEST_TABLE / 2];
         for (int start = 0; start < 1 << found; start++) {
-            int next = (2 * start + 1) << (f->bits - 1 - found);
+            int next = (2 * start + 1) << (rank_bits(f) - 1 - found);
             limits[start] =
-                (uint64_t)(next < f->table->count ? threshold(f, f->round, next, from.real) - 1
+                (uint64_t)(next < f->table->ranks ? threshold(f, f->round, next, from.real) - 1
                                                   : from.magnitude_mask);
         }
         lane is_past =
-            lane_binary(l, LANE_LESS, lane_lookup(l, from.integer, limits, 1 << found, code), key);
-        code = lane_binary(l, LANE_ADD, code, code);
-        code = lane_select(l, is_past, lane_with(l, LANE_ADD, code, 1), code);
+            lane_binary(l, LANE_LESS, lane_lookup(l, from.integer, limits, 1 << found, rank), key);
+        rank = lane_binary(l, LANE_ADD, rank, rank);
+        rank = lane_select(l, is_past, lane_with(l, LANE_ADD, rank, 1), rank);
     }
-    return code;
+    return rank;
 }
 
 /* Whether a stochastic cast takes the neighbour that lies away from zero. */
@@ -101,16 +132,16 @@ static lane goes_far(lane_program *l, const format *f, lane x, lane near, lane f
 }
 
 /* These two modes depend on the input's sign, which may change between two neighbours. */
-static lane takes_upper(lane_program *l, const format *f, cast_input input, lane lower_code)
+static lane takes_upper(lane_program *l, const format *f, cast_input input, lane lower_rank)
 {
     lane_type type = f->round == ROUND_STOCHASTIC ? TYPE_F64 : lane_type_of(l, input.value);
     lane x = lane_convert(l, input.value, type);
-    lane lower = lane_convert(l, look_up_values(l, f, lower_code, 0), type);
+    lane lower = lane_convert(l, value_of_rank(l, f, lower_rank, 0), type);
     lane is_between = lane_binary(l, LANE_AND, lane_binary(l, LANE_FLESS, lower, x),
-                                  lane_with(l, LANE_LESS, lower_code, f->table->count - 1));
+                                  lane_with(l, LANE_LESS, lower_rank, f->table->ranks - 1));
     lane goes_up = lane_with(l, LANE_LESS, lane_bits(l, input.value), 0);
     if (f->round == ROUND_STOCHASTIC) {
-        lane upper = lane_convert(l, look_up_values(l, f, lower_code, 1), type);
+        lane upper = lane_convert(l, value_of_rank(l, f, lower_rank, 1), type);
         lane far = goes_far(l, f, x, lane_select(l, goes_up, upper, lower),
                             lane_select(l, goes_up, lower, upper), &input);
         goes_up = lane_binary(l, LANE_XOR, goes_up, far);
@@ -118,14 +149,33 @@ static lane takes_upper(lane_program *l, const format *f, cast_input input, lane
     return lane_binary(l, LANE_AND, is_between, goes_up);
 }
 
+/* An infinity takes its own code, or else NaN's, as in a float. */
+static lane keep_specials(lane_program *l, const format *f, cast_input input, lane code)
+{
+    const value_table *table = f->table;
+    lane judged = input.dividend ? input.dividend : input.value;
+    lane is_infinite = lane_with(l, LANE_EQUAL, lane_magnitude(l, judged),
+                                 carrier_of(lane_type_of(l, judged)).infinity);
+    lane is_negative = lane_with(l, LANE_LESS, lane_bits(l, input.value), 0), by_sign[2];
+    for (int sign = 0; sign < 2; sign++) {
+        int own = table->infinity_codes[sign] < 0 ? table->nan_code : table->infinity_codes[sign];
+        by_sign[sign] =
+            own < 0 || f->overflow == OVERFLOW_SATURATE ? code : lane_integer(l, TYPE_I32, own);
+    }
+    code = lane_select(l, is_infinite, lane_select(l, is_negative, by_sign[1], by_sign[0]), code);
+    uint64_t for_nan = format_has_nan(f) ? format_nan_code(f) : format_largest_code(f);
+    return lane_select(l, lane_is_nan(l, input.value), lane_integer(l, TYPE_I32, (int64_t)for_nan),
+                       code);
+}
+
 lane lane_encode_table(lane_program *l, const format *f, cast_input input)
 {
-    lane code = search(l, f, input.value);
+    lane rank = search(l, f, input.value);
     if (f->round == ROUND_ZERO || f->round == ROUND_STOCHASTIC)
-        code =
-            lane_select(l, takes_upper(l, f, input, code), lane_with(l, LANE_ADD, code, 1), code);
+        rank =
+            lane_select(l, takes_upper(l, f, input, rank), lane_with(l, LANE_ADD, rank, 1), rank);
+    lane code = code_of_rank(l, f, rank);
     if (!input.is_finite)
-        code = lane_select(l, lane_is_nan(l, input.value),
-                           lane_integer(l, TYPE_I32, f->table->count - 1), code);
+        code = keep_specials(l, f, input, code);
     return input.clears ? lane_select(l, input.clears, lane_integer(l, TYPE_I32, 0), code) : code;
 }

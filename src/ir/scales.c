@@ -30,21 +30,21 @@ static int64_t carry_for(const spec *target, double peak_fraction, carrier from)
     return 0;
 }
 
-/* The scale's exponent plus `margin`, biased as in f32: 0 stands for 2^-127 or less, and 255 for
+/* The scale's exponent, biased as in f32: 0 stands for 2^-127 or less, and 255 for
  * 2^128 or more. */
-static lane power_of_two_field(lane_program *l, const spec *target, lane largest, int margin)
+static lane power_of_two_field(lane_program *l, const spec *target, lane largest)
 {
     carrier from = carrier_of(lane_type_of(l, largest));
     int peak_exponent = 0;
     double peak_fraction = 2 * frexp(spec_peak(target), &peak_exponent) - 1;
 
     /* Under a peak of 2 or more, every subnormal maximum gets the least scale anyway. */
-    lane bits = peak_exponent - margin > 1 ? largest : lane_normalized(l, largest);
+    lane bits = peak_exponent > 1 ? largest : lane_normalized(l, largest);
     int64_t carry = carry_for(target, peak_fraction, from);
     if (carry)
         bits = lane_with(l, LANE_ADD, lane_with(l, LANE_SMIN, bits, from.infinity), carry);
     lane field = lane_convert(l, lane_with(l, LANE_SAR, bits, from.mantissa_bits), TYPE_I32);
-    field = lane_with(l, LANE_ADD, field, 127 - from.bias - (peak_exponent - 1) + margin);
+    field = lane_with(l, LANE_ADD, field, 127 - from.bias - (peak_exponent - 1));
     return lane_with(l, LANE_SMIN, lane_with(l, LANE_SMAX, field, 0), 255);
 }
 
@@ -92,7 +92,7 @@ lane lane_choose_scale(lane_program *l, const spec *target, lane largest, lane t
         }
         return or_nan_scale(l, target, is_nan, encode_scale(l, target, scale));
     }
-    lane field = power_of_two_field(l, target, largest, 0);
+    lane field = power_of_two_field(l, target, largest);
     lane code = target->scale.kind == FORMAT_POWER && target->min_scale == 0
                     ? lane_with(l, LANE_SMIN, field, (int64_t)format_largest_code(&target->scale))
                     : encode_scale(l, target, lane_from_bits(l, lane_with(l, LANE_SHL, field, 23)));
@@ -125,8 +125,7 @@ lane lane_choose_zero(lane_program *l, const spec *target, lane least, lane scal
     lane steps = lane_binary(l, LANE_FDIV, with_zero(l, least, false),
                              lane_convert(l, scale, lane_type_of(l, least)));
     format counter = {.kind = FORMAT_INTEGER, .bits = f->bits, .overflow = OVERFLOW_SATURATE};
-    lane count =
-        lane_encode(l, &counter, (cast_input){.value = lane_elementwise(l, OP_NEG, steps, 0)});
+    lane count = lane_encode(l, &counter, (cast_input){.value = lane_negated(l, steps)});
     lane point = lane_with(l, LANE_ADD, count, (int64_t)format_lowest(f));
     point = lane_with(l, LANE_AND, point, (int64_t)low_bits(container_bits(f->bits)));
     return lane_select(l, lane_is_nan(l, steps), zero, point);
@@ -138,15 +137,6 @@ lane lane_choose_tensor_scale(lane_program *l, const spec *target, lane largest)
     lane scale = clamped(l, divided_by(l, lane_from_bits(l, largest), reach), 0x1p-100, FLT_MAX);
     return lane_bits(l, lane_select(l, lane_with(l, LANE_EQUAL, largest, 0),
                                     lane_real(l, TYPE_F32, 1), lane_convert(l, scale, TYPE_F32)));
-}
-
-lane lane_next_scale(lane_program *l, const spec *target, int margin, lane largest, lane old)
-{
-    spec fitting = {.element = target->element, .rule = RULE_FIT};
-    lane field = lane_with(l, LANE_SMIN, power_of_two_field(l, &fitting, largest, margin), 254);
-    lane keeps =
-        lane_binary(l, LANE_OR, is_special(l, largest), lane_with(l, LANE_EQUAL, largest, 0));
-    return lane_select(l, keeps, old, lane_bits(l, lane_decode(l, &format_e8m0, field)));
 }
 
 bool scale_peaks_are_in_range(const spec *target)

@@ -5,15 +5,13 @@
 
 #include <math.h>
 
-_Static_assert(sizeof(format) == 48 && sizeof(spec) == 168, "specs must have no padding");
+_Static_assert(sizeof(format) == 48 && sizeof(spec) == 184, "specs must have no padding");
 
 #define AS_NAME(name, spelling) [name] = (spelling),
 const char *const rounding_names[] = {ROUNDINGS(AS_NAME) NULL};
 const char *const overflow_names[] = {OVERFLOWS(AS_NAME) NULL};
 const char *const nan_policy_names[] = {NAN_POLICIES(AS_NAME) NULL};
 const char *const scale_rule_names[] = {SCALE_RULES(AS_NAME) NULL};
-
-const char *const part_names[PARTS] = {"codes", "scales", "zero points", "tensor scale"};
 
 #define IEEE_FORMAT(x, y)          \
     {.kind = FORMAT_FLOAT,         \
@@ -35,6 +33,11 @@ const format format_e8m0 = {.kind = FORMAT_POWER,
                             .nan = NAN_FN,
                             .overflow = OVERFLOW_CLAMP};
 
+rounding format_default_rounding(const format *f)
+{
+    return f->kind == FORMAT_HIF8 ? ROUND_AWAY : ROUND_EVEN;
+}
+
 nan_policy format_default_nan(const format *f)
 {
     if (!f->is_signed || (f->exponent_bits == 4 && f->mantissa_bits == 3))
@@ -44,7 +47,7 @@ nan_policy format_default_nan(const format *f)
 
 int format_default_bias(const format *f)
 {
-    if (f->kind == FORMAT_INTEGER || f->kind == FORMAT_TABLE)
+    if (f->kind != FORMAT_FLOAT && f->kind != FORMAT_POWER)
         return 0;
     int half = 1 << (f->exponent_bits - 1);
     return f->nan == NAN_FNUZ || f->nan == NAN_P3109 ? half : half - 1;
@@ -53,7 +56,7 @@ int format_default_bias(const format *f)
 overflow format_default_overflow(const format *f, bool scaled)
 {
     if (f->kind == FORMAT_INTEGER || f->kind == FORMAT_TABLE)
-        return OVERFLOW_SATURATE;
+        return format_has_nan(f) || format_has_infinity(f) ? OVERFLOW_CLAMP : OVERFLOW_SATURATE;
     return !scaled && format_has_infinity(f) ? OVERFLOW_IEEE : OVERFLOW_CLAMP;
 }
 
@@ -62,29 +65,16 @@ scale_rule format_default_rule(const format *scale)
     return scale->mantissa_bits == 0 ? RULE_FLOOR : RULE_ABSMAX;
 }
 
-format spec_part_format(const spec *type, part which)
+void spec_hold(const spec *type)
 {
-    switch (which) {
-    case PART_CODES:
-        break;
-    case PART_SCALES:
-        return type->scale;
-    case PART_ZEROS:
-        return (format){.kind = FORMAT_INTEGER,
-                        .bits = container_bits(type->element.bits),
-                        .overflow = OVERFLOW_SATURATE,
-                        .is_signed = type->element.is_signed};
-    case PART_TENSOR_SCALE:
-        return spec_f32.element;
-    }
-    return type->element;
+    interned_retain(type->element.table);
+    interned_retain(type->written);
 }
 
-extent spec_part_block(const spec *type, part which)
+void spec_drop(const spec *type)
 {
-    return which == PART_CODES          ? (extent){1, 1}
-           : which == PART_TENSOR_SCALE ? (extent){FPJIT_WHOLE, FPJIT_WHOLE}
-                                        : type->block;
+    interned_release(type->element.table);
+    interned_release(type->written);
 }
 
 double spec_peak(const spec *type)
@@ -113,11 +103,20 @@ spec spec_of_format(const format *f)
     return (spec){.element = *f};
 }
 
+spec spec_of_integers(int bits, bool is_signed)
+{
+    return (spec){.element = {.kind = FORMAT_INTEGER,
+                              .bits = bits,
+                              .overflow = OVERFLOW_SATURATE,
+                              .is_signed = is_signed}};
+}
+
 spec spec_transposed(const spec *type)
 {
     spec flipped = *type;
     flipped.block = extent_flipped(type->block, true);
     flipped.rotates_down = type->rotation && !type->rotates_down;
+    flipped.is_turned = type->written && !type->is_turned;
     return flipped;
 }
 
@@ -139,7 +138,8 @@ bool spec_same_storage(const spec *a, const spec *b)
     return format_same_codes(&a->element, &b->element) && extent_equal(a->block, b->block) &&
            format_same_codes(&a->scale, &b->scale) && a->has_zeros == b->has_zeros &&
            !a->has_tensor_scale == !b->has_tensor_scale && a->rotation == b->rotation &&
-           a->rotates_down == b->rotates_down;
+           a->rotates_down == b->rotates_down && a->written == b->written &&
+           a->is_turned == b->is_turned;
 }
 
 bool format_is_wide(const format *f)
@@ -152,8 +152,20 @@ bool format_has_nan(const format *f)
     return f->nan != NAN_NONE;
 }
 
+bool format_has_free_nans(const format *f)
+{
+    static const format all[] = {IEEE_FORMAT(5, 10), IEEE_FORMAT(8, 7), IEEE_FORMAT(8, 23),
+                                 IEEE_FORMAT(11, 52)};
+    bool has = false;
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        has = has || format_same_codes(f, &all[i]);
+    return has;
+}
+
 bool format_has_infinity(const format *f)
 {
+    if (f->table)
+        return f->table->infinity_codes[0] >= 0 || f->table->infinity_codes[1] >= 0;
     return f->nan == NAN_IEEE || f->nan == NAN_P3109;
 }
 
@@ -162,10 +174,16 @@ bool format_has_negative_zero(const format *f)
     return f->kind == FORMAT_FLOAT && f->is_signed && f->nan != NAN_FNUZ && f->nan != NAN_P3109;
 }
 
+bool format_values_have_one_code(const format *f)
+{
+    return !format_has_nan(f) && !f->flushes_subnormals &&
+           (!f->table || f->table->ranks == 1 << f->bits);
+}
+
 uint64_t format_largest_code(const format *f)
 {
     if (f->table)
-        return (uint64_t)f->table->count - 1;
+        return f->table->codes[f->table->ranks - 1];
     uint64_t top = low_bits(f->bits - f->is_signed);
     uint64_t special = 0;
     switch (f->nan) {
@@ -187,6 +205,8 @@ uint64_t format_largest_code(const format *f)
 
 uint64_t format_nan_code(const format *f)
 {
+    if (f->table)
+        return (uint64_t)max64(f->table->nan_code, 0);
     uint64_t top = low_bits(f->bits - f->is_signed);
     switch (f->nan) {
     case NAN_NONE:
@@ -202,12 +222,28 @@ uint64_t format_nan_code(const format *f)
     return 0;
 }
 
+static double posit_magnitude(const format *f, uint64_t code)
+{
+    int left = f->bits - 1, run = 0;
+    if (code == 0 || code >> left)
+        return code ? ldexp(1, left << f->exponent_bits) : 0;
+    uint64_t first = code >> (left - 1);
+    for (; left > 0 && (code >> (left - 1) & 1) == first; left--)
+        run++;
+    left -= left > 0;
+    double fields = ldexp((double)(code & low_bits(left)), f->exponent_bits - left);
+    return ldexp(1 + fields - floor(fields),
+                 (first ? run - 1 : -run) * (1 << f->exponent_bits) + (int)fields);
+}
+
 double format_magnitude(const format *f, uint64_t code)
 {
     if (f->table)
         return f->table->values[code];
     if (f->kind == FORMAT_INTEGER)
         return ldexp((double)code, -f->bias);
+    if (f->kind == FORMAT_POSIT)
+        return posit_magnitude(f, code);
     if (f->kind == FORMAT_POWER)
         return ldexp(1, (int)code - f->bias);
     int field = (int)(code >> f->mantissa_bits);
@@ -222,6 +258,10 @@ double format_value(const format *f, uint64_t code)
     uint64_t sign = (uint64_t)f->is_signed << (f->bits - 1), largest = format_largest_code(f);
     if (f->kind == FORMAT_INTEGER)
         return ldexp((double)(code & ~sign) - (double)(code & sign), -f->bias);
+    if (f->table)
+        return code < (uint64_t)f->table->count ? f->table->values[code] : NAN;
+    if (f->kind == FORMAT_POSIT && code > sign)
+        return -posit_magnitude(f, 2 * sign - code);
     if ((code & ~sign) > largest + format_has_infinity(f) ||
         (sign && code == sign && !format_has_negative_zero(f)))
         return NAN;
@@ -236,16 +276,82 @@ double format_largest(const format *f)
 
 double format_lowest(const format *f)
 {
+    if (f->table)
+        return table_ranked(f->table, 0);
     return f->is_signed ? -format_magnitude(f, format_largest_code(f) + (f->kind == FORMAT_INTEGER))
                         : format_magnitude(f, 0);
 }
 
 double format_least_positive(const format *f)
 {
-    uint64_t code = 0;
-    while (format_magnitude(f, code) <= 0)
-        code++;
-    return format_magnitude(f, code);
+    for (int rank = 0;; rank++) {
+        double value = format_magnitude(f, f->table ? f->table->codes[rank] : (uint64_t)rank);
+        if (value > 0)
+            return value;
+    }
+}
+
+static double table_unit(const value_table *table, double reach)
+{
+    double unit = exp2(logb(reach));
+    for (int i = 0; i < table->count; i++)
+        while (fmod(table->values[i], unit) != 0)
+            unit /= 2;
+    return unit;
+}
+
+/* A supplied zero point may be anything that its container holds. */
+static integer_range range_of_integers(const spec *type)
+{
+    const format *f = &type->element;
+    int64_t largest = (int64_t)format_largest_code(f);
+    integer_range range = {f->is_signed ? -largest - 1 : 0, largest, ldexp(1, -f->bias)};
+    if (type->has_zeros) {
+        int64_t largest_zero = (int64_t)low_bits(container_bits(f->bits) - f->is_signed);
+        range.lowest -= largest_zero;
+        range.largest += f->is_signed ? largest_zero + 1 : 0;
+    }
+    return range;
+}
+
+integer_range integer_range_of(const spec *type)
+{
+    const format *f = &type->element;
+    if (f->kind == FORMAT_INTEGER)
+        return range_of_integers(type);
+    if (format_has_nan(f) || format_has_infinity(f) ||
+        (f->table && f->table->count != 1 << f->bits))
+        return (integer_range){0};
+    double reach = fmax(format_largest(f), -format_lowest(f));
+    double unit = f->table ? table_unit(f->table, reach) : format_least_positive(f);
+    /* The unit joins the scale, and must not take a power of two out of f32's range. */
+    if (reach / unit > INT16_MAX || (type->scaled && (unit > 1 || unit < 0x1p-22)))
+        return (integer_range){0};
+    return (integer_range){(int64_t)(format_lowest(f) / unit), (int64_t)(format_largest(f) / unit),
+                           unit};
+}
+
+extent extent_product(extent a, extent b)
+{
+    return (extent){saturating_multiply(a.rows, b.rows), saturating_multiply(a.columns, b.columns)};
+}
+
+static bool side_nests_in(int64_t fine, int64_t coarse)
+{
+    return coarse == FPJIT_WHOLE || coarse % fine == 0;
+}
+
+bool block_nests_in(extent fine, extent coarse)
+{
+    return side_nests_in(fine.rows, coarse.rows) && side_nests_in(fine.columns, coarse.columns);
+}
+
+extent block_ratio(extent coarse, extent fine)
+{
+    if (extent_equal(coarse, fine))
+        return one_by_one;
+    return (extent){coarse.rows == FPJIT_WHOLE ? FPJIT_WHOLE : coarse.rows / fine.rows,
+                    coarse.columns == FPJIT_WHOLE ? FPJIT_WHOLE : coarse.columns / fine.columns};
 }
 
 extent extent_grid(extent shape, extent block)

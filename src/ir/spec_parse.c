@@ -4,16 +4,18 @@
 
 #include "base/float_mode.h"
 #include "base/numbers.h"
-#include "ir/number_text.h"
+#include "ir/definition.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <strings.h>
 
 /* From QLoRA (Dettmers and others, 2023). */
 #define NF4_VALUES                                                                 \
     "-1,-0.6961928,-0.52507305,-0.3949175,-0.28444138,-0.18477343,-0.091050036,0," \
     "0.0795803,0.1609302,0.2461123,0.33791524,0.44070983,0.562617,0.72295684,1"
 
-enum { LARGEST_BIAS = 100000 };
+enum { LARGEST_BIAS = 100000, LONGEST_KEYS = 256 };
 
 static const struct alias {
     const char *name, *meaning;
@@ -52,6 +54,7 @@ static const struct alias {
     {"float6_e3m2fn", "e3m2"},
     {"float4_e2m1fn", "e2m1"},
     {"float4_e2m1fn_x2", "e2m1"},
+    {"hifloat8", "hif8"},
     {"mxfp8", "e4m3:block=32,scale=e8m0"},
     {"mxfp8_e4m3", "e4m3:block=32,scale=e8m0"},
     {"mxfp8_e5m2", "e5m2:block=32,scale=e8m0"},
@@ -113,8 +116,9 @@ static fpjit_status expand_alias(words *given, fpjit_error *error)
 static fpjit_status read_integer_format(const words *given, int64_t bits, format *f,
                                         fpjit_error *error)
 {
-    if (bits < 2 || bits > 16)
-        return SPEC_FAIL(error, "'%.40s': an integer has 2 to 16 bits (or is int32)", given->name);
+    if (bits < (given->name[0] == 'u' ? 1 : 2) || bits > 16)
+        return SPEC_FAIL(error, "'%.40s': an integer has 2 to 16 bits (or is uint1 or int32)",
+                         given->name);
     *f = (format){.kind = FORMAT_INTEGER, .bits = (int)bits, .is_signed = given->name[0] != 'u'};
     TRY(words_refuse(given, KEY_NAN, "an integer has no NaN", error));
     TRY(words_refuse(given, KEY_SUBNORMALS, "an integer has no subnormals", error));
@@ -159,7 +163,7 @@ static fpjit_status read_float_format(const words *given, int64_t x, int64_t y, 
 static fpjit_status read_table_format(const words *given, format *f, fpjit_error *error)
 {
     TRY(words_refuse(given, KEY_BIAS, "a table has no exponent", error));
-    TRY(words_refuse(given, KEY_NAN, "a table's NaNs are its unused codes", error));
+    TRY(words_refuse(given, KEY_NAN, "a table lists its NaNs among its values", error));
     TRY(words_refuse(given, KEY_SUBNORMALS, "a table has no subnormals", error));
     float values[LARGEST_TABLE];
     int count = 0;
@@ -167,41 +171,69 @@ static fpjit_status read_table_format(const words *given, format *f, fpjit_error
     if (count < 2)
         return SPEC_FAIL(error, "a table needs 2 to %d values, as in table:values=(-1,0,0.5,1)",
                          LARGEST_TABLE);
-    for (int i = 1; i < count; i++)
-        if (values[i] <= values[i - 1])
-            return SPEC_FAIL(error, "a table's values must increase as f32s, but %s follows %s",
-                             number_spell(values[i]).text, number_spell(values[i - 1]).text);
-    if (values[count - 1] <= 0)
-        return SPEC_FAIL(error, "a table's last value must be positive");
-    *f = (format){.kind = FORMAT_TABLE,
-                  .bits = 32 - __builtin_clz((unsigned)count - 1),
-                  .table = table_intern(values, count)};
-    return f->table ? FPJIT_OK : FAIL_MEMORY(error);
+    TRY(format_of_table(values, count, f, error));
+    return table_check(f->table, error);
+}
+
+static fpjit_status refuse_float_keys(const words *given, fpjit_error *error)
+{
+    static const int keys[] = {KEY_BIAS, KEY_NAN, KEY_SUBNORMALS, KEY_ROUND};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        TRY(words_refuse(given, keys[i], "the format's standard settles it", error));
+    return FPJIT_OK;
+}
+
+static fpjit_status read_posit_format(const words *given, int64_t bits, format *f,
+                                      fpjit_error *error)
+{
+    int es = DEFAULT_POSIT_ES;
+    if (bits < 3 || bits > 16)
+        return SPEC_FAIL(error, "'%.40s': a posit has 3 to 16 bits", given->name);
+    TRY(refuse_float_keys(given, error));
+    /* Its largest value must be an f32. */
+    TRY(words_integer(given, KEY_ES, 0, ilogb(126.0 / (double)(bits - 2)), &es, error));
+    *f = (format){.kind = FORMAT_POSIT,
+                  .bits = (int)bits,
+                  .exponent_bits = es,
+                  .mantissa_bits = (int)max64(bits - 3 - es, 0),
+                  .nan = NAN_FNUZ,
+                  .is_signed = true};
+    return FPJIT_OK;
 }
 
 static fpjit_status read_format(const words *given, format *f, fpjit_error *error)
 {
+    int64_t numbers[2];
+    bool is_posit = word_matches(given->name, "posit#", numbers);
+    if (!is_posit)
+        TRY(words_refuse(given, KEY_ES, "only a posit has it", error));
     if (strcmp(given->name, "table") == 0)
         return read_table_format(given, f, error);
     TRY(words_refuse(given, KEY_VALUES, "only a table has values", error));
-    int64_t numbers[2];
+    if (is_posit)
+        return read_posit_format(given, numbers[0], f, error);
+    if (strcmp(given->name, "hif8") == 0) {
+        TRY(refuse_float_keys(given, error));
+        return format_of_hif8(f, error);
+    }
     if (word_matches(given->name, "int#", numbers) || word_matches(given->name, "uint#", numbers))
         return read_integer_format(given, numbers[0], f, error);
     if (word_matches(given->name, "e#m#", numbers) || word_matches(given->name, "ue#m#", numbers))
         return read_float_format(given, numbers[0], numbers[1], f, error);
     return SPEC_FAIL(
         error,
-        "unknown format '%.40s'; the choices are eXmY, ueXmY, intN, uintN, f64, f32, "
+        "unknown format '%.40s'; the choices are eXmY, ueXmY, intN, uintN, positN, f64, f32, "
         "tf32, bf16, f16, int32, e4m3fnuz, e5m2fnuz, mxfp8, mxfp8_e5m2, mxfp6, "
-        "mxfp6_e3m2, mxfp4, mxint8, nvfp4, nf4, table, binaryKpP with se, sf, ue or uf, and the "
-        "ml_dtypes names such as float8_e4m3fn. Keys follow a colon",
+        "mxfp6_e3m2, mxfp4, mxint8, nvfp4, nf4, hif8, table, binaryKpP with se, sf, ue or uf, the "
+        "ml_dtypes names such as float8_e4m3fn, and block formats such as q4_k (`fpjit info "
+        "--list` has all). Keys follow a colon",
         given->name);
 }
 
 /* Every finite value must be an exact f32, which confines the bias to a range. */
 static fpjit_status check_range(const format *f, fpjit_error *error)
 {
-    if (f->kind == FORMAT_POWER || f->kind == FORMAT_TABLE)
+    if (f->kind != FORMAT_FLOAT && f->kind != FORMAT_INTEGER)
         return FPJIT_OK;
     uint64_t largest = format_largest_code(f);
     if (largest == 0)
@@ -230,7 +262,7 @@ static fpjit_status check_range(const format *f, fpjit_error *error)
 
 static fpjit_status read_rounding(const words *given, bool scaled, format *f, fpjit_error *error)
 {
-    int round = ROUND_EVEN;
+    int round = (int)format_default_rounding(f);
     TRY(words_choose(given, KEY_ROUND, "rounding mode", rounding_names, &round, error));
     f->round = (rounding)round;
     if (f->round == ROUND_STOCHASTIC) {
@@ -243,10 +275,13 @@ static fpjit_status read_rounding(const words *given, bool scaled, format *f, fp
     int policy = (int)format_default_overflow(f, scaled);
     TRY(words_choose(given, KEY_OVERFLOW, "overflow policy", overflow_names, &policy, error));
     f->overflow = (overflow)policy;
-    if ((f->kind == FORMAT_INTEGER || f->table) && f->overflow != OVERFLOW_SATURATE)
+    if (format_default_overflow(f, true) == OVERFLOW_SATURATE && f->overflow != OVERFLOW_SATURATE)
         return words_refuse(given, KEY_OVERFLOW,
-                            f->table ? "tables always saturate" : "integers always saturate",
+                            f->table ? "tables of finite values always saturate"
+                                     : "integers always saturate",
                             error);
+    if ((f->kind == FORMAT_TABLE || f->kind == FORMAT_POSIT) && f->overflow == OVERFLOW_IEEE)
+        return words_refuse(given, KEY_OVERFLOW, "this format keeps a finite value finite", error);
 
     uint8_t keeps = true;
     TRY(words_answer(given, KEY_SUBNORMALS, &keeps, error));
@@ -261,13 +296,12 @@ fpjit_status words_read_element(char *source, words *given, format *f, fpjit_err
 {
     TRY(words_split(source, given, error));
     TRY(expand_alias(given, error));
+    TRY(words_refuse(given, KEY_TRANSPOSED, "it is for written formats; turn the block", error));
     bool is_f64 = strcmp(given->name, "f64") == 0;
     if (is_f64 || strcmp(given->name, "int32") == 0) {
         for (int key = 0; key < KEY_COUNT; key++)
             TRY(words_refuse(given, key, "f64 and int32 take no keys", error));
-        format int32 = {
-            .kind = FORMAT_INTEGER, .bits = 32, .overflow = OVERFLOW_SATURATE, .is_signed = true};
-        *f = is_f64 ? spec_f64.element : int32;
+        *f = (is_f64 ? spec_f64 : spec_of_integers(32, true)).element;
         return FPJIT_OK;
     }
     TRY(read_format(given, f, error));
@@ -302,18 +336,56 @@ fpjit_status spec_clean(const char *source, size_t length, char *out, fpjit_erro
     return FPJIT_OK;
 }
 
-fpjit_status spec_parse(const char *source, size_t length, spec *out, fpjit_error *error)
+fpjit_status spec_read_keys(const char *name, const char *source, size_t length, spec *written,
+                            fpjit_error *error)
+{
+    char cleaned[LONGEST_KEYS];
+    words given = {0};
+    uint8_t is_turned = (uint8_t)written->is_turned;
+    if (length >= sizeof cleaned)
+        return SPEC_FAIL(error, "a written format's name and keys take over %d characters",
+                         LONGEST_KEYS - 1);
+    TRY(spec_clean(source, length, cleaned, error));
+    TRY(words_split(cleaned, &given, error));
+    if (strcasecmp(given.name, name) != 0)
+        return SPEC_FAIL(error, "unknown format '%.40s'; keys follow a colon", given.name);
+    for (int key = 0; key < KEY_COUNT; key++)
+        if (key != KEY_ROTATE && key != KEY_TRANSPOSED)
+            TRY(words_refuse(&given, key, "a written format takes only rotate and transposed",
+                             error));
+    TRY(words_answer(&given, KEY_TRANSPOSED, &is_turned, error));
+    written->is_turned = is_turned;
+    return words_read_scaling(&given, written, error);
+}
+
+/* Not inlined, so that its buffer stays off the stack while a definition is read. */
+__attribute__((noinline)) static fpjit_status parse_built_in(const char *source, size_t length,
+                                                             spec *out, fpjit_error *error)
 {
     char cleaned[LONGEST_SPEC];
     TRY(spec_clean(source, length, cleaned, error));
-    *out = (spec){0};
     words given = {0};
+    TRY(words_read_element(cleaned, &given, &out->element, error));
+    return words_read_scaling(&given, out, error);
+}
+
+bool spec_name_is_built_in(const char *name)
+{
+    spec type = {0};
+    bool is_read = parse_built_in(name, strlen(name), &type, NULL) == FPJIT_OK;
+    spec_drop(&type);
+    return is_read || strcasecmp(name, "table") == 0 || strcmp(name, "format") == 0;
+}
+
+fpjit_status spec_parse(const char *source, size_t length, spec *out, fpjit_error *error)
+{
+    *out = (spec){0};
     float_mode host = float_mode_enter();
-    fpjit_status status = words_read_element(cleaned, &given, &out->element, error);
-    if (status == FPJIT_OK)
-        status = words_read_scaling(&given, out, error);
+    fpjit_status status =
+        (spec_text_is_written(source, length) ? spec_parse_written : parse_built_in)(source, length,
+                                                                                     out, error);
     if (status != FPJIT_OK) {
-        table_release(out->element.table);
+        spec_drop(out);
         *out = (spec){0};
     }
     float_mode_leave(host);

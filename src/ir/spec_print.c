@@ -2,6 +2,7 @@
 #include "ir/spec.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "ir/number_text.h"
 
 #include <inttypes.h>
@@ -38,6 +39,14 @@ static spec_text spell_name(const format *f)
     } famous[] = {{11, 52, "f64"}, {8, 23, "f32"}, {8, 10, "tf32"}, {8, 7, "bf16"}, {5, 10, "f16"}};
 
     spec_text out = {"table"};
+    if (f->kind == FORMAT_HIF8)
+        return (spec_text){"hif8"};
+    if (f->kind == FORMAT_POSIT) {
+        snprintf(out.text, sizeof out.text, "posit%d", f->bits);
+        if (f->exponent_bits != DEFAULT_POSIT_ES)
+            add_key(&out, "es=%d", f->exponent_bits);
+        return out;
+    }
     if (f->table) {
         add_numbers(&out, "values", f->table->values, f->table->count);
         return out;
@@ -66,7 +75,7 @@ static spec_text spell_format(const format *f, bool scaled)
     bool like_power = f->exponent_bits == 8 && f->mantissa_bits == 0;
     if (f->kind == FORMAT_FLOAT && (like_power || f->nan != format_default_nan(f)))
         add_key(&out, "nan=%s", nan_policy_names[f->nan]);
-    if (f->round != ROUND_EVEN)
+    if (f->round != format_default_rounding(f))
         add_key(&out, "round=%s", rounding_names[f->round]);
     if (f->round == ROUND_STOCHASTIC && f->random_bits != DEFAULT_RANDOM_BITS)
         add_key(&out, "rbits=%d", f->random_bits);
@@ -117,6 +126,10 @@ static void add_scaling(spec_text *out, const spec *type)
 spec_text spec_spell(const spec *type)
 {
     spec_text out = spell_format(&type->element, type->scaled);
+    if (type->written)
+        snprintf(out.text, sizeof out.text, "%s", type->written->name);
+    if (type->is_turned)
+        add_key(&out, "transposed=yes");
     if (type->scaled)
         add_scaling(&out, type);
     if (type->rotation)

@@ -33,13 +33,14 @@ static fpjit_status read_scale_format(char *source, format *scale, fpjit_error *
 {
     words given = {0};
     fpjit_status status = words_read_element(source, &given, scale, error);
-    /* A table has no NaN, and is refused below. */
-    table_release(scale->table);
+    /* A table is refused below. */
+    interned_release(scale->table);
     scale->table = NULL;
     TRY(status);
     for (int key = KEY_ROTATE; key < KEY_COUNT; key++)
         TRY(words_refuse(&given, key, "a scale is not itself scaled", error));
-    if (!format_has_nan(scale) || format_is_wide(scale))
+    if ((scale->kind != FORMAT_FLOAT && scale->kind != FORMAT_POWER) || !format_has_nan(scale) ||
+        format_is_wide(scale))
         return SPEC_FAIL(error, "it must be a float of up to 32 bits that has a NaN, such as e8m0, "
                                 "e4m3, f16, f32 or (e3m2:nan=fn)");
     if (scale->round == ROUND_STOCHASTIC)

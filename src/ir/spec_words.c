@@ -24,7 +24,7 @@ static fpjit_status choose(const char *what, const char *const *choices, const c
     *chosen = word_index(choices, word);
     if (*chosen >= 0)
         return FPJIT_OK;
-    char list[200] = "";
+    char list[240] = "";
     for (int i = 0; choices[i]; i++)
         snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "",
                  choices[i]);
@@ -141,7 +141,7 @@ fpjit_status words_numbers(const words *given, int key, int most, float *numbers
         if (i == most)
             return SPEC_FAIL(error, "%s takes %d number%s at most", key_names[key], most,
                              most > 1 ? "s" : "");
-        if (!number_parse(item, &numbers[i]) || !isfinite(numbers[i]))
+        if (!number_parse(item, &numbers[i]) || (!isfinite(numbers[i]) && key != KEY_VALUES))
             return SPEC_FAIL(error, "%s: '%.40s' is not a finite number in f32's range",
                              key_names[key], item);
     }

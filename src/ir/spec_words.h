@@ -11,10 +11,12 @@
     X(KEY_BIAS, "bias")                 \
     X(KEY_NAN, "nan")                   \
     X(KEY_VALUES, "values")             \
+    X(KEY_ES, "es")                     \
     X(KEY_ROUND, "round")               \
     X(KEY_RBITS, "rbits")               \
     X(KEY_OVERFLOW, "overflow")         \
     X(KEY_SUBNORMALS, "subnormals")     \
+    X(KEY_TRANSPOSED, "transposed")     \
     X(KEY_ROTATE, "rotate")             \
     X(KEY_BLOCK, "block")               \
     X(KEY_SCALE, "scale")               \
@@ -48,13 +50,18 @@ fpjit_status words_choose(const words *given, int key, const char *what, const c
 fpjit_status words_answer(const words *given, int key, uint8_t *is_yes, fpjit_error *error);
 fpjit_status words_integer(const words *given, int key, int least, int most, int *value,
                            fpjit_error *error);
-/* A list of finite f32s. */
+/* A list of f32s. Only a table's may be other than finite. */
 fpjit_status words_numbers(const words *given, int key, int most, float *numbers, int *count,
                            fpjit_error *error);
 /* Fails if the key was given. */
 fpjit_status words_refuse(const words *given, int key, const char *reason, fpjit_error *error);
 
 fpjit_status words_read_element(char *source, words *given, format *f, fpjit_error *error);
+/* Whether a spec that is not written has this name. */
+bool spec_name_is_built_in(const char *name);
+/* Those of a written format. The source starts with `name`. */
+fpjit_status spec_read_keys(const char *name, const char *source, size_t length, spec *written,
+                            fpjit_error *error);
 /* All the keys from KEY_ROTATE on. */
 fpjit_status words_read_scaling(const words *given, spec *out, fpjit_error *error);
 

@@ -1,6 +1,7 @@
 #include "ops/batch.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "ops/one_line.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
@@ -13,6 +14,15 @@ enum { SHARED_ELEMENTS = 1 << 14 }; /* Fewer results than this are not worth wak
 fpjit_status stack_check_blocks(const spec *type, int64_t rows, int64_t count, bool chooses,
                                 fpjit_error *error)
 {
+    if (type->written && count > 1) {
+        extent unit = extent_flipped(
+            chooses ? type->written->encoder_unit : type->written->decoder_unit, type->is_turned);
+        if (rows % unit.rows != 0)
+            return FAIL(error, FPJIT_ERROR_SHAPE,
+                        "the blocks of %s cross the batch's matrices, which have %" PRId64
+                        " rows each",
+                        type->written->name, rows);
+    }
     if (!type->scaled || count == 1)
         return FPJIT_OK;
     bool is_one_block = type->block.rows == FPJIT_WHOLE && type->block.columns == FPJIT_WHOLE;
@@ -31,7 +41,7 @@ static fpjit_status cut_stack(stack *s, bool writes, fpjit_error *error)
     fpjit_tensor stored = s->first;
     stored.transposed = false;
     storage whole = {.type = tensor_type(&stored)};
-    whole.layout = tensor_layout(&stored, &whole.type.element);
+    whole.layout = tensor_layout(&stored, &whole.type);
     if (whole.layout.prepacked && s->count > 1)
         return FAIL_ARGUMENT(error,
                              "it is prepacked, so it is one matrix that a batch can only share");
@@ -41,10 +51,13 @@ static fpjit_status cut_stack(stack *s, bool writes, fpjit_error *error)
                     stored.rows, s->count);
     s->first.rows /= s->count;
     TRY(stack_check_blocks(&whole.type, s->first.rows, s->count, writes, error));
+    memset(s->steps, 0, sizeof s->steps);
+    s->whole.planes = s->planes;
     TRY(tensor_bind(&stored, &whole, writes, &s->whole, error));
-    for (part which = PART_CODES; (int)which < PARTS; which++) {
+    for (part which = PART_CODES; (int)which < s->whole.count; which++) {
         const bound_plane *plane = &s->whole.planes[which];
-        s->steps[which] = plane_is_empty(plane) || s->count == 1
+        s->steps[which] = plane_is_empty(plane) || s->count == 1 ||
+                                  spec_part_block(&whole.type, which).rows == FPJIT_WHOLE
                               ? 0
                               : plane->shape.rows / s->count * plane->view.strides.rows / 8;
     }
@@ -65,8 +78,10 @@ fpjit_status stack_open(const fpjit_tensor *tensor, const char *name, int64_t co
 
 fpjit_status stacks_check_apart(const stack *written, const stack *read, fpjit_error *error)
 {
-    for (const bound_plane *a = written->whole.planes; a < written->whole.planes + PARTS; a++)
-        for (const bound_plane *b = read->whole.planes; b < read->whole.planes + PARTS; b++)
+    for (const bound_plane *a = written->whole.planes;
+         a < written->whole.planes + written->whole.count; a++)
+        for (const bound_plane *b = read->whole.planes; b < read->whole.planes + read->whole.count;
+             b++)
             if (!plane_is_empty(a) && !plane_is_empty(b) && planes_overlap(a, b))
                 return FAIL(error, FPJIT_ERROR_BUFFER, "%s overlaps %s", written->name, read->name);
     return FPJIT_OK;

@@ -13,6 +13,7 @@ typedef struct stack {
     fpjit_tensor first;
     int64_t steps[PARTS]; /* In bytes, from one matrix to the next. */
     bound_tensor whole;
+    bound_plane planes[PARTS];
 } stack;
 
 /* It checks all of the tensor's memory, so that no run is refused after another has written. */

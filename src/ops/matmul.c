@@ -12,7 +12,7 @@ static void build_product(call *c, const fpjit_tensor *a, const fpjit_tensor *b,
     call_begin(c, o->seed, o->stream);
     c->schedule = o->schedule;
     spec type = call_result(c, result, "c");
-    bool needs_cast = type.scaled || type.rotation;
+    bool needs_cast = !spec_is_bare(&type);
     node gemm = {.op = OP_GEMM, .type = needs_cast ? spec_f32 : type, .accumulator = model};
     gemm.operands[GEMM_A] = call_input(c, a, "a");
     if (o->quantize_a)
@@ -36,7 +36,7 @@ static fpjit_status check_batched_cast(const spec *type, const stack *a, fpjit_e
 {
     fpjit_status status =
         stack_check_blocks(type, tensor_shape(&a->first).rows, a->count, true, error);
-    if (status == FPJIT_OK && type->element.round == ROUND_STOCHASTIC)
+    if (status == FPJIT_OK && spec_is_stochastic(type))
         status = FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                       "a batch cannot round stochastically on its way in; quantize a first");
     if (status != FPJIT_OK)
@@ -97,6 +97,6 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     TRY(accumulator_read(o.accumulator, o.promote, &model, error));
     fpjit_status status =
         (o.batch > 1 ? multiply_batch : multiply)(context, a, b, result, &o, model, error);
-    table_release(model.format.table);
+    interned_release(model.format.table);
     return status;
 }

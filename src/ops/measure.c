@@ -3,6 +3,7 @@
 
 #include "base/float_mode.h"
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
 #include "runtime/tensor.h"
@@ -35,11 +36,6 @@ typedef struct measurement {
     atomic_size_t next;
 } measurement;
 
-static fpjit_value ask(call *c, fpjit_value value, question asked)
-{
-    return graph_add(c->graph, (node){.op = OP_ASK, .operands = {value}, .number = asked}, NULL);
-}
-
 static void add_figure(measurement *m, size_t index, graph_op op, fpjit_value value)
 {
     call *c = &m->trials[index].call;
@@ -49,12 +45,9 @@ static void add_figure(measurement *m, size_t index, graph_op op, fpjit_value va
                           1,
                           {m->there[index] + c->arguments.output_count, sizeof(double)},
                           .device = m->x.device};
-    node total = {.target.block = {FPJIT_WHOLE, FPJIT_WHOLE},
-                  .op = op,
-                  .operands = {value},
-                  .number = m->trials[index].spec ? 0 : FINITE_ONLY};
     const char name[] = {(char)('a' + c->arguments.output_count), '\0'};
-    call_output(c, &place, name, graph_add(c->graph, total, NULL));
+    call_output(c, &place, name,
+                graph_reduce(c->graph, op, value, (extent){FPJIT_WHOLE, FPJIT_WHOLE}));
 }
 
 /* What a decode gives. */
@@ -63,30 +56,98 @@ static fpjit_value decoded(call *c, fpjit_value value, const fpjit_tensor *like)
     return call_cast(c, value, format_is_wide(&like->spec->value.element) ? spec_f64 : spec_f32);
 }
 
+static fpjit_value squared(fpjit_graph *g, fpjit_value x)
+{
+    x = graph_cast(g, x, &spec_f64);
+    return APPLY(g, OP_MUL, x, x);
+}
+
+static fpjit_value is_finite(fpjit_graph *g, fpjit_value x)
+{
+    return graph_apply_with(g, OP_LESS, APPLY(g, OP_ABS, x), INFINITY);
+}
+
+static fpjit_value where_finite(fpjit_graph *g, fpjit_value x)
+{
+    return APPLY(g, OP_SELECT, is_finite(g, x), x, graph_number(g, 0));
+}
+
+static fpjit_value count_not_finite(fpjit_graph *g, fpjit_value x)
+{
+    return graph_apply_with(g, OP_EQUAL, is_finite(g, x), 0);
+}
+
+static fpjit_value seen_as(fpjit_graph *g, graph_op op, fpjit_value x, bool is_wide)
+{
+    return graph_add(g, (node){is_wide ? spec_f64 : spec_f32, .op = op, .operands = {x}}, NULL);
+}
+
+/* Half a step past the lowest value, or past the largest. */
+static double edge_of(const format *f, bool is_top)
+{
+    double end = is_top ? format_largest(f) : format_lowest(f), step;
+    if (f->table)
+        step = fabs(end - table_ranked(f->table, is_top ? f->table->ranks - 2 : 1));
+    else if (is_top || f->is_signed)
+        step = format_magnitude(f, format_largest_code(f) + 1) - format_largest(f);
+    else
+        step = format_magnitude(f, 1) - end;
+    return is_top ? end + step / 2 : end - step / 2;
+}
+
+static fpjit_value count_clipped(fpjit_graph *g, fpjit_value q, const spec *type, bool is_wide)
+{
+    const format *f = type->written ? &type->written->form.found.element : &type->element;
+    is_wide = is_wide || format_is_wide(f);
+    float_mode host = float_mode_enter();
+    double top = edge_of(f, true), bottom = edge_of(f, false);
+    float_mode_leave(host);
+    fpjit_value quotient = seen_as(g, OP_QUOTIENT, q, is_wide);
+    return APPLY(
+        g, OP_ADD,
+        APPLY(g, OP_LESS, graph_number(g, is_wide ? top : double_narrowed(top)), quotient),
+        graph_apply_with(g, OP_LESS, quotient, is_wide ? bottom : double_narrowed(bottom)));
+}
+
+/* Under a rotation, it is the rotated values that are lost. */
+static fpjit_value count_flushed(fpjit_graph *g, fpjit_value x, fpjit_value q, const spec *type)
+{
+    if (type->rotation) {
+        spec rotated = {spec_f32.element, .rotation = type->rotation,
+                        .rotates_down = type->rotates_down};
+        x = seen_as(g, OP_AS_STORED, graph_cast(g, x, &rotated), false);
+        q = seen_as(g, OP_AS_STORED, q, false);
+    }
+    return APPLY(g, OP_SELECT, q, graph_number(g, 0), graph_apply_with(g, OP_NOT_EQUAL, x, 0));
+}
+
 static void prepare_trial(measurement *m, size_t index)
 {
     trial *t = &m->trials[index];
     call *c = &t->call;
     call_begin(c, m->options.seed, m->options.stream);
+    fpjit_graph *g = c->graph;
     fpjit_value x = call_input(c, &m->x, "x");
     if (index == 0) {
-        add_figure(m, index, OP_BLOCK_SQUARES, x);
-        add_figure(m, index, OP_BLOCK_SUM, ask(c, x, ASK_NOT_FINITE));
+        add_figure(m, index, OP_TOTAL, squared(g, where_finite(g, x)));
+        add_figure(m, index, OP_TOTAL, count_not_finite(g, x));
     } else {
         fpjit_value q = m->y ? call_input(c, m->y, "y") : call_cast(c, x, t->spec->value);
         fpjit_value y = decoded(c, q, m->y ? m->y : &m->x);
         /* Two tensors may be far apart, and f32 might not hold the difference. */
         if (m->y)
             y = call_cast(c, y, spec_f64);
-        fpjit_value error =
-            fpjit_graph_binary(c->graph, FPJIT_SUB, m->y ? decoded(c, x, &m->x) : x, y);
-        add_figure(m, index, OP_BLOCK_SQUARES, error);
-        add_figure(m, index, OP_BLOCK_SUM, error);
-        add_figure(m, index, OP_BLOCK_AMAX, error);
-        add_figure(m, index, OP_BLOCK_SUM,
-                   m->y ? ask(c, error, ASK_NOT_FINITE) : ask(c, q, ASK_CLIPPED));
+        fpjit_value error = APPLY(g, OP_SUB, m->y ? decoded(c, x, &m->x) : x, y);
+        fpjit_value size = APPLY(g, OP_ABS, m->y ? where_finite(g, error) : error);
+        add_figure(m, index, OP_TOTAL, squared(g, size));
+        add_figure(m, index, OP_TOTAL, size);
+        add_figure(m, index, OP_BLOCK_AMAX, size);
+        add_figure(
+            m, index, OP_TOTAL,
+            m->y ? count_not_finite(g, error)
+                 : count_clipped(g, q, &t->spec->value, format_is_wide(&m->x.spec->value.element)));
         if (!m->y)
-            add_figure(m, index, OP_BLOCK_SUM, ask(c, q, ASK_FLUSHED));
+            add_figure(m, index, OP_TOTAL, count_flushed(g, x, q, &t->spec->value));
     }
     call_prepare(c, m->context, &t->kernel, &t->error);
 }
@@ -116,7 +177,7 @@ static fpjit_status work_on_all(measurement *m, void (*work)(measurement *, size
             continue;
         error_write(error, t->error.status, "%s", t->error.message);
         if (t->spec)
-            error_prefix(error, "%.150s", fpjit_spec_text(t->spec));
+            error_prefix(error, "%.150s", fpjit_spec_name(t->spec));
         return t->error.status;
     }
     return FPJIT_OK;
@@ -147,10 +208,10 @@ static fpjit_loss loss_of(const measurement *m, const double *found)
         loss.flushed = (uint64_t)found[FLUSHED];
     }
     if (m->y || !loss.not_finite) {
-        bool is_finite = isfinite(found[LARGEST_ERROR]) && !loss.became_not_finite;
-        loss.noise = is_finite ? found[NOISE] : INFINITY;
-        loss.error_sum = is_finite ? found[ERROR_SUM] : INFINITY;
-        loss.largest_error = is_finite ? found[LARGEST_ERROR] : INFINITY;
+        bool has_figures = isfinite(found[LARGEST_ERROR]) && !loss.became_not_finite;
+        loss.noise = has_figures ? found[NOISE] : INFINITY;
+        loss.error_sum = has_figures ? found[ERROR_SUM] : INFINITY;
+        loss.largest_error = has_figures ? found[LARGEST_ERROR] : INFINITY;
     }
     float_mode_leave(mode);
     return loss;
@@ -261,6 +322,6 @@ fpjit_status fpjit_prescale(fpjit_context *context, const fpjit_tensor *x, const
     call c;
     call_begin(&c, o.seed, o.stream);
     fpjit_value q = call_cast(&c, call_input(&c, x, "x"), type->value);
-    call_output(&c, y, "y", ask(&c, q, ASK_QUOTIENT));
+    call_output(&c, y, "y", seen_as(c.graph, OP_QUOTIENT, q, format_is_wide(&type->value.element)));
     return call_finish(&c, context, error);
 }

@@ -43,11 +43,10 @@ void call_begin(call *c, const uint64_t *seed, fpjit_stream stream)
 
 static bool is_open(const call *c)
 {
-    return c->graph && c->graph->error.status == FPJIT_OK;
+    return graph_is_open(c->graph);
 }
 
-#define CALL_FAIL(c, ...) \
-    error_write(is_open(c) ? &(c)->graph->error : NULL, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
+#define CALL_FAIL(c, ...) graph_refuse((c)->graph, FPJIT_ERROR_ARGUMENT, __VA_ARGS__)
 
 /* That of an f32 tensor, if the tensor cannot be read. */
 static spec read_type(call *c, const fpjit_tensor *given, const char *name, fpjit_tensor *ours)
@@ -72,8 +71,7 @@ fpjit_value call_parameter(call *c, double number, const char *name)
 
 fpjit_value call_cast(call *c, fpjit_value x, spec type)
 {
-    return graph_add_with_parts(c->graph, (node){.op = OP_CAST, .operands = {x}, .type = type},
-                                NULL);
+    return graph_cast(c->graph, x, &type);
 }
 
 static spec add_result(call *c, const fpjit_tensor *given, const char *name)
@@ -159,8 +157,10 @@ static fpjit_value cast_with_supplied(call *c, fpjit_value x, spec type,
                                       const fpjit_cast_options *o)
 {
     node cast = {.op = OP_CAST, .operands = {x}, .type = type};
-    const fpjit_tensor *supplied[PARTS] = {NULL, o->scales, o->zeros, o->tensor_scale};
-    for (int which = PART_SCALES; which < PARTS; which++)
+    if (type.written && (o->scales || o->zeros || o->tensor_scale))
+        CALL_FAIL(c, "a written format chooses all of its planes, so none can be supplied");
+    const fpjit_tensor *supplied[BUILT_IN_PARTS] = {NULL, o->scales, o->zeros, o->tensor_scale};
+    for (int which = PART_SCALES; which < BUILT_IN_PARTS; which++)
         if (supplied[which])
             cast.operands[which] =
                 call_input(c, supplied[which], part_words[which] ? part_words[which] : "scales");

@@ -2,7 +2,7 @@
 #ifndef FPJIT_OPS_ONE_LINE_H
 #define FPJIT_OPS_ONE_LINE_H
 
-#include "ir/graph.h"
+#include "ir/compose.h"
 
 enum { MOST_CALL_INPUTS = 4, MOST_CALL_OUTPUTS = 5, MOST_CALL_PARAMETERS = 2 };
 

@@ -20,11 +20,12 @@ static fpjit_status allocate_lines(fpjit_prepacked *made, const spec *type, exte
     TRY(fpjit_tensor_describe(t, sizeof *t, made->spec, shape.rows, shape.columns, error));
     t->device = device;
     const back_end *owner = back_end_of(device);
+    format codes = spec_part_format(type, PART_CODES);
     if (is_written)
-        t->codes = (fpjit_plane){
-            .bytes = (size_t)owner->prepacking->view(shape, &type->element, &(view){0}),
-            .layout = FPJIT_LAYOUT_PREPACKED,
-            .column_stride = BLANK_CODES};
+        t->codes =
+            (fpjit_plane){.bytes = (size_t)owner->prepacking->view(shape, &codes, &(view){0}),
+                          .layout = FPJIT_LAYOUT_PREPACKED,
+                          .column_stride = BLANK_CODES};
     TRY(tensor_allocate_planes(t, error));
     return is_written && t->codes.bytes
                ? owner->memory->clear(device.index, t->codes.data, t->codes.bytes, stream, error)
@@ -40,7 +41,9 @@ static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, 
     spec type = tensor_type(&lines);
     fpjit_device device = lines.device.kind == FPJIT_CPU ? context->device : lines.device;
     const prepack_calls *prepacking = back_end_of(device)->prepacking;
-    bool fits = type.element.bits <= prepacking->widest_code, is_written = false;
+    bool fits =
+             spec_has_codes(&type) && spec_part_bits(&type, PART_CODES) <= prepacking->widest_code,
+         is_written = false;
     if (fits && prepacking->is_written)
         TRY(prepacking->is_written(device.index, &type, &is_written, error));
     TRY(allocate_lines(made, &type, tensor_shape(&lines), device, is_written, stream, error));

@@ -2,6 +2,7 @@
  * the host, and is not needed before the next: one that is not finite starts a new warm-up. */
 #include "ops/scaling.h"
 
+#include "base/float_mode.h"
 #include "base/numbers.h"
 #include "ops/one_line.h"
 #include "runtime/device.h"
@@ -21,12 +22,12 @@ static fpjit_status spec_for_state(const fpjit_spec *given, spec *type, fpjit_er
     if (!given->value.scaled &&
         type->element.overflow == format_default_overflow(&type->element, false))
         type->element.overflow = format_default_overflow(&type->element, true);
-    if (format_is_wide(&type->element) || given->value.rotation ||
+    if (format_is_wide(&type->element) || given->value.rotation || given->value.written ||
         (given->value.scaled && !spec_equal(&given->value, type)))
         return FAIL(error, FPJIT_ERROR_SPEC,
                     "a scaling state chooses one f32 scale for the tensor, so it needs a format of "
                     "up to 32 bits with no other scaling or rotation, not %.200s",
-                    fpjit_spec_text(given));
+                    fpjit_spec_name(given));
     return FPJIT_OK;
 }
 
@@ -194,6 +195,24 @@ static fpjit_tensor slots_of(const fpjit_scaling *state, const fpjit_spec *f32, 
                           .device = state->device};
 }
 
+/* The least power of two under which the maximum fits, with the margin. */
+static fpjit_value next_scale(fpjit_graph *g, const fpjit_scaling *state, fpjit_value largest,
+                              fpjit_value old)
+{
+    int peak_exponent = 0;
+    float_mode host = float_mode_enter();
+    double peak_mantissa = 2 * frexp(format_largest(&state->spec->value.element), &peak_exponent);
+    float_mode_leave(host);
+    fpjit_value exponent = APPLY(g, OP_EXPONENT, largest);
+    fpjit_value is_over = APPLY(g, OP_LESS, graph_number(g, peak_mantissa),
+                                APPLY(g, OP_LDEXP, largest, APPLY(g, OP_NEG, exponent)));
+    fpjit_value power = graph_apply_with(g, OP_ADD, APPLY(g, OP_ADD, exponent, is_over),
+                                         state->margin - (peak_exponent - 1));
+    power = graph_apply_with(g, OP_MAX, graph_apply_with(g, OP_MIN, power, 127), -127);
+    return fpjit_graph_select(g, graph_apply_with(g, OP_LESS, APPLY(g, OP_ABS, exponent), INFINITY),
+                              APPLY(g, OP_LDEXP, graph_number(g, 1), power), old);
+}
+
 static fpjit_status update_scale(fpjit_context *context, const fpjit_scaling *state,
                                  const fpjit_tensor *maxima, const fpjit_tensor *next,
                                  fpjit_error *error)
@@ -201,11 +220,9 @@ static fpjit_status update_scale(fpjit_context *context, const fpjit_scaling *st
     fpjit_tensor old = slots_of(state, next->spec, scaling_scale_slot(state->count), 1);
     call c;
     call_begin(&c, NULL, state->stream);
-    node update = {spec_f32, state->spec->value, OP_NEXT_SCALE, .number = (uint32_t)state->margin};
-    update.operands[0] = fpjit_graph_reduce(c.graph, FPJIT_REDUCE_AMAX,
-                                            call_input(&c, maxima, "maxima"), 1, FPJIT_WHOLE);
-    update.operands[1] = call_input(&c, &old, "old");
-    call_output(&c, next, "next", graph_add(c.graph, update, NULL));
+    fpjit_value largest = graph_reduce(c.graph, OP_BLOCK_AMAX, call_input(&c, maxima, "maxima"),
+                                       (extent){1, FPJIT_WHOLE});
+    call_output(&c, next, "next", next_scale(c.graph, state, largest, call_input(&c, &old, "old")));
     return call_finish(&c, context, error);
 }
 

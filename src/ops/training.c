@@ -13,10 +13,10 @@ static fpjit_status check_bare(const fpjit_spec *type, fpjit_error *error)
 {
     if (!type)
         return FAIL_ARGUMENT(error, "spec is NULL");
-    if (type->value.scaled || type->value.rotation || format_is_wide(&type->value.element))
+    if (!spec_is_bare(&type->value) || format_is_wide(&type->value.element))
         return FAIL(error, FPJIT_ERROR_SPEC,
                     "it needs a format of up to 32 bits with no block and no rotation, not %.200s",
-                    fpjit_spec_text(type));
+                    fpjit_spec_name(type));
     return FPJIT_OK;
 }
 
@@ -31,16 +31,17 @@ static fpjit_value add_squared_error(call *c, fpjit_value x, spec type, fpjit_va
     type.scaled = true;
     type.block = (extent){FPJIT_WHOLE, FPJIT_WHOLE};
     type.scale = format_e8m0;
-    if (type.element.kind == FORMAT_FLOAT || type.element.kind == FORMAT_POWER)
+    if (type.element.overflow == OVERFLOW_IEEE || type.element.kind == FORMAT_FLOAT ||
+        type.element.kind == FORMAT_POWER)
         type.element.overflow = OVERFLOW_CLAMP;
     fpjit_value q = graph_add(c->graph, (node){type, .op = OP_CAST, .operands = {x, scale}}, NULL);
     fpjit_value error = fpjit_graph_binary(c->graph, FPJIT_SUB, x, call_cast(c, q, spec_f64));
-    return graph_add(c->graph,
-                     (node){.target.block = type.block,
-                            .op = OP_BLOCK_SQUARES,
-                            .operands = {error},
-                            .number = true},
-                     NULL);
+    fpjit_value square = APPLY(c->graph, OP_MUL, error, error);
+    fpjit_value is_finite =
+        graph_apply_with(c->graph, OP_LESS, APPLY(c->graph, OP_ABS, error), INFINITY);
+    return graph_reduce(c->graph, OP_TOTAL,
+                        APPLY(c->graph, OP_SELECT, is_finite, square, graph_number(c->graph, 0)),
+                        type.block);
 }
 
 /* One kernel runs once for each candidate, with no wait in between. */
@@ -123,6 +124,70 @@ static fpjit_status read_positive(float *number, float usual, uint32_t largest_b
     return FPJIT_OK;
 }
 
+static fpjit_value widened(fpjit_graph *g, fpjit_value x)
+{
+    return graph_cast(g, x, &spec_f64);
+}
+
+static fpjit_value neighbour(fpjit_graph *g, format f, rounding mode, fpjit_value x)
+{
+    f.round = mode;
+    f.random_bits = 0;
+    f.overflow = OVERFLOW_SATURATE;
+    f.flushes_subnormals = false;
+    return widened(g, graph_cast(g, x, &(spec){f}));
+}
+
+/* In f64, for x up to 1: an exponent, and the series of atanh around the root of 2. A large power
+ * would magnify the error of f32's log2. */
+static fpjit_value wide_log2(fpjit_graph *g, fpjit_value x)
+{
+    enum { TERMS = 6, LIFT = 127 };
+    x = graph_apply_with(g, OP_MUL, x, ldexp(1, LIFT));
+    fpjit_value exponent = APPLY(g, OP_EXPONENT, x), series = graph_number(g, 0);
+    fpjit_value mantissa = APPLY(g, OP_DIV, x, APPLY(g, OP_LDEXP, graph_number(g, 1), exponent));
+    fpjit_value ratio = APPLY(g, OP_DIV, graph_apply_with(g, OP_SUB, mantissa, M_SQRT2),
+                              graph_apply_with(g, OP_ADD, mantissa, M_SQRT2));
+    fpjit_value square = APPLY(g, OP_MUL, ratio, ratio);
+    for (int term = TERMS - 1; term >= 0; term--)
+        series = graph_apply_with(g, OP_ADD, APPLY(g, OP_MUL, series, square),
+                                  2 * M_LOG2E / (2 * term + 1));
+    fpjit_value sum = APPLY(g, OP_ADD, APPLY(g, OP_MUL, series, ratio),
+                            graph_apply_with(g, OP_ADD, exponent, 0.5 - LIFT));
+    return APPLY(g, OP_SELECT, graph_apply_with(g, OP_LESS, exponent, -149),
+                 graph_number(g, -1e100), sum);
+}
+
+/* The differentiable gradient estimator of arXiv 2501.17116. The distance from a midpoint is exact
+ * in f64. */
+static fpjit_value estimate_gradient(fpjit_graph *g, const format *f, fpjit_value x, fpjit_value k,
+                                     fpjit_value limit)
+{
+    fpjit_value low = neighbour(g, *f, ROUND_DOWN, x), high = neighbour(g, *f, ROUND_UP, x),
+                one = graph_number(g, 1);
+    fpjit_value lean = APPLY(g, OP_SUB, APPLY(g, OP_SUB, x, low), APPLY(g, OP_SUB, high, x));
+    fpjit_value distance = APPLY(g, OP_ABS, APPLY(g, OP_DIV, lean, APPLY(g, OP_SUB, high, low)));
+    /* One of the format's own values lies at the end of an interval. */
+    fpjit_value is_inside =
+        APPLY(g, OP_MUL, APPLY(g, OP_LESS, low, high), APPLY(g, OP_LESS, distance, one));
+    fpjit_value root = APPLY(g, OP_DIV, one, widened(g, k));
+    fpjit_value power = APPLY(g, OP_MUL, wide_log2(g, distance), APPLY(g, OP_SUB, root, one));
+    power = APPLY(g, OP_SELECT, is_inside,
+                  graph_apply_with(g, OP_MAX, graph_apply_with(g, OP_MIN, power, 1000), -1000),
+                  graph_number(g, 0));
+    fpjit_value whole = APPLY(g, OP_FLOOR, graph_apply_with(g, OP_ADD, power, 0.5));
+    fpjit_value near_one =
+        APPLY(g, OP_EXP, graph_apply_with(g, OP_MUL, APPLY(g, OP_SUB, power, whole), M_LN2));
+    fpjit_value slope =
+        APPLY(g, OP_MIN, APPLY(g, OP_LDEXP, APPLY(g, OP_MUL, near_one, root), whole), limit);
+
+    x = widened(g, x);
+    fpjit_value is_outside = APPLY(g, OP_ADD, graph_apply_with(g, OP_LESS, x, format_lowest(f)),
+                                   APPLY(g, OP_LESS, graph_number(g, format_largest(f)), x));
+    slope = APPLY(g, OP_SELECT, APPLY(g, OP_EQUAL, x, x), slope, graph_number(g, NAN));
+    return APPLY(g, OP_SELECT, is_outside, graph_number(g, 0), slope);
+}
+
 fpjit_status fpjit_dge(fpjit_context *context, const fpjit_tensor *x, const fpjit_spec *type,
                        const fpjit_tensor *y, const fpjit_dge_options *options, fpjit_error *error)
 {
@@ -133,9 +198,10 @@ fpjit_status fpjit_dge(fpjit_context *context, const fpjit_tensor *x, const fpji
     TRY(read_positive(&o.limit, 3, bits_of_float(INFINITY), "limit", error));
     call c;
     call_begin(&c, NULL, o.stream);
-    node slope = {spec_f32, type->value, OP_DGE, {call_input(&c, x, "x")}};
-    slope.operands[1] = call_parameter(&c, float_widened(o.k), "k");
-    slope.operands[2] = call_parameter(&c, float_widened(o.limit), "limit");
-    call_output(&c, y, "y", graph_add(c.graph, slope, NULL));
+    fpjit_value source = call_input(&c, x, "x"), k = call_parameter(&c, float_widened(o.k), "k");
+    fpjit_value limit = call_parameter(&c, float_widened(o.limit), "limit");
+    float_mode host = float_mode_enter();
+    call_output(&c, y, "y", estimate_gradient(c.graph, &type->value.element, source, k, limit));
+    float_mode_leave(host);
     return call_finish(&c, context, error);
 }

@@ -1,13 +1,13 @@
 /* fpjit_verify: the compiled cast from f32 against the reference, a matrix at a time. */
+#include "ops/verify.h"
+
 #include "base/float_mode.h"
 #include "base/numbers.h"
-#include "reference/matrix.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 
 #include <math.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 enum { COLUMNS = 1024, MOST_VALUES = 1 << 20 };
 #define ALL_INPUTS (UINT64_C(1) << 32)
@@ -16,7 +16,7 @@ typedef struct verification {
     matrix expected;
     cast_source source;
     double *values;
-    uint64_t *found_scales;
+    arena memory;
     uint64_t first_input;
     bool is_sample;
     fpjit_tensor x, q;
@@ -26,22 +26,30 @@ typedef struct verification {
     fpjit_verify_report report;
 } verification;
 
-/* Each order visits every f32 once, and any start of the last two is spread over all of them. */
-static uint32_t input_bits(const verification *v, uint32_t index)
+static const uint32_t golden = 0x9e3779b1;
+
+uint32_t verify_input_in_blocks(uint32_t index)
 {
-    const uint32_t golden = 0x9e3779b1;
-    if (!v->expected.type.scaled)
-        return v->is_sample ? index * golden : index;
-    /* A row keeps to eight binades, so that most of a block survives its scale. */
     uint32_t row = index / COLUMNS;
     return row % 64 << 26 | ((row / 64 * COLUMNS + index % COLUMNS) * golden) % (1U << 26);
 }
 
-static uint64_t read_code(const fpjit_plane *plane, int64_t index, int bits)
+/* Each order visits every f32 once, and any start of the last two is spread over all of them. */
+static uint32_t input_bits(const verification *v, uint32_t index)
+{
+    if (v->expected.type.scaled)
+        return verify_input_in_blocks(index);
+    return v->is_sample ? index * golden : index;
+}
+
+uint64_t verify_read_code(const fpjit_plane *plane, int64_t columns, int64_t index, int bits)
 {
     uint64_t code = 0;
-    int skipped = (int)(index * bits % 8);
-    const uint8_t *bytes = (const uint8_t *)plane->data + index * bits / 8;
+    int64_t bit = columns * bits % 8
+                      ? index / columns * round_up(columns * bits, 8) + index % columns * bits
+                      : index * bits;
+    int skipped = (int)(bit % 8);
+    const uint8_t *bytes = (const uint8_t *)plane->data + bit / 8;
     for (int i = 0; 8 * i < skipped + bits; i++)
         code |= (uint64_t)bytes[i] << (8 * i);
     return code >> skipped & low_bits(bits);
@@ -49,29 +57,23 @@ static uint64_t read_code(const fpjit_plane *plane, int64_t index, int bits)
 
 static uint64_t read_part(verification *v, part which, int64_t index)
 {
-    int bits = storage_part_bits(&(storage){.type = v->expected.type}, which);
-    return read_code(tensor_plane(&v->q, which), index, bits);
+    return verify_read_code(tensor_plane(&v->q, which), COLUMNS, index,
+                            spec_part_bits(&v->expected.type, which));
 }
 
 static void expect_parts(verification *v)
 {
-    static const part order[] = {PART_TENSOR_SCALE, PART_SCALES, PART_ZEROS};
     matrix *m = &v->expected;
     for (int64_t i = 0; i < m->shape.rows * m->shape.columns; i++)
         v->values[i] = ((const float *)v->x.codes.data)[i];
     matrix_rotate(&m->type, m->shape, v->values);
-    extent grid_shape = m->scales ? matrix_part_shape(m, PART_SCALES) : (extent){0};
-    for (int64_t i = 0; i < grid_shape.rows * grid_shape.columns; i++)
-        v->found_scales[i] = read_part(v, PART_SCALES, i);
-    for (size_t i = 0; i < COUNT_OF(order); i++)
-        if (m->parts[order[i]])
-            matrix_choose(m, order[i], &v->source, v->found_scales);
+    matrix_choose_all(m, &v->source);
 }
 
-static bool are_both_free_nans(const reference_format *f, uint64_t code, uint64_t expected)
+bool verify_codes_agree(const reference_format *f, uint64_t code, uint64_t expected)
 {
-    bool is_free = f->f.bits == 64 || format_same_codes(&f->f, &spec_f32.element);
-    return is_free && isnan(reference_decode(f, code)) && isnan(reference_decode(f, expected));
+    return code == expected || (format_has_free_nans(&f->f) && isnan(reference_decode(f, code)) &&
+                                isnan(reference_decode(f, expected)));
 }
 
 static void compare_rows(void *argument, int task)
@@ -83,16 +85,16 @@ static void compare_rows(void *argument, int task)
     int64_t end = m->shape.rows * (task + 1) / v->tasks * m->shape.columns;
     matrix_encode_range(m, &v->source, true, first, end);
     for (int64_t i = first; i < end; i++) {
-        uint64_t code = read_code(&v->q.codes, i, element.f.bits), entry = 0, expected_entry = 0;
-        for (part which = PART_SCALES; m->scales && (int)which < PARTS && entry == expected_entry;
-             which++) {
+        uint64_t code = verify_read_code(&v->q.codes, COLUMNS, i, element.f.bits), entry = 0,
+                 expected_entry = 0;
+        for (part which = PART_SCALES;
+             m->scales && (int)which < BUILT_IN_PARTS && entry == expected_entry; which++) {
             int64_t block =
                 m->parts[which] ? block_at(m->shape, spec_part_block(&m->type, which), i) : -1;
             entry = block < 0 ? 0 : read_part(v, which, block);
             expected_entry = block < 0 ? 0 : m->parts[which][block];
         }
-        if (entry == expected_entry &&
-            (code == m->codes[i] || are_both_free_nans(&element, code, m->codes[i])))
+        if (entry == expected_entry && verify_codes_agree(&element, code, m->codes[i]))
             continue;
         v->mismatches++;
         if (!atomic_flag_test_and_set(&v->has_example))
@@ -119,19 +121,16 @@ static fpjit_status verify_matrix(fpjit_context *context, verification *v, fpjit
     return FPJIT_OK;
 }
 
-/* Pages that a spec has no use for are never touched. */
-static void *allocate_arrays(verification *v)
+static fpjit_status allocate_arrays(void *argument, fpjit_error *error)
 {
-    uint64_t(*arrays)[MOST_VALUES] = calloc(PARTS + 4, sizeof *arrays);
-    if (!arrays)
-        return NULL;
-    for (part which = PART_CODES; (int)which < PARTS; which++)
-        v->expected.parts[which] = spec_has_part(&v->expected.type, which) ? arrays[which] : NULL;
-    v->found_scales = arrays[PARTS];
-    v->source.values = v->values = (void *)arrays[PARTS + 1];
-    v->source.block_values = (void *)arrays[PARTS + 2];
-    v->source.block_randoms = (void *)arrays[PARTS + 3];
-    return arrays;
+    (void)error;
+    verification *v = argument;
+    extent largest = {v->x.rows, v->x.columns};
+    v->expected = matrix_allocate(&v->expected.type, largest, &v->memory);
+    v->values = ARENA_NEW(&v->memory, double, MOST_VALUES);
+    v->source = cast_source_of(v->values, largest, &v->expected.type, false, 0, &v->memory);
+    v->source.values = v->values;
+    return FPJIT_OK;
 }
 
 static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type,
@@ -145,6 +144,7 @@ static fpjit_status verify_all(fpjit_context *context, const fpjit_spec *type,
     TRY(pool_start(context->threads, error));
     TRY(fpjit_tensor_allocate(&v->x, sizeof v->x, f32, MOST_VALUES / columns, columns, error));
     TRY(fpjit_tensor_allocate(&v->q, sizeof v->q, type, MOST_VALUES / columns, columns, error));
+    TRY(arena_guard(allocate_arrays, v, error));
 
     v->is_sample = o->samples > 0 && o->samples < ALL_INPUTS;
     uint64_t total =
@@ -172,14 +172,15 @@ fpjit_status fpjit_verify(fpjit_context *context, const fpjit_spec *type,
     verification v = {.expected.type = type->value, .tasks = pool_threads(context->threads)};
     TRY(sized_write(report, &v.report, sizeof v.report, "fpjit_verify_report", error));
 
+    if (type->value.written) {
+        TRY(verify_written(context, type, &o, &v.report, error));
+        return sized_write(report, &v.report, sizeof v.report, "fpjit_verify_report", error);
+    }
     fpjit_spec f32 = {.value = spec_f32};
-    void *arrays = allocate_arrays(&v);
-    if (!arrays)
-        return FAIL_MEMORY(error);
     fpjit_status status = verify_all(context, type, &f32, &o, &v, error);
     fpjit_tensor_free(&v.x);
     fpjit_tensor_free(&v.q);
-    free(arrays);
+    arena_free(&v.memory);
     TRY(status);
     v.report.checked = v.first_input;
     v.report.mismatches = v.mismatches;

@@ -157,23 +157,32 @@ static void *worker_main(void *argument)
     return NULL;
 }
 
-/* Returns an errno value. */
-static int start_workers(pool *p)
+int thread_start(pthread_t *thread, size_t stack_bytes, void *(*work)(void *), void *argument)
 {
-    if (p->host || p->started == p->threads - 1)
-        return 0;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (stack_bytes)
+        pthread_attr_setstacksize(&attributes, stack_bytes);
     /* The host's signals go to the host's threads. Faults cannot be sent elsewhere. */
     sigset_t blocked, before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int failure = pthread_create(thread, &attributes, work, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
+/* Returns an errno value. */
+static int start_workers(pool *p)
+{
     int failure = 0;
-    while (!failure && p->started < p->threads - 1) {
-        failure = pthread_create(&p->workers[p->started], NULL, worker_main, p);
+    while (!p->host && !failure && p->started < p->threads - 1) {
+        failure = thread_start(&p->workers[p->started], 0, worker_main, p);
         p->started += !failure;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return failure;
 }
 

@@ -4,9 +4,13 @@
 
 #include "base/error.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 enum { MOST_THREADS = 1024 };
+
+/* With a stack of the usual size, if that is 0. Returns an errno value. */
+int thread_start(pthread_t *thread, size_t stack_bytes, void *(*work)(void *), void *argument);
 
 typedef struct pool pool;
 

@@ -55,12 +55,12 @@ static void before_fork(void)
     process_lock();
     if (llvm)
         llvm->before_fork();
-    tables_lock();
+    interned_lock();
 }
 
 static void after_fork_in_parent(void)
 {
-    tables_unlock();
+    interned_unlock();
     if (llvm)
         llvm->after_fork(false);
     process_unlock();
@@ -69,7 +69,7 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
-    tables_unlock();
+    interned_unlock();
     if (llvm)
         llvm->after_fork(true);
     pools_forget_threads();

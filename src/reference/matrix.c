@@ -6,7 +6,7 @@
 
 extent matrix_part_shape(const matrix *m, part which)
 {
-    return extent_grid(m->shape, spec_part_block(&m->type, which));
+    return spec_part_shape(&m->type, which, m->shape);
 }
 
 int64_t block_at(extent shape, extent block, int64_t index)
@@ -27,6 +27,28 @@ reference_block matrix_block(const matrix *m, const reference_spec *r, int64_t b
                              tensor_scale_of(m)};
 }
 
+matrix matrix_allocate(const spec *type, extent shape, arena *memory)
+{
+    matrix m = {*type, shape};
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (spec_has_part(type, which))
+            m.parts[which] = ARENA_NEW(memory, uint64_t, count_of(matrix_part_shape(&m, which)));
+    return m;
+}
+
+matrix matrix_turn(const matrix *m, arena *memory)
+{
+    spec type = spec_transposed(&m->type);
+    matrix result = matrix_allocate(&type, extent_flipped(m->shape, true), memory);
+    for (part which = PART_CODES; (int)which < PARTS; which++) {
+        extent shape = m->parts[which] ? matrix_part_shape(m, which) : (extent){0};
+        for (int64_t i = 0; i < shape.rows * shape.columns; i++)
+            result.parts[which][i % shape.columns * shape.rows + i / shape.columns] =
+                m->parts[which][i];
+    }
+    return result;
+}
+
 void matrix_rotate(const spec *type, extent shape, double *values)
 {
     for (int64_t i = 0; type->rotation && i < shape.rows * shape.columns; i++)
@@ -34,63 +56,141 @@ void matrix_rotate(const spec *type, extent shape, double *values)
             reference_rotate(values + i, type->rotation, type->rotates_down ? shape.columns : 1);
 }
 
-/* Returns how many there are. */
-static int64_t gather_block(const matrix *m, const cast_source *from, int64_t block)
+double *matrix_decode_stored(const matrix *m, bool in_f64, arena *memory)
 {
-    extent size = {min64(m->type.block.rows, m->shape.rows),
-                   min64(m->type.block.columns, m->shape.columns)};
-    int64_t across = matrix_part_shape(m, PART_SCALES).columns, count = 0;
-    extent first = {block / across * size.rows, block % across * size.columns};
-    for (int64_t row = first.rows; row < min64(first.rows + size.rows, m->shape.rows); row++) {
-        for (int64_t column = first.columns;
-             column < min64(first.columns + size.columns, m->shape.columns); column++) {
-            int64_t index = row * m->shape.columns + column;
-            if (m->type.peak_count > 1)
-                from->block_randoms[count] = reference_random(from->seed, (uint64_t)index);
-            from->block_values[count++] = from->values[index];
-        }
+    if (m->type.written)
+        return interpret_decoder(m, memory);
+    reference_spec r = reference_spec_of(&m->type);
+    double *values = ARENA_NEW(memory, double, count_of(m->shape));
+    for (int64_t i = 0; i < (int64_t)count_of(m->shape); i++)
+        values[i] = m->scales ? reference_decode_scaled(
+                                    &r, matrix_block(m, &r, block_at(m->shape, m->type.block, i)),
+                                    m->codes[i], in_f64)
+                              : reference_decode(&r.element, m->codes[i]);
+    return values;
+}
+
+double *matrix_decode(const matrix *m, bool in_f64, arena *memory)
+{
+    double *values = matrix_decode_stored(m, in_f64 && !m->type.rotation, memory);
+    matrix_rotate(&m->type, m->shape, values);
+    return values;
+}
+
+cast_source cast_source_of(const double *values, extent shape, const spec *type, bool is_wide,
+                           uint64_t seed, arena *memory)
+{
+    size_t count = count_of(shape), for_peaks = type->peak_count > 1 ? count : 0;
+    if (type->rotation) {
+        double *rotated = memcpy(ARENA_NEW(memory, double, count), values, count * sizeof *values);
+        matrix_rotate(type, shape, rotated);
+        values = rotated;
     }
-    return count;
+    return (cast_source){values,
+                         is_wide && !type->rotation,
+                         seed,
+                         ARENA_NEW(memory, double, type->scaled ? count : 0),
+                         ARENA_NEW(memory, double, for_peaks),
+                         ARENA_NEW(memory, uint32_t, for_peaks)};
+}
+
+/* Where a block starts, and how much of it is there. */
+static extent find_block(extent shape, extent block, int64_t index, int64_t *start)
+{
+    extent size = {min64(block.rows, shape.rows), min64(block.columns, shape.columns)};
+    int64_t across = extent_grid(shape, block).columns;
+    extent first = {index / across * size.rows, index % across * size.columns};
+    *start = first.rows * shape.columns + first.columns;
+    return (extent){min64(size.rows, shape.rows - first.rows),
+                    min64(size.columns, shape.columns - first.columns)};
+}
+
+extent matrix_gather(const double *values, extent shape, extent block, int64_t index,
+                     double *gathered)
+{
+    int64_t start = 0;
+    extent present = find_block(shape, block, index, &start);
+    for (int64_t row = 0; row < present.rows; row++)
+        memcpy(gathered + row * present.columns, values + start + row * shape.columns,
+               (size_t)present.columns * sizeof *values);
+    return present;
+}
+
+/* In units of the block's own size. A tensor's rows are added up first. */
+static float squared_error(const matrix *m, const reference_spec *r, const cast_source *from,
+                           reference_block by, extent present)
+{
+    double largest = 0, *terms = from->block_terms;
+    for (size_t i = 0; i < count_of(present); i++)
+        largest = fmax(largest, fabs(from->block_values[i]));
+    double unit = exp2(-fmax(fmin(logbf((float)largest), 126), -126));
+    for (size_t i = 0; i < count_of(present); i++) {
+        uint64_t code = reference_encode_scaled(r, by, from->block_values[i], from->is_wide,
+                                                from->block_randoms[i]);
+        double error = from->block_values[i] - reference_decode_scaled(r, by, code, false);
+        error = from->is_wide ? error * unit : (float)error * (float)unit;
+        terms[i] = error * error;
+    }
+    if (!block_is_tensor(m->type.block))
+        return reference_sum(terms, present, m->type.block.columns);
+    for (int64_t row = 0; row < present.rows && present.columns; row++)
+        terms[row] =
+            reference_sum(terms + row * present.columns, (extent){1, present.columns}, FPJIT_WHOLE);
+    return reference_sum(terms, (extent){1, present.columns ? present.rows : 0}, FPJIT_WHOLE);
 }
 
 static uint64_t choose_scale(const matrix *m, const reference_spec *r, const cast_source *from,
-                             int64_t count, const uint64_t *preferred)
+                             int64_t block)
 {
-    uint64_t codes[MOST_PEAKS];
-    double errors[MOST_PEAKS], tensor_scale = tensor_scale_of(m);
-    int best = 0;
-    codes[0] = reference_scale(r, from->block_values, count, 0, tensor_scale, from->is_wide);
+    extent present =
+        matrix_gather(from->values, m->shape, m->type.block, block, from->block_values);
+    int64_t count = (int64_t)count_of(present), start = 0;
+    double tensor_scale = tensor_scale_of(m), least_error = INFINITY;
+    uint64_t best = reference_scale(r, from->block_values, count, 0, tensor_scale, from->is_wide);
     if (m->type.peak_count <= 1)
-        return codes[0];
+        return best;
+    find_block(m->shape, m->type.block, block, &start);
+    for (int64_t i = 0; i < count; i++)
+        from->block_randoms[i] =
+            reference_random(from->seed, (uint64_t)(start + i / present.columns * m->shape.columns +
+                                                    i % present.columns));
     for (int i = 0; i < m->type.peak_count; i++) {
-        codes[i] = reference_scale(r, from->block_values, count, i, tensor_scale, from->is_wide);
-        reference_block by = {reference_decode(&r->scale, codes[i]), 0, tensor_scale};
-        errors[i] = reference_squared_error(r, by, from->block_values, from->block_randoms, count,
-                                            from->is_wide);
-        best = errors[i] < errors[best] ? i : best;
+        uint64_t code =
+            reference_scale(r, from->block_values, count, i, tensor_scale, from->is_wide);
+        float error = squared_error(
+            m, r, from, (reference_block){reference_decode(&r->scale, code), 0, tensor_scale},
+            present);
+        best = error < least_error ? code : best;
+        least_error = fmin(least_error, error);
     }
-    for (int i = 0; preferred && i < m->type.peak_count; i++)
-        if (codes[i] == *preferred && errors[i] <= errors[best] * (1 + 1e-5))
-            return codes[i];
-    return codes[best];
+    return best;
 }
 
-void matrix_choose(matrix *m, part which, const cast_source *from, const uint64_t *preferred)
+void matrix_choose(matrix *m, part which, const cast_source *from)
 {
     reference_spec r = reference_spec_of(&m->type);
-    extent grid = matrix_part_shape(m, which);
-    for (int64_t block = 0; block < grid.rows * grid.columns; block++) {
-        if (which == PART_TENSOR_SCALE)
+    for (int64_t block = 0; block < (int64_t)count_of(matrix_part_shape(m, which)); block++) {
+        if (which == PART_TENSOR_SCALE) {
             *m->tensor_scale = bits_of_float((float)reference_tensor_scale(
                 &r, from->values, m->shape.rows * m->shape.columns, from->is_wide));
-        else if (which == PART_SCALES)
-            m->scales[block] = choose_scale(m, &r, from, gather_block(m, from, block),
-                                            preferred ? preferred + block : NULL);
-        else
+        } else if (which == PART_SCALES) {
+            m->scales[block] = choose_scale(m, &r, from, block);
+        } else {
+            extent present =
+                matrix_gather(from->values, m->shape, m->type.block, block, from->block_values);
             m->zeros[block] =
-                reference_zero(&r, from->block_values, gather_block(m, from, block),
+                reference_zero(&r, from->block_values, (int64_t)count_of(present),
                                reference_decode(&r.scale, m->scales[block]), from->is_wide);
+        }
     }
+}
+
+void matrix_choose_all(matrix *m, const cast_source *from)
+{
+    static const part order[] = {PART_TENSOR_SCALE, PART_SCALES, PART_ZEROS};
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+        if (m->parts[order[i]])
+            matrix_choose(m, order[i], from);
 }
 
 void matrix_encode_range(matrix *m, const cast_source *from, bool chose_scales, int64_t first,
@@ -111,4 +211,16 @@ void matrix_encode_range(matrix *m, const cast_source *from, bool chose_scales, 
                           ? 0
                           : reference_encode_scaled(&r, by, from->values[i], from->is_wide, random);
     }
+}
+
+matrix matrix_cast(const double *values, extent shape, const spec *type, uint64_t seed,
+                   arena *memory)
+{
+    cast_source from = cast_source_of(values, shape, type, false, seed, memory);
+    if (type->written)
+        return interpret_encoder(&from, shape, type, memory);
+    matrix m = matrix_allocate(type, shape, memory);
+    matrix_choose_all(&m, &from);
+    matrix_encode_range(&m, &from, true, 0, (int64_t)count_of(shape));
+    return m;
 }

@@ -54,6 +54,26 @@ static double decode_float(const format *f, uint64_t code)
     return sign * (double)(mantissas + m) * two_to((int)e - f->bias - f->mantissa_bits);
 }
 
+/* Reads the bits one by one, as the standard does. Those past the end count as 0. */
+static double decode_posit(int bits, int es, uint64_t code)
+{
+    uint64_t half = UINT64_C(1) << (bits - 1);
+    if (code % half == 0)
+        return code ? NAN : 0;
+    if (code > half)
+        return -decode_posit(bits, es, 2 * half - code);
+    uint64_t bit = half / 2;
+    bool is_large = code & bit;
+    int exponent = is_large ? -1 : 0;
+    for (; bit && (bool)(code & bit) == is_large; bit /= 2)
+        exponent += is_large ? 1 : -1;
+    for (int i = 0; i < es; i++) {
+        bit /= 2;
+        exponent = 2 * exponent + (bool)(code & bit);
+    }
+    return (bit ? 1 + (double)(code % bit) / (double)bit : 1) * two_to(exponent);
+}
+
 double reference_decode(const reference_format *r, uint64_t code)
 {
     if (r->f.bits == 64) {
@@ -64,7 +84,10 @@ double reference_decode(const reference_format *r, uint64_t code)
     switch (r->f.kind) {
     case FORMAT_INTEGER:
         return decode_integer(&r->f, code);
+    case FORMAT_POSIT:
+        return decode_posit(r->f.bits, r->f.exponent_bits, code);
     case FORMAT_TABLE:
+    case FORMAT_HIF8:
         return code < (uint64_t)r->f.table->count ? r->f.table->values[code] : NAN;
     case FORMAT_POWER:
         return code == 255 ? NAN : two_to((int)code - 127);
@@ -74,16 +97,41 @@ double reference_decode(const reference_format *r, uint64_t code)
     return decode_float(&r->f, code);
 }
 
+/* The first code whose value is this very one, or -1. */
+static int find_code(const value_table *table, double value)
+{
+    for (int code = 0; code < table->count; code++) {
+        double own = table->values[code];
+        if (isnan(value) ? isnan(own) : own == value && !signbit(own) == !signbit(value))
+            return code;
+    }
+    return -1;
+}
+
+static reference_format with_table_codes(reference_format r)
+{
+    double largest = 0;
+    for (int code = 0; code < r.f.table->count; code++)
+        if (isfinite(r.f.table->values[code]))
+            largest = fmax(largest, r.f.table->values[code]);
+    r.largest_code = (uint64_t)find_code(r.f.table, largest);
+    r.has_nan = find_code(r.f.table, NAN) >= 0;
+    r.nan_code = r.has_nan ? (uint64_t)find_code(r.f.table, NAN) : 0;
+    return r;
+}
+
 /* The special codes are found by decoding, so their rules stand in one place. */
 reference_format reference_format_of(const format *f)
 {
     reference_format r = {.f = *f};
+    if (f->table)
+        return with_table_codes(r);
     uint64_t magnitudes = UINT64_C(1) << (f->bits - f->is_signed);
     r.sign_code = f->is_signed ? magnitudes : 0;
     for (uint64_t step = magnitudes / 2; step > 0; step /= 2)
         if (isfinite(reference_decode(&r, r.largest_code + step)))
             r.largest_code += step;
-    if (f->kind == FORMAT_INTEGER || f->kind == FORMAT_TABLE)
+    if (f->kind == FORMAT_INTEGER)
         return r;
 
     r.infinity_code = r.largest_code + 1;
@@ -127,6 +175,8 @@ static bool takes_far_neighbour(const format *f, bool negative, uint64_t near_co
         return place >= 0.5;
     case ROUND_HALF_UP:
         return place > 0.5 || (place == 0.5 && !negative);
+    case ROUND_HALF_ZERO:
+        return place > 0.5;
     case ROUND_ZERO:
         return false;
     case ROUND_UP:
@@ -184,20 +234,61 @@ static int side_of_midpoint(double x, double a, double b)
     return (rest > small) - (rest < small);
 }
 
+/* The finite value that lies nearest below x, or above it. NaN if there is none. Of the two zeros,
+ * it is the one with x's sign. */
+static double table_neighbour(const value_table *table, double x, double side)
+{
+    double found = NAN;
+    for (int code = 0; code < table->count; code++) {
+        double value = table->values[code];
+        bool is_nearer =
+            !(side * value >= side * found) || (value == found && !signbit(value) == !signbit(x));
+        if (isfinite(value) && side * value >= side * x && is_nearer)
+            found = value;
+    }
+    return found;
+}
+
 static uint64_t encode_table(const reference_format *r, double x, uint32_t random)
 {
-    const float *values = r->f.table->values;
-    uint64_t upper = 0;
-    while (upper < r->largest_code && !(x <= values[upper]))
-        upper++;
-    if (upper == 0 || !(x < values[upper]))
-        return upper;
+    const value_table *table = r->f.table;
+    if (isnan(x))
+        return r->has_nan ? r->nan_code : r->largest_code;
+    /* HiFloat8's infinity stands where 1.5 times its largest value would. */
+    if (r->f.overflow == OVERFLOW_IEEE && fabs(x) >= 1.25 * table->values[r->largest_code])
+        x = copysign(INFINITY, x);
+    if (isinf(x) && r->f.overflow != OVERFLOW_SATURATE && (find_code(table, x) >= 0 || r->has_nan))
+        return find_code(table, x) >= 0 ? (uint64_t)find_code(table, x) : r->nan_code;
+
     bool negative = signbit(x);
-    uint64_t near = negative ? upper : upper - 1, far = negative ? upper - 1 : upper;
-    double place = (x - values[near]) / ((double)values[far] - values[near]);
+    double near = table_neighbour(table, x, negative ? 1 : -1),
+           far = table_neighbour(table, x, negative ? -1 : 1);
+    if (!(near != far) || isnan(near) || isnan(far))
+        return (uint64_t)find_code(table, isnan(near) ? far : near);
+    double place = (x - near) / (far - near);
     if (r->f.round != ROUND_STOCHASTIC)
-        place = 0.5 + 0.25 * side_of_midpoint(x, values[near], values[far]) * (negative ? -1 : 1);
-    return takes_far_neighbour(&r->f, negative, near, place, random) ? far : near;
+        place = 0.5 + 0.25 * side_of_midpoint(x, near, far) * (negative ? -1 : 1);
+    /* A tie at zero has no side that is nearer to zero, and takes the negative one. */
+    if (r->f.round == ROUND_HALF_ZERO && x == 0 && place == 0.5)
+        return (uint64_t)find_code(table, fmin(near, far));
+    int near_code = find_code(table, near), far_code = find_code(table, far);
+    bool is_odd = near_code % 2 == far_code % 2 ? near_code > far_code : near_code % 2;
+    return (uint64_t)(takes_far_neighbour(&r->f, negative, is_odd, place, random) ? far_code
+                                                                                  : near_code);
+}
+
+/* A posit with one more bit has its values where this one's rounding changes. */
+static uint64_t encode_posit(const reference_format *r, double x)
+{
+    if (isnan(x) || (isinf(x) && r->f.overflow != OVERFLOW_SATURATE))
+        return r->nan_code;
+    uint64_t code = 0;
+    for (uint64_t step = r->sign_code / 2; step > 0; step /= 2)
+        code += reference_decode(r, code + step) <= fabs(x) ? step : 0;
+    double boundary = decode_posit(r->f.bits + 1, r->f.exponent_bits, 2 * code + 1);
+    if (code < r->largest_code && x != 0)
+        code += code == 0 || fabs(x) > boundary || (fabs(x) == boundary && code % 2);
+    return x < 0 ? 2 * r->sign_code - code : code;
 }
 
 static bool overflow_gives_largest(const format *f, bool negative, bool infinite)
@@ -243,6 +334,8 @@ uint64_t reference_encode_from(const reference_format *r, double x, double zero,
     }
     if (r->f.table)
         return encode_table(r, x, random);
+    if (r->f.kind == FORMAT_POSIT)
+        return encode_posit(r, x);
     return r->f.kind == FORMAT_INTEGER ? encode_integer(r, x, zero, random)
                                        : encode_float(r, x, random);
 }

@@ -5,7 +5,7 @@
 #ifndef FPJIT_REFERENCE_REFERENCE_H
 #define FPJIT_REFERENCE_REFERENCE_H
 
-#include "ir/spec.h"
+#include "ir/graph.h"
 
 typedef struct reference_format {
     format f;
@@ -50,9 +50,6 @@ uint64_t reference_zero(const reference_spec *r, const double *values, int64_t c
                         bool wide);
 double reference_tensor_scale(const reference_spec *r, const double *values, int64_t count,
                               bool wide);
-/* Of a cast of finite values. `randoms` has one for each. */
-double reference_squared_error(const reference_spec *r, reference_block by, const double *values,
-                               const uint32_t *randoms, int64_t count, bool wide);
 
 /* The d of a block: its scale times the tensor's. */
 double reference_divisor(const reference_spec *r, reference_block by);
@@ -63,6 +60,15 @@ double reference_accumulate(const reference_format *r, double c, double a, doubl
                             uint64_t index, int64_t k);
 double reference_accumulate_fused(int bits, double c, const format *formats[2], const double *a,
                                   const double *b, int count);
+
+/* ---- Other ops ---- */
+
+/* Any elementwise op but select and bits, before its result is rounded. A double has over twice
+ * f32's precision, so rounding that to f32 gives the f32 operation. */
+double reference_operate(graph_op op, double x, double y);
+double reference_extremum(double a, double b, bool is_maximum);
+/* The sum in pairs of the part of a block that is there. */
+float reference_sum(const double *terms, extent present, int64_t block_columns);
 
 /* In place, on `length` values that are `stride` apart. */
 void reference_rotate(double *values, int length, int64_t stride);

@@ -137,18 +137,6 @@ double reference_tensor_scale(const reference_spec *r, const double *values, int
                : rounded(fmin(fmax(rounded(largest / reach, wide), 0x1p-100), FLT_MAX), false);
 }
 
-double reference_squared_error(const reference_spec *r, reference_block by, const double *values,
-                               const uint32_t *randoms, int64_t count, bool wide)
-{
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t code = reference_encode_scaled(r, by, values[i], wide, randoms[i]);
-        double error = values[i] - reference_decode_scaled(r, by, code, false);
-        sum += error * error;
-    }
-    return isnan(sum) ? INFINITY : sum;
-}
-
 void reference_rotate(double *values, int length, int64_t stride)
 {
     for (int span = 1; span < length; span *= 2) {

@@ -6,11 +6,25 @@
 fpjit_status compilation_fuse(compilation *job, fpjit_error *error)
 {
     fpjit_kernel *kernel = job->kernel;
-    TRY(graph_expand(job->graph, &kernel->graph, &kernel->memory, error));
-    for (fpjit_value v = 1; v < kernel->graph.count; v++)
-        kernel->needs_seed = kernel->needs_seed || node_is_stochastic(&kernel->graph.nodes[v]);
+    kernel->graph = graph_copy(job->graph);
+    if (!kernel->graph)
+        return FAIL_MEMORY(error);
+    TRY(graph_expand(job->graph, &kernel->expanded, &kernel->memory, error));
+    for (fpjit_value v = 1; v < kernel->expanded->count; v++)
+        kernel->needs_seed = kernel->needs_seed || node_is_stochastic(&kernel->expanded->nodes[v]);
     kernel->passes =
-        fuse(&kernel->graph, &job->request, kernel->back_end->limits(job), &kernel->memory);
+        fuse(kernel->expanded, &job->request, kernel->back_end->limits(job), &kernel->memory);
+    const pass_list *p = &kernel->passes;
+    int planes = 0;
+    for (int i = 0; i < p->input_count + p->output_count; i++)
+        planes += spec_count_parts(&p->storages[i].type);
+    if (planes > MOST_PORT_PLANES)
+        return FAIL(error, FPJIT_ERROR_GRAPH,
+                    "its inputs and outputs have %d planes, but the limit is %d", planes,
+                    MOST_PORT_PLANES);
+    if (p->storage_count > MOST_STORAGES)
+        return FAIL(error, FPJIT_ERROR_GRAPH, "it would store %d values, but the limit is %d",
+                    p->storage_count, MOST_STORAGES);
     return FPJIT_OK;
 }
 
@@ -23,12 +37,13 @@ gemm_case compilation_product(compilation *job, size_t product)
     gemm_case found = {p, index, &p->graph->nodes[p->items[index].gemm],
                        job->kernel->back_end->limits(job).target,
                        .threads = pool_threads(job->context->threads)};
-    extent *shapes = ARENA_NEW(&job->scratch, extent, p->graph->count);
-    hints_apply(&job->hints, p->graph, shapes);
-    extent a = shapes[found.node->operands[GEMM_A]];
+    extent *shapes = ARENA_NEW(&job->scratch, extent, job->graph->count);
+    hints_apply(&job->hints, job->graph, shapes);
+    extent a = frame_shape(&p->graph->frames[found.node->operands[GEMM_A]], shapes);
     found.rows = size_bucket(a.rows);
     found.depth = size_bucket(a.columns);
-    found.columns = size_bucket(shapes[found.node->operands[GEMM_B]].columns);
+    found.columns =
+        size_bucket(frame_shape(&p->graph->frames[found.node->operands[GEMM_B]], shapes).columns);
     return found;
 }
 

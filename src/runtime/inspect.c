@@ -86,7 +86,7 @@ fpjit_status fpjit_emit(fpjit_context *context, const fpjit_graph *graph,
     if (status == FPJIT_OK)
         status = request_read(&at.job, &prepare, at.job.kernel->back_end, error);
     if (status == FPJIT_OK)
-        status = arena_guard(inspect, &at, error);
+        status = compilation_guard(&at.job, inspect, &at, error);
     library_float_mode_leave(&host);
     arena_free(&at.job.scratch);
     fpjit_kernel_free(at.job.kernel);

@@ -10,12 +10,15 @@
 
 typedef struct back_end back_end;
 
+enum { MOST_PORT_PLANES = 2 * MOST_PORTS * BUILT_IN_PARTS, MOST_STORAGES = 2 * MOST_NODES };
+
 struct fpjit_kernel {
     atomic_int references;
-    arena memory; /* Holds the graph, its passes and the program. */
-    fpjit_graph graph;
+    arena memory; /* Holds the passes and the program. */
+    fpjit_graph *graph,
+        *expanded; /* A run follows shapes through the first, which is the caller's. */
     pass_list passes;
-    bool needs_seed, holds_tables; /* Until it is built, it borrows the job's tables. */
+    bool needs_seed;
     size_t code_bytes;
     schedule_text *schedules;
     size_t product_count;
@@ -74,7 +77,11 @@ fpjit_status request_read(compilation *job, const fpjit_prepare_options *options
 /* The shape of each node, or zeros if the hints do not fit together. */
 void hints_apply(const product_hints *hints, const fpjit_graph *graph, extent *shapes);
 
-/* These three allocate under an arena guard, once the job's kernel has its back end and the job its
+/* An arena guard, with a stack that is deep enough for the job's graph. */
+fpjit_status compilation_guard(const compilation *job, guarded_work *work, void *argument,
+                               fpjit_error *error);
+
+/* These three allocate under that guard, once the job's kernel has its back end and the job its
  * target. The first stops after fusion; the last takes a compilation, and goes on to the source. */
 fpjit_status compilation_fuse(compilation *job, fpjit_error *error);
 /* Past the last product, the result has no node. */

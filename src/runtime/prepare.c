@@ -49,7 +49,7 @@ static fpjit_status obtain_code(compilation *job, fpjit_error *error)
     fpjit_context *context = job->context;
     double start = monotonic_seconds();
     TRY(job->kernel->back_end->open_compiler(job, error));
-    TRY(arena_guard(compilation_generate, job, error));
+    TRY(compilation_guard(job, compilation_generate, job, error));
 
     /* The source names its target. */
     digest key = digest_extend((digest){0}, job->source.data, job->source.length);
@@ -101,8 +101,6 @@ fpjit_status kernel_compile(compilation job, fpjit_device device, fpjit_kernel *
         fpjit_kernel_free(job.kernel);
         return status;
     }
-    graph_visit_tables(&job.kernel->graph, table_retain);
-    job.kernel->holds_tables = true;
     *kernel = job.kernel;
     return FPJIT_OK;
 }
@@ -178,8 +176,8 @@ void fpjit_kernel_free(fpjit_kernel *kernel)
     if (!kernel || --kernel->references > 0)
         return;
     kernel->back_end->unload(kernel);
-    if (kernel->holds_tables)
-        graph_visit_tables(&kernel->graph, table_release);
+    fpjit_graph_free(kernel->graph);
+    fpjit_graph_free(kernel->expanded);
     arena_free(&kernel->memory);
     free(kernel);
 }

@@ -48,7 +48,7 @@ static fpjit_status read_examples(compilation *job, const back_end *chosen, fpji
             return status;
         }
         const spec *type = &graph->nodes[graph_port(graph, port, i)].type;
-        layout found = job->request.layouts[first + i] = tensor_layout(&example, &type->element);
+        layout found = job->request.layouts[first + i] = tensor_layout(&example, type);
         if (port == FPJIT_PORT_INPUT)
             job->hints.input_shapes[i] = tensor_shape(&example);
         if (chosen->takes_access_hints)

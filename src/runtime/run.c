@@ -13,11 +13,21 @@
 /* A plane of this size would push more out of the caches than anyone would find there later. */
 enum { SMALLEST_BYPASSING_PLANE = 8 << 20 };
 
+static const node *port_of(const fpjit_kernel *kernel, int storage_index)
+{
+    int inputs = kernel->passes.input_count;
+    return &kernel->graph
+                ->nodes[storage_index < inputs
+                            ? graph_port(kernel->graph, FPJIT_PORT_INPUT, (size_t)storage_index)
+                            : graph_port(kernel->graph, FPJIT_PORT_OUTPUT,
+                                         (size_t)(storage_index - inputs))];
+}
+
 fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit_status status,
                             fpjit_error *error)
 {
     if (status != FPJIT_OK) {
-        const node *port = &kernel->graph.nodes[kernel->passes.storages[storage_index].value];
+        const node *port = port_of(kernel, storage_index);
         error_prefix(error, "%s '%s'", graph_ops[port->op].word, port->name);
     }
     return status;
@@ -29,10 +39,11 @@ static fpjit_status check_exactness(const fpjit_kernel *kernel, const extent *sh
     for (int i = 0; i < kernel->passes.count; i++) {
         if (!kernel->passes.items[i].gemm)
             continue;
-        const node *gemm = &kernel->graph.nodes[kernel->passes.items[i].gemm];
-        gemm_numerics numerics = gemm_numerics_of(&kernel->graph, gemm, (lane_traits){0});
-        int64_t run = min64(shapes[gemm->operands[GEMM_A]].columns,
-                            min64(numerics.runs[GEMM_A], numerics.runs[GEMM_B]));
+        const node *gemm = &kernel->expanded->nodes[kernel->passes.items[i].gemm];
+        gemm_numerics numerics = gemm_numerics_of(kernel->expanded, gemm, (lane_traits){0});
+        int64_t run =
+            min64(frame_shape(&kernel->expanded->frames[gemm->operands[GEMM_A]], shapes).columns,
+                  min64(numerics.runs[GEMM_A], numerics.runs[GEMM_B]));
         if (run > numerics.longest_run)
             return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                         "gemm: %" PRId64 " products of such wide integers could pass 2^53 and not "
@@ -49,14 +60,17 @@ static fpjit_status read_shapes(const fpjit_kernel *kernel, const fpjit_argument
     REQUIRE(kernel, error);
     REQUIRE(arguments, error);
     TRY(sized_read(ours, sizeof *ours, arguments, "fpjit_arguments", error));
-    TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_INPUT, ours->inputs, ours->input_count,
+    TRY(tensors_check_count(kernel->graph, FPJIT_PORT_INPUT, ours->inputs, ours->input_count,
                             error));
-    for (int i = 0; i < kernel->passes.input_count; i++) {
+    for (fpjit_value v = 1, i = 0; i < ours->input_count; v++) {
+        if (kernel->graph->nodes[v].op != OP_INPUT)
+            continue;
         fpjit_tensor input;
-        TRY(run_blame_port(kernel, i, tensors_read(ours->inputs, (size_t)i, &input, error), error));
-        shapes[kernel->passes.storages[i].value] = tensor_shape(&input);
+        TRY(run_blame_port(kernel, (int)i, tensors_read(ours->inputs, i, &input, error), error));
+        shapes[v] = tensor_shape(&input);
+        i++;
     }
-    TRY(graph_shapes(&kernel->graph, shapes, error));
+    TRY(graph_shapes(kernel->graph, shapes, error));
     return check_exactness(kernel, shapes, error);
 }
 
@@ -78,10 +92,11 @@ static int64_t place_plane(extent shape, int bits, bool flipped, int64_t row_ste
     return min64(used + round_up(bytes, WORKSPACE_ALIGNMENT), LARGEST_PLANE_BYTES);
 }
 
-int64_t storage_place(const storage *s, extent shape, int64_t row_step, uintptr_t base,
+int64_t storage_place(const storage *s, const extent *shapes, int64_t row_step, uintptr_t base,
                       int64_t used, view planes[PARTS])
 {
-    for (part which = PART_CODES; (int)which < PARTS; which++) {
+    extent shape = frame_shape(&s->frame, shapes);
+    for (part which = PART_CODES; (int)which < BUILT_IN_PARTS; which++) {
         /* Grids are used an entry at a time. */
         int64_t step = which == PART_CODES && !s->layout.unpacked ? row_step : 1;
         if (spec_has_part(&s->type, which))
@@ -111,7 +126,7 @@ fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel, const fpjit_a
     fpjit_arguments ours;
     extent shapes[MOST_NODES];
     TRY(read_shapes(kernel, arguments, &ours, shapes, error));
-    fpjit_value port = graph_port(&kernel->graph, FPJIT_PORT_OUTPUT, output);
+    fpjit_value port = graph_port(kernel->graph, FPJIT_PORT_OUTPUT, output);
     if (!port)
         return FAIL_ARGUMENT(error, "the graph has no output %zu", output);
     *rows = shapes[port].rows;
@@ -132,6 +147,23 @@ fpjit_status fpjit_kernel_workspace(const fpjit_kernel *kernel, const fpjit_argu
     return FPJIT_OK;
 }
 
+/* An input that spreads over another operand is read with a stride of 0. */
+static fpjit_status stretch(const storage *s, extent given, extent wanted, bound_tensor *bound,
+                            fpjit_error *error)
+{
+    bool down = given.rows != wanted.rows, along = given.columns != wanted.columns;
+    bool is_packed_that_way = (s->layout.flipped ? down : along) && storage_code_bits(s) % 8 != 0;
+    if (is_packed_that_way || s->layout.prepacked || s->type.written)
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "it is packed, so it spreads over another operand only if it is declared 'per "
+                    "row', 'per col' or 'per tensor'");
+    for (bound_plane *plane = bound->planes; plane < bound->planes + bound->count; plane++) {
+        extent strides = plane_is_empty(plane) ? (extent){0} : plane->view.strides;
+        plane->view.strides = (extent){down ? 0 : strides.rows, along ? 0 : strides.columns};
+    }
+    return FPJIT_OK;
+}
+
 static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_error *error)
 {
     const fpjit_kernel *kernel = run->kernel;
@@ -143,12 +175,15 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     TRY(tensors_read(writes ? arguments->outputs : arguments->inputs,
                      (size_t)(writes ? index - kernel->passes.input_count : index), &tensor,
                      error));
-    extent given = tensor_shape(&tensor), wanted = run->shapes[expected->value];
-    if (!extent_equal(given, wanted))
+    extent given = tensor_shape(&tensor), wanted = frame_shape(&expected->frame, run->shapes);
+    if (writes && !extent_equal(given, wanted))
         return FAIL(error, FPJIT_ERROR_SHAPE,
                     "it is %" PRId64 "x%" PRId64 ", but the result is %" PRId64 "x%" PRId64,
                     given.rows, given.columns, wanted.rows, wanted.columns);
+    bound->planes = index ? bound[-1].planes + bound[-1].count : run->planes;
     TRY(tensor_bind(&tensor, expected, writes, bound, error));
+    if (!extent_equal(given, wanted))
+        TRY(stretch(expected, given, wanted, bound, error));
     if (!device_equal(tensor.device, kernel->device) &&
         !(takes_host && bound->is_on_host && !expected->layout.prepacked))
         return FAIL_ARGUMENT(error, "it is on %s, but the kernel is on %s",
@@ -158,15 +193,16 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
 
     uintptr_t start = (uintptr_t)arguments->workspace;
     bound_plane workspace = {.start = start, .end = start + arguments->workspace_bytes};
-    for (int i = 0; i < PARTS; i++) {
+    for (int i = 0; i < bound->count; i++) {
         if (plane_is_empty(&planes[i]))
             continue;
         if (planes_overlap(&planes[i], &workspace))
             return FAIL(error, FPJIT_ERROR_BUFFER, "it overlaps the workspace");
         for (int k = 0; writes && k < i; k++)
             if (planes_overlap(&planes[k], &planes[i]))
-                return FAIL(error, FPJIT_ERROR_BUFFER, "its %s and its %s overlap", part_names[k],
-                            part_names[i]);
+                return FAIL(error, FPJIT_ERROR_BUFFER, "its %s and its %s overlap",
+                            spec_part_name(&expected->type, (part)k),
+                            spec_part_name(&expected->type, (part)i));
     }
     return FPJIT_OK;
 }
@@ -178,8 +214,8 @@ static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *port
     bound_tensor *a = &ports[output];
     const bound_tensor *b = &ports[other];
     bool overlaps = false, is_same = true;
-    for (int i = 0; i < PARTS; i++) {
-        for (int k = 0; k < PARTS && !plane_is_empty(&a->planes[i]); k++) {
+    for (int i = 0; i < a->count; i++) {
+        for (int k = 0; k < b->count && !plane_is_empty(&a->planes[i]); k++) {
             if (plane_is_empty(&b->planes[k]) || !planes_overlap(&a->planes[i], &b->planes[k]))
                 continue;
             overlaps = true;
@@ -195,7 +231,7 @@ static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *port
         a->planes[PART_CODES].view.bypasses_cache = false;
         return FPJIT_OK;
     }
-    const node *port = &kernel->graph.nodes[p->storages[other].value];
+    const node *port = port_of(kernel, other);
     return FAIL(
         error, FPJIT_ERROR_BUFFER, "it overlaps %s '%s'%s", graph_ops[port->op].word, port->name,
         is_same && other < p->input_count ? ", which this graph cannot overwrite in place" : "");
@@ -205,7 +241,7 @@ static fpjit_status bind_ports(bound_run *run, bool takes_host, fpjit_error *err
 {
     const fpjit_kernel *kernel = run->kernel;
     const pass_list *p = &kernel->passes;
-    TRY(tensors_check_count(&kernel->graph, FPJIT_PORT_OUTPUT, run->arguments.outputs,
+    TRY(tensors_check_count(kernel->graph, FPJIT_PORT_OUTPUT, run->arguments.outputs,
                             run->arguments.output_count, error));
     for (int i = 0; i < p->input_count + p->output_count; i++) {
         TRY(run_blame_port(kernel, i, bind_port(run, i, takes_host, error), error));
@@ -219,7 +255,7 @@ static fpjit_status bind_ports(bound_run *run, bool takes_host, fpjit_error *err
 static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
                                uint32_t *words, fpjit_error *error)
 {
-    size_t wanted = kernel->graph.port_counts[FPJIT_PORT_PARAMETER];
+    size_t wanted = kernel->graph->port_counts[FPJIT_PORT_PARAMETER];
     const double *wide = arguments->parameters_f64;
     size_t given = arguments->parameters || wide ? arguments->parameter_count : 0;
     if (arguments->parameters && wide)

@@ -12,8 +12,9 @@ typedef struct bound_run {
     const fpjit_kernel *kernel;
     fpjit_arguments arguments;
     workspace_needs needs;
-    extent shapes[MOST_NODES];
+    extent shapes[MOST_NODES];          /* Of the caller's graph. */
     bound_tensor ports[2 * MOST_PORTS]; /* The inputs, then the outputs. */
+    bound_plane planes[MOST_PORT_PLANES];
     uint32_t words[MOST_WORDS];
 } bound_run;
 
@@ -30,7 +31,7 @@ fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit
 
 /* Lays out a stored value at `base + used`, and returns the new `used`. Rows of codes that are
  * longer than `row_step` bytes are padded to a multiple of it. */
-int64_t storage_place(const storage *s, extent shape, int64_t row_step, uintptr_t base,
+int64_t storage_place(const storage *s, const extent *shapes, int64_t row_step, uintptr_t base,
                       int64_t used, view planes[PARTS]);
 
 #endif

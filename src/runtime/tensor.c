@@ -1,6 +1,7 @@
 #include "runtime/tensor.h"
 
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "runtime/back_end.h"
 #include "runtime/device.h"
 
@@ -39,6 +40,11 @@ fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_t
 {
     if (their_size < offsetof(fpjit_tensor, allocation) + sizeof(void *))
         return FAIL_ARGUMENT(error, "the size is %zu, not sizeof(fpjit_tensor)", their_size);
+    if (their_size < sizeof *ours && ours->spec &&
+        spec_count_parts(&ours->spec->value) > BUILT_IN_PARTS)
+        return FAIL_ARGUMENT(
+            error, "this fpjit_tensor has room for %d planes only; build with a newer fpjit.h",
+            BUILT_IN_PARTS);
     theirs->size = their_size;
     return sized_write(theirs, ours, sizeof *ours, "fpjit_tensor", error);
 }
@@ -48,6 +54,13 @@ fpjit_status tensor_check_planes(const fpjit_tensor *tensor, fpjit_error *error)
     if (!tensor->spec)
         return FAIL_ARGUMENT(error, "its spec is NULL");
     const spec *type = &tensor->spec->value;
+    for (int which = type->written ? spec_count_parts(type) : BUILT_IN_PARTS; which < PARTS;
+         which++)
+        if (fpjit_tensor_plane(tensor, (size_t)which)->data)
+            return FAIL_ARGUMENT(error, "it has a plane at index %d, but its spec has none there",
+                                 which);
+    if (type->written)
+        return FPJIT_OK;
     if (tensor->zeros.data && type->element.kind != FORMAT_INTEGER)
         return FAIL_ARGUMENT(error, "it has zero points, but only integers can");
     if (!type->scaled && (tensor->scales.data || tensor->zeros.data || tensor->tensor_scale.data))
@@ -72,17 +85,16 @@ spec tensor_type(const fpjit_tensor *tensor)
     return spec_with_supplied(type, tensor->zeros.data, tensor->tensor_scale.data);
 }
 
-fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which)
+fpjit_plane *fpjit_tensor_plane(const fpjit_tensor *tensor, size_t index)
 {
-    fpjit_plane *planes[PARTS] = {&tensor->codes, &tensor->scales, &tensor->zeros,
-                                  &tensor->tensor_scale};
-    return planes[which];
+    return tensor && index < PARTS ? tensor_plane((fpjit_tensor *)tensor, (part)index) : NULL;
 }
 
-layout tensor_layout(const fpjit_tensor *tensor, const format *element)
+layout tensor_layout(const fpjit_tensor *tensor, const spec *type)
 {
     const fpjit_plane *codes = &tensor->codes;
-    bool strided = codes->layout == FPJIT_LAYOUT_STRIDED;
+    const format *element = &type->element;
+    bool strided = codes->layout == FPJIT_LAYOUT_STRIDED && !type->written;
     bool by_columns = strided && tensor->rows != 1 && codes->row_stride != 0 &&
                       magnitude_of(codes->row_stride) < magnitude_of(codes->column_stride);
     return (layout){.flipped = by_columns != tensor->transposed,
@@ -169,17 +181,18 @@ static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool wr
 {
     const fpjit_plane *plane = &tensor->codes;
     extent shape = {tensor->rows, tensor->columns};
+    format f = spec_part_format(&tensor->spec->value, PART_CODES);
     if (writes && plane->column_stride != BLANK_CODES)
         return FAIL_ARGUMENT(error, "they are prepacked, and so cannot be written");
     *bound = (bound_plane){.shape = shape,
                            .start = (uintptr_t)plane->data,
                            .end = (uintptr_t)plane->data + plane->bytes};
     const prepack_calls *prepacking = back_end_of(tensor->device)->prepacking;
-    int64_t bytes = prepacking->view(shape, &tensor->spec->value.element, &bound->view);
+    int64_t bytes = prepacking->view(shape, &f, &bound->view);
     bound->view.address += bound->start;
-    if (bits > prepacking->widest_code || (writes && !prepacking->is_written) ||
-        plane->bytes != (size_t)bytes || plane->offset || bound->start % 16 != 0 ||
-        (bytes && !plane->data))
+    if (bits > prepacking->widest_code || !spec_has_codes(&tensor->spec->value) ||
+        (writes && !prepacking->is_written) || plane->bytes != (size_t)bytes || plane->offset ||
+        bound->start % 16 != 0 || (bytes && !plane->data))
         return FAIL_ARGUMENT(
             error, "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");
     return FPJIT_OK;
@@ -188,15 +201,23 @@ static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool wr
 static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool writes,
                               bound_plane *bound, fpjit_error *error)
 {
+    const spec *type = &tensor->spec->value;
+    const fpjit_plane *plane = tensor_plane(tensor, which);
     extent shape = {tensor->rows, tensor->columns};
-    if (which != PART_CODES)
-        shape = extent_grid(shape, spec_part_block(&tensor->spec->value, which));
-    fpjit_status status =
-        which == PART_CODES && tensor_layout(tensor, &tensor->spec->value.element).prepacked
-            ? bind_prepacked(tensor, bits, writes, bound, error)
-            : bind_plane(tensor_plane(tensor, which), shape, bits, writes, bound, error);
+    if (which != PART_CODES || type->written)
+        shape = spec_part_shape(type, which, shape);
+    fpjit_status status = FPJIT_OK;
+    if (type->written && plane->layout == FPJIT_LAYOUT_STRIDED && bits != container_bits(bits))
+        status = FAIL_ARGUMENT(error,
+                               "a written format's entries of %d bits are packed, so only their "
+                               "rows can have a stride",
+                               bits);
+    else if (which == PART_CODES && plane->layout == FPJIT_LAYOUT_PREPACKED)
+        status = bind_prepacked(tensor, bits, writes, bound, error);
+    else
+        status = bind_plane(plane, shape, bits, writes, bound, error);
     if (status != FPJIT_OK)
-        error_prefix(error, "the %s", part_names[which]);
+        error_prefix(error, "the %s%s", type->written ? "plane " : "", spec_part_name(type, which));
     bound->view.strides = extent_flipped(bound->view.strides, tensor->transposed);
     bound->shape = extent_flipped(bound->shape, tensor->transposed);
     return status;
@@ -205,7 +226,7 @@ static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool w
 static bool has_type(const fpjit_tensor *tensor, const spec *expected)
 {
     /* The common case is spared the copy, which shows in the time of a small launch. */
-    if (!expected->scaled && !expected->rotation)
+    if (spec_is_bare(expected))
         return spec_same_storage(&tensor->spec->value, expected);
     spec type = tensor_type(tensor);
     /* An empty grid has no data to show whether there are zero points. */
@@ -218,8 +239,10 @@ static fpjit_status refuse_type(const fpjit_tensor *tensor, const spec *expected
                                 fpjit_error *error)
 {
     spec type = tensor_type(tensor);
-    return FAIL_ARGUMENT(error, "it is %.200s, but the graph has %.200s", spec_spell(&type).text,
-                         spec_spell(expected).text);
+    bool is_namesake = type.written && expected->written && type.written != expected->written &&
+                       strcmp(type.written->name, expected->written->name) == 0;
+    return FAIL_ARGUMENT(error, "it is %.200s, but the graph has %s%.200s", spec_spell(&type).text,
+                         is_namesake ? "another definition of " : "", spec_spell(expected).text);
 }
 
 fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,
@@ -233,22 +256,23 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
         return refuse_type(tensor, type, error);
 
     /* Whole bytes can be gathered from any layout, but a bit stream only along its length. */
-    layout found = tensor_layout(tensor, &type->element);
+    layout found = tensor_layout(tensor, type);
     int bits = storage_code_bits(expected);
     bool is_packed_alike = found.unpacked == expected->layout.unpacked &&
                            found.prepacked == expected->layout.prepacked;
-    if (!is_packed_alike ||
-        ((bits % 8 != 0 || found.prepacked) && found.flipped != expected->layout.flipped))
+    if (!is_packed_alike || ((bits % 8 != 0 || found.prepacked || type->written) &&
+                             found.flipped != expected->layout.flipped))
         return FAIL_ARGUMENT(
             error,
             "it is %s differently from the tensor that the kernel was prepared for; pass "
             "one like it to fpjit_prepare",
             is_packed_alike ? "transposed" : "packed");
 
-    for (part which = PART_CODES; (int)which < PARTS; which++) {
+    bound->count = spec_is_bare(type) ? 1 : spec_count_parts(type);
+    for (part which = PART_CODES; (int)which < bound->count; which++) {
         bound_plane *plane = &bound->planes[which];
         plane->start = plane->end = 0;
-        if (which == PART_CODES || (type->scaled && spec_has_part(type, which)))
+        if (which == PART_CODES || spec_has_part(type, which))
             TRY(bind_part(tensor, which, storage_part_bits(expected, which), writes, plane, error));
     }
     return FPJIT_OK;
@@ -267,8 +291,7 @@ fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, con
     fpjit_tensor ours = {.spec = type, .rows = rows, .columns = columns};
     for (part which = PART_CODES; (int)which < PARTS; which++)
         if (spec_has_part(value, which))
-            tensor_plane(&ours, which)->bytes =
-                (size_t)dense_view(extent_grid(shape, spec_part_block(value, which)),
-                                   storage_part_bits(&(storage){.type = *value}, which), &unused);
+            tensor_plane(&ours, which)->bytes = (size_t)dense_view(
+                spec_part_shape(value, which, shape), spec_part_bits(value, which), &unused);
     return tensor_write(tensor, tensor_size, &ours, error);
 }

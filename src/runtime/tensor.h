@@ -19,7 +19,8 @@ typedef struct bound_plane {
 } bound_plane;
 
 typedef struct bound_tensor {
-    bound_plane planes[PARTS]; /* Empty for the parts that it lacks. */
+    bound_plane *planes; /* Empty for the parts that it lacks. */
+    int count;
     bool is_on_host;
 } bound_tensor;
 
@@ -34,7 +35,13 @@ fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_t
 /* That it has a spec, and no plane which that spec would pass over. */
 fpjit_status tensor_check_planes(const fpjit_tensor *tensor, fpjit_error *error);
 
-fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which);
+static inline fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which)
+{
+    fpjit_plane *named[BUILT_IN_PARTS] = {&tensor->codes, &tensor->scales, &tensor->zeros,
+                                          &tensor->tensor_scale};
+    return (int)which < BUILT_IN_PARTS ? named[which]
+                                       : &tensor->more_planes[which - BUILT_IN_PARTS];
+}
 
 /* Gives each plane its bytes on the tensor's device, for fpjit_tensor_free. */
 fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error);
@@ -44,8 +51,9 @@ void tensor_replace_codes(fpjit_tensor *tensor, fpjit_plane codes);
 /* These three see through `transposed`. */
 extent tensor_shape(const fpjit_tensor *tensor);
 spec tensor_type(const fpjit_tensor *tensor);
-layout tensor_layout(const fpjit_tensor *tensor, const format *element);
+layout tensor_layout(const fpjit_tensor *tensor, const spec *type);
 
+/* `bound` comes with room for its planes. */
 fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,
                          bound_tensor *bound, fpjit_error *error);
 

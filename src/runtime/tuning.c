@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "ir/definition.h"
 #include "os/process.h"
 #include "runtime/back_end.h"
 #include "runtime/context.h"
@@ -26,7 +27,7 @@ struct tuning_entry {
 /* How values were rounded and scales chosen has no bearing on the speed of reading them. */
 static format as_stored(format f, bool scaled)
 {
-    f.round = ROUND_EVEN;
+    f.round = format_default_rounding(&f);
     f.random_bits = f.flushes_subnormals = 0;
     f.overflow = format_default_overflow(&f, scaled);
     return f;
@@ -43,10 +44,21 @@ static void append_operand(text *key, const gemm_case *product, int side)
                         true,           type->has_zeros};
     bool along_k =
         pass_reads_across(product->passes, product->pass_index, operand) == (side == GEMM_B);
-    int source = product->passes->storage_of[graph_peel(product->passes->graph, operand).value];
-    bool is_prepacked = source != NO_STORAGE && product->passes->storages[source].layout.prepacked;
-    text_append(key, " %c=%s %c_along=%c%s", "ab"[side], spec_spell(&stored).text, "ab"[side],
-                along_k ? 'k' : "mn"[side], is_prepacked ? ",prepacked" : "");
+    fpjit_value codes = pass_find_codes(product->passes, product->pass_index, operand).value;
+    bool is_prepacked =
+        codes && product->passes->storages[product->passes->storage_of[codes]].layout.prepacked;
+    const definition *written =
+        product->passes->graph->nodes[graph_peel(product->passes->graph, operand).value]
+            .target.written;
+    text_append(key, " %c=", "ab"[side]);
+    /* A name alone may stand for another definition tomorrow. */
+    if (written)
+        text_append(key, "%s@%.12s", written->name,
+                    digest_spell(digest_extend_string((digest){0}, written->text)).digits);
+    else
+        text_append(key, "%s", spec_spell(&stored).text);
+    text_append(key, " %c_along=%c%s", "ab"[side], along_k ? 'k' : "mn"[side],
+                is_prepacked ? ",prepacked" : "");
 }
 
 const char *tuning_key(compilation *job, const gemm_case *product)

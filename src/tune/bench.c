@@ -50,16 +50,16 @@ static fpjit_status fill_plane(tune_bench *b, const fpjit_tensor *t, part which,
 {
     const spec *type = &t->spec->value;
     fpjit_spec entry = {.value = {spec_part_format(type, which)}};
-    entry.value.element.round = ROUND_EVEN;
+    entry.value.element.round = format_default_rounding(&entry.value.element);
     entry.value.element.random_bits = 0;
-    extent shape = extent_grid((extent){t->rows, t->columns}, spec_part_block(type, which));
+    extent shape = spec_part_shape(type, which, (extent){t->rows, t->columns});
     fpjit_tensor plane = {sizeof plane,
                           &entry,
                           shape.rows,
                           shape.columns,
                           *tensor_plane((fpjit_tensor *)t, which),
                           .device = t->device};
-    if (which != PART_CODES) {
+    if (which != PART_CODES && !type->written) {
         int64_t bytes = container_bits(entry.value.element.bits) / 8;
         plane.codes = (fpjit_plane){plane.codes.data,     plane.codes.bytes,     0,
                                     FPJIT_LAYOUT_STRIDED, shape.columns * bytes, bytes};
@@ -110,12 +110,12 @@ static fpjit_status make_ports(tune_bench *b, const compilation *job, size_t *in
 {
     const pass_list *p = &job->kernel->passes;
     extent shapes[MOST_NODES];
-    hints_apply(&job->hints, p->graph, shapes);
+    hints_apply(&job->hints, job->graph, shapes);
     for (int i = 0; i < p->input_count + p->output_count; i++) {
         bool is_input = i < p->input_count;
         fpjit_tensor *t = is_input ? &b->inputs[0][i] : &b->outputs[i - p->input_count];
-        TRY(allocate_port(b, &p->storages[i], shapes[p->storages[i].value], &b->specs[i], t,
-                          error));
+        TRY(allocate_port(b, &p->storages[i], frame_shape(&p->storages[i].frame, shapes),
+                          &b->specs[i], t, error));
         for (part which = PART_CODES; is_input && (int)which < PARTS; which++) {
             *input_bytes += tensor_plane(t, which)->bytes;
             if (tensor_plane(t, which)->bytes)
@@ -179,7 +179,7 @@ fpjit_status tune_bench_time(tune_bench *b, const fpjit_kernel *kernel, double *
                                  (size_t)b->input_count,
                                  (size_t)b->output_count,
                                  ones,
-                                 kernel->graph.port_counts[FPJIT_PORT_PARAMETER],
+                                 kernel->graph->port_counts[FPJIT_PORT_PARAMETER],
                                  &(uint64_t){0}};
     TRY(fpjit_kernel_workspace(kernel, &arguments, &arguments.workspace_bytes, error));
     if (arguments.workspace_bytes > b->workspace_bytes) {

@@ -43,7 +43,7 @@ fpjit_status inexact_start(tune_bench *b, const compilation *job, fpjit_error *e
     b->inexact = calloc(1, sizeof *b->inexact);
     if (!b->inexact)
         return FAIL_MEMORY(error);
-    choose_tolerance(b->inexact, &job->kernel->graph);
+    choose_tolerance(b->inexact, job->kernel->expanded);
     TRY(stopwatch_open(b->context, b->device, &b->inexact->watch, error));
 
     compilation plain = {job->context, job->graph, job->request, job->accesses, job->hints};

@@ -55,7 +55,7 @@ static fpjit_status tuner_open(tuner *t, fpjit_context *context, const fpjit_gra
     TRY(request_read(&t->request, &o, back_end_of(o.device), error));
     t->job = t->request;
     TRY(compilation_open(&t->job, o.device, error));
-    return arena_guard(survey, t, error);
+    return compilation_guard(&t->job, survey, t, error);
 }
 
 static void tuner_close(tuner *t)
@@ -101,7 +101,8 @@ static fpjit_status survey_products(void *argument, fpjit_error *error)
 {
     tuner *t = argument;
     TRY(compilation_fuse(&t->job, error));
-    const fpjit_graph *graph = &t->job.kernel->graph;
+    const fpjit_graph *graph = t->job.graph;
+    const frame *frames = t->job.kernel->expanded->frames;
     extent *shapes = ARENA_NEW(&t->job.scratch, extent, graph->count);
     for (fpjit_value v = 1; v < graph->count; v++)
         if (graph->nodes[v].op == OP_INPUT)
@@ -109,9 +110,10 @@ static fpjit_status survey_products(void *argument, fpjit_error *error)
     TRY(graph_shapes(graph, shapes, error));
 
     for (gemm_case product; (product = compilation_product(&t->job, t->product_count)).node;) {
-        extent a = shapes[product.node->operands[GEMM_A]];
-        double operations = 2.0 * (double)a.rows * (double)a.columns *
-                            (double)shapes[product.node->operands[GEMM_B]].columns;
+        extent a = frame_shape(&frames[product.node->operands[GEMM_A]], shapes);
+        double operations =
+            2.0 * (double)a.rows * (double)a.columns *
+            (double)frame_shape(&frames[product.node->operands[GEMM_B]], shapes).columns;
         if (operations == 0)
             return FAIL(
                 error, FPJIT_ERROR_SHAPE,

@@ -55,6 +55,11 @@ def fpjit():
 
 
 @pytest.fixture
+def conform():
+    return Program("fpjit-conform")
+
+
+@pytest.fixture
 def demo():
     return Program("fpjit-demo")
 

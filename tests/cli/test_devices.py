@@ -36,6 +36,22 @@ def test_files_are_the_same_from_either_device(fpjit, normal, monkeypatch, spec)
         assert Path(name.format("cpu")).read_bytes() == Path(name.format("cuda")).read_bytes()
 
 
+@pytest.mark.parametrize("number", range(6))
+def test_random_definitions_go_through_files(fpjit, conform, normal, number):
+    """The conformance tests hold these same formats' casts in memory against the reference."""
+    source = conform("sources", number, 1).stdout.splitlines()[0]
+    Path("trip.fpir").write_text(
+        f"{source}\n%x = input f32\n%y = cast(cast(%x, random), f32)\noutput %y"
+    )
+    save_file({"x": normal(11, 71)}, "in.safetensors")
+    fpjit("run", "trip.fpir", "x=in.safetensors", "y=expected.npy", "--seed=3")
+    for device in ("cpu", "cuda"):
+        small = f"{device}.safetensors"
+        fpjit("quantize", "in.safetensors", small, "--to", source, "--seed=3", "--device", device)
+        fpjit("dequantize", small, "back.npy", "--device", device)
+        np.testing.assert_array_equal(np.load("back.npy"), np.load("expected.npy"))
+
+
 def test_cast_run_and_verify(fpjit, normal, monkeypatch):
     monkeypatch.setenv("TEST_DRIVER_GPUS", "80,120")
     numbers = ["cast", "mxfp6", "0.3", "-500", "1e-3"]

@@ -311,7 +311,7 @@ def quantized(version="1", **fields):
         ({"x": {"dtype": "F32"}}, "damaged"),
         (b'{"x": 1, "x": 2}', "duplicate"),
         (b"{nonsense", "not a JSON object"),
-        (quantized(version="3"), "format version is '3'"),
+        (quantized(version="4"), "format version is '4'"),
         (quantized(codes="t"), "has no codes for it"),
         (quantized(columns=3), "make no row of 3 values"),
         (quantized(columns=-8), "make no row of -8 values"),

@@ -169,6 +169,10 @@ def test_emit_shows_each_stage(fpjit):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.fpir")), ids=lambda path: path.stem)
 def test_objects_need_no_outside_symbols(fpjit, example, target):
+    if example.stem == "pick4":
+        uses = "%x = input f32\n%q = cast %x to pick4\n%y = gemm %x, %q.T\noutput %y"
+        Path("uses.fpir").write_text(example.read_text() + uses)
+        example = "uses.fpir"
     code = fpjit("emit", example, "--stage=object", "--target", target, text=False).stdout
     Path("kernel.o").write_bytes(code)
     symbols = subprocess.check_output(["readelf", "--symbols", "--wide", "kernel.o"], text=True)

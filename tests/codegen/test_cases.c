@@ -153,7 +153,7 @@ static void check_block_case(fpjit_context *context, const block_case *c, bool t
     expect_numbers(values, c->values, (size_t)c->rows * (size_t)c->columns, c->to);
 
     int64_t count = (int64_t)q.scales.bytes * 8 / q.spec->value.scale.bits;
-    fpjit_tensor grid = tensor_on(q.spec->scale, 1, count, scale_codes, NULL);
+    fpjit_tensor grid = tensor_on(q.spec->entries[PART_SCALES], 1, count, scale_codes, NULL);
     fpjit_tensor decoded = tensor_on("f64", 1, count, scales, NULL);
     OK(fpjit_dequantize(context, &grid, &decoded, NULL, &error));
     expect_numbers(scales, c->scales, (size_t)count, c->to);

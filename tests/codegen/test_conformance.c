@@ -5,7 +5,8 @@
 
 #include <stdio.h>
 
-enum { FORMATS = 384, GRAPHS = 240, GEMMS = 120, TABLES = 48, RECIPES = 160, PRODUCTS = 48 };
+enum { FORMATS = 432, GRAPHS = 240, GEMMS = 120, TABLES = 48, RECIPES = 160, PRODUCTS = 48 };
+enum { DEFINITIONS = 96, EXPRESSIONS = 120 };
 
 static void expect_number(verdict result, const char *kind, int number, const char *target)
 {
@@ -36,6 +37,19 @@ static void check_recipes(fpjit_context *context, const char *target, int share)
         expect_number(check_random_recipe(context, (uint64_t)number), "recipes", number, target);
 }
 
+static void check_written(fpjit_context *context, const char *target, int share)
+{
+    int fewer = context_device(context).kind == FPJIT_CPU ? 1 : 2;
+    for (int number = share; number < DEFINITIONS / fewer; number += SHARES)
+        expect_number(check_random_definition(context, (uint64_t)number), "definitions", number,
+                      target);
+    for (int number = share; number < EXPRESSIONS; number += SHARES)
+        expect_number(check_random_expression(context, (uint64_t)number), "expressions", number,
+                      target);
+    for (int number = share; fpjit_format_name((size_t)number, NULL); number += SHARES)
+        expect_number(check_shipped_format(context, (uint64_t)number), "shipped", number, target);
+}
+
 /* A GPU is mostly emulated, so it takes fewer. */
 static void check_products(fpjit_context *context, const char *target, int share)
 {
@@ -52,6 +66,10 @@ static void check_products(fpjit_context *context, const char *target, int share
     Test(conformance, random_products_##number)      \
     {                                                \
         on_targets_of_share(check_products, number); \
+    }                                                \
+    Test(conformance, written_formats_##number)      \
+    {                                                \
+        on_targets_of_share(check_written, number);  \
     }                                                \
     Test(conformance, random_recipes_##number)       \
     {                                                \
@@ -73,7 +91,7 @@ SHARE(3)
 
 Test(conformance, the_random_formats_cover_every_kind)
 {
-    int exhaustive_floats[8][3] = {0}, by_nan[5] = {0}, by_kind[3] = {0}, by_bits[33] = {0};
+    int exhaustive_floats[ROUNDINGS][3] = {0}, by_nan[5] = {0}, by_kind[3] = {0}, by_bits[33] = {0};
     for (int number = 0; number < FORMATS; number++) {
         format f = conformance_format(number).element;
         exhaustive_floats[f.round][f.overflow] += f.bits <= 16 && f.kind == FORMAT_FLOAT;
@@ -81,7 +99,7 @@ Test(conformance, the_random_formats_cover_every_kind)
         by_kind[f.kind]++;
         by_bits[f.bits]++;
     }
-    for (int i = 0; i < 8 * 3; i++)
+    for (int i = 0; i < ROUNDINGS * 3; i++)
         cr_expect_geq(exhaustive_floats[i / 3][i % 3], 4, "%s, %s", rounding_names[i / 3],
                       overflow_names[i % 3]);
     for (int i = 0; i < 5; i++)
@@ -116,6 +134,16 @@ static void check_famous(fpjit_context *context, const char *target, int unused)
                                         "int32",
                                         "int8",
                                         "uint16",
+                                        "uint1",
+                                        "posit3:es=0",
+                                        "posit5",
+                                        "posit8",
+                                        "posit8:es=4",
+                                        "posit11:es=1",
+                                        "posit16",
+                                        "posit16:es=3",
+                                        "hif8",
+                                        "hif8:overflow=saturate",
                                         "f32:round=odd",
                                         "f32:overflow=saturate"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {

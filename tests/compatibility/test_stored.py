@@ -32,7 +32,7 @@ def command(*words):
 
 @pytest.mark.parametrize(
     ("name", "decoded"),
-    [("quantized-1", "decoded"), ("quantized-2", "decoded-2")],
+    [("quantized-1", "decoded"), ("quantized-2", "decoded-2"), ("quantized-3", "decoded-3")],
 )
 def test_a_quantized_file_decodes_as_it_did(name, decoded):
     command("dequantize", STORED / f"{name}.safetensors", "decoded.safetensors")
@@ -93,6 +93,23 @@ def test_a_pickled_convolution_opens():
     q = pickle.loads((STORED / "folded-1.pickle").read_bytes())
     expected = load_file(STORED / "decoded-2.safetensors")["conv.weight"]
     np.testing.assert_array_equal(fpjit.dequantize(q), expected, strict=True)
+
+
+def test_pickles_of_written_formats_decode_as_they_did():
+    """A pickle has only the name of a format that ships, so its decoder must never change."""
+    expected = load_file(STORED / "decoded-3.safetensors")
+    stored = pickle.loads((STORED / "written-1.pickle").read_bytes())
+    assert stored.keys() == expected.keys()
+    for name, q in stored.items():
+        np.testing.assert_array_equal(fpjit.dequantize(q), expected[name], strict=True)
+
+
+def test_a_state_with_a_written_format_loads():
+    stored = torch.load(STORED / "written-1.pt", weights_only=False)
+    model = fpjit.torch.pack(torch.nn.Sequential(torch.nn.Linear(4, 2)), weights="q4_1")
+    model.load_state_dict(stored["state"])
+    for each in (model, stored["packed"]):
+        torch.testing.assert_close(each(X), stored["output"])
 
 
 # Each stored model rounds this to [1, 3, 0, -2] and its weights to [[1, 2, 3, 6], [0.5, 0, -1, 4]].

@@ -43,9 +43,15 @@ def contents(folder: Path, pattern: str) -> list[bytes]:
 def sound_inputs() -> dict[str, list[bytes]]:
     x = np.arange(6).reshape(2, 3)
     arrays = (x.astype("<f4"), np.asfortranarray(x.astype(">f2")), np.zeros((), "V2"))
+    formats = contents(HERE.parents[1] / "formats", "[iml]*[04b].fpir")
+    programs = [
+        text + b"%x = input f32\n%y = %x / block_sum(%x, row)\noutput %y" for text in formats
+    ]
     return {
-        "spec": [spec.encode() for spec in SPECS],
-        "ir": contents(HERE.parents[1] / "examples", "*.fpir") + contents(STORED, "*.fpir"),
+        "spec": [spec.encode() for spec in SPECS] + formats,
+        "ir": contents(HERE.parents[1] / "examples", "*.fpir")
+        + contents(STORED, "*.fpir")
+        + programs,
         "safetensors": [save({"x": arrays[0], "ids": x}), *contents(STORED, "quantized*")],
         "npy": [npy_bytes(array, 1 + i) for i, array in enumerate(arrays)],
         "cache": [b"fpjit-o1" + (4).to_bytes(8, "little") + bytes(16) + b"\x7fELF"],

@@ -28,7 +28,7 @@ SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|pthread|rt|resolv|gcc_s|std
 def source_digest() -> str:
     """Changes with any file that the bundle's programs are built from."""
     digest = hashlib.sha256()
-    for directory in ("include", "src", "templates", "tests", "bench"):
+    for directory in ("include", "src", "formats", "templates", "tests", "bench"):
         for path in sorted((ROOT / directory).rglob("*")):
             if path.suffix in (".c", ".h", ".cu"):
                 digest.update(path.read_bytes())

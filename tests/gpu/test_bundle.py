@@ -18,7 +18,7 @@ TOOLS = ("bash", "cat", "dirname", "gzip", "tar", "uname")
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
     home = tmp_path_factory.mktemp("machine")
-    for name in ("include", "src", "templates", "tests", "bench", "python"):
+    for name in ("include", "src", "formats", "templates", "tests", "bench", "python"):
         shutil.copytree(ROOT / name, home / name)
     shutil.copy(ROOT / "dev", home)
     (home / "build").mkdir()

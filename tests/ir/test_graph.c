@@ -195,7 +195,7 @@ Test(graph, errors_give_line_column_and_cause)
         {"%y = scale %x for mxfp4:tensor_scale=supplied with tensor_scale=%x", 1,
          "rule=floor cannot choose"},
         {"%y = add %x %x", 13, "a comma"},
-        {"%y = add 1, 2", 1, "must be a tensor"},
+        {"%y = block_max(1 + 2, 4)", 6, "must be a tensor"},
         {"%y = add %x, 1e99", 1, "f32's range, not 1e+99"},
         {"%y = add %x, 1e-99", 1, "f32's range, not 1e-99"},
         {"%y = add %x, 1e999", 14, "f64's range"},
@@ -248,4 +248,41 @@ Test(graph, damaged_text_never_crashes)
         guarded_free(&source);
     }
     cr_assert_gt(accepted, 1000);
+}
+
+Test(graph, the_builder_makes_what_expressions_do)
+{
+    fpjit_graph
+        *built = fpjit_graph_create(),
+        *parsed = must_parse_graph(
+            "%x = input f32\n%s = block_sum(exp(%x), 4)\n%i = index(%x, 2)\n"
+            "%t = lookup((%s, %x), %i)\n%n = nearest((%t, %x), %s)\n%b = best((%n, %t), (%x, %s))\n"
+            "%y = select(%b < %x, bits(cast(%b, e2m1), int4), %n >> %i)\noutput %y");
+    fpjit_value x = fpjit_graph_input(built, "x", spec_named("f32"));
+    fpjit_value s =
+        fpjit_graph_reduce(built, FPJIT_REDUCE_SUM, fpjit_graph_unary(built, FPJIT_EXP, x), 1, 4);
+    fpjit_value i = fpjit_graph_index(built, x, 1, 2);
+    fpjit_value t = fpjit_graph_lookup(built, (fpjit_value[]){s, x}, 2, i);
+    fpjit_value n = fpjit_graph_nearest(built, (fpjit_value[]){t, x}, 2, s);
+    fpjit_value b = fpjit_graph_best(built, (fpjit_value[]){n, t}, (fpjit_value[]){x, s}, 2);
+    fpjit_value is_less = fpjit_graph_binary(built, FPJIT_LESS, b, x);
+    fpjit_value other = fpjit_graph_bits(built, fpjit_graph_cast(built, b, spec_named("e2m1"), 0),
+                                         spec_named("int4"));
+    fpjit_graph_output(built, "y",
+                       fpjit_graph_select(built, is_less, other,
+                                          fpjit_graph_binary(built, FPJIT_SHIFT_RIGHT, n, i)));
+
+    fpjit_context *context = must_create_context(NULL, 1);
+    matrix input = matrix_random(&(dice){1}, &spec_f32, (extent){5, 37}, false), results[2];
+    assert_passes(trial_check(context, &(trial){built, &input}, NULL), "built");
+    for (int k = 0; k < 2; k++)
+        assert_passes(trial_run(context, &(trial){k ? parsed : built, &input}, NULL, &results[k]),
+                      "run");
+    assert_passes(matrix_compare(&results[0], &results[1]), "parsed");
+    matrix_free(&input);
+    matrix_free(&results[0]);
+    matrix_free(&results[1]);
+    fpjit_context_free(context);
+    fpjit_graph_free(built);
+    fpjit_graph_free(parsed);
 }

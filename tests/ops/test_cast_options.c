@@ -85,9 +85,8 @@ Test(cast_options, a_supplied_tensor_scale_may_have_any_size)
         spec type = must_parse(written);
         type.has_tensor_scale = true;
         matrix expected = matrix_create(&type, (extent){ROWS, COLUMNS});
-        cast_source from = source_create(values, expected.shape, &type, false, 0);
         expected.tensor_scale[0] = bits_of_float(size);
-        matrix_choose(&expected, PART_SCALES, &from, NULL);
+        matrix_choose_scales(&expected, values);
         matrix_encode(&expected, values, false, true, 0);
 
         placed q = place_empty(&type, expected.shape, NULL);
@@ -99,7 +98,6 @@ Test(cast_options, a_supplied_tensor_scale_may_have_any_size)
         matrix found = placed_read(&q);
         verdict result = matrix_compare(&found, &expected);
         cr_expect(result == NULL, "%s under %a: %s", written, size, result);
-        source_free(&from);
         matrix_free(&found);
         matrix_free(&expected);
         placed_free(&q);

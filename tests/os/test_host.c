@@ -82,7 +82,7 @@ static uint64_t do_training(fpjit_context *context)
     return all.low ^
            do_job(context,
                   "table:values=(-1,1e-44,0.3),block=16,peak=(0.3,1e-40),min_scale=1e-39") ^
-           do_job(context, "nvfp4_torchao:rotate=8") ^
+           do_job(context, "nvfp4_torchao:rotate=8") ^ do_job(context, "razer") ^
            do_job(context, "uint4:block=32,rule=minmax");
 }
 

@@ -19,3 +19,5 @@ set_tests_properties(python_torch_oldest PROPERTIES LABELS slow ENVIRONMENT
 add_python_test(install tests/install)
 add_python_test(compatibility tests/compatibility)
 add_python_test(peers tests/peers)
+set_property(TEST peers APPEND PROPERTY
+    ENVIRONMENT "PYTHONPATH=${FPJIT_ROOT}/python:${PROJECT_BINARY_DIR}/witnesses")

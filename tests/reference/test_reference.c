@@ -43,6 +43,7 @@ Test(reference, picks_the_neighbour_that_a_search_finds)
             bool far_by_mode[] = {[ROUND_EVEN] = quarters > 2 || (quarters == 2 && low % 2),
                                   [ROUND_AWAY] = quarters >= 2,
                                   [ROUND_HALF_UP] = quarters > 2 || (quarters == 2 && !negative),
+                                  [ROUND_HALF_ZERO] = quarters > 2,
                                   [ROUND_ZERO] = false,
                                   [ROUND_UP] = !negative,
                                   [ROUND_DOWN] = negative,

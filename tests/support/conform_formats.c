@@ -12,8 +12,9 @@ enum { WIDEST_EXHAUSTIVE = 16, SAMPLED_CODES = 4096, POINTS_PER_CODE = 14, OTHER
 spec conformance_format(int number)
 {
     dice d = {(uint64_t)number};
-    int lap = number / 24;
-    format_wish wish = {1, lap % 4 == 1 ? 16 : 9, number % 8, number / 8 % 3, false, true};
+    int lap = number / (3 * ROUNDINGS);
+    format_wish wish = {
+        1, lap % 4 == 1 ? 16 : 9, number % ROUNDINGS, number / ROUNDINGS % 3, false, true};
     if (lap % 4 == 3) {
         wish.least_bits = WIDEST_EXHAUSTIVE + 1;
         wish.most_bits = 32;
@@ -59,9 +60,14 @@ static matrix points_to_try(dice *d, const matrix *codes, const spec *source)
         double value = fabs(values[i]),
                spacing = isfinite(value) ? spacing_above(&codes->type.element, value) : 0;
         /* A table's values need not mirror each other. */
-        if (codes->type.element.table && i + 1 < codes->type.element.table->count) {
-            value = values[i];
-            spacing = values[i + 1] - values[i];
+        const value_table *table = codes->type.element.table;
+        if (table && i + 1 < table->ranks) {
+            value = table_ranked(table, (int)i);
+            spacing = table_ranked(table, (int)i + 1) - value;
+        } else if (codes->type.element.kind == FORMAT_POSIT && 2 * i + 2 < codes->shape.columns) {
+            /* Where the exponent is cut short, the tie lies at the geometric mean. */
+            spacing = values[i + 1] > 2 * value && i ? 2 * (sqrt(value * values[i + 1]) - value)
+                                                     : values[i + 1] - value;
         }
         uint64_t exact = reference_encode(&from, value, 0),
                  middle = reference_encode(&from, value + spacing / 2, 0);
@@ -111,8 +117,33 @@ verdict check_format(fpjit_context *context, const spec *type, uint64_t seed)
     return result;
 }
 
+/* The same values in any order, with some that are special or repeated. */
+static spec shuffled_table(dice *d, const format *f)
+{
+    static const float extras[] = {NAN, INFINITY, -INFINITY, -0.0F, 0, 1};
+    float values[LARGEST_TABLE];
+    int count = f->table->count;
+    memcpy(values, f->table->values, sizeof values);
+    for (size_t i = 0; i < COUNT_OF(extras) && count < LARGEST_TABLE; i++)
+        if (roll(d, 0, 1))
+            values[count++] = extras[i];
+    char source[SPEC_TEXT_BYTES];
+    int length =
+        snprintf(source, sizeof source, "table:round=%s,values=", rounding_names[f->round]);
+    for (int left = count; left > 0; left--) {
+        int taken = roll(d, 0, left - 1);
+        length += snprintf(source + length, sizeof source - (size_t)length, "%s%.9g%s",
+                           left == count ? "(" : ",", (double)values[taken], left == 1 ? ")" : "");
+        values[taken] = values[left - 1];
+    }
+    return spec_named(source)->value;
+}
+
 verdict check_random_table(fpjit_context *context, int number)
 {
-    spec type = roll_table(&(dice){(uint64_t)number}, number % 8);
+    dice d = {(uint64_t)number};
+    spec type = roll_table(&d, number % ROUNDINGS);
+    if (number % 2)
+        type = shuffled_table(&d, &type.element);
     return check_format(context, &type, (uint64_t)number);
 }

@@ -207,7 +207,7 @@ static maker *maker_create(uint64_t seed)
     return m;
 }
 
-static verdict reparse(const fpjit_graph *graph, fpjit_graph **parsed)
+verdict graph_reparse(const fpjit_graph *graph, fpjit_graph **parsed)
 {
     char *first = NULL, *second = NULL;
     fpjit_error error;
@@ -227,7 +227,7 @@ static verdict reparse(const fpjit_graph *graph, fpjit_graph **parsed)
 static verdict maker_finish(maker *m, fpjit_context *context, uint64_t seed)
 {
     fpjit_graph *parsed = NULL;
-    verdict result = reparse(m->graph, &parsed);
+    verdict result = graph_reparse(m->graph, &parsed);
     if (!result)
         result = trial_check(context,
                              &(trial){seed % 2 ? parsed : m->graph, m->inputs, m->parameters, seed},

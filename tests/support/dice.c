@@ -47,7 +47,7 @@ static spec_text roll_format_text(dice *d, format_wish wish)
         APPEND(out.text, "%se%dm%d", is_signed ? "" : "u", exponent_bits,
                bits - is_signed - exponent_bits);
 
-    int round = wish.round < 0 ? roll(d, 0, 1) * roll(d, 0, 7) : wish.round;
+    int round = wish.round < 0 ? roll(d, 0, 1) * roll(d, 0, ROUND_STOCHASTIC) : wish.round;
     APPEND(out.text, ":round=%s", rounding_names[round]);
     if (round == ROUND_STOCHASTIC && roll(d, 0, 1))
         APPEND(out.text, ",rbits=%d", roll(d, 1, 24));
@@ -178,7 +178,7 @@ spec roll_recipe(dice *d, extent shape)
 {
     int kind = roll(d, 0, 5);
     for (;;) {
-        spec element = kind == 0 ? roll_table(d, roll(d, 0, 1) * roll(d, 0, 7))
+        spec element = kind == 0 ? roll_table(d, roll(d, 0, 1) * roll(d, 0, ROUND_STOCHASTIC))
                                  : roll_format(d, (format_wish){2, 12, -1, -1, kind < 3, false});
         if (kind > 3 && element.element.kind != FORMAT_INTEGER)
             continue;

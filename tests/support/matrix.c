@@ -4,9 +4,26 @@
 #include <math.h>
 #include <stdlib.h>
 
-static size_t count_of(extent shape)
+typedef struct arena_job {
+    void (*work)(void *argument, arena *memory);
+    void *argument;
+    arena memory;
+} arena_job;
+
+static fpjit_status work_in_arena(void *argument, fpjit_error *error)
 {
-    return (size_t)(shape.rows * shape.columns);
+    (void)error;
+    arena_job *job = argument;
+    job->work(job->argument, &job->memory);
+    return FPJIT_OK;
+}
+
+void with_arena(void (*work)(void *argument, arena *memory), void *argument)
+{
+    arena_job job = {work, argument};
+    if (arena_guard(work_in_arena, &job, NULL) != FPJIT_OK)
+        abort();
+    arena_free(&job.memory);
 }
 
 matrix matrix_create(const spec *type, extent shape)
@@ -27,34 +44,50 @@ void matrix_free(matrix *m)
     }
 }
 
-static void transpose(const uint64_t *from, extent shape, uint64_t *to)
+matrix matrix_copy(const matrix *m)
 {
-    for (int64_t row = 0; row < shape.rows; row++)
-        for (int64_t column = 0; column < shape.columns; column++)
-            to[column * shape.rows + row] = from[row * shape.columns + column];
+    matrix copy = matrix_create(&m->type, m->shape);
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        if (m->parts[which] && copy.parts[which])
+            memcpy(copy.parts[which], m->parts[which],
+                   count_of(matrix_part_shape(m, which)) * sizeof(uint64_t));
+    return copy;
+}
+
+typedef struct matrix_job {
+    matrix m;
+    const double *given;
+    double *values;
+    bool wide, chose_scales;
+    uint64_t seed;
+} matrix_job;
+
+static void transpose(void *argument, arena *memory)
+{
+    matrix_job *job = argument;
+    matrix turned = matrix_turn(&job->m, memory);
+    job->m = matrix_copy(&turned);
 }
 
 matrix matrix_transposed(const matrix *m)
 {
-    spec type = spec_transposed(&m->type);
-    matrix result = matrix_create(&type, extent_flipped(m->shape, true));
-    for (part which = PART_CODES; (int)which < PARTS; which++)
-        if (m->parts[which] && result.parts[which])
-            transpose(m->parts[which], matrix_part_shape(m, which), result.parts[which]);
-    return result;
+    matrix_job job = {*m};
+    with_arena(transpose, &job);
+    return job.m;
+}
+
+static void decode(void *argument, arena *memory)
+{
+    matrix_job *job = argument;
+    memcpy(job->values, matrix_decode_stored(&job->m, job->wide, memory),
+           count_of(job->m.shape) * sizeof(double));
 }
 
 double *matrix_stored_values(const matrix *m, bool in_f64)
 {
-    reference_spec r = reference_spec_of(&m->type);
-    double *values = must_allocate(count_of(m->shape), sizeof *values);
-    for (size_t i = 0; i < count_of(m->shape); i++)
-        values[i] =
-            m->scales ? reference_decode_scaled(
-                            &r, matrix_block(m, &r, block_at(m->shape, m->type.block, (int64_t)i)),
-                            m->codes[i], in_f64)
-                      : reference_decode(&r.element, m->codes[i]);
-    return values;
+    matrix_job job = {*m, .values = must_allocate(count_of(m->shape), sizeof(double)), in_f64};
+    with_arena(decode, &job);
+    return job.values;
 }
 
 double *matrix_values(const matrix *m, bool in_f64)
@@ -64,64 +97,43 @@ double *matrix_values(const matrix *m, bool in_f64)
     return values;
 }
 
-cast_source source_create(const double *values, extent shape, const spec *type, bool wide,
-                          uint64_t seed)
+static void quantize(void *argument, arena *memory)
 {
-    size_t count = count_of(shape);
-    double *rotated = memcpy(must_allocate(count, sizeof *values), values, count * sizeof *values);
-    matrix_rotate(type, shape, rotated);
-    return (cast_source){rotated, wide && !type->rotation, seed,
-                         must_allocate(count, sizeof(double)),
-                         must_allocate(count, sizeof(uint32_t))};
-}
-
-void source_free(cast_source *from)
-{
-    free((void *)from->values);
-    free(from->block_values);
-    free(from->block_randoms);
+    matrix_job *job = argument;
+    matrix made = matrix_cast(job->given, job->m.shape, &job->m.type, job->seed, memory);
+    job->m = matrix_copy(&made);
 }
 
 matrix matrix_quantize(const double *values, extent shape, const spec *type, uint64_t seed)
 {
-    static const part order[] = {PART_TENSOR_SCALE, PART_SCALES, PART_ZEROS};
-    matrix m = matrix_create(type, shape);
-    cast_source from = source_create(values, shape, type, false, seed);
-    for (size_t i = 0; i < COUNT_OF(order); i++)
-        if (m.parts[order[i]])
-            matrix_choose(&m, order[i], &from, NULL);
-    matrix_encode_range(&m, &from, true, 0, (int64_t)count_of(shape));
-    source_free(&from);
-    return m;
+    matrix_job job = {{*type, shape}, values, .seed = seed};
+    with_arena(quantize, &job);
+    return job.m;
+}
+
+static void choose_scales(void *argument, arena *memory)
+{
+    matrix_job *job = argument;
+    cast_source from = cast_source_of(job->given, job->m.shape, &job->m.type, false, 0, memory);
+    matrix_choose(&job->m, PART_SCALES, &from);
+}
+
+void matrix_choose_scales(matrix *m, const double *values)
+{
+    with_arena(choose_scales, &(matrix_job){*m, values});
+}
+
+static void encode(void *argument, arena *memory)
+{
+    matrix_job *job = argument;
+    cast_source from =
+        cast_source_of(job->given, job->m.shape, &job->m.type, job->wide, job->seed, memory);
+    matrix_encode_range(&job->m, &from, job->chose_scales, 0, (int64_t)count_of(job->m.shape));
 }
 
 void matrix_encode(matrix *m, const double *values, bool wide, bool chose_scales, uint64_t seed)
 {
-    cast_source from = source_create(values, m->shape, &m->type, wide, seed);
-    matrix_encode_range(m, &from, chose_scales, 0, (int64_t)count_of(m->shape));
-    source_free(&from);
-}
-
-double extreme_of(double a, double b, bool is_maximum)
-{
-    if (isnan(a) || isnan(b))
-        return NAN;
-    bool a_is_less = a < b || (a == b && signbit(a));
-    return a_is_less == is_maximum ? b : a;
-}
-
-double *reduce_blocks(graph_op op, const double *values, extent shape, extent block)
-{
-    size_t blocks = count_of(extent_grid(shape, block));
-    double *results = must_allocate(blocks, sizeof *results);
-    for (size_t i = 0; i < blocks; i++)
-        results[i] = !count_of(shape) ? 0 : op == OP_BLOCK_MIN ? INFINITY : -INFINITY;
-    for (size_t i = 0; i < count_of(shape); i++) {
-        double *result = &results[block_at(shape, block, (int64_t)i)];
-        double value = op == OP_BLOCK_MIN || op == OP_BLOCK_MAX ? values[i] : fabs(values[i]);
-        *result = extreme_of(*result, value, op != OP_BLOCK_MIN);
-    }
-    return results;
+    with_arena(encode, &(matrix_job){*m, values, NULL, wide, chose_scales, seed});
 }
 
 matrix matrix_random(dice *d, const spec *type, extent shape, bool with_specials)
@@ -142,23 +154,11 @@ matrix matrix_random(dice *d, const spec *type, extent shape, bool with_specials
     return m;
 }
 
-/* Only in f16, bf16, f32 and f64 may one NaN stand for another. */
-static bool has_free_nans(const format *f)
-{
-    static const char *const names[] = {"f16", "bf16", "f32", "f64"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        spec free_type = must_parse(names[i]);
-        if (format_same_codes(f, &free_type.element))
-            return true;
-    }
-    return false;
-}
-
 static verdict compare_codes(const char *what, const format *f, extent shape,
                              const uint64_t *actual, const uint64_t *expected)
 {
     reference_format r = reference_format_of(f);
-    bool is_free = has_free_nans(f);
+    bool is_free = format_has_free_nans(f);
     for (size_t i = 0; i < count_of(shape); i++) {
         if (actual[i] == expected[i])
             continue;
@@ -178,10 +178,12 @@ verdict matrix_compare(const matrix *actual, const matrix *expected)
     if (!extent_equal(actual->shape, expected->shape) || !spec_same_storage(&actual->type, type))
         return failure("the shape or the spec differs");
     for (int which = PARTS - 1; which >= PART_CODES; which--) {
+        if (!actual->parts[which] || !expected->parts[which])
+            continue;
         format f = spec_part_format(type, (part)which);
-        if (actual->parts[which] && expected->parts[which])
-            CHECK(compare_codes(part_names[which], &f, matrix_part_shape(actual, (part)which),
-                                actual->parts[which], expected->parts[which]));
+        CHECK(compare_codes(spec_part_name(type, (part)which), &f,
+                            matrix_part_shape(actual, (part)which), actual->parts[which],
+                            expected->parts[which]));
     }
     return NULL;
 }

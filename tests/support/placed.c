@@ -42,14 +42,14 @@ static plane_geometry geometry_of(const fpjit_plane *plane, extent shape, int bi
     return (plane_geometry){shape, {8 * row_bytes, bits}, bits};
 }
 
-static void roll_strides(dice *d, extent shape, int bits, fpjit_plane *plane)
+static void roll_strides(dice *d, extent shape, int bits, bool stays_packed, fpjit_plane *plane)
 {
     int kind = roll(d, 0, 5);
     if (kind == 3) {
         plane->layout = FPJIT_LAYOUT_ROWS;
         plane->row_stride =
             ((shape.columns * bits + 7) / 8 + roll(d, 0, 40)) * (roll(d, 0, 3) ? 1 : -1);
-    } else if (kind > 3) {
+    } else if (kind > 3 && (!stays_packed || bits == container_bits(bits))) {
         bool by_columns = roll(d, 0, 1);
         int64_t inner = container_bits(bits) / 8 + (roll(d, 0, 2) ? 0 : roll(d, 1, 5));
         extent strides = {inner * extent_flipped(shape, by_columns).columns + roll(d, 0, 9), inner};
@@ -60,10 +60,10 @@ static void roll_strides(dice *d, extent shape, int bits, fpjit_plane *plane)
     }
 }
 
-static guarded place_plane(dice *d, extent shape, int bits, fpjit_plane *plane)
+static guarded place_plane(dice *d, extent shape, int bits, bool stays_packed, fpjit_plane *plane)
 {
     if (d)
-        roll_strides(d, shape, bits, plane);
+        roll_strides(d, shape, bits, stays_packed, plane);
     plane_geometry g = geometry_of(plane, shape, bits);
     if (shape.rows && shape.columns) {
         int64_t down = (shape.rows - 1) * g.bit_strides.rows,
@@ -79,7 +79,7 @@ static guarded place_plane(dice *d, extent shape, int bits, fpjit_plane *plane)
 static int entry_bits(const spec *type, part which)
 {
     int bits = spec_part_format(type, which).bits;
-    return which == PART_CODES ? bits : container_bits(bits);
+    return which == PART_CODES || type->written ? bits : container_bits(bits);
 }
 
 placed place_empty(const spec *type, extent shape, dice *d)
@@ -95,15 +95,15 @@ placed place_empty(const spec *type, extent shape, dice *d)
     for (part which = PART_CODES; (int)which < PARTS; which++)
         if (spec_has_part(&stored, which))
             p.planes[which] =
-                place_plane(d, extent_grid(shape, spec_part_block(&stored, which)),
-                            entry_bits(&stored, which), tensor_plane(&p.tensor, which));
+                place_plane(d, spec_part_shape(&stored, which, shape), entry_bits(&stored, which),
+                            stored.written != NULL, tensor_plane(&p.tensor, which));
     return p;
 }
 
 static plane_geometry placed_geometry(fpjit_tensor *t, part which)
 {
     const spec *type = &t->spec->value;
-    extent shape = extent_grid((extent){t->rows, t->columns}, spec_part_block(type, which));
+    extent shape = spec_part_shape(type, which, (extent){t->rows, t->columns});
     plane_geometry g = geometry_of(tensor_plane(t, which), shape, entry_bits(type, which));
     g.shape = extent_flipped(g.shape, t->transposed);
     g.bit_strides = extent_flipped(g.bit_strides, t->transposed);

@@ -72,8 +72,8 @@ verdict check_product(const node *gemm, const matrix *values, const matrix *actu
     product p = {.depth = a->shape.columns, .columns = b->shape.columns};
     p.has_integer_operands =
         a->type.element.kind == FORMAT_INTEGER && b->type.element.kind == FORMAT_INTEGER;
-    p.is_integer = p.has_integer_operands && !a->type.scaled && !b->type.scaled &&
-                   !a->type.rotation && !b->type.rotation;
+    p.has_integer_operands = p.has_integer_operands || a->type.written || b->type.written;
+    p.is_integer = p.has_integer_operands && spec_is_bare(&a->type) && spec_is_bare(&b->type);
     p.operands_are_wide = format_is_wide(&a->type.element) || format_is_wide(&b->type.element);
     p.is_wide = p.operands_are_wide || format_is_wide(&gemm->type.element);
     matrix b_by_columns = matrix_transposed(b);

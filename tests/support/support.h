@@ -53,29 +53,31 @@ extent roll_block(dice *d);
 /* With any of a table, every rule and key of scaling, and a rotation that suits the shape. */
 spec roll_recipe(dice *d, extent shape);
 spec roll_table(dice *d, int round);
+/* A written format, which the caller drops. */
+spec roll_definition(uint64_t seed);
 
 /* ---- Tensors as plain arrays ---- */
 
+/* The reference allocates from an arena. This gives it one, and frees that afterwards. */
+void with_arena(void (*work)(void *argument, arena *memory), void *argument);
+
+/* These are from malloc. */
 matrix matrix_create(const spec *type, extent shape);
 void matrix_free(matrix *m);
+matrix matrix_copy(const matrix *m);
 matrix matrix_transposed(const matrix *m);
 /* The decoded values, from malloc. `in_f64` multiplies by the scales as an f64 destination does. */
 double *matrix_values(const matrix *m, bool in_f64);
 /* The same, before any rotation is undone. */
 double *matrix_stored_values(const matrix *m, bool in_f64);
-/* For a cast to this type. Free it with source_free. */
-cast_source source_create(const double *values, extent shape, const spec *type, bool wide,
-                          uint64_t seed);
-void source_free(cast_source *from);
 /* The reference's cast of the values, with scales by the spec's rule. */
 matrix matrix_quantize(const double *values, extent shape, const spec *type, uint64_t seed);
+/* Fills in the scales, under the tensor scale that the matrix has. */
+void matrix_choose_scales(matrix *m, const double *values);
 /* Fills in the codes, under the parts that the matrix already has. */
 void matrix_encode(matrix *m, const double *values, bool wide, bool chose_scales, uint64_t seed);
 matrix matrix_random(dice *d, const spec *type, extent shape, bool with_specials);
 verdict matrix_compare(const matrix *actual, const matrix *expected);
-double extreme_of(double a, double b, bool is_maximum);
-/* From malloc. */
-double *reduce_blocks(graph_op op, const double *values, extent shape, extent block);
 
 /* ---- Tensors in memory that ends, or starts, at a guard page ---- */
 
@@ -111,14 +113,14 @@ typedef struct trial {
     bool prepacks; /* The last input, which is a product's B. */
 } trial;
 
+/* Prints it and reads that, which must then print alike. */
+verdict graph_reparse(const fpjit_graph *graph, fpjit_graph **parsed);
 /* Prepares and runs on the context's device, with layouts from `d`. */
 verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outputs);
 /* Runs, and holds every output against the reference. */
 verdict trial_check(fpjit_context *context, const trial *t, dice *d);
-/* A product, or a choice among peaks. */
-bool has_free_bits(const node *n);
-/* The reference's value of every node. The kernel's own results, in order, stand in for those that
- * have free bits; each is first held against its bound. */
+/* The reference's value of every node. The kernel's own products, in order, stand in for the
+ * reference's; each is first held against its bound. */
 verdict interpret(const trial *t, const matrix *products, matrix *values);
 verdict check_modelled_product(const node *gemm, const matrix *values, const matrix *actual,
                                uint64_t seed);
@@ -139,7 +141,9 @@ verdict pinned_run(fpjit_context *context, pinned_product p, matrix *result);
 
 /* ---- The conformance tests, for any context ---- */
 
-/* Formats 0 to 23 have each pair of rounding mode and overflow policy, and so on round. */
+enum { ROUNDINGS = ROUND_STOCHASTIC + 1 };
+
+/* The first formats have each pair of rounding mode and overflow policy, and so on round. */
 spec conformance_format(int number);
 verdict check_format(fpjit_context *context, const spec *type, uint64_t seed);
 verdict check_random_table(fpjit_context *context, int number);
@@ -149,6 +153,10 @@ verdict check_random_gemm(fpjit_context *context, uint64_t seed);
 verdict check_random_accumulator(fpjit_context *context, uint64_t seed);
 /* Narrow, integer and fused products, each under several schedules. */
 verdict check_random_schedules(fpjit_context *context, uint64_t seed);
+/* Both casts, and products. */
+verdict check_shipped_format(fpjit_context *context, uint64_t number);
+verdict check_random_definition(fpjit_context *context, uint64_t seed);
+verdict check_random_expression(fpjit_context *context, uint64_t seed);
 /* For a GPU: a random schedule of mma, narrow and wgmma in turn. */
 verdict check_random_mma(fpjit_context *context, uint64_t seed);
 

@@ -139,7 +139,7 @@ verdict trial_run(fpjit_context *context, const trial *t, dice *d, matrix *outpu
     return result;
 }
 
-/* A twin of the graph outputs its products and its choices among peaks. It is planned differently,
+/* A twin of the graph outputs its products. It is planned differently,
  * so it also shows that fusion changes no bit of them. */
 static verdict run_products(fpjit_context *context, const trial *t, matrix *products)
 {
@@ -152,8 +152,9 @@ static verdict run_products(fpjit_context *context, const trial *t, matrix *prod
         memset(n.name, 0, sizeof n.name);
         for (int i = 0; i < MOST_OPERANDS; i++)
             n.operands[i] = renamed[n.operands[i]];
+        n.like = renamed[n.like];
         renamed[v] = graph_add(twin, n, NULL);
-        if (has_free_bits(&n))
+        if (n.op == OP_GEMM)
             fpjit_graph_output(twin, NULL, renamed[v]);
     }
     trial twin_trial = *t;

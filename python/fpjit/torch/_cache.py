@@ -23,10 +23,8 @@ SHARING_TOKENS = 32
 
 def tokens_in_a_group(spec: Spec) -> int:
     """A group is rounded at once, so that no block is rounded before its values are there."""
-    info = spec._info
-    shares = info.has_tensor_scale or info.block_rows == _c.WHOLE
-    rows = info.block_rows if 0 < info.block_rows < _c.WHOLE else 1
-    return math.lcm(rows, info.rotate_rows, SHARING_TOKENS if shares else 1)
+    rows = spec._rounded_rows
+    return math.lcm(spec._row_group, SHARING_TOKENS) if rows == _c.WHOLE else rows
 
 
 class PackedStates:

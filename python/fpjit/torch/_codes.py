@@ -13,25 +13,22 @@ from torch.utils.dlpack import from_dlpack
 from .. import _c, _context
 from .._casts import dequantize
 from .._context import CACHED
-from .._graph import parse_graph
+from .._graph import cast_graph
 from .._launch import Launch, ir_type
-from .._layout import Layout, Operand, Plane, fold, layout_of, packed_blueprint, roles_of
+from .._layout import Layout, Operand, Plane, fold, layout_of, packed_blueprint
 from .._operands import Opaque
 from .._pieces import as_signed, concatenate
 from .._place import Place, Shape
 from .._prepack import CACHE_LINE, prepack
 from .._qtensor import QTensor, wrap
-from .._spec import as_spec
+from .._spec import WRITTEN, as_spec, roles_of
 from .._torch import torch_place
 from ._threads import place_of
 
-# QTensor's name for each plane.
-PLANE_NAMES = {
-    "codes": "codes",
-    "scales": "scale_codes",
-    "zeros": "zeros",
-    "tensor_scale": "tensor_scale",
-}
+
+def plane_name(role: str) -> str:
+    """As QTensor has it."""
+    return "scale_codes" if role == "scales" else role
 
 
 class Form(NamedTuple):
@@ -47,7 +44,7 @@ class Form(NamedTuple):
 
     @property
     def plane_names(self) -> list[str]:
-        return [PLANE_NAMES[role] for role in roles_of(as_spec(self.spec))]
+        return [plane_name(role) for role in roles_of(as_spec(self.spec))]
 
     @property
     def is_cut(self) -> bool:
@@ -57,11 +54,7 @@ class Form(NamedTuple):
 
     @property
     def row_group(self) -> int:
-        """So many rows decode only together, apart from scales that all rows share."""
-        info = as_spec(self.spec)._info
-        return math.lcm(
-            1 if info.block_rows == _c.WHOLE else info.block_rows or 1, info.rotate_rows
-        )
+        return as_spec(self.spec)._row_group
 
     def layout(self, place: Place, part: int) -> Layout:
         spec, shape = as_spec(self.spec), fold(self.shape[1:] if self.is_cut else self.shape)
@@ -86,12 +79,21 @@ def spec_of(q: QTensor) -> str:
 
 
 def planes_of(q: QTensor) -> dict[str, Tensor]:
-    names = (PLANE_NAMES[role] for role in q._operand.layout.roles)
-    return {name: as_tensor(getattr(q, name)) for name in names}
+    return {plane_name(role): as_tensor(q._export(role)) for role in q._operand.layout.roles}
+
+
+def of_planes(spec: str, shape: Shape, planes: dict[str, Tensor]) -> QTensor:
+    if as_spec(spec).is_written:
+        return QTensor(spec, shape, {name.removeprefix(WRITTEN): x for name, x in planes.items()})
+    return QTensor(spec, shape, **planes)
+
+
+def device_of(planes: dict[str, Tensor]) -> torch.device:
+    return next(iter(planes.values())).device
 
 
 def reshaped(q: QTensor, shape: Shape) -> QTensor:
-    return QTensor(spec_of(q), shape, **planes_of(q))
+    return of_planes(spec_of(q), shape, planes_of(q))
 
 
 def blank_planes(form: Form, device: Any) -> dict[str, Tensor]:
@@ -113,7 +115,7 @@ def part_planes(q: QTensor, is_prepacked: bool) -> list[tuple[int, Tensor]]:
 
 @_context.holds_kernels
 def copy_launch(source: Layout, target: Layout) -> Launch:
-    return Launch(parse_graph(f"%w = input {source.spec}\noutput %w"), [source], [target])
+    return Launch(cast_graph(source.spec, []), [source], [target])
 
 
 class Codes(NamedTuple):
@@ -125,12 +127,12 @@ class Codes(NamedTuple):
     @torch.inference_mode(False)
     def of(form: Form, planes: dict[str, Tensor]) -> "Codes":
         """Copies plain planes into the order that their device reads best."""
-        device = planes["codes"].device
+        device = device_of(planes)
         if device.type == "meta":
             size = sum(plane.nbytes for plane in planes.values())
             data = torch.empty(size, dtype=torch.uint8, device=device)
             return Codes(data, form._replace(parts=[]))
-        q = QTensor(form.spec, form.shape, **planes)
+        q = of_planes(form.spec, form.shape, planes)
         matrices = [q[i] for i in range(form.shape[0])] if form.is_cut else [q]
         parts: list[list[list[int]]] = []
         pieces, end = [], 0
@@ -174,18 +176,21 @@ class Codes(NamedTuple):
             return self.data.new_empty((0, width), dtype=dtype)
         if not 0 <= indexes.min() <= indexes.max() < height:
             raise IndexError(f"an index is out of the range of a table of {height} rows")
-        if form.is_prepacked:
+        if form.is_prepacked or group > height:
             return self.values(dtype)[indexes]
         groups, places = torch.unique(indexes // group, return_inverse=True)
         # Copies of the last row fill a last block that is short.
         needed = groups[:, None] * group + torch.arange(group, device=indexes.device)
         needed, planes = needed.flatten().clamp(max=height - 1), self.plain_views()
-        block = as_spec(form.spec)._info.block_rows
-        for name, plane in planes.items():
-            if name == "codes" or (name != "tensor_scale" and block != _c.WHOLE):
-                chosen = needed if name == "codes" else needed[::block] // block
-                planes[name] = as_signed(place_of(plane), plane)[chosen].view(plane.dtype)
-        values: Tensor = dequantize(QTensor(form.spec, (len(needed), width), **planes), dtype=dtype)
+        spec = as_spec(form.spec)
+        for role in roles_of(spec):
+            part, plane = spec._parts[role], planes[plane_name(role)]
+            if not part.is_shared_by_rows:
+                (block, _), (table, _) = part.block, part.table
+                chosen = needed[::block, None] // block * table + torch.arange(table).to(needed)
+                picked = as_signed(place_of(plane), plane)[chosen.flatten()]
+                planes[plane_name(role)] = picked.view(plane.dtype)
+        values: Tensor = dequantize(of_planes(form.spec, (len(needed), width), planes), dtype=dtype)
         return values[places * group + indexes % group]
 
     def plain_views(self) -> dict[str, Tensor]:

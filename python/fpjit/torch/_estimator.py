@@ -21,6 +21,8 @@ def estimator_settings(gradient: str, k: float, limit: float) -> list[float]:
 def check_estimator(spec: Spec, k: float, limit: float) -> None:
     _checks.positive(k, "k")
     _checks.positive(limit, "limit")
+    if spec.is_written:
+        raise ValueError(f"gradient='dge' needs one fixed grid, which {spec.name} does not have")
     if spec.has_zeros or spec._info.rotate_rows * spec._info.rotate_columns > 1:
         raise ValueError(f"gradient='dge' needs a spec with no zero points or rotation, not {spec}")
 

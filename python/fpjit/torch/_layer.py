@@ -101,7 +101,7 @@ class RoundingLayer(nn.Module):
         return {name: x for name, x in parameters.items() if isinstance(x, PackedWeight)}
 
     def extra_repr(self) -> str:
-        specs = [f"{name}={str(weight.spec)!r}" for name, weight in self._packed().items()]
+        specs = [f"{name}={weight.spec.name!r}" for name, weight in self._packed().items()]
         return ", ".join(filter(None, [super().extra_repr(), *specs]))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import _context
 from .._arrays import as_operand
-from .._graph import parse_graph
+from .._graph import layer_graph
 from .._launch import Launch, ir_type
 from .._layout import Layout, array_blueprint
 from .._place import Shape
@@ -17,10 +17,7 @@ from ._threads import place_of
 
 
 def product_launch(x: Layout, weight: Layout, bias: Layout | None, transposes: bool) -> Launch:
-    lines = [f"%x = input {x.spec}", f"%w = input {ir_type(weight)}"]
-    lines += [f"%b = input {bias.spec}"] if bias else []
-    operands = f"%x, %w{'.T' if transposes else ''}{', bias=%b' if bias else ''}"
-    graph = parse_graph("\n".join([*lines, f"%y = gemm {operands} to {x.spec}", "output %y"]))
+    graph = layer_graph(x.spec, ir_type(weight), bias.spec if bias else None, transposes)
     shape = (*x.shape[:-1], weight.shape[0 if transposes else 1])
     result = array_blueprint(x.place, x.spec, shape, None)
     inputs = [x, weight, bias] if bias else [x, weight]

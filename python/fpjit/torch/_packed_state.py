@@ -13,7 +13,7 @@ from .._qtensor import QTensor
 from .._spec import as_spec
 from .._torch_copies import read_only_tensor
 from ._arguments import tensor_text, text_tensor
-from ._codes import Form, planes_of, reshaped, spec_of
+from ._codes import Form, device_of, planes_of, reshaped, spec_of
 from ._orientation import is_convolution, is_turned
 from ._packed_weight import PackedWeight
 
@@ -60,8 +60,8 @@ def check_spec(weight: PackedWeight, saved: str, saved_is_turned: bool) -> None:
     own = transposed_spec(weight.spec) if saved_is_turned else weight.spec
     if as_spec(saved) not in (own, transposed_spec(own) if is_turned(weight._layer) else own):
         raise ValueError(
-            f"the saved codes are {saved}, but this layer's are {own}: pack the model with the "
-            "file's specs"
+            f"the saved codes are {as_spec(saved).name}, but this layer's are {own.name}: "
+            "pack the model with the file's specs"
         )
 
 
@@ -74,7 +74,7 @@ def codes_by_outputs(saved: QTensor, layer: int) -> tuple[QTensor, int]:
         saved = reshaped(saved, fold(saved.shape))
     elif is_convolution(layer):
         # Blocks along a kernel's last axis, as in a file of version 1, must stay there.
-        if spec.block or spec._info.rotate_rows * spec._info.rotate_columns > 1:
+        if spec._has_blocks or spec._info.rotate_rows * spec._info.rotate_columns > 1:
             return saved, LINEAR
         saved = QTensor.from_array(saved.unpack().reshape(saved.shape[0], -1), spec)
     if not is_turned(layer):
@@ -90,6 +90,6 @@ def matrices_of(q: QTensor) -> list[QTensor]:
 
 def adopt(weight: PackedWeight, form: Form, planes: dict[str, Tensor], layer: int) -> None:
     """A weight on the meta device goes where its codes are."""
-    device = planes["codes"].device if weight.is_meta else weight.device
+    device = device_of(planes) if weight.is_meta else weight.device
     planes = {name: plane.as_subclass(Tensor).to(device) for name, plane in planes.items()}
     weight._become(PackedWeight._of(form, planes, layer, weight.shape, weight.dtype))

@@ -13,7 +13,7 @@ from .._qtensor import QTensor
 from .._spec import Spec, as_spec
 from .._torch_copies import read_only_tensor
 from ._arguments import FLOATS, refuse_export
-from ._codes import Codes, Form, blank_planes, parse_form, planes_of, spec_of
+from ._codes import Codes, Form, blank_planes, of_planes, parse_form, planes_of, spec_of
 from ._orientation import as_stored
 from ._packed_ops import packed_values
 
@@ -91,7 +91,7 @@ class PackedWeight(Tensor):
     def to_qtensor(self) -> QTensor:
         """A copy of the plain codes and scales, with a row for each output."""
         form = self._codes.form
-        return QTensor(form.spec, form.shape, **self._codes.planes())
+        return of_planes(form.spec, form.shape, self._codes.planes())
 
     def dequantize(self) -> Tensor:
         """Its values, in a new tensor of its shape and dtype."""
@@ -124,7 +124,7 @@ class PackedWeight(Tensor):
         return self
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return f"PackedWeight({str(self.spec)!r}, shape={tuple(self.shape)}, dtype={self.dtype})"
+        return f"PackedWeight({self.spec.name!r}, shape={tuple(self.shape)}, dtype={self.dtype})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PackedWeight":
         with torch.inference_mode(False):

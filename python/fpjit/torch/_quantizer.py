@@ -192,8 +192,7 @@ class FakeQuantize(SavedModule):
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_rowwise(spec: str) -> bool:
-    info = as_spec(spec)._info
-    return info.block_rows <= 1 and info.rotate_rows == 1 and not info.has_tensor_scale
+    return as_spec(spec)._rounded_rows == 1
 
 
 def rounds_rows_alone(quantizer: FakeQuantize) -> bool:

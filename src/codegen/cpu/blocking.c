@@ -52,8 +52,7 @@ static situation situation_of(const gemm_case *product)
     at.numerics = gemm_numerics_of(p->graph, product->node, cpu_target_traits(at.target));
     fpjit_value b = product->node->operands[GEMM_B];
     at.reads_across = pass_reads_across(p, product->pass_index, b);
-    at.has_strips = at.reads_across && at.numerics.sum_bits == 32 &&
-                    pass_finds_stored(p, graph_peel(p->graph, b).value, product->pass_index);
+    at.has_strips = at.numerics.sum_bits == 32 && gemm_can_have_strips(product);
     at.step = cpu_target_step(at.target);
     at.slice_unit = least_common_multiple(max64(at.step, MOST_GROUP_CODES), at.numerics.group);
     at.depth_unit =
@@ -97,7 +96,9 @@ static fpjit_status check_narrow(const situation *at, fpjit_error *error)
     if (n->summation == SUM_MODELLED || n->sum_bits != 32)
         return FAIL_ARGUMENT(error, "narrow has no bit-defined accumulator and no f64 sums");
     if (at->reads_across && !at->has_strips)
-        return FAIL_ARGUMENT(error, "narrow needs a second operand that is stored, not computed");
+        return FAIL_ARGUMENT(
+            error,
+            "narrow needs a second operand that is stored, not computed, with one plane of codes");
     if (!at->reads_across && n->summation != SUM_VALUES)
         return FAIL_ARGUMENT(error,
                              "narrow sums integers only if the second operand is stored along K");

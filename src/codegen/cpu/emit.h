@@ -30,6 +30,7 @@ typedef struct step_emitter {
     int lanes, vectors;
     const cpu_target *target;
     const gemm_work *gemm;
+    bool starts_anywhere;
     operand step;                      /* Counted within the row. */
     operand columns, steps;            /* Of the piece. */
     operand row, column, first_column; /* In the loop nest. */
@@ -63,6 +64,10 @@ operand unshuffle_bytes(writer *w, operand bytes, int group_bytes);
 /* The index of the block that holds a row or a column. */
 operand block_index(writer *w, operand position, int64_t block_extent);
 operand spread_load(const step_emitter *e, const slot_cursor *at, int vector);
+/* Each lane's column, modulo the width unless that is 0. */
+operand column_places(const step_emitter *e, int64_t width, int vector);
+/* Each lane's entry in its block's table. */
+operand table_load(const step_emitter *e, const slot_cursor *at, int vector, operand indexes);
 void reduce_store(const step_emitter *e, const slot_cursor *at, const operand *vectors);
 operand combine_load(const step_emitter *e, const slot_cursor *at);
 
@@ -84,10 +89,20 @@ operand dot_widen(writer *w, const cpu_target *target, operand short_sums);
 /* One byte of a table's 16 entries, for each byte of the indexes. */
 operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int byte,
                       operand indexes);
-/* Each lane's 32-bit entry, from registers. The count is a power of two, up to the most. */
-operand permute_words(writer *w, const cpu_target *target, const uint64_t *entries, int count,
-                      operand indexes);
+/* Each lane's 32-bit entry of a vector, whose length is a power of two, up to the most. */
+operand permute_words(writer *w, const cpu_target *target, operand table, operand indexes);
 int most_permuted_words(const cpu_target *target);
+
+/* Tables in memory, each of which serves some neighbouring lanes. */
+typedef struct table_row {
+    operand first;
+    int count, bits; /* Of a table's entries. */
+    int64_t pitch, lanes;
+    operand places; /* If set, each lane's place from the first table's first lane. */
+} table_row;
+
+/* It may read up to the next power of two entries of each table. */
+operand look_up_in(writer *w, const cpu_target *target, table_row tables, operand indexes);
 
 /* Decodes some columns of the words at %b, some groups at a time. */
 typedef struct strip_reader {

@@ -1,7 +1,7 @@
 /* Between elements and blocks: spreading a block's entry, and reducing to it.
  *
- * A step starts at a multiple of its own width, so how blocks and vectors overlap is known at
- * compile time whenever one's width divides the other's. */
+ * A step mostly starts at a multiple of its own width. How blocks and vectors overlap is then known
+ * at compile time whenever one's width divides the other's. */
 #include "codegen/cpu/emit.h"
 
 #include "base/numbers.h"
@@ -18,7 +18,7 @@ operand block_index(writer *w, operand position, int64_t block_extent)
 /* How many vectors in a row always lie in one block. */
 static int vectors_per_block(const step_emitter *e, int64_t width)
 {
-    int vectors = e->vectors;
+    int vectors = e->starts_anywhere && width != FPJIT_WHOLE ? 0 : e->vectors;
     while (vectors > 0 && width != FPJIT_WHOLE && width % ((int64_t)vectors * e->lanes) != 0)
         vectors /= 2;
     return vectors;
@@ -52,6 +52,38 @@ static operand lane_places(const step_emitter *e, int64_t width, int vector)
     writer *w = e->w;
     operand start = resize(w, binary_with(w, "urem", vector_column(e, vector), width), 32);
     return binary(w, "add", broadcast(w, start, e->lanes), lane_numbers(w, integers(e->lanes, 32)));
+}
+
+/* Whether the blocks of a vector's lanes are known at compile time. */
+static bool has_fixed_blocks(const step_emitter *e, int64_t width)
+{
+    return width == 1 || vectors_per_block(e, width) ||
+           (e->lanes % width == 0 && !e->starts_anywhere);
+}
+
+operand column_places(const step_emitter *e, int64_t width, int vector)
+{
+    if (width && e->lanes * e->vectors % width == 0 && !e->starts_anywhere)
+        return binary_with(e->w, "urem",
+                           binary_with(e->w, "add", lane_numbers(e->w, integers(e->lanes, 32)),
+                                       (int64_t)vector * e->lanes),
+                           width);
+    operand places = lane_places(e, width ? width : FPJIT_WHOLE, vector);
+    return width ? binary_with(e->w, "urem", places, width) : places;
+}
+
+operand table_load(const step_emitter *e, const slot_cursor *at, int vector, operand indexes)
+{
+    const slot *s = at->slot;
+    int count = (int)(s->entries.rows * s->entries.columns), bytes = count * s->bits / 8;
+    int64_t width = s->block.columns;
+    int together = vectors_per_block(e, width);
+    table_row tables = {
+        entry_address(e, at, width, bytes, together ? vector - vector % together : vector), count,
+        s->bits, bytes, width};
+    if (!has_fixed_blocks(e, width))
+        tables.places = lane_places(e, width, vector);
+    return look_up_in(e->w, e->target, tables, indexes);
 }
 
 static operand lanes_in_first_block(const step_emitter *e, int64_t width, int vector)
@@ -92,7 +124,7 @@ operand spread_load(const step_emitter *e, const slot_cursor *at, int vector)
         return choose(w, lanes_in_first_block(e, width, vector), first, second);
     }
     operand entries = load(w, integers(e->lanes, bits), address);
-    if (e->lanes % width != 0)
+    if (!has_fixed_blocks(e, width))
         return permute(w, entries, binary_with(w, "udiv", lane_places(e, width, vector), width));
     int picks[MOST_LANES] = {0};
     for (int i = 0; i < e->lanes; i++)
@@ -102,7 +134,7 @@ operand spread_load(const step_emitter *e, const slot_cursor *at, int vector)
 
 static operand combined(writer *w, const slot *s, operand a, operand b)
 {
-    if (!s->sums)
+    if (s->combines == BY_MAXIMUM)
         return intrinsic(w, "umax", (operand[]){a, b}, 2);
     llvm_type reals = floats(a.type.lanes, 64);
     return regroup(
@@ -184,6 +216,51 @@ static operand combine_columns(const step_emitter *e, const slot_cursor *at, int
     return result;
 }
 
+/* One level of a sum in pairs, from two vectors to one. `places` says which term each lane has, and
+ * is the same for all vectors. x86 shuffles fastest within groups of four lanes, so pairs stay in
+ * their group while they can. */
+static void pair_up(int lanes, int *places, int *evens, int *odds)
+{
+    int lane_of[MOST_LANES] = {0}, next[MOST_LANES] = {0}, count = 0;
+    for (int i = 0; i < lanes; i++)
+        lane_of[places[i]] = i;
+    int group = lane_of[0] / 4 == lane_of[1] / 4 ? 4 : lanes;
+    for (int start = 0; start < lanes; start += group) {
+        for (int from = 0; from < 2 * lanes; from += lanes) {
+            for (int i = start; i < start + group; i++) {
+                if (places[i] % 2)
+                    continue;
+                evens[count] = from + i;
+                odds[count] = from + lane_of[places[i] + 1];
+                next[count++] = (from + places[i]) / 2;
+            }
+        }
+    }
+    memcpy(places, next, sizeof next);
+}
+
+static operand add_in_pairs(const step_emitter *e, const slot_cursor *at, int width)
+{
+    writer *w = e->w;
+    int64_t vector_bytes = 4 * (int64_t)e->lanes;
+    operand start = advance(w, at->row, binary_with(w, "mul", e->step, width * vector_bytes));
+    operand *terms = ARENA_NEW(w->out->memory, operand, (size_t)width);
+    int places[MOST_LANES] = {0}, evens[MOST_LANES] = {0}, odds[MOST_LANES] = {0};
+    for (int i = 0; i < width; i++)
+        terms[i] = load(w, floats(e->lanes, 32), advance_by(w, start, i * vector_bytes));
+    for (int i = 0; i < e->lanes; i++)
+        places[i] = i;
+    for (; width > 1; width /= 2) {
+        pair_up(e->lanes, places, evens, odds);
+        for (int i = 0; i < width; i += 2)
+            terms[i / 2] = binary(w, "fadd", shuffle(w, terms[i], terms[i + 1], evens, e->lanes),
+                                  shuffle(w, terms[i], terms[i + 1], odds, e->lanes));
+    }
+    for (int i = 0; i < e->lanes; i++)
+        evens[places[i]] = i;
+    return regroup(w, shuffle(w, terms[0], terms[0], evens, e->lanes), 32);
+}
+
 /* A row has only one such block, so only the first lane counts. */
 static operand combine_whole_row(const step_emitter *e, const slot_cursor *at)
 {
@@ -202,6 +279,8 @@ operand combine_load(const step_emitter *e, const slot_cursor *at)
 {
     writer *w = e->w;
     assert(e->vectors == 1 && e->lanes <= MOST_LANES);
+    if (at->slot->combines == BY_PAIRS)
+        return add_in_pairs(e, at, (int)at->slot->block.columns);
     if (at->slot->block.columns == FPJIT_WHOLE)
         return combine_whole_row(e, at);
     if (at->slot->block.columns < e->lanes)

@@ -2,6 +2,8 @@
  * vectors of any number of registers. */
 #include "codegen/cpu/emit.h"
 
+#include "base/numbers.h"
+
 enum { MOST_REGISTERS = 16, MOST_NATIVE_OPERANDS = 3 };
 
 operand call_native(writer *w, const cpu_target *target, cpu_operation operation,
@@ -92,19 +94,49 @@ int most_permuted_words(const cpu_target *target)
                : 0;
 }
 
-operand permute_words(writer *w, const cpu_target *target, const uint64_t *entries, int count,
-                      operand indexes)
+operand permute_words(writer *w, const cpu_target *target, operand table, operand indexes)
 {
-    int in_register = cpu_target_native_bits(target) / 32, half = count / 2;
-    if (count > in_register) {
+    int count = table.type.lanes, half = count / 2, picks[MOST_LANES] = {0};
+    if (count > cpu_target_native_bits(target) / 32) {
         operand top_bit = binary_with(w, "shl", indexes, 32 - __builtin_ctz((unsigned)count));
         operand is_upper = compare(w, "slt", top_bit, constant(w, indexes.type, 0));
-        operand upper = permute_words(w, target, entries + half, half, indexes);
-        return choose(w, is_upper, upper, permute_words(w, target, entries, half, indexes));
+        operand upper = permute_words(w, target, slice(w, table, half, half), indexes);
+        return choose(w, is_upper, upper,
+                      permute_words(w, target, slice(w, table, 0, half), indexes));
     }
-    int values[MOST_LANES] = {0};
     for (int i = 0; i < indexes.type.lanes; i++)
-        values[i] = (int)entries[i % count];
+        picks[i] = i % count;
     return call_native(w, target, PICK_WORDS,
-                       (operand[]){constant_lanes(w, indexes.type, values), indexes}, 2);
+                       (operand[]){shuffle(w, table, table, picks, indexes.type.lanes), indexes},
+                       2);
+}
+
+operand look_up_in(writer *w, const cpu_target *target, table_row tables, operand indexes)
+{
+    int lanes = indexes.type.lanes, padded = 1 << (32 - __builtin_clz((unsigned)tables.count - 1));
+    int count = (int)divide_up(lanes, tables.lanes);
+    operand places = tables.places.name ? tables.places : lane_numbers(w, indexes.type);
+    operand numbers = binary_with(w, "udiv", places, min64(tables.lanes, INT32_MAX));
+    if (!tables.places.name && count * padded <= most_permuted_words(target)) {
+        operand parts[MOST_LANES];
+        for (int i = 0; i < count; i++)
+            parts[i] = resize(w,
+                              load(w, integers(padded, tables.bits),
+                                   advance_by(w, tables.first, i * tables.pitch)),
+                              32);
+        return permute_words(w, target, concatenate(w, parts, count),
+                             binary(w, "add", indexes, binary_with(w, "mul", numbers, padded)));
+    }
+    operand offsets = binary(w, "add", binary_with(w, "mul", numbers, tables.pitch),
+                             binary_with(w, "mul", indexes, tables.bits / 8));
+    operand result = named(w, integers(lanes, tables.bits), "poison");
+    for (int i = 0; i < lanes; i++) {
+        operand offset =
+            write_value(w, integers(0, 32), "extractelement %s, i32 %d", offsets.typed, i);
+        operand entry =
+            load(w, integers(0, tables.bits), advance(w, tables.first, resize(w, offset, 64)));
+        result = write_value(w, result.type, "insertelement %s, %s, i32 %d", result.typed,
+                             entry.typed, i);
+    }
+    return resize(w, result, 32);
 }

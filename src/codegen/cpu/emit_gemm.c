@@ -187,8 +187,9 @@ static operand row_address(const tile_emitter *t, const char *base, int row, int
 
 static operand first_sum(const tile_emitter *t, operand first, int row)
 {
-    return t->gemm->numerics.offset ? left_entry(t, t->row_type, first, row, -1)
-                                    : constant(t->w, t->row_type, 0);
+    return t->gemm->numerics.offset && !t->gemm->numerics.has_remainders
+               ? left_entry(t, t->row_type, first, row, -1)
+               : constant(t->w, t->row_type, 0);
 }
 
 void tile_start_sums(const tile_emitter *t, operand first)
@@ -217,12 +218,23 @@ static void carry_sums(const tile_emitter *t)
               row_address(t, "%sums", row, t->row_type.bits));
 }
 
+/* `argument` is the place of a panel's address, whose rows are those of this side's scales. */
+static operand run_entries(const tile_emitter *t, size_t argument, size_t side)
+{
+    return advance(t->w, field(t, t->arguments, LLVM_POINTER, argument),
+                   segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
+}
+
 static operand run_scales(const tile_emitter *t, size_t side)
 {
-    operand start = field(t, t->arguments, LLVM_POINTER,
-                          offsetof(tile_arguments, scales) + side * sizeof(uintptr_t));
-    return advance(t->w, start,
-                   segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
+    return run_entries(t, offsetof(tile_arguments, scales) + side * sizeof(uintptr_t), side);
+}
+
+static operand run_offsets(const tile_emitter *t, llvm_type type, size_t index)
+{
+    return load(
+        t->w, type,
+        run_entries(t, offsetof(tile_arguments, offsets) + index * sizeof(uintptr_t), GEMM_B));
 }
 
 /* Unless a model says how, the smaller scale goes first, so nothing overflows on the way to a
@@ -254,6 +266,15 @@ static void promote_sums(const tile_emitter *t)
         operand address = row_address(t, "%totals", row, type.bits);
         operand sum = load(w, t->row_type, t->sums[row]), total = load(w, type, address);
         sum = convert(w, sum.type.is_float ? "fpext" : "sitofp", sum, type);
+        /* These integers are small, so the zero point's share comes off exactly. */
+        if (t->gemm->numerics.has_remainders) {
+            operand of_a =
+                left_entry(t, type, segment_number(t, offsetof(segment, b_first)), row, -1);
+            sum = multiply_add(w, t->target, of_a, run_offsets(t, type, 0), sum);
+            total = multiply_add(w, t->target,
+                                 binary(w, "fmul", of_a, broadcast_entry(w, type, by_row, row)),
+                                 run_offsets(t, type, 1), total);
+        }
         if (is_scaled)
             total = add_scaled(t, total, sum, broadcast_entry(w, type, by_row, row), by_column);
         else

@@ -29,6 +29,8 @@ static operand load_slot(const step_emitter *e, const slot_cursor *c, int vector
         return spread_load(e, c, vector);
     case ACCESS_COMBINE:
         return combine_load(e, c);
+    case ACCESS_TABLE:
+    case ACCESS_SUM:
     case ACCESS_STREAM:
     case ACCESS_PANELS:
     case ACCESS_ACCUMULATE:
@@ -119,9 +121,29 @@ static operand emit_lookup(const body_emitter *b, const lane_instruction *at, ll
                            operand indexes)
 {
     lane_constants in = b->body->lookups[at->immediate];
-    if (type.bits == 32 && in.count <= most_permuted_words(b->step->target))
-        return permute_words(b->step->w, b->step->target, in.entries, in.count, indexes);
-    return gather(b->step->w, type, in.entries, in.count, indexes);
+    if (type.bits != 32 || in.count > most_permuted_words(b->step->target))
+        return gather(b->step->w, type, in.entries, in.count, indexes);
+    int values[MOST_LANES * MOST_VECTORS] = {0};
+    for (int i = 0; i < in.count; i++)
+        values[i] = (int)in.entries[i];
+    return permute_words(b->step->w, b->step->target,
+                         constant_lanes(b->step->w, integers(in.count, 32), values), indexes);
+}
+
+/* In a strip, the input is the address of the first column's table. */
+static operand emit_entry(const body_emitter *b, const lane_instruction *at, int vector,
+                          operand indexes)
+{
+    const step_emitter *e = b->step;
+    uint64_t index = b->body->code[at->operands[0]].immediate;
+    if (!b->inputs)
+        return table_load(e, &b->cursors[index], vector, indexes);
+    const grid_panel *g = &e->gemm->strips->grids[index - 1];
+    int64_t pitch = 4 * g->pitch;
+    operand first =
+        advance_by(e->w, b->inputs[index], (int64_t)vector * e->lanes / g->lines * pitch);
+    return look_up_in(e->w, e->target, (table_row){first, g->entries, 32, pitch, g->lines},
+                      indexes);
 }
 
 static operand emit_instruction(const body_emitter *b, lane value, int vector)
@@ -142,7 +164,20 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     switch ((lane_op)at->op) {
     case LANE_CONSTANT:
         return part_of(b, value, vector, span, true);
+    case LANE_ENTRY:
+        return emit_entry(b, at, vector, in[1]);
+    case LANE_COLUMN:
+        return column_places(e, (int64_t)at->immediate, vector);
+    case LANE_ROW:
+        return broadcast(
+            w,
+            resize(w,
+                   at->immediate ? binary_with(w, "urem", e->row, (int64_t)at->immediate) : e->row,
+                   32),
+            e->lanes);
     case LANE_LOAD:
+        if (at->type == TYPE_TABLE)
+            return constant(w, type, 0);
         return b->inputs ? resize(w, input_part(b, at, vector, 1), 32)
                          : load_slot(e, &b->cursors[at->immediate], vector);
     case LANE_ARGUMENT:
@@ -179,6 +214,12 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
         return compare(w, "slt", in[0], in[1]);
     case LANE_FLESS:
         return compare(w, "olt", in[0], in[1]);
+    case LANE_FLESS_EQUAL:
+        return compare(w, "ole", in[0], in[1]);
+    case LANE_FEQUAL:
+        return compare(w, "oeq", in[0], in[1]);
+    case LANE_SQRT:
+        return intrinsic(w, "sqrt", in, 1);
     case LANE_UNORDERED:
         return compare(w, "uno", in[0], in[1]);
     case LANE_SELECT:

@@ -72,7 +72,8 @@ static void emit_map(step_emitter *e, const vector_loop *at, slot_cursor *cursor
     e->row = binary(w, "add", first_row, rows.index);
     for (int i = 0; i < at->slot_count; i++) {
         const slot *s = &at->slots[i];
-        bool by_block = s->access == ACCESS_SPREAD || s->access == ACCESS_REDUCE;
+        bool by_block =
+            s->access == ACCESS_SPREAD || s->access == ACCESS_REDUCE || s->access == ACCESS_TABLE;
         seek_row(w, &cursors[i], by_block ? block_index(w, e->row, s->block.rows) : rows.index);
     }
 
@@ -183,8 +184,12 @@ static void emit_butterflies(const step_emitter *e, slot_cursor *values, int len
 void emit_loop(writer *w, const cpu_target *target, const gemm_work *gemm, const vector_loop *at)
 {
     function_begin(w, at->function, "ptr noalias %arguments");
-    step_emitter e = {
-        .w = w, .lanes = target->lanes, .vectors = at->vectors, .target = target, .gemm = gemm};
+    step_emitter e = {.w = w,
+                      .lanes = target->lanes,
+                      .vectors = at->vectors,
+                      .target = target,
+                      .gemm = gemm,
+                      .starts_anywhere = at->starts_anywhere};
     slot_cursor *cursors = open_slots(&e, at);
     e.columns = ARGUMENT(w, size.columns);
     e.steps = count_steps(&e);

@@ -46,7 +46,7 @@ static operand gather_bytes(const step_emitter *e, const slot_cursor *at, int ve
     int start = (int)min64(first, step_bytes - window);
     operand address = advance_by(w, stream_address(e, at, 0), start);
 
-    bool is_one_word = window <= 4 && lane_bytes == 4;
+    bool is_one_word = window <= 4 && lane_bytes == 4 && !in_two;
     int picks[MOST_SHUFFLED] = {0};
     for (int i = 0; i < lanes; i++) {
         int bit = 8 * (first - start) + i * bits;

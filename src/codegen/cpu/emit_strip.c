@@ -22,7 +22,7 @@ strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_w
                       .first_k = ARGUMENT(w, LLVM_I64, first_k)};
     store(w, ARGUMENT(w, LLVM_POINTER, ahead), r.ahead);
     store(w, ARGUMENT(w, LLVM_I64, ahead_offset), r.ahead_offset);
-    for (size_t i = 0; i < MOST_STRIP_GRIDS; i++)
+    for (size_t i = 0; i < (size_t)gemm->strips->grid_count; i++)
         r.grids[i] =
             argument_at(w, LLVM_POINTER, offsetof(tile_arguments, grids) + i * sizeof(uintptr_t));
     return r;
@@ -59,6 +59,7 @@ void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *b
                 binary_with(w, "mul", k,
                             (strips->prepacked ? PREPACKED_COLUMNS : cpu_target_step(r->target)) *
                                 strips->code_bits / 8));
+    memset(r->entries, 0, sizeof r->entries);
     memset(r->words, 0, sizeof r->words);
     memset(r->values, 0, sizeof r->values);
 }
@@ -133,13 +134,57 @@ static operand nibbles_at(strip_reader *r, int word, bool high)
                        0x0f0f0f0f);
 }
 
-/* Two bytes of the table's entry for each of two codes: the first's in the low half of a lane. */
-static operand look_up_halves(const strip_reader *r, operand indexes, int byte)
+static operand grid_row(const strip_reader *r, int index, operand k)
+{
+    const grid_panel *g = &r->gemm->strips->grids[index];
+    int64_t entries = g->entries ? g->entries : r->gemm->blocking.panel_columns;
+    operand row = advance(r->w, r->grids[index],
+                          binary_with(r->w, "mul", block_index(r->w, k, g->run), 4 * entries));
+    return g->entries ? row : load(r->w, integers(r->columns, 32), row);
+}
+
+operand strip_read_scales(const strip_reader *r, operand entry)
+{
+    return grid_row(r, r->gemm->strips->grid_count - 1, binary(r->w, "add", r->first_k, entry));
+}
+
+static operand load_grid(strip_reader *r, int index, int code)
+{
+    int64_t run = r->gemm->strips->grids[index].run;
+    bool starts_no_run =
+        run == FPJIT_WHOLE || run % r->codes == 0 || (r->codes % run == 0 && code % run != 0);
+    if (!r->entries[index].name || !starts_no_run)
+        r->entries[index] = grid_row(r, index, binary_with(r->w, "add", r->k, code));
+    return r->entries[index];
+}
+
+/* One byte of each index's entry, in the table that its column has at this code. */
+static operand look_up(strip_reader *r, operand indexes, int byte, int code)
 {
     writer *w = r->w;
-    const uint32_t *table = r->gemm->strips->table;
-    operand low = look_up_bytes(w, r->target, table, byte, indexes),
-            high = look_up_bytes(w, r->target, table, byte + 1, indexes);
+    const strip_work *strips = r->gemm->strips;
+    operand found = look_up_bytes(w, r->target, strips->tables[0], byte, indexes);
+    int picks[MOST_LANES * MOST_VECTORS] = {0};
+    for (int i = 0; i < r->columns; i++)
+        picks[i] = strip_column_at(r->target, strips, i);
+    for (int i = 1; i < strips->table_count; i++) {
+        operand selectors = load_grid(r, 0, code - code % SELECTOR_RUN);
+        operand is_chosen = compare(
+            w, "eq", selectors,
+            constant(w, selectors.type, bits_of_float((float)(strips->least_selector + i))));
+        operand mask = convert(w, "sext", is_chosen, integers(r->columns, strips->word_bits));
+        mask = regroup(w, shuffle(w, mask, mask, picks, r->columns), 8);
+        found = choose(w, compare(w, "slt", mask, constant(w, mask.type, 0)),
+                       look_up_bytes(w, r->target, strips->tables[i], byte, indexes), found);
+    }
+    return found;
+}
+
+/* Two bytes of the table's entry for each of two codes: the first's in the low half of a lane. */
+static operand look_up_halves(strip_reader *r, operand indexes, int byte, int code)
+{
+    writer *w = r->w;
+    operand low = look_up(r, indexes, byte, code), high = look_up(r, indexes, byte + 1, code);
     operand parts[MOST_VECTORS] = {0};
     int bytes = 4 * r->target->lanes;
     for (int v = 0; v < r->columns / r->target->lanes; v++)
@@ -159,42 +204,19 @@ static void decode_two(strip_reader *r, int code)
     operand indexes = in_nibbles ? nibbles_at(r, code / 4, code % 2)
                                  : binary(w, "or", codes_at(r, code, 1),
                                           binary_with(w, "shl", codes_at(r, code + 1, 1), 8));
-    operand high = look_up_halves(r, indexes, 2);
+    operand high = look_up_halves(r, indexes, 2, code);
     operand first = binary_with(w, "shl", high, 16),
             second = binary_with(w, "and", high, 0xffff0000);
-    for (size_t i = 0; i < COUNT_OF(strips->table); i++)
-        has_low_halves = has_low_halves || strips->table[i] & 0xffff;
+    for (int table = 0; table < strips->table_count; table++)
+        for (size_t i = 0; i < COUNT_OF(strips->tables[0]); i++)
+            has_low_halves = has_low_halves || strips->tables[table][i] & 0xffff;
     if (has_low_halves) {
-        operand low = look_up_halves(r, indexes, 0);
+        operand low = look_up_halves(r, indexes, 0, code);
         first = binary(w, "or", first, binary_with(w, "and", low, 0xffff));
         second = binary(w, "or", second, binary_with(w, "lshr", low, 16));
     }
     r->values[code] = first;
     r->values[code + 1 + in_nibbles] = second;
-}
-
-static operand grid_row(const strip_reader *r, int index, operand k)
-{
-    operand row = block_index(r->w, k, r->gemm->strips->grids[index].run);
-    return load(
-        r->w, integers(r->columns, 32),
-        advance(r->w, r->grids[index],
-                binary_with(r->w, "mul", row, 4 * (int64_t)r->gemm->blocking.panel_columns)));
-}
-
-operand strip_read_scales(const strip_reader *r, operand entry)
-{
-    return grid_row(r, r->gemm->strips->grid_count - 1, binary(r->w, "add", r->first_k, entry));
-}
-
-static operand load_grid(strip_reader *r, int index, int code)
-{
-    int64_t run = r->gemm->strips->grids[index].run;
-    bool starts_no_run =
-        run == FPJIT_WHOLE || run % r->codes == 0 || (r->codes % run == 0 && code % run != 0);
-    if (code == 0 || !starts_no_run)
-        r->entries[index] = grid_row(r, index, binary_with(r->w, "add", r->k, code));
-    return r->entries[index];
 }
 
 static operand decode_by_lanes(strip_reader *r, int code)
@@ -204,12 +226,13 @@ static operand decode_by_lanes(strip_reader *r, int code)
         decode_two(r, code);
     operand inputs[1 + MOST_STRIP_GRIDS] = {
         strips->decoding == DECODE_HALVES ? r->values[code] : codes_at(r, code, 1)};
-    for (int i = 0; i < strips->grid_count; i++)
+    for (int i = strips->table_count > 1; i < strips->grid_count; i++)
         inputs[1 + i] = load_grid(r, i, code);
     step_emitter e = {.w = r->w,
                       .lanes = r->target->lanes,
                       .vectors = r->columns / r->target->lanes,
-                      .target = r->target};
+                      .target = r->target,
+                      .gemm = r->gemm};
     return emit_function_of(&e, r->body, inputs);
 }
 
@@ -218,7 +241,7 @@ static operand decode_quad(strip_reader *r, int entry)
     writer *w = r->w;
     const strip_work *strips = r->gemm->strips;
     int bits = strips->code_bits;
-    if (!strips->has_table)
+    if (!strips->table_count)
         return regroup(
             w, binary_with(w, "add", regroup(w, word_at(r, entry), 8), r->gemm->numerics.offset),
             32);
@@ -229,7 +252,7 @@ static operand decode_quad(strip_reader *r, int entry)
         bytes = binary_with(w, "and", bytes,
                             (int64_t)low_bits(half * bits) * (half == 2 ? 0x10001 : 0x1010101));
     }
-    return regroup(w, look_up_bytes(w, r->target, strips->table, 0, bytes), 32);
+    return regroup(w, look_up(r, bytes, 0, 4 * entry), 32);
 }
 
 operand strip_read(strip_reader *r, int entry)

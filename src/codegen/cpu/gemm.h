@@ -18,9 +18,12 @@
 #include "codegen/cpu/target.h"
 #include "codegen/lower.h"
 
-enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 2, MOST_GROUP_CODES = 32 };
+enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 6, MOST_GROUP_CODES = 32 };
 
 enum { DEEPEST_PANEL = 16384 };
+
+/* Codes that share a lookup lie within so many, and must share their table. */
+enum { SELECTOR_RUN = 8 };
 
 /* Sums may be rescaled only while A is zero or within so many binades of 1. */
 enum { RESCALING_BINADES = 40 };
@@ -63,6 +66,8 @@ typedef struct gemm_blocking {
 } gemm_blocking;
 
 extern const schedule_space cpu_schedules;
+/* Whether B's codes lie along K in memory, and its other planes can come as grids. */
+bool gemm_can_have_strips(const gemm_case *product);
 gemm_blocking gemm_blocking_of(const gemm_case *product, const gemm_schedule *s);
 
 /* One entry for each run along K, down, and each row of A or column of B, across. */
@@ -70,6 +75,9 @@ typedef struct grid_panel {
     struct loop_nest *loop_nest;
     int64_t run;
     int bits;
+    /* If set, it has tables instead: a row for so many columns of B, with one for each run. */
+    int entries;
+    int64_t lines, pitch;
 } grid_panel;
 
 typedef enum strip_decoding {
@@ -96,14 +104,16 @@ typedef struct strip_work {
     const format *scanned; /* The transposition looks for this format's special codes. */
     grid_panel grids[MOST_STRIP_GRIDS];
     int grid_count;
-    bool has_table;
-    uint32_t table[16];
+    /* With several tables, the first grid chooses: it has least_selector for the first. */
+    int table_count, least_selector;
+    uint32_t tables[MOST_SELECTED_TABLES][1 << WIDEST_TABULATED_CODE];
     bool parts_nibbles; /* Of eight codes, one entry has the even ones and the next the odd. */
     int transposing, decoding_function;
 } strip_work;
 
 typedef struct gemm_work {
     const node *node;
+    frame a;
     gemm_numerics numerics;
     gemm_blocking blocking;
     int64_t stretch; /* Or FPJIT_WHOLE. */
@@ -113,6 +123,7 @@ typedef struct gemm_work {
     struct loop_nest *pack[2];
     grid_panel
         run_scales[2]; /* If A is quantized as it is packed, that loop nest writes its scales. */
+    grid_panel offsets[2];   /* B's zero points and remainders. */
     struct loop_nest *start; /* Fills the sums, if they start from C. */
     strip_work *strips;
     lane_program *step, *in_range_step,
@@ -122,10 +133,15 @@ typedef struct gemm_work {
     int function;
 } gemm_work;
 
+static inline bool segments_have_head(const gemm_numerics *n)
+{
+    return n->offset || n->has_remainders;
+}
+
 /* ---- How generated functions are called ---- */
 
-/* A stretch of K with constant scales, inside one slice. With an offset, A's entries for it begin
- * with the number that undoes the offset. */
+/* A stretch of K with constant scales, inside one slice. With remainders, A's entries for it begin
+ * with their sum as an f32. With only an offset, they begin with the number that undoes it. */
 typedef struct segment {
     int32_t length, a_first, b_first; /* In entries. */
     int32_t scales[2];                /* The offset in bytes of its row of each side's scales. */
@@ -137,9 +153,10 @@ typedef struct segment {
 typedef struct tile_arguments {
     const segment *segments;
     int64_t segment_count;
-    int64_t pitch;       /* Of the sums and the totals, in entries. */
-    uintptr_t scales[2]; /* Of the tile's first row, and of its first column. */
-    int64_t first_k;     /* Of the slice. */
+    int64_t pitch;        /* Of the sums and the totals, in entries. */
+    uintptr_t scales[2];  /* Of the tile's first row, and of its first column. */
+    uintptr_t offsets[2]; /* Of its first column. */
+    int64_t first_k;      /* Of the slice. */
 
     /* For strips. */
     uintptr_t grids[MOST_STRIP_GRIDS]; /* Where the first column's entry for k = 0 would be. */

@@ -100,7 +100,8 @@ static int choose_a_pitch(const gemm_work *gemm)
         padded_ends += adds_no_end || run % gemm->alignment == 0 ? 0 : depth / run + 1;
     }
     if (n->dot)
-        entries += (n->offset ? ends : 0) + padded_ends * gemm->alignment / gemm->entry_codes;
+        entries +=
+            (segments_have_head(n) ? ends : 0) + padded_ends * gemm->alignment / gemm->entry_codes;
     return (int)(round_up(entries, 2 * line) + line);
 }
 
@@ -127,6 +128,7 @@ gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int 
     gemm_work *gemm = ARENA_NEW(b->memory, gemm_work, 1);
     const gemm_numerics *n = &gemm->numerics;
     gemm->node = &p->graph->nodes[p->items[b->flows.pass_index].gemm];
+    gemm->a = p->graph->frames[gemm->node->operands[GEMM_A]];
     gemm->numerics = gemm_numerics_of(p->graph, gemm->node, b->flows.traits);
     gemm->blocking =
         gemm_blocking_of(&(gemm_case){p, b->flows.pass_index, gemm->node, b->target}, schedule);
@@ -153,6 +155,13 @@ gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int 
     }
     for (int side = GEMM_A; side <= GEMM_B && n->scales_runs; side++)
         gemm->run_scales[side] = build_run_scales(b, gemm, side);
+    for (int i = 0; i < 2 && n->has_remainders; i++) {
+        int64_t run = n->runs[GEMM_B];
+        bool along_k = grid_panel_is_along_k(b, gemm, GEMM_B, run);
+        gemm->offsets[i] = grid_panel_build(
+            b, flow_of_run_offsets(&b->flows, i ? FACTOR_REMAINDERS : FACTOR_ZEROS, run, along_k),
+            run, along_k);
+    }
     if (n->summation == SUM_MODELLED)
         build_model(b, gemm);
 

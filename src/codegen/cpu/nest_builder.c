@@ -10,6 +10,8 @@
 
 /* Longer bodies are unrolled less: they gain nothing from it, and compile slowly. */
 enum { LONGEST_UNROLLED_BODY = 72 };
+/* Of the reductions that share one loop, and of the neighbours that generated code adds up. */
+enum { MOST_SHARING = 16, WIDEST_PAIRED = 32 };
 
 typedef struct loop_builder loop_builder;
 
@@ -19,13 +21,17 @@ typedef struct nest_builder {
     arena *memory, *scratch;
     loop_nest *nest;
     loop_builder **homes; /* For each op on a grid. */
+    loop_builder **later; /* The homes after the first phase, in order. */
+    int later_count;
+    int *waits_for;          /* For each op, the last reduction that it needs, or -1. */
+    int spare[MOST_SHARING]; /* Buffers for the terms of sums, each plus 1. */
 } nest_builder;
 
 struct loop_builder {
     nest_builder *owner;
     phase *phase;
-    int rank; /* Of a home: its phase's place. The first decodes stored grids, before anything is
-                 written over them. */
+    int rank; /* Its phase's place, once that has one. The first decodes stored grids, before
+                 anything is written over them. */
     vector_loop *loop;
     lane **results;      /* For each op, those that it has. */
     vector_loop **after; /* Loops that carry its results across to memory. */
@@ -57,7 +63,7 @@ static void add_loop(nest_builder *b, phase *to, vector_loop *made)
 {
     if (made->vectors > 2 && !is_worth_unrolling(made->body))
         made->vectors = 2;
-    if (made->body && lanes_count_by_columns(made->body))
+    if (made->body && lanes_need_row_ends(made->body))
         b->nest->may_join_rows = false;
     *ARENA_APPEND(b->memory, to->vector_loops, to->loop_count) = made;
 }
@@ -79,7 +85,9 @@ static loop_builder *loop_begin(nest_builder *b, phase *in, extent block, bool f
         (vector_loop){.body = lanes_create(b->scratch, in->tiled ? c->traits : c->grid_traits),
                       .block = block,
                       .flipped = flipped,
-                      .vectors = in->tiled ? b->target->vectors : 1};
+                      .vectors = in->tiled ? b->target->vectors : 1,
+                      .starts_anywhere = !in->tiled && block.columns != FPJIT_WHOLE &&
+                                         b->target->vectors % block.columns != 0};
     return s;
 }
 
@@ -99,15 +107,19 @@ static void elements_end(loop_builder *s)
     for (int i = 0; i < s->after_count; i++)
         add_loop(s->owner, s->phase, s->after[i]);
     add_phase(s->owner, s->phase);
+    s->rank = s->owner->nest->phase_count - 1;
 }
 
-/* A loop over a region's blocks, in a phase after all others so far. */
-static loop_builder *home_begin(nest_builder *b, extent block)
+/* A loop over a region's blocks, in a phase after the one of this rank. */
+static loop_builder *home_after(nest_builder *b, int rank, extent block)
 {
+    for (int i = 0; i < b->later_count; i++)
+        if (b->later[i]->rank > rank && extent_equal(b->later[i]->loop->block, block))
+            return b->later[i];
     loop_builder *s = loop_begin(b, add_phase(b, ARENA_NEW(b->memory, phase, 1)), block, false);
     s->rank = b->nest->phase_count - 1;
     add_loop(b, s->phase, s->loop);
-    return s;
+    return *ARENA_APPEND(b->scratch, b->later, b->later_count) = s;
 }
 
 /* ---- Slots ---- */
@@ -126,13 +138,16 @@ static slot buffer_slot(const loop_builder *s, int bits)
 /* Grids are small, so the runtime gathers and scatters them, in any layout and from any bit. */
 static bool reaches_grid(const loop_builder *s, plane_use use)
 {
-    return use.plane >= PLANE_STORAGES &&
-           !(s->phase->tiled && extent_equal(s->owner->flow->domain_block, one_by_one));
+    return use.plane >= PLANE_STORAGES && (!s->phase->tiled || s->owner->flow->is_on_grid);
 }
 
 static slot plane_slot(const loop_builder *s, plane_use use, access_kind access)
 {
-    slot made = buffer_slot(s, reaches_grid(s, use) ? container_bits(use.bits) : use.bits);
+    const pass_list *p = s->owner->flow->context->passes;
+    bool is_gathered =
+        reaches_grid(s, use) && (use.crosses_memory || use.bits > 16 ||
+                                 p->storages[storage_of_plane(use.plane)].layout.prepacked);
+    slot made = buffer_slot(s, is_gathered ? container_bits(use.bits) : use.bits);
     made.access = access;
     made.plane = use.plane;
     made.plane_flipped = use.flipped != s->loop->flipped;
@@ -142,9 +157,13 @@ static slot plane_slot(const loop_builder *s, plane_use use, access_kind access)
 static lane load_slot(loop_builder *s, slot wanted)
 {
     wanted.writes = false;
-    wanted.prefetch_quarters = wanted.plane == NO_PLANE ? 0 : 4;
+    if (wanted.access == ACCESS_SUM || wanted.access == ACCESS_TABLE)
+        s->owner->nest->may_join_rows = false;
+    wanted.prefetch_quarters = wanted.plane != NO_PLANE && wanted.access == ACCESS_STREAM ? 4 : 0;
     int index = add_slot(s->owner, s->loop, wanted);
-    return lane_leaf(s->loop->body, LANE_LOAD, lane_integer_type(wanted.bits), (uint64_t)index);
+    return lane_leaf(s->loop->body, LANE_LOAD,
+                     wanted.access == ACCESS_TABLE ? TYPE_TABLE : lane_integer_type(wanted.bits),
+                     (uint64_t)index);
 }
 
 static void store_slot(loop_builder *s, slot wanted, lane value)
@@ -258,17 +277,11 @@ static slot buffer_of(loop_builder *home, lane value)
     return made;
 }
 
-static int64_t blocks_within(int64_t side, int64_t own_side)
-{
-    return side == FPJIT_WHOLE ? FPJIT_WHOLE : side / own_side;
-}
-
 static lane spread(loop_builder *s, loop_builder *home, lane value)
 {
     slot entries = buffer_of(home, value);
     entries.access = ACCESS_SPREAD;
-    entries.block = (extent){blocks_within(home->loop->block.rows, s->loop->block.rows),
-                             blocks_within(home->loop->block.columns, s->loop->block.columns)};
+    entries.block = block_ratio(home->loop->block, s->loop->block);
     return load_slot(s, entries);
 }
 
@@ -289,15 +302,46 @@ static lane rotate(loop_builder *s, const flow_op *op)
     return load_slot(s, values);
 }
 
+static slot table_slot(const loop_builder *s, const flow_op *op)
+{
+    int bits = container_bits(op->use.bits);
+    buffer tables = {.block = op->block,
+                     .spans_region = true,
+                     .granule = one_by_one,
+                     .entry_bits = bits * (int)(op->entries.rows * op->entries.columns)};
+    return (slot){.access = ACCESS_TABLE,
+                  .bits = bits,
+                  .buffer = add_buffer(s->owner, tables),
+                  .plane = op->use.plane,
+                  .plane_flipped = op->use.flipped,
+                  .block = block_ratio(op->block, s->loop->block),
+                  .entries = op->entries};
+}
+
+/* Its terms are a plane's, unless the caller sets a buffer. */
+static slot sum_slot(const loop_builder *s, const flow_op *op)
+{
+    slot made = buffer_slot(s, 32);
+    made.access = ACCESS_SUM;
+    made.summed = op->summed;
+    made.plane = op->use.plane;
+    made.plane_flipped = op->use.flipped;
+    return made;
+}
+
+static loop_builder *home_of(nest_builder *b, int index);
+
 static lane take(loop_builder *s, flow_value wanted)
 {
     const flow_op *op = &s->owner->flow->ops[wanted.op];
-    loop_builder *home = s->owner->homes[wanted.op];
+    loop_builder *home = home_of(s->owner, wanted.op);
     lane *known = &results_in(s, wanted.op)[wanted.result];
     if (*known)
         return *known;
     if (home)
         *known = spread(s, home, take(home, wanted));
+    else if (op->kind == FLOW_ADD_UP || op->entries.rows)
+        *known = load_slot(s, op->entries.rows ? table_slot(s, op) : sum_slot(s, op));
     else if (op->kind == FLOW_LOAD)
         *known =
             load_slot(s, needs_transposing(s, op->use) ? load_across(s, op->use)
@@ -311,11 +355,6 @@ static lane take(loop_builder *s, flow_value wanted)
 
 /* ---- Grids ---- */
 
-static double area_of(const vector_loop *loop)
-{
-    return (double)loop->block.rows * (double)loop->block.columns;
-}
-
 /* The first phase has one loop for each size of block. Larger blocks feed smaller ones. */
 static loop_builder *first_home(nest_builder *b, extent block)
 {
@@ -326,7 +365,7 @@ static loop_builder *first_home(nest_builder *b, extent block)
     loop_builder *s = loop_begin(b, first, block, false);
     add_loop(b, first, s->loop);
     vector_loop **at = first->vector_loops + first->loop_count - 1;
-    for (; at > first->vector_loops && area_of(at[-1]) < area_of(s->loop); at--)
+    for (; at > first->vector_loops && block_is_larger(block, at[-1]->block); at--)
         *at = at[-1];
     *at = s->loop;
     return s;
@@ -336,57 +375,125 @@ static loop_builder *first_home(nest_builder *b, extent block)
 static loop_builder *find_home(nest_builder *b, const flow_op *op)
 {
     loop_builder *latest = NULL;
-    for (const flow_value *v = op->inputs; v && v < op->inputs + op->input_count; v++)
-        if (b->homes[v->op] && b->homes[v->op]->rank > (latest ? latest->rank : 0))
-            latest = b->homes[v->op];
+    for (const flow_value *v = op->inputs; v && v < op->inputs + op->input_count; v++) {
+        loop_builder *own = home_of(b, v->op);
+        if (own && own->rank > (latest ? latest->rank : 0))
+            latest = own;
+    }
     if (!latest)
         return first_home(b, op->block);
-    return extent_equal(latest->loop->block, op->block) ? latest : home_begin(b, op->block);
+    return extent_equal(latest->loop->block, op->block) ? latest
+                                                        : home_after(b, latest->rank, op->block);
 }
 
-static slot keep_keys(loop_builder *taking, const flow_op *op)
+/* NULL for an op on elements. A reduction must have its home already. */
+static loop_builder *home_of(nest_builder *b, int index)
+{
+    const flow_op *op = &b->flow->ops[index];
+    if (op->is_on_grid && !b->homes[index]) {
+        b->homes[index] = find_home(b, op);
+        inline_body(b->homes[index], index);
+    }
+    return b->homes[index];
+}
+
+/* ---- Reductions ---- */
+
+/* A sum in pairs keeps all its terms. Those of elements are used up in the next phase, so later
+ * loops take the same buffers. */
+static slot keep_keys(loop_builder *taking, const flow_op *op, int *spare)
 {
     nest_builder *b = taking->owner;
-    extent block = op->block;
+    extent block = op->combines == BY_PAIRS ? one_by_one : op->summed.block;
     int width = b->target->lanes, bits = op->use.bits;
     bool narrow = block.columns < width;
     lane keys = take(taking, op->inputs[0]);
-    buffer partial = {.block = {block.rows, narrow ? 1 : block.columns},
+    buffer partial = {.block = extent_product(taking->loop->block,
+                                              (extent){block.rows, narrow ? 1 : block.columns}),
                       .spans_region = true,
                       .entry_bits = narrow ? bits : bits * width,
-                      .granule = {1, narrow ? block.columns : 1}};
+                      .granule = {1, op->combines == BY_PAIRS ? WIDEST_PAIRED * width
+                                     : narrow                 ? block.columns * width
+                                                              : 1}};
+    bool shares = spare && op->combines == BY_PAIRS;
+    if (shares && !*spare)
+        *spare = add_buffer(b, partial) + 1;
     slot kept = {.access = ACCESS_REDUCE,
                  .bits = bits,
-                 .sums = op->sums,
-                 .buffer = add_buffer(b, partial),
+                 .combines = op->combines,
+                 .buffer = shares ? *spare - 1 : add_buffer(b, partial),
                  .plane = NO_PLANE,
                  .block = block};
     store_slot(taking, kept, keys);
     return kept;
 }
 
-/* After the loop that took an op's keys has ended, starts one whose keys are whole blocks'. */
+/* After the loop that took an op's keys, starts one whose keys are whole blocks'. */
 static loop_builder *combine_keys(const loop_builder *taking, const flow_op *op, slot kept)
 {
     nest_builder *b = taking->owner;
-    extent block = op->block;
-    /* Blocks that each lie within one step of the loop are written whole, and need no clearing. */
-    int64_t step = (int64_t)taking->loop->vectors * b->target->lanes;
-    b->nest->buffers[kept.buffer].needs_clearing = block.rows > 1 || step % block.columns != 0;
-    if (block.columns < b->target->lanes)
-        b->nest->unit.columns = least_common_multiple(b->nest->unit.columns, block.columns);
-    loop_builder *s = home_begin(b, block);
-    kept.access = ACCESS_COMBINE;
+    extent block = op->summed.block;
+    loop_builder *s = home_after(b, taking->rank, op->block);
+    if (op->combines == BY_PAIRS && (block.rows > 1 || WIDEST_PAIRED % block.columns != 0)) {
+        int terms = kept.buffer;
+        kept = sum_slot(s, op);
+        kept.terms = terms;
+    } else {
+        /* Blocks that each lie within one step of the loop are written whole, and need no clearing.
+         */
+        int64_t step = (int64_t)taking->loop->vectors * b->target->lanes;
+        b->nest->buffers[kept.buffer].needs_clearing |=
+            block.rows > 1 || step % block.columns != 0 || taking->loop->starts_anywhere;
+        if (block.columns < b->target->lanes)
+            b->nest->unit.columns = least_common_multiple(b->nest->unit.columns, op->block.columns);
+        kept.access = ACCESS_COMBINE;
+        kept.block = block;
+    }
     results_in(s, op->inputs[0].op)[op->inputs[0].result] = load_slot(s, kept);
     return s;
 }
 
-static loop_builder *reduce(nest_builder *b, const flow_op *op)
+static bool reduces_elements(const flow *f, int index)
 {
-    loop_builder *taking = elements_begin(b);
-    slot kept = keep_keys(taking, op);
-    elements_end(taking);
-    return combine_keys(taking, op, kept);
+    return f->ops[index].kind == FLOW_REDUCE && !f->ops[f->ops[index].inputs[0].op].is_on_grid;
+}
+
+/* The next reductions of elements join this one's loop, up to the first that needs one of them. So
+ * the trials of a search get loops that are alike, and share their code. */
+static void reduce(nest_builder *b, int first)
+{
+    const flow_op *ops = b->flow->ops;
+    bool has_elements = reduces_elements(b->flow, first);
+    int sharing[MOST_SHARING] = {first}, count = 1;
+    for (int i = first + 1; has_elements && i < b->flow->op_count && count < MOST_SHARING; i++) {
+        if (reduces_elements(b->flow, i) && b->waits_for[i] >= first)
+            break;
+        if (reduces_elements(b->flow, i))
+            sharing[count++] = i;
+    }
+    slot kept[MOST_SHARING];
+    loop_builder *taking = has_elements ? elements_begin(b) : home_of(b, ops[first].inputs[0].op);
+    for (int i = 0; i < count; i++)
+        kept[i] = keep_keys(taking, &ops[sharing[i]], has_elements ? &b->spare[i] : NULL);
+    if (has_elements)
+        elements_end(taking);
+    for (int i = 0; i < count; i++) {
+        b->homes[sharing[i]] = combine_keys(taking, &ops[sharing[i]], kept[i]);
+        inline_body(b->homes[sharing[i]], sharing[i]);
+    }
+}
+
+static void find_waits(nest_builder *b)
+{
+    b->waits_for = ARENA_NEW(b->scratch, int, (size_t)b->flow->op_count);
+    for (int i = 0; i < b->flow->op_count; i++) {
+        const flow_op *op = &b->flow->ops[i];
+        b->waits_for[i] = -1;
+        for (const flow_value *v = op->inputs; v && v < op->inputs + op->input_count; v++)
+            b->waits_for[i] =
+                (int)max64(b->waits_for[i],
+                           b->flow->ops[v->op].kind == FLOW_REDUCE ? v->op : b->waits_for[v->op]);
+    }
 }
 
 /* No op waits for a merge, so one loop takes the keys of all. */
@@ -397,7 +504,7 @@ static void merge_all(nest_builder *b)
     loop_builder *taking = elements_begin(b);
     for (int i = 0; i < b->flow->op_count; i++)
         if (ops[i].kind == FLOW_MERGE)
-            kept[i] = keep_keys(taking, &ops[i]);
+            kept[i] = keep_keys(taking, &ops[i], NULL);
     elements_end(taking);
 
     for (int i = 0; i < b->flow->op_count; i++) {
@@ -405,7 +512,7 @@ static void merge_all(nest_builder *b)
             continue;
         loop_builder *s = combine_keys(taking, &ops[i], kept[i]);
         slot merged = plane_slot(s, ops[i].use, ACCESS_MERGE);
-        merged.sums = ops[i].sums;
+        merged.combines = ops[i].combines;
         store_slot(s, merged, take(s, ops[i].inputs[0]));
         b->nest->merges = true;
     }
@@ -451,22 +558,20 @@ static void share_prefetching(const nest_builder *b)
 loop_nest *nest_build(const pass_builder *pass_b, const flow *f, access_kind panel_access)
 {
     loop_nest *nest = ARENA_NEW(pass_b->memory, loop_nest, 1);
-    *nest = (loop_nest){f,
-                        f->domain,
-                        f->domain_block,
-                        f->unit,
-                        cpu_target_step(pass_b->target),
-                        .may_join_rows = true};
+    *nest = (loop_nest){
+        f, f->domain, f->frame, f->unit, cpu_target_step(pass_b->target), .may_join_rows = true};
     nest_builder b = {f, pass_b->target, pass_b->memory, f->context->memory, nest};
     b.homes = ARENA_NEW(b.scratch, loop_builder *, (size_t)f->op_count);
     add_phase(&b, ARENA_NEW(b.memory, phase, 1));
 
+    find_waits(&b);
     loop_builder *last = elements_begin(&b);
     for (int i = 0; i < f->op_count; i++) {
         const flow_op *op = &f->ops[i];
-        if (op->kind == FLOW_REDUCE || op->is_on_grid) {
-            b.homes[i] = op->is_on_grid ? find_home(&b, op) : reduce(&b, op);
-            inline_body(b.homes[i], i);
+        if (op->kind == FLOW_REDUCE && !b.homes[i]) {
+            reduce(&b, i);
+        } else if (op->is_on_grid) {
+            home_of(&b, i);
         } else if (op->kind == FLOW_STORE) {
             loop_builder *home = b.homes[op->inputs[0].op];
             store(home ? home : last, op,

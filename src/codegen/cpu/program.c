@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "codegen/cpu/nest_builder.h"
 
-enum { MOST_STEP_NESTS = 8 };
+enum { MOST_STEP_NESTS = 8 + MOST_STRIP_GRIDS };
 
 /* A GEMM keeps a tile of its result, and that tile is a multiple of both a block and a step. */
 bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
@@ -24,9 +24,13 @@ static step_nests nests_of(const cpu_step *step)
 {
     gemm_work gemm = step->gemm ? *step->gemm : (gemm_work){0};
     strip_work strips = gemm.strips ? *gemm.strips : (strip_work){0};
-    return (step_nests){{gemm.start, gemm.pack[GEMM_A], gemm.run_scales[GEMM_A].loop_nest,
+    step_nests nests = {{gemm.start, gemm.pack[GEMM_A], gemm.run_scales[GEMM_A].loop_nest,
                          gemm.pack[GEMM_B], gemm.run_scales[GEMM_B].loop_nest,
-                         strips.grids[0].loop_nest, strips.grids[1].loop_nest, step->loop_nest}};
+                         gemm.offsets[0].loop_nest, gemm.offsets[1].loop_nest,
+                         [MOST_STEP_NESTS - 1] = step->loop_nest}};
+    for (int i = 0; i < MOST_STRIP_GRIDS; i++)
+        nests.at[MOST_STEP_NESTS - 1 - MOST_STRIP_GRIDS + i] = strips.grids[i].loop_nest;
+    return nests;
 }
 
 void cpu_program_visit(const cpu_program *program, loop_visitor *visit, void *argument)

@@ -33,19 +33,24 @@ typedef enum access_kind {
     ACCESS_SPREAD,     /* Each position reads its block's entry. */
     ACCESS_REDUCE, /* Keeps the largest key: a vector a block, or one a column for narrow blocks. */
     ACCESS_COMBINE, /* Reads what ACCESS_REDUCE left, as one key a block. */
-    ACCESS_MERGE    /* Keys that the runtime then merges into the plane. */
+    ACCESS_MERGE,   /* Keys that the runtime then merges into the plane. */
+    ACCESS_SUM,     /* The runtime first adds up blocks, of the plane or of the buffer `terms`. */
+    ACCESS_TABLE    /* The runtime first copies each block's table, with whole bytes an entry. */
 } access_kind;
 
 typedef struct slot {
     access_kind access;
     int bits;
     bool writes;
-    bool sums;                             /* Its keys are added as f64. */
+    combiner combines;
     int prefetch_start, prefetch_quarters; /* The part of each row that it fetches ahead. */
     int buffer;
     int plane;          /* Or NO_PLANE, if the buffer is all there is. */
     bool plane_flipped; /* The buffer's rows are the plane's columns. */
-    extent block;       /* For spreading, reducing and combining. */
+    extent block;       /* For spreading, reducing, combining and tables. */
+    extent entries;     /* Of a table, in the plane. */
+    summed_blocks summed;
+    int terms;
 } slot;
 
 typedef struct vector_loop {
@@ -55,6 +60,7 @@ typedef struct vector_loop {
     extent block;
     bool flipped;
     int vectors;
+    bool starts_anywhere; /* Otherwise its pieces start at multiples of its step. */
     int function;
     slot *slots;
     int slot_count;
@@ -69,7 +75,7 @@ typedef struct phase {
 typedef struct loop_nest {
     const flow *flow; /* Gone after compilation, so the next two are copied from it. */
     peeled domain;
-    extent domain_block;
+    frame frame;
     extent unit;  /* Regions start at multiples of this. */
     int64_t step; /* Tiles start at multiples of this, along the lanes. */
     int rotation; /* The longest, which a tile must hold whole. */

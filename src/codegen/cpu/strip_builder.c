@@ -15,10 +15,7 @@ typedef struct strip_builder {
 
 static lane load_code(lowering *low, plane_use use)
 {
-    strip_work *strips = ((strip_builder *)low)->strips;
-    strips->plane = use.plane;
-    strips->plane_flipped = use.flipped;
-    strips->code_bits = use.bits;
+    (void)use;
     return lane_leaf(low->l, LANE_LOAD, TYPE_I32, 0);
 }
 
@@ -38,6 +35,27 @@ static lane load_grid(lowering *low, const grid *source, scale_form form)
     strips->grids[strips->grid_count++] = grid_panel_build(builder->owner, entries, run, along_k);
     return lane_from_bits(low->l,
                           lane_leaf(low->l, LANE_LOAD, TYPE_I32, (uint64_t)strips->grid_count));
+}
+
+/* The panel has the decoded tables, the way that they lie in their plane. */
+static lane load_table(lowering *low, peeled tables, extent block, lane index)
+{
+    strip_builder *builder = (strip_builder *)low;
+    strip_work *strips = builder->strips;
+    tables.flipped = !tables.flipped;
+    map_builder *m = flow_begin(&builder->owner->flows, "for B's tables", tables, one_by_one);
+    m->owner->is_on_grid = true;
+    grid_panel *made = &strips->grids[strips->grid_count++];
+    *made = grid_panel_build(builder->owner,
+                             map_end(m, lower_value(&m->low, tables.value, tables.flipped)),
+                             block.rows, false);
+    made->entries = (int)m->owner->frame.entries.columns;
+    made->lines = block.columns;
+    made->pitch = (divide_up(builder->gemm->blocking.depth + MOST_GROUP_CODES, block.rows) + 1) *
+                      made->entries +
+                  cpu_target_step(builder->owner->target);
+    lane table = lane_leaf(low->l, LANE_LOAD, TYPE_TABLE, (uint64_t)strips->grid_count);
+    return lane_from_bits(low->l, lane_emit(low->l, LANE_ENTRY, TYPE_I32, table, index, 0));
 }
 
 /* The skeleton has looked the value up, and gives it in place of the code. */
@@ -85,14 +103,13 @@ static bool allows_rescaling(const spec *type, const strip_work *strips)
 
 static void build_fast_body(strip_builder *builder, const spec *type)
 {
-    enum { SHORTEST_TURN = 16, HALF_BIAS = 15 };
+    enum { HALF_BIAS = 15 };
     static const lower_hooks hooks = {load_code, load_fast, .decode = decode_fast};
     const pass_builder *b = builder->owner;
     const flow_context *c = &b->flows;
     const gemm_blocking *tiles = &builder->gemm->blocking;
     strip_work *strips = builder->strips;
     const format *f = &type->element;
-    strips->turn = (int)max64(strips->group, SHORTEST_TURN);
     strips->rescales = builder->gemm->numerics.summation == SUM_VALUES && c->traits.has_fma &&
                        allows_rescaling(type, strips);
     if (strips->decoding == DECODE_BY_LANES && f->kind == FORMAT_FLOAT && c->traits.has_halves &&
@@ -124,49 +141,162 @@ static bool wants_short_codes(const lane_program *l)
     return l->code[l->stores[0].value].op != LANE_LOAD;
 }
 
-static strip_decoding choose_decoding(const pass_builder *b, const gemm_work *gemm,
-                                      const storage *s)
+/* ---- Written formats ---- */
+
+static const node *factored_b(const pass_list *p, const node *gemm, bool *flipped)
 {
-    const gemm_numerics *n = &gemm->numerics;
-    const format *f = &s->type.element;
-    bool has_table = cpu_instruction_for(b->target, PICK_BYTES) && storage_code_bits(s) <= 4;
-    if (s->type.has_zeros)
-        return DECODE_BY_LANES;
-    if (n->dot && n->group == 4 && (has_table || (f->kind == FORMAT_INTEGER && f->bits == 8)))
-        return DECODE_QUADS;
-    return has_table && n->summation == SUM_VALUES ? DECODE_HALVES : DECODE_BY_LANES;
+    peeled b = graph_peel(p->graph, gemm->operands[GEMM_B]);
+    *flipped = b.flipped;
+    return p->graph->nodes[b.value].op == OP_FACTORED ? &p->graph->nodes[b.value] : NULL;
 }
 
-static void fill_table(strip_work *strips, const gemm_numerics *n, const spec *type)
+/* Each lane must find its table by its column alone. */
+static bool suits_strips(const fpjit_graph *graph, const node *lookup, bool flipped)
 {
-    strips->has_table = strips->decoding != DECODE_BY_LANES && type->element.bits <= 4;
-    for (uint64_t code = 0; strips->has_table && code >> type->element.bits == 0; code++) {
-        double value = format_value(&type->element, code);
-        strips->table[code] =
-            n->dot ? (uint8_t)((int)(value / integer_range_of(type).unit) + n->offset)
-                   : bits_of_float((float)value);
+    int64_t lines = extent_flipped(lookup->target.block, flipped).columns;
+    return frame_of(graph, lookup->operands[0], flipped).entries.columns == 1 &&
+           (lines == FPJIT_WHOLE || (lines & (lines - 1)) == 0);
+}
+
+bool gemm_can_have_strips(const gemm_case *product)
+{
+    const pass_list *p = product->passes;
+    peeled codes = pass_find_codes(p, product->pass_index, product->node->operands[GEMM_B]);
+    if (!codes.value || codes.flipped == p->storages[p->storage_of[codes.value]].layout.flipped)
+        return false;
+    bool flipped = false, is_read[MOST_EXPANDED_NODES] = {false};
+    const node *factored = factored_b(p, product->node, &flipped);
+    if (!factored)
+        return true;
+    is_read[factored->operands[FACTOR_VALUES]] = is_read[factored->operands[FACTOR_ELEMENTS]] =
+        true;
+    int grids = factored->operands[FACTOR_SELECTOR] != 0;
+    for (const node *n = factored; n > p->graph->nodes; n--) {
+        fpjit_value v = (fpjit_value)(n - p->graph->nodes);
+        if (!is_read[v] || pass_finds_stored(p, v, product->pass_index))
+            continue;
+        if (n->op == OP_INDEX || (n->op == OP_LOOKUP && !suits_strips(p->graph, n, flipped)))
+            return false;
+        grids += n->op == OP_SPREAD || n->op == OP_LOOKUP;
+        for (int i = n->op == OP_LOOKUP; i < MOST_OPERANDS && n->op != OP_SPREAD; i++)
+            is_read[n->operands[i]] = true;
     }
+    return grids <= MOST_STRIP_GRIDS;
+}
+
+static grid selector_of(const node *factored, bool flipped)
+{
+    fpjit_value selector = factored->operands[FACTOR_SELECTOR];
+    extent own = factored->target.written->decoder
+                     ->nodes[factored->target.written->form.nodes[FACTOR_SELECTOR]]
+                     .grain;
+    return (grid){.kind = GRID_VALUE,
+                  .value = selector,
+                  .flipped = flipped,
+                  .block = extent_flipped(own, flipped)};
+}
+
+/* ---- Tables ---- */
+
+static void set_entry(strip_work *strips, const gemm_numerics *n, const spec *type, int table,
+                      uint64_t code, double value)
+{
+    strips->table_count = table + 1;
+    strips->tables[table][code] =
+        n->dot ? (uint8_t)((int)(value / integer_range_of(type).unit) + n->offset)
+               : bits_of_float((float)value);
+}
+
+/* Dot products want the elements, and floats whatever step of the decoder the tables reach. */
+static void fill_tables(strip_work *strips, const gemm_numerics *n, const spec *type,
+                        const node *factored, bool flipped)
+{
+    if (!factored || (n->dot && factored->number)) {
+        for (uint64_t code = 0; code >> type->element.bits == 0 && !type->has_zeros; code++)
+            set_entry(strips, n, type, 0, code, format_value(&type->element, code));
+        return;
+    }
+    const factoring *form = &factored->target.written->form;
+    int64_t run =
+        form->nodes[FACTOR_SELECTOR] ? selector_of(factored, flipped).block.rows : FPJIT_WHOLE;
+    if ((n->dot && factored->operands[FACTOR_TABULATED] != factored->operands[FACTOR_ELEMENTS]) ||
+        (run != FPJIT_WHOLE && run % SELECTOR_RUN != 0))
+        return;
+    strips->least_selector =
+        factored->target.written->decoder->nodes[form->nodes[FACTOR_SELECTOR]].whole.least;
+    for (int table = 0; table < form->table_count; table++)
+        for (uint64_t code = 0; code < COUNT_OF(form->tables[0]); code++)
+            set_entry(strips, n, type, table, code, form->tables[table][code]);
+}
+
+static void choose_decoding(const pass_builder *b, const gemm_work *gemm, strip_work *strips,
+                            const node *factored, bool flipped)
+{
+    const gemm_numerics *n = &gemm->numerics;
+    const spec *type = &b->flows.passes->graph->nodes[gemm->node->operands[GEMM_B]].type;
+    bool has_quads = n->dot && n->group == 4;
+    if (cpu_instruction_for(b->target, PICK_BYTES) && strips->code_bits <= WIDEST_TABULATED_CODE &&
+        (has_quads || n->summation == SUM_VALUES))
+        fill_tables(strips, n, type, factored, flipped);
+    bool has_bytes =
+        type->element.kind == FORMAT_INTEGER && type->element.bits == 8 && !type->has_zeros;
+    strips->decoding = has_quads && (strips->table_count || has_bytes) ? DECODE_QUADS
+                       : strips->table_count                           ? DECODE_HALVES
+                                                                       : DECODE_BY_LANES;
+}
+
+/* The skeleton gives a written format's tabulated step in place of the code. */
+static void take_tabulated(strip_builder *builder, const node *factored, bool flipped)
+{
+    lowering *low = &builder->low;
+    peeled step = graph_peel(low->passes->graph, factored->operands[FACTOR_TABULATED]);
+    size_t known = 2 * (size_t)step.value + (step.flipped != flipped);
+    low->values[known] = lane_from_bits(low->l, lane_leaf(low->l, LANE_LOAD, TYPE_I32, 0));
+    low->codes[known] = lane_encode(low->l, &node_at(low, step.value)->type.element,
+                                    (cast_input){.value = low->values[known]});
+}
+
+static void build_body(strip_builder *builder, const node *factored, bool flipped)
+{
+    static const lower_hooks by_lanes = {load_code, load_grid, .look_up = load_table},
+                             by_table = {load_code, load_grid, .decode = take_value};
+    const flow_context *c = &builder->owner->flows;
+    strip_work *strips = builder->strips;
+    bool has_values = strips->decoding == DECODE_HALVES;
+    lane_traits traits = c->traits;
+    traits.has_short_steps = true;
+    builder->low =
+        lowering_start(c->passes, c->pass_index, has_values && !factored ? &by_table : &by_lanes,
+                       traits, c->memory);
+    strips->body = builder->low.l;
+    if (strips->table_count > 1) {
+        grid selector = selector_of(factored, flipped);
+        load_grid(&builder->low, &selector, SCALE_ITSELF);
+    }
+    if (has_values && factored)
+        take_tabulated(builder, factored, flipped);
+    if (strips->decoding != DECODE_QUADS)
+        lane_store_to(strips->body, 0,
+                      lower_panel(&builder->low, builder->gemm->node, GEMM_B, false));
 }
 
 strip_work *strips_build(const pass_builder *b, const gemm_work *gemm)
 {
-    static const lower_hooks by_lanes = {load_code, load_grid},
-                             by_table = {load_code, load_grid, .decode = take_value};
-    const flow_context *c = &b->flows;
-    fpjit_value tensor = graph_peel(c->passes->graph, gemm->node->operands[GEMM_B]).value;
-    const storage *stored = &c->passes->storages[c->passes->storage_of[tensor]];
+    enum { SHORTEST_TURN = 16 };
+    const pass_list *p = b->flows.passes;
+    peeled codes = pass_find_codes(p, b->flows.pass_index, gemm->node->operands[GEMM_B]);
+    const storage *stored = &p->storages[p->storage_of[codes.value]];
+    bool flipped = false;
+    const node *factored = factored_b(p, gemm->node, &flipped);
     strip_work *strips = ARENA_NEW(b->memory, strip_work, 1);
-    strips->prepacked =
-        stored->layout.prepacked ? prepacked_order(&stored->type.element) : NOT_IN_STRIPS;
-    strips->decoding = choose_decoding(b, gemm, stored);
-    strip_builder builder = {
-        lowering_start(c->passes, c->pass_index,
-                       strips->decoding == DECODE_HALVES ? &by_table : &by_lanes, c->traits,
-                       c->memory),
-        b, gemm, strips};
-    strips->body = builder.low.l;
-    lane_store_to(strips->body, 0, lower_panel(&builder.low, gemm->node, GEMM_B, false));
-    fill_table(strips, &gemm->numerics, &stored->type);
+    strips->plane = plane_of_value(p, codes.value);
+    strips->plane_flipped = codes.flipped;
+    strips->code_bits = storage_part_bits(stored, part_of_plane(strips->plane));
+    if (stored->layout.prepacked && part_of_plane(strips->plane) == PART_CODES)
+        strips->prepacked = prepacked_order(&p->graph->nodes[codes.value].type.element);
+    choose_decoding(b, gemm, strips, factored, flipped);
+    strip_builder builder = {.owner = b, gemm, strips};
+    build_body(&builder, factored, flipped);
 
     bool is_short = strips->decoding == DECODE_HALVES ||
                     (!gemm->numerics.dot && wants_short_codes(strips->body));
@@ -175,7 +305,12 @@ strip_work *strips_build(const pass_builder *b, const gemm_work *gemm)
         least_common_multiple(strips->word_bits, strips->code_bits) / strips->code_bits,
         gemm->entry_codes);
     strips->parts_nibbles = strips->decoding == DECODE_QUADS && strips->code_bits == 4;
-    if (gemm->blocking.feed == FEED_REGISTERS && !gemm->numerics.dot)
+    if (gemm->blocking.feed != FEED_REGISTERS || gemm->numerics.dot)
+        return strips;
+    strips->turn = (int)max64(strips->group, SHORTEST_TURN);
+    if (factored)
+        strips->fast_body = strips->body;
+    else
         build_fast_body(&builder, &stored->type);
     return strips;
 }

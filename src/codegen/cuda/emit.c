@@ -81,16 +81,21 @@ static const char *runs_type(const emitter *e, const flow_op *op)
                        schedule_piece(e->schedule, op, access_of(e, op), e->joins_rows));
 }
 
+static const char *grid_type(const emitter *e, const flow_op *op)
+{
+    return text_format(e->memory, "%sgrid<%d, %s>",
+                       access_of(e, op)->is_prepacked ? "prepacked_" : "", op->use.bits,
+                       boolean(op->use.crosses_memory));
+}
+
 static const char *grid_of(const emitter *e, const flow_op *op)
 {
-    return text_format(e->memory, "%sgrid<%d, %s>{a.planes[%d]}",
-                       access_of(e, op)->is_prepacked ? "prepacked_" : "", op->use.bits,
-                       boolean(op->use.crosses_memory), access_of(e, op)->slot);
+    return text_format(e->memory, "%s{a.planes[%d]}", grid_type(e, op), access_of(e, op)->slot);
 }
 
 static const char *combiner_of(const flow_op *op)
 {
-    return op->sums ? "by_adding" : "by_maximum";
+    return op->combines == BY_TOTAL ? "by_adding" : "by_maximum";
 }
 
 static const char *group_of(const emitter *e, int index)
@@ -104,10 +109,14 @@ static const char *group_of(const emitter *e, int index)
 static void declare_load(const emitter *e, int index)
 {
     const flow_op *op = &e->flow->ops[index];
-    print_line(e->out, "%s c%d_0;",
-               access_of(e, op)->in_runs ? runs_type(e, op)
-                                         : cells_type(e, op->use.bits, op->block),
-               index);
+    if (op->entries.rows)
+        print_line(e->out, "cells<stored_table<%s, %s>, L, %s> c%d_0;", grid_type(e, op),
+                   sides(e, op->entries), sides(e, op->block), index);
+    else
+        print_line(e->out, "%s c%d_0;",
+                   access_of(e, op)->in_runs ? runs_type(e, op)
+                                             : cells_type(e, op->use.bits, op->block),
+                   index);
 }
 
 static void print_load(const emitter *e, int index)
@@ -116,6 +125,11 @@ static void print_load(const emitter *e, int index)
     if (op->use.plane == PLANE_GEMM)
         print_line(e->out, "load_cells(c%d_0, totals_of<u%d, %d>{r}, at);", index, op->use.bits,
                    e->step->gemm->pitch);
+    else if (op->kind == FLOW_ADD_UP)
+        print_line(e->out, "load_cells(c%d_0, added_up<%s, %d, %s>{%s, a.size}, at);", index,
+                   sides(e, op->summed.block), op->summed.parts, grid_type(e, op), grid_of(e, op));
+    else if (op->entries.rows)
+        print_line(e->out, "find_tables(c%d_0, a.planes[%d], at);", index, access_of(e, op)->slot);
     else if (access_of(e, op)->in_runs)
         print_line(e->out, "c%d_0.load(a.planes[%d], at);", index, access_of(e, op)->slot);
     else
@@ -149,6 +163,14 @@ static void print_keys(const emitter *e, int index)
 {
     const flow_op *op = &e->flow->ops[index];
     print_line(e->out, "%s keys%d;", cells_type(e, op->use.bits, op->block), index);
+    if (op->combines == BY_PAIRS) {
+        print_line(e->out, "add_in_pairs<%s, %s>(keys%d, %s, at);",
+                   sides(e, e->exchanges[index].group), boolean(op->summed.flipped), index,
+                   name_of(e, op->inputs[0]));
+        if (has_table(e, index))
+            print_line(e->out, "add_to_rows(table%d, waiting%d, keys%d, at);", index, index, index);
+        return;
+    }
     print_line(e->out, "%s::combine(keys%d, %s, at);", group_of(e, index), index,
                name_of(e, op->inputs[0]));
     if (has_table(e, index))
@@ -184,13 +206,14 @@ static void print_store(const emitter *e, const flow_op *op)
 
 static bool is_load(const flow_op *op)
 {
-    return op->kind == FLOW_LOAD;
+    return op->kind == FLOW_LOAD || op->kind == FLOW_ADD_UP;
 }
 
 static void print_op(const emitter *e, int index)
 {
     switch (e->flow->ops[index].kind) {
     case FLOW_LOAD:
+    case FLOW_ADD_UP:
         declare_load(e, index);
         print_load(e, index);
         break;
@@ -336,6 +359,8 @@ static bool declare_tables(const emitter *e)
                    op->use.bits, sides(e, op->block), sides(e, e->exchanges[i].table), i,
                    op->use.bits, e->exchanges[i].table_offset);
         print_line(e->out, "table%d.clear();", i);
+        if (op->combines == BY_PAIRS)
+            print_line(e->out, "%s waiting%d = {};", cells_type(e, op->use.bits, op->block), i);
         any = true;
     }
     return any;
@@ -465,6 +490,10 @@ static void print_templates(const cuda_program *program, text *out)
                 template_runs, template_blocks, template_rotate, template_prepacked);
     for (int i = 0; i < program->step_count; i++) {
         const cuda_gemm *gemm = program->steps[i].gemm;
+        const flow *work = program->steps[i].work.flow;
+        for (int k = 0; k < work->op_count; k++)
+            if (work->ops[k].kind == FLOW_ADD_UP || work->ops[k].combines == BY_PAIRS)
+                print_once(out, template_pairs);
         if (row_of(gemm)) {
             const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->template};
             for (size_t k = 0; k < COUNT_OF(parts); k++)

@@ -22,6 +22,8 @@ static const char *type_name(lane_type type, arena *memory)
 {
     if (type == TYPE_BOOL)
         return "bool";
+    if (type == TYPE_TABLE)
+        return "auto";
     return text_format(memory, "%c%d", lane_type_is_float(type) ? 'f' : 'u', lane_type_bits(type));
 }
 
@@ -57,6 +59,8 @@ static const char *pattern_of(const lane_instruction *at)
         return "$0 * $1";
     case LANE_FDIV:
         return "$0 / $1";
+    case LANE_SQRT:
+        return "sqrt($0)";
     case LANE_FMA:
         return "fma($0, $1, $2)";
     case LANE_AND:
@@ -77,7 +81,10 @@ static const char *pattern_of(const lane_instruction *at)
         return "($s)$0 < ($s)$1 ? $0 : $1";
     case LANE_SMAX:
         return "($s)$0 > ($s)$1 ? $0 : $1";
+    case LANE_FLESS_EQUAL:
+        return "$0 <= $1";
     case LANE_EQUAL:
+    case LANE_FEQUAL:
         return "$0 == $1";
     case LANE_LESS:
         return "($s)$0 < ($s)$1";
@@ -101,6 +108,12 @@ static const char *pattern_of(const lane_instruction *at)
         return at->type == TYPE_I64 ? "(i64)$0" : "(i32)$0";
     case LANE_LOOKUP:
         return "entries$v[$0]";
+    case LANE_ENTRY:
+        return "$0[$1]";
+    case LANE_COLUMN:
+        return at->immediate ? "(u64)(at.column + w) % $i" : "at.column + w";
+    case LANE_ROW:
+        return at->immediate ? "(u64)(at.row + h) % $i" : "at.row + h";
     case LANE_FROM_HALF:
         return "from_f16($0)";
     case LANE_TO_NATIVE:

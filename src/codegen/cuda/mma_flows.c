@@ -63,7 +63,8 @@ static lane tile_element(const side_builder *b, lowering *low, bool flipped)
         return f->kind == FORMAT_INTEGER ? lane_decode_integer(low->l, f, code) : code;
     lane value = n->stored->has_zeros
                      ? lane_integer_value(low->l, f, lower_steps(low, b->operand, flipped))
-                     : lane_decode(low->l, f, code);
+                 : n->has_codes ? lane_decode(low->l, f, code)
+                                : lower_element(low, b->operand, flipped);
     value = mma_shifted(low->l, value, n->shift);
     return n->folds_scales
                ? lane_binary(low->l, LANE_FMUL, value, folded_scale(b, low, flipped, false))
@@ -72,7 +73,8 @@ static lane tile_element(const side_builder *b, lowering *low, bool flipped)
 
 static bool suits_pairs(const mma_side *n)
 {
-    return mma_types[n->type].bits == 16 && !n->rounds_values && n->stored->element.bits <= 8;
+    return mma_types[n->type].bits == 16 && !n->rounds_values && n->has_codes &&
+           n->stored->element.bits <= 8;
 }
 
 static map_builder *begin_side(const side_builder *b, const char *what, bool flipped)

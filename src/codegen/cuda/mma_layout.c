@@ -27,12 +27,15 @@ static const pass *pass_of(const gemm_case *product)
     return &product->passes->items[product->pass_index];
 }
 
-static const storage *storage_of(const gemm_case *product, int side)
+/* Whose first plane has the operand's codes. */
+static const storage *storage_of(const gemm_case *product, const mma_layout *made, int side)
 {
     const pass_list *p = product->passes;
-    fpjit_value value = graph_peel(p->graph, product->node->operands[side]).value;
-    return pass_finds_stored(p, value, product->pass_index) ? &p->storages[p->storage_of[value]]
-                                                            : NULL;
+    fpjit_value codes =
+        pass_find_codes(p, product->pass_index, product->node->operands[side]).value;
+    bool is_there =
+        codes && made->numerics.sides[side].has_codes && stored_part(p, codes) == PART_CODES;
+    return is_there ? &p->storages[p->storage_of[codes]] : NULL;
 }
 
 static bool is_stored_along_k(const gemm_case *product, int side)
@@ -41,9 +44,11 @@ static bool is_stored_along_k(const gemm_case *product, int side)
            (side == GEMM_B);
 }
 
-static fpjit_status check_slabs(const gemm_case *product, const mma_side *b, fpjit_error *error)
+static fpjit_status check_slabs(const gemm_case *product, const mma_layout *made,
+                                fpjit_error *error)
 {
-    const storage *source = storage_of(product, GEMM_B);
+    const mma_side *b = &made->numerics.sides[GEMM_B];
+    const storage *source = storage_of(product, made, GEMM_B);
     if (!source || !source->layout.prepacked || !is_stored_along_k(product, GEMM_B))
         return FAIL_ARGUMENT(error, "narrow needs a B that fpjit_prepack made, of 8 bits or fewer");
     if ((b->folds_scales || b->stored->has_zeros) && b->block.columns != FPJIT_WHOLE &&
@@ -60,7 +65,7 @@ static void choose_route(const gemm_case *product, mma_layout *made, int side, b
     bool along_k = is_stored_along_k(product, side);
     extent tile = shape->tile;
     *s = (mma_supply){.route = ROUTE_REGISTERS,
-                      storage_of(product, side),
+                      storage_of(product, made, side),
                       .lines = (int)*along_lines(&tile, side)};
     s->turns = !along_k && (made->numerics.bits == 8 || shape->kind == MMA_WARPGROUPS);
     s->is_along_k = along_k || s->turns;
@@ -225,7 +230,7 @@ fpjit_status mma_layout_of(const gemm_case *product, const mma_shape *shape, mma
     TRY(mma_numerics_of(product->passes->graph, product->node, target, shape->kind, &made->numerics,
                         error));
     if (shape->kind == MMA_NARROW)
-        TRY(check_slabs(product, &made->numerics.sides[GEMM_B], error));
+        TRY(check_slabs(product, made, error));
     choose_sums(made);
     TRY(check_sums(made, error));
 

@@ -31,7 +31,7 @@ static value_span span_of_table(const value_table *table)
     value_span span = {1, INFINITY, INFINITY, 0};
     for (int i = 0; i < table->count; i++) {
         double magnitude = fabsf(table->values[i]), unit = exp2(logb(magnitude));
-        if (magnitude == 0)
+        if (magnitude == 0 || !isfinite(magnitude))
             continue;
         while (fmod(magnitude, unit) != 0)
             unit /= 2;
@@ -52,7 +52,8 @@ static value_span span_of(const spec *type)
         return (value_span){steps, range.unit, range.unit, steps * range.unit};
     }
     double unit = format_least_positive(f);
-    return (value_span){(double)low_bits(f->mantissa_bits + 1), unit, ldexp(unit, f->mantissa_bits),
+    return (value_span){(double)low_bits(f->mantissa_bits + 1), unit,
+                        f->kind == FORMAT_POSIT ? unit : ldexp(unit, f->mantissa_bits),
                         format_largest(f)};
 }
 
@@ -281,10 +282,14 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
     *numerics =
         (mma_numerics){.bits = 16, .total_bits = general.total_bits, .most_terms = FPJIT_WHOLE};
     for (int i = GEMM_A; i <= GEMM_B; i++) {
-        const spec *type = &graph->nodes[gemm->operands[i]].type;
+        const node *source = &graph->nodes[graph_peel(graph, gemm->operands[i]).value];
+        const spec *type = operand_has_remainders(graph, gemm->operands[i])
+                               ? &spec_f32
+                               : &graph->nodes[gemm->operands[i]].type;
         extent block = type->scaled ? type->block : (extent){FPJIT_WHOLE, FPJIT_WHOLE};
-        numerics->sides[i] = (mma_side){
-            type, .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
+        numerics->sides[i] =
+            (mma_side){type, source->op != OP_FACTORED || (source->number && type != &spec_f32),
+                       .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
     }
     if (general.summation == SUM_MODELLED)
         return FAIL_ARGUMENT(error, "a bit-defined accumulator cannot use the tensor cores");
@@ -306,6 +311,8 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
 bool mma_side_keeps_codes(const mma_side *side)
 {
     const format *f = &side->stored->element;
+    if (!side->has_codes)
+        return false;
     if (mma_types[side->type].bits == 8)
         return f->bits == 8;
     return has_codes_of(f, side->type) && !side->shift && !side->folds_scales &&

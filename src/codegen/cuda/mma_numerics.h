@@ -41,6 +41,7 @@ enum { SLAB_LINES = 32, SLAB_TERMS = 128, WIDEST_PREPACKED_CODE = 8 };
 
 typedef struct mma_side {
     const spec *stored;
+    bool has_codes; /* Otherwise a written format's decoder works out the elements. */
     mma_type type;
     int shift;          /* The tile holds 2^-shift times what it stands for. */
     double reach;       /* The largest magnitude in a tile of bf16. */

@@ -47,11 +47,11 @@ static void store(const pair_builder *b, lane value)
 }
 
 /* Adding -0 changes nothing. */
-static void multiply_by(const pair_builder *b, lane factor)
+static void multiply_by(const pair_builder *b, lane multiplier)
 {
-    if (factor == both(b, power_code(b, 0)))
+    if (multiplier == both(b, power_code(b, 0)))
         return;
-    store(b, factor);
+    store(b, multiplier);
     store(b, both(b, SIGN));
 }
 

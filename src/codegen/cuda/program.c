@@ -24,8 +24,11 @@ cuda_flow step_add_flow(step_builder *b, const flow *f, bool runs_along, bool ru
         if (!flow_op_has_plane(op) || op->use.plane == PLANE_GEMM)
             continue;
         int index = storage_of_plane(op->use.plane);
-        bool has_codes = part_of_plane(op->use.plane) == PART_CODES;
-        bool is_prepacked = has_codes && p->storages[index].layout.prepacked;
+        bool is_first = part_of_plane(op->use.plane) == PART_CODES;
+        bool has_codes = (is_first || p->storages[index].type.written) && !op->entries.rows;
+        bool is_prepacked = is_first && p->storages[index].layout.prepacked;
+        if (op->kind == FLOW_ADD_UP)
+            b->step.terms = op->summed.terms;
         bool is_patch = op->kind == FLOW_LOAD ||
                         (op->kind == FLOW_STORE && f->ops[op->inputs[0].op].kind == FLOW_MAP);
         accesses[i] = (plane_access){.slot = slot_of_plane(b, op->use.plane),
@@ -60,6 +63,22 @@ bool cuda_tile_holds_unit(const pass *p, extent least, extent tile)
            least.columns <= tile.columns;
 }
 
+/* A sum in pairs must lie in one warp, even with the patches that serve any layout. A warp that is
+ * narrow, or alone in its rows, is too short for a long rotation. */
+static bool warps_hold_sums(const pass *p)
+{
+    enum { SHORTEST_WARP_ROW = 128 };
+    if (!p->sums_unit.rows && !p->has_row_sums)
+        return !p->has_odd_sums;
+    extent lanes = {divide_up(max64(p->sums_unit.rows, 1), PANEL_RUN),
+                    p->has_row_sums ? WARP_LANES
+                                    : max64(divide_up(p->sums_unit.columns, PANEL_RUN), 2)};
+    return !p->gemm && !p->has_odd_sums &&
+           saturating_multiply(lanes.rows, lanes.columns) <= WARP_LANES &&
+           lanes.columns <= WARP_LANES &&
+           (p->longest_rotation <= SHORTEST_WARP_ROW || (lanes.rows == 1 && !p->has_row_sums));
+}
+
 /* Fusion comes before the schedule, so it goes by the tiled skeleton, which is always legal. */
 bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
 {
@@ -69,7 +88,8 @@ bool cuda_allows_unit(const void *target, const fpjit_graph *graph, const pass *
             gemm_numerics_of(graph, &graph->nodes[p->gemm], ((const cuda_target *)target)->traits);
         side = gemm_side(target, &numerics);
     }
-    return cuda_tile_holds_unit(p, (extent){PANEL_RUN, PANEL_RUN}, (extent){side, side});
+    return warps_hold_sums(p) &&
+           cuda_tile_holds_unit(p, (extent){PANEL_RUN, PANEL_RUN}, (extent){side, side});
 }
 
 static void build_operand(step_builder *b, cuda_gemm *gemm, int side)
@@ -142,8 +162,9 @@ cuda_program cuda_program_build(const pass_list *p, const gemm_schedule *schedul
         *b = (step_builder){{p, i, target->traits, target->traits, scratch}, target, hints, memory};
         flow **flows = flows_of_pass(&b->flows);
         for (int k = 0; flows[k]; k++) {
+            const node *product = &p->graph->nodes[p->items[i].gemm];
             b->step =
-                (cuda_step){.domain = flows[k]->domain, .domain_block = flows[k]->domain_block};
+                (cuda_step){.frame = flows[k]->frame, p->graph->frames[product->operands[GEMM_A]]};
             b->step.gemm = k == 0 && p->items[i].gemm ? build_gemm(b, &schedules[i]) : NULL;
             b->step.work = step_add_flow(b, flows[k], k == 0, k == 0);
             schedule_choose(&b->step, hints->has_short_rows, scratch);

@@ -61,8 +61,8 @@ typedef struct step_plane {
 
 typedef struct cuda_step {
     cuda_flow work;
-    peeled domain; /* These two are its flow's. */
-    extent domain_block;
+    frame frame;
+    frame terms; /* Of its product's A, or of what it adds up. */
     cuda_gemm *gemm;
     step_plane *planes;
     int plane_count;
@@ -108,6 +108,7 @@ cuda_flow step_add_flow(step_builder *b, const flow *f, bool runs_along, bool ru
 typedef struct launch_sizes {
     extent shape;
     int64_t depth, tail_columns;
+    extent terms;
 } launch_sizes;
 
 typedef struct launch_plane {

@@ -189,6 +189,14 @@ static double waste_along(int64_t region, int64_t tile, int64_t usual)
            (1 + (double)region / (2 * (double)usual));
 }
 
+/* Only a row's sum may go beyond a group of lanes, and then one warp must have the row. */
+static bool can_add_in_pairs(const cuda_schedule *s, const flow_op *op, const exchange *how)
+{
+    if (op->block.columns == FPJIT_WHOLE)
+        return s->lanes_across == WARP_LANES && s->warps_across == 1;
+    return !how->table.rows;
+}
+
 static double estimate(const search *at, const cuda_schedule *s)
 {
     double cost = SETUP_COST, length = 0;
@@ -197,7 +205,8 @@ static double estimate(const search *at, const cuda_schedule *s)
         const flow_op *op = &at->step->work.flow->ops[i];
         const plane_access *access = &at->step->work.accesses[i];
         const exchange *how = &at->exchanges[i];
-        if (access->in_runs && run_bits(s, op) % 8 != 0)
+        if ((access->in_runs && run_bits(s, op) % 8 != 0) ||
+            (op->combines == BY_PAIRS && !can_add_in_pairs(s, op, how)))
             return INFINITY;
         double cells = (double)(cells_along(s->patch.rows, op->block.rows) *
                                 cells_along(s->patch.columns, op->block.columns));
@@ -290,9 +299,9 @@ static int64_t find_join_unit(cuda_step *step)
         const flow_op *op = &step->work.flow->ops[i];
         const plane_access *access = &step->work.accesses[i];
         bool is_one_block = op->block.rows == FPJIT_WHOLE && op->block.columns == FPJIT_WHOLE;
-        if (step->gemm || access->is_prepacked ||
+        if (step->gemm || access->is_prepacked || op->entries.rows || op->kind == FLOW_ADD_UP ||
             (!is_one_block && (op->use.crosses_memory || op->block.rows != 1 ||
-                               (op->body && lanes_count_by_columns(op->body)))))
+                               (op->body && lanes_need_row_ends(op->body)))))
             return 0;
         unit = is_one_block
                    ? unit
@@ -317,7 +326,7 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
     for (size_t i = 0; i < count; i++) {
         const flow_op *op = &step->work.flow->ops[i];
         at.lengths[i] = op->body ? body_length(op->body) : 0;
-        has_runs = has_runs || step->work.accesses[i].in_runs;
+        has_runs = has_runs || step->work.accesses[i].in_runs || op->combines == BY_PAIRS;
     }
     double least_cost = INFINITY;
     int64_t longest = has_runs ? LONGEST_SIDE : 1;

@@ -89,7 +89,7 @@ bool tensor_pack(const fpjit_tensor *source, const named_tensor *result, fpjit_e
             stored = (part_grid){grid.columns, grid.rows, grid.bits};
         bit_matrix from = {0};
         if (!bind(part_plane(source, p), stored, &from, error))
-            return REFUSE_IN(error, "the %s", part_name(p));
+            return REFUSE_IN(error, "the %s", plane_info(source->spec, p).name);
         if (source->transposed)
             from = (bit_matrix){from.data, from.origin, from.along, from.down};
 

@@ -26,7 +26,8 @@ static bool read_metadata(saving *s, const char *text, fpjit_error *error)
         const char *key = json_object_iter_key(at);
         if (!json_is_string(json_object_iter_value(at)))
             return REFUSE(error, "the metadata's '%.120s' is not a string", key);
-        if (strcmp(key, VERSION_KEY) == 0 || strcmp(key, MANIFEST_KEY) == 0)
+        if (strcmp(key, VERSION_KEY) == 0 || strcmp(key, MANIFEST_KEY) == 0 ||
+            strcmp(key, DEFINITIONS_KEY) == 0)
             return REFUSE(error, "the metadata's '%s' is kept for the file format", key);
     }
     return true;
@@ -59,20 +60,20 @@ static bool check_dtype_fits(const dtype *type, const fpjit_spec *spec, fpjit_er
         return false;
     fpjit_spec_info a = spec_info(spec), b = plain ? spec_info(plain) : (fpjit_spec_info){0};
     fpjit_spec_free(plain);
-    if (a.scale || a.table_size || a.rotate_rows * a.rotate_columns > 1 || a.bits != b.bits ||
+    if (!spec_is_plain(spec) || a.table_size || a.bits != b.bits ||
         a.exponent_bits != b.exponent_bits || a.nan != b.nan || a.largest != b.largest ||
         a.lowest != b.lowest)
         return REFUSE(error, "%s cannot hold %s; with no dtype, the file records the spec",
-                      type->name, fpjit_spec_text(spec));
+                      type->name, fpjit_spec_name(spec));
     return true;
 }
 
 /* A transposed view is stored as the matrix that it stands for, whose blocks are transposed too. */
 static bool take_spec(const fpjit_tensor *source, fpjit_spec **spec, fpjit_error *error)
 {
-    return source->transposed
-               ? turn_spec(source->spec, spec, error)
-               : fpjit_spec_parse(fpjit_spec_text(source->spec), spec, error) == FPJIT_OK;
+    return (source->transposed
+                ? fpjit_spec_transpose(source->spec, spec, error)
+                : fpjit_spec_parse(fpjit_spec_text(source->spec), spec, error)) == FPJIT_OK;
 }
 
 static bool take_entry(fpjit_tensor *source, named_tensor *result, fpjit_error *error)
@@ -87,7 +88,7 @@ static bool take_entry(fpjit_tensor *source, named_tensor *result, fpjit_error *
     for (part p = PART_SCALES; p < PART_COUNT; p++)
         if (part_plane(source, p)->data && !(allowed & PART_BIT(p)))
             return REFUSE(error, "it has a plane for its %s, which its spec has no use for",
-                          part_name(p));
+                          plane_info(NULL, p).name ? plane_info(NULL, p).name : "written format");
     if (result->is_quantized) {
         result->parts = parts_carried(source);
         return source->spec ? take_spec(source, &result->spec, error)

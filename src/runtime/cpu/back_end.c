@@ -130,7 +130,7 @@ static int64_t place_stored_values(const pass_list *p, const extent *shapes, vie
         const storage *s = &p->storages[i];
         view unused[PARTS], *placed = planes ? planes + plane_of_codes(i) : unused;
         int64_t start = used;
-        used = storage_place(s, shapes[s->value], 1, (uintptr_t)planes, used, placed);
+        used = storage_place(s, shapes, 1, (uintptr_t)planes, used, placed);
         if (planes && s->holds_keys)
             memset((char *)planes + start, 0, (size_t)(used - start));
     }
@@ -170,7 +170,7 @@ static fpjit_status run(const bound_run *bound, fpjit_error *error)
     char *start = workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1));
     view *planes = (view *)start;
     for (int i = 0; i < kernel->passes.input_count + kernel->passes.output_count; i++) {
-        for (part which = PART_CODES; (int)which < PARTS; which++)
+        for (part which = PART_CODES; (int)which < bound->ports[i].count; which++)
             if (spec_has_part(&kernel->passes.storages[i].type, which))
                 planes[plane_of_part(i, which)] = bound->ports[i].planes[which].view;
     }

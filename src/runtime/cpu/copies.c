@@ -45,6 +45,14 @@ static void unpack_row(const view *from, extent first, int64_t count, uint8_t *t
     }
 }
 
+/* For a packed piece that starts inside a byte. */
+static void shift_row(const uint8_t *from, int skipped, int64_t bits, uint8_t *to)
+{
+    for (int64_t i = 0; 8 * i < bits; i++)
+        to[i] = (uint8_t)(from[i] >> skipped |
+                          (8 * i + 8 < skipped + bits ? from[i + 1] << (8 - skipped) : 0));
+}
+
 void view_gather(const view *from, window piece, tile_buffer to)
 {
     if (from->strips) {
@@ -52,11 +60,14 @@ void view_gather(const view *from, window piece, tile_buffer to)
         return;
     }
     int64_t count = piece.size.columns, bytes = divide_up(count * to.bits, 8);
+    int skipped = (int)(piece.first.columns * from->strides.columns & 7);
     for (int64_t row = 0; row < piece.size.rows; row++) {
         uint8_t *line = to.data + row * to.pitch;
         if (from->bits != to.bits)
             unpack_row(from, (extent){piece.first.rows + row, piece.first.columns}, count, line,
                        to.bits);
+        else if (skipped)
+            shift_row(entry_at(from, piece, row), skipped, count * to.bits, line);
         else if (from->strides.columns == to.bits)
             memcpy(line, entry_at(from, piece, row), (size_t)bytes);
         else
@@ -64,6 +75,24 @@ void view_gather(const view *from, window piece, tile_buffer to)
                          count, to.bits);
         memset(line + bytes, 0, (size_t)(to.pitch - bytes));
     }
+}
+
+void view_gather_tables(const view *from, window blocks, extent entries, tile_buffer to)
+{
+    window piece = {extent_product(blocks.first, entries), extent_product(blocks.size, entries)};
+    if (entries.rows == 1) {
+        view_gather(from, piece, to);
+        return;
+    }
+    view turned = view_flipped(*from, true);
+    int64_t table_bytes = entries.rows * to.bits / 8;
+    for (int64_t row = 0; row < blocks.size.rows; row++)
+        for (int64_t i = 0; i < blocks.size.columns; i++)
+            view_gather(
+                &turned,
+                (window){{piece.first.columns + i, piece.first.rows + row * entries.rows},
+                         {1, entries.rows}},
+                (tile_buffer){to.data + row * to.pitch + i * table_bytes, table_bytes, to.bits});
 }
 
 void view_scatter(const view *to, window piece, tile_buffer from)

@@ -18,6 +18,8 @@ typedef struct tile_buffer {
 /* Also clears the rest of each of the buffer's rows. */
 void view_gather(const view *from, window piece, tile_buffer to);
 /* Also clears the unused bits of each row's last byte. Packed rows must start on a byte. */
+/* Each block's table goes to its row of the buffer, whichever way it lies in the plane. */
+void view_gather_tables(const view *from, window blocks, extent entries, tile_buffer to);
 void view_scatter(const view *to, window piece, tile_buffer from);
 /* Raises each key in the plane to the buffer's, or adds that as f64. Other threads may do so at the
  * same time. */

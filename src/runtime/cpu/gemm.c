@@ -31,6 +31,9 @@ static inline void multiply_tile(slice_product *at, int64_t row, int64_t column,
         (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * total_bytes);
     at->arguments.scales[GEMM_B] =
         (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * total_bytes);
+    for (int i = 0; i < 2; i++)
+        at->arguments.offsets[i] =
+            (uintptr_t)t->offsets[i].data + (uintptr_t)(column * total_bytes);
     at->arguments.first = (extent){at->block.first.rows + row, at->piece.first.columns + column};
     cpu_state(t->run->kernel)
         ->functions[work->function]
@@ -101,11 +104,16 @@ static const char *aim_at_strip(slice_product *at, int64_t column)
     const gemm_work *work = t->layout->work;
     const strip_work *strips = work->strips;
     tile_arguments *arguments = &at->arguments;
-    for (int i = 0; i < strips->grid_count; i++)
-        arguments->grids[i] =
-            (uintptr_t)t->grids[i].data +
-            (uintptr_t)(4 * (column - divide_down(t->first_k, strips->grids[i].run) *
-                                          t->grids[i].strides.rows));
+    for (int i = 0; i < strips->grid_count; i++) {
+        const grid_panel *g = &strips->grids[i];
+        int64_t first_run = divide_down(t->first_k, g->run), first = at->piece.first.columns;
+        int64_t entry =
+            g->entries ? (divide_down(first + column, g->lines) - divide_down(first, g->lines)) *
+                                 g->pitch -
+                             first_run * g->entries
+                       : column - first_run * t->grids[i].strides.rows;
+        arguments->grids[i] = (uintptr_t)t->grids[i].data + (uintptr_t)(4 * entry);
+    }
 
     view codes = view_flipped(t->run->planes[strips->plane], strips->plane_flipped);
     if (strips->prepacked)

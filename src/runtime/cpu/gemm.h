@@ -32,7 +32,7 @@ typedef struct gemm_thread {
     const extent *shapes;
     char *scratch;
     int64_t used;
-    panel operands[2], run_scales[2], grids[MOST_STRIP_GRIDS], start, totals;
+    panel operands[2], run_scales[2], offsets[2], grids[MOST_STRIP_GRIDS], start, totals;
     char *a;                /* As the micro-kernel reads it. */
     int64_t b_column_bytes; /* From one column panel to the next, for each of its columns. */
     char *sums;             /* Where a sum waits for the next slice of K. */

@@ -42,8 +42,8 @@ static void choose_blocks(gemm_layout *g, extent unit)
 gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
 {
     gemm_layout g = {.work = step->gemm,
-                     .result = nest_shape(step->loop_nest, shapes),
-                     .depth = shapes[step->gemm->node->operands[GEMM_A]].columns,
+                     .result = frame_shape(&step->loop_nest->frame, shapes),
+                     .depth = frame_shape(&step->gemm->a, shapes).columns,
                      .strip_columns = step->loop_nest->step};
     if (g.result.rows == 0 || g.result.columns == 0)
         return g;
@@ -75,7 +75,7 @@ static panel place_nest(gemm_thread *t, const loop_nest *s, extent area, bool fl
 {
     if (!s)
         return p;
-    p.walker = walker_measure(s, nest_shape(s, t->shapes), extent_flipped(area, flipped));
+    p.walker = walker_measure(s, frame_shape(&s->frame, t->shapes), extent_flipped(area, flipped));
     p.walker.run = t->run;
     t->used += walker_place(&p.walker, take(t, 0));
     return p;
@@ -90,6 +90,12 @@ static panel take_panel(gemm_thread *t, int64_t entries, extent strides, int bit
 static panel place_grid(gemm_thread *t, const grid_panel *g, int side, extent area, int64_t pitch)
 {
     area.rows = divide_up(area.rows, g->run) + 1;
+    if (g->entries) {
+        extent tables = {divide_up(round_up(area.columns, t->layout->strip_columns), g->lines) + 1,
+                         area.rows * g->entries};
+        return place_nest(t, g->loop_nest, tables, false,
+                          take_panel(t, tables.rows * g->pitch, (extent){g->pitch, 1}, g->bits));
+    }
     int64_t rows =
         area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
     return place_nest(t, g->loop_nest, area,
@@ -166,6 +172,9 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
         t->run_scales[GEMM_B] = place_grid(t, &work->run_scales[GEMM_B], GEMM_B,
                                            (extent){depth, columns}, b->panel_columns);
     }
+    for (int i = 0; i < 2 && n->has_remainders; i++)
+        t->offsets[i] =
+            place_grid(t, &work->offsets[i], GEMM_B, (extent){depth, columns}, b->panel_columns);
 
     panel totals = take_panel(t, padded_rows * g->pitch, (extent){g->pitch, 1}, n->total_bits);
     t->totals = place_nest(t, step->loop_nest, g->block, false, totals);

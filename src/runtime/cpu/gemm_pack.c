@@ -42,8 +42,16 @@ static void pack_grid(const gemm_thread *t, panel *p, const grid_panel *g, int s
     if (!g->loop_nest)
         return;
     int64_t first_run = divide_down(t->first_k, g->run);
-    panel_nest(p, (window){{first_run, first}, {divide_up(t->end_k, g->run) - first_run, lines}},
-               g->loop_nest->domain.flipped == (side == GEMM_B));
+    int64_t runs = divide_up(t->end_k, g->run) - first_run;
+    if (g->entries)
+        panel_nest(
+            p,
+            (window){{first / g->lines, first_run * g->entries},
+                     {divide_up(first + lines, g->lines) - first / g->lines, runs * g->entries}},
+            false);
+    else
+        panel_nest(p, (window){{first_run, first}, {runs, lines}},
+                   g->loop_nest->domain.flipped == (side == GEMM_B));
 }
 
 /* ---- Segments ---- */
@@ -88,7 +96,7 @@ static int cut_segments(const gemm_thread *t)
             made.length = (int32_t)divide_down(round_up(made.end_k, work->alignment) - first,
                                                work->entry_codes);
             made.b_first = (int32_t)divide_down(first - (slice - t->first_k), work->entry_codes);
-            made.a_first = a_entries + (work->numerics.offset != 0);
+            made.a_first = a_entries + segments_have_head(&work->numerics);
             a_entries = made.a_first + made.length;
             t->segments[count] = made;
         }
@@ -142,7 +150,9 @@ static void arrange_row(const gemm_thread *t, int64_t row, int segment_count)
                from + s->first_k * code_bytes, bytes);
         if (work->strips && work->strips->parts_nibbles)
             part_bytes(entries, s->length);
-        if (work->numerics.offset)
+        if (work->numerics.has_remainders)
+            entries[-1] = bits_of_float((float)(int32_t)sum_of_bytes(entries, s->length));
+        else if (work->numerics.offset)
             entries[-1] = -(uint32_t)work->numerics.offset * sum_of_bytes(entries, s->length);
     }
 }
@@ -190,6 +200,8 @@ void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns)
 {
     const gemm_work *work = t->layout->work;
     pack_grid(t, &t->run_scales[GEMM_B], &work->run_scales[GEMM_B], GEMM_B, first_column, columns);
+    for (int i = 0; i < 2; i++)
+        pack_grid(t, &t->offsets[i], &work->offsets[i], GEMM_B, first_column, columns);
     for (int i = 0; work->strips && i < work->strips->grid_count; i++)
         pack_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, first_column, columns);
 }

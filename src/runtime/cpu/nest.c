@@ -13,11 +13,6 @@ enum {
     CLAIMS_PER_THREAD = 4
 };
 
-extent nest_shape(const loop_nest *s, const extent *shapes)
-{
-    return extent_grid(extent_flipped(shapes[s->domain.value], s->domain.flipped), s->domain_block);
-}
-
 /* The multiple of `unit` nearest below `wanted`, but at least one, and no more than is needed. */
 static int64_t fit_units(int64_t wanted, int64_t unit, int64_t length)
 {
@@ -132,7 +127,7 @@ static int threads_for(const fpjit_kernel *kernel, extent whole)
 
 step_needs nest_needs(const fpjit_kernel *kernel, const loop_nest *s, const extent *shapes)
 {
-    extent whole = nest_shape(s, shapes);
+    extent whole = frame_shape(&s->frame, shapes);
     if (whole.rows == 0 || whole.columns == 0)
         return (step_needs){0, 1};
     walker w = walker_measure(s, whole, whole);
@@ -177,7 +172,7 @@ static void nest_task(void *argument, int thread)
 
 void nest_run(const execution *run, const loop_nest *s)
 {
-    extent whole = nest_shape(s, run->shapes);
+    extent whole = frame_shape(&s->frame, run->shapes);
     if (whole.rows == 0 || whole.columns == 0)
         return;
     if (blocks_allow_joining(s, whole) && planes_allow_joining(run, s, whole))

@@ -8,7 +8,7 @@
 /* What all steps of one run share. */
 typedef struct execution {
     const fpjit_kernel *kernel;
-    const extent *shapes; /* Of each node. */
+    const extent *shapes; /* Of each node of the caller's graph. */
     const view *planes;
     const uint32_t *words;
     char *scratch;
@@ -45,7 +45,6 @@ typedef struct walker {
     loop_arguments *arguments;
 } walker;
 
-extent nest_shape(const loop_nest *s, const extent *shapes);
 /* Chooses tiles and regions for areas of up to this size. */
 walker walker_measure(const loop_nest *s, extent whole, extent area);
 /* Lays out the scratch and returns its size. With NULL, it only measures. */

@@ -56,7 +56,7 @@ static bool holds_special(const format *f, const fpjit_plane *codes)
 
 fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_error *error)
 {
-    const format *f = &lines->spec->value.element;
+    const format codes = spec_part_format(&lines->spec->value, PART_CODES), *f = &codes;
     view strips;
     fpjit_plane made = {
         .bytes = (size_t)prepacked_view((extent){lines->rows, lines->columns}, f, &strips),

@@ -2,6 +2,7 @@
 #include "runtime/cpu/nest.h"
 
 #include "base/numbers.h"
+#include "runtime/cpu/sums.h"
 
 /* Shorter pieces would leave too many cache lines half written. */
 enum { SHORTEST_BYPASSING_ROW = 512 };
@@ -33,7 +34,7 @@ static inline bool is_usable_in_place(const view *plane, const slot *s, window p
     if (plane->has_slack)
         return true;
     return s->access != ACCESS_MERGE && plane->bits == s->bits &&
-           plane->strides.columns == s->bits &&
+           plane->strides.columns == s->bits && piece.first.columns * s->bits % 8 == 0 &&
            ((piece.size.rows & (granule.rows - 1)) |
             (piece.size.columns & (granule.columns - 1))) == 0;
 }
@@ -76,12 +77,37 @@ static slot_argument bind_buffer(const walker *w, const slot *s, window region)
     const buffer *b = &w->loop_nest->buffers[s->buffer];
     const buffer_place *place = &w->places[s->buffer];
     slot_argument bound = {(uintptr_t)place->data, place->pitch, 0};
-    if (s->access == ACCESS_SPREAD || s->access == ACCESS_REDUCE) {
+    if (s->access == ACCESS_SPREAD || s->access == ACCESS_REDUCE || s->access == ACCESS_TABLE) {
         extent first = blocks_of(region, b->block, false).first;
         bound.address -=
             (uintptr_t)(first.rows * place->pitch + first.columns * (b->entry_bits / 8));
     }
     return bound;
+}
+
+/* A region's buffer as a plane, with the loop nest's own places. */
+static view view_of_buffer(const walker *w, int index, window region)
+{
+    const buffer_place *place = &w->places[index];
+    view own = {.strides = {8 * place->pitch, 32}, .bits = 32};
+    own.address =
+        (uintptr_t)place->data -
+        view_address(&own, blocks_of(region, w->loop_nest->buffers[index].block, false).first);
+    return own;
+}
+
+static slot_argument bind_slot(walker *w, const slot *s, window scope, window region)
+{
+    if (s->access != ACCESS_SUM && s->access != ACCESS_TABLE)
+        return s->plane == NO_PLANE ? bind_buffer(w, s, region) : bind_plane(w, s, scope);
+    view from = s->plane == NO_PLANE ? view_of_buffer(w, s->terms, region) : plane_of(w, s);
+    window piece = blocks_of(scope, w->loop_nest->buffers[s->buffer].block, false);
+    tile_buffer to = {w->places[s->buffer].data, w->places[s->buffer].pitch, s->bits};
+    if (s->access == ACCESS_TABLE)
+        view_gather_tables(&from, piece, s->entries, to);
+    else
+        view_add_up(&from, frame_shape(&s->summed.terms, w->run->shapes), &s->summed, piece, to);
+    return bind_buffer(w, s, scope);
 }
 
 static void write_back(walker *w, const slot *s, window scope)
@@ -92,7 +118,7 @@ static void write_back(walker *w, const slot *s, window scope)
     window piece = blocks_of(scope, b->block, b->flipped);
     tile_buffer staged = {place->data, place->pitch, s->bits};
     if (s->access == ACCESS_MERGE)
-        view_merge(&plane, piece, staged, s->sums);
+        view_merge(&plane, piece, staged, s->combines == BY_TOTAL);
     else
         view_scatter(&plane, piece, staged);
     place->is_staging = false;
@@ -106,11 +132,8 @@ static void run_phase(walker *w, const phase *p, window scope, window region)
         window piece = blocks_of(scope, at->block, at->flipped);
         arguments->first = piece.first;
         arguments->size = piece.size;
-        for (int i = 0; i < at->slot_count; i++) {
-            const slot *s = &at->slots[i];
-            arguments->slots[i] =
-                s->plane == NO_PLANE ? bind_buffer(w, s, region) : bind_plane(w, s, scope);
-        }
+        for (int i = 0; i < at->slot_count; i++)
+            arguments->slots[i] = bind_slot(w, &at->slots[i], scope, region);
         cpu_state(w->run->kernel)->functions[at->function].vector_loop(arguments);
         for (int i = 0; i < at->slot_count; i++)
             if (w->places[at->slots[i].buffer].is_staging)

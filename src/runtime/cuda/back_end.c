@@ -113,8 +113,13 @@ static fpjit_status suits_slabs(int index, const spec *type, bool *suits, fpjit_
 {
     gpu *found = NULL;
     TRY(gpu_open(index, &found, error));
-    *suits = found->target.capability >= FIRST_WITH_MMA &&
-             (!type->scaled || type->block.columns == FPJIT_WHOLE || type->block.columns % 16 == 0);
+    const factoring *form = type->written ? &type->written->form : NULL;
+    spec seen = !form ? *type : type->is_turned ? spec_transposed(&form->type) : form->type;
+    bool has_elements =
+        !form || (form->codes_are_elements && !form->offsets &&
+                  type->written->decoder->nodes[form->nodes[FACTOR_CODES]].number == PART_CODES);
+    *suits = found->target.capability >= FIRST_WITH_MMA && has_elements &&
+             (!seen.scaled || seen.block.columns == FPJIT_WHOLE || seen.block.columns % 16 == 0);
     return FPJIT_OK;
 }
 

@@ -16,7 +16,7 @@ typedef struct launcher {
     const cuda_driver *driver;
     CUstream stream;
     uintptr_t workspace;
-    int64_t starts[2 * MOST_NODES]; /* Of each stored value. */
+    int64_t starts[MOST_STORAGES]; /* Of each stored value. */
 } launcher;
 
 /* The kernel's argument ends with the run's words, straight after the planes that it has. */
@@ -35,7 +35,7 @@ typedef struct tensor_maps {
 
 static int64_t depth_of(const cuda_step *step, const extent *shapes)
 {
-    return step->gemm ? shapes[step->gemm->node->operands[GEMM_A]].columns : 0;
+    return step->gemm ? frame_shape(&step->terms, shapes).columns : 0;
 }
 
 /* Such a GEMM still reads scales, to multiply a total of 0. */
@@ -57,8 +57,7 @@ static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *sha
         view unused[PARTS];
         if (starts)
             starts[i] = used;
-        used = storage_place(&p->storages[i], shapes[p->storages[i].value], WIDEST_ACCESS, 0, used,
-                             unused);
+        used = storage_place(&p->storages[i], shapes, WIDEST_ACCESS, 0, used, unused);
     }
     return used;
 }
@@ -75,14 +74,14 @@ static view plane_view(const launcher *l, int plane)
 {
     int index = storage_of_plane(plane);
     const storage *s = &l->passes->storages[index];
-    extent shape = l->run->shapes[s->value];
-    if (extent_is_empty(extent_grid(shape, spec_part_block(&s->type, part_of_plane(plane)))))
+    if (extent_is_empty(spec_part_shape(&s->type, part_of_plane(plane),
+                                        frame_shape(&s->frame, l->run->shapes))))
         return (view){.address = l->workspace};
     if (index < l->passes->input_count + l->passes->output_count)
         return view_flipped(l->run->ports[index].planes[part_of_plane(plane)].view,
                             s->layout.flipped);
     view planes[PARTS];
-    storage_place(s, shape, WIDEST_ACCESS, l->workspace, l->starts[index], planes);
+    storage_place(s, l->run->shapes, WIDEST_ACCESS, l->workspace, l->starts[index], planes);
     return view_flipped(planes[part_of_plane(plane)], s->layout.flipped);
 }
 
@@ -109,14 +108,14 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
                                     fpjit_error *error)
 {
     const extent *shapes = l->run->shapes;
-    extent shape = extent_grid(extent_flipped(shapes[step->domain.value], step->domain.flipped),
-                               step->domain_block);
+    extent shape = frame_shape(&step->frame, shapes);
     for (int i = 0; i < step->plane_count; i++) {
         view in_bits = plane_view(l, step->planes[i].plane);
         made->planes[i] = (launch_plane){in_bits.address, in_bits.strides};
     }
 
-    made->sizes = (launch_sizes){shape, depth_of(step, shapes)};
+    made->sizes =
+        (launch_sizes){shape, depth_of(step, shapes), 0, frame_shape(&step->terms, shapes)};
     int64_t count = shape.rows * shape.columns, joined = step->joined_columns;
     bool joins = count > 0 && can_join_rows(step, shape, made->planes);
     if (joins)
@@ -197,7 +196,7 @@ static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
                         l->stream));
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
         const storage *s = &p->storages[i];
-        extent shape = l->run->shapes[s->value];
+        extent shape = frame_shape(&s->frame, l->run->shapes);
         size_t bytes = (size_t)(shape.rows * shape.columns * storage_code_bits(s) / 8);
         if (s->holds_keys && bytes)
             TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async,
@@ -209,12 +208,15 @@ static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
 static fpjit_status check_addresses(const launcher *l, const gpu *device, fpjit_error *error)
 {
     for (int i = 0; i < l->passes->input_count + l->passes->output_count; i++) {
-        for (int which = 0; which < PARTS; which++) {
+        for (int which = 0; which < l->run->ports[i].count; which++) {
             const bound_plane *plane = &l->run->ports[i].planes[which];
             if (!plane_is_empty(plane))
-                TRY(run_blame_port(l->run->kernel, i,
-                                   gpu_check_reach(device, plane->start, part_names[which], error),
-                                   error));
+                TRY(run_blame_port(
+                    l->run->kernel, i,
+                    gpu_check_reach(device, plane->start,
+                                    spec_part_name(&l->passes->storages[i].type, (part)which),
+                                    error),
+                    error));
         }
     }
     return l->run->needs.bytes ? gpu_check_reach(device, l->workspace, "workspace", error)

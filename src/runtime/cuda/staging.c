@@ -19,7 +19,7 @@ typedef struct staging {
     bound_run *run;
     const cuda_driver *driver;
     CUstream stream;
-    host_plane planes[2 * PARTS * MOST_PORTS];
+    host_plane planes[MOST_PORT_PLANES];
     int count;
 } staging;
 
@@ -33,12 +33,12 @@ static int by_start(const void *a, const void *b)
 static size_t lay_out_spans(staging *s)
 {
     const pass_list *p = &s->run->kernel->passes;
-    for (int i = 0; i < PARTS * (p->input_count + p->output_count); i++) {
-        bound_tensor *port = &s->run->ports[i / PARTS];
-        bound_plane *plane = &port->planes[i % PARTS];
-        if (port->is_on_host && !plane_is_empty(plane))
-            s->planes[s->count++] = (host_plane){plane, i / PARTS >= p->input_count, plane->start,
-                                                 plane->end - plane->start};
+    for (int i = 0; i < p->input_count + p->output_count; i++) {
+        const bound_tensor *port = &s->run->ports[i];
+        for (bound_plane *plane = port->planes; plane < port->planes + port->count; plane++)
+            if (port->is_on_host && !plane_is_empty(plane))
+                s->planes[s->count++] = (host_plane){plane, i >= p->input_count, plane->start,
+                                                     plane->end - plane->start};
     }
     qsort(s->planes, (size_t)s->count, sizeof *s->planes, by_start);
 

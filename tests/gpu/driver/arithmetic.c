@@ -123,6 +123,11 @@ void run_rcp(warp *w, const instruction *in)
     BY_TYPE(0, of_f32(1 / f32(a)), bits_of_double(1 / double_of_bits(a)));
 }
 
+void run_sqrt(warp *w, const instruction *in)
+{
+    BY_TYPE(0, of_f32(sqrtf(f32(a))), bits_of_double(sqrt(double_of_bits(a))));
+}
+
 void run_fma(warp *w, const instruction *in)
 {
     BY_TYPE(0, of_f32(fmaf(f32(a), f32(b), f32(c))),
@@ -245,8 +250,9 @@ void run_shfl(warp *w, const instruction *in)
 {
     lanes taken, is_inside;
     for (uint64_t i = 0; i < LANES; i++) {
-        uint64_t step = input(w, in, 1)[i] & 31,
-                 from = in->flags & FLAG(BFLY) ? i ^ step : i + step;
+        uint64_t step = input(w, in, 1)[i] & 31, from = in->flags & FLAG(BFLY)  ? i ^ step
+                                                        : in->flags & FLAG(IDX) ? step
+                                                                                : i + step;
         if ((uint32_t)input(w, in, 2)[i] != 31)
             fault(w, in, (int)i, "only shuffles over a whole warp are known");
         is_inside.of[i] = from < LANES;

@@ -198,9 +198,9 @@ behaviour run_nothing, run_trap, run_fma_f16x2, run_fma_bf16x2, run_ldmatrix, ru
     run_mbarrier_init, run_mbarrier_arrive, run_mbarrier_try_wait, run_proxy_fence, run_wgmma_fence,
     run_wgmma_commit, run_wgmma_wait, run_wgmma;
 
-behaviour run_mov, run_add, run_sub, run_mul, run_mad, run_div, run_rem, run_rcp, run_fma, run_neg,
-    run_abs, run_copysign, run_min, run_max, run_and, run_or, run_xor, run_not, run_shl, run_shr,
-    run_shf, run_bfe, run_bfi, run_prmt, run_setp, run_selp, run_cvt, run_shfl, run_vote, run_cvta,
-    run_ld, run_st, run_atom;
+behaviour run_mov, run_add, run_sub, run_mul, run_mad, run_div, run_rem, run_rcp, run_sqrt, run_fma,
+    run_neg, run_abs, run_copysign, run_min, run_max, run_and, run_or, run_xor, run_not, run_shl,
+    run_shr, run_shf, run_bfe, run_bfi, run_prmt, run_setp, run_selp, run_cvt, run_shfl, run_vote,
+    run_cvta, run_ld, run_st, run_atom;
 
 #endif

@@ -47,6 +47,7 @@ typedef struct ptx_type {
     X(UNI, "uni")             \
     X(SYNC, "sync")           \
     X(BFLY, "bfly")           \
+    X(IDX, "idx")             \
     X(DOWN, "down")           \
     X(ANY, "any")             \
     X(ADD, "add")             \
