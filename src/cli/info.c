@@ -113,7 +113,7 @@ static json_t *info_json(const fpjit_spec *spec, const fpjit_spec_info *info, co
 
 static void print_code(const fpjit_spec_info *info)
 {
-    printf("code            %d bits: ", info->bits);
+    printf("code            %d bit%s: ", info->bits, info->bits == 1 ? "" : "s");
     if (info->table_size)
         printf("an index into a table of %d values\n", info->table_size);
     else if (strncmp(info->element, "posit", strlen("posit")) == 0)

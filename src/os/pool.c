@@ -143,9 +143,6 @@ static void drain(pool *p)
 static void *worker_main(void *argument)
 {
     pool *p = argument;
-    /* It has inherited its creator's mask, which may be of one core. */
-    if (p->knows_cores)
-        sched_setaffinity(0, sizeof p->cores, &p->cores);
     pthread_mutex_lock(&p->mutex);
     while (!p->stopping) {
         drain(p);
@@ -181,6 +178,9 @@ static int start_workers(pool *p)
     int failure = 0;
     while (!p->host && !failure && p->started < p->threads - 1) {
         failure = thread_start(&p->workers[p->started], 0, worker_main, p);
+        /* It has inherited its creator's mask, which may be of one core. */
+        if (!failure && p->knows_cores)
+            pthread_setaffinity_np(p->workers[p->started], sizeof p->cores, &p->cores);
         p->started += !failure;
     }
     return failure;
