@@ -12,6 +12,7 @@ typedef struct contender {
 } contender;
 
 void race(contender *contenders, int count, int rounds);
+double fastest_of(const contender *contenders, int count);
 double median_of(double *samples, int count);
 
 /* Rows whose label does not match this extended regular expression are passed over. */
@@ -43,10 +44,22 @@ typedef struct traffic {
 
 enum { TRAFFIC_VARIANTS = 4 };
 void traffic_run(void *argument);
+/* The same by memcpy, for tensors of one size. */
+void memcpy_run(void *argument);
+
+/* A loop that only reads every plane of some tensors, as 1, 2, 4 or 8 streams in each thread. */
+typedef struct reading {
+    const fpjit_tensor *tensors;
+    int count, threads, streams;
+} reading;
+
+enum { READING_VARIANTS = 4 };
+void reading_run(void *argument);
 
 typedef struct cast_call {
     fpjit_context *context;
     const fpjit_tensor *from, *to;
+    const fpjit_spec *through; /* For a round trip. */
 } cast_call;
 
 void cast_call_run(void *argument);

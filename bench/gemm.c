@@ -1,11 +1,12 @@
-/* Products with their decoding, beside each BLAS on the decoded operands, and beside ggml. */
+/* Products with their decoding, beside each BLAS on the decoded operands, and beside ggml, oneDNN
+ * and the speed of reading. */
 #include "gemm_rows.h"
 #include "peers.h"
 
 #include <math.h>
 #include <stdio.h>
 
-enum { ROUNDS = 11, REFERENCE_ROWS = 4 };
+enum { ROUNDS = 7, REFERENCE_ROWS = 4 };
 static const double rest_seconds = 0.03; /* Until a library's idle threads sleep. */
 
 typedef struct decoded {
@@ -19,7 +20,8 @@ typedef struct blas_entry {
     fpjit_tensor c;
 } blas_entry;
 
-/* Ours runs first, then each BLAS, then ggml if it can, then ours on prepacked weights. */
+/* Ours runs first, then each BLAS, then ggml if it can, then the yardsticks that the row asks for,
+ * then ours on prepacked weights. */
 typedef struct contest {
     const char *label;
     product work, prepacked;
@@ -29,7 +31,11 @@ typedef struct contest {
     blas_entry blas[MOST_BLAS];
     int blas_count;
     ggml_product *ggml;
-    contender contenders[MOST_BLAS + 3];
+    onednn_product *onednn;
+    reading readers[READING_VARIANTS];
+    const contender *limits;
+    int limit_count;
+    contender contenders[MOST_BLAS + 3 + READING_VARIANTS];
 } contest;
 
 static void blas_run(void *argument)
@@ -39,13 +45,14 @@ static void blas_run(void *argument)
         blas_multiply(e->library, &e->operands->a, &e->operands->b.tensors[i], &e->c);
 }
 
-/* As f32, stored the same way. */
-static fpjit_tensor decode(fpjit_context *context, fpjit_tensor q, const char *through)
+/* Stored the same way. */
+static fpjit_tensor decode(fpjit_context *context, fpjit_tensor q, const char *through,
+                           const char *type)
 {
-    fpjit_tensor y = blank_tensor("f32", q.rows, q.columns);
+    fpjit_tensor y = blank_tensor(type, q.rows, q.columns);
     y.transposed = q.transposed;
     fpjit_error error;
-    insist_ok(fpjit_simulate(context, &q, spec_named(through ? through : "f32"), &y, NULL, &error),
+    insist_ok(fpjit_simulate(context, &q, spec_named(through ? through : type), &y, NULL, &error),
               &error);
     return y;
 }
@@ -56,8 +63,11 @@ static verdict compare_results(const fpjit_tensor *actual, const fpjit_tensor *e
     const float *x = actual->codes.data, *y = expected->codes.data;
     double signal = 0, noise = 0;
     for (int64_t i = 0; i < expected->rows * expected->columns; i++) {
-        signal += (double)y[i] * y[i];
-        noise += ((double)x[i] - y[i]) * ((double)x[i] - y[i]);
+        double right = expected->spec->value.element.bits == 64
+                           ? ((const double *)expected->codes.data)[i]
+                           : y[i];
+        signal += right * right;
+        noise += (x[i] - right) * (x[i] - right);
     }
     return sqrt(noise / signal) < most_error
                ? NULL
@@ -124,6 +134,14 @@ static void print_results(const contest *c, const gemm_row *row, int threads)
         print_ratios(c, row, "    prepacked", threads,
                      c->contenders[c->contender_count - 1].median_seconds / c->prepacked.b.count,
                      fastest);
+    if (c->onednn)
+        print_ratio("    beside oneDNN's int8", threads, c->contenders[0].median_seconds,
+                    c->limits->median_seconds, row->onednn_target);
+    else if (c->limit_count)
+        print_ratio("    prepacked, beside reading", threads,
+                    c->contenders[c->contender_count - 1].median_seconds / c->prepacked.b.count,
+                    fastest_of(c->limits, c->limit_count) / c->prepacked.b.count,
+                    row->reading_target);
     for (int i = 0; i < c->blas_count; i++)
         printf("%s%s %.3f ms", i ? ", " : "    ", c->blas[i].library->name, 1e3 * seconds[i]);
     printf("; %s\n", fpjit_kernel_schedule(c->ours.kernel, 0));
@@ -134,15 +152,19 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
 {
     fpjit_context *context = c->work.context;
     double rest = threads > 1 ? rest_seconds : 0;
-    c->operands = (decoded){decode(context, c->work.inputs[0], row->kind.quantized_a),
-                            copies_create(decode(context, c->work.inputs[1], NULL), size.is_cold)};
+    /* Only f64 holds their sums exactly. */
+    const char *type =
+        strcmp(row->kind.a, "f64") == 0 || strcmp(row->kind.a, "int16") == 0 ? "f64" : "f32";
+    c->operands =
+        (decoded){decode(context, c->work.inputs[0], row->kind.quantized_a, type),
+                  copies_create(decode(context, c->work.inputs[1], NULL, type), size.is_cold)};
     int count = 0;
     c->contenders[count++] = (contender){product_run, &c->ours, rest};
     c->blas_count = others->blas_count;
     for (int i = 0; i < c->blas_count; i++) {
         others->blas[i].set_threads(threads);
         c->blas[i] =
-            (blas_entry){&others->blas[i], &c->operands, blank_tensor("f32", size.m, size.n)};
+            (blas_entry){&others->blas[i], &c->operands, blank_tensor(type, size.m, size.n)};
         c->contenders[count++] = (contender){blas_run, &c->blas[i], rest};
     }
     c->ggml = size.is_cold ? ggml_product_create(&c->operands.a, &c->work.inputs[1],
@@ -150,6 +172,17 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
                            : NULL;
     if (c->ggml)
         c->contenders[count++] = (contender){ggml_product_run, c->ggml, rest};
+    c->limits = c->contenders + count;
+    if (row->onednn_target > 0)
+        c->onednn = onednn_product_create(context, size.m, size.n, size.k,
+                                          c->work.inputs[1].transposed, threads);
+    if (c->onednn)
+        c->contenders[count++] = (contender){onednn_product_run, c->onednn, rest};
+    for (int i = 0; row->reading_target > 0 && i < READING_VARIANTS; i++) {
+        c->readers[i] = (reading){c->prepacked.b.tensors, c->prepacked.b.count, threads, 1 << i};
+        c->contenders[count++] = (contender){reading_run, &c->readers[i], rest};
+    }
+    c->limit_count = (int)(c->contenders + count - c->limits);
     if (c->ours_prepacked.kernel)
         c->contenders[count++] = (contender){product_run, &c->ours_prepacked, rest};
     c->contender_count = count;
@@ -161,6 +194,7 @@ static void hold_contest(contest *c, const peers *others, const gemm_row *row, p
 static void contest_free(contest *c)
 {
     ggml_product_free(c->ggml);
+    onednn_product_free(c->onednn);
     for (int i = 0; i < c->blas_count; i++)
         fpjit_tensor_free(&c->blas[i].c);
     fpjit_tensor_free(&c->operands.a);
@@ -187,7 +221,7 @@ void bench_gemm(const peers *others, const char *schedule, int threads)
             contest c = {label, product_create(context, kind, table->size)};
             c.ours = product_prepare(&c.work, schedule);
             if (table->size.is_cold) {
-                c.prepacked = product_prepack(&c.work);
+                c.prepacked = product_prepack(&c.work, true);
                 c.ours_prepacked = product_prepare(&c.prepacked, schedule);
             }
             hold_contest(&c, others, row, table->size, threads);

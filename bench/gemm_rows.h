@@ -8,6 +8,7 @@ typedef struct gemm_row {
     double target;      /* Beside the faster BLAS. 0 for none. */
     product_kind kind;  /* Its `a` is NULL after a table's last row. */
     double ggml_target; /* If set, it takes the place of the other where ggml repacks. */
+    double onednn_target, reading_target; /* Beside its int8; and prepacked, beside reading. */
 } gemm_row;
 
 typedef struct gemm_table {

@@ -27,21 +27,27 @@ void race(contender *contenders, int count, int rounds)
     free(samples);
 }
 
+double fastest_of(const contender *contenders, int count)
+{
+    double fastest = contenders[0].median_seconds;
+    for (int i = 1; i < count; i++)
+        fastest = contenders[i].median_seconds < fastest ? contenders[i].median_seconds : fastest;
+    return fastest;
+}
+
 typedef struct settings {
-    const char *openblas, *mkl, *ggml, *schedule;
+    const char *openblas, *mkl, *ggml, *onednn, *schedule;
     int least_threads, most_threads;
     bool tunes;
 } settings;
 
 static bool read_settings(int argc, char **argv, settings *s)
 {
-    static const struct option options[] = {{"openblas", required_argument, NULL, 'o'},
-                                            {"mkl", required_argument, NULL, 'm'},
-                                            {"ggml", required_argument, NULL, 'g'},
-                                            {"schedule", required_argument, NULL, 's'},
-                                            {"tuner", no_argument, NULL, 'u'},
-                                            {"threads", required_argument, NULL, 't'},
-                                            {0}};
+    static const struct option options[] = {
+        {"openblas", required_argument, NULL, 'o'}, {"mkl", required_argument, NULL, 'm'},
+        {"ggml", required_argument, NULL, 'g'},     {"onednn", required_argument, NULL, 'd'},
+        {"schedule", required_argument, NULL, 's'}, {"tuner", no_argument, NULL, 'u'},
+        {"threads", required_argument, NULL, 't'},  {0}};
     *s = (settings){.least_threads = 1, .most_threads = usable_cores()};
     for (int letter = 0; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (letter == 'o')
@@ -50,6 +56,8 @@ static bool read_settings(int argc, char **argv, settings *s)
             s->mkl = optarg;
         else if (letter == 'g')
             s->ggml = optarg;
+        else if (letter == 'd')
+            s->onednn = optarg;
         else if (letter == 's')
             s->schedule = optarg;
         else if (letter == 'u')
@@ -66,6 +74,9 @@ static bool read_settings(int argc, char **argv, settings *s)
 
 static peers open_peers(const settings *s)
 {
+    /* First, or it would bind to MKL's OpenMP, and ignore the threads that it is given. */
+    if (s->onednn)
+        onednn_open(s->onednn);
     peers others = {{blas_open_openblas(s->openblas)}, 1};
     if (s->mkl)
         others.blas[others.blas_count++] = blas_open_mkl(s->mkl);
@@ -73,7 +84,8 @@ static peers open_peers(const settings *s)
         printf("%s\n", others.blas[i].version);
     if (s->ggml)
         printf("ggml %s\n", ggml_open(s->ggml));
-    printf("%s%s\n", s->mkl ? "" : "no MKL\n", s->ggml ? "" : "no ggml\n");
+    printf("%s%s%s\n", s->mkl ? "" : "no MKL\n", s->ggml ? "" : "no ggml\n",
+           s->onednn ? "" : "no oneDNN\n");
     return others;
 }
 
@@ -84,6 +96,8 @@ static void bench_kernels(const settings *s)
     for (int threads = s->least_threads;; threads = s->most_threads) {
         bench_casts(threads);
         bench_gemm(&others, s->schedule, threads);
+        bench_shapes(&others, s->schedule, threads);
+        bench_random_formats(threads);
         bench_written(threads);
         if (threads == s->most_threads)
             return;
@@ -94,9 +108,10 @@ int main(int argc, char **argv)
 {
     settings s;
     if (!read_settings(argc, argv, &s)) {
-        fprintf(stderr, "usage: fpjit-bench --openblas LIBRARY [--mkl LIBRARY] [--ggml LIBRARY]\n"
-                        "                   [--schedule TEXT] [--threads N] [FILTER]\n"
-                        "       fpjit-bench --tuner [--threads N] [FILTER]\n");
+        fprintf(stderr,
+                "usage: fpjit-bench --openblas LIBRARY [--mkl LIBRARY] [--ggml LIBRARY]\n"
+                "                   [--onednn LIBRARY] [--schedule TEXT] [--threads N] [FILTER]\n"
+                "       fpjit-bench --tuner [--threads N] [FILTER]\n");
         return 2;
     }
     if (s.tunes)

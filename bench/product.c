@@ -63,7 +63,7 @@ product product_create(fpjit_context *context, const product_kind *kind, product
     return p;
 }
 
-product product_prepack(const product *p)
+product product_prepack(const product *p, bool is_cold)
 {
     product made = *p;
     fpjit_prepacked *prepacked = NULL;
@@ -76,7 +76,7 @@ product product_prepack(const product *p)
               &error);
     made.inputs[1].spec = spec_handle(&seen.spec->value);
     fpjit_prepacked_free(prepacked);
-    made.b = copies_create(made.inputs[1], true);
+    made.b = copies_create(made.inputs[1], is_cold);
     made.c = blank_tensor("f32", p->c.rows, p->c.columns);
     return made;
 }
@@ -124,4 +124,25 @@ void product_run(void *entry)
         fpjit_arguments arguments = {sizeof arguments, inputs, &p->c, 2, 1, .seed = &product_seed};
         insist_ok(fpjit_call(p->context, e->kernel, &arguments, &error), &error);
     }
+}
+
+void product_check(const product *p, const fpjit_tensor *c, const char *label)
+{
+    placed parts[] = {{p->inputs[0]}, {p->inputs[1]}, {*c}};
+    parts[0].tensor.rows = parts[2].tensor.rows = 1;
+    parts[1].tensor.rows = parts[2].tensor.columns = 64;
+    matrix values[] = {
+        [1] = placed_read(&parts[0]), placed_read(&parts[1]), placed_read(&parts[2])};
+    const node *cast = &p->graph->nodes[p->graph->nodes[p->graph->count - 2].operands[GEMM_A]];
+    if (cast->op == OP_CAST) {
+        double *row = matrix_values(&values[1], false);
+        matrix_free(&values[1]);
+        values[1] = matrix_quantize(row, values[1].shape, &cast->type, 0);
+        free(row);
+    }
+    insist(
+        check_product(&(node){spec_f32, .op = OP_GEMM, .operands = {1, 2}}, values, &values[3], 0),
+        label);
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        matrix_free(&values[i]);
 }

@@ -42,9 +42,12 @@ extern const uint64_t product_seed;
 
 product product_create(fpjit_context *context, const product_kind *kind, product_size size);
 /* With the same a and graph, which it borrows. Free it with product_free_prepacked. */
-product product_prepack(const product *p);
+product product_prepack(const product *p, bool is_cold);
 void product_free_prepacked(product *p);
 void product_free(product *p);
+/* Holds some results in the first row of `c`, which a prepacked twin may have made, to the bound.
+ */
+void product_check(const product *p, const fpjit_tensor *c, const char *label);
 /* They point into the product. */
 fpjit_prepare_options product_options(const product *p);
 /* Without a schedule it takes the tuned one, else the heuristic's. */

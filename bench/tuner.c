@@ -93,12 +93,14 @@ static void compare(product_entry *tuned, product_entry *other, const char *labe
     printf("        %s\n", is_same ? "the same schedule" : schedule);
 }
 
-static void bench_shape(const product *p, const char *label, int threads)
+static void bench_shape(const product *p, const char *label, int threads, bool searches_widely)
 {
     char *listing = NULL, line[100];
     int count = 0;
     scored *schedules = list_schedules(p, &listing, &count);
-    insist(count >= SEARCHED ? NULL : failure("only %d schedules are legal", count), label);
+    insist(count >= SEARCHED || !searches_widely ? NULL
+                                                 : failure("only %d schedules are legal", count),
+           label);
     product_entry heuristic = product_prepare(p, schedules[0].schedule);
     product_run(&heuristic);
     fpjit_tensor expected = {.size = sizeof expected};
@@ -113,20 +115,20 @@ static void bench_shape(const product *p, const char *label, int threads)
               &error);
     product_entry tuned = product_prepare(p, NULL);
     check_result(&tuned, &expected);
-    rank(schedules, SEARCHED, &heuristic, &expected, SIFTING_ROUNDS);
-    rank(schedules, FINALISTS, &heuristic, &expected, FINAL_ROUNDS);
-    product_entry best = product_prepare(p, schedules[0].schedule);
-
     print_heading(label, "other ms", true);
-    compare(&tuned, &heuristic, "    tuned, beside the heuristic", threads, 1);
-    snprintf(line, sizeof line, "    tuned, beside the best of %d of %d schedules", SEARCHED,
-             count);
-    compare(&tuned, &best, line, threads, 0.95);
-    printf("    the tuned one is %s\n", fpjit_kernel_schedule(tuned.kernel, 0));
+    compare(&heuristic, &tuned, "    the heuristic, beside the tuned one", threads, 0.95);
+    if (searches_widely) {
+        rank(schedules, SEARCHED, &heuristic, &expected, SIFTING_ROUNDS);
+        rank(schedules, FINALISTS, &heuristic, &expected, FINAL_ROUNDS);
+        product_entry best = product_prepare(p, schedules[0].schedule);
+        snprintf(line, sizeof line, "    tuned, beside the best of %d of %d schedules", SEARCHED,
+                 count);
+        compare(&tuned, &best, line, threads, 0.95);
+        fpjit_kernel_free(best.kernel);
+    }
 
     fpjit_kernel_free(heuristic.kernel);
     fpjit_kernel_free(tuned.kernel);
-    fpjit_kernel_free(best.kernel);
     fpjit_tensor_free(&expected);
     free(schedules);
     fpjit_free(listing);
@@ -137,18 +139,31 @@ void bench_tuner(int threads)
     static const struct {
         product_size size;
         product_kind kind;
+        bool prepacks;
     } shapes[] = {{{1024, 1024, 1024}, {"bf16", "e4m3.T"}},
                   {{16, 4096, 4096}, {"f32", "mxfp4.T"}},
+                  {{2048, 2048, 2048}, {"int8:block=row", "int8:block=row.T"}},
+                  {{512, 2048, 2048}, {"mxfp4", "mxfp4.T"}},
+                  {{1, 4096, 4096}, {"f32", "mxfp4.T", "int8:block=32"}, true},
+                  {{1, 960, 2560}, {"f32", "nf4.T"}, true},
+                  {{8, 1536, 576}, {"f32", "q4_k.T", "int8:block=32"}, true},
+                  {{32, 2560, 960}, {"f32", "nvfp4.T"}, true},
+                  {{256, 2560, 960}, {"f32", "q4_0.T", "int8:block=32"}, true},
                   {{97, 1031, 2053}, {"e3m1:bias=5", "f16"}}};
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         product_size size = shapes[i].size;
         char label[100];
         snprintf(label, sizeof label, "tune %dx%dx%d, %s x %s", (int)size.m, (int)size.n,
                  (int)size.k, shapes[i].kind.a, shapes[i].kind.b);
+        /* Those with hundreds of schedules, whose runs are short. */
+        bool searches_widely = !shapes[i].prepacks && size.m * size.n * size.k <= INT64_C(1) << 30;
         if (!is_selected(label))
             continue;
         product p = product_create(must_create_context(NULL, threads), &shapes[i].kind, size);
-        bench_shape(&p, label, threads);
+        product prepacked = shapes[i].prepacks ? product_prepack(&p, false) : p;
+        bench_shape(&prepacked, label, threads, searches_widely);
+        if (shapes[i].prepacks)
+            product_free_prepacked(&prepacked);
         fpjit_context_free(p.context);
         product_free(&p);
     }

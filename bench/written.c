@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SIDE = 4096, ROUNDS = 11, COMPILES = 7, LONGEST_FILE = 4096 };
+enum { SIDE = 4096, ROUNDS = 7, COMPILES = 5, LONGEST_FILE = 4096 };
 
 typedef struct pairing {
     const char *name, *built_in;
@@ -27,8 +27,10 @@ static const char *text_of(const pairing *p)
     if (strcmp(p->name, "pick4") != 0)
         return p->name;
     FILE *file = fopen(PICK4_PATH, "r");
-    insist(file && fread(source, 1, sizeof source - 1, file) ? NULL : "cannot be read", PICK4_PATH);
-    fclose(file);
+    size_t length = file ? fread(source, 1, sizeof source - 1, file) : 0;
+    if (file)
+        fclose(file);
+    insist(length ? NULL : "cannot be read", PICK4_PATH);
     return fpjit_spec_text(spec_named(source));
 }
 
@@ -65,28 +67,6 @@ typedef struct product_row {
     double target;
 } product_row;
 
-/* Some columns of the first row, within the bound. */
-static void check_sample(const product *p, const char *label)
-{
-    placed parts[] = {{p->inputs[0]}, {p->inputs[1]}, {p->c}};
-    parts[0].tensor.rows = parts[2].tensor.rows = 1;
-    parts[1].tensor.rows = parts[2].tensor.columns = 64;
-    matrix values[] = {
-        [1] = placed_read(&parts[0]), placed_read(&parts[1]), placed_read(&parts[2])};
-    const node *cast = &p->graph->nodes[p->graph->nodes[p->graph->count - 2].operands[GEMM_A]];
-    if (cast->op == OP_CAST) {
-        double *row = matrix_values(&values[1], false);
-        matrix_free(&values[1]);
-        values[1] = matrix_quantize(row, values[1].shape, &cast->type, 0);
-        free(row);
-    }
-    insist(
-        check_product(&(node){spec_f32, .op = OP_GEMM, .operands = {1, 2}}, values, &values[3], 0),
-        label);
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        matrix_free(&values[i]);
-}
-
 static void race_products(fpjit_context *context, const pairing *p, const product_row *row,
                           const char *label, int threads)
 {
@@ -96,15 +76,15 @@ static void race_products(fpjit_context *context, const pairing *p, const produc
     for (int i = 0; i < 2; i++) {
         char b[LONGEST_FILE];
         snprintf(b, sizeof b, "%s.T", i ? p->built_in : text_of(p));
-        plain[i] = product_create(context, &(product_kind){"f32", b, row->quantized_a}, row->size);
-        used[i] = row->prepacks ? product_prepack(&plain[i]) : plain[i];
+        product_size size = row->size;
+        size.is_cold = size.is_cold && !row->prepacks;
+        plain[i] = product_create(context, &(product_kind){"f32", b, row->quantized_a}, size);
+        used[i] = row->prepacks ? product_prepack(&plain[i], true) : plain[i];
         entries[i] = product_prepare(&used[i], NULL);
         pair[i] = (contender){product_run, &entries[i]};
     }
     race(pair, 2, ROUNDS);
-    product checked = plain[0];
-    checked.c = used[0].c;
-    check_sample(&checked, label);
+    product_check(&plain[0], &used[0].c, label);
     print_ratio(label, threads, pair[0].median_seconds / used[0].b.count,
                 pair[1].median_seconds / used[1].b.count, row->target);
     for (int i = 0; i < 2; i++) {

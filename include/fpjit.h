@@ -520,6 +520,8 @@ FPJIT_API fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_k
 
 /* Of the kernel's products, in the graph's order, or NULL past the last. It is the kernel's own. */
 FPJIT_API const char *fpjit_kernel_schedule(const fpjit_kernel *kernel, size_t product);
+/* Likewise, which instructions multiply and add. The words are for people. */
+FPJIT_API const char *fpjit_kernel_arithmetic(const fpjit_kernel *kernel, size_t product);
 
 /* These two read only the shapes of `arguments->inputs`. */
 FPJIT_API fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel,
@@ -636,6 +638,17 @@ typedef struct fpjit_candidate {
     bool is_heuristic;
     bool is_winner;   /* The winner comes once more, as its product's last. */
     bool is_recorded; /* A winner is not, if there was no time to compare it with another. */
+    bool is_tie;      /* In the ranking: it was not shown to be slower than the winner. */
+    /* The rest is set for a winner. */
+    const char *summary;    /* All that follows, as lines for people. */
+    const char *arithmetic; /* As fpjit_kernel_arithmetic gives it. */
+    /* The speed of the best other schedule over the heuristic's, and its 95% interval. All are 0 if
+     * no final race was run. */
+    double gain, least_gain, most_gain;
+    /* The time to read the inputs, and that of the multiplications alone, as measured. They are 0
+     * on a GPU. No schedule can beat the larger. */
+    double reading_seconds, arithmetic_seconds;
+    size_t tried_count, schedule_count;
 } fpjit_candidate;
 
 /* Returns false to stop. The best so far then wins. */
@@ -648,6 +661,9 @@ typedef struct fpjit_tune_options {
     double budget_seconds; /* Default: 10. */
     fpjit_candidate_callback *report;
     void *user;
+    /* Hears each of a product's candidates again once it has a winner: that first, then the others
+     * by speed, then the failures. Their times are then comparable. Its result is ignored. */
+    fpjit_candidate_callback *rank;
 } fpjit_tune_options;
 
 /* Times schedules for each product of the graph, and records the winners in the context and its

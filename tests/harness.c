@@ -1,5 +1,7 @@
 #include "harness.h"
 
+#include "codegen/cpu/target.h"
+
 #include <ftw.h>
 #include <math.h>
 #include <stdio.h>
@@ -44,12 +46,26 @@ static const bool is_sanitized = true;
 static const bool is_sanitized = false;
 #endif
 
+static bool cpu_runs(const char *name)
+{
+    const cpu_target *target = NULL;
+    return cpu_target_find(name, &target, NULL) == FPJIT_OK && cpu_target_runs_here(target);
+}
+
+/* A better target that runs here may have all the code of this one. */
+static bool is_covered(const char *target)
+{
+    return !getenv("FPJIT_TEST_CPU") &&
+           ((strcmp(target, "x86-64-v4-vbmi") == 0 && cpu_runs("x86-64-v4-bf16")) ||
+            (strcmp(target, "x86-64-v4-on-v3") == 0 && cpu_runs("x86-64-v4-vnni")));
+}
+
 static int count_cpu_targets(void)
 {
     int count = 0;
     bool runs_here;
     for (size_t i = 0; fpjit_cpu_name(i, &runs_here); i++)
-        count += runs_here;
+        count += runs_here && !is_covered(fpjit_cpu_name(i, NULL));
     return count;
 }
 
@@ -77,7 +93,8 @@ static void on_targets(target_check *check, int argument, int share)
         char gpu[32];
         snprintf(gpu, sizeof gpu, "cuda:%d", i);
         const char *target = on_gpus ? gpu : fpjit_cpu_name((size_t)i, NULL);
-        if (!runs_here || (only && strcmp(target, only) != 0) || !takes_target(place++, share))
+        if (!runs_here || is_covered(target) || (only && strcmp(target, only) != 0) ||
+            !takes_target(place++, share))
             continue;
         fpjit_context *context = must_create_context(target, 3);
         check(context, target, argument);

@@ -70,13 +70,21 @@ class Kernel:
     @property
     def schedules(self) -> tuple[str, ...]:
         """Of each product, for tensors like those of the last call. Before that, for dense ones."""
+        return self._of_each_product(_c.kernel_schedule)
+
+    @property
+    def arithmetic(self) -> tuple[str, ...]:
+        """Likewise, which instructions multiply and add."""
+        return self._of_each_product(_c.kernel_arithmetic)
+
+    def _of_each_product(self, ask: Any) -> tuple[str, ...]:
         layouts = self._last_layouts
         if layouts:
             kernel = find_launch(self, *layouts).kernel
         else:
             kernel = self._graph.prepare(self._dense_options())
-        found = (_c.kernel_schedule(kernel, product) for product in count())
-        return tuple(schedule.decode() for schedule in takewhile(bool, found))
+        found = (ask(kernel, product) for product in count())
+        return tuple(words.decode() for words in takewhile(bool, found))
 
     @property
     def source(self) -> str:

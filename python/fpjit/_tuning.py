@@ -22,9 +22,13 @@ class Candidate:
     is_heuristic: bool
     is_winner: bool
     is_recorded: bool
+    is_tie: bool = False  # It was not shown to be slower than the winner, and has that one's time.
+    summary: str | None = None  # These three are set for a winner.
+    gain: tuple[float, float, float] | None = None  # Over the heuristic, with its 95% interval.
+    share_of_limit: float | None = None
 
     def __str__(self) -> str:
-        flags = {"winner": self.is_winner, "heuristic": self.is_heuristic}
+        flags = {"winner": self.is_winner, "heuristic": self.is_heuristic, "tie": self.is_tie}
         notes = ", ".join(filter(None, [*(word for word in flags if flags[word]), self.failure]))
         speed = f"{1e3 * self.seconds:10.4f} {self.gflops:9.1f}" if self.seconds else " " * 20
         return f"{self.product:7} {speed}  {self.schedule}{f'  ({notes})' if notes else ''}"
@@ -35,6 +39,7 @@ HEADING = f"product {'ms':>10} {'GFLOP/s':>9}  schedule"
 
 def read_candidate(given: _c.Candidate) -> Candidate:
     is_timed = not given.failure and given.seconds > 0
+    limit = max(given.reading_seconds, given.arithmetic_seconds)
     return Candidate(
         given.product,
         given.schedule.decode(),
@@ -44,40 +49,42 @@ def read_candidate(given: _c.Candidate) -> Candidate:
         given.is_heuristic,
         given.is_winner,
         given.is_recorded,
+        given.is_tie,
+        given.summary.decode() if given.summary else None,
+        (given.gain, given.least_gain, given.most_gain) if given.gain else None,
+        limit / given.seconds if limit and is_timed else None,
     )
 
 
 class Search:
     def __init__(self, budget: float, shows_progress: bool) -> None:
         self.budget, self.shows_progress = budget, shows_progress
-        self.tried: dict[tuple[int, str], Candidate] = {}
+        self.tried, self.ranking = 0, list[Candidate]()
         self.goes_on = True
 
     def hear(self, _: Any, given: Any) -> bool:
-        candidate = read_candidate(given.contents)
-        self.tried[candidate.product, candidate.schedule] = candidate
+        self.tried += not given.contents.is_winner
         if self.shows_progress:
             percent = min(99, int(100 * given.contents.spent_seconds / self.budget))
-            show_progress(f"tune: {percent}%, {len(self.tried)} tried")
+            show_progress(f"tune: {percent}%, {self.tried} tried")
         return self.goes_on
+
+    def rank(self, _: Any, given: Any) -> bool:
+        self.ranking.append(read_candidate(given.contents))
+        return True
 
     def run(self, problem: Problem) -> None:
         options = _c.TuneOptions(
             prepare=pointer(problem.options()),
             budget_seconds=self.budget,
             report=_c.CandidateCallback(self.hear),
+            rank=_c.CandidateCallback(self.rank),
         )
         context = _context.current
         run_interruptibly(lambda: _c.tune(context, problem.graph.handle, options), self.stop)
 
     def stop(self) -> None:
         self.goes_on = False
-
-    def ranking(self) -> list[Candidate]:
-        return sorted(
-            self.tried.values(),
-            key=lambda c: (c.product, not c.is_winner, c.seconds is None, c.seconds or 0),
-        )
 
 
 def tune(
@@ -107,9 +114,10 @@ def tune(
         _context.forget_kernels()
         if search.shows_progress:
             show_progress("")
-        if search.tried and not quiet:
-            print(HEADING, *search.ranking(), sep="\n")
-    return search.ranking()
+        if search.ranking and not quiet:
+            summaries = [c.summary for c in search.ranking if c.summary]
+            print(*summaries, HEADING, *search.ranking, sep="\n")
+    return search.ranking
 
 
 def schedules(

@@ -226,7 +226,7 @@ bool open_input(invocation *call, const char *path, const char *output, output_k
 {
     if (!tensor_file_open(file, path, option_value(call, "from"), &call->error))
         return file->lacks_raw_spec && REFUSE_WITH_ADVICE(&call->error, ", with --from");
-    return check_output_is_harmless(output, kind, file, &call->error) &&
+    return (!output || check_output_is_harmless(output, kind, file, &call->error)) &&
            check_raw_spec_is_used(call, file);
 }
 

@@ -104,7 +104,7 @@ void show_progress(const char *label, uint64_t done, uint64_t total);
 
 /* ---- Tensors ---- */
 
-/* Opens a file under --from, unless `output` would harm it. Close it even if this fails. */
+/* Opens a file under --from, unless any `output` would harm it. Close it even if this fails. */
 bool open_input(invocation *call, const char *path, const char *output, output_kind kind,
                 tensor_file *file);
 bool check_raw_spec_is_used(invocation *call, const tensor_file *file);

@@ -18,7 +18,8 @@ static bool exports_to_output(const invocation *call)
 static bool check_options(invocation *call)
 {
     static const char *const of_product[] = {"a",          "b",      "to",   "acc",      "promote",
-                                             "quantize-a", "budget", "list", "schedule", "device"};
+                                             "quantize-a", "budget", "list", "schedule", "device",
+                                             "prepacked",  "rows",   "plot"};
     static const char *const jobs[] = {"list", "schedule", "budget"};
     for (size_t i = 0; !call->operand_count && i < sizeof of_product / sizeof *of_product; i++)
         if (option_value(call, of_product[i]))
@@ -29,6 +30,11 @@ static bool check_options(invocation *call)
             return MISUSE(call, "give --%s or --%s, but not both", job, jobs[i]);
         job = option_value(call, jobs[i]) ? jobs[i] : job;
     }
+    const char *plot = option_value(call, "plot");
+    if (plot && job && strcmp(job, "budget") != 0)
+        return MISUSE(call, "--plot draws a search, which --%s leaves out", job);
+    if (plot && !path_ends_in(plot, ".svg"))
+        return MISUSE(call, "--plot needs a name that ends in .svg, not '%s'", plot);
     if (exports_to_output(call) && (call->operand_count || option_value(call, "json")))
         return MISUSE(call, "--export - would mix the table with the report; export to a file");
     return call->operand_count || option_value(call, "import") || option_value(call, "export") ||
@@ -108,9 +114,12 @@ static bool list_schedules(invocation *call, const product *p, json_t *report)
     return done;
 }
 
-static bool work_on_product(invocation *call, const product *p, json_t *report)
+static bool work_on_products(invocation *call, const product_list *list, json_t *report)
 {
-    return (option_value(call, "list") ? list_schedules : product_search)(call, p, report);
+    if (list->is_of_checkpoint && (option_value(call, "list") || option_value(call, "schedule")))
+        return MISUSE(call, "--list and --schedule need the sizes of one product: MxNxK");
+    return option_value(call, "list") ? list_schedules(call, list->items, report)
+                                      : products_search(call, list, report);
 }
 
 /* Without a cache directory, winners would end with this process. */
@@ -126,34 +135,37 @@ static bool check_winners_last(invocation *call)
 
 static bool run_tune(invocation *call)
 {
-    product p = {0};
+    product_list list = {0};
     json_t *report = option_value(call, "json") ? json_object() : NULL;
     bool done = (report || !option_value(call, "json") || REFUSE_MEMORY(&call->error)) &&
                 check_options(call) && call_worker(call) &&
-                (!call->operand_count || product_read(call, &p)) && check_winners_last(call) &&
+                (!call->operand_count || products_read(call, &list)) && check_winners_last(call) &&
                 update_winners(call, report) &&
-                (!call->operand_count || work_on_product(call, &p, report)) &&
+                (!call->operand_count || work_on_products(call, &list, report)) &&
                 export_winners(call, report);
     if (done && report)
         done = print_json(call, json_incref(report));
     json_decref(report);
-    fpjit_graph_free(p.graph);
+    products_free(&list);
     return done;
 }
 
 const command tune_command = {
     "tune",
-    "[MxNxK]",
-    "find the fastest schedule for a product; later runs use it",
+    "[MxNxK | CHECKPOINT]",
+    "find the fastest schedule for a product, or for all of a model's; later runs use it",
     0,
     1,
     {{"a", "SPEC", "of A, which is M x K; SPEC.T if it is stored K x M"},
      {"b", "SPEC", "of B, which is K x N; SPEC.T if it is stored N x K, as in x @ w.T"},
+     {"prepacked", NULL, "B is prepacked, as a checkpoint's weights always are"},
+     {"rows", "M,...", "for a checkpoint: the rows of A to tune for (default: 1)"},
      {"to", "SPEC", "of the result (default: f32)"},
      {"quantize-a", "SPEC", "cast A to this on its way into the product"},
      {"acc", "NAME", "the accumulator: fast, a format such as bf16, or a model such as h100-fp8"},
      {"promote", "N", "add the accumulator into an f32 total after so many products"},
-     {"budget", "SECONDS", "how long to search (default: 10)"},
+     {"budget", "SECONDS", "how long to search in all (default: 10 for each product)"},
+     {"plot", "FILE", "draw speed over the tile sizes, as .svg"},
      {"list", NULL, "only list the legal schedules, with the heuristic's first"},
      {"schedule", "TEXT", "only time this schedule"},
      {"clear", NULL, "first forget all winners"},

@@ -1,18 +1,19 @@
 /* The search, with its progress and its table of candidates. */
 #include "cli/tune.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { DEFAULT_BUDGET_SECONDS = 10, PROGRESS_STEPS = 1000 };
 
 typedef struct search {
     const product *work;
     double budget_seconds;
-    json_t *tried; /* By schedule, since a candidate may be timed again. */
-    bool ran_out_of_memory, is_recorded;
+    size_t place, count; /* Among the products. */
+    json_t *result;
+    bool ran_out_of_memory;
 } search;
 
 static volatile sig_atomic_t is_interrupted;
@@ -23,27 +24,50 @@ static void on_interrupt(int number)
     is_interrupted = 1;
 }
 
-static bool hear_candidate(void *user, const fpjit_candidate *c)
+static bool hear_progress(void *user, const fpjit_candidate *c)
+{
+    const search *s = user;
+    double share =
+        ((double)s->place + fmin(c->spent_seconds / s->budget_seconds, 0.99)) / (double)s->count;
+    show_progress("tune", (uint64_t)(share * (double)PROGRESS_STEPS), PROGRESS_STEPS);
+    return !is_interrupted;
+}
+
+static json_t *outcome_json(const product *p, const fpjit_candidate *c)
+{
+    double limit = fmax(c->reading_seconds, c->arithmetic_seconds);
+    return json_pack("{s:[I,I,I], s:s, s:b, s:s, s:o, s:o, s:o, s:I, s:I, s:s, s:[]}", "shape",
+                     (json_int_t)p->m, (json_int_t)p->n, (json_int_t)p->k, "b",
+                     fpjit_spec_name(p->operands[1].spec), "recorded", c->is_recorded, "summary",
+                     c->summary, "gain", c->gain > 0 ? json_number(c->gain) : json_null(),
+                     "gain_interval",
+                     c->gain > 0 ? json_pack("[f,f]", c->least_gain, c->most_gain) : json_null(),
+                     "share_of_limit", limit > 0 ? json_number(limit / c->seconds) : json_null(),
+                     "tried", (json_int_t)c->tried_count, "legal", (json_int_t)c->schedule_count,
+                     "arithmetic", c->arithmetic, "candidates");
+}
+
+static bool hear_ranked(void *user, const fpjit_candidate *c)
 {
     search *s = user;
-    json_t *entry = json_pack(
-        "{s:s, s:o, s:o, s:o, s:b, s:b}", "schedule", c->schedule, "seconds",
-        c->failure ? json_null() : json_number(c->seconds), "gflops",
-        c->failure ? json_null() : json_number(1e-9 * c->operations / c->seconds), "failure",
-        json_text(c->failure), "heuristic", c->is_heuristic, "winner", c->is_winner);
-    if (json_object_set_new(s->tried, c->schedule, entry) != 0)
+    if (c->is_winner)
+        s->result = outcome_json(s->work, c);
+    json_t *entry =
+        json_pack("{s:s, s:o, s:o, s:o, s:b, s:b, s:b}", "schedule", c->schedule, "seconds",
+                  c->failure ? json_null() : json_number(c->seconds), "gflops",
+                  c->failure ? json_null() : json_number(1e-9 * c->operations / c->seconds),
+                  "failure", json_text(c->failure), "heuristic", c->is_heuristic, "winner",
+                  c->is_winner, "tie", c->is_tie);
+    if (json_array_append_new(json_object_get(s->result, "candidates"), entry) != 0)
         s->ran_out_of_memory = true;
-    s->is_recorded = c->is_recorded;
-    double share = fmin(c->spent_seconds / s->budget_seconds, 0.99);
-    show_progress("tune", (uint64_t)(share * (double)PROGRESS_STEPS), PROGRESS_STEPS);
-    return !is_interrupted && !s->ran_out_of_memory;
+    return true;
 }
 
 /* Ctrl-C ends the search early. A second one ends the process. */
 static bool run_search(invocation *call, search *s)
 {
-    fpjit_tune_options options = {sizeof options, &s->work->options, s->budget_seconds,
-                                  hear_candidate, s};
+    fpjit_tune_options options = {
+        sizeof options, &s->work->options, s->budget_seconds, hear_progress, s, hear_ranked};
     struct sigaction old,
         ours = {.sa_handler = on_interrupt, .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
     sigaction(SIGINT, NULL, &old);
@@ -62,32 +86,6 @@ static bool has_flag(const json_t *entry, const char *name)
     return json_is_true(json_object_get(entry, name));
 }
 
-static double rank_of(const json_t *entry)
-{
-    const json_t *seconds = json_object_get(entry, "seconds");
-    return has_flag(entry, "winner") ? -1
-           : json_is_real(seconds)   ? json_real_value(seconds)
-                                     : INFINITY;
-}
-
-/* The winner, then the others by speed, then the failures. */
-static json_t *ranked(json_t *tried)
-{
-    json_t *all = json_array(), *entry = NULL;
-    const char *schedule = NULL;
-    json_object_foreach(tried, schedule, entry)
-    {
-        size_t place = json_array_size(all);
-        while (place > 0 && rank_of(json_array_get(all, place - 1)) > rank_of(entry))
-            place--;
-        if (json_array_insert(all, place, entry) != 0) {
-            json_decref(all);
-            return NULL;
-        }
-    }
-    return all;
-}
-
 static void print_candidate(const json_t *entry)
 {
     const char *failure = json_string_value(json_object_get(entry, "failure"));
@@ -98,7 +96,8 @@ static void print_candidate(const json_t *entry)
                json_number_value(json_object_get(entry, "gflops")));
     printf("  %s", json_string_value(json_object_get(entry, "schedule")));
     const char *notes[] = {has_flag(entry, "winner") ? "winner" : NULL,
-                           has_flag(entry, "heuristic") ? "heuristic" : NULL, failure};
+                           has_flag(entry, "heuristic") ? "heuristic" : NULL,
+                           has_flag(entry, "tie") ? "tie" : NULL, failure};
     int count = 0;
     for (size_t i = 0; i < sizeof notes / sizeof *notes; i++)
         if (notes[i])
@@ -121,34 +120,62 @@ static bool report_time(invocation *call, const json_t *entry, json_t *report)
     return true;
 }
 
-static bool read_budget(invocation *call, double *seconds)
+static bool read_budget(invocation *call, size_t products, double *seconds)
 {
     const char *word = option_value(call, "budget");
     *seconds = option_value(call, "schedule") ? 0.5 : (double)DEFAULT_BUDGET_SECONDS;
     if (word && (!parse_number(call, word, seconds) || !isfinite(*seconds) || *seconds <= 0))
         return MISUSE(call, "--budget must be a positive number of seconds, not '%.80s'", word);
+    *seconds /= word ? (double)products : 1;
     return true;
 }
 
-bool product_search(invocation *call, const product *p, json_t *report)
+/* Of a checkpoint's many products, it shows only the winners. */
+static void print_search(const product *p, const json_t *result)
 {
-    search s = {p, .tried = json_object()};
-    bool done = read_budget(call, &s.budget_seconds) && run_search(call, &s);
-    if (done && p->options.schedule)
-        done = report_time(call, json_object_iter_value(json_object_iter(s.tried)), report);
-    json_t *candidates = done && !p->options.schedule ? ranked(s.tried) : NULL;
-    json_decref(s.tried);
-    if (!done || p->options.schedule)
-        return done;
-    if (!s.is_recorded)
-        print_note("there was no time to compare two schedules, so nothing was recorded");
-    if (!candidates || report)
-        return (json_object_set_new(report, "candidates", candidates) == 0 &&
-                json_object_set_new(report, "recorded", json_boolean(s.is_recorded)) == 0) ||
-               REFUSE_MEMORY(&call->error);
-    printf("%10s %9s  schedule\n", "ms", "GFLOP/s");
-    for (size_t i = 0; i < json_array_size(candidates); i++)
+    const json_t *candidates = json_object_get(result, "candidates");
+    if (p->tensors)
+        printf("%" PRId64 "x%" PRId64 "x%" PRId64 " on %s, for %zu %s\n", p->m, p->n, p->k,
+               fpjit_spec_name(p->operands[1].spec), p->tensors,
+               p->tensors == 1 ? "tensor" : "tensors");
+    printf("%s\n%10s %9s  schedule\n", json_string_value(json_object_get(result, "summary")), "ms",
+           "GFLOP/s");
+    for (size_t i = 0; i < (p->tensors ? 1 : json_array_size(candidates)); i++)
         print_candidate(json_array_get(candidates, i));
-    json_decref(candidates);
-    return true;
+    printf("%s", p->tensors ? "\n" : "");
+}
+
+static bool search_each(invocation *call, const product_list *list, json_t *results, json_t *report)
+{
+    search s = {.count = list->count};
+    if (!read_budget(call, list->count, &s.budget_seconds))
+        return false;
+    for (; s.place < list->count && !is_interrupted; s.place++) {
+        s.work = &list->items[s.place];
+        s.result = NULL;
+        bool done = run_search(call, &s);
+        if (json_array_append_new(results, s.result) != 0 || !done)
+            return done && REFUSE_MEMORY(&call->error);
+        if (s.work->options.schedule)
+            return report_time(call, json_array_get(json_object_get(s.result, "candidates"), 0),
+                               report);
+        if (!has_flag(s.result, "recorded"))
+            print_note("there was no time to compare two schedules, so nothing was recorded");
+        if (!report)
+            print_search(s.work, s.result);
+    }
+    return !report ||
+           (list->is_of_checkpoint ? json_object_set(report, "products", results)
+                                   : json_object_update(report, s.result)) == 0 ||
+           REFUSE_MEMORY(&call->error);
+}
+
+bool products_search(invocation *call, const product_list *list, json_t *report)
+{
+    const char *plot = option_value(call, "plot");
+    json_t *results = json_array();
+    bool done = search_each(call, list, results, report) &&
+                (!plot || output_print(plot, print_tile_chart, results, &call->error));
+    json_decref(results);
+    return done;
 }

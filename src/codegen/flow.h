@@ -96,9 +96,8 @@ flow **flows_of_pass(const flow_context *c);
  * decoded the way that it lies in memory, so its flow's domain may be flipped. */
 flow *flow_of_operand(const flow_context *c, int side);
 /* With a column for each of the operand's runs along K, or else a row. */
-flow *flow_of_run_scales(const flow_context *c, int side, int64_t run, bool along_k);
-/* The same for one of B's factors. */
-flow *flow_of_run_offsets(const flow_context *c, factor which, int64_t run, bool along_k);
+flow *flow_of_run_grid(const flow_context *c, run_grid which, int64_t run, bool along_k);
+extern const char *const run_grid_purposes[RUN_GRIDS];
 flow *flow_of_first_sums(const flow_context *c);
 
 /* Either may be NULL. */

@@ -89,6 +89,10 @@ flow **flows_of_pass(const flow_context *c)
     return flows;
 }
 
+const char *const run_grid_purposes[RUN_GRIDS] = {"for A's scales", "for B's scales",
+                                                  "for A's zero points", "for B's zero points",
+                                                  "for B's remainders"};
+
 flow *flow_of_operand(const flow_context *c, int side)
 {
     fpjit_value operand = product_of(c)->operands[side];
@@ -108,19 +112,12 @@ map_builder *flow_begin_on_runs(const flow_context *c, const char *purpose, int 
     return flow_begin(c, purpose, domain, extent_flipped((extent){run, 1}, along_k));
 }
 
-flow *flow_of_run_scales(const flow_context *c, int side, int64_t run, bool along_k)
-{
-    map_builder *m = flow_begin_on_runs(c, side == GEMM_A ? "for A's scales" : "for B's scales",
-                                        side, run, along_k);
-    return map_end(m, lower_run_scale(&m->low, product_of(c), side, m->owner->domain.flipped));
-}
-
-flow *flow_of_run_offsets(const flow_context *c, factor which, int64_t run, bool along_k)
+flow *flow_of_run_grid(const flow_context *c, run_grid which, int64_t run, bool along_k)
 {
     map_builder *m =
-        flow_begin_on_runs(c, which == FACTOR_ZEROS ? "for B's zero points" : "for B's remainders",
-                           GEMM_B, run, along_k);
-    return map_end(m, lower_run_offset(&m->low, product_of(c), which, m->owner->domain.flipped));
+        flow_begin_on_runs(c, run_grid_purposes[which], run_grid_side(which), run, along_k);
+    return map_end(m,
+                   lower_run_grid(&m->low, product_of(c), which, m->owner->domain.flipped, false));
 }
 
 flow *flow_of_first_sums(const flow_context *c)

@@ -7,9 +7,9 @@
 #include "ir/arithmetic.h"
 #include "ir/definition.h"
 
-/* Planes are matrices in memory. The first two belong to a GEMM's thread: a panel or its totals,
- * and the scales that it chooses for A. Then each storage has one for each part. */
-enum { NO_PLANE = -1, PLANE_GEMM, PLANE_GEMM_SCALES, PLANE_STORAGES };
+/* Planes are matrices in memory. The first three belong to a GEMM's thread: a panel or its totals,
+ * and the scales and zero points that it chooses for A. Then each storage has one for each part. */
+enum { NO_PLANE = -1, PLANE_GEMM, PLANE_GEMM_SCALES, PLANE_GEMM_ZEROS, PLANE_STORAGES };
 
 static inline int plane_of_part(int storage_index, part which)
 {
@@ -125,13 +125,18 @@ lane lower_formula(lowering *low, const node *n, bool flipped);
 
 /* What a panel holds of an operand. */
 lane lower_panel(lowering *low, const node *gemm, int side, bool flipped);
-/* What one unit of an integer operand is worth, with a position for each of its blocks along K. */
-lane lower_run_scale(lowering *low, const node *gemm, int side, bool flipped);
-/* Likewise B's remainders; or minus its zero points and the dot product's offset, as f32. */
-lane lower_run_offset(lowering *low, const node *gemm, factor which, bool flipped);
-/* A unit's worth from a scale's value, which is 0 if there is none. */
-lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *numerics, int side,
-                      lane scale);
+
+/* What applies to the sum of a run along K. A scale is what one unit of an integer operand is
+ * worth. A zero is the i32 that turns a panel's entry into the operand's integer. */
+typedef enum run_grid { A_SCALES, B_SCALES, A_ZEROS, B_ZEROS, B_REMAINDERS, RUN_GRIDS } run_grid;
+
+static inline int run_grid_side(run_grid which)
+{
+    return which == A_SCALES || which == A_ZEROS ? GEMM_A : GEMM_B;
+}
+
+/* With a position for each of the operand's runs, or with one for each block if `by_blocks`. */
+lane lower_run_grid(lowering *low, const node *gemm, run_grid which, bool flipped, bool by_blocks);
 /* The sum with which a result starts, if it starts from C. */
 lane lower_gemm_start(lowering *low, const node *gemm);
 /* The code of a GEMM's result, from the total in PLANE_GEMM. */

@@ -3,6 +3,8 @@
 
 #include "base/numbers.h"
 
+#include <math.h>
+
 static lane_type float_type(int bits)
 {
     return bits == 64 ? TYPE_F64 : TYPE_F32;
@@ -38,7 +40,7 @@ static lane count_units(lowering *low, fpjit_value operand, bool flipped)
             counts[i] = (uint64_t)(int64_t)(f.table->values[i] / unit);
         return lane_lookup(low->l, TYPE_I32, counts, f.table->count, code);
     }
-    f.bias = 1 - f.mantissa_bits;
+    f.bias += ilogb(integer_range_of(type).unit);
     return lane_emit(low->l, LANE_TO_INTEGER, TYPE_I32, lane_decode(low->l, &f, code), 0, 0);
 }
 
@@ -52,21 +54,14 @@ lane lower_panel(lowering *low, const node *gemm, int side, bool flipped)
                            lower_code(low, operand, flipped));
     if (numerics.summation != SUM_INTEGERS && numerics.summation != SUM_SCALED_RUNS)
         return lane_convert(low->l, lower_value(low, operand, flipped), type);
-    lane count = count_units(low, operand, flipped);
+    lane count = numerics.keeps_zeros[side] && node_at(low, operand)->type.has_zeros
+                     ? lane_decode_integer(low->l, &node_at(low, operand)->type.element,
+                                           lower_code(low, operand, flipped))
+                     : count_units(low, operand, flipped);
     if (!numerics.dot)
         return lane_convert(low->l, count, type);
-    count = lane_with(low->l, LANE_ADD, count, side == GEMM_B ? numerics.offset : 0);
+    count = lane_with(low->l, LANE_ADD, count, numerics.offsets[side]);
     return lane_with(low->l, LANE_AND, count, (int64_t)low_bits(32 / numerics.group));
-}
-
-lane lower_unit_worth(lowering *low, const node *gemm, const gemm_numerics *numerics, int side,
-                      lane scale)
-{
-    lane_type type = float_type(numerics->total_bits);
-    const spec *stored = operand_type(low->passes->graph, gemm, side);
-    lane unit = lane_real(low->l, type,
-                          numerics->summation == SUM_MODELLED ? 1 : integer_range_of(stored).unit);
-    return scale ? lane_binary(low->l, LANE_FMUL, lane_convert(low->l, scale, type), unit) : unit;
 }
 
 /* A position stands for a whole block along K, and for one row of A or column of B. */
@@ -77,30 +72,36 @@ static extent block_of_runs(extent block, int side, bool flipped)
     return block;
 }
 
-lane lower_run_scale(lowering *low, const node *gemm, int side, bool flipped)
+lane lower_run_grid(lowering *low, const node *gemm, run_grid which, bool flipped, bool by_blocks)
 {
+    lane_program *l = low->l;
     gemm_numerics numerics = numerics_of(low, gemm);
-    if (!operand_type(low->passes->graph, gemm, side)->scaled)
-        return lower_unit_worth(low, gemm, &numerics, side, 0);
-    grid scales = lower_part(low, gemm->operands[side], flipped, PART_SCALES);
-    scales.block = block_of_runs(scales.block, side, flipped);
-    return lower_unit_worth(low, gemm, &numerics, side,
-                            low->hooks->spread(low, &scales, SCALE_ITSELF));
-}
+    int side = run_grid_side(which);
+    const spec *stored = operand_type(low->passes->graph, gemm, side);
+    bool is_scale = which <= B_SCALES, is_factor = !is_scale && !stored->has_zeros;
+    lane_type type = float_type(numerics.total_bits);
+    double unit = numerics.summation == SUM_MODELLED ? 1 : integer_range_of(stored).unit;
+    if (!stored->scaled)
+        return lane_real(l, type, unit);
 
-lane lower_run_offset(lowering *low, const node *gemm, factor which, bool flipped)
-{
-    peeled b = graph_peel(low->passes->graph, gemm->operands[GEMM_B]);
-    extent block = extent_flipped(operand_type(low->passes->graph, gemm, GEMM_B)->block, flipped);
-    grid source = {.kind = GRID_VALUE,
-                   .value = node_at(low, b.value)->operands[which],
-                   .flipped = flipped != b.flipped,
-                   .block = block_of_runs(block, GEMM_B, flipped)};
-    lane entry = low->hooks->spread(low, &source, SCALE_ITSELF);
-    return which == FACTOR_ZEROS
-               ? lane_binary(low->l, LANE_FSUB,
-                             lane_real(low->l, TYPE_F32, -numerics_of(low, gemm).offset), entry)
-               : entry;
+    peeled written = graph_peel(low->passes->graph, gemm->operands[side]);
+    factor step = which == B_REMAINDERS ? FACTOR_REMAINDERS : FACTOR_ZEROS;
+    grid source = is_factor ? (grid){.kind = GRID_VALUE,
+                                     .value = node_at(low, written.value)->operands[step],
+                                     .flipped = flipped != written.flipped,
+                                     .block = extent_flipped(stored->block, flipped)}
+                            : lower_part(low, gemm->operands[side], flipped,
+                                         is_scale ? PART_SCALES : PART_ZEROS);
+    source.block = by_blocks ? one_by_one : block_of_runs(source.block, side, flipped);
+    lane entry =
+        low->hooks->spread(low, &source, is_scale || is_factor ? SCALE_ITSELF : SCALE_CODE);
+    if (is_scale)
+        return lane_binary(l, LANE_FMUL, lane_convert(l, entry, type), lane_real(l, type, unit));
+    if (which == B_REMAINDERS)
+        return entry;
+    lane zero = is_factor ? lane_to_integer(l, entry)
+                          : lane_decode_integer(l, &source.entry, lane_bits(l, entry));
+    return lane_binary(l, LANE_SUB, lane_integer(l, TYPE_I32, -numerics.offsets[side]), zero);
 }
 
 static lane load_total(lowering *low, const node *gemm)
@@ -111,8 +112,8 @@ static lane load_total(lowering *low, const node *gemm)
     if (numerics.summation != SUM_INTEGERS)
         return total;
     /* A block that spans all of K picks its scale by row, or by column, in the result too. */
-    lane unit = lane_binary(low->l, LANE_FMUL, lower_run_scale(low, gemm, GEMM_A, false),
-                            lower_run_scale(low, gemm, GEMM_B, false));
+    lane unit = lane_binary(low->l, LANE_FMUL, lower_run_grid(low, gemm, A_SCALES, false, false),
+                            lower_run_grid(low, gemm, B_SCALES, false, false));
     return lane_binary(low->l, LANE_FMUL, total, unit);
 }
 

@@ -40,6 +40,10 @@ typedef struct gemm_case {
     int threads;                  /* Of a CPU. */
 } gemm_case;
 
+typedef struct schedule_text {
+    char text[256];
+} schedule_text;
+
 typedef struct schedule_space {
     const skeleton *const *skeletons; /* Ends in NULL. */
     /* The heuristic: fills in whatever is not set, the skeleton too. From nothing, the result is
@@ -49,11 +53,11 @@ typedef struct schedule_space {
     fpjit_status (*check)(const gemm_case *product, const gemm_schedule *s, fpjit_error *error);
     /* False for a legal one that only repeats another at these sizes, or is hopeless. */
     bool (*is_worth_trying)(const gemm_case *product, const gemm_schedule *s);
+    /* The instructions that multiply and add, in words. */
+    schedule_text (*arithmetic)(const gemm_case *product, const gemm_schedule *s);
+    /* If set, it measures how many products a second those could make at most, on one thread. */
+    double (*peak)(const gemm_case *product, const gemm_schedule *s);
 } schedule_space;
-
-typedef struct schedule_text {
-    char text[256];
-} schedule_text;
 
 /* The next power of two. With no hint, a large size. */
 int64_t size_bucket(int64_t size);

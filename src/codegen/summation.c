@@ -4,7 +4,9 @@
 #include "ir/definition.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 enum {
     /* With fewer exact terms than this, emptying a 32-bit sum costs more than summing in f64. */
@@ -27,23 +29,47 @@ static bool fits(integer_range range, int64_t largest)
     return range.lowest >= -largest - 1 && range.largest <= largest;
 }
 
-/* The widest dot product that can neither saturate nor wrap. */
-static void choose_dot(gemm_numerics *n, integer_range a, integer_range b, unsigned dots)
+/* Of the integers as they are stored, with any zero points still in them. */
+static integer_range stored_range(const spec *type)
 {
-    int64_t offset = max64(-b.lowest, 0), top = b.largest + offset;
-    bool fits_mixed = fits(a, INT8_MAX) && top <= UINT8_MAX;
-    int64_t chain = INT16_MAX / (2 * reach_of(a) * top);
-    if (dots & DOT_SIGNED_QUADS && fits(a, INT8_MAX) && fits(b, INT8_MAX))
-        n->dot = DOT_SIGNED_QUADS;
-    else if (dots & DOT_MIXED_QUADS && fits_mixed)
-        n->dot = DOT_MIXED_QUADS;
-    else if (dots & DOT_SHORT_QUADS && fits_mixed && chain > 0)
-        n->dot = DOT_SHORT_QUADS;
-    else if (dots & DOT_PAIRS && fits(a, INT16_MAX) && fits(b, INT16_MAX))
+    spec bare = *type;
+    bare.has_zeros = false;
+    return integer_range_of(&bare);
+}
+
+/* The least shift that brings a range inside the 256 integers from `least`, if any can. */
+static bool shift_into_byte(integer_range *range, int64_t least, int *offset)
+{
+    *offset = (int)(range->lowest < least ? least - range->lowest
+                                          : min64(least + UINT8_MAX - range->largest, 0));
+    range->lowest += *offset;
+    range->largest += *offset;
+    return range->largest - range->lowest <= UINT8_MAX;
+}
+
+/* The widest dot product that can neither saturate nor wrap. */
+static void choose_dot(gemm_numerics *n, const spec *a, const spec *b, unsigned dots)
+{
+    integer_range left = stored_range(a), right = stored_range(b);
+    int offsets[2] = {0};
+    bool fit_bytes =
+        shift_into_byte(&left, INT8_MIN, &offsets[GEMM_A]) &&
+        shift_into_byte(&right, dots & DOT_SIGNED_QUADS ? INT8_MIN : 0, &offsets[GEMM_B]);
+    int64_t chain = INT16_MAX / (2 * reach_of(left) * reach_of(right));
+    unsigned quads =
+        fit_bytes ? dots & ~(unsigned)(DOT_PAIRS | (chain ? 0 : DOT_SHORT_QUADS)) : DOT_NONE;
+    if (quads) {
+        n->dot = (dot_kind)quads;
+        n->group = 4;
+        n->chain = quads == DOT_SHORT_QUADS ? (int)chain : 0;
+        memcpy(n->offsets, offsets, sizeof offsets);
+        n->keeps_zeros[GEMM_A] = a->has_zeros;
+        n->keeps_zeros[GEMM_B] = b->has_zeros;
+    } else if (dots & DOT_PAIRS && fits(integer_range_of(a), INT16_MAX) &&
+               fits(integer_range_of(b), INT16_MAX)) {
         n->dot = DOT_PAIRS;
-    n->group = n->dot == DOT_NONE ? 1 : n->dot == DOT_PAIRS ? 2 : 4;
-    n->offset = n->dot == DOT_MIXED_QUADS || n->dot == DOT_SHORT_QUADS ? (int)offset : 0;
-    n->chain = n->dot == DOT_SHORT_QUADS ? (int)chain : 0;
+        n->group = 2;
+    }
 }
 
 static bool has_power_scales(const spec *type)
@@ -58,7 +84,7 @@ static gemm_numerics in_integers(gemm_numerics n, const spec *a, const spec *b, 
     assert(product > 0);
     int64_t needed_terms = run == FPJIT_WHOLE ? FEWEST_EXACT_TERMS : run;
     if (run >= SHORTEST_DOT_RUN && INT32_MAX / product >= needed_terms)
-        choose_dot(&n, left, right, dots);
+        choose_dot(&n, a, b, dots);
     n.longest_run = (INT64_C(1) << 53) / product;
     n.exact_terms = (n.dot ? INT32_MAX : 1 << 24) / product;
     n.sum_bits = n.exact_terms >= needed_terms ? 32 : 64;
@@ -109,11 +135,37 @@ gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_
         return plain;
     gemm_numerics exact = in_integers(in_runs, a, b, traits.dots);
     exact.has_remainders = operand_has_remainders(graph, gemm->operands[GEMM_B]);
+    exact.keeps_zeros[GEMM_B] = exact.keeps_zeros[GEMM_B] || exact.has_remainders;
     if (exact.has_remainders)
-        return exact.group == 4 && LONGEST_RUN_WITH_REMAINDERS % run == 0 ? exact : plain;
+        return exact.group == 4 && LONGEST_RUN_WITH_REMAINDERS % run == 0 &&
+                       !entries_are_offset(&exact, GEMM_A)
+                   ? exact
+                   : plain;
     if (a->element.kind == FORMAT_INTEGER && b->element.kind == FORMAT_INTEGER)
         return exact;
     int64_t shortest =
         exact.dot == DOT_PAIRS ? SHORTEST_FLOAT_RUN_IN_PAIRS : SHORTEST_FLOAT_RUN_IN_QUADS;
     return exact.dot && run >= shortest ? exact : plain;
+}
+
+schedule_text summation_describe(const gemm_numerics *n, const char *instruction)
+{
+    schedule_text made;
+    char sums[80], runs[60] = "";
+    if (n->dot)
+        snprintf(sums, sizeof sums, "exact %d-bit dot products (%s)", 32 / n->group, instruction);
+    else
+        snprintf(sums, sizeof sums,
+                 n->summation == SUM_VALUES     ? "f%d multiply-adds"
+                 : n->summation == SUM_MODELLED ? "a bit-defined accumulator, in f%d lanes"
+                                                : "exact sums of integers in f%d",
+                 n->sum_bits);
+    int64_t run = min64(n->runs[GEMM_A], n->runs[GEMM_B]);
+    if (n->summation != SUM_MODELLED && run != FPJIT_WHOLE)
+        snprintf(runs, sizeof runs, ", scaled for each %" PRId64, run);
+    snprintf(made.text, sizeof made.text, "%s%s%s", sums, runs,
+             n->keeps_zeros[GEMM_A] || n->keeps_zeros[GEMM_B]
+                 ? ", with zero points taken out by sums"
+                 : "");
+    return made;
 }

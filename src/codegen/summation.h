@@ -1,9 +1,9 @@
 /* How a GEMM adds up on a target. It depends on the operands' specs and the target's instructions
- * alone, and so promotes every bit of the result before a schedule is chosen. */
+ * alone, and so settles every bit of the result before a schedule is chosen. */
 #ifndef FPJIT_CODEGEN_SUMMATION_H
 #define FPJIT_CODEGEN_SUMMATION_H
 
-#include "ir/graph.h"
+#include "codegen/schedule.h"
 #include "ir/lane.h"
 
 /* Integers add exactly over each run of constant scales. */
@@ -26,15 +26,26 @@ typedef struct gemm_numerics {
     bool starts_from_c;       /* If alpha and beta turn out to be 1. */
     int group;                /* Neighbours along K that one step takes. */
     dot_kind dot;
-    int offset; /* Added to B's integers, for an instruction that wants them unsigned. */
-    /* B has zero points and remainders, which apply with the sum of A's run. */
-    bool has_remainders;
-    int chain; /* Of DOT_SHORT_QUADS: how many steps 16 bits hold. */
+    /* Added to each side's integers, to bring them into the instruction's range. */
+    int offsets[2];
+    /* That side's panel keeps its zero points in. Sums of the other side then take them out. */
+    bool keeps_zeros[2];
+    bool has_remainders; /* B's, which apply with the sum of A's run. */
+    int chain;           /* Of DOT_SHORT_QUADS: how many steps 16 bits hold. */
 } gemm_numerics;
 
 /* Whether an operand's type leaves out the remainders of a written format. */
 bool operand_has_remainders(const fpjit_graph *graph, fpjit_value operand);
 gemm_numerics gemm_numerics_of(const fpjit_graph *graph, const node *gemm, lane_traits traits);
+
+/* `instruction` names the dot product, if it has one. */
+schedule_text summation_describe(const gemm_numerics *n, const char *instruction);
+
+/* Whether one side's entries are off by an amount that the other side's sums must take out. */
+static inline bool entries_are_offset(const gemm_numerics *numerics, int side)
+{
+    return numerics->offsets[side] || numerics->keeps_zeros[side];
+}
 
 /* Whether sums are exact only over some terms, and must then join a wider total. */
 static inline bool sums_are_narrower(const gemm_numerics *numerics)

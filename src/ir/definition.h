@@ -37,7 +37,7 @@ typedef enum factor {
     FACTORS
 } factor;
 
-enum { MOST_SELECTED_TABLES = 4, WIDEST_TABULATED_CODE = 4 };
+enum { MOST_SELECTED_TABLES = 4, WIDEST_TABULATED_CODE = 6 };
 
 typedef struct factoring {
     fpjit_value nodes[FACTORS]; /* In the decoder. */

@@ -360,7 +360,9 @@ static fpjit_status compare_with_shipped(parser *p)
 static fpjit_status read_new(parser *p, text canonical)
 {
     definition *d = p->unfinished = calloc(1, sizeof *d);
-    if (!d || !(d->text = strdup(canonical.data)))
+    if (d)
+        d->text = strdup(canonical.data);
+    if (!d || !d->text)
         return FAIL_MEMORY(p->error);
     d->shared = (interned){d->text, canonical.length, definition_destroy};
     scope outer = p->names;

@@ -174,7 +174,7 @@ static fpjit_status check_fits_format(parser *p, const call *c)
     if (c->type && !spec_is_bare(c->type))
         return PARSE_FAIL(
             p, "in a format, a spec has no block or rotation, and is not a written format");
-    if (decodes && c->op == OP_CAST && c->type->element.round == ROUND_STOCHASTIC)
+    if (decodes && c->op == OP_CAST && c->type && c->type->element.round == ROUND_STOCHASTIC)
         return PARSE_FAIL(p, "decode cannot round stochastically");
     return FPJIT_OK;
 }

@@ -206,11 +206,11 @@ static fpjit_status find_elements(definition *d, fpjit_value elements, arena *me
         return FPJIT_OK;
     }
     enumeration e = enumeration_of(d, count_cases(d, memory), elements, memory);
-    if (e.count > MOST_CASES)
+    if (e.count > (double)MOST_CASES)
         return FPJIT_OK;
     float *values = list_values(&e, memory), distinct[LARGEST_TABLE] = {0};
-    bool is_by_code =
-        e.leaf_count == 1 && e.leaves[0] == form->nodes[FACTOR_CODES] && e.count <= LARGEST_TABLE;
+    bool is_by_code = e.leaf_count == 1 && e.leaves[0] == form->nodes[FACTOR_CODES] &&
+                      e.count <= (double)LARGEST_TABLE;
     int count = is_by_code ? (int)e.count : keep_distinct(values, (int)e.count, distinct);
     format table;
     if (count == 0)

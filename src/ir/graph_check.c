@@ -138,7 +138,7 @@ static fpjit_status check_elementwise(const fpjit_graph *graph, node *n, fpjit_e
     static const char *const roles[] = {"the first operand", "the second operand",
                                         "the third operand"};
     int count = graph_ops[n->op].operands;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count && i < (int)COUNT_OF(roles); i++)
         TRY(check_operand(graph, n->operands[i], TENSOR | SCALAR,
                           count > 1 ? roles[i] : "the operand", error));
     if (n->op == OP_BITS)

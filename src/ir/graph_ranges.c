@@ -24,7 +24,7 @@ static whole_range joined(whole_range a, whole_range b)
 static whole_range of_number(double number)
 {
     float_mode host = float_mode_enter();
-    bool fits = fabs(number) <= LARGEST_WHOLE && number == floor(number);
+    bool fits = fabs(number) <= (double)LARGEST_WHOLE && number == floor(number);
     whole_range range = fits ? between((int64_t)number, (int64_t)number) : unknown;
     float_mode_leave(host);
     return range;

@@ -43,7 +43,8 @@ static void cut_statements(char *copy)
 {
     for (char *c = copy; *c; c++) {
         for (char *end = find_statement_end(c); c < end; c++)
-            *c = ends_line(*c) ? ' ' : *c;
+            if (ends_line(*c))
+                *c = ' ';
         if (!*c)
             return;
         *c = '\0';

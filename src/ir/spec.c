@@ -325,7 +325,8 @@ integer_range integer_range_of(const spec *type)
     double reach = fmax(format_largest(f), -format_lowest(f));
     double unit = f->table ? table_unit(f->table, reach) : format_least_positive(f);
     /* The unit joins the scale, and must not take a power of two out of f32's range. */
-    if (reach / unit > INT16_MAX || (type->scaled && (unit > 1 || unit < 0x1p-22)))
+    unit = type->scaled ? fmin(unit, 1) : unit;
+    if (reach / unit > INT16_MAX || (type->scaled && unit < 0x1p-22))
         return (integer_range){0};
     return (integer_range){(int64_t)(format_lowest(f) / unit), (int64_t)(format_largest(f) / unit),
                            unit};

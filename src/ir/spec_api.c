@@ -289,7 +289,7 @@ fpjit_status fpjit_spec_describe(const fpjit_spec *handle, fpjit_spec_info *info
         .rotate_columns = type->rotation && !type->rotates_down ? type->rotation : 1,
         .definition = handle->definition,
         .form = handle->form,
-        .is_transposed = type->is_turned,
+        .is_transposed = type->is_turned != 0,
         .is_read_only = type->written && !type->written->encoder,
         .period_rows = period.rows,
         .period_columns = period.columns,

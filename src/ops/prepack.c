@@ -20,12 +20,11 @@ static fpjit_status allocate_lines(fpjit_prepacked *made, const spec *type, exte
     TRY(fpjit_tensor_describe(t, sizeof *t, made->spec, shape.rows, shape.columns, error));
     t->device = device;
     const back_end *owner = back_end_of(device);
-    format codes = spec_part_format(type, PART_CODES);
     if (is_written)
-        t->codes =
-            (fpjit_plane){.bytes = (size_t)owner->prepacking->view(shape, &codes, &(view){0}),
-                          .layout = FPJIT_LAYOUT_PREPACKED,
-                          .column_stride = BLANK_CODES};
+        t->codes = (fpjit_plane){
+            .bytes = (size_t)owner->prepacking->view(type, PART_CODES, shape, &(view){0}),
+            .layout = FPJIT_LAYOUT_PREPACKED,
+            .column_stride = BLANK_CODES};
     TRY(tensor_allocate_planes(t, error));
     return is_written && t->codes.bytes
                ? owner->memory->clear(device.index, t->codes.data, t->codes.bytes, stream, error)
@@ -41,10 +40,8 @@ static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, 
     spec type = tensor_type(&lines);
     fpjit_device device = lines.device.kind == FPJIT_CPU ? context->device : lines.device;
     const prepack_calls *prepacking = back_end_of(device)->prepacking;
-    bool fits =
-             spec_has_codes(&type) && spec_part_bits(&type, PART_CODES) <= prepacking->widest_code,
-         is_written = false;
-    if (fits && prepacking->is_written)
+    bool is_written = false;
+    if (prepacking->is_written && prepacking->view(&type, PART_CODES, (extent){0}, &(view){0}) >= 0)
         TRY(prepacking->is_written(device.index, &type, &is_written, error));
     TRY(allocate_lines(made, &type, tensor_shape(&lines), device, is_written, stream, error));
 
@@ -55,7 +52,7 @@ static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, 
     TRY(call_finish(&c, context, error));
     made->tensor.transposed = true;
     made->tensor.codes.column_stride = 0;
-    if (fits && prepacking->rearrange && made->tensor.codes.bytes)
+    if (prepacking->rearrange && lines.rows > 0 && lines.columns > 0)
         return prepacking->rearrange(&made->tensor, error);
     return fpjit_synchronize(device, stream, error);
 }

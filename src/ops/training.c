@@ -153,7 +153,7 @@ static fpjit_value wide_log2(fpjit_graph *g, fpjit_value x)
         series = graph_apply_with(g, OP_ADD, APPLY(g, OP_MUL, series, square),
                                   2 * M_LOG2E / (2 * term + 1));
     fpjit_value sum = APPLY(g, OP_ADD, APPLY(g, OP_MUL, series, ratio),
-                            graph_apply_with(g, OP_ADD, exponent, 0.5 - LIFT));
+                            graph_apply_with(g, OP_ADD, exponent, 0.5 - (double)LIFT));
     return APPLY(g, OP_SELECT, graph_apply_with(g, OP_LESS, exponent, -149),
                  graph_number(g, -1e100), sum);
 }
@@ -165,7 +165,8 @@ static fpjit_value estimate_gradient(fpjit_graph *g, const format *f, fpjit_valu
 {
     fpjit_value low = neighbour(g, *f, ROUND_DOWN, x), high = neighbour(g, *f, ROUND_UP, x),
                 one = graph_number(g, 1);
-    fpjit_value lean = APPLY(g, OP_SUB, APPLY(g, OP_SUB, x, low), APPLY(g, OP_SUB, high, x));
+    x = widened(g, x);
+    fpjit_value lean = APPLY(g, OP_SUB, APPLY(g, OP_ADD, x, x), APPLY(g, OP_ADD, low, high));
     fpjit_value distance = APPLY(g, OP_ABS, APPLY(g, OP_DIV, lean, APPLY(g, OP_SUB, high, low)));
     /* One of the format's own values lies at the end of an interval. */
     fpjit_value is_inside =
@@ -181,7 +182,6 @@ static fpjit_value estimate_gradient(fpjit_graph *g, const format *f, fpjit_valu
     fpjit_value slope =
         APPLY(g, OP_MIN, APPLY(g, OP_LDEXP, APPLY(g, OP_MUL, near_one, root), whole), limit);
 
-    x = widened(g, x);
     fpjit_value is_outside = APPLY(g, OP_ADD, graph_apply_with(g, OP_LESS, x, format_lowest(f)),
                                    APPLY(g, OP_LESS, graph_number(g, format_largest(f)), x));
     slope = APPLY(g, OP_SELECT, APPLY(g, OP_EQUAL, x, x), slope, graph_number(g, NAN));

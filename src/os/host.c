@@ -3,7 +3,6 @@
 #include "base/numbers.h"
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -38,7 +37,9 @@ static unsigned read_features(void)
               has_all(structured,
                       bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
     return X86_V1 | (v2 ? X86_V2 : 0) | (v3 ? X86_V3 : 0) | (v4 ? X86_V4 : 0) |
-           (newest & AVX_VNNI_BIT ? AVX_VNNI : 0) | (newer & bit_AVX512VNNI ? AVX512_VNNI : 0);
+           (newest & AVX_VNNI_BIT ? AVX_VNNI : 0) | (newer & bit_AVX512VNNI ? AVX512_VNNI : 0) |
+           (has_all(newer, bit_AVX512VBMI | bit_AVX512VBMI2 | bit_GFNI) ? AVX512_VBMI : 0) |
+           (newest & bit_AVX512BF16 ? AVX512_BF16 : 0);
 }
 
 static void read_model(void)
@@ -49,6 +50,7 @@ static void read_model(void)
     unsigned family = (signature >> 8 & 15) + (signature >> 20 & 255),
              number = (signature >> 4 & 15) | (signature >> 12 & 0xf0);
     snprintf(host.model, sizeof host.model, "%.12s-%u-%u", (const char *)vendor, family, number);
+    host.has_fast_bf16 = vendor[0] == signature_AMD_ebx;
 }
 
 #else

@@ -8,9 +8,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-/* Some tens of microseconds: about what it costs to sleep and be woken. */
-enum { SPINS = 2000 };
+/* A thread that waits stays awake through the gaps between a model's calls, since waking takes
+ * longer than a small product. After the first spins, it lets any other thread have its core. */
+enum { SPINS = 256, AWAKE_MICROSECONDS = 1000 };
 
 typedef struct job {
     fpjit_task *task;
@@ -26,12 +28,14 @@ struct pool {
     cpu_set_t cores;
     bool knows_cores;
 
-    pthread_mutex_t mutex; /* Guards all below. The atomics are also read while spinning. */
-    pthread_cond_t has_work, is_idle;
-    bool busy, stopping;
+    atomic_bool busy, stopping; /* Whoever sets `busy` owns the job. */
     job current;
     atomic_int unclaimed, unfinished;
-    int started;
+    atomic_uint jobs; /* So far. */
+
+    pthread_mutex_t mutex; /* For sleeping, and for starting workers. */
+    pthread_cond_t has_work, is_idle;
+    atomic_int sleepers, started;
     pthread_t workers[];
 };
 
@@ -43,7 +47,7 @@ static void forget_threads(pool *p)
     pthread_cond_init(&p->has_work, NULL);
     pthread_cond_init(&p->is_idle, NULL);
     p->busy = false;
-    p->started = p->unclaimed = p->unfinished = 0;
+    p->started = p->sleepers = p->unclaimed = p->unfinished = 0;
 }
 
 void pools_forget_threads(void)
@@ -114,43 +118,76 @@ static void run_task(void *argument, int index)
     float_mode_leave(host);
 }
 
-/* Lets go of the mutex while it watches the counter. */
-static void spin_while(pool *p, const atomic_int *counter, bool is_zero)
+static bool has_work(const pool *p)
 {
-    pthread_mutex_unlock(&p->mutex);
-    for (int i = 0; i < SPINS && (*counter == 0) == is_zero; i++) {
+    return p->unclaimed > 0 || p->stopping;
+}
+
+static bool is_idle(const pool *p)
+{
+    return p->unfinished == 0;
+}
+
+/* In integers, which leave the host's floating-point flags alone. */
+static int64_t microseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static void wait_until(pool *p, bool (*holds)(const pool *), pthread_cond_t *signal)
+{
+    for (int i = 0; i < SPINS && !holds(p); i++) {
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #else
         __asm__ volatile("isb");
 #endif
     }
+    if (holds(p))
+        return;
+    /* A job that others finished while this thread was away shows that more may come. */
+    for (unsigned seen = p->jobs - 1; seen != p->jobs;) {
+        seen = p->jobs;
+        for (int64_t end = microseconds() + AWAKE_MICROSECONDS; microseconds() < end; sched_yield())
+            if (holds(p))
+                return;
+    }
     pthread_mutex_lock(&p->mutex);
+    for (p->sleepers++; !holds(p);)
+        pthread_cond_wait(signal, &p->mutex);
+    p->sleepers--;
+    pthread_mutex_unlock(&p->mutex);
 }
 
+/* A sleeper counts itself before its last look, so one that this misses has seen the change. */
+static void wake(pool *p, pthread_cond_t *signal)
+{
+    if (p->sleepers == 0)
+        return;
+    pthread_mutex_lock(&p->mutex);
+    pthread_cond_broadcast(signal);
+    pthread_mutex_unlock(&p->mutex);
+}
+
+/* A job stays until its claimed tasks are finished, so a claim makes it safe to read. */
 static void drain(pool *p)
 {
-    while (p->unclaimed > 0) {
-        int index = --p->unclaimed;
-        pthread_mutex_unlock(&p->mutex);
-        run_task(&p->current, index);
-        pthread_mutex_lock(&p->mutex);
+    for (int left = p->unclaimed; left > 0;) {
+        if (!atomic_compare_exchange_weak(&p->unclaimed, &left, left - 1))
+            continue;
+        run_task(&p->current, left - 1);
         if (--p->unfinished == 0)
-            pthread_cond_signal(&p->is_idle);
+            wake(p, &p->is_idle);
+        left = p->unclaimed;
     }
 }
 
 static void *worker_main(void *argument)
 {
-    pool *p = argument;
-    pthread_mutex_lock(&p->mutex);
-    while (!p->stopping) {
+    for (pool *p = argument; !p->stopping; wait_until(p, has_work, &p->has_work))
         drain(p);
-        spin_while(p, &p->unclaimed, true);
-        while (p->unclaimed == 0 && !p->stopping)
-            pthread_cond_wait(&p->has_work, &p->mutex);
-    }
-    pthread_mutex_unlock(&p->mutex);
     return NULL;
 }
 
@@ -199,24 +236,20 @@ fpjit_status pool_start(pool *p, fpjit_error *error)
 
 static bool run_on_workers(pool *p, int count, job work)
 {
-    pthread_mutex_lock(&p->mutex);
-    bool available = !p->busy;
-    if (available) {
-        /* Only a forked child has any to start. If it cannot, the caller drains the job alone. */
-        start_workers(p);
-        p->busy = true;
-        p->current = work;
-        p->unfinished = count;
-        p->unclaimed = count;
-        pthread_cond_broadcast(&p->has_work);
-        drain(p);
-        spin_while(p, &p->unfinished, false);
-        while (p->unfinished > 0)
-            pthread_cond_wait(&p->is_idle, &p->mutex);
-        p->busy = false;
-    }
-    pthread_mutex_unlock(&p->mutex);
-    return available;
+    if (atomic_exchange(&p->busy, true))
+        return false;
+    /* Only a forked child has any to start. If it cannot, the caller drains the job alone. */
+    if (p->started < p->threads - 1)
+        pool_start(p, NULL);
+    p->current = work;
+    p->jobs++;
+    p->unfinished = count;
+    p->unclaimed = count;
+    wake(p, &p->has_work);
+    drain(p);
+    wait_until(p, is_idle, &p->is_idle);
+    p->busy = false;
+    return true;
 }
 
 void pool_run(pool *p, int count, fpjit_task *task, void *argument)

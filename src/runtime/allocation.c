@@ -32,12 +32,12 @@ fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
     return status;
 }
 
-void tensor_replace_codes(fpjit_tensor *tensor, fpjit_plane codes)
+void tensor_replace_plane(fpjit_tensor *tensor, part which, fpjit_plane plane)
 {
     struct fpjit_allocation *record = tensor->allocation;
-    fpjit_memory_free(record->device, record->planes[PART_CODES]);
-    record->planes[PART_CODES] = codes.data;
-    tensor->codes = codes;
+    fpjit_memory_free(record->device, record->planes[which]);
+    record->planes[which] = plane.data;
+    *tensor_plane(tensor, which) = plane;
 }
 
 /* After a failure, the caller's tensor is empty, and so safe to free. */

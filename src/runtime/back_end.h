@@ -44,11 +44,10 @@ typedef struct stream_calls {
 /* Weights are prepacked with a line for each column of B. A kernel either writes that order itself,
  * or writes dense lines for `rearrange`. A back end has one of those two calls. */
 typedef struct prepack_calls {
-    int widest_code;
-    /* From address 0. Returns the size in bytes. */
-    int64_t (*view)(extent lines, const format *element, view *codes);
+    /* From address 0. Returns the plane's size in bytes, or -1 if it is never prepacked. */
+    int64_t (*view)(const spec *type, part which, extent lines, view *plane);
     fpjit_status (*is_written)(int index, const spec *type, bool *is_written, fpjit_error *error);
-    /* Replaces codes that came from fpjit_memory_allocate. */
+    /* Replaces planes that came from fpjit_memory_allocate. */
     fpjit_status (*rearrange)(fpjit_tensor *lines, fpjit_error *error);
 } prepack_calls;
 

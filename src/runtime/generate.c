@@ -71,8 +71,9 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
     for (gemm_case product; (product = compilation_product(job, kernel->product_count)).node;) {
         gemm_schedule *chosen = &job->schedules[product.pass_index];
         TRY(choose_schedule(job, kernel->product_count, &product, chosen, error));
-        *ARENA_APPEND(&kernel->memory, kernel->schedules, kernel->product_count) =
-            schedule_spell(chosen);
+        *ARENA_APPEND(&kernel->memory, kernel->products, kernel->product_count) =
+            (struct product_words){schedule_spell(chosen),
+                                   kernel->back_end->schedules->arithmetic(&product, chosen)};
     }
     if (job->hints.schedule && kernel->product_count == 0)
         return FAIL_ARGUMENT(error, "a schedule was given, but the graph computes no product");

@@ -20,7 +20,9 @@ struct fpjit_kernel {
     pass_list passes;
     bool needs_seed;
     size_t code_bytes;
-    schedule_text *schedules;
+    struct product_words {
+        schedule_text schedule, arithmetic;
+    } *products;
     size_t product_count;
     fpjit_device device;
     const back_end *back_end;

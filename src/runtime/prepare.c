@@ -195,5 +195,12 @@ fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info
 
 const char *fpjit_kernel_schedule(const fpjit_kernel *kernel, size_t product)
 {
-    return kernel && product < kernel->product_count ? kernel->schedules[product].text : NULL;
+    return kernel && product < kernel->product_count ? kernel->products[product].schedule.text
+                                                     : NULL;
+}
+
+const char *fpjit_kernel_arithmetic(const fpjit_kernel *kernel, size_t product)
+{
+    return kernel && product < kernel->product_count ? kernel->products[product].arithmetic.text
+                                                     : NULL;
 }

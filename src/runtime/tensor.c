@@ -90,6 +90,14 @@ fpjit_plane *fpjit_tensor_plane(const fpjit_tensor *tensor, size_t index)
     return tensor && index < PARTS ? tensor_plane((fpjit_tensor *)tensor, (part)index) : NULL;
 }
 
+static bool is_prepacked(const fpjit_tensor *tensor, const spec *type)
+{
+    for (size_t i = 1; type->written && i < PARTS; i++)
+        if (fpjit_tensor_plane(tensor, i)->layout == FPJIT_LAYOUT_PREPACKED)
+            return true;
+    return tensor->codes.layout == FPJIT_LAYOUT_PREPACKED;
+}
+
 layout tensor_layout(const fpjit_tensor *tensor, const spec *type)
 {
     const fpjit_plane *codes = &tensor->codes;
@@ -99,7 +107,7 @@ layout tensor_layout(const fpjit_tensor *tensor, const spec *type)
                       magnitude_of(codes->row_stride) < magnitude_of(codes->column_stride);
     return (layout){.flipped = by_columns != tensor->transposed,
                     .unpacked = strided && element->bits != container_bits(element->bits),
-                    .prepacked = codes->layout == FPJIT_LAYOUT_PREPACKED};
+                    .prepacked = is_prepacked(tensor, type)};
 }
 
 int64_t dense_view(extent shape, int bits, view *rows)
@@ -176,31 +184,35 @@ static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits,
     return FPJIT_OK;
 }
 
-static fpjit_status bind_prepacked(const fpjit_tensor *tensor, int bits, bool writes,
-                                   bound_plane *bound, fpjit_error *error)
+static fpjit_status bind_prepacked(fpjit_tensor *tensor, const storage *expected, part which,
+                                   extent shape, bool writes, bound_plane *bound,
+                                   fpjit_error *error)
 {
-    const fpjit_plane *plane = &tensor->codes;
-    extent shape = {tensor->rows, tensor->columns};
-    format f = spec_part_format(&tensor->spec->value, PART_CODES);
-    if (writes && plane->column_stride != BLANK_CODES)
-        return FAIL_ARGUMENT(error, "they are prepacked, and so cannot be written");
+    const fpjit_plane *plane = tensor_plane(tensor, which);
+    const prepack_calls *prepacking = back_end_of(tensor->device)->prepacking;
     *bound = (bound_plane){.shape = shape,
                            .start = (uintptr_t)plane->data,
                            .end = (uintptr_t)plane->data + plane->bytes};
-    const prepack_calls *prepacking = back_end_of(tensor->device)->prepacking;
-    int64_t bytes = prepacking->view(shape, &f, &bound->view);
+    spec lines = tensor->transposed ? spec_transposed(&expected->type) : expected->type;
+    int64_t bytes =
+        prepacking->view(&lines, which, (extent){tensor->rows, tensor->columns}, &bound->view);
+    bool is_marked = plane->layout == FPJIT_LAYOUT_PREPACKED;
+    if (bytes < 0 && !is_marked)
+        return bind_plane(plane, shape, storage_part_bits(expected, which), writes, bound, error);
+    if (writes && plane->column_stride != BLANK_CODES)
+        return FAIL_ARGUMENT(error, "they are prepacked, and so cannot be written");
     bound->view.address += bound->start;
-    if (bits > prepacking->widest_code || !spec_has_codes(&tensor->spec->value) ||
-        (writes && !prepacking->is_written) || plane->bytes != (size_t)bytes || plane->offset ||
-        bound->start % 16 != 0 || (bytes && !plane->data))
-        return FAIL_ARGUMENT(
-            error, "they are marked as prepacked, but are not as fpjit_prepacked_tensor gave them");
+    if (!is_marked || (writes && !prepacking->is_written) || plane->bytes != (size_t)bytes ||
+        plane->offset || bound->start % 16 != 0 || (bytes && !plane->data))
+        return FAIL_ARGUMENT(error, "the tensor is marked as prepacked, but they are not as "
+                                    "fpjit_prepacked_tensor gave them");
     return FPJIT_OK;
 }
 
-static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool writes,
-                              bound_plane *bound, fpjit_error *error)
+static fpjit_status bind_part(fpjit_tensor *tensor, const storage *expected, part which,
+                              bool writes, bound_plane *bound, fpjit_error *error)
 {
+    int bits = storage_part_bits(expected, which);
     const spec *type = &tensor->spec->value;
     const fpjit_plane *plane = tensor_plane(tensor, which);
     extent shape = {tensor->rows, tensor->columns};
@@ -212,8 +224,8 @@ static fpjit_status bind_part(fpjit_tensor *tensor, part which, int bits, bool w
                                "a written format's entries of %d bits are packed, so only their "
                                "rows can have a stride",
                                bits);
-    else if (which == PART_CODES && plane->layout == FPJIT_LAYOUT_PREPACKED)
-        status = bind_prepacked(tensor, bits, writes, bound, error);
+    else if (expected->layout.prepacked)
+        status = bind_prepacked(tensor, expected, which, shape, writes, bound, error);
     else
         status = bind_plane(plane, shape, bits, writes, bound, error);
     if (status != FPJIT_OK)
@@ -273,7 +285,7 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
         bound_plane *plane = &bound->planes[which];
         plane->start = plane->end = 0;
         if (which == PART_CODES || spec_has_part(type, which))
-            TRY(bind_part(tensor, which, storage_part_bits(expected, which), writes, plane, error));
+            TRY(bind_part(tensor, expected, which, writes, plane, error));
     }
     return FPJIT_OK;
 }

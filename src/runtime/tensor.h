@@ -46,7 +46,7 @@ static inline fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which)
 /* Gives each plane its bytes on the tensor's device, for fpjit_tensor_free. */
 fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error);
 /* In such a tensor. It takes the new plane, which is from fpjit_memory_allocate. */
-void tensor_replace_codes(fpjit_tensor *tensor, fpjit_plane codes);
+void tensor_replace_plane(fpjit_tensor *tensor, part which, fpjit_plane plane);
 
 /* These three see through `transposed`. */
 extent tensor_shape(const fpjit_tensor *tensor);

@@ -11,6 +11,7 @@ typedef struct view {
     uint8_t strips;      /* A strip_order, if it is prepacked for the CPU. */
     bool has_slack;      /* It may be used as it lies, in whole vectors, whatever its size. */
     bool bypasses_cache; /* It is written once, and too large to stay in cache. */
+    int64_t odd_strips;  /* In bytes, from the first strip to the second. */
 } view;
 
 static inline view view_flipped(view v, bool flip)

@@ -35,5 +35,7 @@ fpjit_status tune_bench_check(tune_bench *bench, const fpjit_kernel *kernel, fpj
 /* Of one run of a kernel that has been checked. */
 fpjit_status tune_bench_time(tune_bench *bench, const fpjit_kernel *kernel, double *seconds,
                              fpjit_error *error);
+/* Of a loop that only reads the inputs, from where runs find them. 0 on a device with streams. */
+double tune_bench_time_reading(tune_bench *bench);
 
 #endif

@@ -7,9 +7,11 @@
 #include "runtime/tuning.h"
 #include "tune/bench.h"
 #include "tune/order.h"
+#include "tune/standings.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { FINALISTS = 4, FEWEST_ROUNDS = 3, MOST_ROUNDS = 101, MOST_COLD_ROWS = 32 };
 
@@ -17,11 +19,14 @@ static const double final_share = 0.2, race_seconds = 0.05, hopeless = 1.25, cle
 
 typedef struct product_search {
     const char *key;
+    gemm_case product;
     tune_order order;
+    standing *standings; /* With room for every schedule. */
+    int tried;
 } product_search;
 
 typedef struct runner {
-    int candidate;
+    int candidate, standing;
     fpjit_kernel *kernel;
     double times[MOST_ROUNDS];
 } runner;
@@ -121,8 +126,9 @@ static fpjit_status survey_products(void *argument, fpjit_error *error)
         t->operations += operations;
         t->wants_cold_inputs = t->wants_cold_inputs || product.rows <= MOST_COLD_ROWS;
         const schedule_space *space = t->job.kernel->back_end->schedules;
-        product_search search = {tuning_key(&t->job, &product),
+        product_search search = {tuning_key(&t->job, &product), product,
                                  tune_order_start(space, &product, &t->job.scratch)};
+        search.standings = ARENA_NEW(&t->job.scratch, standing, (size_t)search.order.count);
         if (t->job.hints.schedule) {
             search.order.count = 1;
             TRY(schedule_parse(space, &product, t->job.hints.schedule, search.order.schedules,
@@ -150,13 +156,18 @@ static int ascending(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* Of its times; or with another runner, of the ratios to that one's. */
-static double median_of(const runner *r, const runner *other, int rounds)
+/* Its times in ascending order; or with another runner, the ratios to that one's. */
+static void sort_samples(const runner *r, const runner *other, int rounds, double *samples)
 {
-    double samples[MOST_ROUNDS];
     for (int i = 0; i < rounds; i++)
         samples[i] = fmax(r->times[i], 1e-9) / (other ? fmax(other->times[i], 1e-9) : 1);
     qsort(samples, (size_t)rounds, sizeof *samples, ascending);
+}
+
+static double median_of(const runner *r, const runner *other, int rounds)
+{
+    double samples[MOST_ROUNDS];
+    sort_samples(r, other, rounds, samples);
     return (samples[(rounds - 1) / 2] + samples[rounds / 2]) / 2;
 }
 
@@ -166,23 +177,50 @@ static bool has_compared(tuner *t)
     return t->runner_count > 1 || (order_of(t)->count == 1 && !t->job.hints.schedule);
 }
 
-static void report(tuner *t, const runner *r, double seconds, const char *failure, bool is_winner)
+static bool tell(tuner *t, fpjit_candidate_callback *hear, int candidate, fpjit_candidate told)
 {
-    schedule_text spelled = schedule_spell(&order_of(t)->schedules[r->candidate]);
-    fpjit_candidate told = {sizeof told,
-                            t->product,
-                            spelled.text,
-                            failure,
-                            seconds,
-                            t->operations,
-                            monotonic_seconds() - t->start,
-                            r->candidate == 0 && !t->job.hints.schedule,
-                            is_winner,
-                            is_winner && has_compared(t)};
+    schedule_text spelled = schedule_spell(&order_of(t)->schedules[candidate]);
+    told.size = sizeof told;
+    told.product = t->product;
+    told.schedule = spelled.text;
+    told.operations = t->operations;
+    told.spent_seconds = monotonic_seconds() - t->start;
+    told.is_heuristic = candidate == 0 && !t->job.hints.schedule;
+    char summary[800];
+    if (told.is_winner) {
+        standings_summarize(&told, summary, sizeof summary);
+        told.summary = summary;
+    }
     library_float_mode_leave(&t->host_mode);
-    if (t->options.report && !t->options.report(t->options.user, &told))
-        t->is_stopped = true;
+    bool goes_on = !hear || hear(t->options.user, &told);
     t->host_mode = library_float_mode_enter();
+    return goes_on;
+}
+
+static void report(tuner *t, const runner *r, fpjit_candidate told)
+{
+    if (!tell(t, t->options.report, r->candidate, told))
+        t->is_stopped = true;
+}
+
+static void report_ranking(tuner *t, const runner *winner, fpjit_candidate outcome)
+{
+    product_search *search = &t->searches[t->product];
+    standings_rank(search->standings, search->tried, winner->candidate);
+    tell(t, t->options.rank, winner->candidate, outcome);
+    for (const standing *s = search->standings + 1; s < search->standings + search->tried; s++)
+        tell(t, t->options.rank, s->candidate,
+             (fpjit_candidate){.failure = s->failure,
+                               .seconds = s->failure ? 0 : outcome.seconds * fmax(s->slowness, 1),
+                               .is_tie = s->slowness <= 1});
+}
+
+static standing *add_standing(tuner *t, runner *r)
+{
+    product_search *search = &t->searches[t->product];
+    r->standing = search->tried++;
+    search->standings[r->standing] = (standing){r->candidate};
+    return &search->standings[r->standing];
 }
 
 static fpjit_status enter(tuner *t, runner *r, fpjit_error *error)
@@ -239,30 +277,46 @@ static void keep_if_fast(tuner *t, runner *newcomer)
     *slowest = t->runners[--t->runner_count];
 }
 
-static void try_candidate(tuner *t, int candidate, double deadline)
+static fpjit_status try_candidate(tuner *t, int candidate, double deadline, fpjit_error *error)
 {
     runner newcomer = {candidate}, *leader = find_leader(t);
     fpjit_error reason;
     int rounds = 0;
+    standing *own = add_standing(t, &newcomer);
     if (enter(t, &newcomer, &reason) != FPJIT_OK ||
         race_leader(t, &newcomer, leader, deadline, &rounds, &reason) != FPJIT_OK) {
         tune_order_learn(order_of(t), candidate, 10);
         fpjit_kernel_free(newcomer.kernel);
-        report(t, &newcomer, 0, reason.message, false);
-        return;
+        report(t, &newcomer, (fpjit_candidate){.failure = reason.message});
+        own->failure = strdup(reason.message);
+        return own->failure ? FPJIT_OK : FAIL_MEMORY(error);
     }
-    double ratio = median_of(&newcomer, leader, rounds);
+    double ratio = own->ratio = median_of(&newcomer, leader, rounds);
+    own->rival = leader->standing;
     /* A lead that is small, or was seen only briefly, counts as a tie. */
     if (ratio < 1 && (ratio > clearly_faster || rounds < FEWEST_ROUNDS))
         ratio = 1.001;
     tune_order_learn(order_of(t), candidate, ratio * slowness_of(t, leader));
-    report(t, &newcomer, median_of(&newcomer, NULL, rounds), NULL, false);
+    report(t, &newcomer, (fpjit_candidate){.seconds = median_of(&newcomer, NULL, rounds)});
     keep_if_fast(t, &newcomer);
+    return FPJIT_OK;
 }
 
-/* Another wins only if it beats the heuristic's in most rounds, by a margin. */
-static fpjit_status race_finalists(tuner *t, double deadline, runner **winner, double *seconds,
-                                   fpjit_error *error)
+/* The interval comes from the order of the paired ratios, so it assumes nothing of the noise. */
+static void measure_gain(const runner *r, const runner *heuristic, int rounds,
+                         fpjit_candidate *outcome)
+{
+    double gains[MOST_ROUNDS];
+    sort_samples(heuristic, r, rounds, gains);
+    int outside = (int)fmax((rounds - 1.96 * sqrt(rounds)) / 2 - 0.5, 0);
+    outcome->gain = median_of(heuristic, r, rounds);
+    outcome->least_gain = gains[outside];
+    outcome->most_gain = gains[rounds - 1 - outside];
+}
+
+/* Another wins only if it beats the heuristic's by a margin, and beyond chance. */
+static fpjit_status race_finalists(tuner *t, double deadline, runner **winner,
+                                   fpjit_candidate *outcome, fpjit_error *error)
 {
     int rounds = 0;
     for (; rounds < MOST_ROUNDS && (rounds < FEWEST_ROUNDS || monotonic_seconds() < deadline);
@@ -273,18 +327,32 @@ static fpjit_status race_finalists(tuner *t, double deadline, runner **winner, d
         }
     }
     *winner = t->runners;
-    double least = clearly_faster;
     for (runner *r = t->runners + 1; r < t->runners + t->runner_count; r++) {
-        int wins = 0;
-        for (int i = 0; i < rounds; i++)
-            wins += r->times[i] < t->runners[0].times[i];
-        if (median_of(r, t->runners, rounds) < least && wins >= rounds / 2.0 + sqrt(rounds) * 0.8) {
-            least = median_of(r, t->runners, rounds);
-            *winner = r;
+        standing *own = &t->searches[t->product].standings[r->standing];
+        *own = (standing){r->candidate, 0, median_of(r, t->runners, rounds)};
+        fpjit_candidate measured = *outcome;
+        measure_gain(r, t->runners, rounds, &measured);
+        bool is_clear = own->ratio < clearly_faster && measured.least_gain > 1,
+             was_clear = *winner != t->runners;
+        if (is_clear == was_clear ? measured.gain > outcome->gain : is_clear) {
+            *outcome = measured;
+            *winner = is_clear ? r : t->runners;
         }
     }
-    *seconds = median_of(*winner, NULL, rounds);
+    outcome->seconds = median_of(*winner, NULL, rounds);
     return FPJIT_OK;
+}
+
+/* The other products' schedules are not known here, so they count at this one's peak. */
+static void measure_limits(tuner *t, const runner *winner, fpjit_candidate *outcome)
+{
+    const schedule_space *space = t->job.kernel->back_end->schedules;
+    const gemm_case *product = &t->searches[t->product].product;
+    outcome->reading_seconds = tune_bench_time_reading(t->bench);
+    if (space->peak)
+        outcome->arithmetic_seconds =
+            t->operations / 2 / product->threads /
+            space->peak(product, &order_of(t)->schedules[winner->candidate]);
 }
 
 static fpjit_status tune_product(tuner *t, double deadline, fpjit_error *error)
@@ -293,23 +361,30 @@ static fpjit_status tune_product(tuner *t, double deadline, fpjit_error *error)
     double seconds = 0, share = deadline - monotonic_seconds();
     t->runners[0] = (runner){0};
     t->runner_count = 1;
+    add_standing(t, winner);
     TRY(enter(t, winner, error));
     TRY(tune_bench_time(t->bench, winner->kernel, &seconds, error));
     tune_order_learn(order_of(t), 0, 1);
-    report(t, winner, seconds, NULL, false);
+    report(t, winner, (fpjit_candidate){.seconds = seconds});
 
     double search_end =
         deadline - fmax(final_share * share, fmin(FINALISTS * FEWEST_ROUNDS * seconds, share / 2));
     for (int next = 0; !t->is_stopped && monotonic_seconds() + 3 * seconds < search_end &&
                        (next = tune_order_next(order_of(t))) >= 0;)
-        try_candidate(t, next, search_end);
+        TRY(try_candidate(t, next, search_end, error));
     if (t->is_stopped)
         winner = find_leader(t);
-    if (t->is_stopped)
-        seconds *= slowness_of(t, winner);
-    else if (t->runner_count > 1 || t->job.hints.schedule)
-        TRY(race_finalists(t, deadline, &winner, &seconds, error));
-    report(t, winner, seconds, NULL, true);
+    fpjit_candidate outcome = {.seconds = seconds * slowness_of(t, winner),
+                               .is_winner = true,
+                               .is_recorded = has_compared(t),
+                               .tried_count = (size_t)t->searches[t->product].tried,
+                               .schedule_count = (size_t)order_of(t)->count};
+    if (!t->is_stopped && (t->runner_count > 1 || t->job.hints.schedule))
+        TRY(race_finalists(t, deadline, &winner, &outcome, error));
+    outcome.arithmetic = fpjit_kernel_arithmetic(winner->kernel, t->product);
+    measure_limits(t, winner, &outcome);
+    report(t, winner, outcome);
+    report_ranking(t, winner, outcome);
     if (!has_compared(t))
         return FPJIT_OK;
     fpjit_error reason;
@@ -329,6 +404,8 @@ static fpjit_status tune_products(tuner *t, fpjit_error *error)
         status = tune_product(t, now + left / (double)(t->product_count - t->product), error);
         for (int i = 0; i < t->runner_count; i++)
             fpjit_kernel_free(t->runners[i].kernel);
+        for (int i = 0; i < t->searches[t->product].tried; i++)
+            free(t->searches[t->product].standings[i].failure);
     }
     if (status == FPJIT_OK && t->unsaved.status != FPJIT_OK)
         return FAIL(error, t->unsaved.status, "%s", t->unsaved.message);

@@ -5,9 +5,11 @@ import re
 import signal
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 PRODUCT = ("tune", "24x96x160", "--a", "f32", "--b", "f16.T")
 EMPTY_TABLE = "fpjit-tuning 1\n"
@@ -62,7 +64,8 @@ def test_the_report_ranks_the_candidates_and_the_winner_is_kept(fpjit):
     assert fpjit.json(*PRODUCT, "--list")["schedules"] == legal
     assert [c["winner"] for c in candidates] == [True] + [False] * (len(candidates) - 1)
     assert [c["schedule"] for c in candidates if c["heuristic"]] == legal[:1]
-    assert sorted(candidates[1:], key=lambda c: c["seconds"]) == candidates[1:]
+    assert sorted(candidates, key=lambda c: c["seconds"]) == candidates
+    assert all(c["tie"] == (c["seconds"] == candidates[0]["seconds"]) for c in candidates[1:])
     for c in candidates:
         assert c["schedule"] in legal and c["failure"] is None
         assert c["gflops"] == pytest.approx(2e-9 * 24 * 96 * 160 / c["seconds"])
@@ -73,12 +76,58 @@ def test_the_report_ranks_the_candidates_and_the_winner_is_kept(fpjit):
 
 def test_the_report_for_people(fpjit):
     done = fpjit(*PRODUCT, "--budget=0.3")
-    heading, winner, *others = done.stdout.splitlines()
+    summary, table = done.stdout.split("\n\n")
+    topics = [line.split()[0] for line in summary.splitlines()]
+    assert topics == ["gain", "limit", "tried", "arithmetic"] and "f32 multiply-adds" in summary
+    heading, winner, *others = table.splitlines()
     assert heading.split() == ["ms", "GFLOP/s", "schedule"]
     assert done.stderr == "" if others else "nothing was recorded" in done.stderr
     milliseconds, gflops, schedule, note = winner.split()[:4]
     assert float(milliseconds) > 0 and float(gflops) >= 0 and note.startswith("(winner")
     assert schedule in listed(fpjit, *PRODUCT)
+
+
+def test_the_report_has_the_gain_the_limit_and_a_picture(fpjit):
+    report = fpjit.json(*PRODUCT, "--budget=3", "--plot=tiles.svg")
+    least, most = report["gain_interval"]
+    assert 0 < least <= report["gain"] <= most and report["share_of_limit"] > 0
+    assert report["candidates"][0]["heuristic"] or least > 1
+    assert report["tried"] == len(report["candidates"])
+    assert report["legal"] == len(listed(fpjit, *PRODUCT))
+    dots = ElementTree.parse("tiles.svg").findall(".//{*}circle/{*}title")
+    assert {dot.text for dot in dots} == {c["schedule"] for c in report["candidates"]}
+    fpjit.fails(*PRODUCT, "--plot=tiles.png", saying=".svg", status=2)
+    fpjit.fails(*PRODUCT, "--plot=t.svg", "--list", saying="--list", status=2)
+
+
+def fields_of(table):
+    return [dict(field.split("=", 1) for field in line.split()) for line in table.splitlines()[1:]]
+
+
+@pytest.mark.parametrize("b", ["mxfp4.T", "int4:block=32x1"])
+def test_prepacked_weights_are_tuned_as_such(fpjit, b):
+    search(fpjit, "tune", "1x96x160", "--a=f32", f"--b={b}", "--prepacked")
+    assert [entry["b_along"] for entry in fields_of(exported(fpjit))] == ["k,prepacked"]
+
+
+def test_all_shapes_of_a_checkpoint_are_tuned(fpjit, normal):
+    shapes = {"q": (64, 64), "k": (60, 64), "up": (256, 64)}
+    tensors = {f"layers.0.{name}.weight": normal(*shape) for name, shape in shapes.items()}
+    save_file(tensors | {"embed.weight": normal(512, 64)}, "model.safetensors")
+    fpjit("quantize", "model.safetensors", "small.safetensors", "--to=q4_0")
+    report = fpjit.json("tune", "small.safetensors", "--rows=1,8", "--budget=6")["products"]
+    assert sorted((p["shape"][0], p["shape"][1] > 64) for p in report) == [
+        (m, is_wide) for m in (1, 8) for is_wide in (False, True)
+    ]
+    entries = fields_of(exported(fpjit))
+    assert len(entries) == sum(p["recorded"] for p in report) > 0
+    assert all(e["b"].startswith("q4_0@") and e["b_along"] == "k,prepacked" for e in entries)
+
+    shown = fpjit("tune", "model.safetensors", "--b=nf4", "--budget=0.2").stdout
+    assert "for 2 tensors" in shown and "1x256x64 on " in shown
+    fpjit.fails("tune", "model.safetensors", "--rows=1,", saying="--rows", status=2)
+    fpjit.fails("tune", "model.safetensors", "--list", saying="MxNxK", status=2)
+    fpjit.fails(*PRODUCT, "--rows=1", saying="needs a checkpoint", status=2)
 
 
 def test_a_search_with_no_time_says_that_it_recorded_nothing(fpjit):
@@ -178,7 +227,7 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_keeps_the_best_so_far(fpjit):
     shown += os.read(terminal, 10000)
     os.close(terminal)
     assert child.returncode == 0 and b"tune: " in shown and b"interrupted" in shown
-    assert exported(fpjit).rpartition(" schedule=")[2].strip() in printed.splitlines()[1]
+    assert exported(fpjit).rpartition(" schedule=")[2].strip() in printed.splitlines()[6]
 
 
 @pytest.mark.parametrize(

@@ -31,16 +31,25 @@ Test(product_code, has_each_instruction_sets_dot_products)
 {
     static const struct {
         const char *target, *operands[3], *instruction, *registers;
-    } cases[] = {{"x86-64-v3-vnni", {"int8", "int8", ""}, "vpdpbusd", "ymm"},
-                 {"x86-64-v3-vnni", {"mxfp4", "mxfp4", ""}, "vpdpbusd", "ymm"},
-                 {"x86-64-v3-vnni", {"int12", "int8", ""}, "vpdpwssd", "ymm"},
-                 {"x86-64-v4-vnni", {"int8", "int8", ""}, "vpdpbusd", "zmm"},
-                 {"x86-64-v4-vnni", {"int12", "int8", ""}, "vpdpwssd", "zmm"},
-                 {"x86-64-v4", {"int8", "int4", ""}, "vpmaddubsw", "zmm"},
-                 {"x86-64-v4", {"int8", "int8", ""}, "vpmaddwd", "zmm"},
-                 {"x86-64-v4", {"mxint8", "mxfp4", ""}, "vpshufb", "zmm"},
-                 {"aarch64-dot", {"int8", "int8", ""}, "sdot", ".16b"},
-                 {"aarch64-dot", {"mxfp4", "mxfp4", ""}, "sdot", ".16b"}};
+    } cases[] = {
+        {"x86-64-v3-vnni", {"int8", "int8", ""}, "vpdpbusd", "ymm"},
+        {"x86-64-v3-vnni", {"mxfp4", "mxfp4", ""}, "vpdpbusd", "ymm"},
+        {"x86-64-v3-vnni", {"int12", "int8", ""}, "vpdpwssd", "ymm"},
+        {"x86-64-v4-vnni", {"int8", "int8", ""}, "vpdpbusd", "zmm"},
+        {"x86-64-v4-vnni", {"int12", "int8", ""}, "vpdpwssd", "zmm"},
+        {"x86-64-v4", {"int8", "int4", ""}, "vpmaddubsw", "zmm"},
+        {"x86-64-v4", {"int8", "int8", ""}, "vpmaddwd", "zmm"},
+        {"x86-64-v4", {"mxint8", "mxfp4", ""}, "vpshufb", "zmm"},
+        {"x86-64-v4-vnni",
+         {"uint8:block=row,rule=minmax", "int8:block=row,rule=minmax", ""},
+         "vpdpbusd",
+         "zmm"},
+        {"x86-64-v3", {"int8:block=32", "uint4:block=32,rule=minmax", ""}, "vpmaddubsw", "ymm"},
+        {"x86-64-v4-vbmi", {"mxint8", "mxfp6", ""}, "vpermb", "zmm"},
+        {"x86-64-v4-vbmi", {"mxint8", "mxfp6", ""}, "vpmultishiftqb", "zmm"},
+        {"x86-64-v4-vbmi", {"int8", "int4", ""}, "vgf2p8affineqb", "zmm"},
+        {"aarch64-dot", {"int8", "int8", ""}, "sdot", ".16b"},
+        {"aarch64-dot", {"mxfp4", "mxfp4", ""}, "sdot", ".16b"}};
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         const char *schedule = i % 2 ? "narrow" : "wide";
         char *assembly =
@@ -49,6 +58,14 @@ Test(product_code, has_each_instruction_sets_dot_products)
                   "%s on %s, %s", cases[i / 2].instruction, cases[i / 2].target, schedule);
         fpjit_free(assembly);
     }
+}
+
+Test(product_code, pairs_of_bf16_have_their_instruction)
+{
+    char *assembly =
+        emit("x86-64-v4-bf16", (const char *[]){"bf16", "mxfp4", ""}, "bf16", FPJIT_STAGE_ASM);
+    cr_expect(has_instruction(assembly, "vdpbf16ps", "zmm"));
+    fpjit_free(assembly);
 }
 
 static const char *find_undefined_symbol(const char *object)

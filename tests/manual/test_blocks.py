@@ -110,6 +110,10 @@ def test_the_record_of_a_quantized_tensor():
 
 @pytest.mark.parametrize("program", blocks("fpir"))
 def test_programs(program):
+    if "output" not in program:
+        program += (
+            f"%x = input f32; %q = cast %x to {re.search('format (.+)', program)[1]}; output %q"
+        )
     Path("p.fpir").write_text(program)
     assert "define" in command("emit", "p.fpir")
 

@@ -152,6 +152,7 @@ Test(measure, a_stored_cast_compares_as_it_measures)
               is_near(found.largest_error, expected.largest_error));
     q.rows--;
     FAILS(fpjit_compare(context, &x, &q, NULL, &found, &error), FPJIT_ERROR_SHAPE, "36x96");
+    fpjit_tensor_free(&x);
     fpjit_tensor_free(&q);
     fpjit_spec_free(type);
 }
@@ -172,4 +173,6 @@ Test(measure, a_comparison_leaves_out_what_was_not_finite)
     ((float *)y.codes.data)[0] = NAN;
     OK(fpjit_compare(context, &x, &y, NULL, &found, &error));
     cr_expect(found.not_finite == 2 && found.became_not_finite == 1 && isinf(found.noise));
+    fpjit_tensor_free(&x);
+    fpjit_tensor_free(&y);
 }

@@ -25,12 +25,10 @@ static fpjit_tensor weights(const char *written, int64_t depth, int64_t columns)
 
 Test(prepack, keeps_every_code_and_part_from_any_layout)
 {
-    static const char *const specs[] = {"int3",
-                                        "mxfp6:block=32x1",
-                                        "nvfp4:block=16x1",
-                                        "uint7:block=48x2,rule=minmax",
-                                        "e4m3:block=5",
-                                        "bf16"};
+    static const char *const specs[] = {
+        "int3",         "mxfp6:block=32x1",   "nvfp4:block=16x1",    "uint7:block=48x2,rule=minmax",
+        "e4m3:block=5", "mx4:transposed=yes", "q4_k:transposed=yes", "hif4",
+        "bf16"};
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         dice d = {i};
         fpjit_graph *graph = fpjit_graph_create();

@@ -231,6 +231,14 @@ static void expect_accurate(const spec *type, bool from_f64, dice *d)
     free(slopes);
 }
 
+Test(training, the_estimator_keeps_the_last_bit_of_a_double_below_a_midpoint)
+{
+    double x = 0.5 - 0x1p-54;
+    double *slope = estimate("f64", spec_named("int8"), "f32", &x, 1, 0.5F, INFINITY);
+    cr_expect(fabs(*slope / 0x1p-52 - 1) <= 1e-5, "%a", *slope);
+    free(slope);
+}
+
 Test(training, the_estimator_is_accurate_on_any_format)
 {
     dice d = {4};

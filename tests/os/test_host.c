@@ -3,6 +3,7 @@
 
 #include "base/digest.h"
 #include "os/pool.h"
+#include "os/process.h"
 
 #include <fenv.h>
 #include <pthread.h>
@@ -10,8 +11,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -195,6 +198,29 @@ Test(host, may_bring_its_own_threads)
     fpjit_context_free(context);
 }
 
+Test(host, a_small_product_is_shared_among_many_threads)
+{
+    int most_tasks = 0;
+    fpjit_context_options options = {.size = sizeof options,
+                                     .threads = 16,
+                                     .no_disk_cache = true,
+                                     .parallel_for = run_backward,
+                                     .user = &most_tasks};
+    fpjit_context *context = NULL;
+    fpjit_error error;
+    OK(fpjit_context_create(&options, &context, &error));
+    dice d = {1};
+    fpjit_tensor x = tensor_normal(&d, 1, 960), w = tensor_normal(&d, 960, 960),
+                 y = tensor_new("f32", 1, 960);
+    w.transposed = true;
+    OK(fpjit_matmul(context, &x, &w, &y, NULL, &error));
+    cr_expect_geq(most_tasks, 15);
+    fpjit_tensor_free(&x);
+    fpjit_tensor_free(&w);
+    fpjit_tensor_free(&y);
+    fpjit_context_free(context);
+}
+
 static int64_t longest_loop;
 
 static int32_t loop_in_two_ranges(int64_t begin, int64_t end, int64_t grain, fpjit_range_task *task,
@@ -230,6 +256,41 @@ static void meet_the_others(void *arrived, int index)
     atomic_fetch_add((atomic_int *)arrived, 1);
     while (atomic_load((atomic_int *)arrived) < 4)
         sched_yield();
+}
+
+static void do_nothing(void *argument, int index)
+{
+    (void)argument, (void)index;
+}
+
+static long count_sleeps(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw;
+}
+
+Test(host, workers_stay_awake_between_calls_and_sleep_when_idle)
+{
+    enum { CALLS = 1000 };
+    pool *p = pool_create(2, NULL, NULL);
+    /* On a busy machine some gaps are long, and those allow a sleep. */
+    long before = count_sleeps(), long_gaps = 0;
+    double last = monotonic_seconds();
+    for (int i = 0; i < CALLS; i++) {
+        double start = monotonic_seconds();
+        pool_run(p, 2, do_nothing, NULL);
+        while (monotonic_seconds() < start + 2e-4)
+            continue;
+        long_gaps += monotonic_seconds() - last > 9e-4;
+        last = start;
+    }
+    cr_expect_lt(count_sleeps() - before, CALLS / 10 + 4 * long_gaps);
+    usleep(100000);
+    clock_t used = clock();
+    usleep(300000);
+    cr_expect_lt(clock() - used, CLOCKS_PER_SEC / 50);
+    pool_release(p);
 }
 
 Test(host, the_pool_runs_its_tasks_at_once)

@@ -10,7 +10,7 @@ import fpjit
 
 TYPES = [name for name in ml_dtypes.__all__ if name.startswith(("float", "bfloat", "int", "uint"))]
 FLOATS = [name for name in TYPES if "float" in name]
-ONE_BIT = ["int1", "uint1"]
+ONE_BIT = ["int1"]
 INTEGERS = [name for name in TYPES if name not in FLOATS + ONE_BIT]
 E8M0, E5M3 = "float8_e8m0fnu", "float8_e5m3fnu"
 WITHOUT_NAN = ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"]

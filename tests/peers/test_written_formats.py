@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import math
 import sys
 import types
 from pathlib import Path
@@ -92,8 +93,11 @@ def test_razer_is_as_defined(weights):
         q = grid[np.abs((u / s)[..., None] - grid).argmin(-1)]
         error = ((q * s - u).astype(np.float64) ** 2).sum(1, keepdims=True)
         best, least = np.where(error < least, q * (s * unit), best), np.minimum(error, least)
-    agrees = (fpjit.simulate(weights, "razer").reshape(-1, 16) == best).all(1)
-    assert agrees.mean() > 0.9999
+    # Two special values may err equally, but for the rounding of a sum in f32.
+    ours, x = fpjit.simulate(weights, "razer").reshape(-1, 16), weights.reshape(-1, 16)
+    assert (ours == best).all(1).mean() > 0.999
+    errors = [np.square(values - x, dtype=np.float64).sum(1) for values in (ours, best)]
+    assert_allclose(*errors, rtol=1e-5)
 
 
 def test_hif4_is_as_defined(weights):
@@ -113,7 +117,7 @@ def test_hif4_is_as_defined(weights):
 
 def quark_functions():
     """Importing these would build a C++ extension that they do not use."""
-    names = {"torch": torch, "Tensor": torch.Tensor, "math": __import__("math")}
+    names = {"torch": torch, "Tensor": torch.Tensor, "math": math, "RECOMPILATION_LIMIT": 0}
     root = folder_of("quark") / "torch"
     for path in ("quantization/utils.py", "kernel/hw_emulation/hw_emulation_interface.py"):
         for part in ast.parse((root / path).read_text()).body:
@@ -159,7 +163,10 @@ def test_lut_b_is_compressed_tensors_and_fits_well(weights):
     scales = torch.full(tables.shape[:2], ours.codes["scale"].item(), dtype=torch.uint8)
     packed = quantize_lut_b(torch.from_numpy(weights), arguments, tables, scales)
     values = dequantize_lut_b(packed, tables, arguments, scales, dtype=torch.float32)
-    assert_array_equal(ours.planes["codes"], unpack_lut_b_indices(packed, arguments).numpy())
+    by_tiles = (
+        ours.planes["codes"].reshape(32, 8, -1, 64).transpose(0, 2, 1, 3).reshape(32, -1, 512)
+    )
+    assert_array_equal(by_tiles, unpack_lut_b_indices(packed, arguments).numpy())
     assert_array_equal(fpjit.dequantize(ours), values.numpy())
     assert ours.spec.bits_per_value == 3.125
 
@@ -288,7 +295,15 @@ def test_ggmls_two_level_types_decode_as_in_gguf(name):
 
 
 # Of ggml's own encoders on the same weights, as `./dev bench formats` prints them.
-GGML_ERRORS = {}
+GGML_ERRORS = {
+    "q2_k": 0.0562199,
+    "q3_k": 0.0287338,
+    "q4_k": 0.0135936,
+    "q5_k": 0.0068777,
+    "q6_k": 0.00338676,
+    "iq4_nl": 0.0144708,
+    "iq4_xs": 0.0145878,
+}
 
 
 @pytest.mark.parametrize("name", GGML_ERRORS)

@@ -94,12 +94,13 @@ def test_tune_prints_and_returns_its_candidates(x, w, capsys):
     assert [c.is_winner for c in candidates] == [True] + [False] * (len(candidates) - 1)
     assert [c for c in candidates if c.is_recorded] == candidates[: len(candidates) > 1]
     assert [c.schedule for c in candidates if c.is_heuristic] == listed[:1]
-    assert [c.seconds for c in candidates[1:]] == sorted(c.seconds for c in candidates[1:])
-    for candidate, line in zip(candidates, printed.out.splitlines()[1:], strict=True):
+    assert [c.seconds for c in candidates] == sorted(c.seconds for c in candidates)
+    assert printed.out.startswith(candidates[0].summary) and candidates[0].share_of_limit > 0
+    for candidate, line in zip(candidates, printed.out.splitlines()[6:], strict=True):
         assert candidate.schedule in listed and candidate.failure is None
         assert candidate.gflops == pytest.approx(2e-9 * M * N * K / candidate.seconds)
         assert candidate.schedule in line and f"{candidate.gflops:.1f}" in line
-    assert "winner" in printed.out.splitlines()[1] and printed.err == ""
+    assert "winner" in printed.out.splitlines()[6] and printed.err == ""
     assert_same(x, before[0])
     assert_same(w.codes, before[1])
 
@@ -169,7 +170,7 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_keeps_the_best_so_far():
         printed, _ = child.communicate(timeout=300)
     os.close(terminal)
     assert child.returncode == -signal.SIGINT and b"tune: 0%" in shown
-    winner = printed.splitlines()[1]
+    winner = printed.splitlines()[6]
     assert "winner" in winner
     assert fpjit.export_tuning().rpartition(" schedule=")[2].strip() in winner
 
@@ -202,3 +203,20 @@ def test_refuses(work, options, error, cause):
     with pytest.raises(error, match=cause):
         fpjit.tune(*work, **options)
     assert tuned_keys() == []
+
+
+def test_the_command_lines_winner_serves_prepacked_weights(tmp_path):
+    program = """
+import subprocess, sys, numpy as np, fpjit
+words = "tune 1x96x160 --a f32 --b mxfp4.T --prepacked --budget 3".split()
+subprocess.run([sys.executable, "-m", "fpjit", *words], check=True, capture_output=True)
+fpjit.import_tuning(fpjit.export_tuning().partition(" schedule=")[0] + " schedule=wide:tile=3x16")
+kernel = fpjit.compile("%x = input f32; %w = input mxfp4:block=32x1; %y = gemm %x, %w; output %y")
+w = fpjit.prepack(fpjit.quantize(np.ones((96, 160), np.float32), "mxfp4").T)
+kernel(x=np.ones((1, 160), np.float32), w=w)
+print(kernel.schedules[0], kernel.arithmetic[0], sep="\\n")
+"""
+    environment = os.environ | {"FPJIT_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    schedule, arithmetic = printed.splitlines()
+    assert schedule.startswith("wide:tile=3x16,") and arithmetic == "f32 multiply-adds"

@@ -71,8 +71,11 @@ static void roll_schedule(dice *d, char *written, size_t room)
     bool is_narrow = roll(d, 0, 1);
     int slice = ROLL_AMONG(d, slices);
     int used = snprintf(written, room, "%s:tile=%dx%d,block=%dx%d,split=%s",
-                        is_narrow ? "narrow" : "wide", ROLL_AMONG(d, rows), 8 << roll(d, 0, 3),
-                        64 * roll(d, 1, 3), 64 * roll(d, 1, 4), ROLL_AMONG(d, splits));
+                        is_narrow       ? "narrow"
+                        : roll(d, 0, 3) ? "wide"
+                                        : "bf16",
+                        ROLL_AMONG(d, rows), 8 << roll(d, 0, 3), 64 * roll(d, 1, 3),
+                        64 * roll(d, 1, 4), ROLL_AMONG(d, splits));
     if (roll(d, 0, 3))
         used += snprintf(written + used, room - (size_t)used, ",slice=%d,depth=%d", slice,
                          slice << roll(d, 0, 4));

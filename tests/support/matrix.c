@@ -177,13 +177,14 @@ verdict matrix_compare(const matrix *actual, const matrix *expected)
     const spec *type = &expected->type;
     if (!extent_equal(actual->shape, expected->shape) || !spec_same_storage(&actual->type, type))
         return failure("the shape or the spec differs");
-    for (int which = PARTS - 1; which >= PART_CODES; which--) {
+    /* Wrong scales explain wrong codes, so the codes come last. */
+    for (part which = PART_SCALES, seen = PART_CODES; (int)seen < PARTS;
+         seen++, which = (which + 1) % PARTS) {
         if (!actual->parts[which] || !expected->parts[which])
             continue;
-        format f = spec_part_format(type, (part)which);
-        CHECK(compare_codes(spec_part_name(type, (part)which), &f,
-                            matrix_part_shape(actual, (part)which), actual->parts[which],
-                            expected->parts[which]));
+        format f = spec_part_format(type, which);
+        CHECK(compare_codes(spec_part_name(type, which), &f, matrix_part_shape(actual, which),
+                            actual->parts[which], expected->parts[which]));
     }
     return NULL;
 }

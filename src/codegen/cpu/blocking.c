@@ -10,26 +10,27 @@ enum {
     LARGEST_SIDE = 8192,
     LARGEST_PANEL_BYTES = 32 << 20,
     MOST_UNROLLED = 16,
-    MOST_NARROW_ROWS = 4
+    FEWEST_PAIRED_ROWS = 64
 };
 
-static const skeleton wide = {
-    "wide",
-    {[TILE] =
-         {"tile", KNOB_PAIR,
-          "4x8 6x8 12x8 2x16 4x16 5x16 6x16 12x16 1x32 2x32 3x32 8x32 12x32 14x32 1x64 4x64 6x64"},
-     [DEPTH] = {"depth", KNOB_NUMBER, "128 256 384 512 1024 2048 4096"},
-     [SLICE] = {"slice", KNOB_NUMBER, "64 128 256 384 512 1024 2048"},
-     [BLOCK] = {"block", KNOB_PAIR, "256x256 256x1024 512x512 1024x256 1024x1024 2048x2048"},
-     [SPLIT] = {"split", KNOB_WORD, "any rows columns"},
-     [PANEL] = {"panel", KNOB_NUMBER, "16 32 64 128 256 512"},
-     [UNROLL] = {"unroll", KNOB_NUMBER, "2 4 8"}}};
+#define WIDE_KNOBS                                                                                 \
+    {[TILE] = {"tile", KNOB_PAIR,                                                                  \
+               "4x8 6x8 12x8 2x16 4x16 5x16 6x16 12x16 1x32 2x32 3x32 8x32 12x32 14x32 1x64 4x64 " \
+               "6x64"},                                                                            \
+     [DEPTH] = {"depth", KNOB_NUMBER, "128 256 384 512 1024 2048 4096"},                           \
+     [SLICE] = {"slice", KNOB_NUMBER, "64 128 256 384 512 1024 2048"},                             \
+     [BLOCK] = {"block", KNOB_PAIR, "256x256 256x1024 512x512 1024x256 1024x1024 2048x2048"},      \
+     [SPLIT] = {"split", KNOB_WORD, "any rows columns"},                                           \
+     [PANEL] = {"panel", KNOB_NUMBER, "16 32 64 128 256 512"},                                     \
+     [UNROLL] = {"unroll", KNOB_NUMBER, "2 4 8"}}
+
+static const skeleton wide = {"wide", WIDE_KNOBS}, paired = {"bf16", WIDE_KNOBS};
 
 static const skeleton narrow = {
     "narrow",
     {[TILE] = {"tile", KNOB_PAIR, "1x16 2x16 3x16 4x16 6x16 1x32 2x32 4x32 8x32 1x64 2x64 4x64"},
      [DEPTH] = {"depth", KNOB_NUMBER, "1024 2048 4096 8192 16384"},
-     [SLICE] = {"slice", KNOB_NUMBER, "128 256 512 1024 2048"},
+     [SLICE] = {"slice", KNOB_NUMBER, "128 256 512 1024 2048 4096"},
      [BLOCK] = {"block", KNOB_PAIR, "256x256 256x512 256x1024 256x2048 256x8192"},
      [SPLIT] = {"split", KNOB_WORD, "any rows columns"}}};
 
@@ -38,7 +39,7 @@ typedef struct situation {
     const gemm_case *product;
     const cpu_target *target;
     gemm_numerics numerics;
-    bool has_strips, reads_across;
+    bool has_strips, is_prepacked, reads_across;
     int step;
     int64_t slice_unit, depth_unit;
     int sum_lanes;   /* In a register. */
@@ -53,6 +54,9 @@ static situation situation_of(const gemm_case *product)
     fpjit_value b = product->node->operands[GEMM_B];
     at.reads_across = pass_reads_across(p, product->pass_index, b);
     at.has_strips = at.numerics.sum_bits == 32 && gemm_can_have_strips(product);
+    at.is_prepacked = at.has_strips &&
+                      p->storages[p->storage_of[pass_find_codes(p, product->pass_index, b).value]]
+                          .layout.prepacked;
     at.step = cpu_target_step(at.target);
     at.slice_unit = least_common_multiple(max64(at.step, MOST_GROUP_CODES), at.numerics.group);
     at.depth_unit =
@@ -73,7 +77,8 @@ static gemm_blocking blocking_in(const situation *at, const gemm_schedule *s)
                        .slice = set[SLICE].value,
                        .panel_columns = set[PANEL].value,
                        .most_totals = {set[BLOCK].value, set[BLOCK].second},
-                       .split = (gemm_split)set[SPLIT].value};
+                       .split = (gemm_split)set[SPLIT].value,
+                       .takes_bf16 = s->skeleton == &paired};
     if (s->skeleton == &narrow) {
         b.feed = at->reads_across ? FEED_REGISTERS : FEED_ROWS;
         b.panel_columns = at->reads_across ? at->step : set[BLOCK].second;
@@ -106,6 +111,37 @@ static fpjit_status check_narrow(const situation *at, fpjit_error *error)
         if (!n->dot && n->runs[side] != FPJIT_WHOLE && n->runs[side] % MOST_GROUP_CODES != 0)
             return FAIL_ARGUMENT(error, "narrow needs these integers in blocks of a multiple of %d",
                                  MOST_GROUP_CODES);
+    return FPJIT_OK;
+}
+
+/* The most significant bits that one of its values has. */
+static int count_digits(const format *f)
+{
+    int digits = f->table                    ? 1
+                 : f->kind == FORMAT_INTEGER ? f->bits - f->is_signed
+                                             : f->mantissa_bits + 1;
+    for (int i = 0; f->table && i < f->table->count; i++)
+        digits =
+            (int)max64(digits, 24 - __builtin_ctz(bits_of_float(f->table->values[i]) | 1U << 23));
+    return digits;
+}
+
+static fpjit_status check_paired(const situation *at, fpjit_error *error)
+{
+    enum { BF16_DIGITS = 8 };
+    if (!cpu_instruction_for(at->target, ADD_BF16_PAIRS))
+        return FAIL_ARGUMENT(error, "%s has no dot product of bf16 pairs", at->target->name);
+    if (at->numerics.summation != SUM_VALUES || at->numerics.sum_bits != 32)
+        return FAIL_ARGUMENT(error, "bf16 takes only the default sum of floats");
+    for (int side = GEMM_A; side <= GEMM_B; side++) {
+        const spec *type =
+            &at->product->passes->graph->nodes[at->product->node->operands[side]].type;
+        int of_scale = type->scaled && type->scale.mantissa_bits ? count_digits(&type->scale) : 0;
+        if (type->has_tensor_scale || type->has_zeros ||
+            count_digits(&type->element) + of_scale > BF16_DIGITS)
+            return FAIL_ARGUMENT(error, "bf16 needs operands with at most %d significant bits",
+                                 BF16_DIGITS);
+    }
     return FPJIT_OK;
 }
 
@@ -178,6 +214,8 @@ static fpjit_status check(const gemm_case *product, const gemm_schedule *s, fpji
     gemm_blocking b = blocking_in(&at, s);
     if (s->skeleton == &narrow)
         TRY(check_narrow(&at, error));
+    if (s->skeleton == &paired)
+        TRY(check_paired(&at, error));
     TRY(check_tile(&at, &b, error));
     return check_panels(&at, &b, error);
 }
@@ -202,11 +240,14 @@ static void fill_tile(const situation *at, gemm_schedule *s)
         fill(s, TILE, 1, at->numerics.group > 1 ? at->target->lanes : at->step);
     if (s->skeleton == &narrow)
         columns = 2 * at->target->lanes;
-    if (rows * at->step <= sums)
+    if (rows * at->step <= sums ||
+        (at->entry_codes == 4 && at->target->registers == 32 &&
+         (s->skeleton == &narrow ? rows <= 8 : !at->numerics.scales_runs)))
         columns = at->step;
     int64_t most = min64(sums / columns, rows);
-    /* Sizes are hinted as powers of two, which few rows should then fill whole tiles of. */
-    while (rows <= 32 && rows % most != 0)
+    /* Sizes are hinted as powers of two, which few rows should then fill whole tiles of. Eight rows
+     * keep the multipliers busy, and more would crowd L1. */
+    while ((rows <= 32 || most > 8) && rows % most != 0)
         most--;
     fill(s, TILE, most, columns);
 }
@@ -220,15 +261,23 @@ static int64_t fit_size(int64_t wanted, int64_t unit)
  * panel stays in L1, and A's holds as much of K as L2 allows, so that B is read in long runs. */
 static void fill_panels(const situation *at, gemm_schedule *s)
 {
-    enum { MOST_FEW_ROWS = 32, USUAL_SIDE = 1024, FEW_SIDE = 256 };
+    enum { MOST_FEW_ROWS = 128, MOST_L1_ROWS = 32, USUAL_SIDE = 1024, FEW_SIDE = 256 };
     const host_cpu *host = host_cpu_get();
     bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow;
     bool in_strips = has_few_rows && at->has_strips;
     int64_t k_per_kilobyte = INT64_C(8192) / at->numerics.sum_bits * at->entry_codes;
-    int64_t slice =
-        k_per_kilobyte * (host->first_cache >> 15) / (in_strips && s->skeleton == &wide ? 2 : 1);
+    int64_t slice = k_per_kilobyte * (host->first_cache >> 15) /
+                    (in_strips && at->product->rows <= MOST_L1_ROWS ? 2 : 1);
+    if (at->entry_codes == 4 && at->numerics.scales_runs)
+        slice = min64(slice, 512);
+    slice *= s->skeleton == &paired ? 2 : 1;
+    /* A strip must fit the cache only if it is transposed, or read by several tiles. */
     if (s->skeleton == &narrow)
-        slice = 512;
+        slice =
+            !at->is_prepacked ? 512
+            : at->product->rows > s->settings[TILE].value && s->settings[TILE].second == at->step
+                ? 256
+                : min64(at->product->depth, 4096);
     /* Such sums join their totals after every slice. */
     if (sums_are_narrower(&at->numerics))
         slice = min64(has_few_rows ? slice : 2 * slice, at->numerics.exact_terms);
@@ -244,23 +293,40 @@ static void fill_panels(const situation *at, gemm_schedule *s)
         in_strips ? min64(in_l2 / min64(at->product->rows, MOST_FEW_ROWS), at->product->depth) : 0;
     fill(s, DEPTH, fit_size(depth, least_common_multiple(slice, at->depth_unit)), 0);
     fill(s, BLOCK, has_few_rows ? FEW_SIDE : USUAL_SIDE * 32 / at->numerics.total_bits,
-         s->skeleton == &narrow && !at->reads_across ? 4096 : USUAL_SIDE);
-    if (s->skeleton == &wide)
+         s->skeleton == &narrow && !at->reads_across ? 4096
+         : has_few_rows && at->product->rows > MOST_L1_ROWS && at->numerics.scales_runs
+             ? FEW_SIDE
+             : USUAL_SIDE);
+    if (s->skeleton != &narrow)
         fill(s, PANEL, fit_size(in_strips ? 0 : min64(in_l2 / slice, USUAL_SIDE / 2), at->step), 0);
+}
+
+/* The narrow skeleton decodes B again for each tile of rows, which costs least if it is prepacked.
+ */
+static int64_t most_narrow_rows(const situation *at)
+{
+    int64_t tile_rows = at->target->registers / 4;
+    return !at->is_prepacked      ? 4
+           : at->entry_codes == 4 ? (at->numerics.scales_runs ? 64 : 16) * tile_rows
+                                  : 2 * tile_rows;
 }
 
 static void complete(const gemm_case *product, gemm_schedule *s)
 {
     situation at = situation_of(product);
+    if (!s->skeleton && product->rows <= most_narrow_rows(&at) &&
+        check_narrow(&at, NULL) == FPJIT_OK)
+        s->skeleton = &narrow;
     if (!s->skeleton)
-        s->skeleton = product->rows <= MOST_NARROW_ROWS && check_narrow(&at, NULL) == FPJIT_OK
-                          ? &narrow
+        s->skeleton = product->rows >= FEWEST_PAIRED_ROWS && host_cpu_get()->has_fast_bf16 &&
+                              check_paired(&at, NULL) == FPJIT_OK
+                          ? &paired
                           : &wide;
     fill_tile(&at, s);
     fill_panels(&at, s);
     fill(s, SPLIT, SPLIT_ANY, 0);
-    if (s->skeleton == &wide)
-        fill(s, UNROLL, at.numerics.summation == SUM_MODELLED ? 1 : 8, 0);
+    if (s->skeleton != &narrow)
+        fill(s, UNROLL, at.numerics.summation == SUM_MODELLED ? 1 : at.numerics.dot ? 4 : 8, 0);
 }
 
 /* ---- What the tuner leaves out ---- */
@@ -277,13 +343,14 @@ static bool is_worth_trying(const gemm_case *product, const gemm_schedule *s)
     bool is_narrow = s->skeleton == &narrow;
     bool wastes_registers = b.tile_rows < product->rows && at.numerics.summation != SUM_MODELLED &&
                             sum_registers(&at, &b) < at.target->registers / (is_narrow ? 4 : 2);
-    if (b.tile_rows > product->rows || wastes_registers || (is_narrow && product->rows > 32))
+    if (b.tile_rows > product->rows || wastes_registers ||
+        (is_narrow && product->rows > max64(32, 2 * most_narrow_rows(&at))))
         return false;
     if (b.split != SPLIT_ANY &&
         (product->threads == 1 || product->rows <= at.step || product->columns <= at.step))
         return false;
     /* A deeper panel of A only pays with few rows. */
-    if (b.depth != b.slice && product->rows > 128 && b.depth != at.depth_unit)
+    if (b.depth != b.slice && product->rows > 256 && b.depth != at.depth_unit)
         return false;
     return !repeats_smaller(b.depth, product->depth, is_narrow ? 1024 : 128) &&
            !repeats_smaller(b.slice, product->depth, 128) &&
@@ -294,5 +361,34 @@ static bool is_worth_trying(const gemm_case *product, const gemm_schedule *s)
                                           min64(product->columns, b.most_totals.columns), at.step));
 }
 
-const schedule_space cpu_schedules = {(const skeleton *const[]){&wide, &narrow, NULL}, complete,
-                                      check, is_worth_trying};
+/* ---- For the tuner's report ---- */
+
+static schedule_text name_arithmetic(const gemm_case *product, const gemm_schedule *s)
+{
+    situation at = situation_of(product);
+    if (s->skeleton == &paired)
+        return (schedule_text){
+            "bf16 dot products (vdpbf16ps), or f32 multiply-adds for extreme values"};
+    dot_kind dot = at.numerics.dot;
+    return summation_describe(&at.numerics, dot == DOT_SIGNED_QUADS  ? "sdot"
+                                            : dot == DOT_MIXED_QUADS ? "vpdpbusd"
+                                            : dot == DOT_SHORT_QUADS ? "vpmaddubsw"
+                                            : cpu_instruction_for(at.target, ADD_PAIRS)
+                                                ? "vpdpwssd"
+                                                : "vpmaddwd");
+}
+
+/* A core starts as many dot products in a cycle as FMAs. */
+static double measure_peak(const gemm_case *product, const gemm_schedule *s)
+{
+    situation at = situation_of(product);
+    return host_fma_rate(cpu_target_native_bits(at.target)) * cpu_target_native_bits(at.target) /
+           at.numerics.sum_bits * (s->skeleton == &paired ? 2 : at.entry_codes);
+}
+
+const schedule_space cpu_schedules = {(const skeleton *const[]){&wide, &narrow, &paired, NULL},
+                                      complete,
+                                      check,
+                                      is_worth_trying,
+                                      name_arithmetic,
+                                      measure_peak};

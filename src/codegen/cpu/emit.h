@@ -58,7 +58,7 @@ operand stream_load_short(const step_emitter *e, const slot_cursor *at, int vect
 /* The step's codes come in `count` equal parts. */
 void stream_store(const step_emitter *e, const slot_cursor *at, const operand *parts, int count,
                   bool is_shuffled);
-/* Undoes the order that two rounds of AVX2's saturation leave, on groups of four codes. */
+/* Undoes the order that two rounds of x86's saturation leave, on groups of four codes. */
 operand unshuffle_bytes(writer *w, operand bytes, int group_bytes);
 
 /* The index of the block that holds a row or a column. */
@@ -81,15 +81,29 @@ void accumulate_store(const step_emitter *e, const slot_cursor *at, const operan
 /* On vectors of any number of registers. */
 operand call_native(writer *w, const cpu_target *target, cpu_operation operation,
                     const operand *operands, int count);
+operand in_each_register(writer *w, const cpu_target *target, operand (*step)(writer *, operand),
+                         operand sum);
 operand sum_of_pairs(writer *w, const cpu_target *target, operand x, operand y);
 /* `a` and `b` are entries. For DOT_SHORT_QUADS the sum has 16-bit lanes, and may be left out. */
 operand dot_add(writer *w, const cpu_target *target, dot_kind kind, operand a, operand b,
                 operand sum);
 operand dot_widen(writer *w, const cpu_target *target, operand short_sums);
-/* One byte of a table's 16 entries, for each byte of the indexes. */
-operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int byte,
-                      operand indexes);
-/* Each lane's 32-bit entry of a vector, whose length is a power of two, up to the most. */
+/* Adds the products of bf16 pairs to f32 sums. */
+operand add_bf16_pairs(writer *w, const cpu_target *target, operand a, operand b, operand sum);
+
+/* Bits of each byte of a vector, from `shift` up. The bytes' other bits may be anything. */
+typedef struct byte_field {
+    operand bytes;
+    int shift, bits;
+} byte_field;
+
+/* In the low bits of each byte, with zeros above and these bits flipped. */
+operand field_value(writer *w, const cpu_target *target, byte_field field, int flipped);
+/* One byte of the table's entry, for each index. */
+operand look_up_bytes(writer *w, const cpu_target *target, const uint32_t *table, int length,
+                      int byte, byte_field indexes);
+/* Each lane's 32-bit entry of a vector, whose length is a power of two, up to the most. The
+ * indexes' higher bits may be anything. */
 operand permute_words(writer *w, const cpu_target *target, operand table, operand indexes);
 int most_permuted_words(const cpu_target *target);
 
@@ -104,22 +118,45 @@ typedef struct table_row {
 /* It may read up to the next power of two entries of each table. */
 operand look_up_in(writer *w, const cpu_target *target, table_row tables, operand indexes);
 
-/* Decodes some columns of the words at %b, some groups at a time. */
+/* Reads some columns of B's prepacked planes, from the tile's first. */
+typedef struct plane_reader {
+    writer *w;
+    const cpu_target *target;
+    const gemm_work *gemm;
+    int columns;
+    operand starts[PARTS][2]; /* In each of its strips. */
+    operand shared[PARTS];    /* The entry of a whole tensor. */
+} plane_reader;
+
+/* Call it, and strip_reader_open, before the function's first loop or branch. */
+plane_reader plane_reader_open(writer *w, const cpu_target *target, const gemm_work *gemm,
+                               int columns);
+/* The row of words that lies so many bytes into each strip. */
+operand plane_words(const plane_reader *r, part which, operand offset);
+/* The grid's entries at k + code, where k is a multiple of `turn`, and `code` is less. */
+operand plane_grid(const plane_reader *r, const grid_panel *g, operand k, int code, int turn);
+/* For as many codes, further on. */
+void planes_prefetch(const plane_reader *r, operand k, int codes);
+
+/* Decodes some columns of a strip, some groups at a time. Unless prepacked, its words are at %b. */
 typedef struct strip_reader {
     writer *w;
     const cpu_target *target;
     const gemm_work *gemm;
     int columns;
+    plane_reader planes;
     operand ahead, ahead_offset; /* Variables. */
-    operand ahead_bytes, ahead_pitch, strip_bytes, first_k, grids[MOST_STRIP_GRIDS];
+    operand ahead_bytes, ahead_pitch, first_k, grids[MOST_STRIP_GRIDS];
     const lane_program *body;
     int codes;
     operand first_word, k;
-    operand entries[MOST_STRIP_GRIDS];                         /* Of the last code that it read. */
-    operand words[MOST_GROUP_CODES], values[MOST_GROUP_CODES]; /* Those that it already has. */
+    struct {
+        operand entries[MOST_STRIP_GRIDS][MOST_GROUP_CODES]; /* By their runs' first codes. */
+        operand words[MOST_GROUP_CODES], values[MOST_GROUP_CODES], selectors[MOST_GROUP_CODES];
+        byte_field indexes[MOST_GROUP_CODES / 4];
+    } *known;
 } strip_reader;
 
-/* Call it before the function's first loop or branch. */
 strip_reader strip_reader_open(writer *w, const cpu_target *target, const gemm_work *gemm,
                                int columns);
 /* To so many codes, from this entry of the slice on, and how to decode them. */
@@ -127,8 +164,6 @@ void strip_seek(strip_reader *r, operand entry, int codes, const lane_program *b
 /* The bits of one of those entries. Read them in order. */
 operand strip_read(strip_reader *r, int entry);
 operand strip_read_scales(const strip_reader *r, operand entry);
-/* The column whose word has this place in a row of words. */
-int strip_column_at(const cpu_target *target, const strip_work *strips, int place);
 void emit_transposing_function(writer *w, const cpu_target *target, const strip_work *strips);
 void emit_decoding_function(writer *w, const cpu_target *target, const gemm_work *gemm);
 

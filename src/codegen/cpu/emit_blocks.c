@@ -63,7 +63,7 @@ static bool has_fixed_blocks(const step_emitter *e, int64_t width)
 
 operand column_places(const step_emitter *e, int64_t width, int vector)
 {
-    if (width && e->lanes * e->vectors % width == 0 && !e->starts_anywhere)
+    if (width && (int64_t)e->lanes * e->vectors % width == 0 && !e->starts_anywhere)
         return binary_with(e->w, "urem",
                            binary_with(e->w, "add", lane_numbers(e->w, integers(e->lanes, 32)),
                                        (int64_t)vector * e->lanes),

@@ -5,6 +5,8 @@
 
 #include <stddef.h>
 
+enum { FEWEST_FENCED_ROWS = 4 };
+
 static operand field(const tile_emitter *t, operand record, llvm_type type, size_t offset)
 {
     return load(t->w, type, advance_by(t->w, record, (int64_t)offset));
@@ -64,8 +66,10 @@ void accumulate_store(const step_emitter *e, const slot_cursor *at, const operan
 
 static operand left_entry(const tile_emitter *t, llvm_type type, operand index, int row, int k)
 {
-    operand first = advance(t->w, t->a, binary_with(t->w, "mul", index, t->entry_bytes));
-    return broadcast_entry(t->w, type, first, (int64_t)row * t->gemm->a_pitch + k);
+    operand first = advance(t->w, row == t->rows ? t->ones : t->a,
+                            binary_with(t->w, "mul", index, t->entry_bytes));
+    return broadcast_entry(t->w, type, first,
+                           row == t->rows ? k : (int64_t)row * t->gemm->a_pitch + k);
 }
 
 static operand right_entries(const tile_emitter *t, llvm_type type, operand index, int k)
@@ -81,7 +85,7 @@ static operand right_entries(const tile_emitter *t, llvm_type type, operand inde
 static operand rebiased(const tile_emitter *t, operand left, int rebias)
 {
     operand one = slice(t->w, left, 0, t->target->lanes), copies[MOST_VECTORS];
-    one = cpu_target_traits(t->target).has_packed_bytes ? hide(t->w, one) : one;
+    one = t->target->features & X86_V3 && !t->target->emulated ? hide(t->w, one) : one;
     one = binary(t->w, "fmul", one, constant(t->w, one.type, (int64_t)(127 + rebias) << 23));
     for (int i = 0; i < MOST_VECTORS; i++)
         copies[i] = one;
@@ -93,7 +97,7 @@ void tile_add_outer_product(tile_emitter *t, operand index, int k, int count, op
 {
     writer *w = t->w;
     const gemm_numerics *n = &t->gemm->numerics;
-    for (int row = 0; row < t->rows; row++) {
+    for (int row = 0; row < t->rows + t->sums_columns; row++) {
         operand left = left_entry(t, t->row_type, index, row, k),
                 sum = load(w, t->row_type, t->sums[row]);
         if (rebias)
@@ -103,10 +107,16 @@ void tile_add_outer_product(tile_emitter *t, operand index, int k, int count, op
                                      k % n->chain ? t->chains[row] : (operand){0});
             if ((k + 1) % n->chain == 0 || k + 1 == count)
                 sum = binary(w, "add", sum, dot_widen(w, t->target, t->chains[row]));
+        } else if (t->takes_bf16) {
+            sum = add_bf16_pairs(w, t->target, left, right, sum);
         } else {
             sum = n->dot ? dot_add(w, t->target, n->dot, left, right, sum)
                          : multiply_add(w, t->target, left, right, sum);
         }
+        /* LLVM would load many of A's entries early, and then spill them. */
+        if (t->rows >= FEWEST_FENCED_ROWS && n->dot &&
+            cpu_instruction_for(t->target, ADD_MIXED_QUADS))
+            sum = in_each_register(w, t->target, fence, sum);
         store(w, sum, t->sums[row]);
     }
 }
@@ -156,7 +166,7 @@ static void add_by_model(const tile_emitter *t, const lane_program *step, operan
     loop_end(w, depth, group);
 }
 
-static void add_products(tile_emitter *t, operand first, operand length)
+static void add_products(tile_emitter *t, operand first, operand length, int place)
 {
     writer *w = t->w;
     int unroll = t->gemm->blocking.unroll;
@@ -168,7 +178,12 @@ static void add_products(tile_emitter *t, operand first, operand length)
     } else if (t->gemm->step) {
         add_by_model(t, t->gemm->step, first, end);
     } else if (t->gemm->blocking.feed == FEED_REGISTERS) {
-        tile_add_in_registers(t, first, length);
+        tile_add_in_registers(t, first, length, place);
+    } else if (t->gemm->group_segments) {
+        int entries = t->gemm->alignment / t->gemm->entry_codes;
+        for (int k = 0; k < entries; k++)
+            tile_add_outer_product(t, first, k, entries, right_entries(t, t->row_type, first, k),
+                                   0);
     } else {
         operand even_end = binary(w, "add", first, binary_with(w, "and", length, -unroll));
         add_from_panel(t, first, even_end, unroll);
@@ -185,30 +200,80 @@ static operand row_address(const tile_emitter *t, const char *base, int row, int
     return advance(t->w, named(t->w, LLVM_POINTER, base), offset);
 }
 
-static operand first_sum(const tile_emitter *t, operand first, int row)
+/* A row of a panel of B's, or the address of one of A's. */
+static operand run_entries(const tile_emitter *t, run_grid which)
 {
-    return t->gemm->numerics.offset && !t->gemm->numerics.has_remainders
-               ? left_entry(t, t->row_type, first, row, -1)
-               : constant(t->w, t->row_type, 0);
+    writer *w = t->w;
+    const grid_panel *g = &t->gemm->run_grids[which];
+    size_t side = (size_t)run_grid_side(which);
+    if (g->body) {
+        operand first = segment_number(t, offsetof(segment, b_first));
+        operand k = binary(w, "add", ARGUMENT(t, first_k),
+                           binary_with(w, "mul", first, t->gemm->entry_codes));
+        /* Unless zeros pad its start, a segment starts with its first entry. */
+        if (g->run != FPJIT_WHOLE && g->run % t->gemm->alignment != 0)
+            k = binary(w, "add", k,
+                       binary_with(w, "urem", segment_number(t, offsetof(segment, first_k)),
+                                   t->gemm->alignment));
+        return plane_grid(&t->planes, g, k, 0, 1);
+    }
+    operand row = advance(w,
+                          field(t, t->arguments, LLVM_POINTER,
+                                offsetof(tile_arguments, run_grids) + which * sizeof(uintptr_t)),
+                          segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
+    return side == GEMM_A ? row : load(w, integers(t->row_type.lanes, g->bits), row);
+}
+
+/* One instruction multiplies them if both fit 16 bits, as the sums of short runs do. */
+static operand times_zeros(const tile_emitter *t, operand sums, operand zeros)
+{
+    const gemm_numerics *n = &t->gemm->numerics;
+    if (min64(n->runs[GEMM_A], n->runs[GEMM_B]) > INT16_MAX / UINT8_MAX ||
+        !cpu_instruction_for(t->target, MULTIPLY_PAIRS))
+        return binary(t->w, "mul", sums, zeros);
+    return sum_of_pairs(t->w, t->target, sums, binary_with(t->w, "and", zeros, UINT16_MAX));
 }
 
 void tile_start_sums(const tile_emitter *t, operand first)
 {
     writer *w = t->w;
-    for (int row = 0; row < t->rows; row++)
-        store(w, first_sum(t, first, row), t->sums[row]);
+    const gemm_numerics *n = &t->gemm->numerics;
+    operand zeros = n->keeps_zeros[GEMM_B] ? run_entries(t, B_ZEROS) : (operand){0};
+    for (int row = 0; row < t->rows + t->sums_columns; row++) {
+        operand head = entries_are_offset(n, GEMM_B) ? left_entry(t, t->row_type, first, row, -1)
+                                                     : constant(w, t->row_type, 0);
+        store(w, zeros.name ? times_zeros(t, head, zeros) : head, t->sums[row]);
+    }
     if (!t->gemm->carries)
         return;
     int continues = branch_begin(w, segment_flag(t, offsetof(segment, continues)));
     for (int row = 0; row < t->rows; row++) {
         operand carried = load(w, t->row_type, row_address(t, "%sums", row, t->row_type.bits));
-        store(w,
-              t->gemm->numerics.offset ? binary(w, "add", carried, first_sum(t, first, row))
-                                       : carried,
+        store(w, n->dot ? binary(w, "add", carried, load(w, t->row_type, t->sums[row])) : carried,
               t->sums[row]);
     }
     branch_else(w, continues);
     branch_end(w, continues);
+}
+
+/* Takes A's zero points and offset out of the sums. The wide skeleton finds B's sums beforehand. */
+static void correct_by_columns(const tile_emitter *t, operand number)
+{
+    writer *w = t->w;
+    const gemm_numerics *n = &t->gemm->numerics;
+    operand place =
+        advance(w, field(t, t->arguments, LLVM_POINTER, offsetof(tile_arguments, column_sums)),
+                binary_with(w, "mul", number, 4 * (int64_t)t->gemm->blocking.panel_columns));
+    operand of_b = load(w, t->row_type, t->sums_columns ? t->sums[t->rows] : place);
+    if (t->rows == 0)
+        store(w, of_b, place);
+    operand zeros = n->keeps_zeros[GEMM_A] ? run_entries(t, A_ZEROS) : (operand){0};
+    for (int row = 0; row < t->rows; row++) {
+        operand zero = zeros.name ? broadcast_entry(w, t->row_type, zeros, row)
+                                  : constant(w, t->row_type, -n->offsets[GEMM_A]);
+        store(w, binary(w, "add", load(w, t->row_type, t->sums[row]), binary(w, "mul", zero, of_b)),
+              t->sums[row]);
+    }
 }
 
 static void carry_sums(const tile_emitter *t)
@@ -218,69 +283,76 @@ static void carry_sums(const tile_emitter *t)
               row_address(t, "%sums", row, t->row_type.bits));
 }
 
-/* `argument` is the place of a panel's address, whose rows are those of this side's scales. */
-static operand run_entries(const tile_emitter *t, size_t argument, size_t side)
-{
-    return advance(t->w, field(t, t->arguments, LLVM_POINTER, argument),
-                   segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
-}
-
-static operand run_scales(const tile_emitter *t, size_t side)
-{
-    return run_entries(t, offsetof(tile_arguments, scales) + side * sizeof(uintptr_t), side);
-}
-
-static operand run_offsets(const tile_emitter *t, llvm_type type, size_t index)
-{
-    return load(
-        t->w, type,
-        run_entries(t, offsetof(tile_arguments, offsets) + index * sizeof(uintptr_t), GEMM_B));
-}
-
-/* Unless a model says how, the smaller scale goes first, so nothing overflows on the way to a
- * result that fits. */
-static operand add_scaled(const tile_emitter *t, operand total, operand sum, operand x, operand y)
+/* Unless a model says how, A's scale goes first. If it is so large that a result which fits could
+ * overflow on the way, B's does. */
+static operand add_scaled(const tile_emitter *t, operand total, operand sum, operand x, operand y,
+                          bool may_be_large)
 {
     writer *w = t->w;
-    operand bits[2] = {regroup(w, x, x.type.bits), regroup(w, y, y.type.bits)};
     if (t->gemm->promotion)
-        return apply_model(
-            t, t->gemm->promotion, 0,
-            (operand[]){regroup(w, total, 32), regroup(w, sum, 32), bits[0], bits[1]});
-    operand smaller = convert(w, "bitcast", intrinsic(w, "umin", bits, 2), x.type);
-    operand larger = convert(w, "bitcast", intrinsic(w, "umax", bits, 2), x.type);
-    return multiply_add(w, t->target, binary(w, "fmul", sum, smaller), larger, total);
+        return apply_model(t, t->gemm->promotion, 0,
+                           (operand[]){regroup(w, total, 32), regroup(w, sum, 32),
+                                       regroup(w, x, 32), regroup(w, y, 32)});
+    operand first = x;
+    if (may_be_large) {
+        operand size = binary_with(w, "and", regroup(w, x, 32), INT32_MAX);
+        operand is_large = compare(
+            w, "sge", size, constant(w, size.type, (int64_t)(127 + FIRST_SCALE_BINADES) << 23));
+        first = choose(w, is_large, y, x);
+        y = choose(w, is_large, x, y);
+    }
+    return multiply_add(w, t->target, binary(w, "fmul", sum, first), y, total);
 }
 
-static void promote_sums(const tile_emitter *t)
+typedef struct run_factors {
+    operand by_row, by_column, remainders;
+} run_factors;
+
+static void add_to_totals(const tile_emitter *t, const run_factors *by, bool may_be_large)
 {
     writer *w = t->w;
-    bool is_scaled = t->gemm->numerics.scales_runs;
     llvm_type type = floats(t->row_type.lanes, t->gemm->numerics.total_bits);
-    operand by_row = {0}, by_column = {0};
-    if (is_scaled) {
-        by_row = run_scales(t, GEMM_A);
-        by_column = load(w, type, run_scales(t, GEMM_B));
-    }
     for (int row = 0; row < t->rows; row++) {
         operand address = row_address(t, "%totals", row, type.bits);
         operand sum = load(w, t->row_type, t->sums[row]), total = load(w, type, address);
         sum = convert(w, sum.type.is_float ? "fpext" : "sitofp", sum, type);
-        /* These integers are small, so the zero point's share comes off exactly. */
-        if (t->gemm->numerics.has_remainders) {
-            operand of_a =
-                left_entry(t, type, segment_number(t, offsetof(segment, b_first)), row, -1);
-            sum = multiply_add(w, t->target, of_a, run_offsets(t, type, 0), sum);
-            total = multiply_add(w, t->target,
-                                 binary(w, "fmul", of_a, broadcast_entry(w, type, by_row, row)),
-                                 run_offsets(t, type, 1), total);
+        if (!by->by_row.name) {
+            store(w, binary(w, "fadd", sum, total), address);
+            continue;
         }
-        if (is_scaled)
-            total = add_scaled(t, total, sum, broadcast_entry(w, type, by_row, row), by_column);
-        else
-            total = binary(w, "fadd", sum, total);
-        store(w, total, address);
+        operand scale = broadcast_entry(w, type, by->by_row, row);
+        if (by->remainders.name) {
+            operand of_a =
+                left_entry(t, t->row_type, segment_number(t, offsetof(segment, b_first)), row, -1);
+            total = add_scaled(t, total, convert(w, "sitofp", of_a, type), scale,
+                               convert(w, "bitcast", by->remainders, type), may_be_large);
+        }
+        store(w,
+              add_scaled(t, total, sum, scale, convert(w, "bitcast", by->by_column, type),
+                         may_be_large),
+              address);
     }
+}
+
+static void promote_sums(const tile_emitter *t)
+{
+    const gemm_numerics *n = &t->gemm->numerics;
+    run_factors by = {0};
+    if (n->scales_runs) {
+        by.by_row = run_entries(t, A_SCALES);
+        by.by_column = run_entries(t, B_SCALES);
+    }
+    if (n->has_remainders)
+        by.remainders = run_entries(t, B_REMAINDERS);
+    if (!scales_need_care(n)) {
+        add_to_totals(t, &by, false);
+        return;
+    }
+    int is_extreme = branch_begin(t->w, tile_needs_exact(t));
+    add_to_totals(t, &by, true);
+    branch_else(t->w, is_extreme);
+    add_to_totals(t, &by, false);
+    branch_end(t->w, is_extreme);
 }
 
 static void finish_sums(const tile_emitter *t)
@@ -298,40 +370,70 @@ static void finish_sums(const tile_emitter *t)
     }
 }
 
-static void emit_tile_function(writer *w, const cpu_target *target, const gemm_work *gemm)
+static void add_segment(tile_emitter *t, operand number, int place)
 {
-    function_begin(w, gemm->function, TILE_PARAMETERS);
-    tile_emitter t = {
-        .w = w,
-        .target = target,
-        .gemm = gemm,
-        .rows = gemm->blocking.tile_rows,
-        .row_type = {gemm->blocking.tile_columns, gemm->numerics.sum_bits, !gemm->numerics.dot},
-        .entry_bytes = gemm->numerics.sum_bits / 8,
-        .arguments = named(w, LLVM_POINTER, "%arguments")};
-    for (int row = 0; row < t.rows; row++)
+    writer *w = t->w;
+    operand segments = field(t, t->arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
+    t->segment = advance(w, segments, binary_with(w, "mul", number, sizeof(segment)));
+    operand first = segment_number(t, offsetof(segment, b_first));
+    operand lead = binary(w, "sub", segment_number(t, offsetof(segment, a_first)), first);
+    lead = binary_with(w, "mul", lead, t->entry_bytes);
+    t->a = advance(w, named(w, LLVM_POINTER, "%a"), lead);
+    t->ones =
+        advance(w, field(t, t->arguments, LLVM_POINTER, offsetof(tile_arguments, ones)), lead);
+    tile_start_sums(t, first);
+    add_products(t, first, segment_number(t, offsetof(segment, length)), place);
+    if (entries_are_offset(&t->gemm->numerics, GEMM_A))
+        correct_by_columns(t, number);
+    if (t->rows > 0)
+        finish_sums(t);
+}
+
+static void emit_tile_function(tile_emitter t, int function)
+{
+    writer *w = t.w;
+    const gemm_work *gemm = t.gemm;
+    function_begin(w, function, TILE_PARAMETERS);
+    t.row_type =
+        (llvm_type){gemm->blocking.tile_columns, gemm->numerics.sum_bits, !gemm->numerics.dot};
+    t.entry_bytes = gemm->numerics.sum_bits / 8;
+    t.arguments = named(w, LLVM_POINTER, "%arguments");
+    for (int row = 0; row < t.rows + t.sums_columns; row++)
         t.sums[row] = variable(w, t.row_type);
     if (gemm->blocking.feed == FEED_REGISTERS)
-        t.strips = strip_reader_open(w, target, gemm, t.row_type.lanes);
+        t.strips = strip_reader_open(w, t.target, gemm, t.row_type.lanes);
+    t.planes = plane_reader_open(w, t.target, gemm, t.row_type.lanes);
     t.pitch = ARGUMENT(&t, pitch);
-    operand segments = field(&t, t.arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
 
-    loop each = loop_begin(w, constant(w, LLVM_I64, 0), ARGUMENT(&t, segment_count));
-    t.segment = advance(w, segments, binary_with(w, "mul", each.index, sizeof(segment)));
-    operand first = segment_number(&t, offsetof(segment, b_first));
-    operand lead = binary(w, "sub", segment_number(&t, offsetof(segment, a_first)), first);
-    t.a = advance(w, named(w, LLVM_POINTER, "%a"), binary_with(w, "mul", lead, t.entry_bytes));
-    tile_start_sums(&t, first);
-    add_products(&t, first, segment_number(&t, offsetof(segment, length)));
-    finish_sums(&t);
-    loop_end(w, each, 1);
+    operand count = ARGUMENT(&t, segment_count);
+    int together = (int)max64(gemm->group_segments, 1);
+    loop each = loop_begin(w, constant(w, LLVM_I64, 0), count);
+    int group = branch_begin(w, constant(w, integers(0, 1), 1));
+    for (int place = 0; place < together; place++) {
+        operand number = binary_with(w, "add", each.index, place);
+        if (place > 0)
+            branch_out_unless(w, compare(w, "slt", number, count), group);
+        add_segment(&t, number, place);
+    }
+    branch_else(w, group);
+    branch_end(w, group);
+    loop_end(w, each, together);
     function_end(w);
 }
 
 void emit_gemm_functions(writer *w, const cpu_target *target, const gemm_work *gemm)
 {
+    int rows = gemm->blocking.tile_rows;
+    bool sums_columns = entries_are_offset(&gemm->numerics, GEMM_A);
+    bool is_narrow = gemm->blocking.feed == FEED_REGISTERS;
     if (gemm->blocking.feed != FEED_ROWS)
-        emit_tile_function(w, target, gemm);
+        emit_tile_function((tile_emitter){w, target, gemm, rows, sums_columns && is_narrow},
+                           gemm->function);
+    if (sums_columns && !is_narrow)
+        emit_tile_function((tile_emitter){w, target, gemm, 0, true}, gemm->summing_function);
+    if (gemm->blocking.takes_bf16)
+        emit_tile_function((tile_emitter){w, target, gemm, rows, .takes_bf16 = true},
+                           gemm->bf16_function);
     if (gemm->strips && !gemm->strips->prepacked)
         emit_transposing_function(w, target, gemm->strips);
     if (gemm->blocking.feed == FEED_STRIPS)

@@ -291,7 +291,7 @@ static bool convert_through_memory(const body_emitter *b, lane value)
     const lane_instruction *at = &b->body->code[value];
     const lane_instruction *source = &b->body->code[at->operands[0]];
     if (at->op != LANE_FROM_HALF || !b->body->traits.has_packed_bytes ||
-        (source->op == LANE_NARROW && !b->inputs))
+        b->step->lanes == MOST_LANES || (source->op == LANE_NARROW && !b->inputs))
         return false;
     operand *parts = b->known[value].parts;
     for (int vector = 0; vector < b->step->vectors; vector += 2) {

@@ -47,7 +47,7 @@ static void prefetch_step(const step_emitter *e, const slot_cursor *c)
                            binary_with(w, "mul", e->steps, quarter * c->slot->prefetch_start));
     operand ahead = advance(w, advance(w, c->row, start), binary_with(w, "mul", e->step, bytes));
     for (int64_t line = 0; line < lines; line++)
-        prefetch(w, advance_by(w, ahead, line * bytes / lines));
+        prefetch(w, advance_by(w, ahead, line * bytes / lines), false);
 }
 
 static operand count_steps(const step_emitter *e)

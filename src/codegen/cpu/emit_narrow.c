@@ -1,7 +1,7 @@
 /* The narrow kernel's loops, which decode strips in registers.
  *
  * A fast loop takes short cuts that change no bit while all numbers are of ordinary size. Whatever
- * is not leaves an infinity or a NaN in a sum, and a exact loop then does the segment again. That
+ * is not leaves an infinity or a NaN in a sum, and an exact loop then does the segment again. That
  * one also takes the end of K. */
 #include "codegen/cpu/emit_tile.h"
 
@@ -115,8 +115,23 @@ static operand add_fast(tile_emitter *t, operand first, operand length)
     return choose(w, fails, first, end);
 }
 
-void tile_add_in_registers(tile_emitter *t, operand first, operand length)
+static void add_short_segment(tile_emitter *t, operand first, int place)
 {
+    const gemm_work *gemm = t->gemm;
+    int entries = gemm->alignment / gemm->entry_codes;
+    if (place == 0)
+        strip_seek(&t->strips, first, gemm->group_segments * gemm->alignment, gemm->strips->body);
+    for (int k = 0; k < entries; k++)
+        tile_add_outer_product(t, first, k, entries, strip_read(&t->strips, place * entries + k),
+                               0);
+}
+
+void tile_add_in_registers(tile_emitter *t, operand first, operand length, int place)
+{
+    if (t->gemm->group_segments) {
+        add_short_segment(t, first, place);
+        return;
+    }
     const strip_work *strips = t->gemm->strips;
     operand end = binary(t->w, "add", first, length);
     add_turns(t, strips->fast_body ? add_fast(t, first, length) : first, end,

@@ -101,9 +101,17 @@ operand stream_load(const step_emitter *e, const slot_cursor *at, int vector)
 }
 
 /* Neighbouring lanes of `bits` bits each become one lane of twice the size, with no gap. */
-static operand join_pairs(writer *w, operand codes, int bits)
+static operand join_pairs(const step_emitter *e, operand codes, int bits)
 {
+    writer *w = e->w;
     int half = codes.type.bits;
+    if (half <= 16 && bits < 15 && cpu_instruction_for(e->target, MULTIPLY_BYTES) &&
+        codes.type.lanes * half % cpu_target_native_bits(e->target) == 0) {
+        llvm_type joined = integers(codes.type.lanes / 2, 2 * half);
+        operand weights = regroup(w, constant(w, joined, INT64_C(1) << (half + bits) | 1), half);
+        return call_native(w, e->target, half == 8 ? MULTIPLY_BYTES : MULTIPLY_PAIRS,
+                           (operand[]){weights, codes}, 2);
+    }
     operand pairs = regroup(w, codes, 2 * half);
     operand upper = binary_with(w, "lshr", pairs, half - bits);
     if (2 * bits <= half)
@@ -128,11 +136,14 @@ static operand place_bytes(writer *w, operand lanes, int bits, int first, int st
 
 /* Joins lanes until each is whole bytes. If 64 bits are not enough for that, two neighbours share
  * a byte, so even and odd lanes are placed apart and then merged. */
-static operand pack(writer *w, operand codes, int bits)
+static operand pack(const step_emitter *e, operand codes, int bits)
 {
+    writer *w = e->w;
     codes = resize(w, codes, bits > WIDEST_IN_FOUR_BYTES ? 64 : container_bits(bits));
+    /* A lane past the matrix's edge may hold anything, which must not reach its neighbours. */
+    codes = binary_with(w, "and", codes, (int64_t)low_bits(bits));
     for (bool narrow = bits < 16; narrow && bits % 8 && codes.type.bits < 64; bits *= 2)
-        codes = join_pairs(w, codes, bits);
+        codes = join_pairs(e, codes, bits);
     if (bits == container_bits(bits))
         return regroup(w, resize(w, codes, bits), 8);
     if (bits % 8 == 0)
@@ -148,11 +159,12 @@ static operand pack(writer *w, operand codes, int bits)
 
 operand unshuffle_bytes(writer *w, operand bytes, int group_bytes)
 {
-    static const int groups[] = {0, 4, 1, 5, 2, 6, 3, 7};
-    int picks[32] = {0};
-    for (int i = 0; i < 8 * group_bytes; i++)
-        picks[i] = groups[i / group_bytes] * group_bytes + i % group_bytes;
-    return shuffle(w, bytes, bytes, picks, 8 * group_bytes);
+    int picks[MOST_LANES * MOST_VECTORS] = {0}, quarter = bytes.type.lanes / group_bytes / 4;
+    for (int i = 0; i < bytes.type.lanes; i++) {
+        int group = i / group_bytes;
+        picks[i] = (group % quarter * 4 + group / quarter) * group_bytes + i % group_bytes;
+    }
+    return shuffle(w, bytes, bytes, picks, bytes.type.lanes);
 }
 
 /* Nibbles are put in order last, when there is half as much to move. */
@@ -160,14 +172,26 @@ static operand pack_shuffled(const step_emitter *e, operand codes, int bits)
 {
     writer *w = e->w;
     if (bits != 4)
-        return pack(w, unshuffle_bytes(w, codes, 4), bits);
-    operand weights = regroup(w, constant(w, integers(16, 16), 0x1001), 8);
-    operand pairs = call_native(w, e->target, MULTIPLY_BYTES, (operand[]){codes, weights}, 2);
-    operand bytes = regroup(w, pairs, 8);
-    int picks[16];
-    for (int i = 0; i < 16; i++)
+        return pack(e, unshuffle_bytes(w, codes, 4), bits);
+    operand bytes = regroup(w, join_pairs(e, codes, bits), 8);
+    int picks[MOST_LANES * MOST_VECTORS / 2] = {0};
+    for (int i = 0; i < bytes.type.lanes / 2; i++)
         picks[i] = 2 * i;
-    return unshuffle_bytes(w, shuffle(w, bytes, bytes, picks, 16), 2);
+    return unshuffle_bytes(w, shuffle(w, bytes, bytes, picks, bytes.type.lanes / 2), 2);
+}
+
+/* Saturation narrows four vectors in fewer steps than truncation does. */
+static operand pack_step(const step_emitter *e, const operand *parts, int count, int bits)
+{
+    writer *w = e->w;
+    if (count != MOST_VECTORS || bits > 8 || !cpu_instruction_for(e->target, PACK_WORDS))
+        return pack(e, concatenate(w, parts, count), bits);
+    operand halves[2];
+    for (int i = 0; i < MOST_VECTORS; i += 2) {
+        operand words[] = {regroup(w, parts[i], 32), regroup(w, parts[i + 1], 32)};
+        halves[i / 2] = call_native(w, e->target, PACK_WORDS, words, 2);
+    }
+    return pack_shuffled(e, call_native(w, e->target, PACK_HALVES_UNSIGNED, halves, 2), bits);
 }
 
 static void store_pieces(writer *w, const operand *pieces, const operand *addresses, int count,
@@ -184,8 +208,7 @@ void stream_store(const step_emitter *e, const slot_cursor *at, const operand *p
     int bits = at->slot->bits;
     operand packed, addresses[MOST_VECTORS] = {0};
     if (bits != 32 && bits != 64) {
-        packed = is_shuffled ? pack_shuffled(e, parts[0], bits)
-                             : pack(w, concatenate(w, parts, count), bits);
+        packed = is_shuffled ? pack_shuffled(e, parts[0], bits) : pack_step(e, parts, count, bits);
         parts = &packed;
         count = 1;
     }

@@ -1,15 +1,6 @@
 /* The transposition of a strip of B, as bare words. */
 #include "codegen/cpu/emit.h"
 
-/* Interleaving takes alternate fours of words to two vectors. This order makes up for it. */
-int strip_column_at(const cpu_target *target, const strip_work *strips, int place)
-{
-    int within = place % (2 * target->lanes);
-    if (strips->decoding != DECODE_HALVES)
-        return place;
-    return place - within + within / 4 % 2 * target->lanes + within / 8 * 4 + within % 4;
-}
-
 static void transpose_squares(writer *w, operand *rows, int count)
 {
     for (int span = 1; span < count; span *= 2) {
@@ -98,8 +89,7 @@ void emit_transposing_function(writer *w, const cpu_target *target, const strip_
         operand starts[8] = {0}, from[8] = {0};
         for (int i = 0; i < 8; i++)
             starts[i] = advance(w, named(w, LLVM_POINTER, "%codes"),
-                                binary_with(w, "mul", named(w, LLVM_I64, "%pitch"),
-                                            strip_column_at(target, strips, first + i)));
+                                binary_with(w, "mul", named(w, LLVM_I64, "%pitch"), first + i));
         loop chunks = loop_begin(w, constant(w, LLVM_I64, 0), named(w, LLVM_I64, "%chunks"));
         operand offset = binary_with(w, "mul", chunks.index, STRIP_CHUNK_BYTES);
         for (int i = 0; i < 8; i++)

@@ -11,7 +11,8 @@
  * of `a_pitch` entries. B's is column panels, each as wide as a register tile.
  *
  * If B's codes lie along K, a strip of its columns is first transposed as bare words. A vector then
- * has a column in each lane, and the next codes along K are a shift away. */
+ * has a column in each lane, and the next codes along K are a shift away. Prepacked planes lie in
+ * such strips already, grids too, so the kernel decodes everything in its registers. */
 #ifndef FPJIT_CODEGEN_CPU_GEMM_H
 #define FPJIT_CODEGEN_CPU_GEMM_H
 
@@ -22,30 +23,32 @@ enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 6, MOST_G
 
 enum { DEEPEST_PANEL = 16384 };
 
-/* Codes that share a lookup lie within so many, and must share their table. */
-enum { SELECTOR_RUN = 8 };
-
-/* Sums may be rescaled only while A is zero or within so many binades of 1. */
+/* Sums may be rescaled only while A is zero or within so many binades of 1. The same on both sides
+ * keeps every sum of products normal. */
 enum { RESCALING_BINADES = 40 };
 
-/* Prepacked strips suit any target: they have 16-bit words, and so many columns. */
-enum { PREPACKED_COLUMNS = 32, WIDEST_PREPACKED_WORD = 16 };
+/* An integer sum takes A's scale first, which cannot overflow if that is within so many. */
+enum { FIRST_SCALE_BINADES = 90 };
 
-/* Interleaving the halves of two vectors puts 16 columns in order if their middle fours are
- * swapped. All but the floats that go through f16 are decoded that way. */
-typedef enum strip_order { NOT_IN_STRIPS, COLUMNS_IN_ORDER, COLUMNS_SWAPPED } strip_order;
+/* Prepacked strips suit any target. Each has a row of so many words for each word along K. The
+ * even strips come first and then the odd ones, so a tile of two reads two unbroken streams. */
+enum { PREPACKED_COLUMNS = 32, WIDEST_PREPACKED_CODE_ON_CPU = 16 };
 
-static inline strip_order prepacked_order(const format *f)
+typedef enum strip_order {
+    NOT_IN_STRIPS,
+    WORDS_OF_8, /* These three cut a column's stream of bits into words. */
+    WORDS_OF_16,
+    WORDS_OF_32,
+    BYTE_LANES /* Words of 32. Their i-th bytes are the stream of the codes at 4j + i. */
+} strip_order;
+
+static inline int order_word_bytes(strip_order order)
 {
-    return f->kind == FORMAT_FLOAT && f->bits > 4 && f->exponent_bits <= 5 ? COLUMNS_IN_ORDER
-                                                                           : COLUMNS_SWAPPED;
+    return order == WORDS_OF_8 ? 1 : order == WORDS_OF_16 ? 2 : 4;
 }
 
-static inline int prepacked_place(strip_order order, int column)
-{
-    return order == COLUMNS_SWAPPED ? (column & ~12) | (column & 4) << 1 | (column & 8) >> 1
-                                    : column;
-}
+/* For a tensor whose rows are B's columns, or whose columns are if it is `flipped`. */
+strip_order prepacked_order(const spec *type, part which, bool flipped);
 
 typedef enum gemm_feed {
     FEED_NEST,      /* Wide: a loop nest decodes B into the panel. */
@@ -63,6 +66,7 @@ typedef struct gemm_blocking {
     int depth, slice, panel_columns;
     extent most_totals;
     gemm_split split;
+    bool takes_bf16; /* Where the panels allow it, they are narrowed to pairs. */
 } gemm_blocking;
 
 extern const schedule_space cpu_schedules;
@@ -73,7 +77,10 @@ gemm_blocking gemm_blocking_of(const gemm_case *product, const gemm_schedule *s)
 /* One entry for each run along K, down, and each row of A or column of B, across. */
 typedef struct grid_panel {
     struct loop_nest *loop_nest;
-    int64_t run;
+    /* If set, there is no panel: this gives the entries, from a slot for each prepacked plane. It
+     * is gone after compilation. */
+    lane_program *body;
+    int64_t run; /* 0 if the product has no such grid. */
     int bits;
     /* If set, it has tables instead: a row for so many columns of B, with one for each run. */
     int entries;
@@ -82,17 +89,26 @@ typedef struct grid_panel {
 
 typedef enum strip_decoding {
     DECODE_BY_LANES,
-    DECODE_HALVES, /* Byte tables give each code's f32 value, which the lanes then scale. */
-    DECODE_QUADS   /* Whole entries at once, on bytes. */
+    DECODE_BY_WORDS, /* A permutation gives each code's f32 value, which the lanes then scale. */
+    DECODE_BY_BYTES, /* The same, with a lookup for each byte of the value. */
+    DECODE_ENTRIES   /* A dot product's entries at once, on bytes. */
 } strip_decoding;
+
+typedef struct prepacked_plane {
+    strip_order order; /* NOT_IN_STRIPS for the one entry of a whole tensor. */
+    int bits;          /* 0 unless the kernel reads it. */
+    int64_t run;
+} prepacked_plane;
 
 typedef struct strip_work {
     strip_decoding decoding;
     int plane;
     bool plane_flipped; /* The plane's rows are B's columns. */
     strip_order prepacked;
+    prepacked_plane planes[PARTS];
     int code_bits, word_bits;
-    int group; /* The fewest codes that fill whole words. */
+    bool codes_are_signed; /* For DECODE_ENTRIES with no table. */
+    int group;             /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
     lane_program *body;
     /* For the narrow kernel's fast loop, which takes `turn` codes at a time; or NULL. It may move
@@ -104,9 +120,10 @@ typedef struct strip_work {
     const format *scanned; /* The transposition looks for this format's special codes. */
     grid_panel grids[MOST_STRIP_GRIDS];
     int grid_count;
-    /* With several tables, the first grid chooses: it has least_selector for the first. */
-    int table_count, least_selector;
-    uint32_t tables[MOST_SELECTED_TABLES][1 << WIDEST_TABULATED_CODE];
+    /* If it has more entries than there are codes, the first grid gives the rest of the index: it
+     * has least_selector for the first entries. */
+    uint32_t table[LARGEST_TABLE];
+    int table_length, least_selector;
     bool parts_nibbles; /* Of eight codes, one entry has the even ones and the next the odd. */
     int transposing, decoding_function;
 } strip_work;
@@ -120,28 +137,37 @@ typedef struct gemm_work {
     int a_pitch;
     int entry_codes; /* Neighbours along K in an entry. */
     int alignment;   /* A segment of dot products starts and ends at a multiple of this k. */
+    /* If set, every segment is `alignment` long. The narrow kernel takes so many to fill a group.
+     */
+    int group_segments;
     struct loop_nest *pack[2];
-    grid_panel
-        run_scales[2]; /* If A is quantized as it is packed, that loop nest writes its scales. */
-    grid_panel offsets[2];   /* B's zero points and remainders. */
-    struct loop_nest *start; /* Fills the sums, if they start from C. */
+    grid_panel run_grids[RUN_GRIDS]; /* If A is quantized as it is packed, that writes its own. */
+    struct loop_nest *start;         /* Fills the sums, if they start from C. */
     strip_work *strips;
     lane_program *step, *in_range_step,
         *promotion; /* For SUM_MODELLED. They are gone after compilation. */
     bool carries;   /* A sum may wait in memory for the next slice of K. */
     bool promotes;  /* Sums are added to a separate total. */
     int function;
+    int summing_function; /* Wide, if A's entries are offset: sums B's columns in each segment. */
+    int bf16_function;
 } gemm_work;
 
-static inline bool segments_have_head(const gemm_numerics *n)
+static inline bool strips_have_selector(const strip_work *strips)
 {
-    return n->offset || n->has_remainders;
+    return strips->table_length > INT64_C(1) << strips->code_bits;
+}
+
+/* Whether the order of a run's two scales depends on their size. */
+static inline bool scales_need_care(const gemm_numerics *n)
+{
+    return n->summation == SUM_SCALED_RUNS && n->total_bits == 32;
 }
 
 /* ---- How generated functions are called ---- */
 
-/* A stretch of K with constant scales, inside one slice. With remainders, A's entries for it begin
- * with their sum as an f32. With only an offset, they begin with the number that undoes it. */
+/* A stretch of K with constant scales, inside one slice. If B's entries are offset, A's begin with
+ * their sum, which a constant offset has already multiplied. */
 typedef struct segment {
     int32_t length, a_first, b_first; /* In entries. */
     int32_t scales[2];                /* The offset in bytes of its row of each side's scales. */
@@ -153,20 +179,27 @@ typedef struct segment {
 typedef struct tile_arguments {
     const segment *segments;
     int64_t segment_count;
-    int64_t pitch;        /* Of the sums and the totals, in entries. */
-    uintptr_t scales[2];  /* Of the tile's first row, and of its first column. */
-    uintptr_t offsets[2]; /* Of its first column. */
-    int64_t first_k;      /* Of the slice. */
+    int64_t pitch;                  /* Of the sums and the totals, in entries. */
+    uintptr_t run_grids[RUN_GRIDS]; /* Of the tile's first row, or of its first column. */
+    int64_t first_k;                /* Of the slice. */
+    extent first;                   /* Of the tile, in the result. */
+    bool needs_exact; /* The fast body will not do, or what else holds for modest factors. */
+
+    /* If A's entries are offset: a row of A that is all ones, and in the wide skeleton its sums
+     * with the tile's columns, in a row for each segment. */
+    uintptr_t ones, column_sums;
 
     /* For strips. */
     uintptr_t grids[MOST_STRIP_GRIDS]; /* Where the first column's entry for k = 0 would be. */
     uintptr_t ahead;                   /* A row of codes to prefetch, and those after it. */
     int64_t ahead_offset, ahead_bytes, ahead_pitch;
-    int64_t strip_bytes; /* From one prepacked strip to the next. */
-    bool needs_exact;    /* The fast body will not do, or the step for modest factors. */
+
+    struct {
+        uintptr_t address;
+        int64_t strip_bytes, odd_strips;
+    } planes[PARTS]; /* If they are prepacked. */
 
     /* For draws. */
-    extent first;
     int64_t whole_columns;
     const uint32_t *words;
 } tile_arguments;

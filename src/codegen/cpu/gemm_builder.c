@@ -24,7 +24,7 @@ grid_panel grid_panel_build(const pass_builder *b, flow *entries, int64_t run, b
 {
     int bits = flow_value_bits(entries, flow_last(entries));
     return (grid_panel){fill_panel(b, entries, flow_last(entries), along_k, bits, ACCESS_STREAM),
-                        run, bits};
+                        .run = run, bits};
 }
 
 static bool chooses_scales(const pass_builder *b, int side)
@@ -32,28 +32,45 @@ static bool chooses_scales(const pass_builder *b, int side)
     return side == GEMM_A && pass_packing_block(b->flows.passes, b->flows.pass_index) > 1;
 }
 
-static grid_panel build_run_scales(const pass_builder *b, const gemm_work *gemm, int side)
+static bool has_run_grid(const gemm_numerics *n, run_grid which)
 {
-    int64_t run = gemm->numerics.runs[side];
-    if (chooses_scales(b, side))
-        return (grid_panel){NULL, run, gemm->numerics.total_bits};
-    bool along_k = grid_panel_is_along_k(b, gemm, side, run);
-    return grid_panel_build(b, flow_of_run_scales(&b->flows, side, run, along_k), run, along_k);
+    return which <= B_SCALES       ? n->scales_runs
+           : which == B_REMAINDERS ? n->has_remainders
+                                   : n->keeps_zeros[run_grid_side(which)];
+}
+
+static int run_grid_bits(const gemm_numerics *n, run_grid which)
+{
+    return which <= B_SCALES ? n->total_bits : 32;
+}
+
+static grid_panel build_run_grid(const pass_builder *b, const gemm_work *gemm, run_grid which)
+{
+    int side = run_grid_side(which);
+    grid_panel made = {.run = gemm->numerics.runs[side], run_grid_bits(&gemm->numerics, which)};
+    if (side == GEMM_B && gemm->strips && gemm->strips->prepacked) {
+        grid_builder *g = grid_in_registers(b, gemm->strips, gemm->blocking.tile_columns);
+        made.body = grid_finish(g, lower_run_grid(&g->low, gemm->node, which, false, false));
+    }
+    if (made.body || chooses_scales(b, side))
+        return made;
+    bool along_k = grid_panel_is_along_k(b, gemm, side, made.run);
+    return grid_panel_build(b, flow_of_run_grid(&b->flows, which, made.run, along_k), made.run,
+                            along_k);
 }
 
 /* ---- Panels ---- */
 
-/* The scales that A's packing chooses go to their panel in the same loop nest. */
-static void store_chosen_scales(flow *f, const gemm_work *gemm)
+/* What A's packing chooses goes to its panel in the same loop nest. */
+static void store_chosen(flow *f, const gemm_work *gemm, run_grid which, int plane)
 {
+    if (!has_run_grid(&gemm->numerics, which))
+        return;
     map_builder *m = grid_map_begin(f, f->unit);
-    grid source = lower_part(&m->low, f->domain.value, f->domain.flipped, PART_SCALES);
-    source.block = one_by_one;
-    lane scale = m->low.hooks->spread(&m->low, &source, SCALE_ITSELF);
-    map_end(m, lower_unit_worth(&m->low, gemm->node, &gemm->numerics, GEMM_A, scale));
+    map_end(m, lower_run_grid(&m->low, gemm->node, which, f->domain.flipped, true));
     flow_store(
         f, flow_last(f),
-        (plane_use){PLANE_GEMM_SCALES, !f->domain.flipped, .bits = gemm->numerics.total_bits});
+        (plane_use){plane, !f->domain.flipped, .bits = run_grid_bits(&gemm->numerics, which)});
 }
 
 static loop_nest *build_packing(const pass_builder *b, const gemm_work *gemm, int side)
@@ -64,8 +81,10 @@ static loop_nest *build_packing(const pass_builder *b, const gemm_work *gemm, in
     int bits = gemm->numerics.sum_bits / (side == GEMM_A ? gemm->entry_codes : 1);
     flow *f = flow_of_operand(&b->flows, side);
     flow_value entries = flow_last(f);
-    if (chooses_scales(b, side) && gemm->numerics.scales_runs)
-        store_chosen_scales(f, gemm);
+    if (chooses_scales(b, side)) {
+        store_chosen(f, gemm, A_SCALES, PLANE_GEMM_SCALES);
+        store_chosen(f, gemm, A_ZEROS, PLANE_GEMM_ZEROS);
+    }
     return fill_panel(b, f, entries, f->domain.flipped, bits, access);
 }
 
@@ -100,8 +119,8 @@ static int choose_a_pitch(const gemm_work *gemm)
         padded_ends += adds_no_end || run % gemm->alignment == 0 ? 0 : depth / run + 1;
     }
     if (n->dot)
-        entries +=
-            (segments_have_head(n) ? ends : 0) + padded_ends * gemm->alignment / gemm->entry_codes;
+        entries += (entries_are_offset(n, GEMM_B) ? ends : 0) +
+                   padded_ends * gemm->alignment / gemm->entry_codes;
     return (int)(round_up(entries, 2 * line) + line);
 }
 
@@ -120,6 +139,23 @@ static int64_t choose_stretch(const pass_builder *b, const gemm_work *gemm)
             unit = least_common_multiple(unit, steps <= DEEPEST_PANEL ? steps : run);
     }
     return round_up(DEEPEST_PANEL, unit);
+}
+
+/* Short segments of one length need no loop. The narrow kernel otherwise takes `alignment` codes in
+ * each turn of its own. */
+static void align_dots(gemm_work *gemm)
+{
+    const int64_t *runs = gemm->numerics.runs;
+    int64_t shortest = min64(runs[GEMM_A], runs[GEMM_B]),
+            longest = max64(runs[GEMM_A], runs[GEMM_B]);
+    bool is_narrow = gemm->blocking.feed == FEED_REGISTERS;
+    int group = is_narrow ? gemm->strips->group : 1;
+    if (MOST_GROUP_CODES % shortest == 0 && (longest == FPJIT_WHOLE || longest % shortest == 0)) {
+        gemm->alignment = (int)shortest;
+        gemm->group_segments = (int)max64(group / shortest, 1);
+    } else if (is_narrow) {
+        gemm->alignment = (int)max64(group, shortest < 32 ? 16 : 32);
+    }
 }
 
 gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int *function_count)
@@ -144,24 +180,20 @@ gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int 
             strips->transposing = (*function_count)++;
         if (feed == FEED_STRIPS)
             strips->decoding_function = (*function_count)++;
-        if (strips->parts_nibbles)
+        if (strips->parts_nibbles && n->dot)
             gemm->alignment = strips->group;
-        /* The narrow kernel takes this much in each turn of its loop. */
-        if (n->dot && feed == FEED_REGISTERS)
-            gemm->alignment =
-                (int)max64(strips->group, min64(n->runs[GEMM_A], n->runs[GEMM_B]) < 32 ? 16 : 32);
     } else {
         gemm->pack[GEMM_B] = build_packing(b, gemm, GEMM_B);
     }
-    for (int side = GEMM_A; side <= GEMM_B && n->scales_runs; side++)
-        gemm->run_scales[side] = build_run_scales(b, gemm, side);
-    for (int i = 0; i < 2 && n->has_remainders; i++) {
-        int64_t run = n->runs[GEMM_B];
-        bool along_k = grid_panel_is_along_k(b, gemm, GEMM_B, run);
-        gemm->offsets[i] = grid_panel_build(
-            b, flow_of_run_offsets(&b->flows, i ? FACTOR_REMAINDERS : FACTOR_ZEROS, run, along_k),
-            run, along_k);
-    }
+    if (n->dot)
+        align_dots(gemm);
+    for (run_grid which = 0; which < RUN_GRIDS; which++)
+        if (has_run_grid(n, which))
+            gemm->run_grids[which] = build_run_grid(b, gemm, which);
+    if (entries_are_offset(n, GEMM_A) && feed != FEED_REGISTERS)
+        gemm->summing_function = (*function_count)++;
+    if (gemm->blocking.takes_bf16)
+        gemm->bf16_function = (*function_count)++;
     if (n->summation == SUM_MODELLED)
         build_model(b, gemm);
 

@@ -143,10 +143,7 @@ static bool reaches_grid(const loop_builder *s, plane_use use)
 
 static slot plane_slot(const loop_builder *s, plane_use use, access_kind access)
 {
-    const pass_list *p = s->owner->flow->context->passes;
-    bool is_gathered =
-        reaches_grid(s, use) && (use.crosses_memory || use.bits > 16 ||
-                                 p->storages[storage_of_plane(use.plane)].layout.prepacked);
+    bool is_gathered = reaches_grid(s, use) && (use.crosses_memory || use.bits > 16);
     slot made = buffer_slot(s, is_gathered ? container_bits(use.bits) : use.bits);
     made.access = access;
     made.plane = use.plane;
@@ -412,7 +409,7 @@ static slot keep_keys(loop_builder *taking, const flow_op *op, int *spare)
                                               (extent){block.rows, narrow ? 1 : block.columns}),
                       .spans_region = true,
                       .entry_bits = narrow ? bits : bits * width,
-                      .granule = {1, op->combines == BY_PAIRS ? WIDEST_PAIRED * width
+                      .granule = {1, op->combines == BY_PAIRS ? (int64_t)WIDEST_PAIRED * width
                                      : narrow                 ? block.columns * width
                                                               : 1}};
     bool shares = spare && op->combines == BY_PAIRS;

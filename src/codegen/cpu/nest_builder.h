@@ -22,4 +22,16 @@ strip_work *strips_build(const pass_builder *b, const gemm_work *gemm);
 bool grid_panel_is_along_k(const pass_builder *b, const gemm_work *gemm, int side, int64_t run);
 grid_panel grid_panel_build(const pass_builder *b, flow *entries, int64_t run, bool along_k);
 
+/* Lowers a grid of prepacked B to one lane program on its planes, for so many columns at a time. */
+typedef struct grid_builder {
+    lowering low; /* First, so that the hooks find the builder. */
+    strip_work *strips;
+    prepacked_plane planes[PARTS];
+    bool needs_panel;
+} grid_builder;
+
+grid_builder *grid_in_registers(const pass_builder *b, strip_work *strips, int columns);
+/* NULL if the entry needs more than the planes in strips. */
+lane_program *grid_finish(grid_builder *g, lane entry);
+
 #endif

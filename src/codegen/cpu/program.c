@@ -4,7 +4,7 @@
 #include "base/numbers.h"
 #include "codegen/cpu/nest_builder.h"
 
-enum { MOST_STEP_NESTS = 8 + MOST_STRIP_GRIDS };
+enum { MOST_STEP_NESTS = 4 + RUN_GRIDS + MOST_STRIP_GRIDS };
 
 /* A GEMM keeps a tile of its result, and that tile is a multiple of both a block and a step. */
 bool cpu_allows_unit(const void *target, const fpjit_graph *graph, const pass *p)
@@ -24,10 +24,10 @@ static step_nests nests_of(const cpu_step *step)
 {
     gemm_work gemm = step->gemm ? *step->gemm : (gemm_work){0};
     strip_work strips = gemm.strips ? *gemm.strips : (strip_work){0};
-    step_nests nests = {{gemm.start, gemm.pack[GEMM_A], gemm.run_scales[GEMM_A].loop_nest,
-                         gemm.pack[GEMM_B], gemm.run_scales[GEMM_B].loop_nest,
-                         gemm.offsets[0].loop_nest, gemm.offsets[1].loop_nest,
+    step_nests nests = {{gemm.start, gemm.pack[GEMM_A], gemm.pack[GEMM_B],
                          [MOST_STEP_NESTS - 1] = step->loop_nest}};
+    for (int i = 0; i < RUN_GRIDS; i++)
+        nests.at[3 + i] = gemm.run_grids[i].loop_nest;
     for (int i = 0; i < MOST_STRIP_GRIDS; i++)
         nests.at[MOST_STEP_NESTS - 1 - MOST_STRIP_GRIDS + i] = strips.grids[i].loop_nest;
     return nests;
@@ -58,7 +58,8 @@ cpu_program cpu_program_build(const pass_list *p, const gemm_schedule *schedules
     for (int i = 0; i < p->count; i++) {
         /* Narrow lanes need a step of several vectors, which loops on grids do not have. */
         pass_builder *b = ARENA_NEW(scratch, pass_builder, 1);
-        *b = (pass_builder){{p, i, cpu_target_traits(target), .memory = scratch}, target, memory};
+        lane_traits traits = cpu_target_traits(target);
+        *b = (pass_builder){{p, i, traits, {.dots = traits.dots}, scratch}, target, memory};
         gemm_work *gemm =
             p->items[i].gemm ? gemm_build(b, &schedules[i], &program.function_count) : NULL;
         for (flow **f = flows_of_pass(&b->flows); *f; f++, gemm = NULL) {
@@ -78,6 +79,10 @@ void cpu_program_print_lanes(const cpu_program *program, text *out)
         if (gemm) {
             flow_print_lanes("to decode a strip of B", gemm->strips ? gemm->strips->body : NULL,
                              out);
+            for (int i = 0; gemm->strips && i < gemm->strips->grid_count; i++)
+                flow_print_lanes("for a grid of B", gemm->strips->grids[i].body, out);
+            for (int i = 0; i < RUN_GRIDS; i++)
+                flow_print_lanes(run_grid_purposes[i], gemm->run_grids[i].body, out);
             flow_print_lanes("to accumulate", gemm->step, out);
             flow_print_lanes("to accumulate factors that are in range", gemm->in_range_step, out);
             flow_print_lanes("to promote", gemm->promotes ? gemm->promotion : NULL, out);

@@ -41,16 +41,16 @@ typedef enum access_kind {
 typedef struct slot {
     access_kind access;
     int bits;
-    bool writes;
     combiner combines;
     int prefetch_start, prefetch_quarters; /* The part of each row that it fetches ahead. */
     int buffer;
-    int plane;          /* Or NO_PLANE, if the buffer is all there is. */
+    int plane; /* Or NO_PLANE, if the buffer is all there is. */
+    int terms;
+    bool writes;
     bool plane_flipped; /* The buffer's rows are the plane's columns. */
     extent block;       /* For spreading, reducing, combining and tables. */
     extent entries;     /* Of a table, in the plane. */
     summed_blocks summed;
-    int terms;
 } slot;
 
 typedef struct vector_loop {

@@ -19,20 +19,32 @@ static lane load_code(lowering *low, plane_use use)
     return lane_leaf(low->l, LANE_LOAD, TYPE_I32, 0);
 }
 
-static lane load_grid(lowering *low, const grid *source, scale_form form)
+static grid_panel build_grid(const strip_builder *builder, const grid *source, scale_form form)
 {
-    strip_builder *builder = (strip_builder *)low;
-    strip_work *strips = builder->strips;
     int64_t run = source->block.rows;
+    if (builder->strips->prepacked) {
+        grid_builder *g =
+            grid_in_registers(builder->owner, builder->strips, 2 * builder->owner->target->lanes);
+        lane_program *body = grid_finish(g, g->low.hooks->spread(&g->low, source, form));
+        if (body)
+            return (grid_panel){.body = body, run, 32};
+    }
     bool along_k = grid_panel_is_along_k(builder->owner, builder->gemm, GEMM_B, run);
     map_builder *m =
         flow_begin_on_runs(&builder->owner->flows, "for a grid of B", GEMM_B, run, along_k);
     grid by_run = *source;
     by_run.block = extent_flipped((extent){1, source->block.columns}, along_k);
     by_run.flipped = source->flipped != along_k;
-    assert(strips->grid_count < MOST_STRIP_GRIDS);
     flow *entries = map_end(m, m->low.hooks->spread(&m->low, &by_run, form));
-    strips->grids[strips->grid_count++] = grid_panel_build(builder->owner, entries, run, along_k);
+    return grid_panel_build(builder->owner, entries, run, along_k);
+}
+
+static lane load_grid(lowering *low, const grid *source, scale_form form)
+{
+    strip_builder *builder = (strip_builder *)low;
+    strip_work *strips = builder->strips;
+    assert(strips->grid_count < MOST_STRIP_GRIDS);
+    strips->grids[strips->grid_count++] = build_grid(builder, source, form);
     return lane_from_bits(low->l,
                           lane_leaf(low->l, LANE_LOAD, TYPE_I32, (uint64_t)strips->grid_count));
 }
@@ -71,8 +83,7 @@ static lane decode_fast(lowering *low, const format *f, lane code)
     format plainer = *f;
     plainer.bias += strips->rebias;
     plainer.nan = strips->scanned ? NAN_NONE : f->nan;
-    return strips->decoding == DECODE_HALVES ? take_value(low, f, code)
-                                             : lane_decode(low->l, &plainer, code);
+    return strips->table_length ? take_value(low, f, code) : lane_decode(low->l, &plainer, code);
 }
 
 /* The zero points are the first grid, and the scales the last. */
@@ -198,51 +209,70 @@ static grid selector_of(const node *factored, bool flipped)
 
 /* ---- Tables ---- */
 
-static void set_entry(strip_work *strips, const gemm_numerics *n, const spec *type, int table,
-                      uint64_t code, double value)
+static void add_entry(strip_work *strips, const gemm_numerics *n, const spec *type, double value)
 {
-    strips->table_count = table + 1;
-    strips->tables[table][code] =
-        n->dot ? (uint8_t)((int)(value / integer_range_of(type).unit) + n->offset)
+    strips->table[strips->table_length++] =
+        n->dot ? (uint16_t)((int)(value / integer_range_of(type).unit) + n->offsets[GEMM_B])
                : bits_of_float((float)value);
 }
 
 /* Dot products want the elements, and floats whatever step of the decoder the tables reach. */
-static void fill_tables(strip_work *strips, const gemm_numerics *n, const spec *type,
-                        const node *factored, bool flipped)
+static void fill_table(strip_work *strips, const gemm_numerics *n, const spec *type,
+                       const node *factored)
 {
+    uint64_t codes = UINT64_C(1) << strips->code_bits;
     if (!factored || (n->dot && factored->number)) {
-        for (uint64_t code = 0; code >> type->element.bits == 0 && !type->has_zeros; code++)
-            set_entry(strips, n, type, 0, code, format_value(&type->element, code));
+        for (uint64_t code = 0; code < codes && (n->keeps_zeros[GEMM_B] || !type->has_zeros);
+             code++)
+            add_entry(strips, n, type,
+                      format_value(&type->element, code & low_bits(type->element.bits)));
         return;
     }
     const factoring *form = &factored->target.written->form;
-    int64_t run =
-        form->nodes[FACTOR_SELECTOR] ? selector_of(factored, flipped).block.rows : FPJIT_WHOLE;
-    if ((n->dot && factored->operands[FACTOR_TABULATED] != factored->operands[FACTOR_ELEMENTS]) ||
-        (run != FPJIT_WHOLE && run % SELECTOR_RUN != 0))
+    if (n->dot && factored->operands[FACTOR_TABULATED] != factored->operands[FACTOR_ELEMENTS])
         return;
     strips->least_selector =
         factored->target.written->decoder->nodes[form->nodes[FACTOR_SELECTOR]].whole.least;
     for (int table = 0; table < form->table_count; table++)
-        for (uint64_t code = 0; code < COUNT_OF(form->tables[0]); code++)
-            set_entry(strips, n, type, table, code, form->tables[table][code]);
+        for (uint64_t code = 0; code < codes; code++)
+            add_entry(strips, n, type, form->tables[table][code]);
 }
 
-static void choose_decoding(const pass_builder *b, const gemm_work *gemm, strip_work *strips,
-                            const node *factored, bool flipped)
+/* Whether the lanes decode it in as few steps as lookups of several bytes would take. */
+static bool decodes_cheaply(const strip_work *strips, const format *f)
 {
-    const gemm_numerics *n = &gemm->numerics;
-    const spec *type = &b->flows.passes->graph->nodes[gemm->node->operands[GEMM_B]].type;
-    bool has_quads = n->dot && n->group == 4;
-    if (cpu_instruction_for(b->target, PICK_BYTES) && strips->code_bits <= WIDEST_TABULATED_CODE &&
-        (has_quads || n->summation == SUM_VALUES))
-        fill_tables(strips, n, type, factored, flipped);
-    bool has_bytes =
-        type->element.kind == FORMAT_INTEGER && type->element.bits == 8 && !type->has_zeros;
-    strips->decoding = has_quads && (strips->table_count || has_bytes) ? DECODE_QUADS
-                       : strips->table_count                           ? DECODE_HALVES
-                                                                       : DECODE_BY_LANES;
+    return !strips_have_selector(strips) &&
+           (f->kind == FORMAT_INTEGER ||
+            (f->kind == FORMAT_FLOAT && format_fits_half(f) && strips->prepacked != BYTE_LANES));
+}
+
+static strip_decoding choose_decoding(const cpu_target *target, const gemm_numerics *n,
+                                      strip_work *strips, const spec *type, const node *factored)
+{
+    enum { MOST_PICKED_ENTRIES = 64, ONE_PICK_BITS = 4, WIDE_REGISTER_WORDS = 32 };
+    const format *f = &type->element;
+    if (strips->code_bits > 8 || !(n->dot || n->summation == SUM_VALUES))
+        return DECODE_BY_LANES;
+    if (n->dot && f->kind == FORMAT_INTEGER && f->bits == strips->code_bits &&
+        (n->keeps_zeros[GEMM_B] || !type->has_zeros) && (!factored || factored->number)) {
+        strips->codes_are_signed = f->is_signed;
+        return DECODE_ENTRIES;
+    }
+    fill_table(strips, n, type, factored);
+    bool permutes_bytes = cpu_instruction_for(target, PERMUTE_BYTES);
+    int most = permutes_bytes                            ? LARGEST_TABLE
+               : cpu_instruction_for(target, PICK_BYTES) ? MOST_PICKED_ENTRIES
+                                                         : 0;
+    if (strips->table_length > 0 && strips->table_length <= most) {
+        if (n->dot)
+            return DECODE_ENTRIES;
+        if (2 * target->lanes == WIDE_REGISTER_WORDS && strips->table_length <= WIDE_REGISTER_WORDS)
+            return DECODE_BY_WORDS;
+        if (strips->code_bits <= ONE_PICK_BITS || (permutes_bytes && !decodes_cheaply(strips, f)))
+            return DECODE_BY_BYTES;
+    }
+    strips->table_length = 0;
+    return DECODE_BY_LANES;
 }
 
 /* The skeleton gives a written format's tabulated step in place of the code. */
@@ -262,20 +292,20 @@ static void build_body(strip_builder *builder, const node *factored, bool flippe
                              by_table = {load_code, load_grid, .decode = take_value};
     const flow_context *c = &builder->owner->flows;
     strip_work *strips = builder->strips;
-    bool has_values = strips->decoding == DECODE_HALVES;
+    bool has_values = strips->decoding == DECODE_BY_WORDS || strips->decoding == DECODE_BY_BYTES;
     lane_traits traits = c->traits;
     traits.has_short_steps = true;
     builder->low =
         lowering_start(c->passes, c->pass_index, has_values && !factored ? &by_table : &by_lanes,
                        traits, c->memory);
     strips->body = builder->low.l;
-    if (strips->table_count > 1) {
+    if (factored && strips_have_selector(strips)) {
         grid selector = selector_of(factored, flipped);
         load_grid(&builder->low, &selector, SCALE_ITSELF);
     }
     if (has_values && factored)
         take_tabulated(builder, factored, flipped);
-    if (strips->decoding != DECODE_QUADS)
+    if (strips->decoding != DECODE_ENTRIES)
         lane_store_to(strips->body, 0,
                       lower_panel(&builder->low, builder->gemm->node, GEMM_B, false));
 }
@@ -292,19 +322,26 @@ strip_work *strips_build(const pass_builder *b, const gemm_work *gemm)
     strips->plane = plane_of_value(p, codes.value);
     strips->plane_flipped = codes.flipped;
     strips->code_bits = storage_part_bits(stored, part_of_plane(strips->plane));
-    if (stored->layout.prepacked && part_of_plane(strips->plane) == PART_CODES)
-        strips->prepacked = prepacked_order(&p->graph->nodes[codes.value].type.element);
-    choose_decoding(b, gemm, strips, factored, flipped);
+    if (stored->layout.prepacked) {
+        part which = part_of_plane(strips->plane);
+        strips->prepacked = prepacked_order(&stored->type, which, stored->layout.flipped);
+        strips->planes[which] = (prepacked_plane){strips->prepacked, strips->code_bits, 1};
+    }
+    strips->decoding =
+        choose_decoding(b->target, &gemm->numerics, strips,
+                        &p->graph->nodes[gemm->node->operands[GEMM_B]].type, factored);
     strip_builder builder = {.owner = b, gemm, strips};
     build_body(&builder, factored, flipped);
 
-    bool is_short = strips->decoding == DECODE_HALVES ||
-                    (!gemm->numerics.dot && wants_short_codes(strips->body));
+    bool is_short = strips->decoding == DECODE_BY_LANES && !gemm->numerics.dot &&
+                    wants_short_codes(strips->body);
     strips->word_bits = is_short ? 16 : 32;
+    int stream_bits = strips->prepacked == BYTE_LANES ? 32 : strips->word_bits;
     strips->group = (int)least_common_multiple(
-        least_common_multiple(strips->word_bits, strips->code_bits) / strips->code_bits,
-        gemm->entry_codes);
-    strips->parts_nibbles = strips->decoding == DECODE_QUADS && strips->code_bits == 4;
+        least_common_multiple(stream_bits, strips->code_bits) / strips->code_bits,
+        strips->decoding == DECODE_BY_LANES ? gemm->entry_codes : 4);
+    strips->parts_nibbles = strips->decoding != DECODE_BY_LANES && strips->code_bits == 4 &&
+                            !strips->prepacked && gemm->numerics.dot != DOT_PAIRS;
     if (gemm->blocking.feed != FEED_REGISTERS || gemm->numerics.dot)
         return strips;
     strips->turn = (int)max64(strips->group, SHORTEST_TURN);

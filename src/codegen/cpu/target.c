@@ -7,6 +7,8 @@
 #define X86 .triple = "x86_64-unknown-linux-gnu"
 #define ARM .triple = "aarch64-unknown-linux-gnu", .llvm_cpu = "generic"
 
+#define ICE_LAKE "+avx512vnni,+avx512vbmi,+avx512vbmi2,+gfni"
+
 #define AS_AVX512 .lanes = 16, .vectors = 4, .registers = 32, .register_bits = 512
 #define AS_AVX2 .lanes = 8, .vectors = 4, .registers = 16, .register_bits = 256
 #define AS_SSE .lanes = 8, .vectors = 2, .registers = 16, .register_bits = 128
@@ -16,6 +18,10 @@ enum { UP_TO_V2 = X86_V1 | X86_V2, UP_TO_V3 = UP_TO_V2 | X86_V3, UP_TO_V4 = UP_T
 
 /* The first that runs here is the default. */
 static const cpu_target targets[] = {
+    {"x86-64-v4-bf16", X86, .llvm_cpu = "x86-64-v4", .llvm_features = ICE_LAKE ",+avx512bf16",
+     .features = UP_TO_V4 | AVX512_VNNI | AVX512_VBMI | AVX512_BF16, AS_AVX512},
+    {"x86-64-v4-vbmi", X86, .llvm_cpu = "x86-64-v4", .llvm_features = ICE_LAKE,
+     .features = UP_TO_V4 | AVX512_VNNI | AVX512_VBMI, AS_AVX512},
     {"x86-64-v4-vnni", X86, .llvm_cpu = "x86-64-v4", .llvm_features = "+avx512vnni",
      .features = UP_TO_V4 | AVX512_VNNI, AS_AVX512},
     {"x86-64-v4", X86, .llvm_cpu = "x86-64-v4", .features = UP_TO_V4, AS_AVX512},

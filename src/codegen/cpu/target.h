@@ -18,14 +18,21 @@ typedef struct cpu_target {
 
 /* What generic LLVM IR cannot ask for. Pairs are of signed 16-bit integers, and quads of bytes. */
 typedef enum cpu_operation {
-    MULTIPLY_PAIRS,   /* Adds the products of two neighbours. */
-    MULTIPLY_BYTES,   /* The same for unsigned by signed bytes. It saturates. */
-    ADD_PAIRS,        /* These three add such products to their first operand. */
-    ADD_MIXED_QUADS,  /* Unsigned by signed. */
-    ADD_SIGNED_QUADS, /* Signed by signed. */
-    PICK_BYTES,       /* From a table of 16 in each 128 bits of the first operand. */
-    PICK_WORDS,       /* From a table that fills the first operand. */
-    PACK_WORDS,       /* These three saturate two registers into one, 128 bits at a time. */
+    MULTIPLY_PAIRS,    /* Adds the products of two neighbours. */
+    MULTIPLY_BYTES,    /* The same for unsigned by signed bytes. It saturates. */
+    ADD_PAIRS,         /* These three add such products to their first operand. */
+    ADD_MIXED_QUADS,   /* Unsigned by signed. */
+    ADD_SIGNED_QUADS,  /* Signed by signed. */
+    ADD_BF16_PAIRS,    /* Two FMAs, the upper halves' first. It takes subnormals for zero. */
+    PICK_BYTES,        /* From a table of 16 in each 128 bits of the first operand. */
+    PICK_WORDS,        /* From a table that fills the first operand. */
+    PERMUTE_BYTES,     /* The same for bytes. */
+    PICK_WORDS_OF_TWO, /* These two: from the first and third operands, by the second. */
+    PERMUTE_BYTES_OF_TWO,
+    SHIFT_TO_BYTES, /* Each byte of the first operand says where its bits start in 64 of the second.
+                     */
+    MAP_BITS,       /* Multiplies each byte by a matrix of bits, and adds a constant, modulo 2. */
+    PACK_WORDS,     /* These three saturate two registers into one, 128 bits at a time. */
     PACK_HALVES,
     PACK_HALVES_UNSIGNED
 } cpu_operation;

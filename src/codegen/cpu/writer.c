@@ -7,7 +7,10 @@
 
 const char *type_name(writer *w, llvm_type type)
 {
-    const char *element = type.bits == 64 ? "double" : type.bits == 32 ? "float" : "half";
+    const char *element = type.bits == 64   ? "double"
+                          : type.bits == 32 ? "float"
+                          : type.is_bf16    ? "bfloat"
+                                            : "half";
     if (!type.is_float)
         element = type.bits ? text_format(w->out->memory, "i%d", type.bits) : "ptr";
     return type.lanes ? text_format(w->out->memory, "<%d x %s>", type.lanes, element) : element;
@@ -281,9 +284,16 @@ operand hide(writer *w, operand value)
                        type_name(w, value.type), value.typed);
 }
 
-void prefetch(writer *w, operand pointer)
+operand fence(writer *w, operand value)
 {
-    write_line(w, "call void @llvm.prefetch.p0(%s, i32 0, i32 2, i32 1)", pointer.typed);
+    return write_value(w, value.type, "call %s asm sideeffect \"\", \"=v,0,~{memory}\"(%s)",
+                       type_name(w, value.type), value.typed);
+}
+
+void prefetch(writer *w, operand pointer, bool is_needed_soon)
+{
+    write_line(w, "call void @llvm.prefetch.p0(%s, i32 0, i32 %d, i32 1)", pointer.typed,
+               2 + is_needed_soon);
 }
 
 operand variable(writer *w, llvm_type type)

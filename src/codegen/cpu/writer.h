@@ -17,7 +17,7 @@ typedef struct writer {
 typedef struct llvm_type {
     int lanes; /* 0 for a scalar. */
     int bits;  /* 0 for a pointer. */
-    bool is_float;
+    bool is_float, is_bf16;
 } llvm_type;
 
 typedef struct operand {
@@ -88,8 +88,10 @@ void store(writer *w, operand value, operand pointer);
 void widen_through_memory(writer *w, operand value, operand *halves);
 /* One x86 register's worth, about which LLVM then knows nothing. */
 operand hide(writer *w, operand value);
-/* Into the L2 cache: a whole region would push the present one out of L1. */
-void prefetch(writer *w, operand pointer);
+/* The same, and no later load moves before it. */
+operand fence(writer *w, operand value);
+/* Unless it is needed soon, only into the L2 cache: a whole region would crowd L1. */
+void prefetch(writer *w, operand pointer, bool is_needed_soon);
 
 /* A variable, which mem2reg turns into a register. Declare it before the first loop or branch. */
 operand variable(writer *w, llvm_type type);

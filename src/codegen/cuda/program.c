@@ -98,8 +98,11 @@ static void build_operand(step_builder *b, cuda_gemm *gemm, int side)
     gemm->is_along_k[side] = panel->domain.flipped == (side == GEMM_B);
     gemm->panels[side] = step_add_flow(b, panel, true, false);
     if (gemm->numerics.scales_runs)
-        gemm->run_scales[side] = step_add_flow(
-            b, flow_of_run_scales(&b->flows, side, gemm->numerics.runs[side], false), false, false);
+        gemm->run_scales[side] =
+            step_add_flow(b,
+                          flow_of_run_grid(&b->flows, (run_grid)(A_SCALES + side),
+                                           gemm->numerics.runs[side], false),
+                          false, false);
 }
 
 static void build_model(step_builder *b, cuda_gemm *gemm)

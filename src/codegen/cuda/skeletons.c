@@ -6,6 +6,7 @@
 #include "codegen/cuda/templates.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { KNOB_TILE, KNOB_STAGES, KNOB_LAST };
 
@@ -316,8 +317,24 @@ static bool is_worth_trying(const gemm_case *product, const gemm_schedule *s)
            made.depth <= max64(product->depth, SLAB_TERMS);
 }
 
+static schedule_text name_arithmetic(const gemm_case *product, const gemm_schedule *s)
+{
+    const cuda_target *target = product->target;
+    mma_layout made;
+    if (s->skeleton == &tiled || lay_out(product, s, &made, NULL) != FPJIT_OK) {
+        gemm_numerics n = gemm_numerics_of(product->passes->graph, product->node, target->traits);
+        return summation_describe(&n, NULL);
+    }
+    schedule_text named;
+    snprintf(named.text, sizeof named.text, "tensor cores (%s) on %s and %s",
+             is_kind(s, MMA_WARPGROUPS) ? "wgmma" : "mma.sync",
+             mma_types[made.numerics.sides[GEMM_A].type].word,
+             mma_types[made.numerics.sides[GEMM_B].type].word);
+    return named;
+}
+
 const schedule_space cuda_schedules = {
     (const skeleton *const[]){&tiled, &mma_skeletons[MMA_SYNC].skeleton,
                               &mma_skeletons[MMA_NARROW].skeleton,
                               &mma_skeletons[MMA_WARPGROUPS].skeleton, NULL},
-    complete, check, is_worth_trying};
+    complete, check, is_worth_trying, name_arithmetic};

@@ -202,8 +202,7 @@ static fpjit_status call(fpjit_context *context, bound_run *bound, fpjit_error *
     return status;
 }
 
-static const prepack_calls strips = {
-    .widest_code = WIDEST_PREPACKED_WORD, .view = prepacked_view, .rearrange = prepacked_make};
+static const prepack_calls strips = {.view = prepacked_view, .rearrange = prepacked_make};
 
 const back_end cpu_back_end = {
     .memory = &host_memory,

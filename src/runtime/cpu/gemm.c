@@ -10,6 +10,8 @@ typedef struct slice_product {
     const gemm_thread *thread;
     window block;
     window piece; /* K is down its rows. */
+    int function;
+    const char *a;
     tile_arguments arguments;
 } slice_product;
 
@@ -27,17 +29,16 @@ static inline void multiply_tile(slice_product *at, int64_t row, int64_t column,
     int64_t sum_bytes = work->numerics.sum_bits / 8, total_bytes = work->numerics.total_bits / 8;
     int64_t entry =
         row * at->arguments.pitch + at->piece.first.columns - at->block.first.columns + column;
-    at->arguments.scales[GEMM_A] =
-        (uintptr_t)t->run_scales[GEMM_A].data + (uintptr_t)(row * total_bytes);
-    at->arguments.scales[GEMM_B] =
-        (uintptr_t)t->run_scales[GEMM_B].data + (uintptr_t)(column * total_bytes);
-    for (int i = 0; i < 2; i++)
-        at->arguments.offsets[i] =
-            (uintptr_t)t->offsets[i].data + (uintptr_t)(column * total_bytes);
+    for (run_grid which = 0; which < RUN_GRIDS; which++)
+        at->arguments.run_grids[which] =
+            (uintptr_t)t->run_grids[which].data +
+            (uintptr_t)((run_grid_side(which) == GEMM_A ? row : column) * t->run_grids[which].bits /
+                        8);
+    at->arguments.column_sums = (uintptr_t)t->column_sums + (uintptr_t)(4 * column);
     at->arguments.first = (extent){at->block.first.rows + row, at->piece.first.columns + column};
     cpu_state(t->run->kernel)
-        ->functions[work->function]
-        .tile(&at->arguments, t->a + row * work->a_pitch * sum_bytes, b,
+        ->functions[at->function]
+        .tile(&at->arguments, at->a + row * work->a_pitch * sum_bytes, b,
               t->sums + entry * sum_bytes, t->totals.data + entry * total_bytes);
 }
 
@@ -56,7 +57,7 @@ static void multiply_panel(slice_product *at)
 
     for (int64_t row = 0; row < at->block.size.rows; row += b.tile_rows) {
         uintptr_t next_a =
-            (uintptr_t)(t->a + ((row + b.tile_rows) * work->a_pitch + first->a_first) * sum_bytes);
+            (uintptr_t)(at->a + ((row + b.tile_rows) * work->a_pitch + first->a_first) * sum_bytes);
         for (int64_t column = 0; column < columns;
              column += b.tile_columns, next_a += (uintptr_t)a_share) {
             int64_t next = row * at->arguments.pitch + at->piece.first.columns -
@@ -74,26 +75,44 @@ static void multiply_panel(slice_product *at)
     }
 }
 
+static void sum_columns(slice_product *at)
+{
+    const gemm_thread *t = at->thread;
+    const gemm_work *work = t->layout->work;
+    at->function = work->summing_function;
+    for (int64_t column = 0; column < at->piece.size.columns; column += work->blocking.tile_columns)
+        multiply_tile(at, 0, column, t->operands[GEMM_B].data + column * t->b_column_bytes);
+    at->function = work->function;
+}
+
+/* A sum of floats has one segment in each slice. */
+static void multiply_pairs(slice_product at)
+{
+    segment halved = *at.arguments.segments;
+    halved.length = (halved.length + 1) / 2;
+    halved.a_first /= 2;
+    at.arguments.segments = &halved;
+    at.function = at.thread->layout->work->bf16_function;
+    at.a = at.thread->a_pairs;
+    multiply_panel(&at);
+}
+
 /* ---- Strips ---- */
 
-/* With a deep panel, strips are read from end to end. Otherwise the next comes first. */
-static const char *aim_at_prepacked(slice_product *at, const view *codes, int64_t column)
+static void aim_at_prepacked(slice_product *at)
 {
-    enum { LEAD_BYTES = 4096 };
     const gemm_thread *t = at->thread;
+    const gemm_work *work = t->layout->work;
+    const strip_work *strips = work->strips;
+    const view *planes = t->run->planes + plane_of_codes(storage_of_plane(strips->plane));
     tile_arguments *arguments = &at->arguments;
-    int64_t line = at->piece.first.columns + column, within = line % PREPACKED_COLUMNS;
-    const char *words = prepacked_words(codes, line, at->piece.first.rows);
-    arguments->strip_bytes = codes->strides.columns / 8;
-    arguments->needs_exact = arguments->needs_exact ||
-                             (t->layout->work->strips->scanned && prepacked_has_special(codes));
-    arguments->ahead =
-        (uintptr_t)(words - 2 * within) + (uintptr_t)(at->piece.size.rows < t->end_k - t->first_k
-                                                          ? LEAD_BYTES
-                                                          : arguments->strip_bytes);
-    arguments->ahead_offset = at->piece.size.rows * within * codes->bits / 8;
-    arguments->ahead_bytes = INT64_MAX;
-    return words;
+    for (int i = 0; i < PARTS; i++) {
+        if (!strips->planes[i].bits)
+            continue;
+        arguments->planes[i].address = planes[i].address;
+        arguments->planes[i].strip_bytes = prepacked_strip_bytes(&planes[i]);
+        arguments->planes[i].odd_strips = planes[i].odd_strips;
+    }
 }
 
 /* Points at the words and grids of a column of the piece. Each call prefetches its share of the
@@ -106,6 +125,8 @@ static const char *aim_at_strip(slice_product *at, int64_t column)
     tile_arguments *arguments = &at->arguments;
     for (int i = 0; i < strips->grid_count; i++) {
         const grid_panel *g = &strips->grids[i];
+        if (g->body)
+            continue;
         int64_t first_run = divide_down(t->first_k, g->run), first = at->piece.first.columns;
         int64_t entry =
             g->entries ? (divide_down(first + column, g->lines) - divide_down(first, g->lines)) *
@@ -115,9 +136,10 @@ static const char *aim_at_strip(slice_product *at, int64_t column)
         arguments->grids[i] = (uintptr_t)t->grids[i].data + (uintptr_t)(4 * entry);
     }
 
-    view codes = view_flipped(t->run->planes[strips->plane], strips->plane_flipped);
+    arguments->first.columns = at->piece.first.columns + column;
     if (strips->prepacked)
-        return aim_at_prepacked(at, &codes, column);
+        return NULL;
+    view codes = view_flipped(t->run->planes[strips->plane], strips->plane_flipped);
     int64_t width = t->layout->strip_columns, within = column & (width - 1);
     int64_t lead =
         work->blocking.slice < t->end_k - t->first_k ? work->blocking.panel_columns : width;
@@ -162,13 +184,16 @@ static void multiply_strip(slice_product *at, int64_t first_column, int64_t end_
 
 static void visit_strips(slice_product *at, void (*visit)(slice_product *, int64_t, int64_t))
 {
+    const strip_work *strips = at->thread->layout->work->strips;
     int64_t width = at->thread->layout->strip_columns;
     for (int64_t column = 0; column < at->piece.size.columns; column += width) {
         int64_t end = min64(column + width, at->piece.size.columns);
         window strip = {{at->piece.first.rows, at->piece.first.columns + column},
                         {at->piece.size.rows, end - column}};
         bool has_special =
-            !at->thread->layout->work->strips->prepacked && gemm_transpose_strip(at->thread, strip);
+            strips->prepacked
+                ? strips->scanned && prepacked_has_special(&at->thread->run->planes[strips->plane])
+                : gemm_transpose_strip(at->thread, strip);
         at->arguments.needs_exact = has_special || at->thread->a_is_extreme;
         visit(at, column, end);
     }
@@ -191,35 +216,81 @@ static void add_rows(gemm_thread *t, window block, window piece)
     }
 }
 
-static void multiply_piece(gemm_thread *t, window block, int64_t first_column, int64_t columns)
+static void pack_slice(gemm_thread *t, slice_product *at)
+{
+    if (t->layout->work->blocking.feed == FEED_NEST)
+        gemm_pack_b(t, at->piece);
+    else
+        visit_strips(at, decode_strip);
+}
+
+static void multiply_slice(gemm_thread *t, slice_product *at)
+{
+    const gemm_work *work = t->layout->work;
+    pack_slice(t, at);
+    if (t->takes_bf16) {
+        if (gemm_pair_b(t, at->piece.size)) {
+            multiply_pairs(*at);
+            return;
+        }
+        t->takes_bf16 = false;
+        pack_slice(t, at);
+    }
+    if (work->step)
+        gemm_pad_b(t, at->piece.size);
+    if (work->in_range_step)
+        at->arguments.needs_exact = !gemm_factors_are_in_range(t, at->block.size.rows, at->piece);
+    if (work->summing_function)
+        sum_columns(at);
+    multiply_panel(at);
+}
+
+static void multiply_piece(gemm_thread *t, slice_product *at, int64_t first_column, int64_t columns)
 {
     const gemm_blocking *b = &t->layout->work->blocking;
     if (b->feed == FEED_ROWS) {
-        add_rows(t, block, (window){{t->first_k, first_column}, {t->end_k - t->first_k, columns}});
+        add_rows(t, at->block,
+                 (window){{t->first_k, first_column}, {t->end_k - t->first_k, columns}});
         return;
     }
     gemm_pack_grids(t, first_column, columns);
-    slice_product at = {t, block,
-                        .arguments = {.pitch = t->layout->pitch,
-                                      .whole_columns = t->layout->result.columns,
-                                      .words = t->run->words}};
     const int *starts = t->slice_starts;
     for (int64_t k = t->first_k; k < t->end_k; k += b->slice, starts++) {
-        at.piece = (window){{k, first_column}, {min64(b->slice, t->end_k - k), columns}};
-        at.arguments.segments = t->segments + starts[0];
-        at.arguments.segment_count = starts[1] - starts[0];
-        at.arguments.first_k = k;
-        if (b->feed == FEED_NEST)
-            gemm_pack_b(t, at.piece);
+        at->piece = (window){{k, first_column}, {min64(b->slice, t->end_k - k), columns}};
+        at->arguments.segments = t->segments + starts[0];
+        at->arguments.segment_count = starts[1] - starts[0];
+        at->arguments.first_k = k;
+        if (b->feed == FEED_REGISTERS)
+            visit_strips(at, multiply_strip);
         else
-            visit_strips(&at, b->feed == FEED_STRIPS ? decode_strip : multiply_strip);
-        if (t->layout->work->step)
-            gemm_pad_b(t, at.piece.size);
-        if (t->layout->work->in_range_step)
-            at.arguments.needs_exact = !gemm_factors_are_in_range(t, block.size.rows, at.piece);
-        if (b->feed != FEED_REGISTERS)
-            multiply_panel(&at);
+            multiply_slice(t, at);
     }
+}
+
+static void multiply_depth(gemm_thread *t, window block)
+{
+    const gemm_work *work = t->layout->work;
+    gemm_pack_a(t, block.first.rows, block.size.rows);
+    t->takes_bf16 = t->takes_bf16 && !t->a_is_extreme;
+    slice_product at = {t,
+                        block,
+                        .function = work->function,
+                        t->a,
+                        {.pitch = t->layout->pitch,
+                         .needs_exact = t->a_is_extreme,
+                         .ones = (uintptr_t)t->ones,
+                         .whole_columns = t->layout->result.columns,
+                         .words = t->run->words}};
+    bool is_prepacked = work->strips && work->strips->prepacked;
+    if (is_prepacked)
+        aim_at_prepacked(&at);
+    /* Pieces of one strip go in the order of memory. */
+    int64_t width = work->blocking.panel_columns;
+    int64_t stride = is_prepacked && width == PREPACKED_COLUMNS ? 2 * width : width;
+    for (int64_t first = 0; first < stride; first += width)
+        for (int64_t column = first; column < block.size.columns; column += stride)
+            multiply_piece(t, &at, block.first.columns + column,
+                           min64(width, block.size.columns - column));
 }
 
 /* After the last stretch, the totals get the sum of all. */
@@ -246,13 +317,11 @@ static void compute_block(gemm_thread *t, window block)
     if (g->work->start)
         panel_nest(&t->start, block, false);
 
+    t->takes_bf16 = b->takes_bf16;
     for (t->first_k = 0; t->first_k < g->depth; t->first_k = t->end_k) {
         int64_t stretch_end = min64(round_up(t->first_k + 1, g->work->stretch), g->depth);
         t->end_k = min64(t->first_k + b->depth, stretch_end);
-        gemm_pack_a(t, block.first.rows, block.size.rows);
-        for (int64_t column = 0; column < block.size.columns; column += b->panel_columns)
-            multiply_piece(t, block, block.first.columns + column,
-                           min64(b->panel_columns, block.size.columns - column));
+        multiply_depth(t, block);
         if (t->earlier && t->end_k == stretch_end)
             end_stretch(t, block.size);
     }

@@ -32,15 +32,20 @@ typedef struct gemm_thread {
     const extent *shapes;
     char *scratch;
     int64_t used;
-    panel operands[2], run_scales[2], offsets[2], grids[MOST_STRIP_GRIDS], start, totals;
-    char *a;                /* As the micro-kernel reads it. */
+    panel operands[2], run_grids[RUN_GRIDS], grids[MOST_STRIP_GRIDS], start, totals;
+    char *a;                 /* As the micro-kernel reads it. */
+    char *a_pairs;           /* The same as bf16. */
+    char *ones, *ones_codes; /* A row of A, and the codes that it is arranged from. */
+    char *column_sums;
     int64_t b_column_bytes; /* From one column panel to the next, for each of its columns. */
     char *sums;             /* Where a sum waits for the next slice of K. */
     double *earlier;        /* The totals of earlier stretches, if K has more than one. */
     char *words, *staged;   /* A strip; and a copy of its codes, if they cannot be read in place. */
     segment *segments;      /* Of A's panel. */
     int *slice_starts;      /* Each slice's first segment, and then their count. */
-    bool a_is_extreme;      /* Its panel does not allow rescaling. */
+    bool a_is_extreme;      /* Its panel does not allow the short cuts for modest factors. */
+    bool takes_bf16;        /* All panels of this block have allowed it so far. */
+    window packed;          /* What A's panel holds. */
     int64_t first_k, end_k; /* Of A's panel. */
 } gemm_thread;
 
@@ -58,6 +63,10 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows);
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns);
 /* By B's loop nest. `area` has K down its rows. */
 void gemm_pack_b(gemm_thread *t, window area);
+/* These two narrow a panel to pairs of bf16, and return false if those would not give the same
+ * sums. B's is narrowed in place, so it must then be packed again. */
+bool gemm_pair_a(const gemm_thread *t, int64_t rows);
+bool gemm_pair_b(const gemm_thread *t, extent size);
 /* Fills a fused accumulator's last group with zeros. */
 void gemm_pad_b(const gemm_thread *t, extent size);
 /* Whether the thread's panels hold only modest factors, for these rows of A and this piece of B. */

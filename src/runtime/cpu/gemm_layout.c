@@ -3,7 +3,8 @@
 
 #include "base/numbers.h"
 
-enum { THREAD_PRODUCTS = 1 << 21, MODELLED_COST = 16 };
+/* A thread that is awake pays its way with a few microseconds of work. */
+enum { THREAD_PRODUCTS = 1 << 18, MODELLED_COST = 16 };
 
 static int64_t block_side(int64_t length, int64_t pieces, int64_t unit)
 {
@@ -89,6 +90,8 @@ static panel take_panel(gemm_thread *t, int64_t entries, extent strides, int bit
 /* The spare rows are for whole transpositions, and for the end of a strip's last group. */
 static panel place_grid(gemm_thread *t, const grid_panel *g, int side, extent area, int64_t pitch)
 {
+    if (!g->run || g->body)
+        return (panel){.strides = {pitch, 1}};
     area.rows = divide_up(area.rows, g->run) + 1;
     if (g->entries) {
         extent tables = {divide_up(round_up(area.columns, t->layout->strip_columns), g->lines) + 1,
@@ -110,6 +113,12 @@ static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
     int bits = work->numerics.sum_bits;
     panel codes = take_panel(t, rows * work->a_pitch, (extent){work->a_pitch, 1}, bits);
     t->a = codes.data;
+    if (work->blocking.takes_bf16)
+        t->a_pairs = take(t, 4 * rows * work->a_pitch);
+    if (entries_are_offset(&work->numerics, GEMM_A)) {
+        t->ones = take(t, 4 * (int64_t)work->a_pitch);
+        t->ones_codes = take(t, depth);
+    }
     extent area = {t->layout->block.rows, depth};
     if (work->numerics.dot) {
         area.rows = min64(area.rows, ARRANGED_ROWS);
@@ -146,8 +155,10 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
                               (extent){b->tile_columns, entries}, bits));
     if (!work->strips)
         return;
-    t->words = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
-    t->staged = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
+    if (!work->strips->prepacked) {
+        t->words = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
+        t->staged = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
+    }
     for (int i = 0; i < work->strips->grid_count; i++)
         t->grids[i] = place_grid(t, &work->strips->grids[i], GEMM_B, (extent){depth, columns},
                                  b->panel_columns);
@@ -166,15 +177,12 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
             columns = min64(b->panel_columns, g->block.columns);
     place_a(t, work->pack[GEMM_A]->transposes ? padded_rows : rows, depth);
     place_b(t, depth, columns);
-    if (n->scales_runs) {
-        t->run_scales[GEMM_A] = place_grid(t, &work->run_scales[GEMM_A], GEMM_A,
-                                           (extent){depth, g->block.rows}, padded_rows);
-        t->run_scales[GEMM_B] = place_grid(t, &work->run_scales[GEMM_B], GEMM_B,
-                                           (extent){depth, columns}, b->panel_columns);
+    for (run_grid which = 0; which < RUN_GRIDS; which++) {
+        int side = run_grid_side(which);
+        t->run_grids[which] = place_grid(t, &work->run_grids[which], side,
+                                         (extent){depth, side == GEMM_A ? g->block.rows : columns},
+                                         side == GEMM_A ? padded_rows : b->panel_columns);
     }
-    for (int i = 0; i < 2 && n->has_remainders; i++)
-        t->offsets[i] =
-            place_grid(t, &work->offsets[i], GEMM_B, (extent){depth, columns}, b->panel_columns);
 
     panel totals = take_panel(t, padded_rows * g->pitch, (extent){g->pitch, 1}, n->total_bits);
     t->totals = place_nest(t, step->loop_nest, g->block, false, totals);
@@ -189,6 +197,8 @@ void gemm_place_thread(gemm_thread *t, const cpu_step *step)
     int64_t segments = slices + divide_up(depth, n->runs[GEMM_A]) +
                        divide_up(depth, n->runs[GEMM_B]) + divide_up(depth, n->promote);
     t->segments = (segment *)take(t, segments * (int64_t)sizeof(segment));
+    if (work->summing_function)
+        t->column_sums = take(t, 4 * segments * b->panel_columns);
     t->slice_starts = (int *)take(t, (slices + 1) * (int64_t)sizeof(int));
 }
 

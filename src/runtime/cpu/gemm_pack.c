@@ -54,6 +54,14 @@ static void pack_grid(const gemm_thread *t, panel *p, const grid_panel *g, int s
                    g->loop_nest->domain.flipped == (side == GEMM_B));
 }
 
+static void pack_run_grids(gemm_thread *t, int side, int64_t first, int64_t lines)
+{
+    for (run_grid which = 0; which < RUN_GRIDS; which++)
+        if (run_grid_side(which) == side)
+            pack_grid(t, &t->run_grids[which], &t->layout->work->run_grids[which], side, first,
+                      lines);
+}
+
 /* ---- Segments ---- */
 
 static int64_t place_in_run(int64_t k, int64_t run)
@@ -70,7 +78,7 @@ static segment cut_segment(const gemm_thread *t, int64_t k, int64_t slice_end)
     for (int side = GEMM_A; side <= GEMM_B; side++) {
         int64_t run = n->runs[side],
                 between_promotions = n->summation == SUM_MODELLED ? n->promote : run;
-        int64_t row_bytes = t->run_scales[side].strides.rows * n->total_bits / 8;
+        int64_t row_bytes = t->run_grids[A_SCALES + side].strides.rows * n->total_bits / 8;
         made.scales[side] =
             (int32_t)((divide_down(k, run) - divide_down(t->first_k, run)) * row_bytes);
         made.continues = made.continues && place_in_run(k, between_promotions) != 0;
@@ -96,7 +104,7 @@ static int cut_segments(const gemm_thread *t)
             made.length = (int32_t)divide_down(round_up(made.end_k, work->alignment) - first,
                                                work->entry_codes);
             made.b_first = (int32_t)divide_down(first - (slice - t->first_k), work->entry_codes);
-            made.a_first = a_entries + segments_have_head(&work->numerics);
+            made.a_first = a_entries + entries_are_offset(&work->numerics, GEMM_B);
             a_entries = made.a_first + made.length;
             t->segments[count] = made;
         }
@@ -107,53 +115,77 @@ static int cut_segments(const gemm_thread *t)
 
 /* ---- A ---- */
 
-static uint64_t even_bytes(uint64_t bytes)
+/* Of each eight, the even ones go first. */
+static inline void part_bytes(uint32_t *entries, int count)
 {
-    bytes &= 0x00ff00ff00ff00ff;
-    bytes = (bytes | bytes >> 8) & 0x0000ffff0000ffff;
-    return (uint32_t)(bytes | bytes >> 16);
-}
-
-static void part_bytes(uint32_t *entries, int count)
-{
-    for (int i = 0; i < count; i += 2) {
-        uint64_t eight = entries[i] | (uint64_t)entries[i + 1] << 32;
-        entries[i] = (uint32_t)even_bytes(eight);
-        entries[i + 1] = (uint32_t)even_bytes(eight >> 8);
+    typedef uint64_t two_eights __attribute__((vector_size(16)));
+    for (int i = 0; i < count; i += 4) {
+        size_t bytes = i + 4 <= count ? 16 : 8;
+        two_eights x = {0};
+        memcpy(&x, entries + i, bytes);
+        two_eights moved = (x ^ x >> 8) & 0x0000ff000000ff00;
+        x ^= moved | moved << 8;
+        moved = (x ^ x >> 16) & 0x00000000ffff0000;
+        x ^= moved | moved << 16;
+        memcpy(entries + i, &x, bytes);
     }
 }
 
 /* Of signed bytes, modulo 2^32. */
-static uint32_t sum_of_bytes(const uint32_t *entries, int count)
+static inline uint32_t sum_of_bytes(const uint32_t *entries, int count)
 {
-    uint32_t sum = 0;
-    for (int i = 0; i < count; i++) {
+    typedef uint16_t eight_halves __attribute__((vector_size(16)));
+    enum { MOST_IN_16_BITS = 64 };
+    uint32_t sum = -(uint32_t)count * 4 * 128;
+    int i = 0;
+    while (i + 4 <= count) {
+        eight_halves sums = {0}, raised;
+        for (int end = (int)min64(count, i + MOST_IN_16_BITS); i + 4 <= end; i += 4) {
+            memcpy(&raised, entries + i, sizeof raised);
+            raised ^= 0x8080;
+            sums += (raised & 255) + (raised >> 8);
+        }
+        uint64_t halves[2];
+        memcpy(halves, &sums, sizeof halves);
+        sum += (uint32_t)((halves[0] + halves[1]) * 0x1000100010001 >> 48);
+    }
+    for (; i < count; i++) {
         uint32_t raised = entries[i] ^ 0x80808080;
-        sum += (((raised & 0x00ff00ff) + (raised >> 8 & 0x00ff00ff)) * 0x10001 >> 16) - 4 * 128;
+        sum += ((raised & 0x00ff00ff) + (raised >> 8 & 0x00ff00ff)) * 0x10001 >> 16;
     }
     return sum;
 }
 
-static void arrange_row(const gemm_thread *t, int64_t row, int segment_count)
+static inline void finish_entries(const gemm_work *work, uint32_t *entries, int count)
+{
+    const gemm_numerics *n = &work->numerics;
+    uint32_t multiple = n->keeps_zeros[GEMM_B] ? 1 : -(uint32_t)n->offsets[GEMM_B];
+    if (multiple)
+        entries[-1] = multiple * sum_of_bytes(entries, count);
+    if (work->strips && work->strips->parts_nibbles)
+        part_bytes(entries, count);
+}
+
+static void arrange_row(const gemm_thread *t, const char *codes, char *row, int segment_count)
 {
     const gemm_work *work = t->layout->work;
-    const panel *codes = &t->operands[GEMM_A];
-    int64_t code_bytes = codes->bits / 8;
-    const char *from = codes->data + row % ARRANGED_ROWS * codes->strides.rows * code_bytes;
+    int64_t code_bytes = 4 / work->entry_codes;
     for (const segment *s = t->segments; s < t->segments + segment_count; s++) {
-        uint32_t *entries = (uint32_t *)t->a + row * work->a_pitch + s->a_first;
+        uint32_t *entries = (uint32_t *)row + s->a_first;
+        const char *from = codes + s->first_k * code_bytes;
         size_t bytes = (size_t)((s->end_k - s->first_k) * code_bytes),
                room = (size_t)s->length * sizeof *entries;
-        if (bytes < room)
-            memset(entries, 0, room);
-        memcpy((char *)entries + place_in_run(s->first_k, work->alignment) * code_bytes,
-               from + s->first_k * code_bytes, bytes);
-        if (work->strips && work->strips->parts_nibbles)
-            part_bytes(entries, s->length);
-        if (work->numerics.has_remainders)
-            entries[-1] = bits_of_float((float)(int32_t)sum_of_bytes(entries, s->length));
-        else if (work->numerics.offset)
-            entries[-1] = -(uint32_t)work->numerics.offset * sum_of_bytes(entries, s->length);
+        /* Constant sizes leave the usual blocks no loop and no call. */
+        if (bytes == room && bytes == 32) {
+            finish_entries(work, memcpy(entries, from, 32), 8);
+        } else if (bytes == room && bytes == 16) {
+            finish_entries(work, memcpy(entries, from, 16), 4);
+        } else {
+            memset(entries, 0, bytes < room ? room : 0);
+            memcpy((char *)entries + place_in_run(s->first_k, work->alignment) * code_bytes, from,
+                   bytes);
+            finish_entries(work, entries, s->length);
+        }
     }
 }
 
@@ -163,35 +195,56 @@ static size_t missing_from_group(const gemm_work *work, int64_t depth)
     return work->numerics.dot ? 0 : (size_t)(round_up(depth, work->numerics.group) - depth);
 }
 
+static bool a_is_extreme(const gemm_thread *t, int64_t rows)
+{
+    const gemm_work *work = t->layout->work;
+    const panel *scales = &t->run_grids[A_SCALES];
+    int64_t run = work->numerics.runs[GEMM_A];
+    if (scales_need_care(&work->numerics))
+        for (int64_t i = divide_up(t->end_k, run) - divide_down(t->first_k, run); i-- > 0;)
+            if (!are_within(scales->data + 4 * i * scales->strides.rows, rows, FIRST_SCALE_BINADES))
+                return true;
+    for (int64_t row = 0; row < rows && work->strips && work->strips->rescales; row++)
+        if (!are_within(t->a + 4 * row * work->a_pitch, t->end_k - t->first_k, RESCALING_BINADES))
+            return true;
+    return false;
+}
+
 void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
 {
     const gemm_work *work = t->layout->work;
-    int segment_count = cut_segments(t);
     int64_t depth = t->end_k - t->first_k, entry_bytes = work->numerics.sum_bits / 8,
             row_bytes = work->a_pitch * entry_bytes;
-    t->operands[GEMM_A].planes[PLANE_GEMM_SCALES] = view_of_panel(
-        &t->run_scales[GEMM_A],
-        (extent){divide_down(t->first_k, work->numerics.runs[GEMM_A]), first_row}, false);
+    window area = {{first_row, t->first_k}, {rows, depth}};
+    if (extent_equal(t->packed.first, area.first) && extent_equal(t->packed.size, area.size))
+        return;
+    t->packed = area;
+    int segment_count = cut_segments(t);
+    panel *codes = &t->operands[GEMM_A];
+    extent first_run = {divide_down(t->first_k, work->numerics.runs[GEMM_A]), first_row};
+    codes->planes[PLANE_GEMM_SCALES] = view_of_panel(&t->run_grids[A_SCALES], first_run, false);
+    codes->planes[PLANE_GEMM_ZEROS] = view_of_panel(&t->run_grids[A_ZEROS], first_run, false);
     for (int64_t done = 0, count = 0; done < rows; done += count) {
         count = work->numerics.dot ? min64(rows - done, ARRANGED_ROWS) : rows;
-        panel_nest(&t->operands[GEMM_A], (window){{first_row + done, t->first_k}, {count, depth}},
+        panel_nest(codes, (window){{first_row + done, t->first_k}, {count, depth}},
                    work->pack[GEMM_A]->domain.flipped);
         for (int64_t row = done; row < done + count && work->numerics.group > 1; row++) {
             if (work->numerics.dot)
-                arrange_row(t, row, segment_count);
+                arrange_row(t, codes->data + (row - done) * codes->strides.rows * codes->bits / 8,
+                            t->a + row * row_bytes, segment_count);
             else
                 memset(t->a + row * row_bytes + depth * entry_bytes, 0,
                        missing_from_group(work, depth) * sizeof(float));
         }
     }
-    pack_grid(t, &t->run_scales[GEMM_A], &work->run_scales[GEMM_A], GEMM_A, first_row, rows);
-    t->a_is_extreme = false;
-    for (int64_t row = 0; row < rows && work->strips && work->strips->rescales; row++)
-        t->a_is_extreme =
-            t->a_is_extreme || !are_within(t->a + row * row_bytes, depth, RESCALING_BINADES);
+    if (entries_are_offset(&work->numerics, GEMM_A))
+        arrange_row(t, memset(t->ones_codes, 1, (size_t)depth), t->ones, segment_count);
+    pack_run_grids(t, GEMM_A, first_row, rows);
     /* The spare rows' results are dropped, but stray subnormals in them would be slow. */
-    memset(t->a + rows * row_bytes, 0,
-           (size_t)((round_up(rows, work->blocking.tile_rows) - rows) * row_bytes));
+    int64_t tiled_rows = round_up(rows, work->blocking.tile_rows);
+    memset(t->a + rows * row_bytes, 0, (size_t)((tiled_rows - rows) * row_bytes));
+    t->a_is_extreme =
+        work->blocking.takes_bf16 ? !gemm_pair_a(t, tiled_rows) : a_is_extreme(t, rows);
 }
 
 /* ---- B ---- */
@@ -199,9 +252,7 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns)
 {
     const gemm_work *work = t->layout->work;
-    pack_grid(t, &t->run_scales[GEMM_B], &work->run_scales[GEMM_B], GEMM_B, first_column, columns);
-    for (int i = 0; i < 2; i++)
-        pack_grid(t, &t->offsets[i], &work->offsets[i], GEMM_B, first_column, columns);
+    pack_run_grids(t, GEMM_B, first_column, columns);
     for (int i = 0; work->strips && i < work->strips->grid_count; i++)
         pack_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, first_column, columns);
 }

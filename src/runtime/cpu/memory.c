@@ -2,12 +2,19 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
 
 static fpjit_status allocate(int index, size_t bytes, void **memory, fpjit_error *error)
 {
     (void)index;
     if (bytes > 0 && posix_memalign(memory, 64, bytes) != 0)
         return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for %zu bytes", bytes);
+    /* A stream through small pages waits for their translation. The advice may be refused. */
+    size_t skipped = -(uintptr_t)*memory % HUGE_PAGE;
+    if (bytes >= 2 * (size_t)HUGE_PAGE)
+        madvise((char *)*memory + skipped, (bytes - skipped) & -(size_t)HUGE_PAGE, MADV_HUGEPAGE);
     return FPJIT_OK;
 }
 

@@ -6,42 +6,132 @@
 
 #include <math.h>
 
-enum { ROW_BYTES = 2 * PREPACKED_COLUMNS, WIDEST_STEP = 64 };
+enum { WIDEST_STEP = 64, GROUP_QUADS = MOST_GROUP_CODES / 4 };
 
-int64_t prepacked_view(extent shape, const format *f, view *strips)
+int64_t prepacked_view(const spec *type, part which, extent lines, view *strips)
 {
-    extent padded = {round_up(shape.rows, WIDEST_STEP) / PREPACKED_COLUMNS,
-                     PREPACKED_COLUMNS * round_up(shape.columns, MOST_GROUP_CODES)};
-    int64_t bytes = dense_view(padded, f->bits, strips);
+    strip_order order = prepacked_order(type, which, false);
+    if (!order)
+        return -1;
+    int bits = spec_part_bits(type, which);
+    int64_t word_bits = 8 * (int64_t)order_word_bytes(order),
+            entries = divide_up(round_up(lines.columns, MOST_GROUP_CODES),
+                                spec_part_block(type, which).columns);
+    /* Where entries may straddle words, the kernel reads the word after the last. */
+    bool needs_spare = order == WORDS_OF_32 && word_bits % bits != 0;
+    int64_t words = divide_up(saturating_multiply(entries, bits), word_bits) + needs_spare;
+    int64_t bytes = dense_view((extent){round_up(lines.rows, WIDEST_STEP) / PREPACKED_COLUMNS,
+                                        saturating_multiply(PREPACKED_COLUMNS, words)},
+                               (int)word_bits, strips);
     /* With no stride along its rows, nothing can take it for a plain plane. */
-    *strips = (view){
-        CACHE_LINE, {strips->strides.rows, 0}, f->bits, .strips = (uint8_t)prepacked_order(f)};
+    *strips = (view){CACHE_LINE,
+                     {strips->strides.rows, 0},
+                     bits,
+                     .strips = (uint8_t)order,
+                     .odd_strips = bytes / 2};
     return saturating_add(bytes, CACHE_LINE);
 }
 
-/* A view's strips lie along whichever axis has a stride. */
-static int64_t strip_bytes(const view *strips)
+static uint8_t *word_of(const view *strips, int64_t line, int64_t word)
 {
-    return (strips->strides.rows + strips->strides.columns) / 8;
-}
-
-const char *prepacked_words(const view *strips, int64_t line, int64_t k)
-{
-    return (const char *)strips->address + line / PREPACKED_COLUMNS * strip_bytes(strips) +
-           k * strips->bits / 16 * ROW_BYTES + 2 * (line % PREPACKED_COLUMNS);
-}
-
-static char *first_word_of(const view *strips, int64_t line)
-{
-    int within = (int)(line % PREPACKED_COLUMNS);
-    return (char *)prepacked_words(strips, line - within + prepacked_place(strips->strips, within),
-                                   0);
+    int64_t strip = line / PREPACKED_COLUMNS;
+    return (uint8_t *)strips->address + strip / 2 * prepacked_strip_bytes(strips) +
+           strip % 2 * strips->odd_strips +
+           (word * PREPACKED_COLUMNS + line % PREPACKED_COLUMNS) * order_word_bytes(strips->strips);
 }
 
 bool prepacked_has_special(const view *strips)
 {
     return *((const char *)strips->address - CACHE_LINE);
 }
+
+/* ---- Groups of 32 entries, which fill `bits` words of 32 bits in any order ---- */
+
+typedef struct group {
+    uint32_t words[32 + 2]; /* With room to read and write 64 bits at any entry. */
+} group;
+
+static uint64_t bits_at(const group *g, int first, int count)
+{
+    uint64_t window_bits = 0;
+    memcpy(&window_bits, (const uint8_t *)g->words + first / 8, sizeof window_bits);
+    return window_bits >> first % 8 & low_bits(count);
+}
+
+static uint32_t in_each_byte(int bits)
+{
+    return (uint32_t)low_bits(bits) * 0x1010101;
+}
+
+static void to_byte_lanes(group *g, int bits)
+{
+    uint32_t lanes[8 + 1] = {0};
+    for (int quad = 0; quad < GROUP_QUADS; quad++) {
+        uint32_t four = (uint32_t)bits_at(g, 4 * quad * bits, 4 * bits);
+        four = (four & (uint32_t)low_bits(2 * bits)) | four >> 2 * bits << 16;
+        four = ((four & 0xff00ff) & in_each_byte(bits)) |
+               (four >> bits << 8 & 0xff00ff00 & in_each_byte(bits));
+        int word = quad * bits / 8, shift = quad * bits % 8;
+        lanes[word] |= (four & in_each_byte(8 - shift)) << shift;
+        lanes[word + 1] |= four >> (8 - shift) & in_each_byte(shift);
+    }
+    memcpy(g->words, lanes, sizeof lanes);
+}
+
+static void from_byte_lanes(group *g, int bits)
+{
+    uint32_t stream[8 + 1] = {0};
+    for (int quad = 0; quad < GROUP_QUADS; quad++) {
+        int word = quad * bits / 8, shift = quad * bits % 8;
+        uint32_t four = (g->words[word] >> shift & in_each_byte(8 - shift)) |
+                        (g->words[word + 1] & in_each_byte(shift)) << (8 - shift);
+        four &= in_each_byte(bits);
+        four = (four & 0xff00ff) | (four & 0xff00ff00) >> (8 - bits);
+        uint64_t placed = (uint64_t)((four & 0xffff) | four >> 16 << 2 * bits)
+                          << 4 * quad * bits % 32;
+        stream[4 * quad * bits / 32] |= (uint32_t)placed;
+        stream[4 * quad * bits / 32 + 1] |= (uint32_t)(placed >> 32);
+    }
+    memcpy(g->words, stream, sizeof stream);
+}
+
+/* A constant size makes each copy one move. */
+static inline void copy_word(void *to, const void *from, int bytes)
+{
+    if (bytes == 4)
+        memcpy(to, from, 4);
+    else if (bytes == 2)
+        memcpy(to, from, 2);
+    else
+        memcpy(to, from, 1);
+}
+
+static inline void move_group_of(const view *strips, int64_t line, int64_t number, group *g,
+                                 bool writes, int bits)
+{
+    int size = order_word_bytes(strips->strips), count = 4 * bits / size;
+    int64_t first = number * count, pitch = (int64_t)PREPACKED_COLUMNS * size;
+    uint8_t *words = word_of(strips, line, first), *own = (uint8_t *)g->words;
+    count = (int)min64(count, divide_down(prepacked_strip_bytes(strips), pitch) - first);
+    if (writes && strips->strips == BYTE_LANES && bits < 8)
+        to_byte_lanes(g, bits);
+    for (int i = 0; i < count; i++, words += pitch, own += size)
+        copy_word(writes ? words : own, writes ? own : words, size);
+    if (!writes && strips->strips == BYTE_LANES && bits < 8)
+        from_byte_lanes(g, bits);
+}
+
+/* Between a line of the strips and a plain stream of bits. The commonest width gets its own code.
+ */
+static void move_group(const view *strips, int64_t line, int64_t number, group *g, bool writes)
+{
+    if (strips->bits == 4)
+        move_group_of(strips, line, number, g, writes, 4);
+    else
+        move_group_of(strips, line, number, g, writes, strips->bits);
+}
+
+/* ---- Making ---- */
 
 /* Only the narrow kernel for bytes asks. */
 static bool holds_special(const format *f, const fpjit_plane *codes)
@@ -54,59 +144,87 @@ static bool holds_special(const format *f, const fpjit_plane *codes)
     return found;
 }
 
+static void fill_strips(const view *strips, const fpjit_plane *dense, int64_t lines)
+{
+    int64_t bytes = (int64_t)dense->bytes / lines, group_bytes = 4 * (int64_t)strips->bits;
+    group g = {0};
+    for (int64_t line = 0; line < lines; line++) {
+        for (int64_t done = 0, number = 0; done < bytes; done += group_bytes, number++) {
+            if (bytes - done < group_bytes)
+                g = (group){0};
+            memcpy(g.words, (const char *)dense->data + line * bytes + done,
+                   (size_t)min64(group_bytes, bytes - done));
+            move_group(strips, line, number, &g, true);
+        }
+    }
+}
+
 fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_error *error)
 {
-    const format codes = spec_part_format(&lines->spec->value, PART_CODES), *f = &codes;
-    view strips;
-    fpjit_plane made = {
-        .bytes = (size_t)prepacked_view((extent){lines->rows, lines->columns}, f, &strips),
-        .layout = FPJIT_LAYOUT_PREPACKED};
-    TRY(fpjit_memory_allocate(lines->device, made.bytes, &made.data, error));
-    *(char *)memset(made.data, 0, made.bytes) = (char)holds_special(f, &lines->codes);
-    strips.address += (uintptr_t)made.data;
-
-    int64_t bytes = divide_up(lines->columns * f->bits, 8);
-    for (int64_t line = 0; line < lines->rows && bytes; line++) {
-        const char *from = (const char *)lines->codes.data + line * bytes;
-        char *to = first_word_of(&strips, line);
-        for (int64_t word = 0; word < bytes / 2; word++)
-            memcpy(to + word * ROW_BYTES, from + 2 * word, 2);
-        if (bytes % 2)
-            to[bytes / 2 * ROW_BYTES] = from[bytes - 1];
+    const spec *type = &lines->spec->value;
+    for (part which = PART_CODES; (int)which < spec_count_parts(type); which++) {
+        view strips;
+        int64_t bytes = prepacked_view(type, which, (extent){lines->rows, lines->columns}, &strips);
+        if (bytes < 0)
+            continue;
+        fpjit_plane made = {.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED};
+        TRY(fpjit_memory_allocate(lines->device, made.bytes, &made.data, error));
+        format f = spec_part_format(type, which);
+        *(char *)memset(made.data, 0, made.bytes) =
+            (char)holds_special(&f, tensor_plane(lines, which));
+        strips.address += (uintptr_t)made.data;
+        fill_strips(&strips, tensor_plane(lines, which), lines->rows);
+        tensor_replace_plane(lines, which, made);
     }
-    tensor_replace_codes(lines, made);
     return FPJIT_OK;
 }
 
-static uint32_t code_at(const view *strips, int64_t line, int64_t k)
+/* ---- Reading ---- */
+
+/* Entries of one line, `step` bits apart in `to`, which is clear. */
+static void gather_line(const view *from, int64_t line, int64_t first, int64_t count, uint8_t *to,
+                        int64_t step)
 {
-    const char *word = first_word_of(strips, line) + k * strips->bits / 16 * ROW_BYTES;
-    int skipped = (int)(k * strips->bits % 16);
-    uint16_t low = 0, high = 0;
-    memcpy(&low, word, 2);
-    if (skipped + strips->bits > 16)
-        memcpy(&high, word + ROW_BYTES, 2);
-    return (low | (uint32_t)high << 16) >> skipped & (uint32_t)low_bits(strips->bits);
+    group g = {0};
+    int bits = from->bits;
+    for (int64_t done = 0, taken = 0; done < count; done += taken) {
+        int skipped = (int)((first + done) % MOST_GROUP_CODES);
+        taken = min64(MOST_GROUP_CODES - skipped, count - done);
+        move_group(from, line, (first + done) / MOST_GROUP_CODES, &g, false);
+        if (step == bits && first % 8 == 0) {
+            memcpy(to + done * bits / 8, (const char *)g.words + skipped * bits / 8,
+                   (size_t)divide_up(taken * bits, 8));
+            continue;
+        }
+        for (int i = 0; i < taken; i++) {
+            int64_t place = (done + i) * step;
+            uint64_t entry = bits_at(&g, (skipped + i) * bits, bits) << place % 8;
+            for (uint8_t *at = to + place / 8; entry; entry >>= 8)
+                *at++ |= (uint8_t)entry;
+        }
+    }
 }
 
 void prepacked_gather(const view *from, window piece, tile_buffer to)
 {
-    bool across = from->strides.columns != 0;
-    for (int64_t row = 0; row < piece.size.rows; row++) {
-        uint8_t *line = memset(to.data + row * to.pitch, 0, (size_t)to.pitch);
-        if (!across && to.bits == from->bits && piece.first.columns * from->bits % 16 == 0) {
-            const char *words = first_word_of(from, piece.first.rows + row) +
-                                piece.first.columns * from->bits / 16 * ROW_BYTES;
-            for (int64_t i = 0; i < divide_up(piece.size.columns * to.bits, 16); i++)
-                memcpy(line + 2 * i, words + i * ROW_BYTES, 2);
-            continue;
+    memset(to.data, 0, (size_t)(piece.size.rows * to.pitch));
+    if (from->strides.columns == 0) {
+        for (int64_t row = 0; row < piece.size.rows; row++)
+            gather_line(from, piece.first.rows + row, piece.first.columns, piece.size.columns,
+                        to.data + row * to.pitch, to.bits);
+    } else if (to.bits == from->bits && to.bits == 8 * order_word_bytes(from->strips)) {
+        for (int64_t row = 0; row < piece.size.rows; row++) {
+            for (int64_t i = 0, count = 0; i < piece.size.columns; i += count) {
+                int64_t line = piece.first.columns + i;
+                count = min64(PREPACKED_COLUMNS - line % PREPACKED_COLUMNS, piece.size.columns - i);
+                memcpy(to.data + row * to.pitch + i * to.bits / 8,
+                       word_of(from, line, piece.first.rows + row), (size_t)(count * to.bits / 8));
+            }
         }
-        /* As a grid, it is read into whole bytes, from any place and either way. */
-        for (int64_t i = 0; i < piece.size.columns; i++) {
-            extent at =
-                extent_flipped((extent){piece.first.rows + row, piece.first.columns + i}, across);
-            uint32_t code = code_at(from, at.rows, at.columns);
-            memcpy(line + i * to.bits / 8, &code, (size_t)to.bits / 8);
-        }
+    } else {
+        /* Across its lines, a plane is read into whole bytes. */
+        for (int64_t i = 0; i < piece.size.columns; i++)
+            gather_line(from, piece.first.columns + i, piece.first.rows, piece.size.rows,
+                        to.data + i * to.bits / 8, 8 * to.pitch);
     }
 }

@@ -101,11 +101,14 @@ static fpjit_status call(fpjit_context *context, struct bound_run *run, fpjit_er
 }
 
 /* The view's rows are whole rows of slabs. */
-static int64_t slab_view(extent lines, const format *element, view *rows)
+static int64_t slab_view(const spec *type, part which, extent lines, view *rows)
 {
+    int bits = spec_part_bits(type, PART_CODES);
+    if (which != PART_CODES || !spec_has_codes(type) || bits > WIDEST_PREPACKED_CODE)
+        return -1;
     return dense_view((extent){divide_up(lines.rows, SLAB_LINES),
                                SLAB_LINES * round_up(lines.columns, SLAB_TERMS)},
-                      element->bits, rows);
+                      bits, rows);
 }
 
 /* Slabs would only slow down weights that the narrow skeleton can never take. */
@@ -123,8 +126,7 @@ static fpjit_status suits_slabs(int index, const spec *type, bool *suits, fpjit_
     return FPJIT_OK;
 }
 
-static const prepack_calls slabs = {
-    .widest_code = WIDEST_PREPACKED_CODE, .view = slab_view, .is_written = suits_slabs};
+static const prepack_calls slabs = {.view = slab_view, .is_written = suits_slabs};
 static const memory_calls gpu_memory = {.allocate = gpu_allocate,
                                         .free = gpu_free,
                                         .copy = gpu_copy,
