@@ -274,7 +274,7 @@ static void fill_panels(const situation *at, gemm_schedule *s)
     /* A strip must fit the cache only if it is transposed, or read by several tiles. */
     if (s->skeleton == &narrow)
         slice =
-            !at->is_prepacked ? 512
+            !at->is_prepacked && at->product->rows <= 4 ? 512
             : at->product->rows > s->settings[TILE].value && s->settings[TILE].second == at->step
                 ? 256
                 : min64(at->product->depth, 4096);
@@ -292,13 +292,16 @@ static void fill_panels(const situation *at, gemm_schedule *s)
     int64_t depth =
         in_strips ? min64(in_l2 / min64(at->product->rows, MOST_FEW_ROWS), at->product->depth) : 0;
     fill(s, DEPTH, fit_size(depth, least_common_multiple(slice, at->depth_unit)), 0);
+    /* Those keep the totals in cache, and let a thread that is late take less. */
+    bool wants_small_blocks = (at->product->rows > MOST_L1_ROWS && at->numerics.scales_runs) ||
+                              (s->skeleton != &narrow && in_strips && at->product->threads > 1);
     fill(s, BLOCK, has_few_rows ? FEW_SIDE : USUAL_SIDE * 32 / at->numerics.total_bits,
          s->skeleton == &narrow && !at->reads_across ? 4096
-         : has_few_rows && at->product->rows > MOST_L1_ROWS && at->numerics.scales_runs
-             ? FEW_SIDE
-             : USUAL_SIDE);
+         : has_few_rows && wants_small_blocks        ? FEW_SIDE
+                                                     : USUAL_SIDE);
     if (s->skeleton != &narrow)
-        fill(s, PANEL, fit_size(in_strips ? 0 : min64(in_l2 / slice, USUAL_SIDE / 2), at->step), 0);
+        fill(s, PANEL, fit_size(has_few_rows ? 0 : min64(in_l2 / slice, USUAL_SIDE / 2), at->step),
+             0);
 }
 
 /* The narrow skeleton decodes B again for each tile of rows, which costs least if it is prepacked.
@@ -306,9 +309,9 @@ static void fill_panels(const situation *at, gemm_schedule *s)
 static int64_t most_narrow_rows(const situation *at)
 {
     int64_t tile_rows = at->target->registers / 4;
-    return !at->is_prepacked      ? 4
-           : at->entry_codes == 4 ? (at->numerics.scales_runs ? 64 : 16) * tile_rows
-                                  : 2 * tile_rows;
+    if (!at->is_prepacked && !(at->reads_across && !at->numerics.dot && tile_rows == 8))
+        return 4;
+    return at->entry_codes == 4 ? (at->numerics.scales_runs ? 64 : 16) * tile_rows : 2 * tile_rows;
 }
 
 static void complete(const gemm_case *product, gemm_schedule *s)

@@ -247,7 +247,8 @@ static bool decodes_cheaply(const strip_work *strips, const format *f)
 }
 
 static strip_decoding choose_decoding(const cpu_target *target, const gemm_numerics *n,
-                                      strip_work *strips, const spec *type, const node *factored)
+                                      strip_work *strips, const spec *type, const node *factored,
+                                      bool flipped)
 {
     enum { MOST_PICKED_ENTRIES = 64, ONE_PICK_BITS = 4, WIDE_REGISTER_WORDS = 32 };
     const format *f = &type->element;
@@ -258,6 +259,10 @@ static strip_decoding choose_decoding(const cpu_target *target, const gemm_numer
         strips->codes_are_signed = f->is_signed;
         return DECODE_ENTRIES;
     }
+    /* To merge several selectors into the indexes of a quad costs more than to multiply. */
+    if (!n->dot && factored && factored->operands[FACTOR_SELECTOR] &&
+        selector_of(factored, flipped).block.rows < 4)
+        return DECODE_BY_LANES;
     fill_table(strips, n, type, factored);
     bool permutes_bytes = cpu_instruction_for(target, PERMUTE_BYTES);
     int most = permutes_bytes                            ? LARGEST_TABLE
@@ -329,7 +334,7 @@ strip_work *strips_build(const pass_builder *b, const gemm_work *gemm)
     }
     strips->decoding =
         choose_decoding(b->target, &gemm->numerics, strips,
-                        &p->graph->nodes[gemm->node->operands[GEMM_B]].type, factored);
+                        &p->graph->nodes[gemm->node->operands[GEMM_B]].type, factored, flipped);
     strip_builder builder = {.owner = b, gemm, strips};
     build_body(&builder, factored, flipped);
 
