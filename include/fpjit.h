@@ -394,6 +394,9 @@ typedef struct fpjit_gemm_options {
 typedef struct fpjit_cast_parts {
     size_t size;
     fpjit_value scales, zeros, tensor_scale;
+    /* An fpjit_value, with the meaning that it has in fpjit_cast_options. It is wide so that it
+     * lies past what older callers have as padding. */
+    uint64_t importance;
 } fpjit_cast_parts;
 
 /* NULL if memory runs out. The builder calls accept that, and the check reports it. */
@@ -556,6 +559,9 @@ typedef struct fpjit_cast_options {
     /* Two more results, from the same pass over x. */
     const fpjit_tensor *amax;      /* 1 x 1, of any unscaled spec: the largest magnitude in x. */
     const fpjit_tensor *transpose; /* The cast of x's transpose to this tensor's spec. */
+    /* Weighs each squared error in the search of rule=mse or of a list of peaks. It has x's shape,
+     * or is one row or one column, and is neither negative nor infinite. */
+    const fpjit_tensor *importance;
 } fpjit_cast_options;
 
 typedef struct fpjit_matmul_options {
@@ -591,6 +597,39 @@ FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor
 FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a,
                                     const fpjit_tensor *b, const fpjit_tensor *c,
                                     const fpjit_matmul_options *options, fpjit_error *error);
+
+/* ---- Better encoders ---- */
+
+/* Error feedback, as in GPTQ. The columns of a layer's weights are rounded one by one, and each
+ * first takes on a share of the errors of those before it. */
+typedef struct fpjit_feedback {
+    size_t size;
+    /* Each column of x once, in the order of rounding. It is in the host's memory. */
+    const int64_t *order;
+    /* K x K, for K columns, with rows and columns in that order. Entry (t, s), for s < t, is the
+     * share of step s's error that step t adds, and no other entry is read. For the inputs' second
+     * moments H = F' D F, with D diagonal, it is the unit lower triangle F. */
+    const fpjit_tensor *factor;
+    /* If set, x holds so many matrices, one below the other, and so do the order and the factor. */
+    int64_t batch;
+} fpjit_feedback;
+
+/* fpjit_quantize, which chooses every plane, and then other codes. Under a rotation the columns are
+ * the rotated ones. A written format needs just one plane with an entry for each element, of up to
+ * 12 bits. It waits for the stream, and gives neither `amax` nor `transpose`. */
+FPJIT_API fpjit_status fpjit_quantize_with_feedback(fpjit_context *context, const fpjit_tensor *x,
+                                                    const fpjit_tensor *q,
+                                                    const fpjit_feedback *feedback,
+                                                    const fpjit_cast_options *options,
+                                                    fpjit_error *error);
+
+/* A new spec: `like`, with the table of as many bits that loses least on these tensors together.
+ * The table holds 0. `importances` is NULL, or has one for each tensor, as in fpjit_cast_options.
+ * It waits for the stream. Of the options it takes the seed and the stream. */
+FPJIT_API fpjit_status fpjit_fit_table(fpjit_context *context, const fpjit_tensor *tensors,
+                                       const fpjit_tensor *importances, size_t count,
+                                       const fpjit_spec *like, const fpjit_cast_options *options,
+                                       fpjit_spec **fitted, fpjit_error *error);
 
 /* ---- Prepacked weights ----
  *

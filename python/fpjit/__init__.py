@@ -1,10 +1,15 @@
 """Cast, scale and GEMM kernels for any float format, compiled at run time."""
 
+from importlib import import_module
+from typing import Any
+
 from . import _c, _pickles
 from ._casts import dequantize, quantize, simulate
 from ._context import get_num_threads, set_num_threads
 from ._dlpack import Array
+from ._feedback import Feedback
 from ._files import load, load_metadata, save
+from ._fitting import fit_table
 from ._folded import FoldedQTensor
 from ._kernel import Kernel, compile
 from ._matmul import matmul
@@ -23,6 +28,7 @@ __version__: str = _c.version().decode()
 __all__ = [
     "Array",
     "Candidate",
+    "Feedback",
     "Figures",
     "FoldedQTensor",
     "Kernel",
@@ -40,6 +46,7 @@ __all__ = [
     "dequantize",
     "dge",
     "export_tuning",
+    "fit_table",
     "get_num_threads",
     "import_tuning",
     "load",
@@ -56,3 +63,10 @@ __all__ = [
     "tune",
 ]
 _pickles.publish(__name__, __all__)
+
+
+def __getattr__(name: str) -> Any:
+    """What runs a model needs PyTorch, which takes seconds to import."""
+    if name != "rank":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("fpjit.models").rank

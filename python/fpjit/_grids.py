@@ -135,6 +135,26 @@ def read_grid(values: ArrayLike, role: str, spec: Spec, shape: Shape, home: Plac
     return convert(grid, role, spec, home)
 
 
+def read_importance(values: ArrayLike, x: Operand) -> Operand:
+    """It broadcasts against x as in NumPy."""
+    home = x.layout.place
+    given = read_numbers(values, "importance", home)
+    refuse_capture(home, "importance", "before the capture")
+    found = host_values(given)
+    if not (np.isfinite(found) & (found >= 0)).all():
+        raise ValueError("importance must be finite, and not negative")
+    if len(given.shape) > len(x.shape) or any(
+        own not in (1, size) for own, size in zip(given.shape[::-1], x.shape[::-1], strict=False)
+    ):
+        raise ValueError(f"importance has the shape {given.shape}, which does not fit {x.shape}")
+    # Only the ratios count, and these cannot overflow an f32 sum.
+    if found.any() and not 2.0**-32 < found.max() < 2.0**32:
+        found = np.ldexp(found, -np.frexp(found.max())[1])
+    if fold(given.shape)[0] != 1:
+        found = np.broadcast_to(found, (*x.shape[:-1], given.shape[-1]))
+    return as_operand(home, home.upload(np.ascontiguousarray(found, np.float32)))
+
+
 def read_scale_codes(codes: ArrayLike, spec: Spec, shape: Shape, home: Place) -> Operand:
     refuse_switch(codes, "scale_codes")
     wanted = grid_spec("scales", spec)

@@ -108,6 +108,11 @@ class Spec:
         return bool(self._info.scale or self._info.definition)
 
     @property
+    def _compares_errors(self) -> bool:
+        """Whether it chooses each scale from several."""
+        return not self.is_written and ("rule=mse" in self._text or "peak=(" in self._text)
+
+    @property
     def _row_group(self) -> int:
         """So many rows decode only together, apart from planes that all rows share."""
         rows = (part.block[0] for part in self._parts.values() if not part.is_shared_by_rows)

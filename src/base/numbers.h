@@ -58,17 +58,21 @@ static inline int64_t saturating_multiply(int64_t a, int64_t b)
     return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
+static inline int64_t greatest_common_divisor(int64_t a, int64_t b)
+{
+    while (b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 static inline int64_t least_common_multiple(int64_t a, int64_t b)
 {
     if (a == INT64_MAX || b == INT64_MAX)
         return INT64_MAX;
-    int64_t divisor = a;
-    for (int64_t rest = b; rest != 0;) {
-        int64_t next = divisor % rest;
-        divisor = rest;
-        rest = next;
-    }
-    return saturating_multiply(a / divisor, b);
+    return saturating_multiply(a / greatest_common_divisor(a, b), b);
 }
 
 /* For 0 to 64 bits. One shift by 64 would be undefined. */

@@ -9,6 +9,11 @@
 /* A node whose operands are already expanded, and need no rotation undone. */
 fpjit_value expand_plain(fpjit_graph *graph, node n);
 
+/* The same for the two ops that choose a grid. `fits` says that any tensor scale suits the source.
+ */
+fpjit_value expand_scale(fpjit_graph *graph, const node *rule, bool fits);
+fpjit_value expand_zeros(fpjit_graph *graph, const node *rule);
+
 /* A written tensor. All but `decoded` are the way that its definition has them: not turned. */
 typedef struct written_tensor {
     const definition *format;

@@ -16,8 +16,8 @@ const op_facts graph_ops[] = {GRAPH_OPS(AS_FACTS)};
 const char *const gemm_operand_words[GEMM_OPERANDS] = {
     [GEMM_ALPHA] = "alpha", [GEMM_BETA] = "beta", [GEMM_C] = "c", [GEMM_BIAS] = "bias"};
 
-const char *const part_words[BUILT_IN_PARTS] = {
-    [PART_ZEROS] = "zeros", [PART_TENSOR_SCALE] = "tensor_scale"};
+const char *const part_words[CAST_OPERANDS] = {
+    [PART_ZEROS] = "zeros", [PART_TENSOR_SCALE] = "tensor_scale", [CAST_IMPORTANCE] = "importance"};
 
 static const graph_op port_ops[PORT_KINDS] = {[FPJIT_PORT_INPUT] = OP_INPUT,
                                               [FPJIT_PORT_OUTPUT] = OP_OUTPUT,
@@ -248,6 +248,7 @@ fpjit_value graph_add_with_parts(fpjit_graph *graph, node n, const char *name)
         graph_op op;
     } choosers[] = {
         {PART_TENSOR_SCALE, OP_TENSOR_SCALE}, {PART_SCALES, OP_SCALE}, {PART_ZEROS, OP_ZEROS}};
+    bool is_weighed = false;
     for (size_t i = 0; i < COUNT_OF(choosers); i++) {
         if (!node_takes_part(&n, choosers[i].which) || n.operands[choosers[i].which])
             continue;
@@ -256,8 +257,15 @@ fpjit_value graph_add_with_parts(fpjit_graph *graph, node n, const char *name)
                         .target = n.op == OP_CAST ? n.type : n.target};
         for (part other = PART_SCALES; (int)other < BUILT_IN_PARTS; other++)
             chooser.operands[other] = node_takes_part(&chooser, other) ? n.operands[other] : 0;
+        if (node_compares_errors(&chooser)) {
+            chooser.operands[CAST_IMPORTANCE] = n.operands[CAST_IMPORTANCE];
+            is_weighed = true;
+        }
         n.operands[choosers[i].which] = graph_add_with_parts(graph, chooser, NULL);
     }
+    /* An importance that nothing took stays, for the checker to refuse. */
+    if (is_weighed && n.op == OP_CAST)
+        n.operands[CAST_IMPORTANCE] = 0;
     return graph_add(graph, n, name);
 }
 

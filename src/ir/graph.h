@@ -109,8 +109,8 @@ extern const op_facts graph_ops[];
 enum { PUBLIC_OPS = OP_TOTAL };
 
 /* A cast's other operands are the parts of its spec. Ops that choose one part have those that it
- * depends on, in the same places. */
-enum { CAST_SOURCE = PART_CODES };
+ * depends on, in the same places, and perhaps a weight for each squared error. */
+enum { CAST_SOURCE = PART_CODES, CAST_IMPORTANCE = BUILT_IN_PARTS, CAST_OPERANDS };
 /* Bits of an expanded cast's `number`. */
 enum {
     /* It keeps a value finite that was rounded up past the largest. docs/numerics.md says when. */
@@ -125,7 +125,7 @@ enum { MOST_PORTS = 64, NAME_BYTES = 60, PORT_KINDS = 3, LONGEST_LIST = LARGEST_
 #define MOST_ELEMENTS (INT64_C(1) << 53)
 
 /* The keyword of each optional operand of a GEMM or a cast, or NULL. */
-extern const char *const gemm_operand_words[GEMM_OPERANDS], *const part_words[BUILT_IN_PARTS];
+extern const char *const gemm_operand_words[GEMM_OPERANDS], *const part_words[CAST_OPERANDS];
 /* For messages. */
 extern const char *const part_roles[BUILT_IN_PARTS];
 
@@ -235,6 +235,14 @@ bool cast_keeps_codes(const fpjit_graph *graph, const node *cast);
 static inline bool node_chooses_part(const node *n)
 {
     return n->op == OP_SCALE || n->op == OP_ZEROS || n->op == OP_TENSOR_SCALE;
+}
+
+/* Whether it chooses a part by the errors of several candidates. */
+static inline bool node_compares_errors(const node *n)
+{
+    return n->op == OP_SCALE
+               ? spec_compares_errors(&n->target)
+               : n->op == OP_ZEROS && n->target.searches && n->target.rule == RULE_MINMAX;
 }
 
 static inline bool node_is_number(const node *n)

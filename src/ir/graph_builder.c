@@ -49,7 +49,9 @@ static fpjit_value add_for_spec(fpjit_graph *graph, graph_op op, fpjit_value x,
     if (!type)
         return graph_refuse(graph, FPJIT_ERROR_ARGUMENT, "%s: the spec is NULL",
                             graph_ops[op].word);
-    node n = {.op = op, .operands = {x, given.scales, given.zeros, given.tensor_scale}};
+    node n = {.op = op,
+              .operands = {x, given.scales, given.zeros, given.tensor_scale,
+                           (fpjit_value)given.importance}};
     *(op == OP_CAST ? &n.type : &n.target) = type->value;
     return graph_add_with_parts(graph, n, NULL);
 }

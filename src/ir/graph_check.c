@@ -89,7 +89,13 @@ static fpjit_status check_parts(const fpjit_graph *graph, const node *n, const s
 {
     for (part which = PART_SCALES; (int)which < BUILT_IN_PARTS; which++)
         TRY(check_part(graph, n, type, which, error));
-    return FPJIT_OK;
+    if (n->operands[CAST_IMPORTANCE] && !node_compares_errors(n))
+        return GRAPH_FAIL(error,
+                          "an importance weighs the search of rule=mse or of a list of peaks, but "
+                          "nothing is searched for here in %.200s",
+                          spec_spell(type).text);
+    return check_operand(graph, n->operands[CAST_IMPORTANCE], TENSOR | OPTIONAL, "the importance",
+                         error);
 }
 
 static fpjit_status check_cast(const fpjit_graph *graph, const node *n, fpjit_error *error)

@@ -97,7 +97,7 @@ fpjit_value expand_plain(fpjit_graph *graph, node n)
     return n.op == OP_LDEXP ? expand_ldexp(graph, n) : graph_add(graph, n, NULL);
 }
 
-/* ---- Scale rules ---- */
+/* ---- What a cast may assume of its scales ---- */
 
 static bool rotates_alike(const spec *a, const spec *b)
 {
@@ -130,69 +130,6 @@ static void note_rule(const fpjit_graph *source, const node *cast, node *made)
                 cast->operands[PART_TENSOR_SCALE] == rule->operands[PART_TENSOR_SCALE];
     made->target = rule->target;
     made->number |= CAST_HAS_RULE | (fits ? CAST_FITS_SOURCE : 0);
-}
-
-static fpjit_value scale_for_peak(fpjit_graph *graph, const node *n, fpjit_value largest, int peak)
-{
-    node scale = {n->type, n->target, OP_SCALE_OF, {largest}};
-    if (n->operands[PART_TENSOR_SCALE])
-        scale.operands[PART_TENSOR_SCALE] = graph_spread(
-            graph, n->operands[PART_TENSOR_SCALE], largest, (extent){FPJIT_WHOLE, FPJIT_WHOLE});
-    scale.target.peaks[0] = n->target.peaks[peak];
-    return graph_add(graph, scale, NULL);
-}
-
-/* Errors are in units of the block's own size, so that their squares stay in f32's range. */
-static fpjit_value try_peaks(fpjit_graph *graph, const node *n, fpjit_value largest, bool fits)
-{
-    fpjit_value x = n->operands[0], scales[MOST_PEAKS], costs[MOST_PEAKS];
-    fpjit_value size = graph_apply_with(
-        graph, OP_MAX, graph_apply_with(graph, OP_MIN, APPLY(graph, OP_EXPONENT, largest), 126),
-        -126);
-    fpjit_value unit = graph_spread(
-        graph, APPLY(graph, OP_LDEXP, graph_number(graph, 1), APPLY(graph, OP_NEG, size)), x,
-        n->target.block);
-    for (int i = 0; i < n->target.peak_count; i++) {
-        scales[i] = scale_for_peak(graph, n, largest, i);
-        node trial = {n->target,
-                      n->target,
-                      OP_CAST,
-                      {x, scales[i], 0, n->operands[PART_TENSOR_SCALE]},
-                      .number = CAST_HAS_RULE | (fits ? CAST_FITS_SOURCE : 0)};
-        trial.type.has_zeros = false;
-        fpjit_value error =
-            APPLY(graph, OP_MUL, APPLY(graph, OP_SUB, x, graph_add(graph, trial, NULL)), unit);
-        costs[i] = APPLY(graph, OP_MUL, error, error);
-        if (block_is_tensor(n->target.block))
-            costs[i] = expand_sum(graph, expand_sum(graph, costs[i], (extent){1, FPJIT_WHOLE}),
-                                  n->target.block);
-        else
-            costs[i] = expand_sum(graph, costs[i], n->target.block);
-    }
-    return graph_best(graph, scales, costs, n->target.peak_count);
-}
-
-static fpjit_value expand_scale(fpjit_graph *graph, const node *n, bool fits)
-{
-    fpjit_value x = n->operands[0];
-    if (n->target.rule == RULE_MINMAX) {
-        fpjit_value least = graph_reduce(graph, OP_BLOCK_MIN, x, n->target.block);
-        node scale = {n->type,
-                      n->target,
-                      OP_SCALE_OF,
-                      {least, graph_reduce(graph, OP_BLOCK_MAX, x, n->target.block)}};
-        return graph_add(graph, scale, NULL);
-    }
-    fpjit_value largest = graph_reduce(graph, OP_BLOCK_AMAX, x, n->target.block);
-    return n->target.peak_count > 1 ? try_peaks(graph, n, largest, fits)
-                                    : scale_for_peak(graph, n, largest, 0);
-}
-
-static fpjit_value expand_zeros(fpjit_graph *graph, const node *n)
-{
-    fpjit_value least = graph_reduce(graph, OP_BLOCK_MIN, n->operands[0], n->target.block);
-    return graph_add(
-        graph, (node){n->type, n->target, OP_ZERO_OF, {least, n->operands[PART_SCALES]}}, NULL);
 }
 
 /* ---- The caller's nodes ---- */
@@ -292,7 +229,7 @@ static fpjit_value expand_node(const expander *e, fpjit_value v)
     if (n.op == OP_ZEROS)
         return expand_zeros(graph, &n);
     if (n.op == OP_SCALE &&
-        (n.target.rule == RULE_MINMAX || n.target.has_tensor_scale || n.target.peak_count > 1))
+        (n.target.rule == RULE_MINMAX || n.target.has_tensor_scale || node_compares_errors(&n)))
         return expand_scale(graph, &n, tensor_scale_fits(e->source, own));
     if (n.op == OP_TENSOR_SCALE)
         n.target.block = reduction_block(&n);

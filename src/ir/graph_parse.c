@@ -17,12 +17,14 @@ static fpjit_status parse_parts(parser *p, node *n)
         return FPJIT_OK;
     do {
         if (at_end(p))
-            return expected(p, "a value such as %s, or zeros= or tensor_scale= and a value");
-        part which = take_keyword(p, part_words[PART_ZEROS])          ? PART_ZEROS
-                     : take_keyword(p, part_words[PART_TENSOR_SCALE]) ? PART_TENSOR_SCALE
-                                                                      : PART_SCALES;
+            return expected(
+                p, "a value such as %s, or zeros=, tensor_scale= or importance= and a value");
+        int which = CAST_IMPORTANCE;
+        while (which > PART_SCALES && !take_keyword(p, part_words[which]))
+            which--;
         if (n->operands[which])
-            return PARSE_FAIL(p, "it already has its %s", part_names[which]);
+            return PARSE_FAIL(p, "it already has its %s",
+                              which == CAST_IMPORTANCE ? part_words[which] : part_names[which]);
         if (which != PART_SCALES)
             TRY(expect(p, '='));
         TRY(parse_value(p, &n->operands[which]));

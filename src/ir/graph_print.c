@@ -68,7 +68,7 @@ static void print_for_spec(const printer *p, const node *n)
     text_append(p->out, " %s %s", n->op == OP_CAST ? "to" : "for",
                 spec_spell(n->op == OP_CAST ? &n->type : &n->target).text);
     const char *before = " with ";
-    for (int which = PART_SCALES; which < BUILT_IN_PARTS; which++) {
+    for (int which = PART_SCALES; which < CAST_OPERANDS; which++) {
         if (!n->operands[which])
             continue;
         text_append(p->out, "%s%s", before, part_words[which] ? part_words[which] : "");

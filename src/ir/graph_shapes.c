@@ -48,6 +48,22 @@ static fpjit_status check_part_shapes(const node *n, const spec *type, const ext
     return FPJIT_OK;
 }
 
+static bool stretches_to(extent own, extent shape)
+{
+    return (own.rows == 1 || own.rows == shape.rows) &&
+           (own.columns == 1 || own.columns == shape.columns);
+}
+
+/* An axis of one entry gives way, if `stretches` is there to be set. */
+static fpjit_status expect_stretched(extent own, extent shape, const char *role, bool *stretches,
+                                     fpjit_error *error)
+{
+    if (!stretches || !stretches_to(own, shape))
+        return expect_shape(own, shape, role, error);
+    *stretches = *stretches || !extent_equal(own, shape);
+    return FPJIT_OK;
+}
+
 static fpjit_status check_rotation(const spec *type, extent shape, fpjit_error *error)
 {
     int64_t length = extent_flipped(shape, type->rotates_down).columns;
@@ -57,7 +73,6 @@ static fpjit_status check_rotation(const spec *type, extent shape, fpjit_error *
                 type->rotation, type->rotates_down ? "column" : "row", length);
 }
 
-/* An axis of one entry gives way. `stretches` is set if any did. */
 static fpjit_status elementwise_shape(const fpjit_graph *graph, const node *n, const extent *shapes,
                                       extent *shape, bool *stretches, fpjit_error *error)
 {
@@ -69,15 +84,9 @@ static fpjit_status elementwise_shape(const fpjit_graph *graph, const node *n, c
         *shape = (extent){shape->rows == 1 ? own.rows : shape->rows,
                           shape->columns == 1 ? own.columns : shape->columns};
     }
-    for (int i = 0; i < graph_ops[n->op].operands; i++) {
-        extent own = shapes[n->operands[i]];
-        if (node_is_number(&graph->nodes[n->operands[i]]) || extent_equal(own, *shape))
-            continue;
-        if (!stretches || (own.rows != 1 && own.rows != shape->rows) ||
-            (own.columns != 1 && own.columns != shape->columns))
-            return expect_shape(own, *shape, roles[i], error);
-        *stretches = true;
-    }
+    for (int i = 0; i < graph_ops[n->op].operands; i++)
+        if (!node_is_number(&graph->nodes[n->operands[i]]))
+            TRY(expect_stretched(shapes[n->operands[i]], *shape, roles[i], stretches, error));
     return FPJIT_OK;
 }
 
@@ -110,6 +119,9 @@ static fpjit_status node_shape(const fpjit_graph *graph, const node *n, const ex
     case CLASS_REDUCTION:
         *shape = extent_grid(first, reduction_block(n));
         TRY(check_rotation(&n->target, first, error));
+        if (n->operands[CAST_IMPORTANCE])
+            TRY(expect_stretched(shapes[n->operands[CAST_IMPORTANCE]], first, "the importance",
+                                 stretches, error));
         return check_part_shapes(n, &n->target, shapes, error);
     case CLASS_CAST:
         *shape = first;
@@ -158,6 +170,19 @@ static bool passes_stretch_on(const node *n)
            n->op == OP_SPREAD;
 }
 
+static void stretch(const fpjit_graph *graph, fpjit_value value, extent wanted, extent *shapes,
+                    bool *is_stretched)
+{
+    const node *n = &graph->nodes[value];
+    extent *own = &shapes[value];
+    if (node_is_number(n) || (n->op != OP_INPUT && !passes_stretch_on(n)))
+        return;
+    extent stretched = {own->rows == 1 ? wanted.rows : own->rows,
+                        own->columns == 1 ? wanted.columns : own->columns};
+    is_stretched[value] = is_stretched[value] || !extent_equal(stretched, *own);
+    *own = stretched;
+}
+
 /* Hands each shape back to the inputs, which are then read with a stride of 0. So no later stage
  * sees operands of different shapes. */
 static fpjit_status stretch_inputs(const fpjit_graph *graph, extent *shapes, fpjit_error *error)
@@ -166,21 +191,16 @@ static fpjit_status stretch_inputs(const fpjit_graph *graph, extent *shapes, fpj
     for (fpjit_value v = graph->count - 1; v > 0; v--) {
         const node *n = &graph->nodes[v];
         extent wanted = extent_flipped(shapes[v], n->op == OP_TRANSPOSE);
-        for (int i = 0; passes_stretch_on(n) && i < graph_ops[n->op].operands; i++) {
-            fpjit_value from = n->op == OP_SPREAD ? n->like : n->operands[i];
-            const node *source = &graph->nodes[from];
-            extent *own = &shapes[from];
-            if (node_is_number(source) || (source->op != OP_INPUT && !passes_stretch_on(source)))
-                continue;
-            extent stretched = {own->rows == 1 ? wanted.rows : own->rows,
-                                own->columns == 1 ? wanted.columns : own->columns};
-            is_stretched[from] = is_stretched[from] || !extent_equal(stretched, *own);
-            *own = stretched;
-        }
+        for (int i = 0; passes_stretch_on(n) && i < graph_ops[n->op].operands; i++)
+            stretch(graph, n->op == OP_SPREAD ? n->like : n->operands[i], wanted, shapes,
+                    is_stretched);
+        if (node_chooses_part(n))
+            stretch(graph, n->operands[CAST_IMPORTANCE], shapes[n->operands[CAST_SOURCE]], shapes,
+                    is_stretched);
     }
     for (const node *n = graph->nodes + 1; n < graph->nodes + graph->count; n++) {
         bool has_spread = n->op == OP_INDEX && is_stretched[n->like];
-        for (int i = 0; i < MOST_OPERANDS; i++)
+        for (int i = 0; i < (node_chooses_part(n) ? CAST_IMPORTANCE : MOST_OPERANDS); i++)
             has_spread = has_spread || (is_stretched[n->operands[i]] &&
                                         (!passes_stretch_on(n) || n->op == OP_SPREAD));
         if (has_spread)

@@ -18,6 +18,7 @@ static int64_t carry_for(const spec *target, double peak_fraction, carrier from)
     case RULE_FLOOR:
     case RULE_ABSMAX:
     case RULE_MINMAX:
+    case RULE_MSE:
         break;
     case RULE_FIT:
         return (int64_t)low_bits(from.mantissa_bits) -
@@ -112,7 +113,7 @@ lane lane_choose_range_scale(lane_program *l, const spec *target, lane least, la
 {
     lane is_nan = lane_binary(l, LANE_OR, lane_is_special(l, least), lane_is_special(l, most));
     lane range = lane_binary(l, LANE_FSUB, with_zero(l, most, true), with_zero(l, least, false));
-    lane scale = divided_by(l, range, (double)low_bits(target->element.bits));
+    lane scale = divided_by(l, range, spec_peak(target));
     return or_nan_scale(l, target, is_nan, encode_scale(l, target, scale));
 }
 
@@ -141,9 +142,10 @@ lane lane_choose_tensor_scale(lane_program *l, const spec *target, lane largest)
 
 bool scale_peaks_are_in_range(const spec *target)
 {
-    bool is_in_range = spec_peak(target) <= 0x1p96;
-    for (int i = 1; i < target->peak_count; i++)
-        is_in_range = is_in_range && target->peaks[i] <= 0x1p96;
+    peak_list peaks = spec_peaks(target);
+    bool is_in_range = true;
+    for (int i = 0; i < peaks.count; i++)
+        is_in_range = is_in_range && peaks.values[i] <= 0x1p96;
     return is_in_range;
 }
 

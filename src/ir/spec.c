@@ -77,19 +77,6 @@ void spec_drop(const spec *type)
     interned_release(type->written);
 }
 
-double spec_peak(const spec *type)
-{
-    return type->peak_count ? type->peaks[0] : format_largest(&type->element);
-}
-
-double spec_least_peak(const spec *type)
-{
-    double least = spec_peak(type);
-    for (int i = 1; i < type->peak_count; i++)
-        least = fmin(least, type->peaks[i]);
-    return least;
-}
-
 spec spec_with_supplied(spec type, bool zeros, bool tensor_scale)
 {
     type.has_zeros = type.has_zeros || (type.scaled && zeros);

@@ -37,7 +37,8 @@
     X(RULE_CEIL, "ceil")     \
     X(RULE_EVEN, "even")     \
     X(RULE_ABSMAX, "absmax") \
-    X(RULE_MINMAX, "minmax")
+    X(RULE_MINMAX, "minmax") \
+    X(RULE_MSE, "mse") /* Only in text: see `searches`. */
 
 #define AS_ENUMERATOR(name, ...) name,
 typedef enum rounding { ROUNDINGS(AS_ENUMERATOR) } rounding;
@@ -109,13 +110,20 @@ typedef struct spec {
     int rotates_down; /* The runs lie along columns. */
     /* If set, it gives the planes, and of the rest only the rotation counts. The element is f32. */
     const struct definition *written;
-    int64_t is_turned; /* It is the transpose of a tensor in that format. */
+    int is_turned; /* It is the transpose of a tensor in that format. */
+    int searches;  /* It has rule=mse, and `rule` gives each candidate. */
 } spec;
 
 /* Neither scaled, rotated nor written: a code alone gives a value. */
 static inline bool spec_is_bare(const spec *type)
 {
     return !type->scaled && !type->rotation && !type->written;
+}
+
+/* Whether it chooses each scale from several. */
+static inline bool spec_compares_errors(const spec *type)
+{
+    return type->searches || type->peak_count > 1;
 }
 
 bool spec_is_stochastic(const spec *type);
@@ -185,7 +193,16 @@ int format_default_bias(const format *f);
 overflow format_default_overflow(const format *f, bool scaled);
 scale_rule format_default_rule(const format *scale);
 
-/* The first of its peaks. */
+enum { SEARCHED_PEAKS = 16 };
+
+typedef struct peak_list {
+    int count;
+    float values[SEARCHED_PEAKS + 1];
+} peak_list;
+
+/* Those that its rule tries. Under minmax, a peak is the number of steps in a block's range. */
+peak_list spec_peaks(const spec *type);
+/* The first of them. */
 double spec_peak(const spec *type);
 double spec_least_peak(const spec *type);
 
@@ -202,6 +219,12 @@ bool spec_same_storage(const spec *a, const spec *b);
 
 /* f64 and int32 have values that are not f32s, so their arithmetic is in f64. */
 bool format_is_wide(const format *f);
+/* An unsigned integer, for which rule=mse chooses zero points unless it is told not to. */
+static inline bool format_needs_zeros(const format *f)
+{
+    return f->kind == FORMAT_INTEGER && !f->is_signed && f->bias == 0;
+}
+
 bool format_has_nan(const format *f);
 /* f16, bf16, f32 and f64, in which devices may give any NaN for another. */
 bool format_has_free_nans(const format *f);
@@ -233,6 +256,11 @@ static const extent one_by_one = {1, 1};
 static inline extent extent_flipped(extent e, bool flip)
 {
     return flip ? (extent){e.columns, e.rows} : e;
+}
+
+static inline extent spec_rotated_run(const spec *type)
+{
+    return extent_flipped((extent){1, type->rotation ? type->rotation : 1}, type->rotates_down);
 }
 
 static inline bool extent_equal(extent a, extent b)

@@ -108,10 +108,12 @@ static void add_scaling(spec_text *out, const spec *type)
         add_key(out, "scale=(%s)", scale.text);
     else if (strcmp(scale.text, "f32") != 0)
         add_key(out, "scale=%s", scale.text);
-    if (type->rule != format_default_rule(&type->scale))
-        add_key(out, "rule=%s", scale_rule_names[type->rule]);
+    if (type->searches || type->rule != format_default_rule(&type->scale))
+        add_key(out, "rule=%s", scale_rule_names[type->searches ? RULE_MSE : type->rule]);
     if (type->has_zeros && type->rule != RULE_MINMAX)
         add_key(out, "zeros=supplied");
+    else if (type->searches && type->has_zeros != format_needs_zeros(&type->element))
+        add_key(out, "zeros=%s", type->has_zeros ? "yes" : "no");
     if (type->has_tensor_scale)
         add_key(out, "tensor_scale=%s",
                 type->has_tensor_scale == TENSOR_SCALE_SUPPLIED ? "supplied" : "yes");

@@ -79,9 +79,15 @@ static fpjit_status read_rule_and_zeros(const words *given, spec *out, fpjit_err
         return words_refuse(given, KEY_ZEROS, "only integers have zero points", error);
     int rule = zeros == CHOSEN ? RULE_MINMAX : (int)format_default_rule(&out->scale);
     TRY(words_choose(given, KEY_RULE, "scale rule", scale_rule_names, &rule, error));
+    out->searches = rule == RULE_MSE;
+    if (out->searches &&
+        (zeros == CHOSEN || (zeros == UNSAID && format_needs_zeros(&out->element))))
+        rule = RULE_MINMAX;
+    else if (out->searches)
+        rule = (int)format_default_rule(&out->scale);
     if (zeros == CHOSEN && rule != RULE_MINMAX)
         return SPEC_FAIL(error,
-                         "zeros=yes needs rule=minmax, not %s; for zero points of your own, "
+                         "zeros=yes needs rule=minmax or mse, not %s; for zero points of your own, "
                          "write zeros=supplied",
                          scale_rule_names[rule]);
     out->rule = (scale_rule)rule;
@@ -95,15 +101,20 @@ static fpjit_status check_rule(const words *given, const spec *type, fpjit_error
     if (type->rule == RULE_EVEN && f->kind != FORMAT_FLOAT && f->kind != FORMAT_POWER)
         return SPEC_FAIL(
             error,
-            "rule=even needs a float format; the other choices are floor, fit, ceil, absmax");
+            "rule=even needs a float format; the other choices are floor, fit, ceil, absmax, mse");
     if (type->rule != RULE_MINMAX)
         return FPJIT_OK;
+    if (type->searches && f->bias != 0)
+        return SPEC_FAIL(error, "zero points are chosen only for an integer with no bias");
     if (f->kind != FORMAT_INTEGER || f->bias != 0)
         return SPEC_FAIL(error, "rule=minmax needs an integer with no bias; the other choices are "
-                                "floor, fit, ceil, absmax");
+                                "floor, fit, ceil, absmax, mse");
     if (!type->has_zeros)
         return SPEC_FAIL(error, "rule=minmax always has zero points");
-    return words_refuse(given, KEY_PEAK, "rule=minmax uses the integer's whole range", error);
+    return words_refuse(given, KEY_PEAK,
+                        type->searches ? "chosen zero points use the integer's whole range"
+                                       : "rule=minmax uses the integer's whole range",
+                        error);
 }
 
 static fpjit_status read_limits(const words *given, spec *out, fpjit_error *error)
@@ -114,6 +125,8 @@ static fpjit_status read_limits(const words *given, spec *out, fpjit_error *erro
         return SPEC_FAIL(error, "min_scale must be positive");
     count = 0;
     TRY(words_numbers(given, KEY_PEAK, MOST_PEAKS, out->peaks, &count, error));
+    if (count > 1 && out->searches)
+        return SPEC_FAIL(error, "rule=mse searches around one peak, so it takes no list of them");
     for (int i = 0; i < count; i++) {
         if (out->peaks[i] <= 0)
             return SPEC_FAIL(error, "a peak must be positive");
@@ -133,6 +146,9 @@ static fpjit_status check_tensor_scale(const spec *type, fpjit_error *error)
 {
     if (type->has_tensor_scale != TENSOR_SCALE_CHOSEN)
         return FPJIT_OK;
+    if (type->searches && type->rule != RULE_ABSMAX)
+        return SPEC_FAIL(error, "with rule=mse, tensor_scale=yes needs a scale that has a "
+                                "mantissa, and no chosen zero points");
     if (type->rule != RULE_ABSMAX)
         return SPEC_FAIL(error, "tensor_scale=yes needs rule=absmax, not %s",
                          scale_rule_names[type->rule]);

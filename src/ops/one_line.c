@@ -23,7 +23,8 @@ fpjit_status read_plain_options(const fpjit_cast_options *given, fpjit_cast_opti
                                 fpjit_error *error)
 {
     TRY(sized_read(ours, sizeof *ours, given, "fpjit_cast_options", error));
-    if (ours->scales || ours->zeros || ours->tensor_scale || ours->amax || ours->transpose)
+    if (ours->scales || ours->zeros || ours->tensor_scale || ours->amax || ours->transpose ||
+        ours->importance)
         return FAIL_ARGUMENT(error,
                              "of the options, only the seed and the stream have a meaning here");
     return FPJIT_OK;
@@ -164,6 +165,8 @@ static fpjit_value cast_with_supplied(call *c, fpjit_value x, spec type,
         if (supplied[which])
             cast.operands[which] =
                 call_input(c, supplied[which], part_words[which] ? part_words[which] : "scales");
+    if (o->importance)
+        cast.operands[CAST_IMPORTANCE] = call_input(c, o->importance, "importance");
     if (o->zeros && type.element.kind != FORMAT_INTEGER)
         CALL_FAIL(c, "only integers have zero points");
     check_rule_under_tensor_scale(c, &type, o);
@@ -198,6 +201,9 @@ static void add_transpose(call *c, fpjit_value x, fpjit_value q, const fpjit_cas
         CALL_FAIL(c, "supplied scales serve the transpose only if it has the same spec, with its "
                      "blocks turned");
     node cast = {.op = OP_CAST, .operands = {fpjit_graph_transpose(c->graph, x)}, .type = type};
+    if (o->importance && spec_compares_errors(&type) && is_open(c))
+        cast.operands[CAST_IMPORTANCE] =
+            fpjit_graph_transpose(c->graph, graph_find(c->graph, "importance", false));
     if (!type.scaled || !o->tensor_scale) {
         check_chosen_parts(c, &type, o->transpose, "transpose");
     } else if (!type.has_tensor_scale) {

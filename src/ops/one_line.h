@@ -4,7 +4,7 @@
 
 #include "ir/compose.h"
 
-enum { MOST_CALL_INPUTS = 4, MOST_CALL_OUTPUTS = 5, MOST_CALL_PARAMETERS = 2 };
+enum { MOST_CALL_INPUTS = 7, MOST_CALL_OUTPUTS = 5, MOST_CALL_PARAMETERS = 2 };
 
 typedef struct call {
     fpjit_graph *graph;

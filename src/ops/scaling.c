@@ -296,7 +296,7 @@ static fpjit_status quantize(fpjit_context *context, fpjit_scaling *state,
     TRY(sized_read(&o, sizeof o, options, "fpjit_cast_options", error));
     TRY(tensor_read_named(x, "x", &source, error));
     TRY(tensor_read_named(q, "q", &result, error));
-    if (o.scales || o.zeros || o.tensor_scale || o.amax)
+    if (o.scales || o.zeros || o.tensor_scale || o.amax || o.importance)
         return FAIL_ARGUMENT(
             error,
             "of the options, only the seed, the stream and the transpose have a meaning here");

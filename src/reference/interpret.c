@@ -56,6 +56,9 @@ static matrix choose_part(const interpreter *at, const node *n)
     matrix whole = with_given_parts(at, n, &n->target);
     cast_source from = cast_source_of(matrix_decode(x, false, at->memory), x->shape, &n->target,
                                       is_wide(x), at->seed, at->memory);
+    if (n->operands[CAST_IMPORTANCE])
+        cast_source_weigh(&from, &at->values[n->operands[CAST_IMPORTANCE]], x->shape, &n->target,
+                          at->memory);
     matrix_choose(&whole, which, &from);
     return (matrix){n->type, matrix_part_shape(&whole, which), .codes = whole.parts[which]};
 }

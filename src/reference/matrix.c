@@ -80,18 +80,15 @@ double *matrix_decode(const matrix *m, bool in_f64, arena *memory)
 cast_source cast_source_of(const double *values, extent shape, const spec *type, bool is_wide,
                            uint64_t seed, arena *memory)
 {
-    size_t count = count_of(shape), for_peaks = type->peak_count > 1 ? count : 0;
+    size_t count = count_of(shape), for_peaks = reference_count_peaks(type) > 1 ? count : 0;
     if (type->rotation) {
         double *rotated = memcpy(ARENA_NEW(memory, double, count), values, count * sizeof *values);
         matrix_rotate(type, shape, rotated);
         values = rotated;
     }
-    return (cast_source){values,
-                         is_wide && !type->rotation,
-                         seed,
+    return (cast_source){values, is_wide && !type->rotation, seed,
                          ARENA_NEW(memory, double, type->scaled ? count : 0),
-                         ARENA_NEW(memory, double, for_peaks),
-                         ARENA_NEW(memory, uint32_t, for_peaks)};
+                         ARENA_NEW(memory, double, for_peaks)};
 }
 
 /* Where a block starts, and how much of it is there. */
@@ -116,20 +113,44 @@ extent matrix_gather(const double *values, extent shape, extent block, int64_t i
     return present;
 }
 
+void cast_source_weigh(cast_source *from, const matrix *importance, extent shape, const spec *type,
+                       arena *memory)
+{
+    const double *given = matrix_decode(importance, false, memory);
+    double *weights = ARENA_NEW(memory, double, count_of(shape));
+    extent own = importance->shape, run = spec_rotated_run(type);
+    for (int64_t i = 0; i < (int64_t)count_of(shape); i++)
+        weights[i] = (float)
+            given[i / shape.columns % own.rows * own.columns + i % shape.columns % own.columns];
+    double *sums = ARENA_NEW(memory, double, count_of(extent_grid(shape, run)));
+    for (int64_t i = 0; i < (int64_t)count_of(extent_grid(shape, run)); i++)
+        sums[i] =
+            reference_sum(from->block_terms,
+                          matrix_gather(weights, shape, run, i, from->block_terms), run.columns);
+    for (int64_t i = 0; i < (int64_t)count_of(shape); i++)
+        weights[i] = sums[block_at(shape, run, i)];
+    from->importance = weights;
+}
+
 /* In units of the block's own size. A tensor's rows are added up first. */
 static float squared_error(const matrix *m, const reference_spec *r, const cast_source *from,
-                           reference_block by, extent present)
+                           reference_block by, int64_t block)
 {
+    int64_t start = 0;
+    extent present = find_block(m->shape, m->type.block, block, &start);
     double largest = 0, *terms = from->block_terms;
     for (size_t i = 0; i < count_of(present); i++)
         largest = fmax(largest, fabs(from->block_values[i]));
     double unit = exp2(-fmax(fmin(logbf((float)largest), 126), -126));
-    for (size_t i = 0; i < count_of(present); i++) {
+    for (int64_t i = 0; i < (int64_t)count_of(present); i++) {
+        int64_t place = start + i / present.columns * m->shape.columns + i % present.columns;
         uint64_t code = reference_encode_scaled(r, by, from->block_values[i], from->is_wide,
-                                                from->block_randoms[i]);
+                                                reference_random(from->seed, (uint64_t)place));
         double error = from->block_values[i] - reference_decode_scaled(r, by, code, false);
         error = from->is_wide ? error * unit : (float)error * (float)unit;
         terms[i] = error * error;
+        if (from->importance)
+            terms[i] = (from->is_wide ? terms[i] : (float)terms[i]) * from->importance[place];
     }
     if (!block_is_tensor(m->type.block))
         return reference_sum(terms, present, m->type.block.columns);
@@ -139,28 +160,30 @@ static float squared_error(const matrix *m, const reference_spec *r, const cast_
     return reference_sum(terms, (extent){1, present.columns ? present.rows : 0}, FPJIT_WHOLE);
 }
 
-static uint64_t choose_scale(const matrix *m, const reference_spec *r, const cast_source *from,
-                             int64_t block)
+/* The code of the best scale, or if the scale is there already, of the best zero point. */
+static uint64_t choose_for_block(const matrix *m, const reference_spec *r, const cast_source *from,
+                                 int64_t block, part which)
 {
-    extent present =
-        matrix_gather(from->values, m->shape, m->type.block, block, from->block_values);
-    int64_t count = (int64_t)count_of(present), start = 0;
-    double tensor_scale = tensor_scale_of(m), least_error = INFINITY;
-    uint64_t best = reference_scale(r, from->block_values, count, 0, tensor_scale, from->is_wide);
-    if (m->type.peak_count <= 1)
-        return best;
-    find_block(m->shape, m->type.block, block, &start);
-    for (int64_t i = 0; i < count; i++)
-        from->block_randoms[i] =
-            reference_random(from->seed, (uint64_t)(start + i / present.columns * m->shape.columns +
-                                                    i % present.columns));
-    for (int i = 0; i < m->type.peak_count; i++) {
-        uint64_t code =
-            reference_scale(r, from->block_values, count, i, tensor_scale, from->is_wide);
-        float error = squared_error(
-            m, r, from, (reference_block){reference_decode(&r->scale, code), 0, tensor_scale},
-            present);
-        best = error < least_error ? code : best;
+    int64_t count = (int64_t)count_of(
+        matrix_gather(from->values, m->shape, m->type.block, block, from->block_values));
+    int peaks = which == PART_SCALES ? reference_count_peaks(&m->type) : 1;
+    int zeros = m->type.searches && m->type.rule == RULE_MINMAX ? 3 : 1;
+    reference_block by = {.tensor_scale = which == PART_SCALES ? tensor_scale_of(m) : 1};
+    double least_error = INFINITY;
+    uint64_t best = 0;
+    for (int i = 0; i < peaks * zeros; i++) {
+        uint64_t scale = which == PART_SCALES
+                             ? reference_scale(r, from->block_values, count, i / zeros,
+                                               by.tensor_scale, from->is_wide)
+                             : m->scales[block];
+        by.scale = reference_decode(&r->scale, scale);
+        uint64_t zero = m->zeros ? reference_zero(r, from->block_values, count, by.scale, i % zeros,
+                                                  from->is_wide)
+                                 : 0;
+        by.zero = m->zeros ? reference_decode(&r->zero, zero) : 0;
+        float error = peaks * zeros > 1 ? squared_error(m, r, from, by, block) : 0;
+        if (i == 0 || error < least_error)
+            best = which == PART_SCALES ? scale : zero;
         least_error = fmin(least_error, error);
     }
     return best;
@@ -169,20 +192,12 @@ static uint64_t choose_scale(const matrix *m, const reference_spec *r, const cas
 void matrix_choose(matrix *m, part which, const cast_source *from)
 {
     reference_spec r = reference_spec_of(&m->type);
-    for (int64_t block = 0; block < (int64_t)count_of(matrix_part_shape(m, which)); block++) {
-        if (which == PART_TENSOR_SCALE) {
-            *m->tensor_scale = bits_of_float((float)reference_tensor_scale(
-                &r, from->values, m->shape.rows * m->shape.columns, from->is_wide));
-        } else if (which == PART_SCALES) {
-            m->scales[block] = choose_scale(m, &r, from, block);
-        } else {
-            extent present =
-                matrix_gather(from->values, m->shape, m->type.block, block, from->block_values);
-            m->zeros[block] =
-                reference_zero(&r, from->block_values, (int64_t)count_of(present),
-                               reference_decode(&r.scale, m->scales[block]), from->is_wide);
-        }
-    }
+    for (int64_t block = 0; block < (int64_t)count_of(matrix_part_shape(m, which)); block++)
+        m->parts[which][block] =
+            which == PART_TENSOR_SCALE
+                ? bits_of_float((float)reference_tensor_scale(
+                      &r, from->values, m->shape.rows * m->shape.columns, from->is_wide))
+                : choose_for_block(m, &r, from, block, which);
 }
 
 void matrix_choose_all(matrix *m, const cast_source *from)

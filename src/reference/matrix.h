@@ -45,11 +45,14 @@ typedef struct cast_source {
     bool is_wide;
     uint64_t seed;
     double *block_values, *block_terms;
-    uint32_t *block_randoms;
+    const double *importance; /* NULL, or for each value. */
 } cast_source;
 
 cast_source cast_source_of(const double *values, extent shape, const spec *type, bool is_wide,
                            uint64_t seed, arena *memory);
+/* An axis of one entry spreads. */
+void cast_source_weigh(cast_source *from, const matrix *importance, extent shape, const spec *type,
+                       arena *memory);
 /* Fills in one part, from those that it depends on. */
 void matrix_choose(matrix *m, part which, const cast_source *from);
 /* The same for all that it has, but the codes. */

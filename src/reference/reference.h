@@ -43,11 +43,12 @@ double reference_decode_scaled(const reference_spec *r, reference_block by, uint
                                bool wide);
 
 /* The codes of each part for the values of one block, or for the tensor scale of all. The scale is
- * for one of the spec's peaks. */
+ * for one of the spec's peaks, and the zero point is minmax's or one of the next two. */
 uint64_t reference_scale(const reference_spec *r, const double *values, int64_t count, int peak,
                          double tensor_scale, bool wide);
 uint64_t reference_zero(const reference_spec *r, const double *values, int64_t count, double scale,
-                        bool wide);
+                        int candidate, bool wide);
+int reference_count_peaks(const spec *type);
 double reference_tensor_scale(const reference_spec *r, const double *values, int64_t count,
                               bool wide);
 

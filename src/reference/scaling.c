@@ -49,10 +49,44 @@ double reference_decode_scaled(const reference_spec *r, reference_block by, uint
     return rounded(value * reference_divisor(r, by), wide);
 }
 
+/* Of the values below the largest, the one that is nearest to it. */
+static double second_largest(const reference_format *r, double largest)
+{
+    if (!r->f.table)
+        return reference_decode(r, r->largest_code - 1);
+    double found = -INFINITY;
+    for (int code = 0; code < r->f.table->count; code++) {
+        double value = reference_decode(r, (uint64_t)code);
+        found = value < largest && value > found ? value : found;
+    }
+    return found;
+}
+
+int reference_count_peaks(const spec *type)
+{
+    if (!type->searches)
+        return type->peak_count ? type->peak_count : 1;
+    return type->scale.mantissa_bits == 0 ? 3 : type->rule == RULE_MINMAX ? 9 : 17;
+}
+
 static double peak_of(const reference_spec *r, int peak)
 {
-    return r->type.peak_count ? r->type.peaks[peak]
-                              : reference_decode(&r->element, r->element.largest_code);
+    const spec *type = &r->type;
+    bool has_range = type->rule == RULE_MINMAX;
+    double largest = has_range ? ldexp(1, type->element.bits) - 1
+                               : reference_decode(&r->element, r->element.largest_code);
+    double first = type->peak_count ? type->peaks[0] : largest, ratio = peak == 1 ? 0.5 : 2;
+    if (peak == 0 || !type->searches)
+        return peak ? type->peaks[peak] : first;
+    if (type->scale.mantissa_bits) {
+        double step = has_range ? 1 / largest : 1 - second_largest(&r->element, largest) / largest;
+        double length =
+            fmax(fmin((double)type->block.rows * (double)type->block.columns, 1024), 16);
+        double low = fmax(1 - 1.25 * step, 0.5);
+        double high = 1 + (logb(length) - 2.5) / ldexp(1, type->element.bits - 1);
+        ratio = low + (high - low) * (peak - 1) / (reference_count_peaks(type) - 2);
+    }
+    return (float)fmax(fmin(first * ratio, FLT_MAX), FLT_TRUE_MIN);
 }
 
 typedef struct range {
@@ -90,8 +124,9 @@ static double scale_by_rule(const reference_spec *r, range of, double peak, doub
     case RULE_EVEN:
         return mantissa >= 2 - ldexp(1, -1 - r->element.f.mantissa_bits) ? 2 * power : power;
     case RULE_MINMAX:
-        return rounded(rounded(of.high - of.low, wide) / (ldexp(1, r->element.f.bits) - 1), wide);
+        return rounded(rounded(of.high - of.low, wide) / peak, wide);
     case RULE_ABSMAX:
+    case RULE_MSE:
         break;
     }
     return rounded(rounded(fabs(largest) / peak, wide) / tensor_scale, wide);
@@ -110,18 +145,29 @@ uint64_t reference_scale(const reference_spec *r, const double *values, int64_t 
     return reference_encode(&r->scale, fmax(scale, least), 0);
 }
 
-uint64_t reference_zero(const reference_spec *r, const double *values, int64_t count, double scale,
-                        bool wide)
+/* How many steps of the scale the block reaches on one side of 0. NaN if that has no answer. */
+static double steps_reached(const reference_spec *r, const double *values, int64_t count,
+                            double scale, double side, bool wide)
 {
-    double low = 0;
-    for (int64_t i = 0; i < count && !isnan(low); i++)
-        low = values[i] >= low ? low : values[i];
-    double steps = nearbyint(rounded((isnan(low) ? 0 : low) / scale, wide)),
-           lowest = -(double)r->element.sign_code;
-    if (r->type.rule != RULE_MINMAX || isnan(steps))
+    double reach = 0;
+    for (int64_t i = 0; i < count && !isnan(reach); i++)
+        reach = side * values[i] <= reach ? reach : side * values[i];
+    double steps = nearbyint(rounded((isnan(reach) ? 0 : reach) / scale, wide));
+    return isnan(steps) ? steps : fmax(fmin(steps, ldexp(1, r->element.f.bits) - 1), 0);
+}
+
+uint64_t reference_zero(const reference_spec *r, const double *values, int64_t count, double scale,
+                        int candidate, bool wide)
+{
+    double lowest = -(double)r->element.sign_code, largest = (double)r->element.largest_code;
+    double down = steps_reached(r, values, count, scale, -1, wide),
+           up = steps_reached(r, values, count, scale, 1, wide);
+    if (r->type.rule != RULE_MINMAX)
         return 0;
-    return reference_encode(&r->zero,
-                            fmax(fmin(lowest - steps, (double)r->element.largest_code), lowest), 0);
+    double low = isnan(down) ? 0 : lowest + down,
+           high = isnan(up) ? largest + lowest : largest - up;
+    const double zeros[] = {low, high, floor((low + high) / 2)};
+    return reference_encode(&r->zero, zeros[candidate], 0);
 }
 
 double reference_tensor_scale(const reference_spec *r, const double *values, int64_t count,
@@ -129,7 +175,7 @@ double reference_tensor_scale(const reference_spec *r, const double *values, int
 {
     range of = range_of(values, count);
     double peak = peak_of(r, 0), largest = fmax(of.high, -of.low);
-    for (int i = 1; i < r->type.peak_count; i++)
+    for (int i = 1; i < reference_count_peaks(&r->type); i++)
         peak = fmin(peak, peak_of(r, i));
     double reach = rounded(peak * reference_decode(&r->scale, r->scale.largest_code), false);
     return largest == 0

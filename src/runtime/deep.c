@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "ir/definition.h"
 
-enum { DEEPEST_ON_ANY_STACK = 24, BYTES_A_NODE = 8 << 10, MOST_STEPS_A_PEAK = 16 };
+enum { DEEPEST_ON_ANY_STACK = 24, BYTES_A_NODE = 8 << 10, MOST_STEPS_A_TRIAL = 16 };
 
 typedef struct deep_work {
     guarded_work *work;
@@ -28,7 +28,8 @@ static void *work_aside(void *argument)
 static int64_t count_expanded(const node *n)
 {
     const definition *d = n->type.written;
-    return MOST_STEPS_A_PEAK * (n->target.peak_count + INT64_C(1)) +
+    int64_t trials = n->target.searches ? 3 * SEARCHED_PEAKS : n->target.peak_count;
+    return MOST_STEPS_A_TRIAL * (trials + 1) +
            (d ? 2 * (d->decoder->count + (d->encoder ? d->encoder->count : 0)) : 0);
 }
 
@@ -38,7 +39,7 @@ fpjit_status compilation_guard(const compilation *job, guarded_work *work, void 
     bool is_deep = job->graph->count > DEEPEST_ON_ANY_STACK;
     int64_t nodes = 0;
     for (const node *n = job->graph->nodes; n < job->graph->nodes + job->graph->count; n++) {
-        is_deep = is_deep || n->type.written || n->target.peak_count > 1;
+        is_deep = is_deep || n->type.written || node_compares_errors(n);
         nodes += count_expanded(n);
     }
     if (!is_deep)

@@ -5,7 +5,7 @@
 
 typedef struct job {
     fpjit_context *context;
-    fpjit_spec *f32, *mxfp4, *e4m3;
+    fpjit_spec *f32, *mxfp4, *e4m3, *fitted;
     fpjit_tensor q, cast;
     fpjit_prepacked *prepacked;
     fpjit_graph *graph;
@@ -32,6 +32,12 @@ static bool do_job(job *j, fpjit_error *e)
     fpjit_tensor y = {sizeof y, j->f32, 1, 1, {&j->product, sizeof j->product}};
     if (fpjit_tensor_allocate(&j->q, sizeof j->q, j->mxfp4, 1, 4, e) ||
         fpjit_quantize(j->context, &x, &j->q, NULL, e))
+        return false;
+    static const float shares[16] = {0};
+    fpjit_tensor factor = {sizeof factor, j->f32, 4, 4, {(void *)shares, sizeof shares}};
+    fpjit_feedback feedback = {sizeof feedback, (const int64_t[]){3, 2, 1, 0}, &factor};
+    if (fpjit_quantize_with_feedback(j->context, &x, &j->q, &feedback, NULL, e) ||
+        fpjit_fit_table(j->context, &x, NULL, 1, j->mxfp4, NULL, &j->fitted, e))
         return false;
     j->q.transposed = true;
     j->loss.size = sizeof j->loss;
@@ -67,6 +73,7 @@ static void free_job(job *j)
     fpjit_spec_free(j->f32);
     fpjit_spec_free(j->mxfp4);
     fpjit_spec_free(j->e4m3);
+    fpjit_spec_free(j->fitted);
     fpjit_context_free(j->context);
 }
 

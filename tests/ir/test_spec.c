@@ -182,7 +182,7 @@ Test(spec, errors_name_the_cause)
         {"int4:block=32,rule=minmax,peak=7", "whole range"},
         {"int4:zeros=yes", "scaling needs block"},
         {"mxfp4:zeros=supplied", "only integers have zero points"},
-        {"int4:block=8,rule=absmax,zeros=yes", "needs rule=minmax, not absmax"},
+        {"int4:block=8,rule=absmax,zeros=yes", "needs rule=minmax or mse, not absmax"},
         {"e4m3:reciprocal=yes", "scaling needs block"},
         {"nvfp4:reciprocal=true", "the choices are yes, no"},
         {"nvfp4:rule=fit", "needs rule=absmax, not fit"},

@@ -172,19 +172,23 @@ static verdict compare_codes(const char *what, const format *f, extent shape,
     return NULL;
 }
 
+static verdict compare_part(const matrix *actual, const matrix *expected, part which)
+{
+    if (!actual->parts[which] || !expected->parts[which])
+        return NULL;
+    format f = spec_part_format(&expected->type, which);
+    return compare_codes(spec_part_name(&expected->type, which), &f,
+                         matrix_part_shape(actual, which), actual->parts[which],
+                         expected->parts[which]);
+}
+
 verdict matrix_compare(const matrix *actual, const matrix *expected)
 {
     const spec *type = &expected->type;
     if (!extent_equal(actual->shape, expected->shape) || !spec_same_storage(&actual->type, type))
         return failure("the shape or the spec differs");
     /* Wrong scales explain wrong codes, so the codes come last. */
-    for (part which = PART_SCALES, seen = PART_CODES; (int)seen < PARTS;
-         seen++, which = (which + 1) % PARTS) {
-        if (!actual->parts[which] || !expected->parts[which])
-            continue;
-        format f = spec_part_format(type, which);
-        CHECK(compare_codes(spec_part_name(type, which), &f, matrix_part_shape(actual, which),
-                            actual->parts[which], expected->parts[which]));
-    }
-    return NULL;
+    for (part which = PART_SCALES; (int)which < PARTS; which++)
+        CHECK(compare_part(actual, expected, which));
+    return compare_part(actual, expected, PART_CODES);
 }
