@@ -5,7 +5,7 @@ from ctypes import c_void_p
 from functools import lru_cache
 
 from . import _c, _checks, _context
-from ._spec import MOST_RECENT, Spec, from_handle
+from ._spec import MOST_RECENT, Spec, as_spec, from_handle
 
 
 class Graph:
@@ -50,6 +50,10 @@ def cast_graph(source: Spec, casts: Sequence[Spec]) -> Graph:
 def layer_graph(x: Spec, weight: Spec, bias: Spec | None, transposes: bool) -> Graph:
     graph = _c.Owned(_c.graph_free, create_graph)
     a, b = _c.graph_input(graph, b"x", x._handle), _c.graph_input(graph, b"w", weight._handle)
+    # The same rotation of x cancels that of the weights, which then need not be decoded first.
+    run = weight._info.rotate_columns if transposes else weight._info.rotate_rows
+    if run > 1 and x.bits < 64:
+        a = _c.graph_cast(graph, a, as_spec(f"f32:rotate={run}")._handle, 0)
     options = _c.GemmOptions(to=x._handle.address)
     options.bias = _c.graph_input(graph, b"b", bias._handle) if bias else 0
     b = _c.graph_transpose(graph, b) if transposes else b

@@ -112,6 +112,15 @@ def test_a_state_with_a_written_format_loads():
         torch.testing.assert_close(each(X), stored["output"])
 
 
+def test_a_calibrated_model_and_its_state_load():
+    stored = torch.load(STORED / "calibrated-1.pt", weights_only=False)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    fpjit.torch.convert(model, weights=stored["spec"], calibration=[torch.eye(4)])
+    model.load_state_dict(stored["state"])
+    for each in (model, stored["converted"]):
+        torch.testing.assert_close(each(X), stored["output"])
+
+
 # Each stored model rounds this to [1, 3, 0, -2] and its weights to [[1, 2, 3, 6], [0.5, 0, -1, 4]].
 # Its bias is [10, 20].
 X = torch.tensor([1.0, 3.01, 0.0, -2.0])

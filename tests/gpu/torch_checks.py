@@ -154,6 +154,14 @@ class Layers(Check):
         for packed in (model, other):
             assert_allclose(home(packed(x)), expected, atol=1e-4)
 
+    def test_calibration_runs_where_the_model_is(self):
+        layer, x = nn.Linear(32, 16), normal(200, 4) @ normal(4, 32)
+        errors = []
+        for batches in (None, [there(x)]):
+            packed = fpjit.torch.pack(layer.to(gpu.device), weights="nvfp4", calibration=batches)
+            errors.append(np.square(home(packed(there(x)) - layer(there(x)))).mean())
+        self.assertLess(errors[1], 0.5 * errors[0])
+
     def test_embeddings_convolutions_and_experts_move_to_the_gpu(self):
         class Model(nn.Module):
             def __init__(self):

@@ -46,3 +46,11 @@ def test_models(protocol):
     state = fpjit.ScalingState("e4m3:round=stochastic")
     fpjit.torch.pack(fpjit.torch.convert(model, weights="mxfp4", activations=state), skip="[01]")
     assert torch.equal(through_pickle(model, protocol)(x), model(x))
+
+
+def test_calibration():
+    model, x = nn.Sequential(nn.Linear(2, 4)), torch.tensor(X)
+    fpjit.torch.convert(model, weights="int3:block=row", calibration=[x])
+    assert torch.equal(through_pickle(model, 5)(x), model(x))
+    codes = fpjit.quantize(X, "int3", feedback=(feedback := fpjit.Feedback(X.T @ X))).codes
+    assert (fpjit.quantize(X, "int3", feedback=through_pickle(feedback, 5)).codes == codes).all()

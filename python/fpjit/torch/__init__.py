@@ -3,6 +3,7 @@
 from typing import Any
 
 from .. import _pickles
+from ._calibrated import CalibratedQuantize
 from ._convert import convert, pack
 from ._layer import RoundingLayer
 from ._linear import Linear, PackedLinear, TransposedLinear
@@ -14,6 +15,7 @@ from ._quantizer import FakeQuantize, fake_quantize
 from ._recipe import Recipe, RoundedProducts
 
 __all__ = [
+    "CalibratedQuantize",
     "FakeQuantize",
     "Linear",
     "PackedLinear",

@@ -2,13 +2,15 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, TypeAlias, TypeVar
 
 from torch import nn
 
 from .._classify import LINEAR, TRANSPOSED, own_layers
+from .._qtensor import QTensor
+from ._calibration import calibrate
 from ._codes import planes_of, spec_of
 from ._install import install
 from ._layer import check_role, role_name
@@ -85,6 +87,16 @@ def path_of(name: str, role: str) -> str:
     return f"{module}.{role_name(leaf, role)}"
 
 
+def encoders_of(chosen: dict[Weight, Pattern]) -> dict[Weight, FakeQuantize]:
+    """Of the weights that are given a spec, or have one already."""
+    found = {}
+    for weight, pattern in chosen.items():
+        held = next(filter(None, (slot.inference_roles.weights for slot in weight.slots)), None)
+        if (encoder := own_rounding(held, pattern, weight.names[0], "weights")) is not None:
+            found[weight] = encoder
+    return found
+
+
 def working_copy(model: Model) -> Model:
     """A single linear layer stays as it is, and a new one shares its parameters."""
     layer = own_layers(model).get("weight") if isinstance(model, nn.Module) else None
@@ -108,6 +120,7 @@ def convert(
     activations: Rounding = KEEP,
     gradients: Rounding = KEEP,
     recipe: Recipe | str | Omitted | None = KEEP,
+    calibration: Iterable[Any] | None = None,
     also: Patterns = (),
     skip: Patterns = (),
     quiet: bool = False,
@@ -124,6 +137,9 @@ def convert(
 
     In place of the three roles, `recipe` rounds the operands of each linear product for itself. It
     is a Recipe, "fp8", "mxfp8" or "nvfp4".
+
+    `calibration` has batches of inputs: tensors, or tuples or mappings of the model's arguments.
+    The weights then get the codes that best keep their layers' outputs on those.
     """
     rule = recipe if recipe is KEEP or recipe is None else as_recipe(recipe)
     if isinstance(rule, Recipe):
@@ -148,6 +164,8 @@ def convert(
             raise ValueError("a recipe is for linear layers, and the model has none")
     for weight in chosen:
         check_roundable(weight)
+    if calibration is not None:
+        chosen |= calibrate(model, encoders_of(chosen), calibration, quiet)
     changes = [
         (slot, weight.layer, converted(weight, slot, pattern, others, rule))
         for weight, pattern in chosen.items()
@@ -181,17 +199,20 @@ def converted(
     return roles._replace(recipe=recipe)
 
 
+def packed_as(weight: Weight, q: QTensor) -> PackedWeight:
+    facts = weight.layer, weight.tensor.shape, weight.tensor.dtype
+    return PackedWeight._of(weight.form_for(spec_of(q)), planes_of(q), *facts)
+
+
 def encoded(weight: Weight, encoder: FakeQuantize) -> PackedWeight:
     tensor, layer = weight.tensor, weight.layer
-    form = weight.form_for(str(encoder.spec))
-    facts = layer, tensor.shape, tensor.dtype
     if tensor.is_meta:
-        return PackedWeight._blank(form, "meta", *facts)
+        form = weight.form_for(str(encoder.spec))
+        return PackedWeight._blank(form, "meta", layer, tensor.shape, tensor.dtype)
     try:
-        q = encoder._encode(by_outputs(tensor.detach(), layer))
+        return packed_as(weight, encoder._encode(by_outputs(tensor.detach(), layer)))
     except ValueError as error:
         raise ValueError(f"{weight.names[0]}: {error}") from None
-    return PackedWeight._of(form._replace(spec=spec_of(q)), planes_of(q), *facts)
 
 
 def pack(
@@ -199,6 +220,7 @@ def pack(
     *,
     weights: Rounding | Plan = KEEP,
     activations: Rounding = KEEP,
+    calibration: Iterable[Any] | None = None,
     also: Patterns = (),
     skip: Patterns = (),
     quiet: bool = False,
@@ -213,22 +235,22 @@ def pack(
     chosen = choose(model, found, weights, covered(model, found, "also", also), skip)
     rounding = as_pattern(activations)
     changes: list[tuple[Slot, int, Roles]] = []
-    codes: dict[Weight, PackedWeight] = {}
-    for weight, pattern in chosen.items():
-        held = next(filter(None, (slot.inference_roles.weights for slot in weight.slots)), None)
-        encoder = own_rounding(held, pattern, weight.names[0], "weights")
+    encoders = encoders_of(chosen)
+    for weight in chosen:
+        encoder = encoders.get(weight)
         if encoder is None and rounding is KEEP and not weight.is_converted:
             continue
         check_roundable(weight)
-        if encoder is not None:
-            codes[weight] = encoded(weight, encoder)
         for slot, name in weight.slots.items():
             own = own_rounding(slot.inference_roles.activations, rounding, name, "activations")
             gradients = slot.roles.gradients if encoder is None else None
             roles = Roles(None, own if slot.has_products else None, gradients)
             changes.append((slot, weight.layer, roles))
-    if not codes:
+    if not encoders:
         raise ValueError("no layer has a spec for its weights: give one, as in weights='mxfp4'")
+    if calibration is not None:
+        encoders |= calibrate(model, encoders, calibration, quiet)
+    codes = {weight: encoded(weight, encoders.pop(weight)) for weight in list(encoders)}
     for weight, made in codes.items():
         weight.tensor = made
         for slot in weight.slots:

@@ -54,6 +54,8 @@ class FakeQuantize(SavedModule):
     The first seed comes from PyTorch's generator, unless one is given.
     """
 
+    _holds_codes = False
+
     def __init__(
         self,
         spec: SpecLike | ScalingState,
@@ -197,7 +199,8 @@ def is_rowwise(spec: str) -> bool:
 
 def rounds_rows_alone(quantizer: FakeQuantize) -> bool:
     """Whether some rows round by themselves as they would in their tensor."""
-    return quantizer._handle is None and quantizer._clip is None and is_rowwise(quantizer._spec)
+    is_plain = quantizer._handle is None and quantizer._clip is None and not quantizer._holds_codes
+    return is_plain and is_rowwise(quantizer._spec)
 
 
 def as_quantizer(rounding: Rounding) -> FakeQuantize | None:
