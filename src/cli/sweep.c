@@ -132,7 +132,7 @@ static bool run_sweep(invocation *call)
 const command sweep_command = {
     "sweep",
     "IN",
-    "rank formats on a file, a checkpoint or a distribution such as normal",
+    "take a quick look at what formats lose on weights, or on a distribution",
     1,
     1,
     {{"spec", "SPEC", "a candidate; may be repeated. Alone, these replace the ranges", true},
@@ -143,7 +143,7 @@ const command sweep_command = {
      {"bias", "LIST", "exponent biases, such as default,0..7"},
      {"block", "LIST", "such as none,32,16x16,row,tensor; default 16,32,128"},
      {"scale", "LIST", "formats of a scale; default e8m0,e4m3"},
-     {"rule", "LIST", "scale rules, such as default,fit,ceil"},
+     {"rule", "LIST", "scale rules, such as default,fit,mse"},
      {"rotate", "LIST", "lengths of a Hadamard rotation, such as none,32"},
      {"keys", "KEYS", "more keys for every combination, such as round=stochastic"},
      ALSO_OPTION,

@@ -286,19 +286,41 @@ static void set_axes(lister *l, const fpjit_sweep_options *o)
     l->keys = o->keys;
 }
 
-static bool list_all(lister *l, const fpjit_sweep_options *o, fpjit_error *error)
+/* The default ranges have neither tables nor searched scales. */
+static const char *const beside_the_ranges[] = {
+    "nf4",
+    "nf4:block=32,scale=e4m3,tensor_scale=yes,rule=mse",
+    "nf4:block=16,scale=e4m3,tensor_scale=yes,rule=mse",
+    "iq4_nl",
+    "mxfp4:rule=mse",
+    "nvfp4:rule=mse",
+    "int4:block=32,scale=e4m3,tensor_scale=yes,rule=mse",
+    "int5:block=32,scale=e4m3,tensor_scale=yes,rule=mse",
+    "int5:block=16,scale=e4m3,tensor_scale=yes,rule=mse",
+    "int6:block=32,scale=e4m3,tensor_scale=yes,rule=mse",
+    "int8:block=32,scale=e4m3,tensor_scale=yes,rule=mse",
+    NULL};
+
+static bool add_listed(lister *l, const char *const *texts, fpjit_error *error)
 {
-    for (const char *const *text = o->specs; text && *text; text++) {
+    for (const char *const *text = texts; text && *text; text++) {
         fpjit_spec *spec = NULL;
         if (fpjit_spec_parse(*text, &spec, error) != FPJIT_OK || !add_candidate(l, spec, error))
             return false;
     }
+    return true;
+}
+
+static bool list_all(lister *l, const fpjit_sweep_options *o, fpjit_error *error)
+{
+    if (!add_listed(l, o->specs, error))
+        return false;
     set_axes(l, o);
-    if (l->sweep->candidate_count == 0 || o->bits || o->kinds || o->exponent || o->mantissa)
-        return add_combinations(l, error);
     const char *stray = o->keys ? "keys" : NULL;
     for (int i = 0; i < AXES; i++)
         stray = l->axes[i].given ? l->axes[i].name : stray;
+    if (l->sweep->candidate_count == 0 || o->bits || o->kinds || o->exponent || o->mantissa)
+        return add_combinations(l, error) && (stray || add_listed(l, beside_the_ranges, error));
     return !stray || REFUSE(error,
                             "'%s' does not change the specs that you name; write it into them, or "
                             "add a range of formats with 'bits'",

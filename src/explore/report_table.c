@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* So few candidates were chosen by hand, and each is of interest. */
-enum { MOST_ALWAYS_LISTED = 24, WIDEST_NAME_COLUMN = 56 };
+enum { MOST_ALWAYS_LISTED = 24 };
 
 static const char heading[] = "bits/value  SQNR dB  mean error  largest error  clipped  flushed  ";
 
@@ -43,27 +43,34 @@ static void print_candidates(FILE *stream, const summary *r, size_t finite_count
     }
 }
 
+/* A line for each spec that it uses, by bits. The last is for the tensors that it keeps. */
 static void print_plan(FILE *stream, const summary *r)
 {
     const fpjit_sweep *s = r->sweep;
-    int width = (int)strlen("tensor");
-    for (const swept_tensor *t = s->tensors; t < s->tensors + s->tensor_count; t++)
-        if (strlen(t->name) <= WIDEST_NAME_COLUMN && (int)strlen(t->name) > width)
-            width = (int)strlen(t->name);
-    fprintf(stream, "\nThe plan for %g bits per value:\n\n%s%-*s  spec\n", r->options.budget,
-            heading, width, "tensor");
-    for (size_t i = 0; i < s->tensor_count; i++) {
-        if (!tensor_is_finite(&s->tensors[i]))
+    fprintf(stream, "\nThe plan for %g bits per value:\n\n%stensors  spec\n", r->options.budget,
+            heading);
+    size_t all = 0;
+    for (size_t place = 0; place <= s->candidate_count; place++) {
+        size_t choice = place < s->candidate_count ? r->ranking[place].candidate : FPJIT_SWEEP_KEEP;
+        size_t count = 0;
+        fpjit_loss total = {0};
+        for (size_t i = 0; i < s->tensor_count; i++) {
+            if (r->choices[i] != choice || !tensor_is_finite(&s->tensors[i]))
+                continue;
+            fpjit_loss loss = planned_loss(r, i);
+            loss_add_if_finite(&total, &loss);
+            count++;
+        }
+        if (!count)
             continue;
-        fpjit_loss loss = planned_loss(r, i);
-        print_figures(stream, &loss);
-        int printed = print_text(stream, s->tensors[i].name);
-        fprintf(stream, "%*s  %s\n", printed < width ? width - printed : 0, "",
-                r->choices[i] == FPJIT_SWEEP_KEEP ? "kept as it is"
-                                                  : label_of(s->candidates[r->choices[i]]).text);
+        print_figures(stream, &total);
+        fprintf(stream, "%7zu  %s\n", count,
+                choice == FPJIT_SWEEP_KEEP ? "kept as it is"
+                                           : label_of(s->candidates[choice]).text);
+        all += count;
     }
     print_figures(stream, &r->planned);
-    fputs("total\n", stream);
+    fprintf(stream, "%7zu  total\n", all);
 }
 
 static void print_omission(FILE *stream, const char *name, const char *reason)
@@ -87,6 +94,10 @@ void print_table(FILE *stream, const summary *r)
         fputs("No tensor is finite, so there are no figures.\n", stream);
     if (r->choices)
         print_plan(stream, r);
+    if (finite_count)
+        fputs("\nThis is a quick look at the weights. `fpjit rank` judges by a model's "
+              "predictions.\n",
+              stream);
     if (s->omission_count || finite_count < s->tensor_count)
         fputc('\n', stream);
     for (const swept_tensor *t = s->tensors; t < s->tensors + s->tensor_count; t++)

@@ -211,8 +211,9 @@ def test_mistakes_come_before_the_work(fpjit, model, words, saying, status):
 
 
 def test_names_stay_text(fpjit, normal):
+    # The table names only the tensors that it leaves out.
     save_file(
-        {name: normal(32) for name in HOSTILE} | {"nan\x1b<": np.float32([np.nan])},
+        {name: normal(32) for name in HOSTILE} | {"".join(HOSTILE): np.float32([np.nan])},
         "<&>.safetensors",
     )
     outputs = ("--out", "o.json", "--out", "o.csv", "--plot", "o.svg", "--plan", "p.json")
@@ -236,6 +237,21 @@ def test_names_stay_text(fpjit, normal):
             "path",
             "g",
         }
+
+
+def test_a_plan_is_summed_up_by_spec_and_the_table_says_what_it_is(fpjit, normal):
+    save_file(
+        {f"{i}.fc.weight": normal(8, 32) * 100 ** (i % 2) for i in range(40)}, "m.safetensors"
+    )
+    specs = ("--spec", "int4:block=32", "--spec", "int8:block=32")
+    shown = fpjit("sweep", "m.safetensors", *specs, "--budget", 7).stdout
+    rows = shown.partition("tensors  spec\n")[2].partition("\n\n")[0].splitlines()
+    assert [row.split()[-2:] for row in rows] == [
+        ["20", "int4:block=32"],
+        ["20", "int8:block=32"],
+        ["40", "total"],
+    ]
+    assert "a quick look at the weights. `fpjit rank`" in shown
 
 
 def test_the_picture_has_a_dot_for_each_candidate_and_labels_the_front(fpjit, model):

@@ -237,6 +237,11 @@ def test_the_default_has_over_100_candidates_of_4_to_8_bits():
     assert len(listed()) > 100 and {spec.bits for spec in listed()} == {4, 5, 6, 7, 8}
 
 
+def test_only_the_default_has_tables_and_searched_scales():
+    extras = set(map(fpjit.Spec, ("nf4", "iq4_nl", "nvfp4:rule=mse")))
+    assert extras <= listed() and extras.isdisjoint(listed(block=32) | listed(bits=4))
+
+
 @pytest.mark.parametrize(
     ("options", "saying"),
     [
