@@ -11,6 +11,7 @@ def main() -> None:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("FPJIT_PYTHON", sys.executable)
     os.execv(DIRECTORY / "fpjit", ["fpjit", *sys.argv[1:]])
 
 

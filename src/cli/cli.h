@@ -24,8 +24,8 @@ typedef struct command {
 } command;
 
 extern const command info_command, cast_command, quantize_command, dequantize_command,
-    sweep_command, run_command, emit_command, tune_command, verify_command, cache_command,
-    doctor_command;
+    sweep_command, rank_command, run_command, emit_command, tune_command, verify_command,
+    cache_command, doctor_command;
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON"}
 #define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N"}
@@ -59,6 +59,9 @@ struct invocation {
     fpjit_spec **specs;
     int spec_count;
 };
+
+/* Hands the process over to the Python package, with the words as they are. Returns on failure. */
+void rank_in_python(int count, char **words);
 
 /* ---- Arguments ---- */
 

@@ -8,10 +8,19 @@
 
 enum { STATUS_FAILED = 1, STATUS_MISUSE = 2 };
 
-static const command *const commands[] = {&info_command,       &cast_command,   &quantize_command,
-                                          &dequantize_command, &sweep_command,  &run_command,
-                                          &emit_command,       &tune_command,   &verify_command,
-                                          &cache_command,      &doctor_command, NULL};
+static const command *const commands[] = {&info_command,
+                                          &cast_command,
+                                          &quantize_command,
+                                          &dequantize_command,
+                                          &sweep_command,
+                                          &rank_command,
+                                          &run_command,
+                                          &emit_command,
+                                          &tune_command,
+                                          &verify_command,
+                                          &cache_command,
+                                          &doctor_command,
+                                          NULL};
 
 static void print_overview(FILE *stream)
 {
@@ -107,8 +116,12 @@ int main(int argc, char **argv)
         return 0;
     }
     fill_closed_streams();
-    handle_signals();
     const char *name = argv[1 + wants_help];
+    if (strcmp(name, rank_command.name) == 0) {
+        rank_in_python(wants_help ? 1 : argc - 2, wants_help ? (char *[]){"--help"} : argv + 2);
+        return STATUS_FAILED;
+    }
+    handle_signals();
     for (const command *const *c = commands; *c; c++)
         if (strcmp((*c)->name, name) == 0)
             return wants_help ? invoke(*c, 1, (char *[]){"--help"})

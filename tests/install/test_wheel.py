@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import venv
@@ -29,7 +30,9 @@ def run_the_main_job(run, wheel, folder):
 
     outside = {"cwd": folder, "env": {"PATH": str(programs), "HOME": str(folder)}}
     assert run("python", "-c", PROGRAM, **outside).split() == ["True", "2.5"]
-    # The command starts no Python, wherever it is linked from.
+    ranked = subprocess.run(["fpjit", "rank", "gpt2"], capture_output=True, text=True, **outside)
+    assert re.search(r"needs torch, which .*venv/bin/python3 lacks.*fpjit\[models\]", ranked.stderr)
+    # The other commands start no Python, wherever they are linked from.
     (programs / "python").unlink()
     (folder / "link").symlink_to(programs / "fpjit")
     for command in ("fpjit", "./link"):
