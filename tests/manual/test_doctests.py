@@ -8,7 +8,15 @@ from test_blocks import block_with
 
 @pytest.mark.parametrize(
     ("page", "least_examples"),
-    [("python.md", 21), ("torch.md", 21), ("sweep.md", 8), ("tutorial.md", 13), ("formats.md", 10)],
+    [
+        ("python.md", 21),
+        ("torch.md", 21),
+        ("sweep.md", 8),
+        ("tutorial.md", 13),
+        ("formats.md", 10),
+        ("encoders.md", 19),
+        ("rank.md", 10),
+    ],
 )
 def test_the_examples_run_as_shown(page, least_examples):
     path = Path(__file__).parents[2] / "docs" / page
