@@ -27,6 +27,18 @@ void on_each_target(target_check *check, int argument);
 enum { SHARES = 4 };
 void on_targets_of_share(target_check *check, int share);
 
+#define TEST_SHARE(suite, name, check, share) \
+    Test(suite, name##_##share)               \
+    {                                         \
+        on_targets_of_share(check, share);    \
+    }
+
+#define TEST_SHARES(suite, name, check) \
+    TEST_SHARE(suite, name, check, 0)   \
+    TEST_SHARE(suite, name, check, 1)   \
+    TEST_SHARE(suite, name, check, 2)   \
+    TEST_SHARE(suite, name, check, 3)
+
 /* A dense tensor of the caller's memory. `scales` may be NULL, and serves a scaled spec only. */
 fpjit_tensor tensor_on(const char *written, int64_t rows, int64_t columns, const void *codes,
                        const void *scales);

@@ -33,6 +33,15 @@ class Verdict(NamedTuple):
     layer: int
 
 
+def is_convolution(layer: int) -> bool:
+    return layer in (CONVOLUTION, TRANSPOSED_CONVOLUTION)
+
+
+def is_turned(layer: int) -> bool:
+    """Whether a row of the stored matrix belongs to an input."""
+    return layer in (TRANSPOSED, TRANSPOSED_CONVOLUTION)
+
+
 def own_layers(module: Any) -> dict[str, int]:
     kinds = [LAYERS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in LAYERS]
     # The fused experts of transformers say which way they lie.

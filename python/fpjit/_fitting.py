@@ -8,7 +8,7 @@ from typing import Any
 from . import _c, _context
 from ._arrays import ArrayLike
 from ._casts import dequantize
-from ._classify import CONVOLUTION, TRANSPOSED, TRANSPOSED_CONVOLUTION, classify, layers_of
+from ._classify import classify, is_convolution, is_turned, layers_of
 from ._files import load
 from ._grids import read_importance
 from ._launch import seed_pointer
@@ -20,9 +20,9 @@ from ._spec import Spec, SpecLike, as_spec, from_handle
 
 def by_outputs(weight: Any, layer: int) -> Any:
     weight = dequantize(weight) if isinstance(weight, QTensor) else weight
-    if layer in (CONVOLUTION, TRANSPOSED_CONVOLUTION):
+    if is_convolution(layer):
         weight = weight.reshape(len(weight), math.prod(weight.shape[1:]))
-    return weight.swapaxes(-1, -2) if layer in (TRANSPOSED, TRANSPOSED_CONVOLUTION) else weight
+    return weight.swapaxes(-1, -2) if is_turned(layer) else weight
 
 
 def weights_of(model: Any) -> dict[str, Any]:

@@ -173,14 +173,10 @@ static fpjit_status round_all(feedback_job *job, fpjit_error *error)
 static fpjit_status turn_weights(const feedback_job *job, const fpjit_tensor *x, const spec *type,
                                  fpjit_error *error)
 {
-    spec rotated = {spec_f32.element, .rotation = type->rotation,
-                    .rotates_down = type->rotates_down};
     call c;
     call_begin(&c, NULL, job->s->stream);
-    node stored = {spec_f32, .op = OP_AS_STORED,
-                   .operands = {call_cast(&c, call_input(&c, x, "x"), rotated)}};
-    call_output(&c, &job->weights, "turned",
-                fpjit_graph_transpose(c.graph, graph_add(c.graph, stored, NULL)));
+    fpjit_value stored = rotated_for(c.graph, call_input(&c, x, "x"), type);
+    call_output(&c, &job->weights, "turned", fpjit_graph_transpose(c.graph, stored));
     return call_finish(&c, job->s->context, error);
 }
 

@@ -113,9 +113,7 @@ static fpjit_value count_clipped(fpjit_graph *g, fpjit_value q, const spec *type
 static fpjit_value count_flushed(fpjit_graph *g, fpjit_value x, fpjit_value q, const spec *type)
 {
     if (type->rotation) {
-        spec rotated = {spec_f32.element, .rotation = type->rotation,
-                        .rotates_down = type->rotates_down};
-        x = seen_as(g, OP_AS_STORED, graph_cast(g, x, &rotated), false);
+        x = rotated_for(g, x, type);
         q = seen_as(g, OP_AS_STORED, q, false);
     }
     return APPLY(g, OP_SELECT, q, graph_number(g, 0), graph_apply_with(g, OP_NOT_EQUAL, x, 0));

@@ -75,6 +75,14 @@ fpjit_value call_cast(call *c, fpjit_value x, spec type)
     return graph_cast(c->graph, x, &type);
 }
 
+fpjit_value rotated_for(fpjit_graph *graph, fpjit_value x, const spec *type)
+{
+    spec rotated = {spec_f32.element, .rotation = type->rotation,
+                    .rotates_down = type->rotates_down};
+    node stored = {spec_f32, .op = OP_AS_STORED, .operands = {graph_cast(graph, x, &rotated)}};
+    return graph_add(graph, stored, NULL);
+}
+
 static spec add_result(call *c, const fpjit_tensor *given, const char *name)
 {
     return read_type(c, given, name, &c->outputs[c->arguments.output_count++]);

@@ -31,6 +31,8 @@ fpjit_value call_input(call *c, const fpjit_tensor *given, const char *name);
 fpjit_value call_parameter(call *c, double number, const char *name);
 /* Chooses whatever parts the spec has. */
 fpjit_value call_cast(call *c, fpjit_value x, spec type);
+/* The f32 values that a cast of x to this spec would start from. */
+fpjit_value rotated_for(fpjit_graph *graph, fpjit_value x, const spec *type);
 /* Gives the spec of a tensor that the caller will make the graph's next output. */
 spec call_result(call *c, const fpjit_tensor *given, const char *name);
 /* Casts the value to the tensor's spec. */

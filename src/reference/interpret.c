@@ -166,13 +166,6 @@ static matrix reinterpret(const interpreter *at, const node *n)
     return result;
 }
 
-/* An axis of one entry spreads. */
-static size_t place_in(extent own, extent shape, size_t index)
-{
-    int64_t row = (int64_t)index / shape.columns, column = (int64_t)index % shape.columns;
-    return (size_t)(row % own.rows * own.columns + column % own.columns);
-}
-
 static matrix operate(const interpreter *at, const node *n)
 {
     const matrix *given[3] = {0};

@@ -118,10 +118,9 @@ void cast_source_weigh(cast_source *from, const matrix *importance, extent shape
 {
     const double *given = matrix_decode(importance, false, memory);
     double *weights = ARENA_NEW(memory, double, count_of(shape));
-    extent own = importance->shape, run = spec_rotated_run(type);
-    for (int64_t i = 0; i < (int64_t)count_of(shape); i++)
-        weights[i] = (float)
-            given[i / shape.columns % own.rows * own.columns + i % shape.columns % own.columns];
+    extent run = spec_rotated_run(type);
+    for (size_t i = 0; i < count_of(shape); i++)
+        weights[i] = (float)given[place_in(importance->shape, shape, i)];
     double *sums = ARENA_NEW(memory, double, count_of(extent_grid(shape, run)));
     for (int64_t i = 0; i < (int64_t)count_of(extent_grid(shape, run)); i++)
         sums[i] =

@@ -23,6 +23,13 @@ static inline size_t count_of(extent shape)
     return (size_t)(shape.rows * shape.columns);
 }
 
+/* An axis of one entry spreads. */
+static inline size_t place_in(extent own, extent shape, size_t index)
+{
+    int64_t row = (int64_t)index / shape.columns, column = (int64_t)index % shape.columns;
+    return (size_t)(row % own.rows * own.columns + column % own.columns);
+}
+
 extent matrix_part_shape(const matrix *m, part which);
 int64_t block_at(extent shape, extent block, int64_t index);
 reference_block matrix_block(const matrix *m, const reference_spec *r, int64_t block);

@@ -290,16 +290,7 @@ static void check_borrowed_conversions(fpjit_context *context, const char *targe
     }
 }
 
-#define BORROWED(number)                                         \
-    Test(conformance, borrowed_conversions_##number)             \
-    {                                                            \
-        on_targets_of_share(check_borrowed_conversions, number); \
-    }
-
-BORROWED(0)
-BORROWED(1)
-BORROWED(2)
-BORROWED(3)
+TEST_SHARES(conformance, borrowed_conversions, check_borrowed_conversions)
 
 Test(conformance, verify_samples_plain_and_scaled_specs)
 {

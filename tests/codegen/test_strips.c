@@ -71,16 +71,7 @@ static void check_weights(fpjit_context *context, const char *target, int share)
     }
 }
 
-#define TEST_SHARE(share)                           \
-    Test(strips, prepacking_changes_no_bit_##share) \
-    {                                               \
-        on_targets_of_share(check_weights, share);  \
-    }
-
-TEST_SHARE(0)
-TEST_SHARE(1)
-TEST_SHARE(2)
-TEST_SHARE(3)
+TEST_SHARES(strips, prepacking_changes_no_bit, check_weights)
 
 /* The graph takes the stored N x K matrix, and transposes that itself. */
 Test(strips, prepacked_weights_may_be_turned_by_the_graph)

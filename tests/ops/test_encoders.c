@@ -57,15 +57,7 @@ static void check_searches(fpjit_context *on, const char *target, int share)
     }
 }
 
-#define SEARCH_TEST(share)                          \
-    Test(encoders, searches_match_##share)          \
-    {                                               \
-        on_targets_of_share(check_searches, share); \
-    }
-SEARCH_TEST(0)
-SEARCH_TEST(1)
-SEARCH_TEST(2)
-SEARCH_TEST(3)
+TEST_SHARES(encoders, searches_match, check_searches)
 
 Test(encoders, an_importance_needs_a_search_and_a_shape_that_fits)
 {

@@ -182,17 +182,23 @@ static void run_backward(void *most_tasks, int count, fpjit_task *task, void *ar
         task(argument, count);
 }
 
-Test(host, may_bring_its_own_threads)
+static fpjit_context *counting_context(int threads, void *most_tasks)
 {
-    int most_tasks = 0;
     fpjit_context_options options = {.size = sizeof options,
-                                     .threads = 3,
+                                     .threads = threads,
                                      .no_disk_cache = true,
                                      .parallel_for = run_backward,
-                                     .user = &most_tasks};
+                                     .user = most_tasks};
     fpjit_context *context = NULL;
     fpjit_error error;
     OK(fpjit_context_create(&options, &context, &error));
+    return context;
+}
+
+Test(host, may_bring_its_own_threads)
+{
+    int most_tasks = 0;
+    fpjit_context *context = counting_context(3, &most_tasks);
     cr_expect_eq(do_job(context, JOB), plain_result());
     cr_expect_eq(most_tasks, 3);
     fpjit_context_free(context);
@@ -201,14 +207,8 @@ Test(host, may_bring_its_own_threads)
 Test(host, a_small_product_is_shared_among_many_threads)
 {
     int most_tasks = 0;
-    fpjit_context_options options = {.size = sizeof options,
-                                     .threads = 16,
-                                     .no_disk_cache = true,
-                                     .parallel_for = run_backward,
-                                     .user = &most_tasks};
-    fpjit_context *context = NULL;
+    fpjit_context *context = counting_context(16, &most_tasks);
     fpjit_error error;
-    OK(fpjit_context_create(&options, &context, &error));
     dice d = {1};
     fpjit_tensor x = tensor_normal(&d, 1, 960), w = tensor_normal(&d, 960, 960),
                  y = tensor_new("f32", 1, 960);

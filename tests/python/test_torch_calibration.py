@@ -226,3 +226,12 @@ def test_a_rotated_weight_is_multiplied_without_a_decoded_copy():
     f32 = fpjit.Spec("f32")
     graph = fpjit._graph.layer_graph(f32, packed.weight.spec, None, True)
     assert "f32:rotate=64" in fpjit._c.new_text(fpjit._c.graph_print, graph.handle)
+
+
+def test_an_embedding_gets_searched_scales_and_no_warning():
+    model = nn.Sequential(nn.Embedding(9, 32), nn.Linear(32, 8))
+    expected = fpjit.simulate(model[0].weight.detach(), f"{SPEC},rule=mse")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        pack(model, weights=SPEC, also="0", calibration=[torch.arange(9)])
+    assert torch.equal(model[0].weight.dequantize(), expected)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from itertools import chain
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -10,7 +9,7 @@ from torch import nn
 from .._casts import quantize
 from .._qtensor import QTensor
 from .._spec import Spec, as_spec
-from ..torch._calibration import best_codes, is_gathered, warn_of_unseen
+from ..torch._calibration import best_codes, warn_of_unseen
 from ..torch._codes import of_planes, planes_of, spec_of
 from ..torch._moments import each_feedback
 from ..torch._orientation import by_outputs
@@ -60,14 +59,12 @@ def calibrate_all(
 ) -> None:
     """Stores each weight's codes in each of its specs. One factorization serves them all."""
     left = [weight for weight in wanted if f"done {weight.names[0]}" not in store]
-    gathered = [(weight, None) for weight in left if is_gathered(weight)]
-    multiplied = [weight for weight in left if not is_gathered(weight)]
-    with closing(each_feedback(model, multiplied, batches)) as steps:
-        for done, (weight, feedback) in enumerate(chain(steps, gathered), 1):
+    with closing(each_feedback(model, left, batches)) as steps:
+        for done, (weight, feedback) in enumerate(steps, 1):
             for spec in map(as_spec, wanted[weight]):
                 q = best_codes(weight, spec, feedback if takes_feedback(spec) else None, seed)
                 store[f"{weight.names[0]} {spec}"] = spec_of(q), q.shape, planes_of(q)
-            store[f"done {weight.names[0]}"] = feedback is not None or is_gathered(weight)
+            store[f"done {weight.names[0]}"] = feedback is not None or weight.is_gathered
             hear(1 - (len(left) - done) / len(wanted))
     warn_of_unseen([weight for weight in wanted if not store[f"done {weight.names[0]}"]])
 

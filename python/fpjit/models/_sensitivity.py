@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..torch._calibration import is_gathered
+from .._classify import is_convolution
 from ..torch._moments import each_feedback
-from ..torch._orientation import is_convolution
 from ..torch._probes import Product, probed_twin, run_batch, token_mask
 from ..torch._selection import Weight
 from ._judge import logits_of
@@ -74,15 +73,14 @@ def input_costs(
 ) -> dict[str, dict[int, Tensor]]:
     """Under each rotation that fits a weight: for each of its parts, and each of their inputs."""
     found: dict[str, dict[int, Tensor]] = {}
-    multiplied = [weight for weight in weights if not is_gathered(weight)]
-    with closing(each_feedback(model, multiplied, batches, CEILING)) as steps:
+    with closing(each_feedback(model, weights, batches, CEILING)) as steps:
         for done, (weight, feedback) in enumerate(steps, 1):
             if feedback is not None:
                 fitting = [run for run in rotations if feedback._moments.shape[-1] % run == 0]
                 found[weight.names[0]] = {
                     run: feedback._factors(run).costs.cpu() for run in fitting
                 }
-            hear(done / len(multiplied))
+            hear(done / len(weights))
     if not found:
         raise ValueError("the calibration's batches reach no product of the weights to be rounded")
     return found

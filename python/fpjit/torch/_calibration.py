@@ -8,7 +8,6 @@ from typing import Any
 from torch import nn
 
 from .._casts import quantize
-from .._classify import EMBEDDING
 from .._feedback import Feedback
 from .._progress import is_terminal, show_progress
 from .._qtensor import QTensor
@@ -33,11 +32,6 @@ def searching(spec: Spec) -> Spec:
         return spec
     has_no_zeros = spec.is_integer and not spec.has_zeros
     return with_key(spec, "rule=mse,zeros=no" if has_no_zeros else "rule=mse")
-
-
-def is_gathered(weight: Weight) -> bool:
-    """An embedding is read as it is, so errors that only cancel in a product would harm it."""
-    return any(slot.layer == EMBEDDING for slot in weight.slots)
 
 
 def best_codes(
@@ -70,26 +64,19 @@ def calibrate(
             raise ValueError(f"{weight.names[0]} cannot be calibrated, since it has no values")
     made: dict[Weight, CalibratedQuantize] = {}
     unseen, shows_progress = [], is_terminal() and not quiet
-    multiplied = [weight for weight in encoders if not is_gathered(weight)]
-
-    def encode(weight: Weight, feedback: Feedback | None) -> None:
-        encoder = encoders[weight]
-        codes = best_codes(weight, encoder.spec, feedback, encoder.seed)
-        made[weight] = CalibratedQuantize(codes, by_outputs(weight.tensor, weight.layer))
-        if shows_progress:
-            show_progress(f"calibrating: {len(made)} of {len(encoders)} tensors")
-
     try:
-        with closing(each_feedback(model, multiplied, given)) as found:
+        with closing(each_feedback(model, list(encoders), given)) as found:
             for weight, feedback in found:
-                encode(weight, feedback)
-                unseen += [weight] if feedback is None else []
-        for weight in encoders.keys() - made.keys():
-            encode(weight, None)
+                codes = best_codes(weight, encoders[weight].spec, feedback, encoders[weight].seed)
+                made[weight] = CalibratedQuantize(codes, by_outputs(weight.tensor, weight.layer))
+                if feedback is None and not weight.is_gathered:
+                    unseen.append(weight)
+                if shows_progress:
+                    show_progress(f"calibrating: {len(made)} of {len(encoders)} tensors")
     finally:
         if shows_progress:
             show_progress("")
-    if unseen and len(unseen) == len(multiplied):
+    if unseen and len(unseen) == sum(not weight.is_gathered for weight in encoders):
         raise ValueError("the calibration's batches reach no product of the weights to be rounded")
     warn_of_unseen(unseen)
     return made

@@ -198,16 +198,21 @@ class Lockstep:
 def each_feedback(
     model: nn.Module, weights: list[Weight], batches: list[Any], ceiling: float | None = None
 ) -> Generator[tuple[Weight, Feedback | None], None, None]:
-    """In the order of their use. Those that entered no product come last, with None.
+    """In the order of their use. Embeddings and those that entered no product come last, with None.
 
     With a ceiling, no token's input counts as more than so many times the median's size.
     """
     threads = torch.get_num_threads()
-    steps = Lockstep(model, weights, batches, ceiling)
+    # An embedding is read as it is, so errors that only cancel in a product would harm it.
+    steps = Lockstep(
+        model, [weight for weight in weights if not weight.is_gathered], batches, ceiling
+    )
     try:
         yield from steps.walk()
     finally:
         for run in steps.runs:
             run.abandon()
         torch.set_num_threads(threads)  # The runs' number would hold for later threads.
-    yield from ((weight, None) for weight in steps.left.values())
+    yield from (
+        (weight, None) for weight in weights if weight.is_gathered or weight.names[0] in steps.left
+    )

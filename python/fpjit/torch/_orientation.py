@@ -3,17 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._classify import CONVOLUTION, TRANSPOSED, TRANSPOSED_CONVOLUTION
+from .._classify import is_convolution, is_turned
 from .._place import Shape
-
-
-def is_convolution(layer: int) -> bool:
-    return layer in (CONVOLUTION, TRANSPOSED_CONVOLUTION)
-
-
-def is_turned(layer: int) -> bool:
-    """Whether a row of the stored matrix belongs to an input."""
-    return layer in (TRANSPOSED, TRANSPOSED_CONVOLUTION)
 
 
 def by_outputs(weight: Tensor, layer: int) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._classify import LINEAR
+from .._classify import LINEAR, is_convolution, is_turned
 from .._folded import FoldedQTensor
 from .._graph import transposed_spec
 from .._layout import fold
@@ -14,7 +14,6 @@ from .._spec import as_spec
 from .._torch_copies import read_only_tensor
 from ._arguments import tensor_text, text_tensor
 from ._codes import Form, device_of, planes_of, reshaped, spec_of
-from ._orientation import is_convolution, is_turned
 from ._packed_weight import PackedWeight
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from .._classify import CONVOLUTION
+from .._classify import CONVOLUTION, is_convolution
 from .._matmul import matmul
 from ._install import install
-from ._orientation import by_outputs, is_convolution
+from ._orientation import by_outputs
 from ._selection import Weight, find_weights
 from ._threads import hosted
 from ._use import Roles

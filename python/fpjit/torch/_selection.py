@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import nn
 
-from .._classify import EMBEDDING, LINEAR, OTHER, classify, layers_of
+from .._classify import EMBEDDING, LINEAR, OTHER, classify, is_convolution, layers_of
 from .._spec import Spec, SpecLike, as_spec
 from ._arguments import FLOATS
 from ._codes import Form
 from ._layer import RoundingLayer, role_name
-from ._orientation import is_convolution, shape_by_outputs
+from ._orientation import shape_by_outputs
 from ._packed_weight import PackedWeight
 from ._use import Roles
 
@@ -78,10 +78,13 @@ class Weight:
     def is_linear(self) -> bool:
         return any(slot.has_products for slot in self.slots) and not is_convolution(self.layer)
 
+    @property
+    def is_gathered(self) -> bool:
+        return any(slot.layer == EMBEDDING for slot in self.slots)
+
     def form_for(self, spec: str) -> Form:
         # An embedding reads plain codes, which can be cut into rows.
-        is_gathered = any(slot.layer == EMBEDDING for slot in self.slots)
-        is_prepacked = self.is_linear and not is_gathered and self.tensor.ndim <= 3
+        is_prepacked = self.is_linear and not self.is_gathered and self.tensor.ndim <= 3
         return Form(spec, shape_by_outputs(self.tensor.shape, self.layer), is_prepacked, [])
 
 

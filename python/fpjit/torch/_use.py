@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from .._classify import TRANSPOSED
+from .._classify import TRANSPOSED, is_convolution
 from ._arguments import check_floats, expert_runs, refuse_export
 from ._direct import direct_product
-from ._orientation import as_stored, by_outputs, is_convolution
+from ._orientation import as_stored, by_outputs
 from ._packed_ops import packed_product
 from ._packed_weight import PackedWeight, decoded
 from ._quantizer import rounds_rows_alone
