@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(fpjit VERSION 0.1.0 LANGUAGES C CXX
     DESCRIPTION "Cast, scale and GEMM kernels for any float format, compiled at run time")
 
-option(FPJIT_BUILD_CLI "Build the fpjit command and libfpjit-files (needs Jansson)" ON)
+option(FPJIT_BUILD_CLI "Build the fpjit command and libfpjit-files (needs Jansson and PCRE2)" ON)
 option(FPJIT_BUILD_TESTS "Build the tests (needs Criterion) and the benchmarks" OFF)
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(FPJIT_INSTALL "Install fpjit with the project" ${is_top_level})

@@ -1,10 +1,12 @@
 # File formats and sweeps: libfpjit-files.so for other programs, and the same objects for the command line.
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 
-file(GLOB file_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/*.c")
+file(GLOB_RECURSE file_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/files/*.c")
+list(FILTER file_sources EXCLUDE REGEX "/src/files/api/[^/]*$")
 add_library(fpjit_files OBJECT ${file_sources} "${FPJIT_ROOT}/src/base/error.c")
 target_link_libraries(fpjit_files PUBLIC fpjit fpjit_options m)
-target_include_directories(fpjit_files SYSTEM PUBLIC ${JANSSON_INCLUDE_DIRS})
+target_include_directories(fpjit_files SYSTEM PUBLIC ${JANSSON_INCLUDE_DIRS} ${PCRE2_INCLUDE_DIRS})
 
 file(GLOB explore_sources CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/explore/*.c")
 add_library(fpjit_explore OBJECT ${explore_sources})
@@ -17,7 +19,7 @@ set_target_properties(fpjit-files PROPERTIES EXPORT_NAME files)
 add_library(fpjit::files ALIAS fpjit-files)
 target_link_options(fpjit-files PRIVATE ${no_undefined_symbols} LINKER:--exclude-libs,ALL)
 
-# With Jansson inside them, the library and the command need nothing that a wheel lacks.
+# With Jansson and PCRE2 inside them, the library and the command need nothing that a wheel lacks.
 option(FPJIT_STATIC_JANSSON "Link Jansson statically, if there is an archive of it" ON)
 find_library(JANSSON_ARCHIVE libjansson.a HINTS ${JANSSON_LIBRARY_DIRS})
 if(FPJIT_STATIC_JANSSON AND JANSSON_ARCHIVE)
@@ -27,4 +29,11 @@ if(FPJIT_STATIC_JANSSON AND JANSSON_ARCHIVE)
 else()
     set(jansson_library PkgConfig::JANSSON)
 endif()
-target_link_libraries(fpjit_files PUBLIC ${jansson_library})
+option(FPJIT_STATIC_PCRE2 "Link PCRE2 statically, if there is an archive of it" ON)
+find_library(PCRE2_ARCHIVE libpcre2-8.a HINTS ${PCRE2_LIBRARY_DIRS})
+if(FPJIT_STATIC_PCRE2 AND PCRE2_ARCHIVE)
+    set(file_libraries ${jansson_library} "${PCRE2_ARCHIVE}" Threads::Threads)
+else()
+    set(file_libraries ${jansson_library} PkgConfig::PCRE2 Threads::Threads)
+endif()
+target_link_libraries(fpjit_files PUBLIC ${file_libraries})

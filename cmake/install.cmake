@@ -14,7 +14,7 @@ function(install_notices destination)
     install(FILES "${FPJIT_ROOT}/LICENSE" "${FPJIT_ROOT}/NOTICE" DESTINATION "${destination}")
     string(REGEX MATCH "^[0-9]+" llvm_major "${llvm_version}")
     set(packages llvm llvm-${llvm_major} zlib zlib1g-dev zstd libzstd-dev xxhash libxxhash-dev
-        jansson libjansson-dev)
+        jansson libjansson-dev pcre2 libpcre2-dev)
     while(packages)
         list(POP_FRONT packages name package)
         string(TOUPPER "FPJIT_NOTICE_${name}" setting)

@@ -42,7 +42,9 @@ bool weights_open(weights *w, const char *path, const fpjit_spec *f32, fpjit_err
     for (const named_tensor *t = w->file.tensors; t < w->file.tensors + w->file.count; t++) {
         if (!tensor_is_real(t) || t->shape.rank != 2 || t->view.rows == 0 || t->view.columns == 0)
             continue;
-        if (!check_no_foreign_scales(&w->file, t, error))
+        if (t->storage)
+            return REFUSE(error, "another tool has quantized %s; give a model of floats", path);
+        if (!check_decodable(t, error))
             return REFUSE_IN(error, "tensor '%s'", t->name);
         w->matrices[w->count++] = t->view;
     }

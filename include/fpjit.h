@@ -654,6 +654,32 @@ FPJIT_API fpjit_status fpjit_prepacked_tensor(const fpjit_prepacked *prepacked,
                                               fpjit_error *error);
 FPJIT_API void fpjit_prepacked_free(fpjit_prepacked *prepacked);
 
+/* ---- Other libraries' orders of bits ---- */
+
+/* Records of one size, with no gaps between them, in the host's memory. */
+typedef struct fpjit_records {
+    void *data;
+    size_t record_bytes;
+} fpjit_records;
+
+#define FPJIT_MOST_RECORD_BYTES 512
+/* Added to an origin, it inverts the bit. */
+#define FPJIT_INVERTED 32768
+
+/* Each side has up to FPJIT_MOST_PLANES arrays. Its bits are numbered through one record of each
+ * array in turn, lowest bit first. Those records take up to FPJIT_MOST_RECORD_BYTES together. */
+typedef struct fpjit_shuffle {
+    size_t size;
+    const fpjit_records *sources, *targets;
+    size_t source_count, target_count;
+    const uint16_t *origins; /* For each bit of the targets, the number of a bit of the sources. */
+} fpjit_shuffle;
+
+/* Moves the bits of so many records, as from a ggml block to a tensor's planes. It compiles a
+ * kernel for the order, which runs on the CPU. No target may overlap another array. */
+FPJIT_API fpjit_status fpjit_shuffle_bits(fpjit_context *context, const fpjit_shuffle *shuffle,
+                                          size_t records, fpjit_error *error);
+
 /* ---- Schedules and tuning ----
  *
  * A schedule says how a product is computed: its loops, tiles and split over threads. On the CPU

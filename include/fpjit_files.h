@@ -1,4 +1,5 @@
-/* Tensors in .safetensors and .npy files, as the fpjit command reads and writes them.
+/* Checkpoints, and tensors in .safetensors, GGUF and .npy files, as the fpjit command reads and
+ * writes them.
  *
  * It is a library of its own, libfpjit-files, with the conventions of fpjit.h. After
  * FPJIT_ERROR_SYSTEM, errno holds the cause. */
@@ -37,9 +38,9 @@ typedef struct fpjit_file_entry { /* NOLINT(clang-analyzer-optin.performance.Pad
      * In saving, any ordinary tensor may leave it NULL. */
     const fpjit_tensor *tensor;
     /* In reading: the name of what looks like another tool's scales for these bare codes, or NULL.
-     * Nothing records how they apply, so the tensor's values lack them. */
+     * No config says how they apply, so the tensor's values lack them. */
     const char *foreign_scales;
-    fpjit_layer layer; /* Only a sweep and fpjit_classify read it. */
+    fpjit_layer layer; /* A sweep, fpjit_classify and other tools' layouts read it. */
 } fpjit_file_entry;
 
 /* What a tensor is to its model. Only weights are rounded by default. */
@@ -51,7 +52,7 @@ typedef enum fpjit_role {
     FPJIT_ROLE_ADAPTER = 4,
     FPJIT_ROLE_MASK = 5,
     FPJIT_ROLE_VECTOR = 6,
-    FPJIT_ROLE_FOREIGN = 7, /* Part of a layer that another tool quantized. */
+    FPJIT_ROLE_FOREIGN = 7, /* Part of a layer whose codes no config describes. */
     FPJIT_ROLE_OTHER = 8
 } fpjit_role;
 
@@ -70,21 +71,31 @@ typedef struct fpjit_open_options {
     /* The format of a .npy file of raw bytes, as NumPy saves the types of ml_dtypes. Without it,
      * such a file is FPJIT_ERROR_SPEC. Other files ignore it. */
     const fpjit_spec *raw_spec;
+    /* For the kernels that rearrange another tool's codes. It must outlast the file. Default: one of
+     * the file's own. */
+    fpjit_context *context;
+    /* Gives other tools' codes and scales as the tensors that they are stored in, whatever a config
+     * says. A GGUF file's blocks are then bytes. */
+    bool is_raw;
 } fpjit_open_options;
 
 typedef struct fpjit_file_info {
     size_t size;
     size_t entry_count;
     const char *metadata; /* The user's own, as the text of a JSON object. */
+    const char *layout;   /* "gguf", the method that its config names, or NULL. */
 } fpjit_file_info;
 
-/* Maps the file, whose kind is told from its contents. */
+/* Maps the file, whose kind is told from its contents, or the model in a folder. Each layer that
+ * another tool quantized is one entry, under the name and in the shape of the weight that it was. */
 FPJIT_API fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options,
                                        fpjit_file **file, fpjit_error *error);
 FPJIT_API void fpjit_file_close(fpjit_file *file);
 
 /* All that these point to lives until the file is closed, and may only be read. Tensors are dense,
- * but for a raw .npy file, whose codes are strided. fpjit_tensor_clone makes one that lasts. */
+ * but for a raw .npy file, whose codes are strided. fpjit_tensor_clone makes one that lasts.
+ * Codes in another order than ours are rearranged into the file's own memory when they are first
+ * asked for. */
 FPJIT_API fpjit_status fpjit_file_describe(const fpjit_file *file, fpjit_file_info *info,
                                            fpjit_error *error);
 FPJIT_API fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index,
@@ -92,6 +103,14 @@ FPJIT_API fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index,
 /* FPJIT_ERROR_NOT_FOUND if there is none. */
 FPJIT_API fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
                                               fpjit_file_entry *entry, fpjit_error *error);
+
+/* These two go through a large model in little memory. The first rearranges nothing, so the planes
+ * of its tensor have sizes but may have no data. The second fills planes of those sizes, in the
+ * host's memory. It fails as fpjit_file_read does if the file was cut short. */
+FPJIT_API fpjit_status fpjit_file_peek(const fpjit_file *file, size_t index, fpjit_file_entry *entry,
+                                       fpjit_error *error);
+FPJIT_API fpjit_status fpjit_file_copy(const fpjit_file *file, size_t index, const fpjit_tensor *to,
+                                       fpjit_error *error);
 
 /* Copies bytes of an entry's plane to the host's memory. If the file was cut short since it was
  * opened, this is FPJIT_ERROR_FILE, where reading the plane in place would raise SIGBUS. */
@@ -104,15 +123,37 @@ typedef struct fpjit_save_options {
     size_t size;
     const char *metadata; /* The text of a JSON object whose values are strings. */
     fpjit_stream stream;  /* Tensors on a GPU are copied after this stream's earlier work. */
+    /* "fpjit", "compressed-tensors" or "gguf". Default: "gguf" for a .gguf file, and else "fpjit". */
+    const char *layout;
+    /* The path of a checkpoint. A folder gets its config, tokenizer and other files, and a GGUF
+     * file, which needs one, its metadata. */
+    const char *like;
+    /* For a folder's config: the spec that quantized layers round their inputs to, or "none".
+     * Default: that of `like`. */
+    const char *activations;
+    uint64_t shard_bytes;   /* The most for one of a folder's shards. Default: 5 GB. */
+    fpjit_context *context; /* For the kernels that rearrange codes. Default: a new one. */
+    fpjit_log *note;        /* Hears of what is left out. */
+    void *user;
 } fpjit_save_options;
 
-/* Writes a .safetensors file, or one ordinary tensor to a path that ends in .npy. Tensors may have
- * any layout and device, and may be views of the file that is replaced. The file appears in one
- * step once it is on disk, and a failure leaves an old one as it was. A symbolic link is replaced,
- * and what it pointed to is not. */
+/* Writes a .safetensors or .gguf file, a model's folder, or one ordinary tensor to a .npy file. A
+ * folder's path ends in a slash, unless it exists or a layout is named. It must be new or empty.
+ *
+ * Tensors may have any layout and device, and may be views of the file that is replaced. No value
+ * changes: a tensor that the layout cannot hold is refused. The output appears in one step once it
+ * is on disk, and a failure leaves an old one as it was. A symbolic link to a file is replaced, and
+ * what it pointed to is not. */
 FPJIT_API fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries,
                                        size_t count, const fpjit_save_options *options,
                                        fpjit_error *error);
+/* The same for all of a checkpoint, one tensor at a time. The input is also its `like`. */
+FPJIT_API fpjit_status fpjit_file_convert(const char *input, const char *output,
+                                          const fpjit_save_options *options, fpjit_error *error);
+/* Whether a layout can hold a linear layer's weight in that spec. If not, the message names the
+ * nearest spec that it can. */
+FPJIT_API fpjit_status fpjit_layout_check(const char *layout, const fpjit_spec *spec, int64_t rows,
+                                          int64_t columns, fpjit_error *error);
 
 #ifdef __cplusplus
 }

@@ -59,7 +59,7 @@ foreach(suite cli gpu lint)
 endforeach()
 include(python/python.cmake)
 
-add_executable(fpjit-files-tests files/test_files.c files/test_sweep.c)
+add_executable(fpjit-files-tests files/test_files.c files/test_layouts.c files/test_sweep.c)
 target_link_libraries(fpjit-files-tests PRIVATE fpjit-files fpjit_options PkgConfig::CRITERION)
 add_test(NAME files COMMAND fpjit-files-tests)
 

@@ -8,7 +8,7 @@ from ._casts import dequantize, quantize, simulate
 from ._context import get_num_threads, set_num_threads
 from ._dlpack import Array
 from ._feedback import Feedback
-from ._files import load, load_metadata, save
+from ._files import convert_checkpoint, load, load_metadata, save
 from ._fitting import fit_table
 from ._folded import FoldedQTensor
 from ._kernel import Kernel, compile
@@ -42,6 +42,7 @@ __all__ = [
     "clear_tuning",
     "compile",
     "concatenate",
+    "convert_checkpoint",
     "define",
     "dequantize",
     "dge",

@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import _c, _checks
+from . import _c, _checks, _context
 from ._arrays import ArrayLike, as_operand, is_literal, locate
 from ._folded import FoldedQTensor
-from ._layout import NeedsCopyError, Operand, describe_plane, fold, packed_blueprint, plane_in
+from ._layout import NeedsCopyError, Operand, describe_plane, fold, packed_blueprint
 from ._numpy import NUMPY
 from ._place import Place, Shape, check_together
 from ._qtensor import QTensor, wrap
@@ -46,18 +46,73 @@ def save(
     tensors: Mapping[str, QTensor | ArrayLike],
     *,
     metadata: Mapping[str, str] | None = None,
+    layout: str | None = None,
+    like: FilePath | None = None,
+    activations: SpecLike = None,
+    shard_bytes: int | None = None,
 ) -> None:
-    """Writes QTensors and arrays to a .safetensors file, or one array to a .npy file.
+    """Writes QTensors and arrays to a .safetensors or .gguf file, or one array to a .npy file.
 
-    The file appears only when it is complete. An array whose dtype safetensors lacks, or packs
+    A path that ends in a slash, or that comes with a layout such as "compressed-tensors", is a
+    model's folder. It gets the config and the other files of the checkpoint `like`, as a GGUF file
+    gets its metadata. `activations` is for that config.
+
+    The output appears only when it is complete. An array whose dtype safetensors lacks, or packs
     below a byte, is stored as a QTensor.
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
     described = [describe(name, value) for name, value in tensors.items()]
-    options = _c.SaveOptions(metadata=encode(metadata or {}), stream=stream_of(described))
     entries = (_c.FileEntry * len(described))(*(entry for entry, _, _ in described))
-    _c.file_save(encode_path(path), entries, len(entries), options)
+    with saving(metadata, layout, activations, shard_bytes) as options:
+        options.stream = stream_of(described)
+        options.like = None if like is None else encode_path(like)
+        _c.file_save(encode_path(path), entries, len(entries), options)
+
+
+def convert_checkpoint(
+    source: FilePath,
+    path: FilePath,
+    *,
+    layout: str | None = None,
+    activations: SpecLike = None,
+    shard_bytes: int | None = None,
+) -> None:
+    """Writes a checkpoint in another layout, one tensor at a time, as `fpjit convert` does.
+
+    No value changes. A tensor that the layout cannot hold is a ValueError.
+    """
+    with saving(None, layout, activations, shard_bytes) as options:
+        _c.file_convert(encode_path(source), encode_path(path), options)
+
+
+@contextmanager
+def saving(
+    metadata: Mapping[str, str] | None,
+    layout: str | None,
+    activations: SpecLike,
+    shard_bytes: int | None,
+) -> Iterator[_c.SaveOptions]:
+    """The library's notes become warnings."""
+    notes: list[bytes] = []
+    context = _context.current
+    if activations is not None and activations != "none":
+        activations = str(as_spec(activations))
+    yield _c.SaveOptions(
+        metadata=encode(metadata or {}),
+        layout=None if layout is None else _checks.text(layout, "layout"),
+        activations=None if activations is None else str(activations).encode(),
+        shard_bytes=0 if shard_bytes is None else _checks.integer(shard_bytes, "shard_bytes", 1, 2**63),
+        context=context.address,
+        note=_c.Log(lambda _, note: notes.append(note)),
+    )
+    for note in notes:
+        warnings.warn(note.decode(errors="replace"), stacklevel=4)
+
+
+def check_layout(layout: str, spec: Spec, shape: Shape) -> None:
+    """For the weight of a linear layer, or of each expert."""
+    _c.layout_check(_checks.text(layout, "layout"), spec._handle, *shape[-2:])
 
 
 def load(
@@ -66,20 +121,24 @@ def load(
     library: Literal["numpy", "torch"] = "numpy",
     device: Any = "cpu",
     raw_spec: SpecLike = None,
+    raw: bool = False,
 ) -> dict[str, Any]:
-    """Reads a .safetensors or .npy file into new QTensors and arrays, by name.
+    """Reads a model's folder, or a .safetensors, .gguf or .npy file, into QTensors and arrays.
+
+    A layer that another tool quantized is one QTensor, under its weight's name. With `raw`, it is
+    the arrays that it is stored in.
 
     raw_spec names the format of a .npy file that does not say, as NumPy saves those of ml_dtypes.
     """
     place = find_place(library, device)
     tensors, unscaled = {}, []
-    with opened(path, None if raw_spec is None else as_spec(raw_spec)) as (file, info):
+    with opened(path, None if raw_spec is None else as_spec(raw_spec), raw) as (file, info):
         for index in range(info.entry_count):
             entry = _c.FileEntry()
-            _c.file_entry_at(file, index, entry)
+            _c.file_peek(file, index, entry)
             name = entry.name.decode()
-            tensors[name] = read_entry(file, entry, place)
-            if entry.foreign_scales:
+            tensors[name] = read_entry(file, index, entry, place)
+            if entry.foreign_scales and not raw:
                 unscaled.append((name, entry.foreign_scales.decode()))
     if unscaled:
         (name, scales), *others = unscaled
@@ -93,8 +152,13 @@ def load(
 
 def load_metadata(path: FilePath) -> dict[str, str]:
     """The file's metadata, without the entries that describe its QTensors."""
-    with opened(path, None) as (_, info):
+    with opened(path, None, is_raw=True) as (_, info):
         return dict(json.loads(info.metadata))
+
+
+def layout_of_checkpoint(path: FilePath) -> str | None:
+    with opened(path, None, is_raw=False) as (_, info):
+        return info.layout and str(info.layout.decode())
 
 
 def encode_path(path: FilePath) -> bytes:
@@ -175,9 +239,10 @@ def find_place(library: str, device: Any) -> Place:
 
 
 @contextmanager
-def opened(path: FilePath, raw_spec: Spec | None) -> Iterator[tuple[c_void_p, _c.FileInfo]]:
+def opened(path: FilePath, raw_spec: Spec | None, is_raw: bool) -> Iterator[tuple[c_void_p, _c.FileInfo]]:
     file, info = c_void_p(), _c.FileInfo()
-    options = _c.OpenOptions(raw_spec=raw_spec._handle.address if raw_spec else None)
+    context, handle = _context.current, raw_spec._handle.address if raw_spec else None
+    options = _c.OpenOptions(raw_spec=handle, context=context.address, is_raw=is_raw)
     _c.file_open(encode_path(path), options, file)
     try:
         _c.file_describe(file, info)
@@ -186,7 +251,7 @@ def opened(path: FilePath, raw_spec: Spec | None) -> Iterator[tuple[c_void_p, _c
         _c.file_close(file)
 
 
-def read_entry(file: c_void_p, entry: _c.FileEntry, place: Place) -> Any:
+def read_entry(file: c_void_p, index: int, entry: _c.FileEntry, place: Place) -> Any:
     tensor, shape = entry.tensor.contents, tuple(entry.shape[: entry.rank])
     dtype_name = DTYPES.get(entry.dtype.decode()) if entry.dtype else None
     if dtype_name:
@@ -200,9 +265,14 @@ def read_entry(file: c_void_p, entry: _c.FileEntry, place: Place) -> Any:
     roles = tuple(role for role in ("zeros", "tensor_scale") if getattr(tensor, role).bytes)
     matrix = (tensor.rows, tensor.columns)
     is_folded = matrix != fold(shape)
-    operand = packed_blueprint(place, spec, matrix if is_folded else shape, roles).allocate()
-    for role, array in zip(operand.layout.roles, operand.arrays, strict=True):
-        copy_plane(file, plane_in(tensor, spec, role), place, array)
+    host = NUMPY if place.is_gpu else place
+    blueprint = (spec, matrix if is_folded else shape, roles)
+    operand = staged = packed_blueprint(host, *blueprint).allocate()
+    _c.file_copy(file, index, staged.tensor())
+    if place.is_gpu:
+        operand = packed_blueprint(place, *blueprint).allocate()
+        for array, source in zip(operand.arrays, staged.arrays, strict=True):
+            upload(place, array, source)
     return FoldedQTensor(wrap(operand), shape) if is_folded else wrap(operand)
 
 
@@ -230,5 +300,9 @@ def copy_plane(file: c_void_p, plane: _c.Plane, place: Place, array: Any) -> Non
         return
     staged = np.empty(plane.bytes, np.uint8)
     _c.file_read(file, plane.data, plane.bytes, staged.ctypes.data)
+    upload(place, array, staged)
+
+
+def upload(place: Place, array: Any, staged: Any) -> None:
     address, host = place.address(array), NUMPY.device
-    _c.memory_copy(place.device, address, host, staged.ctypes.data, plane.bytes, place.stream())
+    _c.memory_copy(place.device, address, host, staged.ctypes.data, staged.nbytes, place.stream())

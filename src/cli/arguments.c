@@ -216,7 +216,7 @@ fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
 
 bool check_raw_spec_is_used(invocation *call, const tensor_file *file)
 {
-    return !option_value(call, "from") || (file->count == 1 && !file->tensors[0].dtype) ||
+    return !option_value(call, "from") || (file->count == 1 && !file->tensors[0].dtype && !file->tensors[0].is_quantized) ||
            REFUSE(&call->error, "%s already says what its format is, so --from has no meaning",
                   file->path ? file->path : "the input");
 }
@@ -228,6 +228,12 @@ bool open_input(invocation *call, const char *path, const char *output, output_k
         return file->lacks_raw_spec && REFUSE_WITH_ADVICE(&call->error, ", with --from");
     return (!output || check_output_is_harmless(output, kind, file, &call->error)) &&
            check_raw_spec_is_used(call, file);
+}
+
+bool load_input(invocation *call, tensor_file *file, const named_tensor *t)
+{
+    return call_context(call) &&
+           tensor_file_load(file, &file->tensors[t - file->tensors], call->context, &call->error);
 }
 
 fpjit_plane plane_of_words(uint64_t *words, int64_t count)

@@ -24,7 +24,7 @@ typedef struct command {
 } command;
 
 extern const command info_command, cast_command, quantize_command, dequantize_command,
-    sweep_command, rank_command, run_command, emit_command, tune_command, verify_command,
+    convert_command,     sweep_command, rank_command, run_command, emit_command, tune_command, verify_command,
     cache_command, doctor_command;
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON"}
@@ -110,7 +110,10 @@ void show_progress(const char *label, uint64_t done, uint64_t total);
 /* Opens a file under --from, unless any `output` would harm it. Close it even if this fails. */
 bool open_input(invocation *call, const char *path, const char *output, output_kind kind,
                 tensor_file *file);
+/* Gives one of its tensors its data. */
+bool load_input(invocation *call, tensor_file *file, const named_tensor *t);
 bool check_raw_spec_is_used(invocation *call, const tensor_file *file);
+bool print_checkpoint(invocation *call);
 /* Does what the options of `info` ask for, which may be nothing. */
 bool plot_format(invocation *call, const fpjit_spec *spec);
 

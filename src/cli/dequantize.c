@@ -1,18 +1,21 @@
-/* fpjit dequantize: decodes a file's quantized tensors to an ordinary float type. */
-#include "cli/convert.h"
+/* fpjit dequantize: decodes a checkpoint's quantized tensors to an ordinary float type. */
+#include "cli/rewrite.h"
 
 #include <inttypes.h>
 
 /* Without --to, tensors that the output can hold as they are stay so. */
-static bool needs_decoding(const invocation *call, const named_tensor *t)
+static bool needs_decoding(const invocation *call, const destination *to, const named_tensor *t)
 {
+    /* llama.cpp needs its norms in f32. */
+    if (to->container == INTO_GGUF)
+        return t->is_quantized;
     if (option_value(call, "to") || t->is_quantized || !t->dtype)
         return true;
     return t->dtype->bits < 16 || (path_is_npy(call->operands[1]) && !t->dtype->numpy);
 }
 
 /* Only a type that is narrower than the decode's own can overflow. */
-static bool count_overflows(invocation *call, const conversion *c, size_t item, uint64_t *count)
+static bool count_overflows(invocation *call, const rewrite *c, size_t item, uint64_t *count)
 {
     const fpjit_tensor *source = &c->items[item].source->view, *result = &c->results[item].view;
     if (!c->items[item].is_cast ||
@@ -24,7 +27,7 @@ static bool count_overflows(invocation *call, const conversion *c, size_t item, 
     return status == FPJIT_OK;
 }
 
-static bool dequantize(invocation *call, conversion *c)
+static bool dequantize(invocation *call, rewrite *c)
 {
     const char *asked = option_value(call, "to");
     fpjit_spec_info info;
@@ -35,27 +38,30 @@ static bool dequantize(invocation *call, conversion *c)
         return MISUSE(call,
                       "--to must be f16, bf16, f32 or f64; for other specs, use fpjit quantize");
     fpjit_spec *wide = asked ? to : call_spec(call, "f64", NULL);
-    if (!wide || !conversion_open(call, c, OUTPUT_DECODED, option_value(call, "tensor")))
+    if (!wide || !rewrite_open(call, c, OUTPUT_DECODED, option_value(call, "tensor")))
         return false;
 
+    static const char *const dtypes[] = {"float16", "float32", "float64"};
+    c->to.dtype = !asked ? NULL : info.mantissa_bits == 7 ? "bfloat16" : dtypes[info.bits / 32];
     size_t decoded = 0;
     bool has_own_codes = false;
     for (size_t i = 0; i < c->count; i++) {
         const named_tensor *t = c->items[i].source;
-        if (needs_decoding(call, t) && selection_verdict(&c->chosen, t) != KEPT_BY_USER && t->spec)
-            conversion_cast(c, i, spec_is_wide(t->spec) ? wide : to, false);
+        if (needs_decoding(call, &c->to, t) && selection_verdict(&c->chosen, t) != KEPT_BY_USER && t->spec)
+            rewrite_cast(c, i, spec_is_wide(t->spec) ? wide : to, false);
         decoded += c->items[i].is_cast;
         has_own_codes |= t->is_quantized;
     }
-    if (!conversion_check_foreign(call, c, has_own_codes) || !conversion_create(call, c))
+    if (!rewrite_check_foreign(call, c, has_own_codes) || !rewrite_create(call, c))
         return false;
     uint64_t overflows = 0;
     for (size_t i = 0; i < c->count; i++) {
-        if (!conversion_write(call, c, i, NULL) || !count_overflows(call, c, i, &overflows))
+        if (!rewrite_write(call, c, i, NULL) || !count_overflows(call, c, i, &overflows))
             return false;
-        conversion_advance(call, c, i);
+        if (!rewrite_advance(call, c, i))
+            return false;
     }
-    if (!output_commit(&c->output, &call->error))
+    if (!writer_commit(&c->writer, &call->error))
         return false;
 
     if (overflows)
@@ -65,30 +71,31 @@ static bool dequantize(invocation *call, conversion *c)
         return print_json(call, json_pack("{s:I, s:I, s:I, s:I}", "decoded", (json_int_t)decoded,
                                           "copied", (json_int_t)(c->count - decoded),
                                           "became_not_finite", (json_int_t)overflows, "bytes_out",
-                                          (json_int_t)c->output.contents.bytes));
+                                          (json_int_t)writer_bytes(&c->writer)));
     printf("tensors decoded: %zu, copied unchanged: %zu; %zu bytes out\n", decoded,
-           c->count - decoded, c->output.contents.bytes);
+           c->count - decoded, writer_bytes(&c->writer));
     return true;
 }
 
 static bool run_dequantize(invocation *call)
 {
-    conversion c = {0};
+    rewrite c = {0};
     bool done = dequantize(call, &c);
-    conversion_close(&c);
+    rewrite_close(&c);
     return done;
 }
 
 const command dequantize_command = {
     "dequantize",
     "IN OUT",
-    "decode a quantized file to .safetensors or .npy",
+    "decode a quantized checkpoint to ordinary floats",
     2,
     2,
     {{"to", "TYPE",
       "f16, bf16, f32 or f64 for every float tensor (default: f32, for the quantized)"},
      {"tensor", "NAME", "write only this tensor"},
      KEEP_OPTION,
+     SHARD_OPTION,
      FROM_OPTION,
      DEVICE_OPTION,
      JSON_OPTION},

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { WIDEST_LISTED = 16 };
 
@@ -169,6 +170,16 @@ static void print_info(const fpjit_spec *spec, const fpjit_spec_info *info)
            info->has_infinity ? code_text(info->infinity_code, info->bits).text : "none");
 }
 
+/* A spec wins over a folder of that name, which "./" then reaches. */
+static bool names_a_checkpoint(const char *word)
+{
+    fpjit_spec *spec = NULL;
+    bool is_spec = *word == '@' || fpjit_spec_parse(word, &spec, NULL) == FPJIT_OK;
+    fpjit_spec_free(spec);
+    return !is_spec && (access(word, F_OK) == 0 || path_is_npy(word) || path_ends_in(word, ".gguf") ||
+                        path_ends_in(word, ".safetensors") || path_ends_in(word, "/"));
+}
+
 static bool run_info(invocation *call)
 {
     if (option_value(call, "list"))
@@ -176,7 +187,9 @@ static bool run_info(invocation *call)
                    ? MISUSE(call, "--list takes no spec, and no option but --json")
                    : list_formats(call);
     if (call->operand_count == 0)
-        return MISUSE(call, "info needs SPEC, or --list");
+        return MISUSE(call, "info needs SPEC, FILE or --list");
+    if (names_a_checkpoint(call->operands[0]))
+        return print_checkpoint(call);
     fpjit_spec_info info;
     const fpjit_spec *spec = call_spec(call, call->operands[0], &info);
     if (spec && option_value(call, "source"))
@@ -207,8 +220,8 @@ static bool run_info(invocation *call)
 
 const command info_command = {
     "info",
-    "SPEC",
-    "a format's range, precision, special codes and bits per value",
+    "SPEC | FILE",
+    "a format's range, precision and bits, or a checkpoint's tensors",
     0,
     1,
     {{"list", NULL, "name the written formats that ship"},

@@ -23,12 +23,11 @@ static const named_tensor *open_tensor(invocation *call, tensor_file *file)
     else if (!t)
         error_write(&call->error, FPJIT_ERROR_ARGUMENT,
                     "%s has %zu tensors; choose one with --tensor NAME", path, file->count);
-    else if (!tensor_is_real(t) || !t->spec)
+    else if (!t->storage && (!tensor_is_real(t) || !t->spec))
         error_write(&call->error, FPJIT_ERROR_ARGUMENT, "'%.120s' is %s, not real numbers", t->name,
                     t->dtype->name);
-    else if (check_no_foreign_scales(file, t, &call->error) ||
-             REFUSE_IN(&call->error, "tensor '%s'", t->name))
-        return t;
+    else if (check_decodable(t, &call->error) || REFUSE_IN(&call->error, "tensor '%s'", t->name))
+        return load_input(call, file, t) ? t : NULL;
     return NULL;
 }
 

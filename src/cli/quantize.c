@@ -1,5 +1,5 @@
 /* fpjit quantize: casts a model's weights, and reports the error. */
-#include "cli/convert.h"
+#include "cli/rewrite.h"
 #include "cli/plan_file.h"
 #include "explore/loss.h"
 
@@ -23,7 +23,7 @@ static json_t *outcome_json(const fpjit_loss *o)
                      "became_not_finite", (json_int_t)o->became_not_finite);
 }
 
-static json_t *report_json(const conversion *c, const fpjit_spec *spec, const fpjit_loss *outcomes,
+static json_t *report_json(const rewrite *c, const fpjit_spec *spec, const fpjit_loss *outcomes,
                            const kept_tally *kept)
 {
     json_t *tensors = json_array();
@@ -40,7 +40,7 @@ static json_t *report_json(const conversion *c, const fpjit_spec *spec, const fp
     return json_pack("{s:s?, s:o, s:o, s:o, s:I, s:I}", "spec", spec ? fpjit_spec_text(spec) : NULL,
                      "tensors", tensors, "total", outcome_json(&outcomes[c->count]), "kept",
                      tally_json(kept), "bytes_in", (json_int_t)tensor_file_bytes(&c->input),
-                     "bytes_out", (json_int_t)c->output.contents.bytes);
+                     "bytes_out", (json_int_t)writer_bytes(&c->writer));
 }
 
 static void print_row(int name_width, const char *name, const char *shape_column,
@@ -64,7 +64,7 @@ static void print_row(int name_width, const char *name, const char *shape_column
 }
 
 /* In both reports, `spec` is NULL under a plan. */
-static void print_report(const conversion *c, const fpjit_spec *spec, const fpjit_loss *outcomes,
+static void print_report(const rewrite *c, const fpjit_spec *spec, const fpjit_loss *outcomes,
                          const kept_tally *kept)
 {
     size_t width = strlen("tensor");
@@ -77,18 +77,18 @@ static void print_report(const conversion *c, const fpjit_spec *spec, const fpji
     for (size_t i = 0; i < c->count; i++)
         if (!c->items[i].is_kept_by_rule)
             print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
-                      c->items[i].is_cast ? &outcomes[i] : NULL, spec ? NULL : c->results[i].spec);
+                      c->items[i].is_cast ? &outcomes[i] : NULL, spec && !c->items[i].is_fallback ? NULL : c->results[i].spec);
     print_row((int)width, "total", "", &outcomes[c->count], NULL);
     printf("%s: %zu bytes in, %zu bytes out\n", spec ? fpjit_spec_name(spec) : "the plan",
-           tensor_file_bytes(&c->input), c->output.contents.bytes);
+           tensor_file_bytes(&c->input), writer_bytes(&c->writer));
     if (kept->count)
         printf("%s; --also PATTERN rounds more\n", tally_line(kept).text);
 }
 
-static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool lies_as_stored,
+static bool cast_item(rewrite *c, size_t index, fpjit_spec *to, bool lies_as_stored,
                       fpjit_error *error)
 {
-    conversion_item *item = &c->items[index];
+    rewrite_item *item = &c->items[index];
     named_tensor *t = item->source;
     if (!tensor_is_real(t) || t->foreign)
         return true;
@@ -100,13 +100,37 @@ static bool cast_item(conversion *c, size_t index, fpjit_spec *to, bool lies_as_
     bool minds_rows = !spec_is_plain(to) || spec_info(to).bits % 8;
     if (minds_rows && !fold_kernel(t, error))
         return false;
-    conversion_cast(c, index, to, true);
+    rewrite_cast(c, index, to, true);
+    item->keeps_codes = t->storage && t->is_quantized && tensor_decodes_like(t, to);
     return check_rotation_fits(to, t->view.rows, t->view.columns, error) ||
            REFUSE_WITH_ADVICE(error, ". --keep copies it unchanged");
 }
 
-static bool choose_specs(invocation *call, conversion *c, const plan_file *plan, fpjit_spec *usual,
-                         kept_tally *kept)
+/* What the layout cannot hold gets the fallback, if there is one. */
+static bool check_held(invocation *call, rewrite *c, size_t index, fpjit_spec *fallback)
+{
+    rewrite_item *item = &c->items[index];
+    named_tensor *result = &c->results[index];
+    result->layer = item->source->layer;
+    if (tensor_measure(result, &call->error) && destination_holds(&c->to, result, &call->error))
+        return true;
+    bool has_nearest = strstr(call->error.message, "the nearest that");
+    if (!item->is_cast)
+        return result->is_quantized && has_nearest &&
+               REFUSE_WITH_ADVICE(&call->error, ". --also rounds it again");
+    if (!has_nearest)
+        return REFUSE_WITH_ADVICE(&call->error, ". --keep copies it unchanged");
+    if (!fallback)
+        return REFUSE_WITH_ADVICE(&call->error, ". --fallback SPEC is for tensors like it");
+    item->is_fallback = true;
+    fpjit_spec_free(item->own_spec);
+    item->own_spec = NULL;
+    return cast_item(c, index, fallback, false, &call->error) && tensor_measure(result, &call->error) &&
+           destination_holds(&c->to, result, &call->error);
+}
+
+static bool choose_specs(invocation *call, rewrite *c, const plan_file *plan, fpjit_spec *usual,
+                         fpjit_spec *fallback, kept_tally *kept)
 {
     bool has_work = false;
     plan_file_mark_layers(plan, &c->input);
@@ -118,13 +142,14 @@ static bool choose_specs(invocation *call, conversion *c, const plan_file *plan,
         if (!is_planned && found == TAKEN)
             to = usual;
         bool lies_as_stored = is_planned && plan->lies_as_stored;
-        if (to && found != KEPT_BY_USER && !cast_item(c, i, to, lies_as_stored, &call->error))
+        if ((to && found != KEPT_BY_USER && !cast_item(c, i, to, lies_as_stored, &call->error)) ||
+            !check_held(call, c, i, fallback))
             return REFUSE_IN(&call->error, "tensor '%s'", t->name);
         c->items[i].is_kept_by_rule = !is_planned && found == KEPT_BY_RULE;
         tally_add(kept, t, c->items[i].is_kept_by_rule);
         has_work |= c->items[i].is_cast;
     }
-    if (!conversion_check_foreign(call, c, has_work))
+    if (!rewrite_check_foreign(call, c, has_work))
         return false;
     /* A shard may hold only a head, and a user may keep all. */
     if (has_work || kept->count == 0 || c->input.is_one_shard || !usual || *c->chosen.skip)
@@ -135,11 +160,11 @@ static bool choose_specs(invocation *call, conversion *c, const plan_file *plan,
 }
 
 /* The last outcome is the total. */
-static bool write_all(invocation *call, conversion *c, const uint64_t *seed, fpjit_loss *outcomes)
+static bool write_all(invocation *call, rewrite *c, const uint64_t *seed, fpjit_loss *outcomes)
 {
     for (size_t i = 0; i < c->count; i++) {
         const fpjit_tensor *result = &c->results[i].view;
-        if (!conversion_write(call, c, i, seed))
+        if (!rewrite_write(call, c, i, seed))
             return false;
         if (c->items[i].is_cast) {
             outcomes[i].size = sizeof *outcomes;
@@ -148,12 +173,13 @@ static bool write_all(invocation *call, conversion *c, const uint64_t *seed, fpj
                 return false;
             loss_add(&outcomes[c->count], &outcomes[i]);
         }
-        conversion_advance(call, c, i);
+        if (!rewrite_advance(call, c, i))
+            return false;
     }
-    return output_commit(&c->output, &call->error);
+    return writer_commit(&c->writer, &call->error);
 }
 
-static bool quantize(invocation *call, conversion *c, plan_file *plan)
+static bool quantize(invocation *call, rewrite *c, plan_file *plan)
 {
     const char *to = option_value(call, "to"), *plan_path = option_value(call, "plan");
     if (!to && !plan_path)
@@ -165,7 +191,10 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
                       "a .npy file cannot hold a spec and scales; name the output .safetensors");
     fpjit_spec_info info = {0};
     fpjit_spec *usual = to ? call_spec(call, to, &info) : NULL;
-    if ((to && !usual) ||
+    const char *second = option_value(call, "fallback");
+    fpjit_spec *fallback = second && (usual || !to) ? call_spec(call, second, NULL) : NULL;
+    info.is_stochastic |= fallback && spec_info(fallback).is_stochastic;
+    if ((to && !usual) || (second && !fallback) ||
         (plan_path && !(check_not_same_file(call->operands[1], plan_path, &call->error) &&
                         plan_file_open(plan, plan_path, &call->error))))
         return false;
@@ -173,16 +202,17 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
     const uint64_t *seed = NULL;
     kept_tally kept = {0};
     if (!option_seed(call, info.is_stochastic || plan->is_stochastic, &seed_value, &seed) ||
-        !conversion_open(call, c, OUTPUT_QUANTIZED, NULL) ||
+        !rewrite_open(call, c, OUTPUT_QUANTIZED, NULL) ||
         !plan_file_check_input(plan, &c->input, &call->error) ||
-        !roles_assign(&c->input, &call->error) || !choose_specs(call, c, plan, usual, &kept))
+        !choose_specs(call, c, plan, usual, fallback, &kept) || !share_tensor_scales(call, c))
         return false;
+    c->to.may_invert = true;
 
     const fpjit_spec *spec = plan_path ? NULL : usual;
     fpjit_loss *outcomes = calloc(c->count + 1, sizeof *outcomes);
     if (!outcomes)
         return REFUSE_MEMORY(&call->error);
-    bool done = conversion_create(call, c) && write_all(call, c, seed, outcomes);
+    bool done = rewrite_create(call, c) && write_all(call, c, seed, outcomes);
     if (done && option_value(call, "json"))
         done = print_json(call, report_json(c, spec, outcomes, &kept));
     else if (done)
@@ -193,10 +223,10 @@ static bool quantize(invocation *call, conversion *c, plan_file *plan)
 
 static bool run_quantize(invocation *call)
 {
-    conversion c = {0};
+    rewrite c = {0};
     plan_file plan = {0};
     bool done = quantize(call, &c, &plan);
-    conversion_close(&c);
+    rewrite_close(&c);
     plan_file_close(&plan);
     return done;
 }
@@ -209,6 +239,10 @@ const command quantize_command = {
     2,
     {{"to", "SPEC", "the spec for the layers' weights, or for those that a plan lacks"},
      {"plan", "FILE", "a spec for each tensor, from `fpjit sweep --plan`"},
+     {"fallback", "SPEC", "the spec for tensors that the layout cannot hold in their own"},
+     LAYOUT_OPTION,
+     ACTIVATIONS_OPTION,
+     SHARD_OPTION,
      ALSO_OPTION,
      TENSORS_OPTION,
      KEEP_OPTION,

@@ -73,13 +73,15 @@ static const char *cut_tensor_name(char *path)
     return NULL;
 }
 
-static bool open_port(run_port *port, fpjit_error *error)
+static bool open_port(invocation *call, run_port *port)
 {
+    fpjit_error *error = &call->error;
     port->path = strdup(port->argument);
     if (!port->path)
         return REFUSE_MEMORY(error);
     const char *named = cut_tensor_name(port->path);
-    if (!tensor_file_open(&port->file, port->path, fpjit_spec_text(port->spec), error))
+    /* An input with no scales asks for another tool's tensors as they are stored. */
+    if (!(spec_is_plain(port->spec) ? tensor_file_open_raw : tensor_file_open)(&port->file, port->path, fpjit_spec_text(port->spec), error))
         return false;
     const named_tensor *t = !named && port->file.count == 1
                                 ? port->file.tensors
@@ -89,6 +91,8 @@ static bool open_port(run_port *port, fpjit_error *error)
                       port->path, named ? named : port->name, port->name);
     if (!t->spec)
         return REFUSE(error, "no kernel reads a tensor of %s", t->dtype->name);
+    if (!load_input(call, &port->file, t))
+        return false;
     port->tensor = *t;
     if (t->columns)
         port->tensor.shape = (shape){2, {t->view.rows, t->view.columns}};
@@ -110,7 +114,7 @@ static bool read_inputs(invocation *call, program_run *run)
         run_port *port = &inputs->ports[i];
         if (!port->argument)
             return MISUSE(call, "the input '%s' needs a file: %s=FILE", port->name, port->name);
-        if (!open_port(port, &call->error))
+        if (!open_port(call, port))
             return REFUSE_IN(&call->error, "input '%s'", port->name);
         inputs->views[i] = port->tensor.view;
         for (const run_port *out = outputs->ports; out < outputs->ports + outputs->count; out++)

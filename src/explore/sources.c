@@ -7,9 +7,11 @@ enum { SAMPLE_SIDE = 1024 };
 
 static bool cannot_be_measured(const named_tensor *t, fpjit_error *reason)
 {
+    if (t->foreign && t->storage)
+        return !check_decodable(t, reason);
     if (t->foreign == FOREIGN_CODES && t->partner)
         return !REFUSE(reason,
-                       "it is another tool's %s codes, and nothing records how '%.200s' applies",
+                       "it is another tool's %s codes, and no config says how '%.200s' applies",
                        t->dtype->name, t->partner);
     if (t->foreign == FOREIGN_CODES)
         return !REFUSE(reason, "it is %s, and any scales of it may be in another shard",
@@ -33,10 +35,11 @@ static bool add_tensor(fpjit_sweep *s, named_tensor *t, fpjit_error *error)
     *added = (swept_tensor){.name = strdup(t->name),
                             .shape = t->shape,
                             .view = *view,
+                            .in_file = s->file.path ? t : NULL,
                             .layer = t->layer,
                             .rows = is_turned ? view->columns : view->rows,
                             .columns = is_turned ? view->rows : view->columns,
-                            .own_bytes = tensor_bytes(&dense),
+                            .own_bytes = t->storage ? tensor_stored_bytes(t) : tensor_bytes(&dense),
                             .losses = calloc(s->candidate_count, sizeof *added->losses)};
     return (added->name && added->losses) || REFUSE_MEMORY(error);
 }

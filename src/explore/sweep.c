@@ -1,6 +1,8 @@
 /* A sweep's life: its creation, and the measuring of its losses. */
 #include "explore/sweep.h"
 
+#include "files/storage.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -127,29 +129,19 @@ typedef struct sweep_run {
 
 static bool take_in_hand(sweep_run *run, const swept_tensor *t, fpjit_error *error)
 {
-    enum { ALIGNMENT = 64 };
     run->view = t->view;
-    if (!run->sweep->file.path || run->sweep->reads_in_place)
+    if (!t->in_file || (run->sweep->reads_in_place && !tensor_is_scattered(t->in_file)))
         return true;
-    size_t bytes = tensor_bytes(&t->view) + (size_t)PART_COUNT * ALIGNMENT;
+    size_t bytes = planes_place(&run->view, NULL);
     if (bytes > run->copy.bytes) {
         free(run->copy.data);
         run->copy = (mapping){malloc(bytes), bytes};
     }
     if (!run->copy.data)
         return REFUSE_MEMORY(error);
-    uint8_t *at = run->copy.data;
-    for (part p = 0; p < PART_COUNT; p++) {
-        fpjit_plane *plane = part_plane(&run->view, p);
-        if (!plane->data)
-            continue;
-        at += -(uintptr_t)at % ALIGNMENT;
-        if (!tensor_file_read(&run->sweep->file, plane->data, plane->bytes, at, error))
-            return REFUSE_IN(error, "%s", run->sweep->source);
-        plane->data = at;
-        at += plane->bytes;
-    }
-    return true;
+    planes_place(&run->view, run->copy.data);
+    return tensor_file_copy(&run->sweep->file, t->in_file, run->context, &run->view, error) ||
+           REFUSE_IN(error, "%s", run->sweep->source);
 }
 
 static bool measure_along_inputs(const sweep_run *run, const swept_tensor *t,

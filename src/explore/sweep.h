@@ -13,6 +13,7 @@ typedef struct swept_tensor {
     char *name;
     shape shape;
     fpjit_tensor view;
+    const named_tensor *in_file; /* NULL if the caller holds it. */
     fpjit_layer layer;
     int64_t rows, columns; /* As a candidate sees them, with a row for each output. */
     uint64_t own_bytes;

@@ -10,7 +10,7 @@ static int by_name(const void *a, const void *b)
     return strverscmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* `homes` gets the name of each tensor's shard. */
+/* `homes` gets the name of each tensor's shard. The checkpoint now owns their specs. */
 static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const char *name,
                           json_t *homes, fpjit_error *error)
 {
@@ -18,7 +18,7 @@ static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const cha
     if (!all)
         return REFUSE_MEMORY(error);
     file->tensors = all;
-    for (const named_tensor *t = shard->tensors; t < shard->tensors + shard->count; t++) {
+    for (named_tensor *t = shard->tensors; t < shard->tensors + shard->count; t++) {
         const char *other = json_string_value(json_object_get(homes, t->name));
         if (other)
             return REFUSE(error, "'%.120s' is in both %.120s and %.120s; give one file or an index",
@@ -26,7 +26,12 @@ static bool adopt_tensors(tensor_file *file, const tensor_file *shard, const cha
         if (json_object_set_new(homes, t->name, json_string_nocheck(name)) != 0)
             return REFUSE_MEMORY(error);
         all[file->count++] = *t;
+        t->spec = NULL;
+        t->storage = NULL;
     }
+    if (shard != file->shards && !shard->layout != !file->layout)
+        return REFUSE(error, "only some of its shards are GGUF files");
+    file->layout = shard->layout;
     if (shard->metadata && !file->metadata)
         file->metadata = json_object();
     return !shard->metadata || json_object_update_missing(file->metadata, shard->metadata) == 0 ||
@@ -50,7 +55,7 @@ static bool open_shards(tensor_file *file, const char **names, size_t count, jso
         if (!path)
             return REFUSE_MEMORY(error);
         tensor_file *shard = &file->shards[file->shard_count++];
-        if (!shard_open(shard, path, error))
+        if (!shard_open(shard, path, file->is_raw, error))
             return REFUSE_IN(error, "the shard %s", names[i]);
         if (!adopt_tensors(file, shard, names[i], homes, error))
             return false;
@@ -61,6 +66,15 @@ static bool open_shards(tensor_file *file, const char **names, size_t count, jso
 static bool stays_in_folder(const char *name)
 {
     return name[0] && name[0] != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
+}
+
+/* An index also lists the planes of quantized tensors. */
+static bool stores(const tensor_file *file, const char *name)
+{
+    for (size_t i = 0; i < file->shard_count; i++)
+        if (json_object_get(file->shards[i].header, name))
+            return true;
+    return false;
 }
 
 static bool open_mapped(tensor_file *file, json_t *map, const char **names, json_t *homes,
@@ -78,7 +92,7 @@ static bool open_mapped(tensor_file *file, json_t *map, const char **names, json
     if (!open_shards(file, names, count, homes, error))
         return false;
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at))
-        if (!json_object_get(homes, json_object_iter_key(at)))
+        if (!json_object_get(homes, json_object_iter_key(at)) && !stores(file, json_object_iter_key(at)))
             return REFUSE(error, "the index puts '%.120s' in %.120s, which has no such tensor",
                           json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
     return true;

@@ -158,3 +158,17 @@ bool check_rotation_fits(const fpjit_spec *spec, int64_t rows, int64_t columns, 
                   "the spec rotates runs of %d, which does not divide a %s of %" PRId64 " values",
                   run, is_down ? "column" : "row", length);
 }
+
+bool shape_read(const json_t *sizes, shape *out, fpjit_error *error)
+{
+    if (!json_is_array(sizes) || json_array_size(sizes) > MOST_DIMENSIONS)
+        return REFUSE(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
+    out->rank = (int)json_array_size(sizes);
+    for (int i = 0; i < out->rank; i++) {
+        const json_t *size = json_array_get(sizes, (size_t)i);
+        out->sizes[i] = json_integer_value(size);
+        if (!json_is_integer(size) || out->sizes[i] < 0)
+            return REFUSE(error, "size %d of its shape is negative or not a whole number", i + 1);
+    }
+    return true;
+}

@@ -37,7 +37,7 @@ bool tensor_of_entry(const fpjit_file_entry *entries, size_t index, named_tensor
     return read_fields(&entry, t, error) || REFUSE_IN(error, "tensor '%s'", entry.name);
 }
 
-static bool check_names_differ(name_index sorted, fpjit_error *error)
+bool check_names_differ(name_index sorted, fpjit_error *error)
 {
     for (size_t i = 1; i < sorted.count; i++)
         if (strcmp(sorted.tensors[i - 1]->name, sorted.tensors[i]->name) == 0)

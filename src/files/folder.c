@@ -137,6 +137,11 @@ static bool is_usual_shard(const char *name)
            strncmp(name, "model-", 6) == 0 && shard.stem_length == strlen("model");
 }
 
+static bool is_no_gguf(const char *name)
+{
+    return !path_ends_in(name, ".gguf");
+}
+
 static bool is_no_adapter(const char *name)
 {
     return !has_any(name, WORDS("adapter", "lora"));
@@ -154,8 +159,9 @@ static bool check_none_missing(const listing *l, fpjit_error *error)
 static bool read_listed(tensor_file *file, listing l, fpjit_error *error)
 {
     if (l.count == 0)
-        return REFUSE(error, "it is a directory with no .safetensors file");
+        return REFUSE(error, "it is a directory with no .safetensors or .gguf file");
     narrow(&l, is_no_adapter);
+    narrow(&l, is_no_gguf);
     name_test *const preferences[] = {is_model_name, is_usual_index, is_index_name, is_usual_shard,
                                       is_numbered};
     for (size_t i = 0; i < sizeof preferences / sizeof *preferences; i++)
@@ -180,7 +186,8 @@ static bool read_listed(tensor_file *file, listing l, fpjit_error *error)
 static int may_be_the_model(const struct dirent *entry)
 {
     return entry->d_name[0] != '.' &&
-           (is_index_name(entry->d_name) || path_ends_in(entry->d_name, ".safetensors"));
+           (is_index_name(entry->d_name) || path_ends_in(entry->d_name, ".safetensors") ||
+            !is_no_gguf(entry->d_name));
 }
 
 bool checkpoint_read_folder(tensor_file *file, fpjit_error *error)

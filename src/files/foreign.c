@@ -1,7 +1,7 @@
-/* Layers that another tool quantized. Nothing records how their tensors go together, so they are
- * told by what they hold: codes, and beside them anything but a bias. */
+/* Codes that no config describes. Nothing says how their scales apply, so they are never decoded,
+ * and no part of their layer is rounded. They are told by having more beside them than a bias. */
+#include "files/gguf/gguf.h"
 #include "files/names.h"
-#include "files/tensor_file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -71,9 +71,9 @@ static named_tensor *codes_with_start_of(const search *s, const char *name)
     return NULL;
 }
 
-/* `t` is NULL for a name that is in another shard. */
-static named_tensor *codes_served_by(const search *s, const char *name, const named_tensor *t)
+static named_tensor *codes_served_by(const search *s, const named_tensor *t)
 {
+    const char *name = t->name;
     named_tensor *codes = codes_with_start_of(s, name);
     size_t length = layer_length(name);
     if (codes || strcmp(name + length, "bias") == 0 || path_ends_in(name, "_bias"))
@@ -82,24 +82,24 @@ static named_tensor *codes_served_by(const search *s, const char *name, const na
     if (codes && codes != t && !is_narrow_float(codes))
         return codes;
     /* A model may be all FP8, with no scales. Some tools keep them in a module of their own. */
-    bool is_other_type = !t || (codes && t->dtype != codes->dtype);
-    if (codes && length && codes->shape.rank >= 2 && is_other_type)
+    if (codes && length && codes->shape.rank >= 2 && t->dtype != codes->dtype)
         return codes;
     for (size_t end = length + 1; end-- > 0;) {
         codes = end == 0 || name[end - 1] == '.' ? codes_of_layer(s, name, end) : NULL;
         if (codes && codes != t && is_narrow_float(codes) && is_named_like_scales(name + end) &&
-            !(t && t->dtype == codes->dtype && end < length))
+            !(t->dtype == codes->dtype && end < length))
             return codes;
     }
     return NULL;
 }
 
-static void pair(const search *s, const char *name, named_tensor *t)
+static void pair(const search *s, named_tensor *t)
 {
-    named_tensor *codes = t && t->is_quantized ? NULL : codes_served_by(s, name, t);
+    const char *name = t->name;
+    named_tensor *codes = t->is_quantized ? NULL : codes_served_by(s, t);
     if (!codes)
         return;
-    if (t && t->foreign != FOREIGN_CODES) {
+    if (t->foreign != FOREIGN_CODES) {
         t->foreign = FOREIGN_COMPANION;
         t->partner = codes->name;
     }
@@ -115,8 +115,7 @@ static void spread_over_layer(const search *s, named_tensor *t)
     if (t->foreign || t->is_quantized || !is_narrow_float(t))
         return;
     const named_tensor *first = codes_of_layer(s, t->name, layer_length(t->name));
-    bool has_unknown_shards = s->file->is_one_shard && !s->file->shard_index;
-    if (first->foreign == FOREIGN_CODES || has_unknown_shards) {
+    if (first->foreign == FOREIGN_CODES || s->file->is_one_shard) {
         t->foreign = FOREIGN_CODES;
         t->partner = first->partner;
     }
@@ -124,6 +123,10 @@ static void spread_over_layer(const search *s, named_tensor *t)
 
 bool foreign_layers_find(tensor_file *file, fpjit_error *error)
 {
+    if (tensor_file_is_gguf(file))
+        return true;
+    for (size_t i = 0; i < file->count; i++)
+        file->tensors[i].foreign = NOT_FOREIGN;
     search s = {file, json_object()};
     bool done = s.layers != NULL;
     for (size_t i = 0; done && i < file->count; i++) {
@@ -133,14 +136,8 @@ bool foreign_layers_find(tensor_file *file, fpjit_error *error)
             done = json_object_setn_new_nocheck(s.layers, t->name, length,
                                                 json_integer(t - file->tensors)) == 0;
     }
-    for (size_t i = 0; done && i < file->count; i++) {
-        named_tensor *t = &file->tensors[file->by_name.tensors[i] - file->tensors];
-        pair(&s, t->name, t);
-    }
-    json_t *homes = json_object_get(file->shard_index, "weight_map");
-    for (void *at = json_object_iter(homes); done && at; at = json_object_iter_next(homes, at))
-        if (!tensor_file_find(file, json_object_iter_key(at)))
-            pair(&s, json_object_iter_key(at), NULL);
+    for (size_t i = 0; done && i < file->count; i++)
+        pair(&s, &file->tensors[file->by_name.tensors[i] - file->tensors]);
     for (size_t i = 0; done && i < file->count; i++)
         spread_over_layer(&s, &file->tensors[i]);
     json_decref(s.layers);
@@ -152,8 +149,11 @@ bool lacks_its_scales(const named_tensor *t)
     return t->foreign == FOREIGN_CODES && is_narrow_float(t);
 }
 
-bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error)
+bool check_decodable(const named_tensor *t, fpjit_error *error)
 {
+    if (t->foreign && t->storage)
+        return REFUSE_AS(error, FPJIT_ERROR_UNSUPPORTED, "it is %s, which fpjit cannot decode",
+                         t->storage->blocks->name);
     if (!lacks_its_scales(t))
         return true;
     if (!t->partner)
@@ -162,8 +162,7 @@ bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpj
                       "of the whole checkpoint",
                       t->dtype->name);
     return REFUSE(error,
-                  "it is %s, and '%.100s'%s looks like its scales. fpjit does not know how another "
-                  "tool applies them, and will not read the codes without them",
-                  t->dtype->name, t->partner,
-                  tensor_file_find(file, t->partner) ? "" : ", in another shard,");
+                  "it is %s, and '%.100s' looks like its scales. No config beside the file says "
+                  "how they apply, and fpjit will not read the codes without them",
+                  t->dtype->name, t->partner);
 }

@@ -1,5 +1,5 @@
 /* Opens a file of tensors, and says what it is when it is something else. */
-#include "files/tensor_file.h"
+#include "files/gguf/gguf.h"
 
 #include "base/utf8.h"
 
@@ -48,7 +48,6 @@ static const char *describe_impostor(const mapping *contents)
         {"\x80\x03", "a Python pickle; save it as .safetensors or .npy"},
         {"\x80\x04", "a Python pickle; save it as .safetensors or .npy"},
         {"\x80\x05", "a Python pickle; save it as .safetensors or .npy"},
-        {"GGUF", "a GGUF file; only .safetensors and .npy are read"},
         {"\x1f\x8b", "compressed with gzip; unpack it first"},
         {"<!", "a web page, as a failed download leaves"},
         {"<html", "a web page, as a failed download leaves"},
@@ -65,7 +64,7 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
     if (fstat(descriptor, &facts) != 0)
         return REFUSE_SYSTEM(error, errno, "cannot open it");
     if (!S_ISREG(facts.st_mode))
-        return REFUSE(error, "it is %s; give a .safetensors or .npy file",
+        return REFUSE(error, "it is %s; give a .safetensors, .gguf or .npy file",
                       S_ISDIR(facts.st_mode) ? "a directory" : "a pipe or a device");
     if (facts.st_size == 0)
         return REFUSE(error, "the file is empty");
@@ -76,6 +75,35 @@ static bool map_contents(tensor_file *file, int descriptor, fpjit_error *error)
     file->contents = (mapping){data, (size_t)facts.st_size};
     file->descriptor = descriptor;
     return true;
+}
+
+/* llama.cpp writes a large model in numbered parts, of which the first has the metadata. */
+static bool read_all_parts(tensor_file *file, shard_name own, fpjit_error *error)
+{
+    enum { MOST_PARTS = 9999 };
+    if (own.count > MOST_PARTS)
+        return REFUSE(error, "by its name it is one of %llu parts, and the limit is %d", own.count,
+                      MOST_PARTS);
+    const char **names = (const char **)calloc(own.count, sizeof *names);
+    bool done = names || REFUSE_MEMORY(error);
+    for (size_t i = 0; done && i < own.count; i++) {
+        json_t *name = json_sprintf("%.*s-%05zu-of-%05llu%s", (int)own.stem_length, own.name, i + 1,
+                                    own.count, own.ending);
+        done = (names[i] = tensor_file_keep(file, name, error));
+    }
+    done = done && checkpoint_read_shards(file, names, own.count, error);
+    free((void *)names);
+    return done;
+}
+
+static bool check_is_whole(const tensor_file *file, fpjit_error *error)
+{
+    const char *count = json_string_value(json_object_get(file->metadata, "split.tensors.count"));
+    return !count || strtoull(count, NULL, 10) == file->count ||
+           REFUSE(error,
+                  "it has %zu of its model's %.20s tensors; keep all parts in one folder, under "
+                  "names like model-00001-of-00002.gguf",
+                  file->count, count);
 }
 
 static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard,
@@ -97,6 +125,9 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
         return false;
     if (!is_shard && starts_with(&start, "\x93NUMPY"))
         return npy_read(file, raw_spec, error);
+    shard_name own = shard_name_parse(file_name_of(file->path));
+    if (starts_with(&start, "GGUF"))
+        return !is_shard && own.count > 1 ? read_all_parts(file, own, error) : gguf_read(file, error);
     if (looks_like_safetensors(&start))
         return safetensors_read(file, error) && (is_shard || find_own_checkpoint(file, error));
     if (!is_shard && looks_like_json(&start))
@@ -105,17 +136,48 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
     return impostor ? REFUSE(error, "it is %s", impostor) : safetensors_read(file, error);
 }
 
+static bool open_as(tensor_file *file, const char *raw_spec, fpjit_error *error)
+{
+    bool opened = read_contents(file, raw_spec, false, error) && tensor_file_index(file, error);
+    file->is_model = file->shards || is_model_name(file_name_of(file->path));
+    if (opened && file->layout)
+        opened = check_names_differ(file->by_name, error) && check_is_whole(file, error);
+    else if (opened && !file->is_raw)
+        opened = layers_read(file, error);
+    return json_had_memory(opened, error) || REFUSE_IN(error, "%s", file->path);
+}
+
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec, fpjit_error *error)
 {
     *file = (tensor_file){.path = path};
-    bool opened = read_contents(file, raw_spec, false, error) && tensor_file_index(file, error);
-    return json_had_memory(opened, error) || REFUSE_IN(error, "%s", path);
+    return open_as(file, raw_spec, error);
 }
 
-bool shard_open(tensor_file *file, const char *path, fpjit_error *error)
+bool tensor_file_open_raw(tensor_file *file, const char *path, const char *raw_spec,
+                          fpjit_error *error)
 {
-    *file = (tensor_file){.path = path};
+    *file = (tensor_file){.path = path, .is_raw = true};
+    return open_as(file, raw_spec, error);
+}
+
+bool shard_open(tensor_file *file, const char *path, bool is_raw, fpjit_error *error)
+{
+    *file = (tensor_file){.path = path, .is_raw = is_raw};
     return read_contents(file, NULL, true, error);
+}
+
+const char *tensor_file_keep(tensor_file *file, json_t *text, fpjit_error *error)
+{
+    file->strings = file->strings ? file->strings : json_array();
+    if (json_array_append_new(file->strings, text) == 0)
+        return json_string_value(text);
+    error_write(error, FPJIT_ERROR_MEMORY, "out of memory");
+    return NULL;
+}
+
+const char *shard_advice(const tensor_file *file)
+{
+    return file->is_one_shard ? " in this shard; give the folder of the whole checkpoint" : "";
 }
 
 void tensor_file_close(tensor_file *file)
@@ -124,8 +186,11 @@ void tensor_file_close(tensor_file *file)
         free((void *)file->shards[i].path);
         tensor_file_close(&file->shards[i]);
     }
-    for (size_t i = 0; i < file->count && !file->shards; i++)
-        fpjit_spec_free(file->tensors[i].spec);
+    for (named_tensor *t = file->tensors; t && t < file->tensors + file->count; t++) {
+        fpjit_spec_free(t->spec);
+        free(t->storage ? t->storage->loaded : NULL);
+        free(t->storage);
+    }
     for (size_t i = 0; i < file->copy_count; i++)
         munmap(file->copies[i].data, file->copies[i].bytes);
     if (file->contents.data) {
@@ -140,12 +205,14 @@ void tensor_file_close(tensor_file *file)
     free(file->index_path);
     json_decref(file->metadata);
     json_decref(file->header);
+    json_decref(file->strings);
+    free(file->pairs.data);
     *file = (tensor_file){0};
 }
 
 size_t tensor_file_bytes(const tensor_file *file)
 {
-    size_t bytes = file->contents.bytes;
+    size_t bytes = file->shards ? 0 : file->contents.bytes;
     for (size_t i = 0; i < file->shard_count; i++)
         bytes += file->shards[i].contents.bytes;
     return bytes;

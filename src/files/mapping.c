@@ -3,6 +3,7 @@
 #include "files/tensor_file.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -61,4 +62,32 @@ void tensor_file_release(const tensor_file *file, const fpjit_tensor *tensor)
     mapping_release(file->contents, tensor);
     for (size_t i = 0; i < file->shard_count; i++)
         mapping_release(file->shards[i].contents, tensor);
+}
+
+static int by_position(const void *left, const void *right)
+{
+    const fpjit_plane *a = &(*(const named_tensor *const *)left)->entry;
+    const fpjit_plane *b = &(*(const named_tensor *const *)right)->entry;
+    if (a->data != b->data)
+        return a->data < b->data ? -1 : 1;
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+bool check_no_overlap(const tensor_file *file, fpjit_error *error)
+{
+    const named_tensor **sorted = (const named_tensor **)calloc(file->count + 1, sizeof *sorted);
+    if (!sorted)
+        return REFUSE_MEMORY(error);
+    for (size_t i = 0; i < file->count; i++)
+        sorted[i] = &file->tensors[i];
+    qsort((void *)sorted, file->count, sizeof *sorted, by_position);
+    bool apart = true;
+    for (size_t i = 1; apart && i < file->count; i++) {
+        const fpjit_plane *before = &sorted[i - 1]->entry;
+        if ((uint8_t *)before->data + before->bytes > (uint8_t *)sorted[i]->entry.data)
+            apart = REFUSE(error, "the offsets of '%.120s' and '%.120s' overlap",
+                           sorted[i - 1]->name, sorted[i]->name);
+    }
+    free((void *)sorted);
+    return apart;
 }

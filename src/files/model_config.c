@@ -2,16 +2,11 @@
 #include "files/tensor_file.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 bool model_config_read(const tensor_file *file, model_config *config, fpjit_error *error)
 {
-    char *path = path_beside(file->path, "config.json");
-    if (!path)
-        return REFUSE_MEMORY(error);
-    bool exists = access(path, F_OK) == 0;
-    json_t *whole = exists ? json_file_read(path, error) : NULL;
-    bool done = !exists || whole || REFUSE_IN(error, "%s", path);
+    json_t *whole = NULL;
+    bool done = json_beside(file, "config.json", &whole, error);
 
     /* A model of several parts has a config for its language model. */
     const json_t *inner = json_object_get(whole, "text_config");
@@ -23,6 +18,5 @@ bool model_config_read(const tensor_file *file, model_config *config, fpjit_erro
     config->vocabulary =
         json_is_string(size) ? strtod(json_string_value(size), NULL) : json_number_value(size);
     json_decref(whole);
-    free(path);
     return done;
 }

@@ -13,6 +13,8 @@ static int by_name(const void *a, const void *b)
 bool tensor_file_index(tensor_file *file, fpjit_error *error)
 {
     name_index *all = &file->by_name;
+    free((void *)all->tensors);
+    all->count = 0;
     all->tensors = (const named_tensor **)calloc(file->count + 1, sizeof *all->tensors);
     if (!all->tensors)
         return REFUSE_MEMORY(error);

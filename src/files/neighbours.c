@@ -10,7 +10,7 @@
 
 #define ADVICE "choose another name"
 
-static bool are_same_file(const char *first, const char *second)
+bool are_same_file(const char *first, const char *second)
 {
     struct stat a, b;
     return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
@@ -79,7 +79,7 @@ static bool check_outside_checkpoint(const char *path, const tensor_file *input,
 static const char *describe_old_tensors(const char *path, output_kind kind, fpjit_error *reason)
 {
     tensor_file old;
-    bool is_sound = shard_open(&old, path, reason), is_quantized = false;
+    bool is_sound = shard_open(&old, path, false, reason), is_quantized = false;
     for (size_t i = 0; is_sound && i < old.count; i++)
         is_quantized |= old.tensors[i].is_quantized;
     tensor_file_close(&old);
@@ -120,7 +120,9 @@ static bool check_replaces_its_kind(const char *path, output_kind kind, fpjit_er
 bool check_output_is_harmless(const char *path, output_kind kind, const tensor_file *input,
                               fpjit_error *error)
 {
-    if (!input->path)
+    /* A folder must be new or empty. */
+    struct stat facts;
+    if (!input->path || path_ends_in(path, "/") || (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)))
         return true;
     if (!check_not_read(path, input, error))
         return false;

@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_OPEN_OUTPUTS = 64 };
+enum { MOST_OPEN_OUTPUTS = 1024, SMALLEST_EARLY_WRITE = 1 << 16 };
 
 static _Atomic(const char *) temporary_paths[MOST_OPEN_OUTPUTS];
 static atomic_uint outputs_so_far;
@@ -51,7 +51,7 @@ bool path_is_npy(const char *path)
 
 /* An absolute path with no link before its last part. A link there is itself replaced: in a hub's
  * cache, many models share the file that it points to. */
-static char *resolve(const char *path)
+char *path_resolve(const char *path)
 {
     char *resolved = NULL, *copy = strdup(path);
     char *directory = copy ? realpath(dirname(copy), NULL) : NULL;
@@ -81,7 +81,7 @@ static int above_standard_streams(int descriptor)
 
 bool paths_lead_together(const char *first, const char *second)
 {
-    char *a = resolve(first), *b = resolve(second);
+    char *a = path_resolve(first), *b = path_resolve(second);
     bool are_same = a && b && strcmp(a, b) == 0;
     free(a);
     free(b);
@@ -126,7 +126,7 @@ static bool create(output_file *out, const char *path, size_t bytes, fpjit_error
     exists = lstat(path, &old) == 0 && S_ISREG(old.st_mode);
     if (exists && access(path, W_OK) != 0)
         return REFUSE_SYSTEM(error, errno, "cannot replace it");
-    out->path = resolve(path);
+    out->path = path_resolve(path);
     if (!out->path)
         return REFUSE_SYSTEM(error, errno, "cannot create it");
     if (!open_temporary(out, error))
@@ -176,7 +176,7 @@ static bool write_contents(const output_file *out)
 
 /* The new name is on disk only once its directory is. Some directories may not be read or synced.
  */
-static bool sync_directory(const char *path)
+bool sync_directory_of(const char *path)
 {
     char *copy = strdup(path);
     int directory = copy ? open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
@@ -189,14 +189,34 @@ static bool sync_directory(const char *path)
     return done;
 }
 
+void output_release(const output_file *out, const fpjit_tensor *tensor)
+{
+    mapping_release(out->contents, tensor);
+    /* The disk then works while the next tensor is made. */
+    for (part p = 0; p < PART_COUNT && !out->is_in_memory; p++) {
+        const fpjit_plane *plane = part_plane(tensor, p);
+        size_t start = (uintptr_t)plane->data - (uintptr_t)out->contents.data;
+        if (start < out->contents.bytes && plane->bytes >= SMALLEST_EARLY_WRITE)
+            sync_file_range(out->descriptor, (off_t)start, (off_t)plane->bytes,
+                            SYNC_FILE_RANGE_WRITE);
+    }
+}
+
+bool output_sync(output_file *out, fpjit_error *error)
+{
+    out->is_synced = out->is_synced || (write_contents(out) && fsync(out->descriptor) == 0);
+    return out->is_synced || REFUSE_SYSTEM(error, errno, "cannot write %s", out->path);
+}
+
 bool output_commit(output_file *out, fpjit_error *error)
 {
+    if (!output_sync(out, error))
+        return false;
     char self[64];
     snprintf(self, sizeof self, "/proc/self/fd/%d", out->descriptor);
-    if (!write_contents(out) || fsync(out->descriptor) != 0 ||
-        (out->is_nameless &&
+    if ((out->is_nameless &&
          linkat(AT_FDCWD, self, AT_FDCWD, out->temporary_path, AT_SYMLINK_FOLLOW) != 0) ||
-        rename(out->temporary_path, out->path) != 0 || !sync_directory(out->path))
+        rename(out->temporary_path, out->path) != 0 || !sync_directory_of(out->path))
         return REFUSE_SYSTEM(error, errno, "cannot write %s", out->path);
     return true;
 }

@@ -66,6 +66,22 @@ static bool is_among_experts(const char *name)
 
 /* ---- Layers ---- */
 
+static bool is_named_as_conv1d(const parsed_name *p)
+{
+    return is_any(p->module, WORDS("c_attn", "q_attn", "c_fc", "c_proj"));
+}
+
+static bool uses_conv1d(const model_config *config)
+{
+    return is_any(config->type, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
+}
+
+bool is_conv1d(const model_config *config, const char *name)
+{
+    parsed_name p = parse_name(name);
+    return uses_conv1d(config) && is_named_as_conv1d(&p);
+}
+
 /* A bias has an entry for each output. It stays in its layer if the weight is parametrized. */
 static bool bias_fits_second_axis(const model_facts *m, const named_tensor *t, const parsed_name *p)
 {
@@ -93,9 +109,7 @@ static fpjit_layer layer_of(const model_facts *m, const named_tensor *t, const p
     if (strcmp(p->leaf, "kernel") == 0)
         return FPJIT_LAYER_TRANSPOSED;
     if (s->rank == 2) {
-        bool is_conv1d =
-            m->has_conv1d && is_any(p->module, WORDS("c_attn", "q_attn", "c_fc", "c_proj"));
-        return is_conv1d || (is_named_as_weight(p->leaf) && bias_fits_second_axis(m, t, p))
+        return (m->has_conv1d && is_named_as_conv1d(p)) || (is_named_as_weight(p->leaf) && bias_fits_second_axis(m, t, p))
                    ? FPJIT_LAYER_TRANSPOSED
                    : FPJIT_LAYER_LINEAR;
     }
@@ -224,11 +238,51 @@ static bool finds_conv1d(const model_facts *m)
         if (widens && t->shape.rank == 2 && sizes[0] != sizes[1])
             return sizes[0] < sizes[1];
     }
-    return is_any(m->config.type, WORDS("gpt2", "openai-gpt", "imagegpt", "decision_transformer"));
+    return uses_conv1d(&m->config);
+}
+
+/* ---- GGUF ---- */
+
+/* llama.cpp computes with some matrices only in f32, and its converter leaves those so. */
+static fpjit_role role_in_gguf(const named_tensor *t, bool has_narrow_matrices)
+{
+    if (t->foreign)
+        return FPJIT_ROLE_FOREIGN;
+    if (long_axes(&t->shape) < 2)
+        return FPJIT_ROLE_VECTOR;
+    if (has_any(t->name, WORDS("ffn_gate_inp", "router")))
+        return FPJIT_ROLE_ROUTER;
+    bool is_wide = t->dtype && t->dtype->bits >= 32;
+    if ((is_wide && has_narrow_matrices) || t->shape.rank > 3 || !path_ends_in(t->name, "weight") ||
+        has_any(t->name, WORDS("norm", "conv", "pos_embd", "position", "token_types", "rel_",
+                               "time_mix_w", "time_mix_lerp", "time_mix_first", "patch_")))
+        return FPJIT_ROLE_OTHER;
+    if (strstr(t->name, "embd"))
+        return FPJIT_ROLE_EMBEDDING;
+    return strcmp(t->name, "output.weight") == 0 || strncmp(t->name, "cls", 3) == 0
+               ? FPJIT_ROLE_HEAD
+               : FPJIT_ROLE_WEIGHT;
+}
+
+/* Every matrix there has a row for each output. */
+static void assign_in_gguf(tensor_file *file)
+{
+    bool has_narrow_matrices = false;
+    for (const named_tensor *t = file->tensors; t < file->tensors + file->count; t++)
+        has_narrow_matrices |= long_axes(&t->shape) >= 2 && (!t->dtype || t->dtype->bits < 32);
+    for (named_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+        t->role = role_in_gguf(t, has_narrow_matrices);
+        t->layer = t->role == FPJIT_ROLE_WEIGHT || t->role == FPJIT_ROLE_HEAD ? FPJIT_LAYER_LINEAR
+                                                                              : FPJIT_LAYER_OTHER;
+    }
 }
 
 bool roles_assign(tensor_file *file, fpjit_error *error)
 {
+    if (tensor_file_is_gguf(file)) {
+        assign_in_gguf(file);
+        return true;
+    }
     model_facts m = {file};
     if (file->path && (file->count > 1 || file->is_one_shard) &&
         !model_config_read(file, &m.config, error))

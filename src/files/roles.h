@@ -8,6 +8,9 @@
 /* Gives each tensor its role, and its layer if that is unknown. It may read config.json. */
 bool roles_assign(tensor_file *file, fpjit_error *error);
 
+/* Whether it is the weight of GPT-2's linear layer, which has a row for each input. */
+bool is_conv1d(const model_config *config, const char *name);
+
 /* ---- The user's choice ---- */
 
 /* Lists of shell patterns, each of which is NULL or ends in NULL. */

@@ -5,20 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool read_shape(const json_t *sizes, shape *out, fpjit_error *error)
-{
-    if (!json_is_array(sizes) || json_array_size(sizes) > MOST_DIMENSIONS)
-        return REFUSE(error, "its shape is not a list of up to %d sizes", MOST_DIMENSIONS);
-    out->rank = (int)json_array_size(sizes);
-    for (int i = 0; i < out->rank; i++) {
-        const json_t *size = json_array_get(sizes, (size_t)i);
-        out->sizes[i] = json_integer_value(size);
-        if (!json_is_integer(size) || out->sizes[i] < 0)
-            return REFUSE(error, "size %d of its shape is negative or not a whole number", i + 1);
-    }
-    return true;
-}
-
 /* The file packs all rows into one stream, where a kernel wants each to start on a byte. */
 static bool pad_rows(tensor_file *file, named_tensor *t, fpjit_error *error)
 {
@@ -53,7 +39,7 @@ static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error
     if (!t->dtype)
         return REFUSE(error, "its dtype '%.40s' is unknown", type);
     int64_t rows = 0, columns = 0;
-    if (!read_shape(sizes, &t->shape, error) || !shape_fold(&t->shape, &rows, &columns, error))
+    if (!shape_read(sizes, &t->shape, error) || !shape_fold(&t->shape, &rows, &columns, error))
         return false;
 
     int64_t bits = rows * columns * t->dtype->bits;
@@ -66,35 +52,8 @@ static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error
                       "its offsets pass the end of the file: it ends at %lld, and the data at %zu. "
                       "Was the file cut short?",
                       end, data.bytes);
-    return tensor_attach(t, t->dtype->spec, data.data + start, (size_t)(end - start), error);
-}
-
-static int by_position(const void *left, const void *right)
-{
-    const fpjit_plane *a = &(*(const named_tensor *const *)left)->view.codes;
-    const fpjit_plane *b = &(*(const named_tensor *const *)right)->view.codes;
-    if (a->data != b->data)
-        return a->data < b->data ? -1 : 1;
-    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
-}
-
-static bool check_no_overlap(const tensor_file *file, fpjit_error *error)
-{
-    const named_tensor **sorted = (const named_tensor **)calloc(file->count + 1, sizeof *sorted);
-    if (!sorted)
-        return REFUSE_MEMORY(error);
-    for (size_t i = 0; i < file->count; i++)
-        sorted[i] = &file->tensors[i];
-    qsort((void *)sorted, file->count, sizeof *sorted, by_position);
-    bool apart = true;
-    for (size_t i = 1; apart && i < file->count; i++) {
-        const fpjit_plane *before = &sorted[i - 1]->view.codes;
-        if ((uint8_t *)before->data + before->bytes > (uint8_t *)sorted[i]->view.codes.data)
-            apart = REFUSE(error, "the offsets of '%.120s' and '%.120s' overlap",
-                           sorted[i - 1]->name, sorted[i]->name);
-    }
-    free((void *)sorted);
-    return apart;
+    t->entry = (fpjit_plane){data.data + start, (size_t)(end - start)};
+    return tensor_attach(t, t->dtype->spec, t->entry.data, t->entry.bytes, error);
 }
 
 /* ---- Tensors that fpjit quantized ---- */
@@ -171,7 +130,7 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
         return false;
     named_tensor holder = *t;
     t->columns = columns;
-    if (!read_shape(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error))
+    if (!shape_read(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error))
         return false;
     bool is_written = spec_info(t->spec).definition;
     record = is_written ? json_object_get(record, "planes") : record;

@@ -1,7 +1,7 @@
-/* Tensors in .safetensors and .npy files. docs/files.md gives the layout of a quantized file.
+/* Tensors in .safetensors, GGUF and .npy files. docs/files.md gives the layout of a quantized file.
  *
- * Files are mapped, and kernels read and write the mappings, so no tensor passes through the heap.
- */
+ * Files are mapped, and kernels read and write the mappings, so only a tensor whose bits must
+ * move passes through the heap. */
 #ifndef FPJIT_FILES_TENSOR_FILE_H
 #define FPJIT_FILES_TENSOR_FILE_H
 
@@ -47,6 +47,7 @@ typedef struct shape {
 bool shape_fold(const shape *s, int64_t *rows, int64_t *columns, fpjit_error *error);
 
 json_t *shape_json(const shape *s);
+bool shape_read(const json_t *sizes, shape *out, fpjit_error *error);
 
 typedef struct mapping {
     uint8_t *data;
@@ -66,7 +67,9 @@ typedef unsigned part_set;
 
 enum { ROLE_COUNT = FPJIT_ROLE_OTHER + 1 };
 
-/* Its part in a layer that another tool quantized. */
+typedef struct tensor_storage tensor_storage;
+
+/* Its part in a layer whose codes fpjit cannot decode. */
 typedef enum foreign_part { NOT_FOREIGN, FOREIGN_CODES, FOREIGN_COMPANION } foreign_part;
 
 typedef struct named_tensor {
@@ -83,10 +86,19 @@ typedef struct named_tensor {
     const char *partner; /* The name of a companion of such codes, or of a companion's codes. */
     fpjit_role role;     /* These two come from roles_assign. */
     fpjit_layer layer;
+    tensor_storage *storage; /* The file's. It is set if the tensor is in another tool's layout. */
+    /* While layers are found: the name that it will have, or that it is now part of another. */
+    const char *later_name;
+    bool is_absorbed;
 } named_tensor;
 
 /* Whether it holds real numbers, as opposed to indexes, masks and the like. */
 bool tensor_is_real(const named_tensor *t);
+
+/* Whether its codes would have the same values under that spec. The text may be NULL. */
+bool tensor_decodes_like(const named_tensor *t, const fpjit_spec *spec);
+bool tensor_decodes_as(const named_tensor *t, const char *text);
+bool element_is(const char *element, const char *wanted);
 
 /* ---- A tensor's planes ---- */
 
@@ -105,6 +117,9 @@ part_set parts_carried(const fpjit_tensor *tensor);
 part_grid part_grid_of(const named_tensor *t, part p);
 /* Of all planes. */
 size_t tensor_bytes(const fpjit_tensor *tensor);
+size_t tensor_stored_bytes(const named_tensor *t);
+/* Points the planes into `memory`, unless that is NULL. Returns how many bytes it needs. */
+size_t planes_place(fpjit_tensor *view, uint8_t *memory);
 
 /* ---- Reading ---- */
 
@@ -130,20 +145,45 @@ typedef struct tensor_file {
     mapping *copies; /* Of tensors that had to be rearranged. */
     size_t copy_count;
     struct tensor_file
-        *shards; /* Of a sharded checkpoint. They own its tensors, and their paths. */
+        *shards; /* Of a sharded checkpoint. Each owns its path. */
     size_t shard_count;
     char *index_path;    /* If it was found in a folder. */
     bool is_one_shard;   /* It was opened alone, but is part of a checkpoint. */
     json_t *shard_index; /* Of that checkpoint, if one lies beside it. */
     bool lacks_raw_spec; /* That is why it did not open. */
+    bool is_model;       /* It is all of the model that its folder holds. */
+    bool is_raw;         /* Other tools' tensors are left as they are stored. */
+    const char *layout;  /* The method that its config names, LAYOUT_GGUF, or NULL. */
+    /* The spec that all its layers' inputs round to, or else whether they or the KV cache round in
+     * some way that no spec tells. */
+    const char *activations;
+    bool rounds_more;
+    json_t *strings;  /* That live as long as the file. */
+    mapping pairs;    /* From malloc: a GGUF file's header. */
+    size_t alignment; /* Of its data. */
 } tensor_file;
+
+#define LAYOUT_OWN "fpjit"
+#define LAYOUT_COMPRESSED "compressed-tensors"
+#define LAYOUT_GGUF "gguf"
+
+static inline bool tensor_file_is_gguf(const tensor_file *file)
+{
+    return file->layout && strcmp(file->layout, LAYOUT_GGUF) == 0;
+}
 
 /* `raw_spec` names the format of a .npy file that does not say, and may be NULL. The kind of file
  * is told from its contents. A folder or an index gives the tensors of all its shards. Close the
  * file even if this fails. */
 bool tensor_file_open(tensor_file *file, const char *path, const char *raw_spec,
                       fpjit_error *error);
+bool tensor_file_open_raw(tensor_file *file, const char *path, const char *raw_spec,
+                          fpjit_error *error);
 void tensor_file_close(tensor_file *file);
+/* Takes the reference to a string, which may be NULL for lack of memory. */
+const char *tensor_file_keep(tensor_file *file, json_t *text, fpjit_error *error);
+/* For the end of a message about something that is missing. */
+const char *shard_advice(const tensor_file *file);
 /* These borrow the entries' names and tensors. A view's size is 0 if its entry has none. */
 bool tensor_of_entry(const fpjit_file_entry *entries, size_t index, named_tensor *t,
                      fpjit_error *error);
@@ -168,16 +208,30 @@ void mapping_release(mapping whole, const fpjit_tensor *tensor);
 bool tensor_file_read(const tensor_file *file, const void *from, size_t bytes, void *to,
                       fpjit_error *error);
 
+/* Copies a tensor into dense planes, with no risk of a signal. */
+bool tensor_file_copy(const tensor_file *file, const named_tensor *t, fpjit_context *context,
+                      const fpjit_tensor *to, fpjit_error *error);
+/* Between these two, the tensor's view has its data. */
+bool tensor_file_load(const tensor_file *file, named_tensor *t, fpjit_context *context,
+                      fpjit_error *error);
+void tensor_file_unload(const tensor_file *file, named_tensor *t);
+
+/* Makes one tensor of each layer that the config beside the file describes. */
+bool layers_read(tensor_file *file, fpjit_error *error);
 /* Sets each tensor's `foreign` and `partner`. tensor_file_index does it. */
 bool foreign_layers_find(tensor_file *file, fpjit_error *error);
 /* Whether it is another tool's FP8 or FP4 codes, which alone would give wrong numbers. */
 bool lacks_its_scales(const named_tensor *t);
-bool check_no_foreign_scales(const tensor_file *file, const named_tensor *t, fpjit_error *error);
+bool check_decodable(const named_tensor *t, fpjit_error *error);
 
 /* Reads a file of text, or standard input for "-". The caller frees the result. */
 char *text_file_read(const char *path, size_t *length, fpjit_error *error);
 /* The same, parsed. NULL if it is not a JSON object. */
 json_t *json_file_read(const char *path, fpjit_error *error);
+/* `parsed` gets NULL if there is no such file. */
+bool json_beside(const tensor_file *file, const char *name, json_t **parsed, fpjit_error *error);
+/* Python's json module writes Infinity and NaN, and configs hold them. Each becomes a zero. */
+void blank_out_not_finite(char *text, size_t length);
 
 /* What config.json beside the file says. With none, it is all zeros. */
 typedef struct model_config {
@@ -211,7 +265,9 @@ bool index_has_shard(const json_t *index, const char *name);
 bool find_own_checkpoint(tensor_file *file, fpjit_error *error);
 
 /* For the readers. */
-bool shard_open(tensor_file *file, const char *path, fpjit_error *error);
+bool shard_open(tensor_file *file, const char *path, bool is_raw, fpjit_error *error);
+bool check_no_overlap(const tensor_file *file, fpjit_error *error);
+bool check_names_differ(name_index sorted, fpjit_error *error);
 bool checkpoint_read_folder(tensor_file *file, fpjit_error *error);
 bool checkpoint_read_index(tensor_file *file, const char *path, fpjit_error *error);
 /* The names are of files in the folder that `file` is. This sorts them. */
@@ -229,11 +285,15 @@ uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error
 typedef struct output_file {
     char *path, *temporary_path;
     int descriptor;
-    bool is_nameless, is_in_memory;
+    bool is_nameless, is_in_memory, is_synced;
     mapping contents;
 } output_file;
 
 bool output_create(output_file *out, const char *path, size_t bytes, fpjit_error *error);
+/* Gives back the pages of a tensor that is complete. */
+void output_release(const output_file *out, const fpjit_tensor *tensor);
+/* The first puts it on disk. The second does too, and gives it its name. */
+bool output_sync(output_file *out, fpjit_error *error);
 bool output_commit(output_file *out, fpjit_error *error);
 /* Discards the file unless it was committed. */
 void output_close(output_file *out);
@@ -256,6 +316,9 @@ bool print_to_memory(char **text, text_printer *print, const void *argument, fpj
 bool check_can_create(const char *path, fpjit_error *error);
 /* Whether two outputs would be one file, which need not exist yet. */
 bool paths_lead_together(const char *first, const char *second);
+char *path_resolve(const char *path);
+bool are_same_file(const char *first, const char *second);
+bool sync_directory_of(const char *path);
 bool path_ends_in(const char *path, const char *ending);
 bool path_is_npy(const char *path);
 
@@ -266,6 +329,9 @@ bool safetensors_create(output_file *out, const char *path, named_tensor *tensor
 bool npy_create(output_file *out, const char *path, named_tensor *tensor, fpjit_error *error);
 /* Sets the view's shape and sizes. */
 bool tensor_measure(named_tensor *t, fpjit_error *error);
+
+/* Of the config in a folder of quantized files. save_pretrained's is 1. */
+enum { FOLDER_VERSION = 2 };
 
 #define MANIFEST_KEY "fpjit.tensors"
 #define VERSION_KEY "fpjit.version"

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { LONGEST_TEXT = 64 << 20 };
 
@@ -39,9 +40,7 @@ char *text_file_read(const char *path, size_t *length, fpjit_error *error)
     return NULL;
 }
 
-/* Python's json module writes these words, and configs hold them. A zero takes the place of each.
- */
-static void blank_out_not_finite(char *text, size_t length)
+void blank_out_not_finite(char *text, size_t length)
 {
     static const char *const words[] = {"Infinity", "NaN"};
     bool is_quoted = false;
@@ -75,4 +74,14 @@ json_t *json_file_read(const char *path, fpjit_error *error)
                     reason.line);
     json_decref(parsed);
     return NULL;
+}
+
+bool json_beside(const tensor_file *file, const char *name, json_t **parsed, fpjit_error *error)
+{
+    char *path = path_beside(file->path, name);
+    bool exists = path && access(path, F_OK) == 0;
+    *parsed = exists ? json_file_read(path, error) : NULL;
+    bool done = path ? !exists || *parsed || REFUSE_IN(error, "%s", path) : REFUSE_MEMORY(error);
+    free(path);
+    return done;
 }

@@ -51,6 +51,9 @@ typedef struct compilation {
     product_hints hints;
     const gemm_schedule *candidate; /* The tuner's, for one product. */
     size_t tuned_product;
+    /* For code that comes from no graph: what makes its source, and from what. */
+    guarded_work *generate;
+    const void *subject;
     fpjit_kernel *kernel;
     arena scratch;
     gemm_schedule *schedules; /* For each pass. */

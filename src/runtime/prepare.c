@@ -49,7 +49,8 @@ static fpjit_status obtain_code(compilation *job, fpjit_error *error)
     fpjit_context *context = job->context;
     double start = monotonic_seconds();
     TRY(job->kernel->back_end->open_compiler(job, error));
-    TRY(compilation_guard(job, compilation_generate, job, error));
+    TRY(job->generate ? arena_guard(job->generate, job, error)
+                      : compilation_guard(job, compilation_generate, job, error));
 
     /* The source names its target. */
     digest key = digest_extend((digest){0}, job->source.data, job->source.length);

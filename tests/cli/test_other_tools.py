@@ -1,4 +1,4 @@
-"""Layers that another tool quantized."""
+"""Layers that another tool quantized, in files with no config."""
 
 import json
 from pathlib import Path
@@ -53,7 +53,7 @@ def test_a_quantized_layer_is_never_rounded_in_part(fpjit, normal, tool):
 def test_a_model_of_such_layers_is_a_failure(fpjit, normal, tool, words):
     rest = {"embed_tokens.weight": normal(8, 32), "norm.weight": normal(32)}
     save_file(layer(tool) | rest, "in.safetensors")
-    fpjit.fails(*words, saying="quantized by another tool, in a layout that fpjit cannot read")
+    fpjit.fails(*words, saying="quantized by another tool, and no config beside it says how")
 
 
 def test_masks_and_indexes_are_no_codes(fpjit, normal):
@@ -71,23 +71,20 @@ def test_fp8_is_never_read_without_its_scales(fpjit, name):
         fpjit.fails(*words, saying=f"'{name}' looks like its scales")
 
 
-@pytest.mark.parametrize(
-    ("index", "saying"),
-    [(True, "'l.weight_scale', in another shard, looks like"), (False, "may be in another shard")],
-)
+@pytest.mark.parametrize("index", [True, False])
 @pytest.mark.parametrize("words", [("quantize", "--to=mxfp4"), ("dequantize",)])
-def test_nor_is_it_when_they_are_in_another_shard(fpjit, normal, words, index, saying):
+def test_nor_is_it_when_they_are_in_another_shard(fpjit, normal, words, index):
     codes = normal(4, 32).astype(ml_dtypes.float8_e4m3fn)
     first = (
         shard({"l.weight": codes, "l.weight_scale": ROW}, index=index)
         / "model-00001-of-00002.safetensors"
     )
-    fpjit.fails(*words, first, "out.safetensors", saying=saying)
+    fpjit.fails(*words, first, "out.safetensors", saying="may be in another shard")
     fpjit.fails("sweep", first, saying="left out")
 
 
-def test_a_shard_of_bare_fp8_is_read_if_its_index_shows_no_scales(fpjit, normal):
+def test_bare_fp8_is_read_from_the_whole_checkpoint(fpjit, normal):
     codes = normal(4, 32).astype(ml_dtypes.float8_e4m3fn)
     folder = shard({"l.weight": codes, "l.bias": ROW})
-    fpjit("dequantize", folder / "model-00001-of-00002.safetensors", "out.npy")
+    fpjit("dequantize", folder, "out.npy", "--tensor", "l.weight")
     np.testing.assert_array_equal(np.load("out.npy"), codes.astype(np.float32))

@@ -29,7 +29,7 @@ def test_the_input_is_never_the_output(fpjit, normal):
         fpjit.fails("quantize", "in.safetensors", name, "--to", "e4m3", saying="same file")
         fpjit.fails("dequantize", "in.safetensors", name, saying="same file")
     fpjit.fails("dequantize", "in.safetensors", "missing/x.npy", saying="No such file")
-    fpjit.fails("dequantize", "in.safetensors", ".", saying="ordinary file")
+    fpjit.fails("dequantize", "in.safetensors", ".", saying="is not empty")
 
 
 def test_a_full_disk_leaves_no_partial_output(fpjit):

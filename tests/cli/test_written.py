@@ -55,7 +55,7 @@ def test_errors_name_the_file_line_and_column(fpjit):
     fpjit.fails("info", "@bad.fpir", saying="bad.fpir: line 8, column 36: bits: the widths differ")
     fpjit.fails("cast", "@none.fpir", "1", saying="none.fpir")
     fpjit.fails("info", "@pick4.fpir", "--values", saying="all its planes")
-    fpjit.fails("info", saying="SPEC, or --list", status=2)
+    fpjit.fails("info", saying="SPEC, FILE or --list", status=2)
 
 
 def test_cast_shows_each_plane(fpjit):

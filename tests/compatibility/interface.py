@@ -13,7 +13,7 @@ from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 
 INCLUDE = Path(__file__).resolve().parents[2] / "include"
-STANDARD_TYPES = ("bool", "size_t", "int32_t", "int64_t", "uint32_t", "uint64_t")
+STANDARD_TYPES = ("bool", "size_t", "int32_t", "int64_t", "uint16_t", "uint32_t", "uint64_t")
 FIXED_MACROS = ("FPJIT_WHOLE", "FPJIT_SWEEP_TOTAL", "FPJIT_SWEEP_KEEP")
 
 

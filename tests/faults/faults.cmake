@@ -2,7 +2,7 @@
 add_executable(fpjit-allocations faults/allocations.c faults/core_job.c faults/files_jobs.c
     $<TARGET_OBJECTS:fpjit_explore> $<TARGET_OBJECTS:fpjit-files>
     "$<FILTER:$<TARGET_OBJECTS:fpjit_files>,EXCLUDE,base/error>")
-target_link_libraries(fpjit-allocations PRIVATE fpjit_core ${jansson_library})
+target_link_libraries(fpjit-allocations PRIVATE fpjit_core ${file_libraries})
 add_dependencies(fpjit-allocations fpjit-llvm)
 foreach(function malloc calloc realloc strdup strndup posix_memalign asprintf realpath scandir fopen
         fdopen fopencookie free)

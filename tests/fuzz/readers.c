@@ -1,10 +1,11 @@
 /* libFuzzer targets for all that reads users' bytes. $FUZZ_READER names one. Whatever is accepted
  * must also hold together: it prints and parses back to itself, or its planes lie in its file. */
-#include "files/tensor_file.h"
+#include "files/storage.h"
 #include "os/disk_cache.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length);
@@ -62,21 +63,77 @@ static bool lies_in(const fpjit_plane *plane, const mapping *m)
     return skipped <= m->bytes && plane->bytes <= m->bytes - skipped;
 }
 
-static void read_tensors(const char *data, size_t length)
+/* Whatever a kernel would read or write for it must lie in its file, and fit the view. */
+static void check_storage(const tensor_file *file, const named_tensor *t)
 {
-    write_file("tensors", data, length);
+    const tensor_storage *s = t->storage;
+    for (part p = PART_CODES; p < (s->blocks ? 1 : PART_COUNT); p++) {
+        if (!part_plane(&t->view, p)->bytes)
+            continue;
+        const stored_plane *stored = &s->planes[p];
+        require(lies_in(&(fpjit_plane){stored->bytes.data, stored->bytes.bytes}, &file->contents));
+        if (s->blocks) {
+            require(stored->bytes.bytes == tensor_bytes(&t->view));
+            continue;
+        }
+        int64_t rows = 0, columns = 0;
+        stored_sides(stored, &rows, &columns);
+        require(rows * columns * (stored->rule.is_flat ? 1 : stored->matrices) * stored->word_bits ==
+                8 * (int64_t)stored->bytes.bytes);
+    }
+}
+
+static void check_tensors(const char *path, const char *raw_spec)
+{
+    static fpjit_context *context;
+    fpjit_context_options options = {sizeof options, .threads = 1, .no_disk_cache = true};
+    require(context || fpjit_context_create(&options, &context, NULL) == FPJIT_OK);
     tensor_file file;
-    bool opened = tensor_file_open(&file, "tensors", length % 2 ? "bf16" : NULL, &(fpjit_error){0});
-    for (size_t i = 0; opened && !file.shards && i < file.count; i++) {
-        for (part p = PART_CODES; p < PART_COUNT; p++) {
-            const fpjit_plane *plane = part_plane(&file.tensors[i].view, p);
+    bool opened = tensor_file_open(&file, path, raw_spec, &(fpjit_error){0});
+    for (named_tensor *t = file.tensors; opened && !file.shards && t < file.tensors + file.count; t++) {
+        if (t->storage)
+            check_storage(&file, t);
+        for (part p = PART_CODES; p < PART_COUNT && !tensor_is_scattered(t); p++) {
+            const fpjit_plane *plane = part_plane(&t->view, p);
             bool is_inside = plane->bytes == 0 || lies_in(plane, &file.contents);
             for (size_t k = 0; k < file.copy_count; k++)
                 is_inside = is_inside || lies_in(plane, &file.copies[k]);
             require(is_inside);
         }
+        /* With no compiler, each plane goes as far as its first kernel, which checks its buffers. */
+        for (part p = PART_CODES; p < PART_COUNT && tensor_is_scattered(t) && !t->storage->blocks; p++) {
+            size_t bytes = part_plane(&t->view, p)->bytes;
+            uint8_t *plane = bytes ? malloc(bytes) : NULL;
+            if (plane)
+                plane_gather(&file, t, p, context, plane, &(fpjit_error){0});
+            free(plane);
+        }
     }
     tensor_file_close(&file);
+}
+
+static void read_tensors(const char *data, size_t length)
+{
+    write_file("tensors", data, length);
+    check_tensors("tensors", length % 2 ? "bf16" : NULL);
+}
+
+/* A config, a NUL, a safetensors header, a NUL, and its data. */
+static void read_checkpoint(const char *data, size_t length)
+{
+    size_t config = strnlen(data, length), start = config + (config < length);
+    uint64_t header = strnlen(data + start, length - start);
+    size_t end = start + header + (start + header < length);
+    char *file = malloc(length + sizeof header);
+    require(file);
+    memcpy(file, &header, sizeof header);
+    memcpy(file + sizeof header, data + start, header);
+    memcpy(file + sizeof header + header, data + end, length - end);
+    mkdir("model", 0700);
+    write_file("model/config.json", data, config);
+    write_file("model/model.safetensors", file, sizeof header + header + length - end);
+    free(file);
+    check_tensors("model/model.safetensors", NULL);
 }
 
 static void read_cache_entry(const char *data, size_t length)
@@ -123,6 +180,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
                    {"ir", read_ir},
                    {"safetensors", read_tensors},
                    {"npy", read_tensors},
+                   {"gguf", read_tensors},
+                   {"layouts", read_checkpoint},
                    {"cache", read_cache_entry},
                    {"tuning", read_tuning_table},
                    {"scaling", read_scaling_state}};

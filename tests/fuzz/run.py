@@ -7,6 +7,7 @@ once it is mended, move it to findings/READER/.
 """
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -18,6 +19,9 @@ import numpy as np
 from safetensors.numpy import save
 
 HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent / "cli"))
+import samples  # noqa: E402
+
 STORED = HERE.parent / "compatibility" / "stored"
 SEEDED_RUNS = 20000
 SPECS = (
@@ -34,6 +38,12 @@ def npy_bytes(array: np.ndarray, version: int) -> bytes:
     file = io.BytesIO()
     np.lib.format.write_array(file, array, version=(version, 0))
     return file.getvalue()
+
+
+def checkpoint_bytes(config: dict, tensors: dict) -> bytes:
+    file = save(tensors)
+    end = 8 + int.from_bytes(file[:8], "little")
+    return b"\0".join([json.dumps(config).encode(), file[8:end], file[end:]])
 
 
 def contents(folder: Path, pattern: str) -> list[bytes]:
@@ -54,6 +64,8 @@ def sound_inputs() -> dict[str, list[bytes]]:
         + programs,
         "safetensors": [save({"x": arrays[0], "ids": x}), *contents(STORED, "quantized*")],
         "npy": [npy_bytes(array, 1 + i) for i, array in enumerate(arrays)],
+        "gguf": [samples.gguf_bytes(samples.GGUF_TENSORS)],
+        "layouts": [checkpoint_bytes(*each) for each in samples.CHECKPOINTS.values()],
         "cache": [b"fpjit-o1" + (4).to_bytes(8, "little") + bytes(16) + b"\x7fELF"],
         "tuning": contents(STORED, "tuning*"),
         "scaling": contents(STORED, "scaling*"),

@@ -55,7 +55,7 @@ def test_a_wheel_from_git_is_whole_and_needs_only_the_c_library(run, repository,
     assert "fpjit/torch/__init__.py" in modules and modules <= set(names)
     notices = {name.partition("/licenses/")[2] for name in names}
     assert notices >= {"LICENSE", "NOTICE"} | {
-        f"third-party/{name}.txt" for name in ("llvm", "zlib", "zstd", "xxhash", "jansson")
+        f"third-party/{name}.txt" for name in ("llvm", "zlib", "zstd", "xxhash", "jansson", "pcre2")
     }
 
     package = run_the_main_job(run, wheel, tmp_path)

@@ -97,7 +97,7 @@ from fpjit import _c
 fpjit.save("t.safetensors", {"w": np.ones((512, 512), np.float32)})
 def cutting(call):
     return lambda *arguments: (os.truncate("t.safetensors", 4096), call(*arguments))[1]
-_c.file_entry_at, _c.sweep_run = cutting(_c.file_entry_at), cutting(_c.sweep_run)
+_c.file_peek, _c.sweep_run = cutting(_c.file_peek), cutting(_c.sweep_run)
 try:
     %s
 except ValueError as error:

@@ -27,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         "fpjit rank", description="Rank formats by a model's own predictions.", allow_abbrev=False
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a causal language model's folder, or its name on the hub")
+    add("model", metavar="MODEL", help="a causal language model's folder, GGUF file or name on the hub")
     add("--text", metavar="FILE", help="calibrate and judge on this, not on what the model samples")
     add("--budget", metavar="BITS", type=float, help="also try a spec for each layer within this")
     add("--spec", action="append", default=[], help="also measure this one; may be repeated")
@@ -39,6 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--device", metavar="NAME", help="compute on cpu (the default), cuda or cuda:N")
     add("--seed", metavar="N", type=int, default=0, help="for sampling and stochastic rounding")
     add("--out", metavar="FOLDER", type=Path, help="write the winner, for from_pretrained")
+    add("--layout", metavar="NAME", help="compressed-tensors: rank what it holds, and write that")
     add("--json", action="store_true", help="print the report as JSON")
     add(
         "--plot", metavar="FILE.svg", type=Path, help="draw KL against bits, and each layer's share"
@@ -71,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
         kv_cache=kv_cache,
         **{
             key: vars(options)[key]
-            for key in ("only", "budget", "also", "skip", "device", "seed", "quiet")
+            for key in ("only", "budget", "also", "skip", "device", "seed", "quiet", "layout")
         },
     )
     print(found.json() if options.json else found.table(), flush=True)

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._files import check_layout
 from .._progress import is_terminal, show_progress
 from .._qtensor import QTensor
-from .._spec import as_spec
+from .._spec import Spec, as_spec
+from ..torch._fused import siblings_of
 from ..torch._selection import Weight
 from . import _judge, _screen, _text
 from ._entrants import PLAN, Entrant, calibrate_all, choose_entrants, codes_of
@@ -25,6 +27,17 @@ from ._store import Store
 USUAL_BUDGET = 4.5
 # The screen needs only this share of the calibration's batches.
 SCREENED_SHARE = 1 / 4
+# What servers have the fastest kernels for.
+LAYOUT_CANDIDATES = {
+    spec: spec
+    for block in (32, 64, 128)
+    for spec in (f"int4:block={block},scale=bf16", f"uint4:block={block},scale=bf16,zeros=yes")
+}
+
+
+def check_held(layout: str | None, spec: Spec, weights: list[Weight]) -> None:
+    for shape in {weight.tensor.shape for weight in weights} if layout else ():
+        check_layout(str(layout), spec, shape)
 
 
 @dataclass
@@ -37,6 +50,7 @@ class Contest:
     setting: Setting
     store: Store
     quiet: bool
+    layout: str | None  # Another tool's, which must hold the winner.
 
     def stage(self, title: str) -> Callable[[float], None]:
         """A terminal gets one line that changes, and a log a line for each stage."""
@@ -59,9 +73,16 @@ class Contest:
         windows = self.step("sampling text from the model", _text.sample_windows, *given)
         return windows[_text.JUDGING_WINDOWS :], windows[: _text.JUDGING_WINDOWS]
 
+    def is_held(self, spec: str) -> bool:
+        try:
+            check_held(self.layout, as_spec(spec), self.weights)
+        except ValueError:
+            return False
+        return True
+
     def screen(self, batches: list[Any]) -> tuple[list[Estimate], Tensor, Tensor]:
         batches, seed = batches[: math.ceil(len(batches) * SCREENED_SHARE)], self.setting.seed
-        rotation = 1 if self.only else _screen.common_rotation(self.weights)
+        rotation = 1 if self.only or self.layout else _screen.common_rotation(self.weights)
         runs = {1, rotation, *(as_spec(spec)._info.rotate_columns for spec in self.named.values())}
         given = self.model, self.weights, batches
         gradients = self.step("measuring each layer's sensitivity", squared_gradients, *given, seed)
@@ -70,6 +91,8 @@ class Contest:
         specs = dict(self.named)
         if not self.only:
             usual = self.step("fitting tables", _screen.usual_candidates, samples, rotation)
+            usual = usual | LAYOUT_CANDIDATES if self.layout else usual
+            usual = {name: own for name, own in usual.items() if self.is_held(own)}
             taken = {as_spec(spec) for spec in specs.values()}
             specs = {name: own for name, own in usual.items() if as_spec(own) not in taken} | specs
         title = f"screening {len(specs)} candidates"
@@ -98,12 +121,21 @@ class Contest:
             budget is not None,
             len(self.weights),
         )
-        rows = [] if budget is None else choose_plan(kls, bits, (budget + 0.00049) * self.values)
+        rows = [] if budget is None else self.plan(kls, bits, (budget + 0.00049) * self.values)
         return [*entrants, Entrant(PLAN, rows)] if len(set(rows)) > 1 else entrants
+
+    def plan(self, kls: Tensor, bits: Tensor, most_bits: float) -> list[int]:
+        """Layers that a server fuses need one spec."""
+        siblings = siblings_of(self.weights)
+        firsts = [self.weights.index(siblings[w][0] if self.layout else w) for w in self.weights]
+        groups = torch.tensor(firsts).unique(return_inverse=True)[1]
+        sums = (x.new_zeros(len(x), len({*firsts})).index_add(1, groups, x) for x in (kls, bits))
+        rows = choose_plan(next(sums), next(sums), most_bits)
+        return [rows[group] for group in groups]
 
     def codes(self, entrant: Entrant, screened: list[Estimate]) -> dict[str, QTensor]:
         specs = [each.spec for each in screened]
-        return codes_of(entrant, self.weights, specs, self.store, self.setting.seed)
+        return codes_of(entrant, self.weights, specs, self.store, self.setting.seed, bool(self.layout))
 
     def judge(
         self,

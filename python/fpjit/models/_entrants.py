@@ -11,6 +11,7 @@ from .._qtensor import QTensor
 from .._spec import Spec, as_spec
 from ..torch._calibration import best_codes, warn_of_unseen
 from ..torch._codes import of_planes, planes_of, spec_of
+from ..torch._fused import shared_tensor_scale, siblings_of
 from ..torch._moments import each_feedback
 from ..torch._orientation import by_outputs
 from ..torch._selection import Weight
@@ -39,7 +40,7 @@ def choose_entrants(
         return [each.name for each in sorted(fitting, key=lambda each: each.kl)[:count]]
 
     rows = {each.name: [row] * layers for row, each in enumerate(screened)}
-    named = named or [BASELINE]
+    named = named or [BASELINE] * (BASELINE in rows)
     names = [*named, *best(budget, RIVALS)]
     for ceiling in (budget - 1, budget + 1) if has_budget else CEILINGS:
         names += best(ceiling, 1)
@@ -59,10 +60,12 @@ def calibrate_all(
 ) -> None:
     """Stores each weight's codes in each of its specs. One factorization serves them all."""
     left = [weight for weight in wanted if f"done {weight.names[0]}" not in store]
+    siblings = siblings_of(wanted)
     with closing(each_feedback(model, left, batches)) as steps:
         for done, (weight, feedback) in enumerate(steps, 1):
             for spec in map(as_spec, wanted[weight]):
-                q = best_codes(weight, spec, feedback if takes_feedback(spec) else None, seed)
+                own = feedback if takes_feedback(spec) else None
+                q = best_codes(weight, siblings[weight], spec, own, seed)
                 store[f"{weight.names[0]} {spec}"] = spec_of(q), q.shape, planes_of(q)
             store[f"done {weight.names[0]}"] = feedback is not None or weight.is_gathered
             hear(1 - (len(left) - done) / len(wanted))
@@ -75,15 +78,15 @@ def takes_feedback(spec: Spec) -> bool:
 
 
 def codes_of(
-    entrant: Entrant, weights: list[Weight], specs: list[str], store: Store, seed: int
+    entrant: Entrant, weights: list[Weight], specs: list[str], store: Store, seed: int, fuses: bool
 ) -> dict[str, QTensor]:
-    found = {}
+    found, siblings = {}, siblings_of(weights)
     for weight, row in zip(weights, entrant.rows, strict=True):
         name, spec = weight.names[0], as_spec(specs[row])
         if entrant.is_calibrated:
             found[name] = of_planes(*store[f"{name} {spec}"])
         else:
-            found[name] = quantize(
-                by_outputs(weight.tensor.detach(), weight.layer), spec, seed=seed
-            )
+            scale = shared_tensor_scale(siblings[weight], spec) if fuses else None
+            rows = by_outputs(weight.tensor.detach(), weight.layer)
+            found[name] = quantize(rows, spec, tensor_scale=scale, seed=seed)
     return found

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from torch import nn
 
 from .. import _c, _checks
+from .._classify import LINEAR
+from .._files import save
 from .._progress import is_terminal, show_progress
 from .._spec import SpecLike, as_spec
 from .._sweep import several
@@ -18,7 +21,7 @@ from ..torch._orientation import shape_by_outputs
 from ..torch._probes import read_batches
 from ..torch._selection import Patterns, Weight, check_roundable, covered, find_weights
 from . import _text
-from ._contest import Contest
+from ._contest import Contest, check_held
 from ._entrants import PLAN
 from ._judge import Setting
 from ._ranking import Ranking
@@ -56,6 +59,23 @@ def name_specs(specs: Any, weights: list[Weight]) -> dict[str, str]:
     return named
 
 
+def check_fits_layout(
+    layout: str | None, weights: list[Weight], named: dict[str, str], setting: Setting
+) -> None:
+    """So that a ranking does not end in a winner that cannot be saved."""
+    if layout is None:
+        return
+    if layout != "compressed-tensors":
+        raise ValueError(f"layout must be 'fpjit' or 'compressed-tensors', not {layout!r}")
+    for weight in weights:
+        if weight.layer != LINEAR or weight.is_gathered:
+            raise ValueError(f"{layout} holds only linear layers, which {weight.names[0]} is not")
+    for spec in named.values():
+        check_held(layout, as_spec(spec), weights)
+    with tempfile.TemporaryDirectory() as trial:
+        save(trial, {}, layout=layout, activations=setting.activations)
+
+
 def rank(
     model: Any,
     specs: Iterable[SpecLike] | Mapping[str, SpecLike] | SpecLike = None,
@@ -73,6 +93,7 @@ def rank(
     seed: int = 0,
     executor: Executor | None = None,
     quiet: bool = False,
+    layout: str | None = None,
 ) -> Ranking:
     """Ranks formats for a model's weights by how well each keeps its predictions.
 
@@ -82,6 +103,8 @@ def rank(
 
     `specs` join the usual candidates, or with `only` replace them, and are always measured. With a
     `budget` in bits for each rounded value, a spec for each layer competes too.
+
+    With the layout "compressed-tensors", only specs that it holds compete, and the winner is saved so.
 
     An executor's workers measure the finalists, and are sent the model. After an interruption, the
     same call goes on from its last finished step.
@@ -109,6 +132,8 @@ def rank(
         title = own_folder or type(model).__name__
     weights = choose_weights(model, also, skip)
     named = name_specs(specs, weights)
+    layout = None if layout == "fpjit" else layout
+    check_fits_layout(layout, weights, named, setting)
     if not _text.is_language_model(model) and (calibration is None or kv_cache is not None):
         wanted = (
             "has no KV cache" if calibration is not None else "needs calibration and evaluation"
@@ -125,9 +150,9 @@ def rank(
         source = "the given text"
 
     described = repr(model), repr(getattr(model, "config", None)), dict(model.state_dict())
-    options = [weight.names for weight in weights], named, only, budget, tuple(setting)
+    options = [weight.names for weight in weights], named, only, budget, tuple(setting), layout
     with open_store(digest(_c.version(), described, options, batches)) as store:
-        contest = Contest(model, weights, named, only, budget, setting, store, quiet)
+        contest = Contest(model, weights, named, only, budget, setting, store, quiet, layout)
         if store.is_resumed and not quiet:
             print("rank: going on from where it was interrupted", file=sys.stderr)
         try:
@@ -136,4 +161,4 @@ def rank(
         finally:
             if is_terminal() and not quiet:
                 show_progress("")
-    return Ranking(findings, model, codes, setting, tokenizer, stored)
+    return Ranking(findings, model, codes, setting, tokenizer, stored, layout)

@@ -54,7 +54,9 @@ class Ranking:
         setting: Setting,
         tokenizer: Any,
         dtype: torch.dtype | None,
+        layout: str | None,
     ) -> None:
+        self._layout = layout or "fpjit"
         self._findings, self._model, self._codes = findings, model, codes
         self._setting, self._tokenizer, self._dtype = setting, tokenizer, dtype
 
@@ -158,8 +160,11 @@ class Ranking:
         else:
             raise ValueError(f"the path must end in .json or .svg, unlike {path!r}")
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the winner for from_pretrained. The folder appears only when it is complete."""
+    def save_pretrained(self, folder: str | os.PathLike[str], layout: str | None = None) -> None:
+        """Writes the winner for from_pretrained, by default in the ranking's own layout.
+
+        The folder appears only when it is complete.
+        """
         if not hasattr(self._model, "save_pretrained"):
             raise ValueError("that is for models of transformers: save pack().state_dict() instead")
         check_folder(target := Path(folder).resolve())
@@ -172,8 +177,9 @@ class Ranking:
                 for slot in weight.slots:
                     slot.module._parameters[slot.name] = narrow
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
-            for part in filter(None, (twin, self._tokenizer)):
-                part.save_pretrained(Path(work, "model"))
+            twin.save_pretrained(Path(work, "model"), layout=layout or self._layout)
+            if self._tokenizer:
+                self._tokenizer.save_pretrained(Path(work, "model"))
             os.replace(Path(work, "model"), target)
 
     def __str__(self) -> str:

@@ -1,5 +1,6 @@
 """A language model from a folder or a hub, and tokens to calibrate and judge it on."""
 
+import importlib.util
 import os
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from ..torch._probes import probed_twin
 from ..torch._selection import find_weights
+from ._checkpoints import load_folder, load_gguf, place_of_gguf
 
 WINDOW, WINDOWS_A_BATCH = 128, 8
 CALIBRATION_WINDOWS, JUDGING_WINDOWS, FEWEST_WINDOWS = 96, 32, 4
@@ -16,26 +18,20 @@ CALIBRATION_WINDOWS, JUDGING_WINDOWS, FEWEST_WINDOWS = 96, 32, 4
 
 def load_model(name: str | os.PathLike[str], device: Any) -> tuple[Any, Any, torch.dtype]:
     """Also returns its tokenizer, and the dtype of its files. A CPU computes in f32."""
-    try:
-        import transformers
-    except ModuleNotFoundError:
+    if not importlib.util.find_spec("transformers"):
         raise ImportError(
             "a model's name needs transformers; install it with: pip install 'fpjit[models]'"
-        ) from None
-    if os.path.isfile(name):
-        raise ValueError(
-            f"{name} is a file, but a model is a folder with a config, or a hub's name"
         )
-    config = transformers.AutoConfig.from_pretrained(name)
-    if getattr(config, "quantization_config", None):
-        raise ValueError(f"{name} is quantized already: rank the model that it was made from")
+    is_gguf = os.fspath(name).lower().endswith(".gguf")
+    if os.path.isfile(name) and not is_gguf:
+        raise ValueError(
+            f"{name} is a file, but a model is a folder with a config, a GGUF file or a hub's name"
+        )
     try:
         device = torch.empty(0, device=device or "cpu").device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"PyTorch cannot compute on {device}: {error}") from None
-    loader: Any = transformers.AutoModelForCausalLM
-    model, report = loader.from_pretrained(name, dtype="auto", output_loading_info=True)
-    stored = model.dtype
+    model, report, stored = load_gguf(name) if is_gguf else load_folder(name)
     model = model.to(device, torch.float32 if device.type == "cpu" else stored)
     if report["missing_keys"] or looks_ahead(model):
         raise ValueError(
@@ -56,6 +52,8 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Any:
     """None if a folder has none, since text that the model samples needs none."""
     import transformers
 
+    if os.path.isfile(name):
+        return transformers.AutoTokenizer.from_pretrained(**place_of_gguf(name))
     files = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
     if os.path.isdir(name) and not any(os.path.exists(os.path.join(name, own)) for own in files):
         return None

@@ -14,6 +14,7 @@ from .._qtensor import QTensor
 from .._spec import Spec, as_spec, with_key
 from ._calibrated import CalibratedQuantize
 from ._codes import of_planes, planes_of
+from ._fused import shared_tensor_scale, siblings_of
 from ._moments import each_feedback
 from ._orientation import by_outputs
 from ._probes import read_batches
@@ -35,14 +36,16 @@ def searching(spec: Spec) -> Spec:
 
 
 def best_codes(
-    weight: Weight, spec: Spec, feedback: Feedback | None, seed: int | None = None
+    weight: Weight, siblings: list[Weight], spec: Spec, feedback: Feedback | None, seed: int | None
 ) -> QTensor:
     """With a row for each output, and in the spec that was asked for."""
     rows = by_outputs(weight.tensor.detach(), weight.layer)
     parts = 1 if feedback is None else len(feedback._moments)
     x = rows.reshape(parts, -1, rows.shape[-1]) if parts > 1 else rows
     try:
-        q = quantize(hosted(x), searching(spec), feedback=feedback, seed=seed)
+        own = searching(spec)
+        scale = shared_tensor_scale(siblings, own)
+        q = quantize(hosted(x), own, tensor_scale=scale, feedback=feedback, seed=seed)
     except ValueError as error:
         raise ValueError(f"{weight.names[0]}: {error}") from None
     return of_planes(str(spec), tuple(rows.shape), planes_of(q))
@@ -63,11 +66,13 @@ def calibrate(
         if weight.tensor.is_meta:
             raise ValueError(f"{weight.names[0]} cannot be calibrated, since it has no values")
     made: dict[Weight, CalibratedQuantize] = {}
+    siblings = siblings_of(encoders)
     unseen, shows_progress = [], is_terminal() and not quiet
     try:
         with closing(each_feedback(model, list(encoders), given)) as found:
             for weight, feedback in found:
-                codes = best_codes(weight, encoders[weight].spec, feedback, encoders[weight].seed)
+                own = encoders[weight]
+                codes = best_codes(weight, siblings[weight], own.spec, feedback, own.seed)
                 made[weight] = CalibratedQuantize(codes, by_outputs(weight.tensor, weight.layer))
                 if feedback is None and not weight.is_gathered:
                     unseen.append(weight)

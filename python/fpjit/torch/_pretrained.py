@@ -2,6 +2,8 @@
 
 The files hold its state_dict. An empty tensor under each packed weight's own name makes a loader
 fail that does not know fpjit. The config has a record for each weight that is packed or rounded.
+
+A folder that `fpjit quantize` wrote has no records, and _folders reads it.
 """
 
 import re
@@ -15,6 +17,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from .._classify import LAYER_NAMES
 from .._spec import as_spec
 from ._codes import Form
+from ._folders import pack_loaded
 from ._install import install
 from ._layer import role_name
 from ._loading import accept_saved_codes
@@ -25,7 +28,7 @@ from ._quantizer import FakeQuantize
 from ._selection import Slot, Weight, find_weights
 from ._use import Roles
 
-METHOD, VERSION = "fpjit", 1
+METHOD, VERSION, FILES_VERSION = "fpjit", 1, 2
 SAVED_ROLES = ("weights", "activations")
 
 
@@ -33,7 +36,7 @@ def record_of(weight: Weight, slot: Slot) -> dict[str, Any]:
     record: dict[str, Any] = {"layer": LAYER_NAMES[weight.layer]}
     if weight.is_packed:
         form = weight.tensor._codes.form
-        record |= {"spec": form.spec, "prepacked": form.is_prepacked}
+        record |= {"spec": form.spec, "prepacked": form.is_prepacked, "shape": [*weight.tensor.shape]}
     held = zip(SAVED_ROLES, slot.inference_roles, strict=False)
     return record | {role: rounding._record() for role, rounding in held if rounding}
 
@@ -65,10 +68,14 @@ def parents(key: str) -> list[str]:
 
 
 class Config(QuantizationConfigMixin):
-    def __init__(self, version: Any = None, tensors: Any = None, **_: Any) -> None:
-        if isinstance(version, int) and version > VERSION:
+    def __init__(
+        self, version: Any = None, tensors: Any = None, activations: Any = None, **_: Any
+    ) -> None:
+        if isinstance(version, int) and version > FILES_VERSION:
             raise ValueError(f"this model is of version {version}, and needs a newer fpjit")
-        if version != VERSION or not isinstance(tensors, dict):
+        if version == FILES_VERSION:
+            tensors, self.activations = {}, activations
+        elif version != VERSION or not isinstance(tensors, dict):
             raise ValueError("fpjit's quantization_config needs a version and its tensors")
         for name, record in tensors.items():
             if not isinstance(record, dict) or record.get("layer") not in LAYER_NAMES:
@@ -106,6 +113,11 @@ class Quantizer(HfQuantizer):
     requires_calibration = True  # So that transformers refuses to run it on a float checkpoint.
     quantization_config: Any
     is_trainable = True
+    quantized_values = 0
+
+    @property
+    def reads_files(self) -> bool:
+        return bool(self.quantization_config.version == FILES_VERSION)
 
     def is_serializable(self) -> bool:
         return True
@@ -123,7 +135,9 @@ class Quantizer(HfQuantizer):
         return (as_spec(spec).bits + 1) / 8 if spec else param.element_size()
 
     def update_weight_conversions(self, weight_conversions: Any, model: Any = None) -> list[Any]:
-        """The files have the model's own names, so none of its usual conversions applies."""
+        """A state dict has the model's own names, so none of its usual conversions applies."""
+        if self.reads_files:
+            return list(weight_conversions)
         from transformers.core_model_loading import WeightConverter  # Version 4 lacks it.
 
         converters = []
@@ -145,6 +159,8 @@ class Quantizer(HfQuantizer):
         return super().get_new_dtype(converter, param, dtype)
 
     def postprocess_model(self, model: Any, **_: Any) -> Any:
+        if self.reads_files:
+            pack_loaded(model, self.quantization_config.activations, self.quantized_values)
         parameters = dict(model.named_parameters(remove_duplicate=False))
         prefix = f"{model.base_model_prefix}."
         for saved, record in self.quantization_config.tensors.items():

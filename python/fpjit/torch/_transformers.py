@@ -11,6 +11,7 @@ from typing import Any
 from transformers.modeling_utils import PreTrainedModel
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 
+from ._folders import read_state, save_in_layout
 from ._install import install
 from ._layer import RoundingLayer
 from ._packed_weight import PackedWeight
@@ -25,6 +26,11 @@ def is_packed(module: Any) -> bool:
 def saving_codes(save: Any) -> Any:
     @functools.wraps(save)
     def save_pretrained(model: Any, *args: Any, **kwargs: Any) -> Any:
+        if (layout := kwargs.pop("layout", METHOD)) != METHOD:
+            if not is_packed(model):
+                raise ValueError(f"the layout {layout} is for a model with packed weights")
+            folder = args[0] if args else kwargs.pop("save_directory")
+            return save_in_layout(model, folder, layout, *args[1:], **kwargs)
         # With an adapter loaded, transformers saves that alone.
         if not is_packed(model) or getattr(model, "_hf_peft_config_loaded", False):
             return save(model, *args, **kwargs)
@@ -40,6 +46,19 @@ def saving_codes(save: Any) -> Any:
             del model.config.quantization_config
 
     return save_pretrained
+
+
+def reading_codes(load: Any) -> Any:
+    @functools.wraps(load)
+    def load_pretrained_model(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(load).bind(*args, **kwargs)
+        quantizer = getattr(call.arguments.get("load_config"), "hf_quantizer", None)
+        if isinstance(quantizer, Quantizer) and quantizer.reads_files:
+            state, quantizer.quantized_values = read_state(call.arguments["checkpoint_files"])
+            call.arguments["state_dict"] = state
+        return load(*call.args, **call.kwargs)
+
+    return load_pretrained_model
 
 
 def keeping_rounding(resize: Any) -> Any:
@@ -79,3 +98,4 @@ def register() -> None:
     base.get_memory_footprint = counting_codes(base.get_memory_footprint)
     base.save_pretrained = saving_codes(base.save_pretrained)
     base.resize_token_embeddings = keeping_rounding(base.resize_token_embeddings)
+    base._load_pretrained_model = staticmethod(reading_codes(base._load_pretrained_model))

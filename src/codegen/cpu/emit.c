@@ -28,40 +28,47 @@ static void visit_loop(void *argument, const cpu_step *step, vector_loop *at)
     m->bodies[at->function] = own;
 }
 
-cpu_source cpu_emit(const cpu_program *program, arena *memory)
+void module_begin(writer *w, const cpu_target *target, cpu_source *source, arena *memory)
 {
-    const cpu_target *target = program->target;
-    cpu_source source = {.code = {.memory = memory}};
-    module_emitter m = {
-        {.out = &source.code, .constants.memory = memory, .declarations.memory = memory},
-        target,
-        ARENA_NEW(memory, digest, (size_t)program->function_count),
-        ARENA_NEW(memory, int, (size_t)program->function_count)};
-    for (int i = 0; i < program->function_count; i++)
-        m.twins[i] = i;
-    text_append(&source.code, "target triple = \"%s\"\n\n", target->triple);
-    text_append(&m.w.declarations, "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n");
+    *source = (cpu_source){.code = {.memory = memory}};
+    *w = (writer){.out = &source->code, .constants.memory = memory, .declarations.memory = memory};
+    text_append(w->out, "target triple = \"%s\"\n\n", target->triple);
+    text_append(&w->declarations, "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n");
+}
 
-    for (int i = 0; i < program->step_count; i++)
-        if (program->steps[i].gemm)
-            emit_gemm_functions(&m.w, target, program->steps[i].gemm);
-    cpu_program_visit(program, visit_loop, &m);
-    text_append(&source.code, "%s%s", m.w.constants.data ? m.w.constants.data : "",
-                m.w.declarations.data);
-
-    text_append(&source.code,
+const char *module_end(writer *w, const cpu_target *target, const int *functions, int count)
+{
+    text_append(w->out, "%s%s", w->constants.data ? w->constants.data : "", w->declarations.data);
+    text_append(w->out,
                 "attributes #0 = { nounwind \"target-cpu\"=\"%s\" \"target-features\"=\"%s\" "
                 "\"prefer-vector-width\"=\"%d\" }\n"
                 "!0 = !{i32 1}\n",
                 target->llvm_cpu, target->llvm_features ? target->llvm_features : "",
                 32 * target->lanes);
-    digest hash = digest_extend((digest){0}, source.code.data, source.code.length);
-    hash = digest_extend(hash, m.twins, (size_t)program->function_count * sizeof *m.twins);
-    source.symbol = text_format(memory, "fpjit_%s", digest_spell(hash).digits);
-    text_append(&source.code, "@%s = constant [%d x ptr] [", source.symbol,
-                program->function_count);
+    digest hash = digest_extend((digest){0}, w->out->data, w->out->length);
+    hash = digest_extend(hash, functions, (size_t)count * sizeof *functions);
+    const char *symbol = text_format(w->out->memory, "fpjit_%s", digest_spell(hash).digits);
+    text_append(w->out, "@%s = constant [%d x ptr] [", symbol, count);
+    for (int i = 0; i < count; i++)
+        text_append(w->out, "%sptr @function%d", i ? ", " : "", functions[i]);
+    text_append(w->out, "]\n");
+    return symbol;
+}
+
+cpu_source cpu_emit(const cpu_program *program, arena *memory)
+{
+    const cpu_target *target = program->target;
+    module_emitter m = {.target = target,
+                        .bodies = ARENA_NEW(memory, digest, (size_t)program->function_count),
+                        .twins = ARENA_NEW(memory, int, (size_t)program->function_count)};
     for (int i = 0; i < program->function_count; i++)
-        text_append(&source.code, "%sptr @function%d", i ? ", " : "", m.twins[i]);
-    text_append(&source.code, "]\n");
+        m.twins[i] = i;
+    cpu_source source;
+    module_begin(&m.w, target, &source, memory);
+    for (int i = 0; i < program->step_count; i++)
+        if (program->steps[i].gemm)
+            emit_gemm_functions(&m.w, target, program->steps[i].gemm);
+    cpu_program_visit(program, visit_loop, &m);
+    source.symbol = module_end(&m.w, target, m.twins, program->function_count);
     return source;
 }

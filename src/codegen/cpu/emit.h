@@ -13,8 +13,15 @@ typedef struct cpu_source {
 } cpu_source;
 
 cpu_source cpu_emit(const cpu_program *program, arena *memory);
+/* Its one function takes steps of so many records. */
+cpu_source cpu_emit_shuffle(const fpjit_shuffle *shuffle, const cpu_target *target, int records,
+                            arena *memory);
 
 /* ---- Shared by the files of the emitter ---- */
+
+void module_begin(writer *w, const cpu_target *target, cpu_source *source, arena *memory);
+/* Writes the table of these functions, and returns its symbol. */
+const char *module_end(writer *w, const cpu_target *target, const int *functions, int count);
 
 /* A slot, in the row that is being written. */
 typedef struct slot_cursor {

@@ -128,7 +128,10 @@ typedef struct loop_arguments {
 
 typedef void loop_function(const loop_arguments *arguments);
 
+typedef void shuffling_function(void *const *sources, void *const *targets, int64_t steps);
+
 typedef union cpu_function {
+    shuffling_function *shuffling;
     loop_function *vector_loop;
     tile_function *tile;
     transposing_function *transposing;

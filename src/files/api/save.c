@@ -1,17 +1,22 @@
-/* The public call that writes a file. */
+/* The public calls that write a checkpoint. */
 #include "files/api/pack.h"
 #include "files/roles.h"
+#include "files/writing/writer.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
 typedef struct saving {
     fpjit_tensor *sources;
     named_tensor *results; /* One for each source. They own their specs. */
     size_t count;
     json_t *metadata;
-    output_file output;
+    tensor_file like;
+    fpjit_context *own_context;
+    destination to;
+    writer writer;
 } saving;
 
 static bool read_metadata(saving *s, const char *text, fpjit_error *error)
@@ -117,16 +122,75 @@ static bool take_entries(saving *s, const fpjit_file_entry *entries, size_t coun
     return true;
 }
 
-static bool create(saving *s, const char *path, fpjit_error *error)
+static bool find_destination(saving *s, const char *path, const char *like, bool reads_tensors,
+                             const fpjit_save_options *o, fpjit_error *error)
 {
-    if (!path_is_npy(path))
-        return safetensors_create(&s->output, path, s->results, s->count, s->metadata, error);
-    if (s->count != 1 || s->results->is_quantized || json_object_size(s->metadata))
+    /* Of a model that is only an example, its config need not be one that fpjit can read. */
+    if (like && !tensor_file_open(&s->like, like, NULL, error)) {
+        tensor_file_close(&s->like);
+        if (reads_tensors || error->status != FPJIT_ERROR_UNSUPPORTED ||
+            !tensor_file_open_raw(&s->like, like, NULL, error))
+            return false;
+    }
+    s->to = (destination){path,           o->layout,      like ? &s->like : NULL,
+                          s->metadata,    o->activations, .shard_bytes = o->shard_bytes,
+                          .context = o->context, o->note, o->user};
+    if (!destination_settle(&s->to, error))
+        return false;
+    if (like && !reads_tensors && s->to.container != INTO_FOLDER && s->to.container != INTO_GGUF)
+        return REFUSE(error, "only a folder or a GGUF file can be like another checkpoint");
+    if (s->to.context || !(reads_tensors || like || s->to.is_compressed))
+        return true;
+    bool done = !fpjit_context_create(NULL, &s->own_context, error);
+    s->to.context = s->own_context;
+    return done;
+}
+
+/* Roles tell another tool's layout which tensors are linear layers. */
+static bool assign_roles(saving *s, fpjit_error *error)
+{
+    tensor_file all = {s->like.path, .tensors = s->results, .count = s->count};
+    bool done = tensor_file_index(&all, error) && check_names_differ(all.by_name, error) &&
+                roles_assign(&all, error);
+    free((void *)all.by_name.tensors);
+    return done;
+}
+
+static bool create(saving *s, fpjit_error *error)
+{
+    if (s->to.container == INTO_NPY &&
+        (s->count != 1 || s->results->is_quantized || json_object_size(s->metadata)))
         return REFUSE(error,
                       "%s: a .npy file holds one ordinary tensor and no metadata; write a "
                       ".safetensors file",
-                      path);
-    return npy_create(&s->output, path, s->results, error);
+                      s->to.path);
+    for (size_t i = 0; i < s->count;) {
+        if (!destination_drops(&s->to, &s->results[i])) {
+            i++;
+            continue;
+        }
+        fpjit_spec_free(s->results[i].spec);
+        memmove(s->results + i, s->results + i + 1, (--s->count - i) * sizeof *s->results);
+        memmove(s->sources + i, s->sources + i + 1, (s->count - i) * sizeof *s->sources);
+    }
+    bool is_plain_file = s->to.container == INTO_SAFETENSORS || s->to.container == INTO_NPY;
+    return (is_plain_file || assign_roles(s, error)) &&
+           writer_open(&s->writer, &s->to, s->results, s->count, error);
+}
+
+static fpjit_status finish(saving *s, bool done, const fpjit_error *cause, fpjit_error *error)
+{
+    int number = errno;
+    writer_close(&s->writer);
+    tensor_file_close(&s->like);
+    fpjit_context_free(s->own_context);
+    for (size_t i = 0; i < s->count; i++)
+        fpjit_spec_free(s->results[i].spec);
+    free(s->sources);
+    free(s->results);
+    json_decref(s->metadata);
+    errno = number;
+    return done ? FPJIT_OK : error_hand_over(cause, error);
 }
 
 static bool write_tensor(const fpjit_tensor *source, const named_tensor *result,
@@ -154,20 +218,54 @@ fpjit_status fpjit_file_save(const char *path, const fpjit_file_entry *entries, 
     saving s = {0};
     fpjit_error cause;
     bool done = read_metadata(&s, given.metadata, &cause) &&
-                take_entries(&s, entries, count, &cause) && create(&s, path, &cause);
+                take_entries(&s, entries, count, &cause) &&
+                find_destination(&s, path, given.like, false, &given, &cause) && create(&s, &cause);
     done = json_had_memory(done, &cause);
     for (size_t i = 0; done && i < s.count; i++)
-        done = write_tensor(&s.sources[i], &s.results[i], given.stream, &cause) ||
-               REFUSE_IN(&cause, "tensor '%s'", s.results[i].name);
-    done = done && output_commit(&s.output, &cause);
+        done = writer_begin(&s.writer, i, &cause) &&
+               (write_tensor(&s.sources[i], &s.results[i], given.stream, &cause) ||
+                REFUSE_IN(&cause, "tensor '%s'", s.results[i].name)) &&
+               writer_finish(&s.writer, i, &cause);
+    done = json_had_memory(done, &cause) && writer_commit(&s.writer, &cause);
+    return finish(&s, done, &cause, error);
+}
 
-    int number = errno;
-    output_close(&s.output);
-    for (size_t i = 0; i < s.count; i++)
-        fpjit_spec_free(s.results[i].spec);
-    free(s.sources);
-    free(s.results);
-    json_decref(s.metadata);
-    errno = number;
-    return done ? FPJIT_OK : error_hand_over(&cause, error);
+fpjit_status fpjit_file_convert(const char *input, const char *output,
+                                const fpjit_save_options *options, fpjit_error *error)
+{
+    REQUIRE(input, error);
+    REQUIRE(output, error);
+    fpjit_save_options given;
+    TRY(sized_read(&given, sizeof given, options, "fpjit_save_options", error));
+    if (given.like)
+        return FAIL_ARGUMENT(error, "a conversion is like its input, and takes no `like`");
+
+    saving s = {0};
+    fpjit_error cause;
+    size_t bytes = 0;
+    bool done = read_metadata(&s, given.metadata, &cause) &&
+                find_destination(&s, output, input, true, &given, &cause) &&
+                check_output_is_harmless(output, OUTPUT_QUANTIZED, &s.like, &cause) &&
+                (!s.like.metadata || json_object_update_missing(s.metadata, s.like.metadata) == 0 ||
+                 REFUSE_MEMORY(&cause)) &&
+                checkpoint_convert(&s.like, &s.to, &bytes, &cause);
+    return finish(&s, json_had_memory(done, &cause), &cause, error);
+}
+
+fpjit_status fpjit_layout_check(const char *layout, const fpjit_spec *spec, int64_t rows,
+                                int64_t columns, fpjit_error *error)
+{
+    REQUIRE(layout, error);
+    REQUIRE(spec, error);
+    if (rows < 0 || columns < 0)
+        return FAIL(error, FPJIT_ERROR_SHAPE, "a size is negative");
+    destination to = {.layout = layout,
+                      .container = strcasecmp(layout, LAYOUT_GGUF) ? INTO_FOLDER : INTO_GGUF,
+                      .is_compressed = !strcasecmp(layout, LAYOUT_COMPRESSED)};
+    named_tensor t = {"layer.weight", {2, {rows, columns}}, .is_quantized = true, (fpjit_spec *)spec};
+    fpjit_error cause;
+    return check_layout_name(layout, &cause) && tensor_measure(&t, &cause) &&
+                   destination_holds(&to, &t, &cause)
+               ? FPJIT_OK
+               : error_hand_over(&cause, error);
 }
