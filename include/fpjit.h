@@ -133,6 +133,8 @@ FPJIT_API fpjit_status fpjit_spec_transpose(const fpjit_spec *spec, fpjit_spec *
                                             fpjit_error *error);
 FPJIT_API fpjit_status fpjit_spec_from_format(const fpjit_float_format *format, fpjit_spec **spec,
                                               fpjit_error *error);
+/* The same spec, which must then be freed once more. */
+FPJIT_API fpjit_spec *fpjit_spec_retain(const fpjit_spec *spec);
 FPJIT_API void fpjit_spec_free(fpjit_spec *spec);
 
 /* The canonical spelling. Like the strings in fpjit_spec_info, it lives as long as the spec. */

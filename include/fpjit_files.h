@@ -71,12 +71,12 @@ typedef struct fpjit_open_options {
     /* The format of a .npy file of raw bytes, as NumPy saves the types of ml_dtypes. Without it,
      * such a file is FPJIT_ERROR_SPEC. Other files ignore it. */
     const fpjit_spec *raw_spec;
-    /* For the kernels that rearrange another tool's codes. It must outlast the file. Default: one of
-     * the file's own. */
+    /* For the kernels that rearrange another tool's codes. It must outlast the file. Default: one
+     * of the file's own. */
     fpjit_context *context;
     /* Gives other tools' codes and scales as the tensors that they are stored in, whatever a config
      * says. A GGUF file's blocks are then bytes. */
-    bool is_raw;
+    int64_t is_raw;
 } fpjit_open_options;
 
 typedef struct fpjit_file_info {
@@ -87,7 +87,8 @@ typedef struct fpjit_file_info {
 } fpjit_file_info;
 
 /* Maps the file, whose kind is told from its contents, or the model in a folder. Each layer that
- * another tool quantized is one entry, under the name and in the shape of the weight that it was. */
+ * another tool quantized is one entry, under the name and in the shape of the weight that it was.
+ */
 FPJIT_API fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options,
                                        fpjit_file **file, fpjit_error *error);
 FPJIT_API void fpjit_file_close(fpjit_file *file);
@@ -107,8 +108,8 @@ FPJIT_API fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char
 /* These two go through a large model in little memory. The first rearranges nothing, so the planes
  * of its tensor have sizes but may have no data. The second fills planes of those sizes, in the
  * host's memory. It fails as fpjit_file_read does if the file was cut short. */
-FPJIT_API fpjit_status fpjit_file_peek(const fpjit_file *file, size_t index, fpjit_file_entry *entry,
-                                       fpjit_error *error);
+FPJIT_API fpjit_status fpjit_file_peek(const fpjit_file *file, size_t index,
+                                       fpjit_file_entry *entry, fpjit_error *error);
 FPJIT_API fpjit_status fpjit_file_copy(const fpjit_file *file, size_t index, const fpjit_tensor *to,
                                        fpjit_error *error);
 
@@ -123,7 +124,8 @@ typedef struct fpjit_save_options {
     size_t size;
     const char *metadata; /* The text of a JSON object whose values are strings. */
     fpjit_stream stream;  /* Tensors on a GPU are copied after this stream's earlier work. */
-    /* "fpjit", "compressed-tensors" or "gguf". Default: "gguf" for a .gguf file, and else "fpjit". */
+    /* "fpjit", "compressed-tensors" or "gguf". Default: "gguf" for a .gguf file, and else "fpjit".
+     */
     const char *layout;
     /* The path of a checkpoint. A folder gets its config, tokenizer and other files, and a GGUF
      * file, which needs one, its metadata. */

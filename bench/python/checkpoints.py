@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -31,7 +32,7 @@ def command(*words: object) -> None:
     subprocess.run([FPJIT, *map(str, words)], check=True, stdout=subprocess.DEVNULL)
 
 
-def in_turns(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
+def in_turns(*calls: Callable[[], object], rounds: int = 3) -> list[float]:
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds + 1):
         for call, own in zip(calls, times, strict=True):
@@ -43,7 +44,7 @@ def in_turns(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
 
 def row(title: str, ours: float, theirs: float, target: float) -> None:
     verdict = "met" if theirs / ours >= target else "MISSED"
-    print(f"{title:44} {ours:7.3f} s {theirs:7.3f} s {theirs / ours:6.1f} x  {verdict}", flush=True)
+    print(f"{title:52} {ours:7.3f} s {theirs:7.3f} s {theirs / ours:6.1f} x  {verdict}", flush=True)
 
 
 def write_weights(path: Path, layers: int, rows: int, columns: int) -> None:
@@ -62,12 +63,14 @@ def write_weights(path: Path, layers: int, rows: int, columns: int) -> None:
 
 def decode_ours(path: Path, **options: str) -> None:
     for x in fpjit.load(path).values():
-        fpjit.dequantize(x, **options)
+        if isinstance(x, fpjit.QTensor):
+            fpjit.dequantize(x, **options)
 
 
-def decode_gguf(path: Path) -> None:
-    for tensor in gguf.GGUFReader(path).tensors:
-        gguf.quants.dequantize(tensor.data, tensor.tensor_type)
+def decode_gguf(tensors: list[gguf.ReaderTensor]) -> None:
+    for tensor in tensors:
+        if tensor.data.dtype == np.uint8:
+            gguf.quants.dequantize(tensor.data, tensor.tensor_type)
 
 
 def decode_compressed(folder: Path) -> None:
@@ -77,24 +80,31 @@ def decode_compressed(folder: Path) -> None:
     for name, x in load_file(folder / "model.safetensors").items():
         module, _, leaf = name.rpartition(".")
         layers.setdefault(module, {})[leaf] = x
-    for state in layers.values():
+    for state in (state for state in layers.values() if "weight_scale" in state):
         BaseCompressor.get_value_from_registry(scheme.format).decompress(state, scheme)
 
 
 def decode(work: Path) -> None:
-    """From the file to each tensor's values, in the dtype that the package gives."""
+    """From the file to each weight's values, in new arrays of the dtype that the package gives.
+
+    gguf takes seconds to parse a vocabulary, which is left out of its time.
+    """
     import ml_dtypes  # noqa: F401  It gives NumPy bfloat16.
 
-    source = work / "weights.gguf"
-    write_weights(source, 8, 4096, 4096)
-    for spec in ("q4_0", "q8_0", "q4_k", "q6_k", "iq4_xs"):
-        command("quantize", source, path := work / f"{spec}.gguf", "--to", spec)
-        times = in_turns(lambda p=path: decode_ours(p), lambda p=path: decode_gguf(p))
-        row(f"decode {spec}, beside gguf", *times, 10)
-    for i, spec in enumerate(("nvfp4", "mxfp4", "int4:block=128,scale=bf16", "e4m3:block=row,scale=bf16")):
-        command("quantize", source.with_suffix(""), path := work / str(i), "--to", spec, COMPRESSED)
-        times = in_turns(lambda p=path: decode_ours(p, dtype="bfloat16"), lambda p=path: decode_compressed(p))
-        row(f"decode {spec.split(',')[0]}, beside compressed-tensors", *times, 10)
+    model = llama_cpp.download("SmolLM2-135M")
+    llama_cpp.write_gguf(model, work / "SmolLM2-135M.gguf")
+    write_weights(work / "4096x4096.gguf", 8, 4096, 4096)
+    for name, folder in (("SmolLM2-135M", model), ("4096x4096", work / "4096x4096")):
+        for spec in ("q4_0", "q8_0", "q4_k", "q6_k", "iq4_nl"):
+            path = work / f"{name}-{spec}.gguf"
+            command("quantize", work / f"{name}.gguf", path, "--to", spec, "--fallback=q5_0")
+            theirs = partial(decode_gguf, gguf.GGUFReader(path).tensors)
+            row(f"decode {name} in {spec}: gguf", *in_turns(partial(decode_ours, path), theirs), 10)
+        for spec in ("nvfp4", "mxfp4", "int4:block=64,scale=bf16", "e4m3:block=row,scale=bf16"):
+            path = work / f"{name}-{spec}"
+            command("quantize", folder, path, "--to", spec, COMPRESSED)
+            calls = partial(decode_ours, path, dtype="bfloat16"), partial(decode_compressed, path)
+            row(f"decode {name} in {spec.split(':')[0]}: compressed-tensors", *in_turns(*calls), 10)
 
 
 def quantize(work: Path) -> None:
@@ -103,7 +113,9 @@ def quantize(work: Path) -> None:
     ours, theirs = work / "ours.gguf", work / "theirs.gguf"
     for spec, name in (("q4_0", "Q4_0"), ("q4_k", "Q4_K_S")):
         words = "quantize", half, ours, "--to", spec, "--fallback=q5_0"
-        times = in_turns(lambda w=words: command(*w), lambda n=name: llama_cpp.quantize(half, theirs, n))
+        times = in_turns(
+            lambda w=words: command(*w), lambda n=name: llama_cpp.quantize(half, theirs, n)
+        )
         row(f"quantize SmolLM2-135M to {spec}, beside llama.cpp", *times, 1)
         found = [llama_cpp.perplexity(path, 40) for path in (ours, theirs)]
         print(f"  perplexity {found[0]:.3f}, and {found[1]:.3f} from llama.cpp's quantizer")
@@ -129,7 +141,9 @@ def growth(work: Path) -> None:
             ("convert", "q", "own", "--layout=fpjit"),
         ):
             seconds, megabytes = measure(name, folder / source, folder / target, *options)
-            print(f"  {layers:2} tensors: {name} {source} {target:14} {seconds:6.2f} s {megabytes:5.0f} MB")
+            print(
+                f"  {layers:2} tensors: {name} {source} {target:14} {seconds:6.2f} s {megabytes:5.0f} MB"
+            )
         shutil.rmtree(folder)
 
 
@@ -137,7 +151,7 @@ def main(*asked: str) -> None:
     parts = {"decode": decode, "quantize": quantize, "growth": growth}
     if unknown := {*asked} - {*parts}:
         sys.exit(f"{unknown.pop()} is no part; the choices are {', '.join(parts)}")
-    print(f"{'':44} {'fpjit':>9} {'peer':>9}")
+    print(f"{'':52} {'fpjit':>9} {'peer':>9}")
     for name in asked or parts:
         with tempfile.TemporaryDirectory() as work:
             parts[name](Path(work))

@@ -102,7 +102,9 @@ def saving(
         metadata=encode(metadata or {}),
         layout=None if layout is None else _checks.text(layout, "layout"),
         activations=None if activations is None else str(activations).encode(),
-        shard_bytes=0 if shard_bytes is None else _checks.integer(shard_bytes, "shard_bytes", 1, 2**63),
+        shard_bytes=0
+        if shard_bytes is None
+        else _checks.integer(shard_bytes, "shard_bytes", 1, 2**63),
         context=context.address,
         note=_c.Log(lambda _, note: notes.append(note)),
     )
@@ -239,7 +241,9 @@ def find_place(library: str, device: Any) -> Place:
 
 
 @contextmanager
-def opened(path: FilePath, raw_spec: Spec | None, is_raw: bool) -> Iterator[tuple[c_void_p, _c.FileInfo]]:
+def opened(
+    path: FilePath, raw_spec: Spec | None, is_raw: bool
+) -> Iterator[tuple[c_void_p, _c.FileInfo]]:
     file, info = c_void_p(), _c.FileInfo()
     context, handle = _context.current, raw_spec._handle.address if raw_spec else None
     options = _c.OpenOptions(raw_spec=handle, context=context.address, is_raw=is_raw)

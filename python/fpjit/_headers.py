@@ -21,7 +21,8 @@ SCALARS = {
         for name in ("bool", "char", "int", "float", "double", "size_t")
     },
     **{
-        f"{name}_t": getattr(ctypes, f"c_{name}") for name in ("int32", "int64", "uint16", "uint32", "uint64")
+        f"{name}_t": getattr(ctypes, f"c_{name}")
+        for name in ("int32", "int64", "uint16", "uint32", "uint64")
     },
 }
 

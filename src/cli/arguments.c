@@ -216,7 +216,8 @@ fpjit_spec *call_spec(invocation *call, const char *text, fpjit_spec_info *info)
 
 bool check_raw_spec_is_used(invocation *call, const tensor_file *file)
 {
-    return !option_value(call, "from") || (file->count == 1 && !file->tensors[0].dtype && !file->tensors[0].is_quantized) ||
+    return !option_value(call, "from") ||
+           (file->count == 1 && !file->tensors[0].dtype && !file->tensors[0].is_quantized) ||
            REFUSE(&call->error, "%s already says what its format is, so --from has no meaning",
                   file->path ? file->path : "the input");
 }

@@ -23,11 +23,10 @@ static bool run_convert(invocation *call)
     return done;
 }
 
-const command convert_command = {
-    "convert",
-    "IN OUT --layout NAME",
-    "write a checkpoint in another layout, with the very same values",
-    2,
-    2,
-    {LAYOUT_OPTION, ACTIVATIONS_OPTION, SHARD_OPTION, JSON_OPTION},
-    run_convert};
+const command convert_command = {"convert",
+                                 "IN OUT --layout NAME",
+                                 "write a checkpoint in another layout, with the very same values",
+                                 2,
+                                 2,
+                                 {LAYOUT_OPTION, ACTIVATIONS_OPTION, SHARD_OPTION, JSON_OPTION},
+                                 run_convert};

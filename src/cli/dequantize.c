@@ -47,7 +47,8 @@ static bool dequantize(invocation *call, rewrite *c)
     bool has_own_codes = false;
     for (size_t i = 0; i < c->count; i++) {
         const named_tensor *t = c->items[i].source;
-        if (needs_decoding(call, &c->to, t) && selection_verdict(&c->chosen, t) != KEPT_BY_USER && t->spec)
+        if (needs_decoding(call, &c->to, t) && selection_verdict(&c->chosen, t) != KEPT_BY_USER &&
+            t->spec)
             rewrite_cast(c, i, spec_is_wide(t->spec) ? wide : to, false);
         decoded += c->items[i].is_cast;
         has_own_codes |= t->is_quantized;

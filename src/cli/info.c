@@ -176,8 +176,9 @@ static bool names_a_checkpoint(const char *word)
     fpjit_spec *spec = NULL;
     bool is_spec = *word == '@' || fpjit_spec_parse(word, &spec, NULL) == FPJIT_OK;
     fpjit_spec_free(spec);
-    return !is_spec && (access(word, F_OK) == 0 || path_is_npy(word) || path_ends_in(word, ".gguf") ||
-                        path_ends_in(word, ".safetensors") || path_ends_in(word, "/"));
+    return !is_spec &&
+           (access(word, F_OK) == 0 || path_is_npy(word) || path_ends_in(word, ".gguf") ||
+            path_ends_in(word, ".safetensors") || path_ends_in(word, "/"));
 }
 
 static bool run_info(invocation *call)

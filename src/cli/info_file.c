@@ -14,7 +14,8 @@ typedef struct listed {
 
 static listed list_tensor(const named_tensor *t)
 {
-    listed row = {t->shape, t->is_quantized || !t->dtype ? fpjit_spec_name(t->spec) : t->dtype->name,
+    listed row = {t->shape,
+                  t->is_quantized || !t->dtype ? fpjit_spec_name(t->spec) : t->dtype->name,
                   (uint64_t)(t->view.rows * t->view.columns), tensor_stored_bytes(t)};
     if (t->foreign && t->storage) {
         row.format = t->storage->blocks->name;
@@ -58,11 +59,12 @@ static json_t *report_of(const tensor_file *file)
     for (const named_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
         listed row = list_tensor(t);
         const char *format = short_format(t, &row);
-        json_array_append_new(
-            tensors, json_pack("{s:s, s:o, s:s, s:b, s:b, s:I, s:f}", "name", t->name, "shape",
-                               shape_json(&row.shape), "format", format, "quantized",
-                               t->is_quantized || t->storage, "readable", !t->foreign, "bytes",
-                               (json_int_t)row.bytes, "bits_per_value", bits_of(row.bytes, row.values)));
+        json_array_append_new(tensors,
+                              json_pack("{s:s, s:o, s:s, s:b, s:b, s:I, s:f}", "name", t->name,
+                                        "shape", shape_json(&row.shape), "format", format,
+                                        "quantized", t->is_quantized || t->storage, "readable",
+                                        !t->foreign, "bytes", (json_int_t)row.bytes,
+                                        "bits_per_value", bits_of(row.bytes, row.values)));
         json_object_set_new(formats, format, with_row(json_object_get(formats, format), &row));
         json_t *more = with_row(total, &row);
         json_decref(total);

@@ -1,6 +1,6 @@
 /* fpjit quantize: casts a model's weights, and reports the error. */
-#include "cli/rewrite.h"
 #include "cli/plan_file.h"
+#include "cli/rewrite.h"
 #include "explore/loss.h"
 
 #include <inttypes.h>
@@ -77,7 +77,8 @@ static void print_report(const rewrite *c, const fpjit_spec *spec, const fpjit_l
     for (size_t i = 0; i < c->count; i++)
         if (!c->items[i].is_kept_by_rule)
             print_row((int)width, c->results[i].name, shape_text(&c->results[i].shape).text,
-                      c->items[i].is_cast ? &outcomes[i] : NULL, spec && !c->items[i].is_fallback ? NULL : c->results[i].spec);
+                      c->items[i].is_cast ? &outcomes[i] : NULL,
+                      spec && !c->items[i].is_fallback ? NULL : c->results[i].spec);
     print_row((int)width, "total", "", &outcomes[c->count], NULL);
     printf("%s: %zu bytes in, %zu bytes out\n", spec ? fpjit_spec_name(spec) : "the plan",
            tensor_file_bytes(&c->input), writer_bytes(&c->writer));
@@ -125,8 +126,8 @@ static bool check_held(invocation *call, rewrite *c, size_t index, fpjit_spec *f
     item->is_fallback = true;
     fpjit_spec_free(item->own_spec);
     item->own_spec = NULL;
-    return cast_item(c, index, fallback, false, &call->error) && tensor_measure(result, &call->error) &&
-           destination_holds(&c->to, result, &call->error);
+    return cast_item(c, index, fallback, false, &call->error) &&
+           tensor_measure(result, &call->error) && destination_holds(&c->to, result, &call->error);
 }
 
 static bool choose_specs(invocation *call, rewrite *c, const plan_file *plan, fpjit_spec *usual,

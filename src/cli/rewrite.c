@@ -11,7 +11,8 @@ static void print_notice(void *unused, const char *message)
 
 bool read_destination(invocation *call, const tensor_file *input, destination *to)
 {
-    const char *size = option_value(call, "shard-size"), *rounding = option_value(call, "activations");
+    const char *size = option_value(call, "shard-size"),
+               *rounding = option_value(call, "activations");
     double megabytes = 0;
     if (size && !(parse_number(call, size, &megabytes) && megabytes >= 1e-6 && megabytes < 1e12))
         return MISUSE(call, "--shard-size takes a positive number of megabytes, not '%.80s'", size);
@@ -21,9 +22,14 @@ bool read_destination(invocation *call, const tensor_file *input, destination *t
             return false;
         rounding = fpjit_spec_text(spec);
     }
-    *to = (destination){call->operands[1], option_value(call, "layout"), input, input->metadata,
-                        rounding, .shard_bytes = (uint64_t)(megabytes * 1e6),
-                        .context = call_context(call), print_notice};
+    *to = (destination){call->operands[1],
+                        option_value(call, "layout"),
+                        input,
+                        input->metadata,
+                        rounding,
+                        .shard_bytes = (uint64_t)(megabytes * 1e6),
+                        .context = call_context(call),
+                        print_notice};
     return to->context && destination_settle(to, &call->error);
 }
 

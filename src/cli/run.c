@@ -81,7 +81,8 @@ static bool open_port(invocation *call, run_port *port)
         return REFUSE_MEMORY(error);
     const char *named = cut_tensor_name(port->path);
     /* An input with no scales asks for another tool's tensors as they are stored. */
-    if (!(spec_is_plain(port->spec) ? tensor_file_open_raw : tensor_file_open)(&port->file, port->path, fpjit_spec_text(port->spec), error))
+    if (!(spec_is_plain(port->spec) ? tensor_file_open_raw : tensor_file_open)(
+            &port->file, port->path, fpjit_spec_text(port->spec), error))
         return false;
     const named_tensor *t = !named && port->file.count == 1
                                 ? port->file.tensors

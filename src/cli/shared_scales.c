@@ -46,8 +46,8 @@ static bool add_to_group(invocation *call, rewrite *c, size_t item, json_t *larg
         const json_t *before = json_object_get(kept, name);
         bool agrees = is_alike && isnormal(held) && (!before || json_real_value(before) == held);
         json_object_set_new(kept, name, agrees ? json_real(held) : json_null());
-        json_object_set_new(largest, name,
-                            json_real(fmax(scale, json_real_value(json_object_get(largest, name)))));
+        json_object_set_new(
+            largest, name, json_real(fmax(scale, json_real_value(json_object_get(largest, name)))));
     }
     json_decref(key);
     return done;

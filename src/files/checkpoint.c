@@ -92,7 +92,8 @@ static bool open_mapped(tensor_file *file, json_t *map, const char **names, json
     if (!open_shards(file, names, count, homes, error))
         return false;
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at))
-        if (!json_object_get(homes, json_object_iter_key(at)) && !stores(file, json_object_iter_key(at)))
+        if (!json_object_get(homes, json_object_iter_key(at)) &&
+            !stores(file, json_object_iter_key(at)))
             return REFUSE(error, "the index puts '%.120s' in %.120s, which has no such tensor",
                           json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
     return true;

@@ -2,6 +2,7 @@
 #include "files/tensor_file.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const dtype dtypes[] = {
@@ -136,11 +137,26 @@ bool tensor_measure(named_tensor *t, fpjit_error *error)
     return true;
 }
 
-bool tensor_attach(named_tensor *t, const char *spec, void *data, size_t bytes, fpjit_error *error)
+bool tensor_file_spec(tensor_file *file, const char *text, fpjit_spec **spec, fpjit_error *error)
+{
+    for (size_t i = 0; i < KNOWN_SPECS; i++)
+        if (file->known_specs[i].text && strcmp(file->known_specs[i].text, text) == 0)
+            return (*spec = fpjit_spec_retain(file->known_specs[i].spec)) != NULL;
+    if (fpjit_spec_parse(text, spec, error) != FPJIT_OK)
+        return false;
+    struct known_spec *oldest = &file->known_specs[file->specs_so_far++ % KNOWN_SPECS];
+    free(oldest->text);
+    fpjit_spec_free(oldest->spec);
+    *oldest = (struct known_spec){strdup(text), fpjit_spec_retain(*spec)};
+    return oldest->text || REFUSE_MEMORY(error);
+}
+
+bool tensor_attach(tensor_file *file, named_tensor *t, const char *spec, void *data, size_t bytes,
+                   fpjit_error *error)
 {
     fpjit_spec_free(t->spec);
     t->spec = NULL;
-    if ((spec && fpjit_spec_parse(spec, &t->spec, error) != FPJIT_OK) || !tensor_measure(t, error))
+    if ((spec && !tensor_file_spec(file, spec, &t->spec, error)) || !tensor_measure(t, error))
         return false;
     t->view.codes.data = data;
     t->view.codes.bytes = bytes;

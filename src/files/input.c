@@ -127,7 +127,8 @@ static bool read_contents(tensor_file *file, const char *raw_spec, bool is_shard
         return npy_read(file, raw_spec, error);
     shard_name own = shard_name_parse(file_name_of(file->path));
     if (starts_with(&start, "GGUF"))
-        return !is_shard && own.count > 1 ? read_all_parts(file, own, error) : gguf_read(file, error);
+        return !is_shard && own.count > 1 ? read_all_parts(file, own, error)
+                                          : gguf_read(file, error);
     if (looks_like_safetensors(&start))
         return safetensors_read(file, error) && (is_shard || find_own_checkpoint(file, error));
     if (!is_shard && looks_like_json(&start))
@@ -196,6 +197,10 @@ void tensor_file_close(tensor_file *file)
     if (file->contents.data) {
         munmap(file->contents.data, file->contents.bytes);
         close(file->descriptor);
+    }
+    for (size_t i = 0; i < KNOWN_SPECS; i++) {
+        free(file->known_specs[i].text);
+        fpjit_spec_free(file->known_specs[i].spec);
     }
     free(file->tensors);
     free((void *)file->by_name.tensors);

@@ -2,6 +2,7 @@
 #include "files/gguf/gguf.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum { ALIGNMENT = 64 };
 
@@ -17,10 +18,24 @@ size_t planes_place(fpjit_tensor *view, uint8_t *memory)
     return used + ALIGNMENT;
 }
 
+/* One call maps new pages in a fraction of the time that a fault for each takes. It is only a hint.
+ */
+static void map_ahead(const fpjit_tensor *view)
+{
+    enum { POPULATE_WRITE = 23, PAGE = 4096, FEWEST_BYTES = 16 * PAGE };
+    for (part p = 0; p < PART_COUNT; p++) {
+        const fpjit_plane *plane = part_plane(view, p);
+        size_t before = (uintptr_t)plane->data % PAGE;
+        if (plane->bytes >= FEWEST_BYTES)
+            madvise((uint8_t *)plane->data - before, plane->bytes + before, POPULATE_WRITE);
+    }
+}
+
 bool tensor_file_copy(const tensor_file *file, const named_tensor *t, fpjit_context *context,
                       const fpjit_tensor *to, fpjit_error *error)
 {
     bool done = true, has_blocks = t->storage && t->storage->blocks && t->spec;
+    map_ahead(to);
     if (has_blocks)
         done = ggml_gather(file, t, context, to, error);
     for (part p = 0; done && !has_blocks && p < PART_COUNT; p++) {
@@ -64,7 +79,7 @@ void tensor_file_unload(const tensor_file *file, named_tensor *t)
 
 size_t tensor_stored_bytes(const named_tensor *t)
 {
-    return t->storage ? t->storage->stored_bytes : t->dtype && !t->is_quantized && t->entry.bytes
-                                                       ? t->entry.bytes
-                                                       : tensor_bytes(&t->view);
+    return t->storage                                       ? t->storage->stored_bytes
+           : t->dtype && !t->is_quantized && t->entry.bytes ? t->entry.bytes
+                                                            : tensor_bytes(&t->view);
 }

@@ -122,7 +122,8 @@ bool check_output_is_harmless(const char *path, output_kind kind, const tensor_f
 {
     /* A folder must be new or empty. */
     struct stat facts;
-    if (!input->path || path_ends_in(path, "/") || (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)))
+    if (!input->path || path_ends_in(path, "/") ||
+        (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)))
         return true;
     if (!check_not_read(path, input, error))
         return false;

@@ -129,8 +129,8 @@ static bool rearrange(const tensor_file *file, const npy_header *header, uint8_t
 }
 
 /* NumPy saves the types of ml_dtypes as bare bytes, one or two for each element. */
-static bool attach_raw(named_tensor *t, const npy_header *header, const char *spec, uint8_t *data,
-                       size_t bytes, fpjit_error *error)
+static bool attach_raw(tensor_file *file, named_tensor *t, const npy_header *header,
+                       const char *spec, uint8_t *data, size_t bytes, fpjit_error *error)
 {
     if (!spec)
         return REFUSE_AS(
@@ -138,7 +138,7 @@ static bool attach_raw(named_tensor *t, const npy_header *header, const char *sp
             "its type is '%s', which does not say what the bytes mean (ml_dtypes arrays are "
             "saved so). Name the format, such as %s",
             header->type, header->type[1] == '2' ? "bfloat16" : "float8_e4m3fn");
-    if (!tensor_attach(t, spec, data, bytes, error))
+    if (!tensor_attach(file, t, spec, data, bytes, error))
         return false;
     fpjit_spec_info info = spec_info(t->spec);
     int size = header->type[1] - '0';
@@ -189,8 +189,8 @@ bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error)
     file->lacks_raw_spec = is_raw && !raw_spec;
     *t = (named_tensor){.name = "array", .shape = header.shape, .dtype = type};
     t->entry = (fpjit_plane){.data = data, .bytes = present};
-    return type ? tensor_attach(t, type->spec, data, present, error)
-                : attach_raw(t, &header, raw_spec, data, present, error);
+    return type ? tensor_attach(file, t, type->spec, data, present, error)
+                : attach_raw(file, t, &header, raw_spec, data, present, error);
 }
 
 bool npy_create(output_file *out, const char *path, named_tensor *t, fpjit_error *error)

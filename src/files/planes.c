@@ -178,9 +178,9 @@ static bool multiply_out(journey *j, const tensor_file *file, const second_level
         fpjit_tensor x[] = {matrix_at(inputs + second->factors.bytes, runs, second->run, 8),
                             matrix_at(inputs, runs, 1, 32)};
         fpjit_tensor y = matrix_at(to.data, runs, second->run, 32);
-        done = tensor_file_read(file, second->factors.data, second->factors.bytes, inputs,
-                                j->error) &&
-               run_program(j->context, text, x, 2, &y, &second->offset, j->error);
+        done =
+            tensor_file_read(file, second->factors.data, second->factors.bytes, inputs, j->error) &&
+            run_program(j->context, text, x, 2, &y, &second->offset, j->error);
     }
     free(inputs);
     free(text);
@@ -309,7 +309,8 @@ bool plane_scatter(const stored_plane *stored, const uint8_t *from, int bits, bo
                    fpjit_context *context, fpjit_error *error)
 {
     const plane_rule *rule = &stored->rule;
-    journey j = {sheet_of(1, stored->grid.rows, stored->grid.columns, bits, 8), NULL, context, error};
+    journey j = {sheet_of(1, stored->grid.rows, stored->grid.columns, bits, 8), NULL, context,
+                 error};
     j.now.data = (uint8_t *)from;
     char value[40] = "%x";
     int narrow = stored->grid.bits;

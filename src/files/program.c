@@ -17,7 +17,8 @@ bool run_program(fpjit_context *context, const char *text, fpjit_tensor *inputs,
         inputs[i].spec = specs[i];
     }
     fpjit_prepare_options hints = {sizeof hints, .inputs = inputs, output, count, 1};
-    fpjit_arguments arguments = {sizeof arguments, inputs, output, count, 1, parameter, !!parameter};
+    fpjit_arguments arguments = {sizeof arguments, inputs,     output, count, 1,
+                                 parameter,        !!parameter};
     done = done && !fpjit_prepare(context, graph, &hints, &kernel, error) &&
            !fpjit_call(context, kernel, &arguments, error);
     fpjit_kernel_free(kernel);

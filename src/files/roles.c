@@ -109,7 +109,8 @@ static fpjit_layer layer_of(const model_facts *m, const named_tensor *t, const p
     if (strcmp(p->leaf, "kernel") == 0)
         return FPJIT_LAYER_TRANSPOSED;
     if (s->rank == 2) {
-        return (m->has_conv1d && is_named_as_conv1d(p)) || (is_named_as_weight(p->leaf) && bias_fits_second_axis(m, t, p))
+        return (m->has_conv1d && is_named_as_conv1d(p)) ||
+                       (is_named_as_weight(p->leaf) && bias_fits_second_axis(m, t, p))
                    ? FPJIT_LAYER_TRANSPOSED
                    : FPJIT_LAYER_LINEAR;
     }

@@ -26,7 +26,8 @@ static bool pad_rows(tensor_file *file, named_tensor *t, fpjit_error *error)
     return true;
 }
 
-static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error *error)
+static bool read_entry(tensor_file *file, json_t *entry, mapping data, named_tensor *t,
+                       fpjit_error *error)
 {
     const char *type = NULL;
     json_t *sizes = NULL;
@@ -53,7 +54,7 @@ static bool read_entry(json_t *entry, mapping data, named_tensor *t, fpjit_error
                       "Was the file cut short?",
                       end, data.bytes);
     t->entry = (fpjit_plane){data.data + start, (size_t)(end - start)};
-    return tensor_attach(t, t->dtype->spec, t->entry.data, t->entry.bytes, error);
+    return tensor_attach(file, t, t->dtype->spec, t->entry.data, t->entry.bytes, error);
 }
 
 /* ---- Tensors that fpjit quantized ---- */
@@ -110,8 +111,8 @@ static bool find_definition(const json_t *definitions, const json_t *index, cons
     return *spec || REFUSE(error, "its format is not among the file's " DEFINITIONS_KEY);
 }
 
-static bool read_quantized(const tensor_file *file, json_t *positions, const char *name,
-                           json_t *record, const json_t *definitions, fpjit_error *error)
+static bool read_quantized(tensor_file *file, json_t *positions, const char *name, json_t *record,
+                           const json_t *definitions, fpjit_error *error)
 {
     const char *spec = NULL;
     json_t *sizes = NULL;
@@ -130,7 +131,7 @@ static bool read_quantized(const tensor_file *file, json_t *positions, const cha
         return false;
     named_tensor holder = *t;
     t->columns = columns;
-    if (!shape_read(sizes, &t->shape, error) || !tensor_attach(t, spec, NULL, 0, error))
+    if (!shape_read(sizes, &t->shape, error) || !tensor_attach(file, t, spec, NULL, 0, error))
         return false;
     bool is_written = spec_info(t->spec).definition;
     record = is_written ? json_object_get(record, "planes") : record;
@@ -281,7 +282,7 @@ bool safetensors_read(tensor_file *file, fpjit_error *error)
             continue;
         named_tensor *t = &file->tensors[file->count++];
         t->name = name;
-        if (!read_entry(json_object_iter_value(at), data, t, error))
+        if (!read_entry(file, json_object_iter_value(at), data, t, error))
             return REFUSE_IN(error, "tensor '%s'", name);
     }
     if (!check_no_overlap(file, error) || !read_metadata(file, error))

@@ -7,10 +7,10 @@
 /* How a stored plane differs from a dense one of ours that has a row for each output. In any of
  * them, entries form streams, lowest bit first, which are padded to whole words of the dtype. */
 typedef struct plane_rule {
-    const char *ending; /* Of its tensor's name. */
-    const char *dtypes; /* That it may have, between spaces. NULL is any. */
-    const char *order;  /* A digit for each entry of a group: its place there. */
-    bool runs_down;     /* Each stream is a column, not a row. */
+    const char *ending;    /* Of its tensor's name. */
+    const char *dtypes;    /* That it may have, between spaces. NULL is any. */
+    const char *order;     /* A digit for each entry of a group: its place there. */
+    bool runs_down;        /* Each stream is a column, not a row. */
     bool has_turned_words; /* The matrix of the streams' words is transposed. */
     bool is_offset;        /* A signed integer is stored with half its range added. */
     bool is_narrow;        /* A zero point has only the bits of a code. */
@@ -41,7 +41,7 @@ typedef struct second_level {
 typedef struct ggml_type ggml_type;
 
 struct tensor_storage {
-    const ggml_type *blocks; /* In a GGUF file, where the first plane holds all. */
+    const ggml_type *blocks;           /* In a GGUF file, where the first plane holds all. */
     int64_t matrices, rows, columns;   /* With a row for each output. */
     int64_t block_rows, block_columns; /* Of the spec's scales, which may repeat stored ones. */
     bool is_turned;                    /* The tensor has a row for each input. */

@@ -133,6 +133,8 @@ typedef struct name_index {
 name_index names_starting_with(name_index index, const char *start, size_t length,
                                const char *more);
 
+enum { KNOWN_SPECS = 16 };
+
 typedef struct tensor_file {
     const char *path;
     mapping contents;
@@ -144,8 +146,7 @@ typedef struct tensor_file {
     json_t *header;
     mapping *copies; /* Of tensors that had to be rearranged. */
     size_t copy_count;
-    struct tensor_file
-        *shards; /* Of a sharded checkpoint. Each owns its path. */
+    struct tensor_file *shards; /* Of a sharded checkpoint. Each owns its path. */
     size_t shard_count;
     char *index_path;    /* If it was found in a folder. */
     bool is_one_shard;   /* It was opened alone, but is part of a checkpoint. */
@@ -158,6 +159,11 @@ typedef struct tensor_file {
      * some way that no spec tells. */
     const char *activations;
     bool rounds_more;
+    struct known_spec {
+        char *text;
+        fpjit_spec *spec;
+    } known_specs[KNOWN_SPECS];
+    size_t specs_so_far;
     json_t *strings;  /* That live as long as the file. */
     mapping pairs;    /* From malloc: a GGUF file's header. */
     size_t alignment; /* Of its data. */
@@ -275,7 +281,10 @@ bool checkpoint_read_shards(tensor_file *file, const char **names, size_t count,
                             fpjit_error *error);
 bool safetensors_read(tensor_file *file, fpjit_error *error);
 bool npy_read(tensor_file *file, const char *raw_spec, fpjit_error *error);
-bool tensor_attach(named_tensor *t, const char *spec, void *data, size_t bytes, fpjit_error *error);
+/* As fpjit_spec_parse, but most tensors of a file have a spec that an earlier one had. */
+bool tensor_file_spec(tensor_file *file, const char *text, fpjit_spec **spec, fpjit_error *error);
+bool tensor_attach(tensor_file *file, named_tensor *t, const char *spec, void *data, size_t bytes,
+                   fpjit_error *error);
 /* Memory backed by a temporary file, which lives as long as `file`. */
 uint8_t *tensor_file_scratch(tensor_file *file, size_t bytes, fpjit_error *error);
 

@@ -177,8 +177,6 @@ fpjit_status block_parse(const char *word, extent *block, fpjit_error *error);
 spec_text spec_spell(const spec *type);
 spec_text block_spell(extent block);
 fpjit_status spec_export(const spec *type, fpjit_spec **handle, fpjit_error *error);
-/* One more reference, for fpjit_spec_free. NULL if the handle is NULL or not on the heap. */
-fpjit_spec *spec_retain(const fpjit_spec *handle);
 
 /* These two give a reference to the table. */
 fpjit_status format_of_table(const float *values, int count, format *f, fpjit_error *error);

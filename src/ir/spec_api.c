@@ -155,7 +155,7 @@ fpjit_status fpjit_spec_from_format(const fpjit_float_format *fields, fpjit_spec
     return status;
 }
 
-fpjit_spec *spec_retain(const fpjit_spec *handle)
+fpjit_spec *fpjit_spec_retain(const fpjit_spec *handle)
 {
     fpjit_spec *shared = (fpjit_spec *)handle;
     if (!shared || shared->references == 0)

@@ -17,7 +17,7 @@ fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
     struct fpjit_allocation *record = tensor->allocation = calloc(1, sizeof *record);
     if (!record)
         return FAIL_MEMORY(error);
-    record->spec = spec_retain(tensor->spec);
+    record->spec = fpjit_spec_retain(tensor->spec);
     record->device = tensor->device;
     fpjit_status status = FPJIT_OK;
     for (part which = PART_CODES; (int)which < PARTS && status == FPJIT_OK; which++) {

@@ -144,7 +144,9 @@ def test_a_pattern_that_backtracks_for_ever_is_an_error(fpjit):
     config = compressed("naive-quantized", type="float")
     config["quantization_config"]["ignore"] = ["re:(a*)*\\d"]
     name = "a" * 60
-    write_folder(config, {f"{name}.weight": codes(E4M3, 2, 2), f"{name}.weight_scale": np.ones(1, "f")})
+    write_folder(
+        config, {f"{name}.weight": codes(E4M3, 2, 2), f"{name}.weight_scale": np.ones(1, "f")}
+    )
     fpjit.fails("info", "in", saying="limit exceeded")
 
 

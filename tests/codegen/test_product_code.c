@@ -68,6 +68,24 @@ Test(product_code, pairs_of_bf16_have_their_instruction)
     fpjit_free(assembly);
 }
 
+Test(product_code, values_from_f16_are_compared_in_vectors)
+{
+    static const char text[] = "%x = input f16; %q = cast %x to q4_0; output %q";
+    fpjit_graph *graph = NULL;
+    cr_assert_eq(fpjit_graph_parse(text, sizeof text - 1, &graph, NULL), FPJIT_OK);
+    fpjit_context *context = must_create_context(NULL, 1);
+    static const char *const targets[] = {"x86-64-v3", "x86-64-v4"};
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        fpjit_emit_options options = {sizeof options, targets[i], FPJIT_STAGE_ASM};
+        char *assembly = NULL;
+        cr_assert_eq(fpjit_emit(context, graph, &options, &assembly, NULL, NULL), FPJIT_OK);
+        cr_expect(strstr(assembly, "vcvtph2ps") && !strstr(assembly, "ucomiss"));
+        fpjit_free(assembly);
+    }
+    fpjit_context_free(context);
+    fpjit_graph_free(graph);
+}
+
 static const char *find_undefined_symbol(const char *object)
 {
     const Elf64_Ehdr *header = (const void *)object;

@@ -178,3 +178,11 @@ def test_a_folder_of_transformers_loads():
     torch.testing.assert_close(model(TOKENS).logits, expected["logits"])
     assert model.lm_head.weight is model.transformer.wte.weight
     assert model.lm_head.activations.scaling.count == 1
+
+
+def test_a_folder_of_quantized_files():
+    model = transformers.AutoModelForCausalLM.from_pretrained(STORED / "pretrained-2")
+    expected = safetensors.torch.load_file(STORED / "pretrained-2" / "expected.safetensors")
+    torch.testing.assert_close(model(TOKENS).logits, expected["logits"])
+    layer = model.transformer.h[0].mlp.c_fc
+    assert (layer.weight.spec, layer.activations.spec) == (fpjit.Spec("nvfp4"), fpjit.Spec("mxfp8"))

@@ -4,6 +4,7 @@
 #include "fpjit_sweep.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,6 +63,32 @@ static bool save_and_read(const char *path, const fpjit_file_entry *entries, siz
     return read_back(path, e);
 }
 
+/* Into compressed-tensors and back. Its config has a pattern, and its codes need a kernel. */
+static bool convert_layouts(fpjit_error *e)
+{
+    static const char *const written[] = {"theirs/config.json", "theirs/model.safetensors",
+                                          "theirs"};
+    for (size_t i = 0; i < sizeof written / sizeof *written; i++)
+        remove(written[i]);
+    fpjit_context *context = NULL;
+    fpjit_spec *int4 = NULL;
+    fpjit_context_options where = {sizeof where, .threads = 1, .cache_directory = "cache"};
+    bool done =
+        !fpjit_context_create(&where, &context, e) && !fpjit_spec_parse("int4:block=row", &int4, e);
+    fpjit_tensor q = {sizeof q, int4, 1, 4, {(uint8_t[]){0x42, 0x95}, 2}, {(float[]){3}, 4}};
+    fpjit_file_entry entry = {sizeof entry, "l.weight", 2, (int64_t[]){1, 4}, NULL, &q};
+    fpjit_save_options theirs = {sizeof theirs, .layout = "compressed-tensors", .context = context};
+    fpjit_save_options ours = {sizeof ours, .context = context};
+    done = done && !fpjit_file_save("theirs", &entry, 1, &theirs, e) &&
+           !fpjit_file_convert("theirs", "back.safetensors", &ours, e) &&
+           read_back("back.safetensors", e);
+    if (done)
+        note_file("theirs/config.json");
+    fpjit_spec_free(int4);
+    fpjit_context_free(context);
+    return done;
+}
+
 bool files_job(fpjit_error *error)
 {
     mkdir("shards", 0700);
@@ -78,7 +105,7 @@ bool files_job(fpjit_error *error)
                               "{\"a key of more than sixteen bytes\": \"and its value\"}", error) &&
                 save_and_read("indexed/a.safetensors", entries + 1, 1, NULL, error) &&
                 save_and_read("x.npy", entries + 1, 1, NULL, error) && read_back("shards", error) &&
-                read_back("indexed", error);
+                read_back("indexed", error) && convert_layouts(error);
     fpjit_spec_free(mxfp4);
     return done;
 }

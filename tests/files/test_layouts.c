@@ -84,9 +84,11 @@ Test(layouts, a_caller_may_hold_the_only_copy)
 Test(layouts, conversions_and_what_a_layout_holds)
 {
     OK(fpjit_file_convert("theirs", "ours.safetensors", NULL, &error));
-    cr_expect_arr_eq(entry_in("ours.safetensors", "l.weight", true).tensor->codes.data, codes, sizeof codes);
+    cr_expect_arr_eq(entry_in("ours.safetensors", "l.weight", true).tensor->codes.data, codes,
+                     sizeof codes);
     OK(fpjit_layout_check("compressed-tensors", spec, 5, 16, &error));
-    cr_expect_eq(fpjit_layout_check("compressed-tensors", spec, 5, 20, &error), FPJIT_ERROR_ARGUMENT);
+    cr_expect_eq(fpjit_layout_check("compressed-tensors", spec, 5, 20, &error),
+                 FPJIT_ERROR_ARGUMENT);
     cr_expect_eq(fpjit_layout_check("gguf", spec, 5, 32, &error), FPJIT_ERROR_ARGUMENT);
     cr_expect(strstr(error.message, "the nearest that it has is q8_0"), "%s", error.message);
 }

@@ -78,7 +78,8 @@ static void check_storage(const tensor_file *file, const named_tensor *t)
         }
         int64_t rows = 0, columns = 0;
         stored_sides(stored, &rows, &columns);
-        require(rows * columns * (stored->rule.is_flat ? 1 : stored->matrices) * stored->word_bits ==
+        require(rows * columns * (stored->rule.is_flat ? 1 : stored->matrices) *
+                    stored->word_bits ==
                 8 * (int64_t)stored->bytes.bytes);
     }
 }
@@ -90,7 +91,8 @@ static void check_tensors(const char *path, const char *raw_spec)
     require(context || fpjit_context_create(&options, &context, NULL) == FPJIT_OK);
     tensor_file file;
     bool opened = tensor_file_open(&file, path, raw_spec, &(fpjit_error){0});
-    for (named_tensor *t = file.tensors; opened && !file.shards && t < file.tensors + file.count; t++) {
+    for (named_tensor *t = file.tensors; opened && !file.shards && t < file.tensors + file.count;
+         t++) {
         if (t->storage)
             check_storage(&file, t);
         for (part p = PART_CODES; p < PART_COUNT && !tensor_is_scattered(t); p++) {
@@ -100,8 +102,10 @@ static void check_tensors(const char *path, const char *raw_spec)
                 is_inside = is_inside || lies_in(plane, &file.copies[k]);
             require(is_inside);
         }
-        /* With no compiler, each plane goes as far as its first kernel, which checks its buffers. */
-        for (part p = PART_CODES; p < PART_COUNT && tensor_is_scattered(t) && !t->storage->blocks; p++) {
+        /* With no compiler, each plane goes as far as its first kernel, which checks its buffers.
+         */
+        for (part p = PART_CODES; p < PART_COUNT && tensor_is_scattered(t) && !t->storage->blocks;
+             p++) {
             size_t bytes = part_plane(&t->view, p)->bytes;
             uint8_t *plane = bytes ? malloc(bytes) : NULL;
             if (plane)

@@ -33,12 +33,14 @@ static void check_random_order(fpjit_context *context, const size_t *sizes, size
                                 (next_number(&state) % 3 ? 0 : FPJIT_INVERTED));
     fpjit_shuffle shuffle = {sizeof shuffle, arrays, arrays + 2, 2, 2, origins};
     fpjit_error error;
-    cr_assert_eq(fpjit_shuffle_bits(context, &shuffle, records, &error), FPJIT_OK, "%s", error.message);
+    cr_assert_eq(fpjit_shuffle_bits(context, &shuffle, records, &error), FPJIT_OK, "%s",
+                 error.message);
     size_t wrong = 0;
     for (size_t record = 0; record < records; record++)
         for (size_t i = 0; i < bits; i++)
-            wrong += bit_of(arrays + 2, record, i) !=
-                     (bit_of(arrays, record, origins[i] % FPJIT_INVERTED) ^ origins[i] / FPJIT_INVERTED);
+            wrong +=
+                bit_of(arrays + 2, record, i) !=
+                (bit_of(arrays, record, origins[i] % FPJIT_INVERTED) ^ origins[i] / FPJIT_INVERTED);
     cr_expect_eq(wrong, 0);
     for (int i = 0; i < 4; i++)
         free(arrays[i].data);

@@ -59,7 +59,9 @@ def write_gguf(folder, path):
 
 def run(program, *words):
     words = [PROGRAMS / f"llama-{program}", *map(str, words)]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    return subprocess.run(
+        words, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ).stdout
 
 
 def quantize(source, target, kind):

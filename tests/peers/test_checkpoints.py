@@ -181,7 +181,11 @@ def test_groups_are_chosen_by_name_then_pattern_then_class():
     names = {"NVFP4A16": ["Linear"], "W4A16": [r"re:.*\d+\.(?!v_).*_proj$"], "FP8": ["m.1.q_proj"]}
     schemes = {name: preset_name_to_scheme(name, targets) for name, targets in names.items()}
     tensors, wanted = {"head.weight": weight(8, 128)}, {}
-    for module, name in {"m.0.v_proj": "NVFP4A16", "m.0.q_proj": "W4A16", "m.1.q_proj": "FP8"}.items():
+    for module, name in {
+        "m.0.v_proj": "NVFP4A16",
+        "m.0.q_proj": "W4A16",
+        "m.1.q_proj": "FP8",
+    }.items():
         stored, wanted[f"{module}.weight"] = compress(weight(8, 128), schemes[name])
         tensors |= under(module, stored)
     write(tensors, config_of(*schemes.values(), ignore=["re:.*head"]))
@@ -334,9 +338,15 @@ def test_gpt2s_layers_come_back_with_a_row_for_each_input(auto_round):
 def test_awq(auto_round):
     linear, scales, zeros = affine(4, 32, outputs=40)
     kind = auto_round.awq.WQLinear_GEMM
-    state = kind.from_linear(linear, 4, 32, scales=scales.T, zeros=zeros.T, device="cpu").state_dict()
-    write(under("l", state), {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM"})
-    values = auto_round.awq.dequantize_gemm(state["qweight"], state["qzeros"], state["scales"], 4, 32)
+    state = kind.from_linear(
+        linear, 4, 32, scales=scales.T, zeros=zeros.T, device="cpu"
+    ).state_dict()
+    write(
+        under("l", state), {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM"}
+    )
+    values = auto_round.awq.dequantize_gemm(
+        state["qweight"], state["qzeros"], state["scales"], 4, 32
+    )
     expect({"l.weight": values.T})
 
     theirs = AutoAWQConverter(group_size=32).process(under("l", state))
@@ -386,12 +396,18 @@ def test_mlx(mode, bits, group, dtype):
     model = mlx.nn.Module()
     model.a, model.b = mlx.nn.Linear(128, 24, False), mlx.nn.Linear(128, 24, False)
     model.set_dtype(dtype)
-    mlx.nn.quantize(model, 128, 8, class_predicate=lambda name, _: own if name == "a" else name == "b")
+    mlx.nn.quantize(
+        model, 128, 8, class_predicate=lambda name, _: own if name == "a" else name == "b"
+    )
     tensors, wanted = dict(tree_flatten(model.parameters())), {}
     parts = mx.quantize(mx.array(weight(3, 8, 128).numpy()).astype(dtype), **own)
     tensors |= under("experts", dict(zip(("weight", "scales", "biases"), parts, strict=False)))
     for name in ("a", "b", "experts"):
-        codes, *grids = (x for key in ("weight", "scales", "biases") if (x := tensors.get(f"{name}.{key}")) is not None)
+        codes, *grids = (
+            x
+            for key in ("weight", "scales", "biases")
+            if (x := tensors.get(f"{name}.{key}")) is not None
+        )
         grids = [x if x.dtype == mx.uint8 else x.astype(mx.float32) for x in grids]
         settings = {"bits": 8, "group_size": 128} if name == "b" else own
         values = mx.dequantize(codes, *grids, **settings, dtype=mx.float32)

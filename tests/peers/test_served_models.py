@@ -75,14 +75,23 @@ def test_llama_cpp_runs_ours_as_well_as_its_own(half, tmp_path):
     ours, theirs = tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
     command("quantize", half, ours, "--to=q4_k", "--fallback=q5_0")
     llama_cpp.quantize(half, theirs, "Q4_K_S")
-    types = [{name: x.spec for name, x in fpjit.load(path).items() if x.ndim > 1 and "blk" in name} for path in (ours, theirs)]
+    types = [
+        {name: x.spec for name, x in fpjit.load(path).items() if x.ndim > 1 and "blk" in name}
+        for path in (ours, theirs)
+    ]
     assert types[0] == types[1]
     assert llama_cpp.perplexity(ours, 6) < 1.01 * llama_cpp.perplexity(theirs, 6) < 40
 
 
 @torch.no_grad()
 def test_rank_reads_the_values_of_other_layouts(original, half, tmp_path):
-    command("quantize", original, tmp_path / "ct", "--to=int8:block=32,scale=f16", "--layout=compressed-tensors")
+    command(
+        "quantize",
+        original,
+        tmp_path / "ct",
+        "--to=int8:block=32,scale=f16",
+        "--layout=compressed-tensors",
+    )
     command("quantize", half, tmp_path / "q.gguf", "--to=q8_0")
     name = "model.layers.3.self_attn.k_proj.weight"
     wanted = fpjit.dequantize(fpjit.load(tmp_path / "ct", library="torch")[name])

@@ -77,7 +77,9 @@ def test_a_quantized_folder_loads_packed(name, spec):
 def test_ties_vectors_and_activations():
     model = build(LLAMA, tie_word_embeddings=True)
     model.save_pretrained("in")
-    command("quantize", "in", "out/", "--to=mxfp8", "--also=*embed*", "--activations=int8:block=row")
+    command(
+        "quantize", "in", "out/", "--to=mxfp8", "--also=*embed*", "--activations=int8:block=row"
+    )
     loaded = load(LLAMA, "out")
     assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
     pack(model, weights="mxfp8", activations="int8:block=row", also="lm_head")
@@ -103,7 +105,9 @@ def test_a_calibrated_model_is_written_either_way(name, spec):
     model.save_pretrained("out", layout=COMPRESSED, max_shard_size="10KB")
     assert {"config.json", "generation_config.json"} < {*os.listdir("out")}
     assert '"strategy": "token"' in Path("out/config.json").read_text()
-    assert name == LLAMA or any(".experts.2.w3.weight_packed" in key for key in fpjit.load("out", library="torch", raw=True))
+    assert name == LLAMA or any(
+        ".experts.2.w3.weight_packed" in key for key in fpjit.load("out", library="torch", raw=True)
+    )
     command("dequantize", "out", "floats/")
     floats = load(name, "floats")
     assert all(torch.equal(x, floats.get_parameter(key)) for key, x in model.named_parameters())

@@ -27,7 +27,11 @@ def make_parser() -> argparse.ArgumentParser:
         "fpjit rank", description="Rank formats by a model's own predictions.", allow_abbrev=False
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a causal language model's folder, GGUF file or name on the hub")
+    add(
+        "model",
+        metavar="MODEL",
+        help="a causal language model's folder, GGUF file or name on the hub",
+    )
     add("--text", metavar="FILE", help="calibrate and judge on this, not on what the model samples")
     add("--budget", metavar="BITS", type=float, help="also try a spec for each layer within this")
     add("--spec", action="append", default=[], help="also measure this one; may be repeated")

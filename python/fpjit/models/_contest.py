@@ -135,7 +135,9 @@ class Contest:
 
     def codes(self, entrant: Entrant, screened: list[Estimate]) -> dict[str, QTensor]:
         specs = [each.spec for each in screened]
-        return codes_of(entrant, self.weights, specs, self.store, self.setting.seed, bool(self.layout))
+        return codes_of(
+            entrant, self.weights, specs, self.store, self.setting.seed, bool(self.layout)
+        )
 
     def judge(
         self,

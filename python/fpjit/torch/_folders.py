@@ -118,7 +118,9 @@ def save_in_layout(
     values = sum(x.numel() for x in state.values() if isinstance(x, InTransit))
     state = revert_weight_conversion(model, state)
     if values != sum(x.numel() for x in state.values() if isinstance(x, InTransit)):
-        raise ValueError("the model's files cut some weights within a block, so they lose their codes")
+        raise ValueError(
+            "the model's files cut some weights within a block, so they lose their codes"
+        )
     tensors = {name: x.codes if isinstance(x, InTransit) else x for name, x in state.items()}
     with tempfile.TemporaryDirectory() as like:
         model.config.dtype = model.dtype
@@ -127,4 +129,11 @@ def save_in_layout(
         if model.can_generate():
             model.generation_config.save_pretrained(like)
         save(Path(like, "model.safetensors"), {})
-        save(folder, tensors, layout=layout, like=like, activations=activations, shard_bytes=max_shard_size)
+        save(
+            folder,
+            tensors,
+            layout=layout,
+            like=like,
+            activations=activations,
+            shard_bytes=max_shard_size,
+        )

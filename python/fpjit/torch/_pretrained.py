@@ -36,7 +36,11 @@ def record_of(weight: Weight, slot: Slot) -> dict[str, Any]:
     record: dict[str, Any] = {"layer": LAYER_NAMES[weight.layer]}
     if weight.is_packed:
         form = weight.tensor._codes.form
-        record |= {"spec": form.spec, "prepacked": form.is_prepacked, "shape": [*weight.tensor.shape]}
+        record |= {
+            "spec": form.spec,
+            "prepacked": form.is_prepacked,
+            "shape": [*weight.tensor.shape],
+        }
     held = zip(SAVED_ROLES, slot.inference_roles, strict=False)
     return record | {role: rounding._record() for role, rounding in held if rounding}
 

@@ -237,7 +237,7 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     case LANE_LOOKUP:
         return emit_lookup(b, at, type, in[0]);
     case LANE_FROM_HALF:
-        return convert(w, "fpext", convert(w, "bitcast", in[0], floats(type.lanes, 16)), type);
+        return widen_halves(w, convert(w, "bitcast", in[0], floats(type.lanes, 16)));
     case LANE_DOT_HALVES:
         return sum_of_pairs(w, e->target, in[0], in[1]);
     case LANE_SATURATE:

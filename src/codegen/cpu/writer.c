@@ -266,6 +266,13 @@ void store(writer *w, operand value, operand pointer)
     write_line(w, "store %s, %s, align 1", value.typed, pointer.typed);
 }
 
+operand widen_halves(writer *w, operand halves)
+{
+    /* Without the fence LLVM would compare the f16s themselves, which it does lane by lane. */
+    operand wide = convert(w, "fpext", halves, floats(halves.type.lanes, 32));
+    return intrinsic(w, "arithmetic.fence", &wide, 1);
+}
+
 void widen_through_memory(writer *w, operand value, operand *halves)
 {
     llvm_type half = {value.type.lanes / 2, value.type.bits, value.type.is_float};
@@ -274,7 +281,7 @@ void widen_through_memory(writer *w, operand value, operand *halves)
     for (int64_t i = 0; i < 2; i++) {
         operand loaded = write_value(w, half, "load volatile %s, %s, align 16", type_name(w, half),
                                      advance_by(w, place, 2 * i * half.lanes).typed);
-        halves[i] = convert(w, "fpext", loaded, floats(half.lanes, 32));
+        halves[i] = widen_halves(w, loaded);
     }
 }
 

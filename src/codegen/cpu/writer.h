@@ -84,6 +84,7 @@ operand advance(writer *w, operand pointer, operand bytes);
 operand advance_by(writer *w, operand pointer, int64_t bytes);
 operand load(writer *w, llvm_type type, operand pointer);
 void store(writer *w, operand value, operand pointer);
+operand widen_halves(writer *w, operand halves);
 /* Stores up to 32 f16 lanes, and loads each half of them as f32. */
 void widen_through_memory(writer *w, operand value, operand *halves);
 /* One x86 register's worth, about which LLVM then knows nothing. */

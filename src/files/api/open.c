@@ -29,7 +29,8 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
     opened->context = given.context;
     fpjit_error cause;
     const char *raw_spec = given.raw_spec ? fpjit_spec_text(given.raw_spec) : NULL;
-    if ((given.is_raw ? tensor_file_open_raw : tensor_file_open)(&opened->contents, path, raw_spec, &cause)) {
+    if ((given.is_raw ? tensor_file_open_raw : tensor_file_open)(&opened->contents, path, raw_spec,
+                                                                 &cause)) {
         const json_t *metadata = opened->contents.metadata;
         opened->contents.path = NULL;
         opened->metadata = metadata ? json_dumps(metadata, JSON_COMPACT) : strdup("{}");
@@ -60,8 +61,9 @@ void fpjit_file_close(fpjit_file *file)
 fpjit_status fpjit_file_describe(const fpjit_file *file, fpjit_file_info *info, fpjit_error *error)
 {
     REQUIRE(file, error);
-    fpjit_file_info ours = {.entry_count = file->contents.count, .metadata = file->metadata,
- .layout = file->contents.layout};
+    fpjit_file_info ours = {.entry_count = file->contents.count,
+                            .metadata = file->metadata,
+                            .layout = file->contents.layout};
     return sized_write(info, &ours, sizeof ours, "fpjit_file_info", error);
 }
 

@@ -132,9 +132,15 @@ static bool find_destination(saving *s, const char *path, const char *like, bool
             !tensor_file_open_raw(&s->like, like, NULL, error))
             return false;
     }
-    s->to = (destination){path,           o->layout,      like ? &s->like : NULL,
-                          s->metadata,    o->activations, .shard_bytes = o->shard_bytes,
-                          .context = o->context, o->note, o->user};
+    s->to = (destination){path,
+                          o->layout,
+                          like ? &s->like : NULL,
+                          s->metadata,
+                          o->activations,
+                          .shard_bytes = o->shard_bytes,
+                          .context = o->context,
+                          o->note,
+                          o->user};
     if (!destination_settle(&s->to, error))
         return false;
     if (like && !reads_tensors && s->to.container != INTO_FOLDER && s->to.container != INTO_GGUF)
@@ -262,7 +268,8 @@ fpjit_status fpjit_layout_check(const char *layout, const fpjit_spec *spec, int6
     destination to = {.layout = layout,
                       .container = strcasecmp(layout, LAYOUT_GGUF) ? INTO_FOLDER : INTO_GGUF,
                       .is_compressed = !strcasecmp(layout, LAYOUT_COMPRESSED)};
-    named_tensor t = {"layer.weight", {2, {rows, columns}}, .is_quantized = true, (fpjit_spec *)spec};
+    named_tensor t = {
+        "layer.weight", {2, {rows, columns}}, .is_quantized = true, (fpjit_spec *)spec};
     fpjit_error cause;
     return check_layout_name(layout, &cause) && tensor_measure(&t, &cause) &&
                    destination_holds(&to, &t, &cause)

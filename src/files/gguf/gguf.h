@@ -19,9 +19,9 @@ typedef struct ggml_field {
 struct ggml_type {
     const char *name;
     uint32_t number, file_type;
-    int values, bytes;  /* Of a block. */
-    const char *dtype;  /* If it is an ordinary type. */
-    const char *spec;   /* NULL if it is, or if fpjit cannot decode it. */
+    int values, bytes;       /* Of a block. */
+    const char *dtype;       /* If it is an ordinary type. */
+    const char *spec;        /* NULL if it is, or if fpjit cannot decode it. */
     const char *signed_twin; /* A built-in spec with the same values, from signed codes. */
     ggml_field fields[10];
 };

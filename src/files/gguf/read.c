@@ -66,8 +66,8 @@ static const char *take_name(cursor *c)
     const char *text = take_string(c, &length);
     if (!text)
         return NULL;
-    json_t *name = length <= LONGEST_NAME && !memchr(text, 0, length) ? json_stringn(text, length)
-                                                                      : NULL;
+    json_t *name =
+        length <= LONGEST_NAME && !memchr(text, 0, length) ? json_stringn(text, length) : NULL;
     if (!name)
         error_write(c->error, FPJIT_ERROR_FILE,
                     "the name before byte %zu is not UTF-8 text of up to %d bytes", c->at,
@@ -122,11 +122,40 @@ typedef struct typed_value {
     int depth;
 } typed_value;
 
+/* Whether JSON has it between quotes as it is, as with nearly all tokens. */
+static bool needs_no_escape(const char *text, size_t length)
+{
+    size_t at = 0;
+    for (size_t step = 1; step && at < length && text[at] != '"' && text[at] != '\\'; at += step) {
+        unsigned char letter[4] = {0};
+        memcpy(letter, text + at, MIN(sizeof letter, length - at));
+        step = harmless_length(letter);
+    }
+    return at == length;
+}
+
+static bool print_plain_string(FILE *stream, cursor *c)
+{
+    size_t start = c->at;
+    uint64_t length = 0;
+    const char *text = take_string(c, &length);
+    if (!text || !needs_no_escape(text, length)) {
+        c->at = start;
+        return false;
+    }
+    fputc_unlocked('"', stream);
+    fwrite_unlocked(text, 1, length, stream);
+    fputc_unlocked('"', stream);
+    return true;
+}
+
 /* As JSON text. A vocabulary never becomes a tree, which would take many times its bytes. */
 static bool print_value(FILE *stream, const void *argument, fpjit_error *error)
 {
     const typed_value *value = argument;
     cursor *c = value->cursor;
+    if (value->type == GGUF_STRING && print_plain_string(stream, c))
+        return true;
     if (value->type != GGUF_ARRAY) {
         json_t *scalar = take_scalar(c, value->type);
         size_t digits = value->type == 6 ? JSON_REAL_PRECISION(9) : 0;
@@ -144,7 +173,8 @@ static bool print_value(FILE *stream, const void *argument, fpjit_error *error)
         return REFUSE(error, "its %" PRIu64 " items pass the end of the file", count);
     fputc('[', stream);
     for (uint64_t i = 0; i < count; i++) {
-        fputs(i ? "," : "", stream);
+        if (i > 0)
+            fputc_unlocked(',', stream);
         if (!print_value(stream, &item, error))
             return false;
     }
@@ -163,7 +193,7 @@ static bool take_pair(cursor *c)
         return REFUSE(c->error, "it has the key '%.120s' twice", key);
     char *text = NULL;
     c->error->status = FPJIT_OK;
-    json_t *own = value.type == GGUF_STRING                        ? take_scalar(c, value.type)
+    json_t *own = value.type == GGUF_STRING ? take_scalar(c, value.type)
                   : print_to_memory(&text, print_value, &value, c->error) ? json_string(text)
                                                                           : NULL;
     free(text);
@@ -211,7 +241,8 @@ static bool take_tensor(cursor *c, named_tensor *t)
     if (columns % type->values)
         return REFUSE(c->error, "rows of %" PRId64 " values are not whole blocks of %s", columns,
                       type->name);
-    t->entry = (fpjit_plane){.bytes = (size_t)(rows * columns / type->values * type->bytes), offset};
+    t->entry =
+        (fpjit_plane){.bytes = (size_t)(rows * columns / type->values * type->bytes), offset};
     t->dtype = dtype_named(type->dtype ? type->dtype : "U8");
     if (type->dtype)
         return true;
@@ -222,7 +253,7 @@ static bool take_tensor(cursor *c, named_tensor *t)
 }
 
 /* Blocks that are not to be decoded are a tensor of their bytes. */
-static bool place_tensor(const tensor_file *file, named_tensor *t, mapping data, fpjit_error *error)
+static bool place_tensor(tensor_file *file, named_tensor *t, mapping data, fpjit_error *error)
 {
     size_t offset = t->entry.offset, bytes = t->entry.bytes;
     if (bytes && (offset > data.bytes || bytes > data.bytes - offset))
@@ -231,18 +262,18 @@ static bool place_tensor(const tensor_file *file, named_tensor *t, mapping data,
         return REFUSE(error, "its data is not aligned to %zu bytes", file->alignment);
     t->entry = (fpjit_plane){data.data + (bytes ? offset : 0), bytes};
     if (!t->storage)
-        return tensor_attach(t, t->dtype->spec, t->entry.data, bytes, error);
+        return tensor_attach(file, t, t->dtype->spec, t->entry.data, bytes, error);
     const ggml_type *type = t->storage->blocks;
     t->storage->planes[0].bytes = (mapping){t->entry.data, bytes};
     if (file->is_raw || !type->spec) {
         t->shape.rank += t->shape.rank == 0;
         t->shape.sizes[t->shape.rank - 1] = t->storage->columns / type->values * type->bytes;
         t->foreign = FOREIGN_CODES;
-        return tensor_attach(t, NULL, t->entry.data, bytes, error);
+        return tensor_attach(file, t, NULL, t->entry.data, bytes, error);
     }
     t->is_quantized = true;
     t->dtype = NULL;
-    return !fpjit_spec_parse(type->spec, &t->spec, error) && tensor_measure(t, error);
+    return tensor_file_spec(file, type->spec, &t->spec, error) && tensor_measure(t, error);
 }
 
 static bool take_counts(cursor *c, uint64_t *tensors, uint64_t *pairs)
@@ -275,8 +306,8 @@ bool gguf_read(tensor_file *file, fpjit_error *error)
         return false;
     file->metadata = json_object();
     file->header = json_object();
-    file->tensors = calloc(MIN(tensors, file->contents.bytes / LEAST_TENSOR_BYTES) + 1,
-                           sizeof *file->tensors);
+    file->tensors =
+        calloc(MIN(tensors, file->contents.bytes / LEAST_TENSOR_BYTES) + 1, sizeof *file->tensors);
     if (!file->metadata || !file->header || !file->tensors)
         return REFUSE_MEMORY(error);
     for (uint64_t i = 0; i < pairs; i++)

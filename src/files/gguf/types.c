@@ -8,8 +8,8 @@
 #define HALF(index, at) {.plane = (index), .bits = 16, .offset = (at)}
 #define CODES(width, at, apart, ...) {.bits = (width), .offset = (at), .step = (apart), __VA_ARGS__}
 /* Eight scales and eight minima in 12 bytes. The last four of each are cut in two. */
-#define SIX_BITS(index, at, nibble)                                                 \
-    {(index), .bits = 6, .offset = (at), .step = 4, .count = 4},                    \
+#define SIX_BITS(index, at, nibble)                                                      \
+    {(index), .bits = 6, .offset = (at), .step = 4, .count = 4},                         \
         {(index), .bits = 4, .offset = 12, .step = 4, .first = 4, 4, .shift = (nibble)}, \
         {(index), .bits = 2, .offset = (at), .step = 4, .lowest = 4, .first = 4, 4, .shift = 6}
 #define ORDINARY(type, id, width, ...) {type, id, .values = 1, width, .dtype = (type), __VA_ARGS__}
@@ -140,14 +140,15 @@ static void find_order(const ggml_type *type, const fpjit_tensor *view, bool gat
                        block_order *order)
 {
     /* A twin's codes are signed even where the type's are not. */
-    bool flips = !spec_info(view->spec).definition && type->signed_twin &&
-                 spec_info(view->spec).bits < 8;
+    bool flips =
+        !spec_info(view->spec).definition && type->signed_twin && spec_info(view->spec).bits < 8;
     int start = 0;
     for (part p = 0; p < PART_COUNT && part_plane(view, p)->bytes; p++) {
         fpjit_plane_info plane = plane_info(view->spec, p);
         int entries = type->values / (int)plane.block_columns, width = (int)plane.bits;
         for (const ggml_field *f = type->fields; f < type->fields + 10; f++) {
-            for (int i = 0; f->plane == (int)p && i < (f->count ? f->count : entries) * f->bits; i++) {
+            for (int i = 0; f->plane == (int)p && i < (f->count ? f->count : entries) * f->bits;
+                 i++) {
                 int entry = i / f->bits, bit = f->lowest + i % f->bits;
                 int ours = start + (f->first + entry) * width + bit;
                 int theirs = place_in_block(f, entry) + i % f->bits;
@@ -173,8 +174,8 @@ bool ggml_gather(const tensor_file *file, const named_tensor *t, fpjit_context *
     find_order(type, to, true, &order);
     size_t piece = PIECE_BYTES - (size_t)(PIECE_BYTES % (64 * type->bytes));
     fpjit_records blocks = {malloc(MIN(piece, stored.bytes) + 1), (size_t)type->bytes};
-    fpjit_shuffle shuffle = {sizeof shuffle, &blocks, order.planes, 1, order.plane_count,
-                             order.origins};
+    fpjit_shuffle shuffle = {sizeof shuffle,    &blocks,      order.planes, 1,
+                             order.plane_count, order.origins};
     bool done = blocks.data || REFUSE_MEMORY(error);
     for (size_t at = 0; done && at < stored.bytes; at += piece) {
         size_t bytes = MIN(piece, stored.bytes - at), count = bytes / blocks.record_bytes;

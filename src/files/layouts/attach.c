@@ -161,7 +161,7 @@ static bool print_written(FILE *stream, const void *argument, fpjit_error *error
 static bool choose_spec(stored_layer *l, tensor_storage *s, fpjit_spec **spec, fpjit_error *error)
 {
     if (l->spec)
-        return !fpjit_spec_parse(l->spec, spec, error);
+        return tensor_file_spec(l->file, l->spec, spec, error);
     if (!l->format && !(take_groups(l, s, error) && take_scales_of_experts(l, s, error)))
         return false;
     if (l->has_tensor_scale && l->tensor_scale_divides) {
@@ -173,9 +173,10 @@ static bool choose_spec(stored_layer *l, tensor_storage *s, fpjit_spec **spec, f
         choose_blocks(l, s);
     s->second = l->second;
     char *text = NULL;
-    bool done = (l->format ? print_to_memory(&text, print_written, l, error)
-                           : print_to_memory(&text, print_built_in, (const void *[]){l, s}, error)) &&
-                !fpjit_spec_parse(text, spec, error);
+    bool done =
+        (l->format ? print_to_memory(&text, print_written, l, error)
+                   : print_to_memory(&text, print_built_in, (const void *[]){l, s}, error)) &&
+        tensor_file_spec(l->file, text, spec, error);
     free(text);
     return done;
 }
@@ -191,8 +192,8 @@ static shape without_ones(const shape *s)
     return kept;
 }
 
-static bool check_shape(const stored_layer *l, const stored_plane *stored, const named_tensor *holder,
-                        fpjit_error *error)
+static bool check_shape(const stored_layer *l, const stored_plane *stored,
+                        const named_tensor *holder, fpjit_error *error)
 {
     shape wanted = stored->matrices > 1 && !stored->rule.is_flat ? l->shape : (shape){2};
     stored_sides(stored, &wanted.sizes[wanted.rank - 2], &wanted.sizes[wanted.rank - 1]);
@@ -207,7 +208,8 @@ static bool check_shape(const stored_layer *l, const stored_plane *stored, const
                           shape_text(&wanted).text, shape_text(&holder->shape).text);
 }
 
-static bool take_plane(stored_layer *l, tensor_storage *s, const fpjit_spec *spec, part p, fpjit_error *error)
+static bool take_plane(stored_layer *l, tensor_storage *s, const fpjit_spec *spec, part p,
+                       fpjit_error *error)
 {
     const plane_rule *rule = &l->packing.planes[p];
     fpjit_plane_info info = plane_info(spec, p);
@@ -233,9 +235,9 @@ static bool take_plane(stored_layer *l, tensor_storage *s, const fpjit_spec *spe
                              .tile_rows = p < 3 ? l->tile_rows[p] : 0,
                              .tile_bytes = p < 3 ? l->tile_bytes[p] : 0};
     stored->matrices = stored->block_rows == FPJIT_WHOLE && count_of(holder) == 1 ? 1 : s->matrices;
-    stored->grid = (part_grid){((s->rows - 1) / stored->block_rows + 1) * info.table_rows,
-                               ((s->columns - 1) / stored->block_columns + 1) * info.table_columns,
-                               bits};
+    stored->grid =
+        (part_grid){((s->rows - 1) / stored->block_rows + 1) * info.table_rows,
+                    ((s->columns - 1) / stored->block_columns + 1) * info.table_columns, bits};
     if (rule->is_flat && is_grid) {
         int64_t values = s->matrices * s->rows * s->columns;
         stored->grid = (part_grid){1, (values - 1) / stored->block_columns + 1, bits};
@@ -262,9 +264,9 @@ static bool take_planes(stored_layer *l, named_tensor *t, tensor_storage *s, fpj
     if (done && !l->is_turned)
         t->spec = upright;
     else if (done)
-        done = spec_along_inputs(upright, t->columns ? FPJIT_LAYER_TRANSPOSED_CONVOLUTION
-                                                     : FPJIT_LAYER_TRANSPOSED,
-                                 &t->shape, &t->spec, error);
+        done = spec_along_inputs(
+            upright, t->columns ? FPJIT_LAYER_TRANSPOSED_CONVOLUTION : FPJIT_LAYER_TRANSPOSED,
+            &t->shape, &t->spec, error);
     if (t->spec != upright)
         fpjit_spec_free(upright);
     return done && tensor_measure(t, error);

@@ -24,7 +24,8 @@ static const char *take_table(stored_layer *l, const char *ending, size_t count,
         json_array_append_new(list, json_real(values[i]));
     }
     char *text = are_finite ? json_dumps(list, JSON_COMPACT | JSON_REAL_PRECISION(9)) : NULL;
-    json_t *spec = text ? json_sprintf("table:values=(%.*s)", (int)strlen(text) - 2, text + 1) : NULL;
+    json_t *spec =
+        text ? json_sprintf("table:values=(%.*s)", (int)strlen(text) - 2, text + 1) : NULL;
     free(text);
     json_decref(list);
     if (!are_finite)
@@ -39,7 +40,8 @@ static json_t *take_state(stored_layer *l, fpjit_error *error)
                              ? ".quant_state.bitsandbytes__fp4"
                              : ".quant_state.bitsandbytes__nf4";
     const named_tensor *holder = layer_find(l, ending);
-    size_t length = holder && holder->entry.bytes <= sizeof text ? holder->entry.bytes : sizeof text;
+    size_t length =
+        holder && holder->entry.bytes <= sizeof text ? holder->entry.bytes : sizeof text;
     if (!layer_read(l, ending, "U8", text, length, error))
         return NULL;
     json_error_t reason;
@@ -58,10 +60,11 @@ static bool take_second_level(stored_layer *l, const json_t *state, fpjit_error 
         return true;
     if (!factors || strcmp(factors->dtype->name, "F32") != 0 || run < 1 || run > 1 << 16)
         return REFUSE(error, "the scales of its scales are missing or damaged");
-    l->second = (second_level){{factors->entry.data, factors->entry.bytes},
-                               run,
-                               take_table(l, ".nested_quant_map", 256, error),
-                               .offset = (float)json_number_value(json_object_get(state, "nested_offset"))};
+    l->second =
+        (second_level){{factors->entry.data, factors->entry.bytes},
+                       run,
+                       take_table(l, ".nested_quant_map", 256, error),
+                       .offset = (float)json_number_value(json_object_get(state, "nested_offset"))};
     return l->second.codes;
 }
 

@@ -64,7 +64,8 @@ static bool may_be_codes(const named_tensor *t, const plane_rule *rule)
            (!rule->dtypes || strstr(rule->dtypes, word));
 }
 
-static bool read_layer(const method *m, stored_layer *l, const model_config *model, fpjit_error *error)
+static bool read_layer(const method *m, stored_layer *l, const model_config *model,
+                       fpjit_error *error)
 {
     const char *leaf = l->packing.weight ? l->packing.weight : "";
     l->name = tensor_file_keep(
@@ -103,8 +104,10 @@ static bool check_is_no_part(const method *m, const tensor_file *file, const nam
 {
     for (const char *const *ending = m->scales; !t->is_quantized && *ending; ending++)
         if (path_ends_in(t->name, *ending))
-            return REFUSE(error, "'%.120s' is part of a layer, but the rest of it is not as the config describes%s",
-                          t->name, shard_advice(file));
+            return REFUSE(
+                error,
+                "'%.120s' is part of a layer, but the rest of it is not as the config describes%s",
+                t->name, shard_advice(file));
     for (const packing *p = m->packings; p->planes[0].ending; p++) {
         const plane_rule *codes = p->planes;
         /* Masks and tables of indexes are integers too. */

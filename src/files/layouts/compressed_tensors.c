@@ -8,7 +8,8 @@
 #define SCALES {"_scale", SCALE_DTYPES}
 
 const packing compressed_packings[] = {
-    [PACKED_FLOATS] = {{{"_packed", " U8 "}, SCALES, [PART_TENSOR_SCALE] = {"_global_scale", " F32 "}}},
+    [PACKED_FLOATS] =
+        {{{"_packed", " U8 "}, SCALES, [PART_TENSOR_SCALE] = {"_global_scale", " F32 "}}},
     [PACKED_INTEGERS] = {{{"_packed", " I32 ", .is_offset = true},
                           SCALES,
                           {"_zero_point", " I32 ", .runs_down = true, .has_turned_words = true,
@@ -46,12 +47,12 @@ json_t *compressed_activations(const char *spec)
     for (int i = 0; wanted.spec && !found && i < DYNAMIC_ROUNDINGS; i++) {
         int group = dynamic_roundings[i].group;
         if (tensor_decodes_as(&wanted, dynamic_roundings[i].spec))
-            found = json_pack("{s:i, s:s, s:b, s:s, s:b, s:o*, s:s*}", "num_bits",
-                              dynamic_roundings[i].bits, "type", dynamic_roundings[i].type,
-                              "symmetric", true, "strategy", dynamic_roundings[i].strategy,
-                              "dynamic", true, "group_size", group ? json_integer(group) : NULL,
-                              "scale_dtype",
-                              dynamic_roundings[i].has_powers_of_two ? "torch.uint8" : NULL);
+            found =
+                json_pack("{s:i, s:s, s:b, s:s, s:b, s:o*, s:s*}", "num_bits",
+                          dynamic_roundings[i].bits, "type", dynamic_roundings[i].type, "symmetric",
+                          true, "strategy", dynamic_roundings[i].strategy, "dynamic", true,
+                          "group_size", group ? json_integer(group) : NULL, "scale_dtype",
+                          dynamic_roundings[i].has_powers_of_two ? "torch.uint8" : NULL);
     }
     fpjit_spec_free(wanted.spec);
     return found;
@@ -79,7 +80,8 @@ static const char *activations_of(const json_t *group)
 /* ---- Which group a module is in ---- */
 
 /* The notes map names, patterns and classes to groups, or to null for what is ignored. */
-static bool note_targets(stored_layer *all, const json_t *targets, json_t *group, fpjit_error *error)
+static bool note_targets(stored_layer *all, const json_t *targets, json_t *group,
+                         fpjit_error *error)
 {
     for (size_t i = 0; i < json_array_size(targets); i++) {
         const char *target = json_string_value(json_array_get(targets, i));
@@ -206,8 +208,8 @@ static bool describe_floats(stored_layer *l, int64_t bits, fpjit_error *error)
     l->has_tensor_scale = l->tensor_scale_divides = bits == 4 && l->block_columns == 16;
     const char *wanted = bits == 8 ? "F8_E4M3" : "U8";
     if ((bits != 4 && bits != 6 && bits != 8) || strcmp(l->codes->dtype->name, wanted) != 0)
-        return REFUSE(error, "its config has floats of %" PRId64 " bits, but its codes are %s", bits,
-                      l->codes->dtype->name);
+        return REFUSE(error, "its config has floats of %" PRId64 " bits, but its codes are %s",
+                      bits, l->codes->dtype->name);
     if (!l->has_tensor_scale && layer_find(l, "_global_scale"))
         return REFUSE(error, "it has a global scale, but its config is not NVFP4's");
     return layer_drop_zeros(l, "_zero_point", error);
@@ -230,14 +232,16 @@ static bool take_stored_shape(stored_layer *l, fpjit_error *error)
            layer_set_shape(l, &s, error);
 }
 
-static bool describe_integers(stored_layer *l, const json_t *weights, int64_t bits, fpjit_error *error)
+static bool describe_integers(stored_layer *l, const json_t *weights, int64_t bits,
+                              fpjit_error *error)
 {
     l->has_zeros = json_is_false(json_object_get(weights, "symmetric"));
     if (strcmp(l->codes->dtype->name, "I8") == 0)
         return layer_set_integers(l, 8, true, error) &&
                (l->has_zeros || layer_drop_zeros(l, "_zero_point", error));
     if (strcmp(l->codes->dtype->name, "I32") != 0)
-        return REFUSE(error, "its config has integers, but its codes are %s", l->codes->dtype->name);
+        return REFUSE(error, "its config has integers, but its codes are %s",
+                      l->codes->dtype->name);
     const named_tensor *zeros = layer_find(l, "_zero_point");
     bool are_packed = l->has_zeros && zeros && zeros->dtype->bits == 32;
     if (!are_packed)
@@ -254,10 +258,10 @@ static bool describe(stored_layer *l, fpjit_error *error)
         return false;
     const json_t *weights = json_object_get(group, "weights");
     const char *format = config_text(group, "format", config_text(l->config, "format", ""));
-    if (!is_any(format, WORDS("int-quantized", "float-quantized", "naive-quantized",
-                              "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
-                              "mxfp6-pack-quantized", "mxfp8-quantized", "lut-b",
-                              "mixed-precision")))
+    if (!is_any(format,
+                WORDS("int-quantized", "float-quantized", "naive-quantized", "pack-quantized",
+                      "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp6-pack-quantized",
+                      "mxfp8-quantized", "lut-b", "mixed-precision")))
         return REFUSE(error, "its config's format is '%.40s', which fpjit cannot read", format);
     const char *type = config_text(weights, "type", "int");
     int64_t bits = config_integer(weights, "num_bits", 8);
@@ -268,11 +272,12 @@ static bool describe(stored_layer *l, fpjit_error *error)
         return describe_integers(l, weights, bits, error);
     if (json_is_false(json_object_get(weights, "symmetric")))
         return REFUSE(error, "its config has zero points for codes that are no integers");
-    return !strcasecmp(type, "float")      ? describe_floats(l, bits, error)
-           : !strcasecmp(type, "codebook") ? describe_tiles(l, weights, error)
-                                           : REFUSE(error, "its config's type '%.40s' is unknown", type);
+    return !strcasecmp(type, "float") ? describe_floats(l, bits, error)
+           : !strcasecmp(type, "codebook")
+               ? describe_tiles(l, weights, error)
+               : REFUSE(error, "its config's type '%.40s' is unknown", type);
 }
 
-const method compressed_tensors_method = {WORDS("compressed-tensors", "compressed_tensors", "sparseml"),
-                                          compressed_packings, WORDS("weight_scale"), prepare,
-                                          describe};
+const method compressed_tensors_method = {
+    WORDS("compressed-tensors", "compressed_tensors", "sparseml"), compressed_packings,
+    WORDS("weight_scale"), prepare, describe};

@@ -20,12 +20,14 @@ static bool describe(stored_layer *l, fpjit_error *error)
     l->byte_scales = "e8m0";
     l->block_rows = is_by_row ? 1 : FPJIT_WHOLE;
     l->block_columns = FPJIT_WHOLE;
-    if (block && !json_is_null(block) && !read_block(block, &l->block_rows, &l->block_columns, error))
+    if (block && !json_is_null(block) &&
+        !read_block(block, &l->block_rows, &l->block_columns, error))
         return false;
 
     tensor_file *file = l->file;
-    file->rounds_more = strcmp(config_text(l->config, "activation_scheme", "dynamic"), "dynamic") != 0;
-    file->activations = file->rounds_more          ? NULL
+    file->rounds_more =
+        strcmp(config_text(l->config, "activation_scheme", "dynamic"), "dynamic") != 0;
+    file->activations = file->rounds_more         ? NULL
                         : l->block_columns == 128 ? "e4m3:block=128"
                                                   : "e4m3:block=row";
     if (l->codes->dtype->is_float)

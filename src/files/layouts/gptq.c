@@ -42,7 +42,8 @@ static bool describe_awq(stored_layer *l, fpjit_error *error)
     plane_rule *planes = l->packing.planes;
     planes[PART_CODES] = (plane_rule){"qweight", " I32 ", AWQ_ORDER, .runs_down = true};
     planes[PART_ZEROS].order = AWQ_ORDER;
-    l->has_zeros = !json_is_false(json_object_get(l->config, "zero_point")) || layer_find(l, "qzeros");
+    l->has_zeros =
+        !json_is_false(json_object_get(l->config, "zero_point")) || layer_find(l, "qzeros");
     planes[PART_CODES].is_offset = !l->has_zeros;
     return layer_set_integers(l, 4, !l->has_zeros, error);
 }
@@ -53,15 +54,17 @@ static bool describe(stored_layer *l, fpjit_error *error)
     if (!find_settings(l, &own, error))
         return false;
     int64_t bits = config_integer(config, "bits", config_integer(config, "w_bit", 4));
-    int64_t group = config_integer(config, "group_size", config_integer(config, "q_group_size", 128));
+    int64_t group =
+        config_integer(config, "group_size", config_integer(config, "q_group_size", 128));
     if (!layer_set_integers(l, config_integer(own, "bits", bits), false, error) ||
         !layer_set_group(l, config_integer(own, "group_size", group), error))
         return false;
 
     bool is_auto_round = has_any(l->file->layout, WORDS("round"));
     const char *format =
-        is_auto_round ? config_text(config, "packing_format", config_text(config, "backend", "gptq"))
-                      : config_text(config, "checkpoint_format", config_text(config, "format", "gptq"));
+        is_auto_round
+            ? config_text(config, "packing_format", config_text(config, "backend", "gptq"))
+            : config_text(config, "checkpoint_format", config_text(config, "format", "gptq"));
     if (!strcasecmp(l->file->layout, "awq") || (is_auto_round && strstr(format, "awq"))) {
         l->config = is_auto_round ? NULL : config;
         return describe_awq(l, error);

@@ -50,8 +50,8 @@ typedef struct stored_layer {
 } stored_layer;
 
 typedef struct method {
-    const char *const *names; /* For "quant_method". */
-    const packing *packings;  /* Up to one with no codes. */
+    const char *const *names;  /* For "quant_method". */
+    const packing *packings;   /* Up to one with no codes. */
     const char *const *scales; /* The endings of names that must belong to some layer. */
     /* Checks what holds for all layers, and sets the file's `activations`. It may be NULL. */
     bool (*prepare)(stored_layer *all, fpjit_error *error);
@@ -98,7 +98,12 @@ void patterns_free(patterns *cache);
 
 /* ---- compressed-tensors, for its reader and its writer ---- */
 
-typedef enum compressed_packing { PACKED_FLOATS, PACKED_INTEGERS, UNPACKED, TILES } compressed_packing;
+typedef enum compressed_packing {
+    PACKED_FLOATS,
+    PACKED_INTEGERS,
+    UNPACKED,
+    TILES
+} compressed_packing;
 extern const packing compressed_packings[];
 
 /* The arguments of a rounding of activations that needs no stored scales, or NULL. */

@@ -23,17 +23,21 @@ static bool describe(stored_layer *l, fpjit_error *error)
     if (is_any(mode, WORDS("mxfp4", "nvfp4", "mxfp8"))) {
         l->element = strchr(mode, '8') ? "e4m3" : "e2m1";
         l->byte_scales = *mode == 'n' ? "e4m3" : "e8m0";
-        return l->bits == mode[4] - '0' || REFUSE(error, "its config has %s of %d bits", mode, l->bits);
+        return l->bits == mode[4] - '0' ||
+               REFUSE(error, "its config has %s of %d bits", mode, l->bits);
     }
     const named_tensor *scales = layer_find(l, "scales"), *biases = layer_find(l, "biases");
     if (strcmp(mode, "affine") != 0 || scales->dtype->bits < 16 || !scales->dtype->is_float)
-        return REFUSE(error, "its config's mode is '%.40s' and its scales are %s, which fpjit "
-                             "cannot read", mode, scales->dtype->name);
+        return REFUSE(error,
+                      "its config's mode is '%.40s' and its scales are %s, which fpjit "
+                      "cannot read",
+                      mode, scales->dtype->name);
     l->format = "mlx_affine";
     layer_declare(l, 0, "%s", l->element);
     layer_declare(l, 1, "%s per %" PRId64, scales->dtype->spec, l->block_columns);
     layer_declare(l, 2, "%s per %" PRId64,
-                  (biases && biases->dtype->is_float ? biases : scales)->dtype->spec, l->block_columns);
+                  (biases && biases->dtype->is_float ? biases : scales)->dtype->spec,
+                  l->block_columns);
     return true;
 }
 

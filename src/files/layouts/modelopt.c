@@ -2,7 +2,9 @@
 #include "files/layouts/layout.h"
 
 static const packing packings[] = {
-    {{{"", " U8 F8_E4M3 I8 "}, {"_scale", SCALE_DTYPES}, [PART_TENSOR_SCALE] = {"_scale_2", " F32 "}}},
+    {{{"", " U8 F8_E4M3 I8 "},
+      {"_scale", SCALE_DTYPES},
+      [PART_TENSOR_SCALE] = {"_scale_2", " F32 "}}},
     {{{NULL}}},
 };
 
@@ -14,7 +16,8 @@ static const struct {
     {"NVFP4", "e2m1", "U8", 1, 16},
     {"W4A16_NVFP4", "e2m1", "U8", 1, 16, .activations = ""},
     {"FP8", "e4m3", "F8_E4M3", FPJIT_WHOLE, FPJIT_WHOLE},
-    {"FP8_PER_CHANNEL_PER_TOKEN", "e4m3", "F8_E4M3", 1, FPJIT_WHOLE, .activations = "e4m3:block=row"},
+    {"FP8_PER_CHANNEL_PER_TOKEN", "e4m3", "F8_E4M3", 1, FPJIT_WHOLE,
+     .activations = "e4m3:block=row"},
     {"FP8_PB_WO", "e4m3", "F8_E4M3", 128, 128, .activations = ""},
     {"MXFP8", "e4m3", "F8_E4M3", 1, 32, .activations = "mxfp8"},
     {"W8A16", "int8", "I8", 1, FPJIT_WHOLE, .activations = ""},
@@ -40,7 +43,8 @@ static bool describe(stored_layer *l, fpjit_error *error)
     if (i == count)
         return REFUSE(error, "its config's algorithm is '%.40s', which fpjit cannot read", name);
     if (strcmp(l->codes->dtype->name, algorithms[i].dtype) != 0)
-        return REFUSE(error, "its config has %s, but its codes are %s", name, l->codes->dtype->name);
+        return REFUSE(error, "its config has %s, but its codes are %s", name,
+                      l->codes->dtype->name);
     l->element = algorithms[i].element;
     l->has_tensor_scale = strcmp(l->element, "e2m1") == 0;
     l->bits = l->has_tensor_scale ? 4 : 8;
@@ -50,7 +54,8 @@ static bool describe(stored_layer *l, fpjit_error *error)
     const char *activations = entry == l->config ? algorithms[i].activations : NULL;
     l->file->activations = activations && *activations ? activations : NULL;
     l->file->rounds_more |= !activations || *config_text(l->config, "kv_cache_quant_algo", "");
-    return !l->has_tensor_scale || layer_set_group(l, config_integer(entry, "group_size", 16), error);
+    return !l->has_tensor_scale ||
+           layer_set_group(l, config_integer(entry, "group_size", 16), error);
 }
 
 const method modelopt_method = {WORDS("modelopt", "modelopt_fp4", "modelopt_fp8"), packings,

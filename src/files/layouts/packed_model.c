@@ -19,7 +19,8 @@ static bool prepare(stored_layer *all, fpjit_error *error)
         /* A plain rounding has only a spec and a seed. */
         all->file->rounds_more |= strcmp(common, own) != 0 || json_object_size(rounding) > 2;
         if (json_object_get(record, "weights"))
-            return REFUSE(error, "'%.120s' is saved as floats that round when they are used; pack it",
+            return REFUSE(error,
+                          "'%.120s' is saved as floats that round when they are used; pack it",
                           json_object_iter_key(at));
     }
     if (!common || !*common || all->file->rounds_more)
@@ -32,14 +33,16 @@ static bool name_planes(stored_layer *l, fpjit_error *error)
 {
     static const char *const usual[PART_COUNT] = {"codes", "scale_codes", "zeros", "tensor_scale"};
     fpjit_spec *spec = NULL;
-    if (fpjit_spec_parse(l->spec, &spec, error))
+    if (!tensor_file_spec(l->file, l->spec, &spec, error))
         return false;
     bool done = true, is_written = spec_info(spec).definition;
     l->bits = (int)plane_info(spec, PART_CODES).bits;
-    for (part p = 0; done && p < PART_COUNT && (is_written ? plane_info(spec, p).name : usual[p]); p++) {
+    for (part p = 0; done && p < PART_COUNT && (is_written ? plane_info(spec, p).name : usual[p]);
+         p++) {
         json_t *ending = is_written ? json_sprintf(".planes.%s", plane_info(spec, p).name)
                                     : json_sprintf(".%s", usual[p]);
-        l->packing.planes[p] = (plane_rule){tensor_file_keep(l->file, ending, error), .is_shaped = true};
+        l->packing.planes[p] =
+            (plane_rule){tensor_file_keep(l->file, ending, error), .is_shaped = true};
         done = l->packing.planes[p].ending;
     }
     fpjit_spec_free(spec);
@@ -51,8 +54,9 @@ static bool describe(stored_layer *l, fpjit_error *error)
     const json_t *record = json_object_get(json_object_get(l->config, "tensors"), l->name);
     const char *kind = config_text(record, "layer", "");
     l->spec = config_text(record, "spec", NULL);
-    if (!l->spec)
-        return REFUSE(error, "it holds codes, but its config has no spec for it");
+    if (!l->spec || !json_object_get(record, "shape"))
+        return REFUSE(error, "its config lacks its spec or its shape; open the folder with "
+                             "from_pretrained, and save it again");
     layer_take(l, ".spec");
     l->stored_bytes = 0;
     l->is_turned = strstr(kind, "transposed");

@@ -7,7 +7,8 @@
 /* A stored tensor has the index of its plane. Integers have their shape in the last place. */
 enum { SHAPE = PART_TENSOR_SCALE };
 
-static const char tied_heads[] = "re:(.*\\.)?lm_head(\\.decoder)?$|cls\\.predictions\\.decoder$|proj_out$";
+static const char tied_heads[] =
+    "re:(.*\\.)?lm_head(\\.decoder)?$|cls\\.predictions\\.decoder$|proj_out$";
 
 json_t *fused_layer_of(const char *name)
 {
@@ -53,7 +54,8 @@ static bool add_stored(writer *w, size_t index, part p, const char *ending, cons
                        shape sizes, fpjit_error *error)
 {
     json_t *name = json_sprintf("%s%s", w->tensors[index].name, ending);
-    w->stored[index * MOST_STORED + p] = (named_tensor){json_string_value(name), sizes, dtype_named(type)};
+    w->stored[index * MOST_STORED + p] =
+        (named_tensor){json_string_value(name), sizes, dtype_named(type)};
     return json_array_append_new(w->strings, name) == 0 || REFUSE_MEMORY(error);
 }
 
@@ -63,8 +65,10 @@ static bool plan_tiles(writer *w, size_t index, const compressed_scheme *s, fpji
     int64_t down = w->tensors[index].view.rows / s->block_rows;
     int64_t along = w->tensors[index].view.columns / s->block_columns;
     int64_t bytes = s->block_rows * s->block_columns * s->bits / 8;
-    return add_stored(w, index, 0, rules[0].ending, "U8", (shape){3, {down, along, bytes}}, error) &&
-           add_stored(w, index, 1, rules[1].ending, "F8_E4M3", (shape){3, {down, along, 8}}, error) &&
+    return add_stored(w, index, 0, rules[0].ending, "U8", (shape){3, {down, along, bytes}},
+                      error) &&
+           add_stored(w, index, 1, rules[1].ending, "F8_E4M3", (shape){3, {down, along, 8}},
+                      error) &&
            add_stored(w, index, 2, rules[2].ending, "U8", (shape){2, {down, along}}, error);
 }
 
@@ -86,8 +90,10 @@ static bool plan_planes(writer *w, size_t index, const compressed_scheme *s, fpj
         done = add_stored(w, index, p, rules[p].ending, type, sides, error);
     }
     part_grid grid = part_grid_of(t, PART_SCALES);
-    shape sides = s->block_rows == FPJIT_WHOLE ? (shape){1, {1}} : (shape){2, {grid.rows, grid.columns}};
-    done = done && add_stored(w, index, PART_SCALES, rules[PART_SCALES].ending, s->scale_dtype, sides, error);
+    shape sides =
+        s->block_rows == FPJIT_WHOLE ? (shape){1, {1}} : (shape){2, {grid.rows, grid.columns}};
+    done = done && add_stored(w, index, PART_SCALES, rules[PART_SCALES].ending, s->scale_dtype,
+                              sides, error);
     if (s->packing == PACKED_INTEGERS)
         return done && add_stored(w, index, (part)SHAPE, "_shape", "I64", (shape){1, {2}}, error);
     return done && (strcmp(s->strategy, "tensor_group") != 0 ||
@@ -129,8 +135,9 @@ static json_t *make_config(json_t *groups, json_t *ignored)
     }
     json_array_clear(largest);
     json_array_append_new(largest, json_string("Linear"));
-    return json_pack("{s:s, s:s, s:s, s:o, s:O}", "quant_method", LAYOUT_COMPRESSED, "format", format,
-                     "quantization_status", "compressed", "config_groups", named, "ignore", ignored);
+    return json_pack("{s:s, s:s, s:s, s:o, s:O}", "quant_method", LAYOUT_COMPRESSED, "format",
+                     format, "quantization_status", "compressed", "config_groups", named, "ignore",
+                     ignored);
 }
 
 bool compressed_plan(writer *w, fpjit_error *error)
@@ -193,11 +200,13 @@ static bool check_shared(writer *w, const named_tensor *t, float divisor, fpjit_
                             json_pack("[ss]", t->name, number_text(divisor, true).text));
     json_decref(key);
     return !first ||
-           strcmp(json_string_value(json_array_get(first, 1)), number_text(divisor, true).text) == 0 ||
-           REFUSE(error,
-                  "servers fuse it with '%.120s', so both need one tensor scale, and theirs differ. "
-                  "`fpjit quantize --to nvfp4 --layout " LAYOUT_COMPRESSED "` gives them one",
-                  json_string_value(json_array_get(first, 0)));
+           strcmp(json_string_value(json_array_get(first, 1)), number_text(divisor, true).text) ==
+               0 ||
+           REFUSE(
+               error,
+               "servers fuse it with '%.120s', so both need one tensor scale, and theirs differ. "
+               "`fpjit quantize --to nvfp4 --layout " LAYOUT_COMPRESSED "` gives them one",
+               json_string_value(json_array_get(first, 0)));
 }
 
 static bool store_divisor(writer *w, const named_tensor *t, void *to, fpjit_error *error)
@@ -209,7 +218,8 @@ static bool store_divisor(writer *w, const named_tensor *t, void *to, fpjit_erro
     else if (t->view.tensor_scale.bytes && !find_divisor(w, &t->view, &divisor, &is_exact, error))
         return false;
     if (!is_exact && !w->to.may_invert)
-        return REFUSE(error, LAYOUT_COMPRESSED " divides by its tensor scale, which would change "
+        return REFUSE(error, LAYOUT_COMPRESSED
+                      " divides by its tensor scale, which would change "
                       "some last bits. `fpjit quantize --to nvfp4 --layout " LAYOUT_COMPRESSED
                       "` allows that");
     w->inverted += !is_exact;
@@ -221,10 +231,13 @@ static bool check_zeros(const fpjit_plane *zeros, const compressed_scheme *s, fp
 {
     int lowest = s->is_signed ? -(1 << (s->bits - 1)) : 0;
     for (size_t i = 0; i < zeros->bytes; i++) {
-        int zero = s->is_signed ? ((const int8_t *)zeros->data)[i] : ((const uint8_t *)zeros->data)[i];
+        int zero =
+            s->is_signed ? ((const int8_t *)zeros->data)[i] : ((const uint8_t *)zeros->data)[i];
         if (zero < lowest || zero - lowest >= 1 << s->bits)
-            return REFUSE(error, "its zero point %d does not fit the %d bits that " LAYOUT_COMPRESSED
-                          " has for it", zero, s->bits);
+            return REFUSE(error,
+                          "its zero point %d does not fit the %d bits that " LAYOUT_COMPRESSED
+                          " has for it",
+                          zero, s->bits);
     }
     return true;
 }

@@ -10,7 +10,8 @@ static const struct {
     const char *spec;
     compressed_scheme scheme;
 } famous[] = {
-    {"nvfp4", {"nvfp4-pack-quantized", "float", "tensor_group", PACKED_FLOATS, 4, 1, 16, "F8_E4M3"}},
+    {"nvfp4",
+     {"nvfp4-pack-quantized", "float", "tensor_group", PACKED_FLOATS, 4, 1, 16, "F8_E4M3"}},
     {"e2m1:block=16,scale=e4m3",
      {"nvfp4-pack-quantized", "float", "tensor_group", PACKED_FLOATS, 4, 1, 16, "F8_E4M3"}},
     {"nvfp4_divided",
@@ -44,14 +45,16 @@ static compressed_scheme scheme_with_float_scales(const destination *to, const n
     if (!info.scale || info.rotate_rows * info.rotate_columns > 1 ||
         parts & PART_BIT(PART_TENSOR_SCALE) || !(is_integer || element_is(info.element, "e4m3")))
         return s;
-    s.strategy = s.block_rows == FPJIT_WHOLE  ? (s.block_columns == FPJIT_WHOLE ? "tensor" : NULL)
-                 : s.block_rows > 1           ? "block"
+    s.strategy = s.block_rows == FPJIT_WHOLE ? (s.block_columns == FPJIT_WHOLE ? "tensor" : NULL)
+                 : s.block_rows > 1          ? "block"
                  : s.block_columns == FPJIT_WHOLE ? "channel"
                                                   : "group";
     /* Its kernels have zero points only along rows, and a scale for each value saves nothing. */
     if (!s.strategy || s.block_columns < 2 || (s.has_zeros && s.block_rows > 1))
         return s;
-    s.scale_dtype = element_is(info.scale, "bf16") ? "BF16" : element_is(info.scale, "f16") ? "F16" : "F32";
+    s.scale_dtype = element_is(info.scale, "bf16")  ? "BF16"
+                    : element_is(info.scale, "f16") ? "F16"
+                                                    : "F32";
     s.widens_scales = !element_is(info.scale, dtype_named(s.scale_dtype)->spec);
     bool multiplies_bytes = to->activations && info.bits == 8 && !s.has_zeros;
     s.packing = is_integer && !multiplies_bytes ? PACKED_INTEGERS : UNPACKED;
@@ -82,7 +85,8 @@ json_t *compressed_group(const destination *to, const compressed_scheme *s)
         "{s:i, s:s, s:b, s:s, s:b, s:o*, s:o*, s:s*}", "num_bits", s->bits, "type", s->type,
         "symmetric", !s->has_zeros, "strategy", s->strategy, "dynamic", false, "group_size",
         strstr(s->strategy, "group") ? json_integer(s->block_columns) : NULL, "block_structure",
-        is_block ? json_pack("[II]", (json_int_t)s->block_rows, (json_int_t)s->block_columns) : NULL,
+        is_block ? json_pack("[II]", (json_int_t)s->block_rows, (json_int_t)s->block_columns)
+                 : NULL,
         "scale_dtype", scales);
     return json_pack("{s:[], s:s, s:o, s:o?}", "targets", "format", s->format, "weights", weights,
                      "input_activations",
@@ -119,8 +123,9 @@ bool compressed_holds(const destination *to, const named_tensor *t, fpjit_error 
 {
     if (t->shape.rank != 2 || !path_ends_in(t->name, ".weight") || layer_is_turned(t->layer) ||
         t->role == FPJIT_ROLE_EMBEDDING)
-        return REFUSE(error, "only a linear layer's weight can be quantized in " LAYOUT_COMPRESSED
-                             ", and this is %s",
+        return REFUSE(error,
+                      "only a linear layer's weight can be quantized in " LAYOUT_COMPRESSED
+                      ", and this is %s",
                       t->role == FPJIT_ROLE_EMBEDDING ? "an embedding"
                       : t->shape.rank > 2             ? "a convolution's or a stack of experts"
                       : layer_is_turned(t->layer)     ? "stored with a row for each input"
@@ -129,9 +134,13 @@ bool compressed_holds(const destination *to, const named_tensor *t, fpjit_error 
     int64_t rows = t->shape.sizes[0], columns = t->shape.sizes[1];
     if (!s.format || rows == 0 || columns == 0)
         return REFUSE(error, LAYOUT_COMPRESSED " cannot hold %.200s; the nearest that it can is %s",
-                      spec_info(t->spec).table_size && !spec_info(t->spec).definition ? "a table of values" : fpjit_spec_name(t->spec), nearest_to(t->spec, columns).text);
-    bool is_whole = s.packing == TILES ? rows % s.block_rows == 0 && columns % s.block_columns == 0
-                                       : !strstr(s.strategy, "group") || columns % s.block_columns == 0;
+                      spec_info(t->spec).table_size && !spec_info(t->spec).definition
+                          ? "a table of values"
+                          : fpjit_spec_name(t->spec),
+                      nearest_to(t->spec, columns).text);
+    bool is_whole = s.packing == TILES
+                        ? rows % s.block_rows == 0 && columns % s.block_columns == 0
+                        : !strstr(s.strategy, "group") || columns % s.block_columns == 0;
     return is_whole ||
            REFUSE(error,
                   LAYOUT_COMPRESSED " needs whole blocks for %.200s, and its shape is %s; the "

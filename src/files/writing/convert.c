@@ -19,7 +19,8 @@ static bool list_results(tensor_file *input, const destination *to, named_tensor
            REFUSE(error, "a .npy file holds one ordinary tensor; write a .safetensors file");
 }
 
-bool checkpoint_convert(tensor_file *input, const destination *to, size_t *bytes, fpjit_error *error)
+bool checkpoint_convert(tensor_file *input, const destination *to, size_t *bytes,
+                        fpjit_error *error)
 {
     named_tensor *results = calloc(input->count + 1, sizeof *results);
     size_t *sources = calloc(input->count + 1, sizeof *sources), count = 0;

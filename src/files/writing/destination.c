@@ -39,14 +39,16 @@ bool check_layout_name(const char *name, fpjit_error *error)
 
 static bool check_layout(const destination *to, fpjit_error *error)
 {
-    bool is_gguf = to->container == INTO_GGUF, from_gguf = to->like && tensor_file_is_gguf(to->like);
+    bool is_gguf = to->container == INTO_GGUF,
+         from_gguf = to->like && tensor_file_is_gguf(to->like);
     if (to->layout && !check_layout_name(to->layout, error))
         return false;
     if (to->layout && is_gguf != !strcasecmp(to->layout, LAYOUT_GGUF))
         return REFUSE(error, "the layout " LAYOUT_GGUF " goes with a name that ends in .gguf, and "
                              "no other layout does");
     if (to->is_compressed && to->container != INTO_FOLDER)
-        return REFUSE(error, LAYOUT_COMPRESSED " needs its config, and so a folder, not %s", to->path);
+        return REFUSE(error, LAYOUT_COMPRESSED " needs its config, and so a folder, not %s",
+                      to->path);
     if (is_gguf && !from_gguf)
         return REFUSE(error, "a GGUF file takes its metadata and its tensors' names from another "
                              "GGUF file; llama.cpp's convert_hf_to_gguf.py makes the first");

@@ -30,7 +30,8 @@ static char *target_of(const destination *to, fpjit_error *error)
 static char *path_in_parent(const destination *to, const char *name, fpjit_error *error)
 {
     char *target = target_of(to, error), *path = NULL;
-    if (target && asprintf(&path, "%.*s%s", (int)(file_name_of(target) - target), target, name) < 0) {
+    if (target &&
+        asprintf(&path, "%.*s%s", (int)(file_name_of(target) - target), target, name) < 0) {
         error_write(error, FPJIT_ERROR_MEMORY, "out of memory");
         path = NULL;
     }
@@ -64,7 +65,8 @@ bool folder_check(const destination *to, fpjit_error *error)
 
 static void name_shard(const writer *w, size_t index, char *name, size_t room)
 {
-    snprintf(name, room, w->file_count == 1 ? "model.safetensors" : "model-%05zu-of-%05zu.safetensors",
+    snprintf(name, room,
+             w->file_count == 1 ? "model.safetensors" : "model-%05zu-of-%05zu.safetensors",
              index + 1, w->file_count);
 }
 
@@ -80,7 +82,8 @@ static bool print_index(FILE *stream, const void *argument, fpjit_error *error)
         total += contents.bytes - length - sizeof length;
         char name[64];
         name_shard(w, i, name, sizeof name);
-        json_t *header = json_loadb((char *)contents.data + sizeof length, length, JSON_ALLOW_NUL, NULL);
+        json_t *header =
+            json_loadb((char *)contents.data + sizeof length, length, JSON_ALLOW_NUL, NULL);
         json_object_del(header, "__metadata__");
         for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at))
             json_object_set_new(homes, json_object_iter_key(at), json_string(name));
@@ -140,14 +143,16 @@ static bool assemble(writer *w, char *hidden, const char *target, fpjit_error *e
     /* The inner folder gets the usual permissions, or those of the empty one that it replaces. */
     char *folder = path_beside(hidden, "model");
     struct stat old;
-    bool done = (folder || REFUSE_MEMORY(error)) &&
-                (mkdir(folder, 0777) == 0 || REFUSE_SYSTEM(error, errno, "cannot create %s", target)) &&
-                fill(w, folder, error);
+    bool done =
+        (folder || REFUSE_MEMORY(error)) &&
+        (mkdir(folder, 0777) == 0 || REFUSE_SYSTEM(error, errno, "cannot create %s", target)) &&
+        fill(w, folder, error);
     if (done && ((stat(target, &old) == 0 && chmod(folder, old.st_mode & 07777) != 0) ||
                  rename(folder, target) != 0 || !sync_directory_of(target)))
         done = REFUSE_SYSTEM(error, errno, "cannot write %s", w->to.path);
     int number = errno;
-    nftw(hidden, remove_entry, 16, FTW_DEPTH | FTW_PHYS); // NOLINT(concurrency-mt-unsafe): no chdir.
+    nftw(hidden, remove_entry, 16,
+         FTW_DEPTH | FTW_PHYS); // NOLINT(concurrency-mt-unsafe): no chdir.
     errno = number;
     free(folder);
     return done;

@@ -76,9 +76,9 @@ static const ggml_type *main_type(const writer *w)
         if (t->shape.rank < 2 || (!type->spec && !type->dtype))
             continue;
         values[type->number] += (uint64_t)(t->view.rows * t->view.columns);
-        bool is_better = !most || (!!type->spec == !!most->spec
-                                       ? values[type->number] > values[most->number]
-                                       : !!type->spec);
+        bool is_better =
+            !most || (!!type->spec == !!most->spec ? values[type->number] > values[most->number]
+                                                   : !!type->spec);
         most = is_better ? type : most;
     }
     return is_changed ? most : NULL;
@@ -94,7 +94,8 @@ static uint64_t put_pairs(const writer *w, const ggml_type *chief, header *h)
     const tensor_file *old = first_part(w);
     json_t *given = (json_t *)w->to.metadata;
     uint64_t count = json_object_size(given) + (chief ? 2 : 0);
-    for (void *at = json_object_iter(old->header); at; at = json_object_iter_next(old->header, at)) {
+    for (void *at = json_object_iter(old->header); at;
+         at = json_object_iter_next(old->header, at)) {
         const char *key = json_object_iter_key(at);
         if (strncmp(key, "split.", strlen("split.")) == 0 || json_object_get(given, key) ||
             (chief && is_any(key, WORDS(FILE_TYPE_KEY, BLOCKS_VERSION_KEY))))
@@ -157,9 +158,11 @@ static bool check_metadata(writer *w, fpjit_error *error)
         if (json_equal(json_object_iter_value(at), json_object_get(w->to.like->metadata, key)))
             continue;
         const json_t *start = json_array_get(json_object_get(old->header, key), 0);
-        if ((start && old->pairs.data[(size_t)json_integer_value(start) + 8 + strlen(key)] != GGUF_STRING) ||
+        if ((start &&
+             old->pairs.data[(size_t)json_integer_value(start) + 8 + strlen(key)] != GGUF_STRING) ||
             is_any(key, WORDS(FILE_TYPE_KEY, BLOCKS_VERSION_KEY, "general.alignment")))
-            return REFUSE(error, "the metadata's '%.120s' is no string in GGUF, and cannot be set", key);
+            return REFUSE(error, "the metadata's '%.120s' is no string in GGUF, and cannot be set",
+                          key);
         if (json_object_set(w->config, key, json_object_iter_value(at)) != 0)
             return REFUSE_MEMORY(error);
     }
@@ -185,7 +188,8 @@ bool gguf_create(writer *w, fpjit_error *error)
         return false;
     put_header(w, chief, &(header){w->files->contents.data});
     for (named_tensor *t = w->stored; t < w->stored + w->count * MOST_STORED; t += MOST_STORED)
-        t->view.codes = (fpjit_plane){w->files->contents.data + start + t->entry.offset, t->entry.bytes};
+        t->view.codes =
+            (fpjit_plane){w->files->contents.data + start + t->entry.offset, t->entry.bytes};
     return true;
 }
 

@@ -19,9 +19,9 @@ typedef struct copying {
 
 static bool holds_weights(const char *name)
 {
-    static const char *const endings[] = {".safetensors", ".bin",  ".pt",   ".pth",     ".ckpt",
-                                          ".gguf",        ".onnx", ".h5",   ".msgpack", ".ot",
-                                          ".tflite",      ".npz",  ".index.json"};
+    static const char *const endings[] = {
+        ".safetensors", ".bin",     ".pt", ".pth",    ".ckpt", ".gguf",      ".onnx",
+        ".h5",          ".msgpack", ".ot", ".tflite", ".npz",  ".index.json"};
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
         if (path_ends_in(name, endings[i]))
             return true;
@@ -55,7 +55,8 @@ static bool is_another_model(const char *path)
     return count > 0;
 }
 
-static bool copy_file(const char *from, const struct stat *facts, const char *to, fpjit_error *error)
+static bool copy_file(const char *from, const struct stat *facts, const char *to,
+                      fpjit_error *error)
 {
     int source = open(from, O_RDONLY | O_CLOEXEC);
     if (source < 0)
@@ -89,7 +90,8 @@ static bool is_input(const tensor_file *input, const char *name)
     return is_index_name(name) || strcmp(file_name_of(input->path), name) == 0;
 }
 
-static bool copy_folder(copying *c, const char *from, const char *to, int depth, fpjit_error *error);
+static bool copy_folder(copying *c, const char *from, const char *to, int depth,
+                        fpjit_error *error);
 
 static bool copy_entry(copying *c, const char *from, const char *to, int depth, fpjit_error *error)
 {
@@ -105,7 +107,8 @@ static bool copy_entry(copying *c, const char *from, const char *to, int depth, 
         return copy_file(from, &facts, to, error);
     /* sentence-transformers keeps its further modules in folders such as 2_Dense. */
     bool is_module = isdigit((unsigned char)*name) && strchr(name, '_');
-    if (!S_ISDIR(link.st_mode) || depth == DEEPEST_FOLDER || (!is_module && is_another_model(from))) {
+    if (!S_ISDIR(link.st_mode) || depth == DEEPEST_FOLDER ||
+        (!is_module && is_another_model(from))) {
         leave_out(c, name, S_ISDIR(facts.st_mode) ? "/" : "");
         return true;
     }

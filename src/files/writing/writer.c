@@ -20,8 +20,8 @@ static bool create_shard(writer *w, const char *path, size_t first, size_t end,
     for (const named_tensor *t = all; named && t < last; t++)
         if (t->name)
             named[count++] = *t;
-    bool done = named ? safetensors_create(out, path, named, count, metadata, error)
-                      : REFUSE_MEMORY(error);
+    bool done =
+        named ? safetensors_create(out, path, named, count, metadata, error) : REFUSE_MEMORY(error);
     for (named_tensor *t = last; done && t-- > all;)
         if (t->name)
             t->view = named[--count].view;
@@ -34,9 +34,10 @@ static bool create_shards(writer *w, fpjit_error *error)
     char *path = folder_waiting_path(&w->to, error);
     /* transformers refuses a file that does not say which library it is for. */
     json_t *metadata = json_pack("{s:s}", "format", "pt");
-    bool done = path && ((metadata && (!w->to.metadata ||
-                                       json_object_update(metadata, (json_t *)w->to.metadata) == 0)) ||
-                         REFUSE_MEMORY(error));
+    bool done =
+        path && ((metadata && (!w->to.metadata ||
+                               json_object_update(metadata, (json_t *)w->to.metadata) == 0)) ||
+                 REFUSE_MEMORY(error));
     uint64_t limit = w->to.shard_bytes ? w->to.shard_bytes : usual_shard_bytes;
     for (size_t first = 0, end = 0; done && (first < w->count || !w->file_count); first = end) {
         for (uint64_t bytes = 0; end < w->count; w->homes[end++] = w->file_count) {
@@ -134,8 +135,9 @@ bool writer_copy(writer *w, size_t index, const tensor_file *input, named_tensor
         return tensor_file_read(input, source->entry.data, result->codes.bytes, result->codes.data,
                                 error);
     /* The raw bytes of a .npy file are packed by a cast, even if they keep their format. */
-    return source->is_quantized ? tensor_file_copy(input, source, w->to.context, result, error)
-                                : !fpjit_quantize(w->to.context, &source->view, result, NULL, error);
+    return source->is_quantized
+               ? tensor_file_copy(input, source, w->to.context, result, error)
+               : !fpjit_quantize(w->to.context, &source->view, result, NULL, error);
 }
 
 /* ---- The end ---- */
@@ -147,7 +149,8 @@ bool writer_commit(writer *w, fpjit_error *error)
                          "%zu tensor scales became divisors, which moves some values by about one "
                          "part in ten million",
                          w->inverted);
-    return w->to.container == INTO_FOLDER ? folder_commit(w, error) : output_commit(w->files, error);
+    return w->to.container == INTO_FOLDER ? folder_commit(w, error)
+                                          : output_commit(w->files, error);
 }
 
 size_t writer_bytes(const writer *w)

@@ -63,7 +63,8 @@ named_tensor result_as_it_is(const named_tensor *t);
 bool writer_copy(writer *w, size_t index, const tensor_file *input, named_tensor *source,
                  fpjit_error *error);
 /* The same values in another layout. */
-bool checkpoint_convert(tensor_file *input, const destination *to, size_t *bytes, fpjit_error *error);
+bool checkpoint_convert(tensor_file *input, const destination *to, size_t *bytes,
+                        fpjit_error *error);
 
 /* The key of the layer that servers fuse this weight into, or NULL. The caller owns it. */
 json_t *fused_layer_of(const char *name);

@@ -145,8 +145,8 @@ fpjit_status fpjit_shuffle_bits(fpjit_context *context, const fpjit_shuffle *shu
     fpjit_kernel *kernel = NULL;
     TRY(find_kernel(context, &s, &kernel, error));
     s.function = cpu_state(kernel)->functions->shuffling;
-    pool_run(kernel->threads, (int)divide_up((int64_t)(records / s.step), (int64_t)steps_a_task(&s)),
-             run_task, &s);
+    pool_run(kernel->threads,
+             (int)divide_up((int64_t)(records / s.step), (int64_t)steps_a_task(&s)), run_task, &s);
     if (records % s.step)
         run_rest(&s);
     fpjit_kernel_free(kernel);
