@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.20)
-project(fpjit VERSION 0.1.0 LANGUAGES C CXX
+project(fpjit VERSION 0.1.0 LANGUAGES C
     DESCRIPTION "Cast, scale and GEMM kernels for any float format, compiled at run time")
 
+option(FPJIT_BUILD_COMPILER "Build libfpjit-llvm (needs LLVM). Without it, kernels come from bundles" ON)
 option(FPJIT_BUILD_CLI "Build the fpjit command and libfpjit-files (needs Jansson and PCRE2)" ON)
 option(FPJIT_BUILD_TESTS "Build the tests (needs Criterion) and the benchmarks" OFF)
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
@@ -12,15 +13,19 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 include(cmake/core.cmake)
-include(cmake/llvm.cmake)
 
 add_library(fpjit SHARED)
 target_link_libraries(fpjit PRIVATE fpjit_core)
 target_include_directories(fpjit PUBLIC "$<BUILD_INTERFACE:${FPJIT_ROOT}/include>")
 # Our fork handlers and threads must not outlive the code that they run.
-target_link_options(fpjit PRIVATE ${no_undefined_symbols} LINKER:-z,nodelete)
-add_dependencies(fpjit fpjit-llvm)
+target_link_options(fpjit PRIVATE ${no_undefined_symbols} LINKER:-z,nodelete LINKER:--gc-sections)
 add_library(fpjit::fpjit ALIAS fpjit)
+
+if(FPJIT_BUILD_COMPILER)
+    enable_language(CXX)
+    include(cmake/llvm.cmake)
+    add_dependencies(fpjit fpjit-llvm)
+endif()
 
 find_package(PkgConfig)
 

@@ -42,3 +42,8 @@ target_include_directories(fpjit_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(fpjit_core PUBLIC fpjit_options Threads::Threads ${CMAKE_DL_LIBS} m)
 # Paired into vectors, the two halves of an extent stall on their own stores, and slow a small launch.
 target_compile_options(fpjit_core PRIVATE -fno-tree-slp-vectorize)
+# The library ships with exported kernels, so what runs once for each of those is built for size.
+set(cold_sources ${core_sources})
+list(FILTER cold_sources INCLUDE REGEX "/src/(ir|codegen|tune)/")
+list(FILTER cold_sources EXCLUDE REGEX "/(spec|spec_parts|graph|graph_shapes|frames|passes|summation)[.]c$")
+set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)

@@ -14,9 +14,11 @@ if(llvm_version VERSION_LESS 19)
     message(FATAL_ERROR "fpjit needs LLVM 19 or newer, but ${LLVM_CONFIG} is ${llvm_version}. "
         "Install one, and name it with -DLLVM_CONFIG=PATH.")
 endif()
+set_property(SOURCE "${FPJIT_ROOT}/src/os/process.c"
+    PROPERTY COMPILE_DEFINITIONS FPJIT_LLVM_VERSION="${llvm_version}")
 llvm_config(llvm_includes --includedir)
 llvm_config(llvm_programs --bindir)
-llvm_config(llvm_archives --link-static --libfiles orcjit passes irreader x86codegen aarch64codegen)
+llvm_config(llvm_archives --link-static --libfiles passes irreader x86codegen aarch64codegen)
 
 # Archives come first, so that a wheel needs nothing but the C library.
 find_library(FPJIT_ZLIB NAMES libz.a z REQUIRED)

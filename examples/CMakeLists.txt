@@ -26,3 +26,13 @@ target_link_libraries(example-gpu PRIVATE fpjit::fpjit)
 add_executable(example-runtime runtime/main.c runtime/model.c runtime/team.c)
 target_compile_definitions(example-runtime PRIVATE _DEFAULT_SOURCE)
 target_link_libraries(example-runtime PRIVATE fpjit::files Threads::Threads m)
+
+# With the folder that holds what `example-decoder --export` wrote, it needs no compiler to run.
+set(DECODER_KERNELS "" CACHE PATH "The folder of the decoder's kernels.o and kernels.h")
+add_executable(example-decoder decoder/main.c decoder/model.c decoder/decoder.c)
+target_compile_definitions(example-decoder PRIVATE _DEFAULT_SOURCE)
+target_link_libraries(example-decoder PRIVATE fpjit::files m)
+if(DECODER_KERNELS)
+    target_sources(example-decoder PRIVATE "${DECODER_KERNELS}/kernels.o")
+    target_compile_definitions(example-decoder PRIVATE KERNELS_HEADER="${DECODER_KERNELS}/kernels.h")
+endif()

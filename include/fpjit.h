@@ -41,7 +41,7 @@ typedef enum fpjit_status {
     FPJIT_ERROR_SYSTEM = 9,      /* The operating system refused. */
     FPJIT_ERROR_DEVICE = 10,     /* The GPU's driver is missing or failed. */
     FPJIT_ERROR_FILE = 11,       /* A file of tensors that is damaged, or of another kind. */
-    FPJIT_ERROR_NOT_FOUND = 12   /* A file has no tensor of that name. */
+    FPJIT_ERROR_NOT_FOUND = 12   /* A file lacks the tensor, or a bundle the kernel. */
 } fpjit_status;
 
 typedef struct fpjit_error {
@@ -239,6 +239,7 @@ typedef struct fpjit_tensor {
     fpjit_device device;
     struct fpjit_allocation *allocation; /* The library's own, for fpjit_tensor_free. */
     fpjit_plane more_planes[4];          /* A written format's, after its first four. */
+    int64_t is_read_only;                /* No call takes it as an output. */
 } fpjit_tensor;
 
 /* By the index of fpjit_spec_plane. NULL from FPJIT_MOST_PLANES on. */
@@ -264,6 +265,16 @@ FPJIT_API fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *cop
 /* Frees just what those three allocated, however the view has changed since, and leaves any other
  * tensor alone. Of several copies of the struct, free one. */
 FPJIT_API void fpjit_tensor_free(fpjit_tensor *tensor);
+
+/* A view of so many rows and columns from a place, in the same memory. It may be the tensor itself.
+ * It must start where a byte and a block do, or else lie inside one block. If it shares a scale or a
+ * byte with the rest of the tensor, it is read-only. Prepacked weights are cut only across K, at
+ * multiples of FPJIT_PREPACKED_LINES. */
+FPJIT_API fpjit_status fpjit_tensor_slice(const fpjit_tensor *tensor, int64_t first_row,
+                                          int64_t rows, int64_t first_column, int64_t columns,
+                                          fpjit_tensor *view, size_t view_size, fpjit_error *error);
+
+#define FPJIT_PREPACKED_LINES 64
 
 /* ---- Contexts: threads and caches ---- */
 
@@ -295,6 +306,14 @@ typedef struct fpjit_context_options {
     /* With a GPU here, the one-line calls and fpjit_call compute on it even if tensors are in the
      * host's memory. They copy those there and back, and wait. */
     fpjit_device device;
+    /* What fpjit_export made: in memory that outlasts the context, or in a file. All kernels then
+     * come from it, and the default instruction set is the best that it has for this machine. */
+    const void *bundle;
+    size_t bundle_bytes;
+    const char *bundle_path;
+    /* Such as "x86-64-v3,aarch64,sm_90a". Each kernel that the context prepares is then also
+     * compiled for those that are of its kind of device, and kept for fpjit_export. */
+    const char *export_targets;
 } fpjit_context_options;
 
 typedef struct fpjit_context_info {
@@ -305,6 +324,7 @@ typedef struct fpjit_context_info {
     uint64_t compiles, disk_hits, memory_hits;
     double compile_seconds; /* Spent in all that was not a memory hit. */
     fpjit_device device;
+    uint64_t bundle_hits;
 } fpjit_context_info;
 
 typedef struct fpjit_cache_info {
@@ -319,6 +339,13 @@ FPJIT_API fpjit_status fpjit_context_create(const fpjit_context_options *options
 FPJIT_API void fpjit_context_free(fpjit_context *context);
 FPJIT_API fpjit_status fpjit_context_describe(fpjit_context *context, fpjit_context_info *info,
                                               fpjit_error *error);
+
+/* `thread` is below the context's number of threads, and no two tasks have the same at one time. */
+typedef void fpjit_host_task(void *argument, int64_t index, int thread);
+/* Calls the task for each index in [0, count) on the context's threads, and returns after all. A
+ * task may call the library, whose work then stays on that task's thread. */
+FPJIT_API fpjit_status fpjit_run_tasks(fpjit_context *context, int64_t count, fpjit_host_task *task,
+                                       void *argument, fpjit_error *error);
 
 /* Both fail, with the reason, if the disk cache is off or its directory is not safe to use. */
 FPJIT_API fpjit_status fpjit_cache_describe(fpjit_context *context, fpjit_cache_info *info,
@@ -482,6 +509,24 @@ FPJIT_API fpjit_status fpjit_graph_port_spec(const fpjit_graph *graph, fpjit_por
 
 typedef struct fpjit_kernel fpjit_kernel;
 
+/* Where a batch finds its matrices in a tensor. Member i takes the one that starts i steps from the
+ * tensor's first entry, and the rules of fpjit_tensor_slice hold for each. With all zeros, every
+ * member takes the whole tensor. */
+typedef struct fpjit_window {
+    int64_t rows, columns; /* Of each matrix. 0 stands for all that the tensor has. */
+    int64_t row_step, column_step;
+    /* For an input: member i goes indexes[i] steps instead. They are on the tensor's device. On a
+     * GPU, one that leaves the tensor stops the kernel with a fault. */
+    const int32_t *indexes;
+} fpjit_window;
+
+/* So many runs of one kernel, as for attention heads or experts. */
+typedef struct fpjit_batch {
+    size_t size;
+    int64_t count;
+    const fpjit_window *inputs, *outputs; /* One for each tensor. */
+} fpjit_batch;
+
 typedef struct fpjit_prepare_options {
     size_t size;
     fpjit_device device;
@@ -492,6 +537,7 @@ typedef struct fpjit_prepare_options {
     /* For every product of the graph, as fpjit_schedules writes them. Keys may be left out.
      * Default: the tuned one for these shapes, else the heuristic's. */
     const char *schedule;
+    const fpjit_batch *batch; /* Needed if runs will have one. Its windows are hints too. */
 } fpjit_prepare_options;
 
 typedef struct fpjit_arguments {
@@ -505,6 +551,7 @@ typedef struct fpjit_arguments {
     size_t workspace_bytes;
     fpjit_stream stream;
     const double *parameters_f64; /* In place of `parameters`. */
+    const fpjit_batch *batch;
 } fpjit_arguments;
 
 typedef struct fpjit_kernel_info {
@@ -515,7 +562,8 @@ typedef struct fpjit_kernel_info {
     fpjit_device device;
 } fpjit_kernel_info;
 
-/* Compiles the graph, or finds it in a cache. The kernel is right for every shape. */
+/* Compiles the graph, or finds it in a cache. The kernel is right for every shape. A prepacked
+ * example must have the graph's spec, and be B as it was prepacked if a product reads it. */
 FPJIT_API fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
                                      const fpjit_prepare_options *options, fpjit_kernel **kernel,
                                      fpjit_error *error);
@@ -528,7 +576,8 @@ FPJIT_API const char *fpjit_kernel_schedule(const fpjit_kernel *kernel, size_t p
 /* Likewise, which instructions multiply and add. The words are for people. */
 FPJIT_API const char *fpjit_kernel_arithmetic(const fpjit_kernel *kernel, size_t product);
 
-/* These two read only the shapes of `arguments->inputs`. */
+/* These two read only the shapes of the inputs, and of the batch. The first is for one member. A
+ * workspace also serves any run in which no side is longer, and the batch no larger. */
 FPJIT_API fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel,
                                                  const fpjit_arguments *arguments, size_t output,
                                                  int64_t *rows, int64_t *columns,
@@ -595,6 +644,11 @@ FPJIT_API fpjit_status fpjit_dequantize(fpjit_context *context, const fpjit_tens
 FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
                                       const fpjit_spec *spec, const fpjit_tensor *y,
                                       const fpjit_cast_options *options, fpjit_error *error);
+/* Row i of y becomes row indexes[i] of the table, which may be prepacked, cast to the spec of y. The
+ * indexes are on the table's device. Of the options it takes the seed and the stream. */
+FPJIT_API fpjit_status fpjit_gather(fpjit_context *context, const fpjit_tensor *table,
+                                    const int32_t *indexes, const fpjit_tensor *y,
+                                    const fpjit_cast_options *options, fpjit_error *error);
 /* c = cast(alpha * a * b + beta * c + bias) */
 FPJIT_API fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a,
                                     const fpjit_tensor *b, const fpjit_tensor *c,
@@ -746,6 +800,29 @@ FPJIT_API fpjit_status fpjit_tuning_import(fpjit_context *context, const char *t
                                            size_t *entries, fpjit_error *error);
 /* Forgets all winners, which fpjit_cache_clear keeps. */
 FPJIT_API fpjit_status fpjit_tuning_clear(fpjit_context *context, fpjit_error *error);
+
+/* ---- Kernels that ship without a compiler ----
+ *
+ * These need a context with `export_targets`. A bundle serves the version of fpjit that made it. */
+
+/* Compiles IR text for all those targets, with what prepacking it needs, and loads nothing. Give
+ * examples in the host's memory. One whose codes' layout is FPJIT_LAYOUT_PREPACKED stands for
+ * weights that will be prepacked. The header gets the text under this name, a C identifier. */
+FPJIT_API fpjit_status fpjit_export_program(fpjit_context *context, const char *name,
+                                            const char *text, size_t length,
+                                            const fpjit_prepare_options *options,
+                                            fpjit_error *error);
+
+typedef enum fpjit_export_kind {
+    FPJIT_EXPORT_BUNDLE = 0,
+    FPJIT_EXPORT_OBJECT = 1, /* For the linker. It defines NAME_bundle and NAME_bundle_bytes. */
+    FPJIT_EXPORT_HEADER = 2  /* It declares those, and has each program as NAME_PROGRAM. */
+} fpjit_export_kind;
+
+/* All that the context has compiled for its targets so far. Free the output with fpjit_free. */
+FPJIT_API fpjit_status fpjit_export(fpjit_context *context, const char *name,
+                                    fpjit_export_kind kind, char **output, size_t *length,
+                                    fpjit_error *error);
 
 /* ---- Training helpers ---- */
 

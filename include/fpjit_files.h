@@ -105,6 +105,11 @@ FPJIT_API fpjit_status fpjit_file_entry_at(const fpjit_file *file, size_t index,
 FPJIT_API fpjit_status fpjit_file_entry_named(const fpjit_file *file, const char *name,
                                               fpjit_file_entry *entry, fpjit_error *error);
 
+/* A setting of the model as text, or NULL if it has none of that name. It is from a GGUF file's
+ * metadata, or else from the config.json beside the tensors, where dots lead into objects. A string
+ * comes without its quotes, and anything else as JSON. */
+FPJIT_API const char *fpjit_file_setting(const fpjit_file *file, const char *name);
+
 /* These two go through a large model in little memory. The first rearranges nothing, so the planes
  * of its tensor have sizes but may have no data. The second fills planes of those sizes, in the
  * host's memory. It fails as fpjit_file_read does if the file was cut short. */

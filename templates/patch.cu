@@ -38,10 +38,10 @@ struct patch {
     }
 };
 
-/* The grid's y is short, so its z carries on. Past the last region, the result has no columns. */
-template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 x, u32 y)
+/* The grid's y is short, so layers of it carry on. Past the last region, the result has no columns. */
+template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 x, u32 y, u32 layer)
 {
-    i64 row = (i64)(blockIdx.z * gridDim.y + y) * ROWS, column = x * COLUMNS;
+    i64 row = (i64)(layer * gridDim.y + y) * ROWS, column = x * COLUMNS;
     i64 rows = lesser(size.rows - row, ROWS), columns = size.columns;
     if (rows <= 0) {
         columns = rows > -ROWS ? size.tail_columns : 0;
@@ -52,9 +52,9 @@ template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 
     return {row, column, rows, columns, size.rows, size.columns};
 }
 
-template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size)
+template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size, u32 layer)
 {
-    return region_at<ROWS, COLUMNS>(size, blockIdx.x, blockIdx.y);
+    return region_at<ROWS, COLUMNS>(size, blockIdx.x, blockIdx.y, layer);
 }
 
 /* The totals that a GEMM left in shared memory, as a source for load_cells. */

@@ -27,14 +27,15 @@ template <int BITS> INLINE u32 pair_in(const u32 *words, int pair)
                : (words[word] >> shift & kept) | (words[word + 1] << (16 - shift) & ~kept);
 }
 
-/* For all other kernels, an entry at a time. Stores need a plane of zeros. */
+/* For all other kernels, an entry at a time. The column stride counts the lines to skip, and stores
+ * need a plane of zeros. */
 template <int BITS, bool ACROSS> struct prepacked_grid {
     const plane &p;
 
     /* Visits the one or two halves that hold the code, with its place in each. */
     template <class F> INLINE void visit_halves(i64 row, i64 column, F visit) const
     {
-        i64 line = ACROSS ? column : row, k = ACROSS ? row : column;
+        i64 line = p.column_stride + (ACROSS ? column : row), k = ACROSS ? row : column;
         int own = (int)line & (SLAB_LINES - 1), term = (int)k & (SLAB_TERMS - 1);
         int bit = slab_pair(term / 16, own, term % 16) * BITS;
         u32 *first = (u32 *)slab_of<BITS>(p, line, k) + (own % 8 * 4 + term % 8 / 2) * 4;

@@ -4,12 +4,12 @@
 
 /* Thread blocks start in this order, eight rows of regions at a time, so that those that run
  * together find each other's operands in L2. */
-template <i64 ROWS, i64 COLUMNS> INLINE region own_region_in_bands(const sizes &size)
+template <i64 ROWS, i64 COLUMNS> INLINE region own_region_in_bands(const sizes &size, u32 layer)
 {
     u32 first = blockIdx.y / 8 * 8, height = lesser(gridDim.y - first, 8u);
     u32 place = blockIdx.y % 8 * (gridDim.x % height) + blockIdx.x;
     return region_at<ROWS, COLUMNS>(size, blockIdx.y % 8 * (gridDim.x / height) + place / height,
-                                    first + place % height);
+                                    first + place % height, layer);
 }
 
 template <i64 RUN> INLINE bool ends_run(i64 end)

@@ -18,10 +18,19 @@ bool misuse(invocation *call, const char *pattern, ...)
     return false;
 }
 
+/* As compilers have it, for a command that has --out. */
+static bool is_short_out(const invocation *call, const char *word)
+{
+    const option *o = call->command->options;
+    while (o->name && strcmp(o->name, "out") != 0)
+        o++;
+    return o->name && strcmp(word, "-o") == 0;
+}
+
 /* Takes "--name", "--name=value" or "--name value", and moves `at` past it. */
 static bool take_option(invocation *call, int count, char **words, int *at)
 {
-    const char *name = words[*at] + 2, *value = strchr(name, '=');
+    const char *name = is_short_out(call, words[*at]) ? "out" : words[*at] + 2, *value = strchr(name, '=');
     size_t length = strcspn(name, "=");
     const option *o = call->command->options;
     while (o->name && (strlen(o->name) != length || memcmp(o->name, name, length) != 0))
@@ -65,9 +74,9 @@ bool invocation_parse(invocation *call, int count, char **words)
     for (int i = 0; i < count; i++) {
         if (!only_operands && (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0))
             return call->wants_help = true;
-        if (only_operands || strncmp(words[i], "--", 2) != 0)
+        if (only_operands || (strncmp(words[i], "--", 2) != 0 && !is_short_out(call, words[i])))
             call->operands[call->operand_count++] = words[i];
-        else if (words[i][2] == '\0')
+        else if (strcmp(words[i], "--") == 0)
             only_operands = true;
         else if (!take_option(call, count, words, &i))
             return false;

@@ -12,7 +12,7 @@ static const command *const commands[] = {&info_command,     &cast_command,
                                           &quantize_command, &dequantize_command,
                                           &convert_command,  &sweep_command,
                                           &rank_command,     &run_command,
-                                          &emit_command,     &tune_command,
+                                          &emit_command, &export_command,   &tune_command,
                                           &verify_command,   &cache_command,
                                           &doctor_command,   NULL};
 

@@ -79,6 +79,7 @@ enum { LONGEST_FUSED_BLOCK = 1 << 17 };
 typedef struct fusion_request {
     layout layouts[2 * MOST_PORTS]; /* Of the inputs, then the outputs. */
     uint8_t has_long_rows; /* So that a row is better shared among threads than kept in cache. */
+    uint8_t is_batched;
 } fusion_request;
 
 /* Whether a target has room for the unit of this pass. */

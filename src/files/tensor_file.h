@@ -245,6 +245,8 @@ typedef struct model_config {
     double vocabulary;
 } model_config;
 
+/* An object of strings, as fpjit_file_setting gives them. Release it even after a failure. */
+bool model_settings_read(const tensor_file *file, json_t **settings, fpjit_error *error);
 bool model_config_read(const tensor_file *file, model_config *config, fpjit_error *error);
 
 /* ---- A model's folder ---- */

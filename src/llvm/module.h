@@ -10,7 +10,10 @@
 #define LLVM_MODULE_SYMBOL "fpjit_llvm_module"
 
 /* Raise it with any change to this file. */
-enum { LLVM_MODULE_INTERFACE = 1 };
+enum { LLVM_MODULE_INTERFACE = 2 };
+
+/* The source has explicit vectors and loops, so a full pipeline would only cost time. */
+#define LLVM_PASSES "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>)"
 
 typedef struct llvm_message {
     char text[400];
@@ -32,12 +35,8 @@ typedef struct llvm_job {
 /* Any thread may call these at any time. */
 typedef struct llvm_module {
     int interface;
-    const char *version, *options; /* All else that decides what a source compiles to. */
+    const char *version;
     bool (*compile)(const llvm_job *job, llvm_output *output, llvm_message *message);
-    /* Gives the symbol's address. Objects with the same symbol are the same, and load once. */
-    const void *(*load)(const void *object, size_t length, const char *symbol,
-                        llvm_message *message);
-    void (*unload)(const void *address);
     void (*before_fork)(void);
     void (*after_fork)(bool in_child);
 } llvm_module;

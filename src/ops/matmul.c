@@ -1,9 +1,11 @@
 /* fpjit_matmul: one product, or a batch of them. */
-#include "ops/batch.h"
-
 #include "base/float_mode.h"
 #include "base/numbers.h"
+#include "ir/definition.h"
 #include "ops/one_line.h"
+#include "runtime/piece.h"
+
+#include <inttypes.h>
 
 static void build_product(call *c, const fpjit_tensor *a, const fpjit_tensor *b,
                           const fpjit_tensor *result, const fpjit_matmul_options *o,
@@ -32,10 +34,54 @@ static void build_product(call *c, const fpjit_tensor *a, const fpjit_tensor *b,
     fpjit_graph_output(c->graph, "c", needs_cast ? call_cast(c, product, type) : product);
 }
 
-static fpjit_status check_batched_cast(const spec *type, const stack *a, fpjit_error *error)
+/* ---- Batches, whose matrices lie one below the other as they are stored ---- */
+
+/* One stored scale may serve a whole stack, but none can be chosen for it. */
+static fpjit_status check_blocks(const spec *type, int64_t rows, bool chooses, fpjit_error *error)
 {
-    fpjit_status status =
-        stack_check_blocks(type, tensor_shape(&a->first).rows, a->count, true, error);
+    if (type->written) {
+        extent unit = extent_flipped(
+            chooses ? type->written->encoder_unit : type->written->decoder_unit, type->is_turned);
+        if (rows % unit.rows != 0)
+            return FAIL(error, FPJIT_ERROR_SHAPE,
+                        "the blocks of %s cross the batch's matrices, which have %" PRId64
+                        " rows each",
+                        type->written->name, rows);
+    }
+    if (!type->scaled)
+        return FPJIT_OK;
+    if (chooses && type->has_tensor_scale)
+        return FAIL(error, FPJIT_ERROR_SHAPE, "its tensor scale would cross the batch's matrices");
+    if (rows % type->block.rows != 0 && (chooses || !block_is_tensor(type->block)))
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "its blocks (block=%s) cross the batch's matrices, which have %" PRId64
+                    " rows each",
+                    block_spell(type->block).text, rows);
+    return FPJIT_OK;
+}
+
+static fpjit_status cut_stack(fpjit_tensor stack, const char *name, int64_t count, bool writes,
+                              fpjit_window *window, fpjit_error *error)
+{
+    int64_t rows = stack.rows / count;
+    *window = stack.transposed ? (fpjit_window){.columns = rows, .column_step = rows}
+                               : (fpjit_window){.rows = rows, .row_step = rows};
+    stack.transposed = false;
+    spec type = tensor_type(&stack);
+    if (stack.rows % count != 0)
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "%s: its %" PRId64 " stored rows do not make %" PRId64 " equal matrices",
+                    name, stack.rows, count);
+    fpjit_status status = check_blocks(&type, rows, writes, error);
+    if (status != FPJIT_OK)
+        error_prefix(error, "%s", name);
+    return status;
+}
+
+static fpjit_status check_batched_cast(const fpjit_matmul_options *o, int64_t rows, fpjit_error *error)
+{
+    const spec *type = &o->quantize_a->value;
+    fpjit_status status = o->shares_a ? FPJIT_OK : check_blocks(type, rows, true, error);
     if (status == FPJIT_OK && spec_is_stochastic(type))
         status = FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                       "a batch cannot round stochastically on its way in; quantize a first");
@@ -44,34 +90,18 @@ static fpjit_status check_batched_cast(const spec *type, const stack *a, fpjit_e
     return status;
 }
 
-static fpjit_status multiply_batch(fpjit_context *context, const fpjit_tensor *a,
-                                   const fpjit_tensor *b, const fpjit_tensor *result,
-                                   const fpjit_matmul_options *o, accumulator model,
-                                   fpjit_error *error)
+static fpjit_status cut_stacks(const call *c, const fpjit_matmul_options *o, fpjit_window *inputs,
+                               fpjit_window *output, fpjit_error *error)
 {
-    stack stacks[4];
-    stack *left = stacks, *right = stacks + 1, *sums = stacks + 2, *bias = stacks + 3;
-    TRY(stack_open(a, "a", o->shares_a ? 1 : o->batch, false, left, error));
-    TRY(stack_open(b, "b", o->shares_b ? 1 : o->batch, false, right, error));
-    TRY(stack_open(result, "c", o->batch, true, sums, error));
-    if (o->bias)
-        TRY(stack_open(o->bias, "bias", 1, false, bias, error));
-    TRY(stacks_check_apart(sums, left, error));
-    TRY(stacks_check_apart(sums, right, error));
-    if (o->bias)
-        TRY(stacks_check_apart(sums, bias, error));
-    if (o->quantize_a)
-        TRY(check_batched_cast(&o->quantize_a->value, left, error));
-
-    call c;
-    fpjit_kernel *kernel = NULL;
-    build_product(&c, &left->first, &right->first, &sums->first, o, model);
-    TRY(call_prepare(&c, context, &kernel, error));
-    bool reads_c = c.arguments.input_count == 3 + (size_t)(o->bias != NULL);
-    const stack *inputs[MOST_STACKS] = {left, right, reads_c ? sums : bias, bias};
-    fpjit_status status = batch_run(context, kernel, &c.arguments, inputs, sums, error);
-    fpjit_kernel_free(kernel);
-    return status;
+    if (!o->shares_a)
+        TRY(cut_stack(c->inputs[GEMM_A], "a", o->batch, false, &inputs[GEMM_A], error));
+    if (!o->shares_b)
+        TRY(cut_stack(c->inputs[GEMM_B], "b", o->batch, false, &inputs[GEMM_B], error));
+    TRY(cut_stack(c->outputs[0], "c", o->batch, true, output, error));
+    fpjit_value old = graph_find(c->graph, "c", false);
+    if (old)
+        inputs[c->graph->nodes[old].number] = *output;
+    return o->quantize_a ? check_batched_cast(o, window_shape(inputs, c->inputs).rows, error) : FPJIT_OK;
 }
 
 static fpjit_status multiply(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,
@@ -79,7 +109,13 @@ static fpjit_status multiply(fpjit_context *context, const fpjit_tensor *a, cons
                              accumulator model, fpjit_error *error)
 {
     call c;
+    fpjit_window inputs[MOST_CALL_INPUTS] = {{0}}, output;
+    fpjit_batch batch = {sizeof batch, o->batch, inputs, &output};
     build_product(&c, a, b, result, o, model);
+    if (o->batch > 1 && graph_is_open(c.graph)) {
+        c.arguments.batch = &batch;
+        cut_stacks(&c, o, inputs, &output, &c.graph->error);
+    }
     return call_finish(&c, context, error);
 }
 
@@ -95,8 +131,7 @@ fpjit_status fpjit_matmul(fpjit_context *context, const fpjit_tensor *a, const f
     if ((o.alpha && o.alpha_f64) || (bits_of_float(o.beta) << 1 && o.beta_f64))
         return FAIL_ARGUMENT(error, "give alpha and beta as f32 or f64, but not both");
     TRY(accumulator_read(o.accumulator, o.promote, &model, error));
-    fpjit_status status =
-        (o.batch > 1 ? multiply_batch : multiply)(context, a, b, result, &o, model, error);
+    fpjit_status status = multiply(context, a, b, result, &o, model, error);
     interned_release(model.format.table);
     return status;
 }

@@ -1,8 +1,9 @@
-/* The one-line calls. Each builds a graph, and goes through fpjit_prepare and fpjit_call. */
+/* The one-line calls. Each builds a graph, and prepares and calls it. */
 #include "ops/one_line.h"
 
 #include "base/numbers.h"
 #include "runtime/context.h"
+#include "runtime/kernel.h"
 #include "runtime/tensor.h"
 
 fpjit_status tensor_read_named(const fpjit_tensor *given, const char *name, fpjit_tensor *ours,
@@ -129,10 +130,10 @@ fpjit_status call_prepare(call *c, fpjit_context *context, fpjit_kernel **kernel
                                      .input_count = c->arguments.input_count,
                                      .outputs = c->outputs,
                                      .output_count = c->arguments.output_count,
-                                     .schedule = c->schedule};
+                                     .schedule = c->schedule, .batch = c->arguments.batch};
     if (is_open(c) && context)
         options.device = choose_device(c, context);
-    fpjit_status status = fpjit_prepare(context, c->graph, &options, kernel, error);
+    fpjit_status status = kernel_prepare(context, c->graph, &options, kernel, error);
     fpjit_graph_free(c->graph);
     /* The caller built no graph. */
     if (status == FPJIT_ERROR_GRAPH) {

@@ -2,6 +2,7 @@
 #include "ops/one_line.h"
 #include "runtime/back_end.h"
 #include "runtime/context.h"
+#include "runtime/device.h"
 #include "runtime/tensor.h"
 
 #include <stdlib.h>
@@ -11,24 +12,69 @@ struct fpjit_prepacked {
     fpjit_spec *spec;
 };
 
-static fpjit_status allocate_lines(fpjit_prepacked *made, const spec *type, extent shape,
-                                   fpjit_device device, bool is_written, fpjit_stream stream,
-                                   fpjit_error *error)
+static fpjit_status describe_lines(fpjit_prepacked *made, const fpjit_tensor *lines,
+                                   fpjit_device device, fpjit_error *error)
 {
-    fpjit_tensor *t = &made->tensor;
-    TRY(spec_export(type, &made->spec, error));
-    TRY(fpjit_tensor_describe(t, sizeof *t, made->spec, shape.rows, shape.columns, error));
-    t->device = device;
-    const back_end *owner = back_end_of(device);
+    spec type = tensor_type(lines);
+    extent shape = tensor_shape(lines);
+    TRY(spec_export(&type, &made->spec, error));
+    TRY(fpjit_tensor_describe(&made->tensor, sizeof made->tensor, made->spec, shape.rows, shape.columns, error));
+    made->tensor.device = device;
+    return FPJIT_OK;
+}
+
+static fpjit_status copy_lines(fpjit_context *context, const fpjit_tensor *from, const fpjit_tensor *to,
+                               fpjit_stream stream, fpjit_error *error)
+{
+    call c;
+    call_begin(&c, NULL, stream);
+    c.outputs[c.arguments.output_count++] = *to;
+    fpjit_graph_output(c.graph, "prepacked", call_input(&c, from, "b"));
+    return call_finish(&c, context, error);
+}
+
+static fpjit_status write_by_kernel(fpjit_context *context, const fpjit_tensor *lines, fpjit_tensor *made,
+                                    fpjit_stream stream, fpjit_error *error)
+{
+    const back_end *owner = back_end_of(made->device);
+    const spec *type = &made->spec->value;
+    bool is_written = false;
+    TRY(owner->prepacking->is_written(made->device.index, type, &is_written, error));
     if (is_written)
-        t->codes = (fpjit_plane){
-            .bytes = (size_t)owner->prepacking->view(type, PART_CODES, shape, &(view){0}),
+        made->codes = (fpjit_plane){
+            .bytes = (size_t)owner->prepacking->view(type, PART_CODES, tensor_shape(made), &(view){0}),
             .layout = FPJIT_LAYOUT_PREPACKED,
             .column_stride = BLANK_CODES};
-    TRY(tensor_allocate_planes(t, error));
-    return is_written && t->codes.bytes
-               ? owner->memory->clear(device.index, t->codes.data, t->codes.bytes, stream, error)
-               : FPJIT_OK;
+    TRY(tensor_allocate_planes(made, error));
+    if (is_written && made->codes.bytes)
+        TRY(owner->memory->clear(made->device.index, made->codes.data, made->codes.bytes, stream, error));
+    TRY(copy_lines(context, lines, made, stream, error));
+    made->codes.column_stride = 0;
+    return fpjit_synchronize(made->device, stream, error);
+}
+
+static bool is_in_rows(const fpjit_tensor *lines)
+{
+    bool is = !lines->transposed;
+    for (size_t i = 0; i < PARTS; i++)
+        is = is && fpjit_tensor_plane(lines, i)->layout <= FPJIT_LAYOUT_ROWS;
+    return is;
+}
+
+/* Weights as checkpoints have them need no kernel, and no copy on the way. */
+static fpjit_status write_on_host(fpjit_context *context, fpjit_tensor *lines, fpjit_tensor *made,
+                                  fpjit_error *error)
+{
+    const prepack_calls *prepacking = back_end_of(made->device)->prepacking;
+    if (is_in_rows(lines))
+        return prepacking->rearrange(lines, made, error);
+    fpjit_tensor dense = *made;
+    TRY(tensor_allocate_planes(&dense, error));
+    fpjit_status status = copy_lines(context, lines, &dense, NULL, error);
+    if (status == FPJIT_OK)
+        status = prepacking->rearrange(&dense, made, error);
+    fpjit_tensor_free(&dense);
+    return status;
 }
 
 static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, fpjit_stream stream,
@@ -37,24 +83,13 @@ static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, 
     fpjit_tensor lines;
     TRY(tensor_read_named(b, "b", &lines, error));
     lines.transposed = !lines.transposed;
-    spec type = tensor_type(&lines);
     fpjit_device device = lines.device.kind == FPJIT_CPU ? context->device : lines.device;
-    const prepack_calls *prepacking = back_end_of(device)->prepacking;
-    bool is_written = false;
-    if (prepacking->is_written && prepacking->view(&type, PART_CODES, (extent){0}, &(view){0}) >= 0)
-        TRY(prepacking->is_written(device.index, &type, &is_written, error));
-    TRY(allocate_lines(made, &type, tensor_shape(&lines), device, is_written, stream, error));
-
-    call c;
-    call_begin(&c, NULL, stream);
-    c.outputs[c.arguments.output_count++] = made->tensor;
-    fpjit_graph_output(c.graph, "prepacked", call_input(&c, &lines, "b"));
-    TRY(call_finish(&c, context, error));
+    TRY(device_check(device, error));
+    TRY(describe_lines(made, &lines, device, error));
+    TRY(back_end_of(device)->prepacking->rearrange ? write_on_host(context, &lines, &made->tensor, error)
+                                                   : write_by_kernel(context, &lines, &made->tensor, stream, error));
     made->tensor.transposed = true;
-    made->tensor.codes.column_stride = 0;
-    if (prepacking->rearrange && lines.rows > 0 && lines.columns > 0)
-        return prepacking->rearrange(&made->tensor, error);
-    return fpjit_synchronize(device, stream, error);
+    return FPJIT_OK;
 }
 
 fpjit_status fpjit_prepack(fpjit_context *context, const fpjit_tensor *b,

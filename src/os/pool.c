@@ -29,6 +29,7 @@ struct pool {
     bool knows_cores;
 
     atomic_bool busy, stopping; /* Whoever sets `busy` owns the job. */
+    atomic_int nesting;         /* While any such tasks run, a host's threads are not asked again. */
     job current;
     atomic_int unclaimed, unfinished;
     atomic_uint jobs; /* So far. */
@@ -47,7 +48,7 @@ static void forget_threads(pool *p)
     pthread_cond_init(&p->has_work, NULL);
     pthread_cond_init(&p->is_idle, NULL);
     p->busy = false;
-    p->started = p->sleepers = p->unclaimed = p->unfinished = 0;
+    p->nesting = p->started = p->sleepers = p->unclaimed = p->unfinished = 0;
 }
 
 void pools_forget_threads(void)
@@ -105,11 +106,6 @@ int pool_threads(const pool *p)
     return p->threads;
 }
 
-bool pool_allows_nesting(const pool *p)
-{
-    return !p->host;
-}
-
 static void run_task(void *argument, int index)
 {
     const job *work = argument;
@@ -136,15 +132,23 @@ static int64_t microseconds(void)
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+void thread_relax(int64_t spins)
+{
+    if (spins >= SPINS) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+}
+
 static void wait_until(pool *p, bool (*holds)(const pool *), pthread_cond_t *signal)
 {
-    for (int i = 0; i < SPINS && !holds(p); i++) {
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#else
-        __asm__ volatile("isb");
-#endif
-    }
+    for (int i = 0; i < SPINS && !holds(p); i++)
+        thread_relax(i);
     if (holds(p))
         return;
     /* A job that others finished while this thread was away shows that more may come. */
@@ -252,12 +256,23 @@ static bool run_on_workers(pool *p, int count, job work)
     return true;
 }
 
-void pool_run(pool *p, int count, fpjit_task *task, void *argument)
+static void run_job(pool *p, int count, job work, bool may_ask_host)
 {
-    job work = {task, argument};
-    if (count > 1 && p->host)
+    if (count > 1 && p->host && may_ask_host)
         p->host(p->user, count, run_task, &work);
-    else if (count == 1 || !run_on_workers(p, count, work))
+    else if (count == 1 || p->host || !run_on_workers(p, count, work))
         for (int i = 0; i < count; i++)
             run_task(&work, i);
+}
+
+void pool_run(pool *p, int count, fpjit_task *task, void *argument)
+{
+    run_job(p, count, (job){task, argument}, p->nesting == 0);
+}
+
+void pool_run_nesting(pool *p, int count, fpjit_task *task, void *argument)
+{
+    int nests = count > 1, before = atomic_fetch_add(&p->nesting, nests);
+    run_job(p, count, (job){task, argument}, before == 0);
+    p->nesting -= nests;
 }

@@ -14,6 +14,12 @@
 #include <string.h>
 #include <time.h>
 
+#ifndef FPJIT_LLVM_VERSION
+#define FPJIT_LLVM_VERSION "unknown"
+#endif
+
+const char process_llvm_version[] = FPJIT_LLVM_VERSION;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, cuda_lock = PTHREAD_MUTEX_INITIALIZER;
 static const llvm_module *llvm;
 static char own_directory[PATH_MAX];

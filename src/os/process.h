@@ -19,6 +19,8 @@ const char *process_setting(const char *name);
 /* The one that holds the library. */
 const char *process_own_directory(void);
 
+/* Of the LLVM that this library was built with. It is known without opening that. */
+extern const char process_llvm_version[];
 /* Opens the LLVM module on first use. It is never closed. */
 fpjit_status process_llvm(const llvm_module **module, fpjit_error *error);
 

@@ -32,14 +32,6 @@ fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
     return status;
 }
 
-void tensor_replace_plane(fpjit_tensor *tensor, part which, fpjit_plane plane)
-{
-    struct fpjit_allocation *record = tensor->allocation;
-    fpjit_memory_free(record->device, record->planes[which]);
-    record->planes[which] = plane.data;
-    *tensor_plane(tensor, which) = plane;
-}
-
 /* After a failure, the caller's tensor is empty, and so safe to free. */
 static fpjit_status hand_over(fpjit_status status, fpjit_tensor *made, fpjit_tensor *theirs,
                               size_t their_size, fpjit_error *error)
@@ -85,6 +77,7 @@ static fpjit_status copy_tensor(fpjit_device device, fpjit_tensor *made,
     TRY(tensors_read(original, 0, &from, error));
     *made = from;
     made->device = device;
+    made->is_read_only = false;
     TRY(tensor_allocate_planes(made, error));
     for (part which = PART_CODES; (int)which < PARTS; which++)
         TRY(fpjit_memory_copy(device, tensor_plane(made, which)->data, from.device,

@@ -42,13 +42,16 @@ typedef struct stream_calls {
 } stream_calls;
 
 /* Weights are prepacked with a line for each column of B. A kernel either writes that order itself,
- * or writes dense lines for `rearrange`. A back end has one of those two calls. */
+ * or the host does in `rearrange`. A back end has one of those two calls. */
 typedef struct prepack_calls {
     /* From address 0. Returns the plane's size in bytes, or -1 if it is never prepacked. */
     int64_t (*view)(const spec *type, part which, extent lines, view *plane);
+    int lines_a_row; /* Of such a view. */
+    /* Whether any plane of such lines is prepacked on the job's target. */
+    bool (*applies)(const compilation *job, const spec *type);
     fpjit_status (*is_written)(int index, const spec *type, bool *is_written, fpjit_error *error);
-    /* Replaces planes that came from fpjit_memory_allocate. */
-    fpjit_status (*rearrange)(fpjit_tensor *lines, fpjit_error *error);
+    /* Gives `made` its planes, from rows in the host's memory. */
+    fpjit_status (*rearrange)(fpjit_tensor *lines, fpjit_tensor *made, fpjit_error *error);
 } prepack_calls;
 
 struct bound_run;
@@ -66,7 +69,7 @@ struct back_end {
     /* Reads its options for a new context, and checks that the device can be used. */
     fpjit_status (*join_context)(fpjit_context *context, const fpjit_context_options *options,
                                  fpjit_error *error);
-    /* A job starts with one of these two. The second is for code that is only to be shown. */
+    /* A job starts with one of these two. The second is for code that is only to be shown or exported. */
     fpjit_status (*open_device)(compilation *job, fpjit_error *error);
     fpjit_status (*open_target)(compilation *job, const char *name, fpjit_error *error);
     fpjit_status (*open_compiler)(compilation *job, fpjit_error *error);
@@ -76,13 +79,17 @@ struct back_end {
     void (*print_lanes)(const fpjit_kernel *kernel, text *out);
     fpjit_status (*compile)(const compilation *job, bool as_text, object_code *code,
                             fpjit_error *error);
+    /* For the CPU: the source of an object that defines NAME as these bytes, and NAME_bytes. */
+    void (*write_data)(compilation *job, const char *name, object_code data);
     fpjit_status (*load)(const compilation *job, object_code code, fpjit_error *error);
     /* If set, it may refuse a loaded kernel whose instructions this device gets wrong. */
     fpjit_status (*vet)(fpjit_context *context, const fpjit_kernel *kernel, fpjit_error *error);
+    /* If set, it exports the kernels that vetting this job's would need. */
+    fpjit_status (*export_vetting)(const compilation *job, fpjit_error *error);
     /* Also takes a kernel that was never loaded. */
     void (*unload)(fpjit_kernel *kernel);
 
-    workspace_needs (*measure)(const fpjit_kernel *kernel, const extent *shapes);
+    workspace_needs (*measure)(const fpjit_kernel *kernel, const extent *shapes, int64_t members);
     fpjit_status (*run)(const struct bound_run *run, fpjit_error *error);
     /* A run that finds its own workspace if it has none, and reaches the host's tensors. */
     fpjit_status (*call)(fpjit_context *context, struct bound_run *run, fpjit_error *error);

@@ -3,6 +3,7 @@
 #include "os/process.h"
 #include "runtime/back_end.h"
 #include "runtime/device.h"
+#include "runtime/export.h"
 #include "runtime/tuning.h"
 
 #include <errno.h>
@@ -59,6 +60,20 @@ static fpjit_status choose_directory(const char *asked, char **directory, fpjit_
     return FAIL_MEMORY(error);
 }
 
+static fpjit_status choose_bundle(fpjit_context *context, const fpjit_context_options *o,
+                                  fpjit_error *error)
+{
+    bool is_in_memory = o->bundle || o->bundle_bytes;
+    if (is_in_memory + (o->bundle_path != NULL) + (o->export_targets != NULL) > 1)
+        return FAIL_ARGUMENT(error, "give only one of bundle, bundle_path and export_targets");
+    if (is_in_memory && !o->bundle)
+        return FAIL_ARGUMENT(error, "bundle is NULL, but bundle_bytes is not 0");
+    return is_in_memory        ? bundle_open(o->bundle, o->bundle_bytes, &context->bundle, error)
+           : o->bundle_path    ? bundle_read(o->bundle_path, &context->bundle, error)
+           : o->export_targets ? exporter_create(o->export_targets, &context->exporter, error)
+                               : FPJIT_OK;
+}
+
 static fpjit_status configure(fpjit_context *context, const fpjit_context_options *o,
                               fpjit_error *error)
 {
@@ -68,6 +83,7 @@ static fpjit_status configure(fpjit_context *context, const fpjit_context_option
             error,
             "fpjit_parallel_for_ranges needs the address of a pointer to the loop in `user`");
     TRY(choose_threads(o->threads, &threads, error));
+    TRY(choose_bundle(context, o, error));
     TRY(back_end_of((fpjit_device){FPJIT_CPU})->join_context(context, o, error));
     TRY(device_check(o->device, error));
     context->device = o->device;
@@ -109,6 +125,8 @@ void fpjit_context_free(fpjit_context *context)
     for (int i = 0; i < context->kernel_count; i++)
         fpjit_kernel_free(context->kernels[i].kernel);
     tuning_forget(context);
+    bundle_close(context->bundle);
+    exporter_free(context->exporter);
     pool_release(context->threads);
     free(context->spare.memory);
     free(context->disk.directory);

@@ -27,6 +27,8 @@ struct fpjit_context {
     fpjit_device device; /* For calls whose tensors are all in the host's memory. */
     pool *threads;
     disk_cache disk;
+    struct bundle *bundle;
+    struct exporter *exporter;
     fpjit_log *log;
     void *user;
     _Atomic int64_t tuning_changes; /* Kernels from before one are not recalled. */

@@ -15,6 +15,8 @@ fpjit_status compilation_fuse(compilation *job, fpjit_error *error)
     kernel->passes =
         fuse(kernel->expanded, &job->request, kernel->back_end->limits(job), &kernel->memory);
     const pass_list *p = &kernel->passes;
+    kernel->trips = passes_count_trips(p);
+    kernel->takes_batches = job->request.is_batched;
     int planes = 0;
     for (int i = 0; i < p->input_count + p->output_count; i++)
         planes += spec_count_parts(&p->storages[i].type);
@@ -53,6 +55,11 @@ static fpjit_status choose_schedule(compilation *job, size_t index, const gemm_c
     const schedule_space *space = job->kernel->back_end->schedules;
     if (job->candidate && job->tuned_product == index) {
         *chosen = *job->candidate;
+    } else if (job->bundled_schedules) {
+        size_t length = strcspn(job->bundled_schedules, "\n");
+        const char *line = text_format(&job->scratch, "%.*s", (int)length, job->bundled_schedules);
+        job->bundled_schedules += length + (job->bundled_schedules[length] != '\0');
+        return schedule_parse(space, product, line, chosen, error);
     } else if (job->hints.schedule) {
         return schedule_parse(space, product, job->hints.schedule, chosen, error);
     } else if (!tuning_recall(job, product, chosen)) {
@@ -79,4 +86,10 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
         return FAIL_ARGUMENT(error, "a schedule was given, but the graph computes no product");
     kernel->back_end->generate(job);
     return FPJIT_OK;
+}
+
+fpjit_status compilation_write_source(compilation *job, fpjit_error *error)
+{
+    return job->generate ? arena_guard(job->generate, job, error)
+                         : compilation_guard(job, compilation_generate, job, error);
 }

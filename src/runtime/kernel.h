@@ -2,6 +2,7 @@
 #ifndef FPJIT_RUNTIME_KERNEL_H
 #define FPJIT_RUNTIME_KERNEL_H
 
+#include "base/digest.h"
 #include "codegen/hints.h"
 #include "codegen/passes.h"
 #include "os/pool.h"
@@ -18,7 +19,8 @@ struct fpjit_kernel {
     fpjit_graph *graph,
         *expanded; /* A run follows shapes through the first, which is the caller's. */
     pass_list passes;
-    bool needs_seed;
+    bool needs_seed, takes_batches;
+    int trips; /* Over the elements of its tensors. */
     size_t code_bytes;
     struct product_words {
         schedule_text schedule, arithmetic;
@@ -51,6 +53,8 @@ typedef struct compilation {
     product_hints hints;
     const gemm_schedule *candidate; /* The tuner's, for one product. */
     size_t tuned_product;
+    const char *bundled_schedules; /* A line for each product. */
+    bool is_exported, is_vetting;
     /* For code that comes from no graph: what makes its source, and from what. */
     guarded_work *generate;
     const void *subject;
@@ -60,8 +64,10 @@ typedef struct compilation {
 
     const char *target_name,
         *device_model; /* The second is NULL if the code is only to be shown. */
+    const char *architecture; /* Of a CPU. */
     text source;
     const char *compiler, *compiler_options; /* With the source, these decide the code. */
+    int compiler_number;                     /* Its version, if that limits the target. */
 } compilation;
 
 /* From malloc. */
@@ -70,15 +76,25 @@ typedef struct object_code {
     size_t length;
 } object_code;
 
+/* No shape's needs are less than those of a smaller one. */
 typedef struct workspace_needs {
     int64_t bytes;
-    int64_t thread_bytes; /* On the CPU: the part that each thread has to itself. */
-    int threads;          /* On the CPU: how many are worth using. */
+    /* The rest is for the CPU. */
+    int64_t thread_bytes; /* The part that each thread has to itself. */
+    int threads;          /* How many are worth using on one member of a batch. */
+    int64_t member_bytes; /* If set, each of those threads takes whole members instead. */
 } workspace_needs;
 
 /* Checks the job's graph and the options. */
 fpjit_status request_read(compilation *job, const fpjit_prepare_options *options,
                           const back_end *chosen, fpjit_error *error);
+/* Fails if a prepacked example could not serve the graph, or only by a slow and mistaken route. */
+fpjit_status request_check_prepacked(const compilation *job, const fpjit_prepare_options *options,
+                                     fpjit_error *error);
+/* Fails if all inputs have hints, and those do not fit together. */
+fpjit_status request_check_shapes(const compilation *job, fpjit_error *error);
+/* Whether some product has that input as its B, which is then `flipped` or not. */
+bool graph_multiplies_by(const fpjit_graph *graph, size_t input, bool flipped);
 /* The shape of each node, or zeros if the hints do not fit together. */
 void hints_apply(const product_hints *hints, const fpjit_graph *graph, extent *shapes);
 
@@ -92,6 +108,10 @@ fpjit_status compilation_fuse(compilation *job, fpjit_error *error);
 /* Past the last product, the result has no node. */
 gemm_case compilation_product(compilation *job, size_t product);
 fpjit_status compilation_generate(void *job, fpjit_error *error);
+/* The same under its own guard, and for a job with no graph too. */
+fpjit_status compilation_write_source(compilation *job, fpjit_error *error);
+/* Of that source, from the disk cache or the compiler. The caller frees it, even after a failure. */
+fpjit_status compilation_make_code(compilation *job, object_code *code, fpjit_error *error);
 
 /* These two give the job an empty kernel, for the caller to free. The second opens its device. */
 fpjit_status compilation_begin(compilation *job, const back_end *chosen, fpjit_error *error);
@@ -102,5 +122,12 @@ fpjit_status kernel_compile(compilation job, fpjit_device device, fpjit_kernel *
                             fpjit_error *error);
 fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **kernel,
                           fpjit_error *error);
+/* With the memory cache too, under this key. It also exports the kernel, if the context does. */
+fpjit_status kernel_obtain(const compilation *job, fpjit_device device, digest key,
+                           fpjit_kernel **kernel, fpjit_error *error);
+/* fpjit_prepare for the one-line calls, which read prepacked tensors in any way. */
+fpjit_status kernel_prepare(fpjit_context *context, const fpjit_graph *graph,
+                            const fpjit_prepare_options *options, fpjit_kernel **kernel,
+                            fpjit_error *error);
 
 #endif

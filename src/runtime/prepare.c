@@ -1,73 +1,88 @@
-/* From a graph to a loaded kernel, through the memory cache, the disk cache and the compiler. */
+/* From a graph to a loaded kernel, through the memory cache and then a bundle, or else the disk
+ * cache and the compiler. */
 #include "base/float_mode.h"
 #include "os/process.h"
 #include "runtime/back_end.h"
+#include "runtime/bundle.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
+#include "runtime/export.h"
 
 #include <stdlib.h>
 
+/* Code that is exported is for some other machine. */
 static fpjit_status load_code(const compilation *job, object_code code, fpjit_error *error)
 {
     job->kernel->code_bytes = code.length;
-    return job->kernel->back_end->load(job, code, error);
+    return job->is_exported ? FPJIT_OK : job->kernel->back_end->load(job, code, error);
 }
 
-static bool load_from_disk(const compilation *job, digest key)
+static bool load_from_disk(const compilation *job, digest key, object_code *code)
 {
     fpjit_context *context = job->context;
     if (!context->disk.directory)
         return false;
-    object_code code = {0};
     fpjit_error reason = {0};
-    bool loaded = disk_cache_read(&context->disk, key, &code.data, &code.length, &reason) &&
-                  load_code(job, code, &reason) == FPJIT_OK;
-    free(code.data);
+    if (disk_cache_read(&context->disk, key, &code->data, &code->length, &reason) &&
+        load_code(job, *code, &reason) == FPJIT_OK)
+        return true;
+    free(code->data);
+    *code = (object_code){0};
     if (reason.status != FPJIT_OK)
         context_log(context, "%s", reason.message);
-    return loaded;
+    return false;
 }
 
 /* The cache only saves time: no failure of it may fail a compilation. */
-static fpjit_status compile_and_publish(const compilation *job, digest key, fpjit_error *error)
+static fpjit_status compile_and_publish(const compilation *job, digest key, object_code *code,
+                                        fpjit_error *error)
 {
     fpjit_context *context = job->context;
-    object_code code = {0};
-    fpjit_status status = job->kernel->back_end->compile(job, false, &code, error);
-    if (status == FPJIT_OK)
-        status = load_code(job, code, error);
+    TRY(job->kernel->back_end->compile(job, false, code, error));
+    TRY(load_code(job, *code, error));
     fpjit_error reason;
-    if (status == FPJIT_OK && context->disk.directory &&
-        !disk_cache_publish(&context->disk, key, code.data, code.length, &reason))
+    if (context->disk.directory &&
+        !disk_cache_publish(&context->disk, key, code->data, code->length, &reason))
         context_log(context, "%s", reason.message);
-    free(code.data);
-    return status;
+    return FPJIT_OK;
 }
 
-static fpjit_status obtain_code(compilation *job, fpjit_error *error)
+static void count_found(const compilation *job, uint64_t *count, const char *how, digest key, double start)
 {
-    fpjit_context *context = job->context;
-    double start = monotonic_seconds();
-    TRY(job->kernel->back_end->open_compiler(job, error));
-    TRY(job->generate ? arena_guard(job->generate, job, error)
-                      : compilation_guard(job, compilation_generate, job, error));
-
-    /* The source names its target. */
-    digest key = digest_extend((digest){0}, job->source.data, job->source.length);
-    key = digest_extend_string(key, job->compiler);
-    key = digest_extend_string(key, job->compiler_options);
-    bool from_disk = load_from_disk(job, key);
-    if (!from_disk)
-        TRY(compile_and_publish(job, key, error));
-
     double seconds = monotonic_seconds() - start;
     process_lock();
-    context->counts.disk_hits += from_disk;
-    context->counts.compiles += !from_disk;
-    context->counts.compile_seconds += seconds;
+    ++*count;
+    job->context->counts.compile_seconds += seconds;
     process_unlock();
-    context_log(context, "%s %s for %s in %.1f ms", from_disk ? "disk cache hit" : "compiled",
-                digest_spell(key).digits, job->target_name, 1e3 * seconds);
+    context_log(job->context, "%s %s for %s in %.1f ms", how, digest_spell(key).digits,
+                job->target_name, 1e3 * seconds);
+}
+
+fpjit_status compilation_make_code(compilation *job, object_code *code, fpjit_error *error)
+{
+    fpjit_context_info *counts = &job->context->counts;
+    double start = monotonic_seconds();
+    TRY(job->kernel->back_end->open_compiler(job, error));
+    TRY(compilation_write_source(job, error));
+
+    /* The source names its target. */
+    digest key = digest_extend_string(bundle_source_key(job), job->compiler);
+    key = digest_extend_string(key, job->compiler_options);
+    if (load_from_disk(job, key, code)) {
+        count_found(job, &counts->disk_hits, "disk cache hit", key, start);
+        return FPJIT_OK;
+    }
+    TRY(compile_and_publish(job, key, code, error));
+    count_found(job, &counts->compiles, "compiled", key, start);
+    return FPJIT_OK;
+}
+
+static fpjit_status load_from_bundle(compilation *job, object_code *code, fpjit_error *error)
+{
+    double start = monotonic_seconds();
+    TRY(bundle_find_code(job->context->bundle, job, code, error));
+    TRY(load_code(job, *code, error));
+    count_found(job, &job->context->counts.bundle_hits, "bundle hit", bundle_source_key(job), start);
     return FPJIT_OK;
 }
 
@@ -94,8 +109,10 @@ fpjit_status kernel_compile(compilation job, fpjit_device device, fpjit_kernel *
     job.scratch = (arena){0};
     library_float_mode host = library_float_mode_enter();
     fpjit_status status = compilation_open(&job, device, error);
+    object_code code = {0};
     if (status == FPJIT_OK)
-        status = obtain_code(&job, error);
+        status = (job.context->bundle ? load_from_bundle : compilation_make_code)(&job, &code, error);
+    free(code.data);
     library_float_mode_leave(&host);
     arena_free(&job.scratch);
     if (status != FPJIT_OK) {
@@ -122,6 +139,20 @@ fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **k
     return status;
 }
 
+fpjit_status kernel_obtain(const compilation *job, fpjit_device device, digest key,
+                           fpjit_kernel **kernel, fpjit_error *error)
+{
+    *kernel = context_recall(job->context, key);
+    if (*kernel) {
+        context_log(job->context, "memory cache hit");
+        return FPJIT_OK;
+    }
+    TRY(export_prepared(job, back_end_of(device), error));
+    TRY(kernel_build(*job, device, kernel, error));
+    context_remember(job->context, key, *kernel);
+    return FPJIT_OK;
+}
+
 /* A product's schedule follows from its sizes' buckets, the pinned text and what has been tuned. */
 static digest extend_by_products(digest key, const compilation *job)
 {
@@ -143,8 +174,8 @@ static digest extend_by_products(digest key, const compilation *job)
     return job->hints.schedule ? digest_extend_string(key, job->hints.schedule) : key;
 }
 
-fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
-                           const fpjit_prepare_options *options, fpjit_kernel **kernel,
+static fpjit_status prepare(fpjit_context *context, const fpjit_graph *graph,
+                           const fpjit_prepare_options *options, bool checks_prepacked, fpjit_kernel **kernel,
                            fpjit_error *error)
 {
     REQUIRE(kernel, error);
@@ -155,21 +186,29 @@ fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
     TRY(device_check(o.device, error));
     compilation job = {.context = context, .graph = graph};
     TRY(request_read(&job, &o, back_end_of(o.device), error));
+    if (checks_prepacked)
+        TRY(request_check_prepacked(&job, &o, error));
 
     digest key = {(uint64_t)o.device.kind, (uint64_t)o.device.index};
     key = digest_extend(key, graph->nodes + 1, (graph->count - 1) * sizeof(node));
     key = digest_extend(key, &job.request, sizeof job.request);
     if (back_end_of(o.device)->takes_access_hints)
         key = digest_extend(key, &job.accesses, sizeof job.accesses);
-    key = extend_by_products(key, &job);
-    *kernel = context_recall(context, key);
-    if (*kernel) {
-        context_log(context, "memory cache hit");
-        return FPJIT_OK;
-    }
-    TRY(kernel_build(job, o.device, kernel, error));
-    context_remember(context, key, *kernel);
-    return FPJIT_OK;
+    return kernel_obtain(&job, o.device, extend_by_products(key, &job), kernel, error);
+}
+
+fpjit_status kernel_prepare(fpjit_context *context, const fpjit_graph *graph,
+                            const fpjit_prepare_options *options, fpjit_kernel **kernel,
+                            fpjit_error *error)
+{
+    return prepare(context, graph, options, false, kernel, error);
+}
+
+fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
+                           const fpjit_prepare_options *options, fpjit_kernel **kernel,
+                           fpjit_error *error)
+{
+    return prepare(context, graph, options, true, kernel, error);
 }
 
 void fpjit_kernel_free(fpjit_kernel *kernel)
@@ -187,7 +226,7 @@ fpjit_status fpjit_kernel_describe(const fpjit_kernel *kernel, fpjit_kernel_info
                                    fpjit_error *error)
 {
     REQUIRE(kernel, error);
-    fpjit_kernel_info ours = {.passes = passes_count_trips(&kernel->passes),
+    fpjit_kernel_info ours = {.passes = kernel->trips,
                               .code_bytes = kernel->code_bytes,
                               .needs_seed = kernel->needs_seed,
                               .device = kernel->device};

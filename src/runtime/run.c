@@ -7,6 +7,7 @@
 #include "ir/arithmetic.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
+#include "runtime/piece.h"
 
 #include <inttypes.h>
 
@@ -54,20 +55,33 @@ static fpjit_status check_exactness(const fpjit_kernel *kernel, const extent *sh
     return FPJIT_OK;
 }
 
+static fpjit_status read_batch(const fpjit_kernel *kernel, const fpjit_batch *given,
+                               fpjit_batch *ours, fpjit_error *error)
+{
+    *ours = (fpjit_batch){.count = 1};
+    if (!given)
+        return FPJIT_OK;
+    if (!kernel->takes_batches)
+        return FAIL_ARGUMENT(error, "the kernel was not prepared for a batch; pass one to fpjit_prepare");
+    return batch_read(given, ours, error);
+}
+
 static fpjit_status read_shapes(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
-                                fpjit_arguments *ours, extent *shapes, fpjit_error *error)
+                                fpjit_arguments *ours, fpjit_batch *batch, extent *shapes, fpjit_error *error)
 {
     REQUIRE(kernel, error);
     REQUIRE(arguments, error);
     TRY(sized_read(ours, sizeof *ours, arguments, "fpjit_arguments", error));
     TRY(tensors_check_count(kernel->graph, FPJIT_PORT_INPUT, ours->inputs, ours->input_count,
                             error));
+    TRY(read_batch(kernel, ours->batch, batch, error));
     for (fpjit_value v = 1, i = 0; i < ours->input_count; v++) {
         if (kernel->graph->nodes[v].op != OP_INPUT)
             continue;
         fpjit_tensor input;
         TRY(run_blame_port(kernel, (int)i, tensors_read(ours->inputs, i, &input, error), error));
-        shapes[v] = tensor_shape(&input);
+        shapes[v] = batch->inputs ? window_shape(&batch->inputs[i], &input) : tensor_shape(&input);
+        TRY(run_blame_port(kernel, (int)i, shape_check(shapes[v], error), error));
         i++;
     }
     TRY(graph_shapes(kernel->graph, shapes, error));
@@ -107,10 +121,10 @@ int64_t storage_place(const storage *s, const extent *shapes, int64_t row_step, 
     return used;
 }
 
-static fpjit_status measure_workspace(const fpjit_kernel *kernel, const extent *shapes,
+static fpjit_status measure_workspace(const fpjit_kernel *kernel, const extent *shapes, int64_t count,
                                       workspace_needs *needs, fpjit_error *error)
 {
-    *needs = kernel->back_end->measure(kernel, shapes);
+    *needs = kernel->back_end->measure(kernel, shapes, count);
     if (needs->bytes >= LARGEST_PLANE_BYTES)
         return FAIL(error, FPJIT_ERROR_SHAPE,
                     "these shapes need more workspace than any machine has");
@@ -125,7 +139,7 @@ fpjit_status fpjit_kernel_output_shape(const fpjit_kernel *kernel, const fpjit_a
     REQUIRE(columns, error);
     fpjit_arguments ours;
     extent shapes[MOST_NODES];
-    TRY(read_shapes(kernel, arguments, &ours, shapes, error));
+    TRY(read_shapes(kernel, arguments, &ours, &(fpjit_batch){0}, shapes, error));
     fpjit_value port = graph_port(kernel->graph, FPJIT_PORT_OUTPUT, output);
     if (!port)
         return FAIL_ARGUMENT(error, "the graph has no output %zu", output);
@@ -141,8 +155,9 @@ fpjit_status fpjit_kernel_workspace(const fpjit_kernel *kernel, const fpjit_argu
     fpjit_arguments ours;
     extent shapes[MOST_NODES];
     workspace_needs needs;
-    TRY(read_shapes(kernel, arguments, &ours, shapes, error));
-    TRY(measure_workspace(kernel, shapes, &needs, error));
+    fpjit_batch batch;
+    TRY(read_shapes(kernel, arguments, &ours, &batch, shapes, error));
+    TRY(measure_workspace(kernel, shapes, batch.count, &needs, error));
     *bytes = (size_t)needs.bytes;
     return FPJIT_OK;
 }
@@ -164,6 +179,23 @@ static fpjit_status stretch(const storage *s, extent given, extent wanted, bound
     return FPJIT_OK;
 }
 
+/* NULL unless the run is a batch. */
+static const fpjit_window *window_of(const bound_run *run, int index)
+{
+    int inputs = run->kernel->passes.input_count;
+    return !run->batch.inputs ? NULL
+           : index < inputs   ? &run->batch.inputs[index]
+                              : &run->batch.outputs[index - inputs];
+}
+
+/* A member that wrote over some would send later ones anywhere. */
+static bool writes_indexes(const bound_run *run, uintptr_t start, uintptr_t end, int input)
+{
+    const fpjit_window *window = window_of(run, input);
+    return window && window->indexes && start < (uintptr_t)(window->indexes + run->batch.count) &&
+           (uintptr_t)window->indexes < end;
+}
+
 static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_error *error)
 {
     const fpjit_kernel *kernel = run->kernel;
@@ -175,13 +207,16 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     TRY(tensors_read(writes ? arguments->outputs : arguments->inputs,
                      (size_t)(writes ? index - kernel->passes.input_count : index), &tensor,
                      error));
-    extent given = tensor_shape(&tensor), wanted = frame_shape(&expected->frame, run->shapes);
+    const fpjit_window *window = window_of(run, index);
+    extent given = window ? window_shape(window, &tensor) : tensor_shape(&tensor), wanted = frame_shape(&expected->frame, run->shapes);
     if (writes && !extent_equal(given, wanted))
         return FAIL(error, FPJIT_ERROR_SHAPE,
                     "it is %" PRId64 "x%" PRId64 ", but the result is %" PRId64 "x%" PRId64,
                     given.rows, given.columns, wanted.rows, wanted.columns);
     bound->planes = index ? bound[-1].planes + bound[-1].count : run->planes;
     TRY(tensor_bind(&tensor, expected, writes, bound, error));
+    if (window)
+        TRY(window_bind(window, &tensor, run->batch.count, writes, kernel->product_count > 0, bound, error));
     if (!extent_equal(given, wanted))
         TRY(stretch(expected, given, wanted, bound, error));
     if (!device_equal(tensor.device, kernel->device) &&
@@ -193,6 +228,8 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
 
     uintptr_t start = (uintptr_t)arguments->workspace;
     bound_plane workspace = {.start = start, .end = start + arguments->workspace_bytes};
+    if (writes_indexes(run, workspace.start, workspace.end, index))
+        return FAIL(error, FPJIT_ERROR_BUFFER, "its indexes overlap the workspace");
     for (int i = 0; i < bound->count; i++) {
         if (plane_is_empty(&planes[i]))
             continue;
@@ -207,14 +244,22 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     return FPJIT_OK;
 }
 
-static fpjit_status check_overlap(const fpjit_kernel *kernel, bound_tensor *ports, int output,
-                                  int other, fpjit_error *error)
+static bool move_alike(const fpjit_window *a, const fpjit_window *b)
 {
+    return !a || (a->row_step == b->row_step && a->column_step == b->column_step && a->indexes == b->indexes);
+}
+
+static fpjit_status check_overlap(bound_run *run, int output, int other, fpjit_error *error)
+{
+    const fpjit_kernel *kernel = run->kernel;
+    bound_tensor *ports = run->ports;
     const pass_list *p = &kernel->passes;
     bound_tensor *a = &ports[output];
     const bound_tensor *b = &ports[other];
-    bool overlaps = false, is_same = true;
+    bool overlaps = false, is_same = move_alike(window_of(run, output), window_of(run, other));
     for (int i = 0; i < a->count; i++) {
+        if (writes_indexes(run, a->planes[i].start, a->planes[i].end, other))
+            return FAIL(error, FPJIT_ERROR_BUFFER, "it overlaps the batch's indexes");
         for (int k = 0; k < b->count && !plane_is_empty(&a->planes[i]); k++) {
             if (plane_is_empty(&b->planes[k]) || !planes_overlap(&a->planes[i], &b->planes[k]))
                 continue;
@@ -246,7 +291,7 @@ static fpjit_status bind_ports(bound_run *run, bool takes_host, fpjit_error *err
     for (int i = 0; i < p->input_count + p->output_count; i++) {
         TRY(run_blame_port(kernel, i, bind_port(run, i, takes_host, error), error));
         for (int other = 0; i >= p->input_count && other < i; other++)
-            TRY(run_blame_port(kernel, i, check_overlap(kernel, run->ports, i, other, error),
+            TRY(run_blame_port(kernel, i, check_overlap(run, i, other, error),
                                error));
     }
     return FPJIT_OK;
@@ -279,14 +324,31 @@ static fpjit_status read_words(const fpjit_kernel *kernel, const fpjit_arguments
     return FPJIT_OK;
 }
 
+/* Each member's draws go on from those of the one before. */
+static fpjit_status count_draws(bound_run *run, fpjit_error *error)
+{
+    const fpjit_graph *graph = run->kernel->expanded;
+    int64_t most = 0;
+    for (fpjit_value v = 1; v < graph->count && run->kernel->needs_seed && run->batch.count > 1; v++) {
+        extent shape = frame_shape(&graph->frames[v], run->shapes);
+        most = node_is_stochastic(&graph->nodes[v]) ? max64(most, shape.rows * shape.columns) : most;
+    }
+    run->draws = (uint32_t)most;
+    if (saturating_multiply(most, run->batch.count) > INT64_C(1) << 32)
+        return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
+                    "a batch that rounds stochastically has at most 2^32 results");
+    return FPJIT_OK;
+}
+
 fpjit_status run_bind(const fpjit_kernel *kernel, const fpjit_arguments *arguments, bool takes_host,
                       bound_run *run, fpjit_error *error)
 {
     run->kernel = kernel;
-    TRY(read_shapes(kernel, arguments, &run->arguments, run->shapes, error));
+    TRY(read_shapes(kernel, arguments, &run->arguments, &run->batch, run->shapes, error));
+    TRY(count_draws(run, error));
     TRY(read_words(kernel, &run->arguments, run->words, error));
     TRY(bind_ports(run, takes_host, error));
-    return measure_workspace(kernel, run->shapes, &run->needs, error);
+    return measure_workspace(kernel, run->shapes, run->batch.count, &run->needs, error);
 }
 
 fpjit_status run_check_workspace(const bound_run *run, fpjit_error *error)

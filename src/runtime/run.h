@@ -11,6 +11,8 @@ enum { WORKSPACE_ALIGNMENT = 64, MOST_WORDS = WORD_PARAMETERS + PARAMETER_WORDS 
 typedef struct bound_run {
     const fpjit_kernel *kernel;
     fpjit_arguments arguments;
+    fpjit_batch batch; /* With no batch, its count is 1 and it has no windows. */
+    uint32_t draws;    /* That each member of a batch takes. */
     workspace_needs needs;
     extent shapes[MOST_NODES];          /* Of the caller's graph. */
     bound_tensor ports[2 * MOST_PORTS]; /* The inputs, then the outputs. */

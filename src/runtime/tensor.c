@@ -17,8 +17,9 @@ fpjit_status tensors_check_count(const fpjit_graph *graph, fpjit_port port,
                          array ? count : 0);
 }
 
-static fpjit_status check_shape(int64_t rows, int64_t columns, fpjit_error *error)
+fpjit_status shape_check(extent shape, fpjit_error *error)
 {
+    int64_t rows = shape.rows, columns = shape.columns;
     if (min64(rows, columns) < 0 ||
         saturating_multiply(max64(rows, 1), max64(columns, 1)) > MOST_ELEMENTS)
         return FAIL(
@@ -32,7 +33,7 @@ fpjit_status tensors_read(const fpjit_tensor *array, size_t index, fpjit_tensor 
 {
     const char *at = (const char *)array + index * array->size;
     TRY(sized_read(tensor, sizeof *tensor, at, "fpjit_tensor", error));
-    return check_shape(tensor->rows, tensor->columns, error);
+    return shape_check((extent){tensor->rows, tensor->columns}, error);
 }
 
 fpjit_status tensor_write(fpjit_tensor *theirs, size_t their_size, const fpjit_tensor *ours,
@@ -184,6 +185,13 @@ static fpjit_status bind_plane(const fpjit_plane *plane, extent shape, int bits,
     return FPJIT_OK;
 }
 
+int64_t prepacked_bytes_before(fpjit_device device, const view *plane, int64_t line)
+{
+    return line / back_end_of(device)->prepacking->lines_a_row *
+           ((plane->strides.rows + plane->strides.columns) / 8);
+}
+
+/* In a slice, the offset counts the lines before it, and the row stride all that there are. */
 static fpjit_status bind_prepacked(fpjit_tensor *tensor, const storage *expected, part which,
                                    extent shape, bool writes, bound_plane *bound,
                                    fpjit_error *error)
@@ -194,18 +202,19 @@ static fpjit_status bind_prepacked(fpjit_tensor *tensor, const storage *expected
                            .start = (uintptr_t)plane->data,
                            .end = (uintptr_t)plane->data + plane->bytes};
     spec lines = tensor->transposed ? spec_transposed(&expected->type) : expected->type;
-    int64_t bytes =
-        prepacking->view(&lines, which, (extent){tensor->rows, tensor->columns}, &bound->view);
     bool is_marked = plane->layout == FPJIT_LAYOUT_PREPACKED;
+    bool is_slice = is_marked && plane->row_stride >= tensor->rows && plane->row_stride <= MOST_ELEMENTS;
+    extent whole = {is_slice ? plane->row_stride : tensor->rows, tensor->columns};
+    int64_t bytes = prepacking->view(&lines, which, whole, &bound->view);
     if (bytes < 0 && !is_marked)
         return bind_plane(plane, shape, storage_part_bits(expected, which), writes, bound, error);
     if (writes && plane->column_stride != BLANK_CODES)
         return FAIL_ARGUMENT(error, "they are prepacked, and so cannot be written");
-    bound->view.address += bound->start;
     if (!is_marked || (writes && !prepacking->is_written) || plane->bytes != (size_t)bytes ||
-        plane->offset || bound->start % 16 != 0 || (bytes && !plane->data))
+        plane->offset > (size_t)(whole.rows - tensor->rows) || plane->offset % FPJIT_PREPACKED_LINES != 0 || bound->start % 16 != 0 || (bytes && !plane->data))
         return FAIL_ARGUMENT(error, "the tensor is marked as prepacked, but they are not as "
                                     "fpjit_prepacked_tensor gave them");
+    bound->view.address += bound->start + (uintptr_t)prepacked_bytes_before(tensor->device, &bound->view, (int64_t)plane->offset);
     return FPJIT_OK;
 }
 
@@ -235,7 +244,7 @@ static fpjit_status bind_part(fpjit_tensor *tensor, const storage *expected, par
     return status;
 }
 
-static bool has_type(const fpjit_tensor *tensor, const spec *expected)
+bool tensor_has_type(const fpjit_tensor *tensor, const spec *expected)
 {
     /* The common case is spared the copy, which shows in the time of a small launch. */
     if (spec_is_bare(expected))
@@ -247,7 +256,7 @@ static bool has_type(const fpjit_tensor *tensor, const spec *expected)
     return spec_same_storage(&type, expected);
 }
 
-static fpjit_status refuse_type(const fpjit_tensor *tensor, const spec *expected,
+fpjit_status tensor_refuse_type(const fpjit_tensor *tensor, const spec *expected,
                                 fpjit_error *error)
 {
     spec type = tensor_type(tensor);
@@ -264,8 +273,11 @@ fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool wri
     bound->is_on_host = tensor->device.kind == FPJIT_CPU;
     TRY(tensor_check_planes(tensor, error));
     const spec *type = &expected->type;
-    if (!has_type(tensor, type))
-        return refuse_type(tensor, type, error);
+    if (!tensor_has_type(tensor, type))
+        return tensor_refuse_type(tensor, type, error);
+    if (writes && tensor->is_read_only)
+        return FAIL_ARGUMENT(error, "it is read-only, as a slice is that shares a scale or a byte "
+                                    "with the rest of its tensor");
 
     /* Whole bytes can be gathered from any layout, but a bit stream only along its length. */
     layout found = tensor_layout(tensor, type);
@@ -296,7 +308,7 @@ fpjit_status fpjit_tensor_describe(fpjit_tensor *tensor, size_t tensor_size, con
     REQUIRE(tensor, error);
     if (!type)
         return FAIL_ARGUMENT(error, "spec is NULL");
-    TRY(check_shape(rows, columns, error));
+    TRY(shape_check((extent){rows, columns}, error));
     const spec *value = &type->value;
     extent shape = {rows, columns};
     view unused;

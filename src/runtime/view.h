@@ -9,6 +9,8 @@ typedef struct view {
     extent strides;    /* In bits, which covers packed and strided planes alike. */
     int bits;
     uint8_t strips;      /* A strip_order, if it is prepacked for the CPU. */
+    uint8_t first_line;  /* If it is prepacked: so many of its lines come before entry (0, 0). */
+    bool has_special;    /* If it is in strips: some entry may be NaN or infinite. */
     bool has_slack;      /* It may be used as it lies, in whole vectors, whatever its size. */
     bool bypasses_cache; /* It is written once, and too large to stay in cache. */
     int64_t odd_strips;  /* In bytes, from the first strip to the second. */

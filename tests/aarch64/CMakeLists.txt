@@ -5,4 +5,4 @@ include(../../cmake/core.cmake)
 include(../conform.cmake)
 
 add_library(fpjit-llvm MODULE remote_module.c)
-target_link_libraries(fpjit-llvm PRIVATE fpjit_options ${CMAKE_DL_LIBS})
+target_link_libraries(fpjit-llvm PRIVATE fpjit_options)

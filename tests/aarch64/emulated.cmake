@@ -27,7 +27,7 @@ function(add_qemu_test target kind first count)
     add_test(NAME ${name} COMMAND "${QEMU_AARCH64}" -L "${aarch64_root}"
         "${PROJECT_BINARY_DIR}/aarch64/fpjit-conform" ${kind} ${first} ${count} ${target})
     set_tests_properties(${name} PROPERTIES LABELS slow
-        ENVIRONMENT "COMPILE_FOR=$<TARGET_FILE:fpjit-compile-for>;LINK_WITH=${AARCH64_CC}")
+        ENVIRONMENT "COMPILE_FOR=$<TARGET_FILE:fpjit-compile-for>")
 endfunction()
 
 add_qemu_test(aarch64 formats 0 96)

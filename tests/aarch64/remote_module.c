@@ -1,10 +1,8 @@
 /* Stands in for libfpjit-llvm under qemu-user, which can start the host's programs. The host's
- * real module compiles, and the cross linker makes the object into a library that we open. */
+ * real module compiles. */
 #include "llvm/module.h"
 
-#include <dlfcn.h>
 #include <spawn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -50,29 +48,6 @@ static bool compile(const llvm_job *job, llvm_output *output, llvm_message *mess
     return done;
 }
 
-/* With no libraries and `-z defs`, the link also proves that the code needs no outside symbol. */
-static const void *load(const void *object, size_t length, const char *symbol,
-                        llvm_message *message)
-{
-    *message = (llvm_message){"$LINK_WITH failed"};
-    static int serial;
-    char path[64];
-    snprintf(path, sizeof path, "/tmp/fpjit-aarch64-%d-%d.so", (int)getpid(), serial++);
-    char *words[] = {getenv("LINK_WITH"), "-shared", "-nostdlib", "-Wl,-z,defs", "-o", path,
-                     "/dev/stdin",        NULL};
-    void *library = run_program(words, file_holding(object, length), STDERR_FILENO)
-                        ? dlopen(path, RTLD_NOW)
-                        : NULL;
-    unlink(path);
-    return library ? dlsym(library, symbol) : NULL;
-}
-
-/* A run is short, so its libraries stay open. */
-static void unload(const void *address)
-{
-    (void)address;
-}
-
 /* These checks do not fork while they compile, so there is nothing to guard. */
 static void before_fork(void)
 {
@@ -88,7 +63,6 @@ __attribute__((visibility("default"))) llvm_module_entry fpjit_llvm_module;
 const llvm_module *fpjit_llvm_module(void)
 {
     static const llvm_module module = {
-        LLVM_MODULE_INTERFACE, "the host's LLVM", "", compile, load, unload,
-        before_fork,           after_fork};
+        LLVM_MODULE_INTERFACE, "the host's LLVM", compile, before_fork, after_fork};
     return &module;
 }

@@ -8,7 +8,7 @@
 typedef struct cpu_source {
     text code;
     /* The one exported symbol: a table of the functions. Its name holds a hash of the code, so
-     * that all modules can share one namespace. */
+     * that no other object can be loaded in its place. */
     const char *symbol;
 } cpu_source;
 
@@ -16,6 +16,8 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory);
 /* Its one function takes steps of so many records. */
 cpu_source cpu_emit_shuffle(const fpjit_shuffle *shuffle, const cpu_target *target, int records,
                             arena *memory);
+/* A module that defines the bytes under that name, and their number as NAME_bytes. */
+text cpu_emit_data(const cpu_target *target, const char *name, const char *data, size_t length, arena *memory);
 
 /* ---- Shared by the files of the emitter ---- */
 

@@ -21,7 +21,7 @@
 
 enum { MOST_TILE_ROWS = 16, STRIP_CHUNK_BYTES = 32, MOST_STRIP_GRIDS = 6, MOST_GROUP_CODES = 32 };
 
-enum { DEEPEST_PANEL = 16384 };
+enum { DEEPEST_PANEL = 16384, MOST_SHARING_PRODUCTS = 8 };
 
 /* Sums may be rescaled only while A is zero or within so many binades of 1. The same on both sides
  * keeps every sum of products normal. */
@@ -148,6 +148,7 @@ typedef struct gemm_work {
         *promotion; /* For SUM_MODELLED. They are gone after compilation. */
     bool carries;   /* A sum may wait in memory for the next slice of K. */
     bool promotes;  /* Sums are added to a separate total. */
+    bool shares_a_with_next; /* The next step is a product that can use this one's panel of A. */
     int function;
     int summing_function; /* Wide, if A's entries are offset: sums B's columns in each segment. */
     int bf16_function;

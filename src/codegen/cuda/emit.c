@@ -402,24 +402,27 @@ static const char *call_of(const cuda_gemm *gemm)
     return gemm->step ? "multiply_modelled<factors>(a, r)" : "multiply<factors>(a, r)";
 }
 
-static void print_opening(const emitter *e, int number, const cuda_target *target)
+static void print_opening(const emitter *e, int number, const cuda_program *program)
 {
     const cuda_gemm *gemm = e->step->gemm;
     const mma_skeleton_row *mma = row_of(gemm);
     bool has_maps = mma && mma->takes_tensor_maps;
     print_line(e->out,
                "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
-               "(const __grid_constant__ arguments a%s) {",
-               e->schedule->threads, least_blocks(e->step, target), number,
+               "(const __grid_constant__ arguments %s%s) {",
+               e->schedule->threads, least_blocks(e->step, &program->target), number,
+               program->is_batched ? "first, const __grid_constant__ batch<arguments> members" : "a",
                has_maps ? ", const __grid_constant__ tensor_maps maps" : "");
-    print_line(e->out, "const region r = own_region%s<%s>(a.size);", mma ? "_in_bands" : "",
-               sides(e, e->schedule->region));
+    if (program->is_batched)
+        print_line(e->out, "const arguments a = own_member<%d>(first, members);", WORD_KEY_LOW);
+    print_line(e->out, "const region r = own_region%s<%s>(a.size, blockIdx.z%s);", mma ? "_in_bands" : "",
+               sides(e, e->schedule->region), program->is_batched ? " % members.layers" : "");
     print_line(e->out, "if (r.columns <= 0) return;");
     if (gemm)
         print_line(e->out, "%s;", call_of(gemm));
 }
 
-static void print_kernel(printer *out, const cuda_step *step, int number, const cuda_target *target)
+static void print_kernel(printer *out, const cuda_step *step, int number, const cuda_program *program)
 {
     const cuda_schedule *s = &step->schedule;
     emitter e = emitter_start(out, step, &step->work, s);
@@ -427,7 +430,7 @@ static void print_kernel(printer *out, const cuda_step *step, int number, const 
     schedule_exchanges(step, s, e.exchanges);
     print_line(out, "typedef tiling<%s, %d, %d, %d> L;", sides(&e, s->patch), s->lanes_across,
                s->warps_across, s->threads);
-    print_opening(&e, number, target);
+    print_opening(&e, number, program);
     bool has_tables = declare_tables(&e);
     if (has_tables)
         print_line(out, "__syncthreads();");
@@ -488,12 +491,14 @@ static void print_templates(const cuda_program *program, text *out)
 {
     text_append(out, "%s\n%s\n%s\n%s\n%s\n%s\n%s\n", template_basics, template_ptx, template_patch,
                 template_runs, template_blocks, template_rotate, template_prepacked);
+    print_once(out, program->is_batched ? template_batch : "");
     for (int i = 0; i < program->step_count; i++) {
         const cuda_gemm *gemm = program->steps[i].gemm;
         const flow *work = program->steps[i].work.flow;
         for (int k = 0; k < work->op_count; k++)
             if (work->ops[k].kind == FLOW_ADD_UP || work->ops[k].combines == BY_PAIRS)
                 print_once(out, template_pairs);
+        print_once(out, gemm ? "extern \"C\" { __device__ u64 " ZEROS_NAME "[8]; }" : "");
         if (row_of(gemm)) {
             const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->template};
             for (size_t k = 0; k < COUNT_OF(parts); k++)
@@ -517,7 +522,7 @@ text cuda_emit(const cuda_program *program, arena *memory)
                    program->word_count);
         if (step->gemm)
             (step->gemm->mma ? print_mma_factors : print_tiled_factors)(&out, step);
-        print_kernel(&out, step, i, &program->target);
+        print_kernel(&out, step, i, program);
         print_line(&out, "}");
     }
     return out.code;

@@ -79,6 +79,7 @@ typedef struct cuda_program {
     cuda_step *steps;
     int step_count;
     int word_count;
+    bool is_batched;
 } cuda_program;
 
 extern const schedule_space cuda_schedules;
@@ -116,6 +117,21 @@ typedef struct launch_plane {
     extent strides;
 } launch_plane;
 
+/* ---- In a batch, the second argument: the members, then a move for each plane ---- */
+
+/* The grid's z has `layers` for each member from the first. */
+typedef struct launch_members {
+    uint32_t first, layers, draws, unused;
+} launch_members;
+
+/* As runtime/tensor.h's plane_step. */
+typedef struct launch_move {
+    uint64_t indexes;
+    int64_t bytes;
+    uint32_t every, lines, last_index, unused;
+} launch_move;
+
 #define STEP_NAME "fpjit_step_%d"
+#define ZEROS_NAME "fpjit_zeros"
 
 #endif

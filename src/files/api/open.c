@@ -9,6 +9,7 @@
 struct fpjit_file {
     tensor_file contents;
     char *metadata;
+    json_t *settings;
     pthread_mutex_t lock; /* For the two contexts, and for loading. */
     fpjit_context *context, *own_context;
 };
@@ -32,9 +33,10 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
     if ((given.is_raw ? tensor_file_open_raw : tensor_file_open)(&opened->contents, path, raw_spec,
                                                                  &cause)) {
         const json_t *metadata = opened->contents.metadata;
+        bool has_settings = given.is_raw || model_settings_read(&opened->contents, &opened->settings, &cause);
         opened->contents.path = NULL;
         opened->metadata = metadata ? json_dumps(metadata, JSON_COMPACT) : strdup("{}");
-        if (json_had_memory(opened->metadata || REFUSE_MEMORY(&cause), &cause)) {
+        if (json_had_memory(has_settings && (opened->metadata || REFUSE_MEMORY(&cause)), &cause)) {
             *file = opened;
             return FPJIT_OK;
         }
@@ -55,6 +57,7 @@ void fpjit_file_close(fpjit_file *file)
     fpjit_context_free(file->own_context);
     pthread_mutex_destroy(&file->lock);
     free(file->metadata);
+    json_decref(file->settings);
     free(file);
 }
 
@@ -65,6 +68,11 @@ fpjit_status fpjit_file_describe(const fpjit_file *file, fpjit_file_info *info, 
                             .metadata = file->metadata,
                             .layout = file->contents.layout};
     return sized_write(info, &ours, sizeof ours, "fpjit_file_info", error);
+}
+
+const char *fpjit_file_setting(const fpjit_file *file, const char *name)
+{
+    return file && name ? json_string_value(json_object_get(file->settings, name)) : NULL;
 }
 
 /* A file is const to its callers, who cannot tell when its tensors are loaded. */

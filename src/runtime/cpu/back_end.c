@@ -1,22 +1,30 @@
-/* The CPU as a back end: LLVM, and runs on the pool.
- *
- * The workspace holds the views of all planes, then the stored values, then each thread's scratch.
- */
-#include "base/numbers.h"
+/* The CPU as a back end: its targets, LLVM and the loader. */
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/gemm.h"
 #include "os/process.h"
+#include "runtime/bundle.h"
 #include "runtime/context.h"
 #include "runtime/cpu/memory.h"
-#include "runtime/cpu/nest.h"
 #include "runtime/cpu/prepacked.h"
-#include "runtime/run.h"
+#include "runtime/cpu/steps.h"
 
-static fpjit_status choose_target(const char *asked, const cpu_target **target, fpjit_error *error)
+/* If the bundle has none that runs here, it may still serve a GPU. */
+static const cpu_target *best_target(const bundle *kernels)
+{
+    bool runs_here = false;
+    const cpu_target *found = cpu_target_best();
+    for (size_t i = 0; kernels && fpjit_cpu_name(i, &runs_here); i++)
+        if (runs_here && bundle_find_target(kernels, fpjit_cpu_name(i, NULL)) &&
+            cpu_target_find(fpjit_cpu_name(i, NULL), &found, NULL) == FPJIT_OK)
+            break;
+    return found;
+}
+
+static fpjit_status choose_target(const char *asked, const bundle *kernels, const cpu_target **target, fpjit_error *error)
 {
     const char *name = asked ? asked : process_setting("FPJIT_CPU");
     if (!name) {
-        *target = cpu_target_best();
+        *target = best_target(kernels);
         return FPJIT_OK;
     }
     fpjit_status status = cpu_target_find(name, target, error);
@@ -31,7 +39,7 @@ static fpjit_status choose_target(const char *asked, const cpu_target **target, 
 static fpjit_status join_context(fpjit_context *context, const fpjit_context_options *options,
                                  fpjit_error *error)
 {
-    TRY(choose_target(options->cpu, &context->target, error));
+    TRY(choose_target(options->cpu, context->bundle, &context->target, error));
     context->target_name = context->target->name;
     return FPJIT_OK;
 }
@@ -40,6 +48,7 @@ static void take_target(compilation *job, const cpu_target *target)
 {
     cpu_state(job->kernel)->target = target;
     job->target_name = target->name;
+    job->architecture = target->triple;
     job->device_model = host_cpu_get()->model;
 }
 
@@ -59,12 +68,12 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
     return FPJIT_OK;
 }
 
+/* LLVM itself stays shut until something is missing from the caches. */
 static fpjit_status open_compiler(compilation *job, fpjit_error *error)
 {
-    cpu_kernel *own = cpu_state(job->kernel);
-    TRY(process_llvm(&own->llvm, error));
-    job->compiler = own->llvm->version;
-    job->compiler_options = own->llvm->options;
+    (void)error;
+    job->compiler = process_llvm_version;
+    job->compiler_options = LLVM_PASSES;
     return FPJIT_OK;
 }
 
@@ -83,6 +92,13 @@ static void generate(compilation *job)
     cpu_source source = cpu_emit(&own->program, &job->scratch);
     job->source = source.code;
     own->symbol = source.symbol;
+    for (int i = 0; i < own->program.step_count; i++)
+        kernel->trips -= own->program.steps[i].gemm && own->program.steps[i].gemm->shares_a_with_next;
+}
+
+static void write_data(compilation *job, const char *name, object_code data)
+{
+    job->source = cpu_emit_data(cpu_state(job->kernel)->target, name, data.data, data.length, &job->scratch);
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
@@ -94,11 +110,13 @@ static fpjit_status compile(const compilation *job, bool as_text, object_code *c
                             fpjit_error *error)
 {
     cpu_kernel *own = cpu_state(job->kernel);
+    const llvm_module *llvm = NULL;
+    TRY(process_llvm(&llvm, error));
     llvm_job work = {job->source.data, job->source.length, own->target->triple,
                      own->target->llvm_cpu, as_text};
     llvm_output made = {0};
     llvm_message message;
-    bool compiled = own->llvm->compile(&work, &made, &message);
+    bool compiled = llvm->compile(&work, &made, &message);
     *code = (object_code){made.data, made.length};
     return compiled ? FPJIT_OK : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
 }
@@ -108,101 +126,27 @@ static fpjit_status load_code(const compilation *job, object_code code, fpjit_er
     cpu_kernel *own = cpu_state(job->kernel);
     fpjit_kernel *kernel = job->kernel;
     TRY(pool_start(kernel->threads, error));
-    llvm_message message;
-    own->functions = own->llvm->load(code.data, code.length, own->symbol, &message);
-    return own->functions ? FPJIT_OK
-                          : FAIL(error, FPJIT_ERROR_COMPILER, "LLVM failed: %s", message.text);
+    return object_load(code.data, code.length, own->symbol, (size_t)own->program.function_count,
+                       &own->object, error);
 }
 
 static void unload(fpjit_kernel *kernel)
 {
-    cpu_kernel *own = cpu_state(kernel);
-    if (own->functions)
-        own->llvm->unload(own->functions);
+    object_unload(&cpu_state(kernel)->object);
     pool_release(kernel->threads);
 }
 
-/* With `planes` NULL, it only measures. */
-static int64_t place_stored_values(const pass_list *p, const extent *shapes, view *planes)
+static bool is_prepacked(const compilation *job, const spec *type)
 {
-    int64_t used = round_up(plane_of_codes(p->storage_count) * (int64_t)sizeof(view), CACHE_LINE);
-    for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
-        const storage *s = &p->storages[i];
-        view unused[PARTS], *placed = planes ? planes + plane_of_codes(i) : unused;
-        int64_t start = used;
-        used = storage_place(s, shapes, 1, (uintptr_t)planes, used, placed);
-        if (planes && s->holds_keys)
-            memset((char *)planes + start, 0, (size_t)(used - start));
-    }
-    return used;
+    (void)job;
+    bool is = false;
+    for (part which = PART_CODES; (int)which < spec_count_parts(type); which++)
+        is = is || prepacked_order(type, which, false);
+    return is;
 }
 
-static step_needs largest_needs(const fpjit_kernel *kernel, const extent *shapes)
-{
-    step_needs largest = {0, 1};
-    for (int i = 0; i < cpu_state(kernel)->program.step_count; i++) {
-        const cpu_step *step = &cpu_state(kernel)->program.steps[i];
-        step_needs needs = step->gemm ? gemm_needs(kernel, step, shapes)
-                                      : nest_needs(kernel, step->loop_nest, shapes);
-        largest = (step_needs){max64(largest.bytes, needs.bytes),
-                               (int)max64(largest.threads, needs.threads)};
-    }
-    return largest;
-}
-
-static workspace_needs measure(const fpjit_kernel *kernel, const extent *shapes)
-{
-    int64_t stored = place_stored_values(&kernel->passes, shapes, NULL);
-    if (stored >= LARGEST_PLANE_BYTES)
-        return (workspace_needs){stored};
-    step_needs needs = largest_needs(kernel, shapes);
-    /* The last line lets the start be aligned. */
-    return (workspace_needs){
-        saturating_add(saturating_multiply(needs.threads, needs.bytes), stored + CACHE_LINE),
-        needs.bytes, needs.threads};
-}
-
-static fpjit_status run(const bound_run *bound, fpjit_error *error)
-{
-    (void)error;
-    const fpjit_kernel *kernel = bound->kernel;
-    char *workspace = bound->arguments.workspace;
-    char *start = workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1));
-    view *planes = (view *)start;
-    for (int i = 0; i < kernel->passes.input_count + kernel->passes.output_count; i++) {
-        for (part which = PART_CODES; (int)which < bound->ports[i].count; which++)
-            if (spec_has_part(&kernel->passes.storages[i].type, which))
-                planes[plane_of_part(i, which)] = bound->ports[i].planes[which].view;
-    }
-    char *scratch = start + place_stored_values(&kernel->passes, bound->shapes, planes);
-
-    execution shared = {kernel,       bound->shapes, planes,
-                        bound->words, scratch,       bound->needs.thread_bytes};
-    for (int i = 0; i < cpu_state(kernel)->program.step_count; i++) {
-        const cpu_step *step = &cpu_state(kernel)->program.steps[i];
-        if (step->gemm)
-            gemm_run(&shared, step);
-        else
-            nest_run(&shared, step->loop_nest);
-    }
-    return FPJIT_OK;
-}
-
-static fpjit_status call(fpjit_context *context, bound_run *bound, fpjit_error *error)
-{
-    if (bound->arguments.workspace)
-        return run(bound, error);
-    size_t bytes = (size_t)bound->needs.bytes;
-    spare_workspace workspace = context_take_workspace(context, bytes);
-    if (!workspace.memory)
-        return FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for a workspace of %zu bytes", bytes);
-    bound->arguments.workspace = workspace.memory;
-    fpjit_status status = run(bound, error);
-    context_return_workspace(context, workspace);
-    return status;
-}
-
-static const prepack_calls strips = {.view = prepacked_view, .rearrange = prepacked_make};
+static const prepack_calls strips = {.view = prepacked_view, .lines_a_row = FPJIT_PREPACKED_LINES,
+                                     .applies = is_prepacked, .rearrange = prepacked_make};
 
 const back_end cpu_back_end = {
     .memory = &host_memory,
@@ -217,9 +161,10 @@ const back_end cpu_back_end = {
     .generate = generate,
     .print_lanes = print_lanes,
     .compile = compile,
+    .write_data = write_data,
     .load = load_code,
     .unload = unload,
-    .measure = measure,
-    .run = run,
-    .call = call,
+    .measure = steps_measure,
+    .run = steps_run,
+    .call = steps_call,
 };

@@ -36,8 +36,7 @@ static inline void multiply_tile(slice_product *at, int64_t row, int64_t column,
                         8);
     at->arguments.column_sums = (uintptr_t)t->column_sums + (uintptr_t)(4 * column);
     at->arguments.first = (extent){at->block.first.rows + row, at->piece.first.columns + column};
-    cpu_state(t->run->kernel)
-        ->functions[at->function]
+    cpu_function_at(t->run->kernel, at->function)
         .tile(&at->arguments, at->a + row * work->a_pitch * sum_bytes, b,
               t->sums + entry * sum_bytes, t->totals.data + entry * total_bytes);
 }
@@ -165,7 +164,7 @@ static void decode_strip(slice_product *at, int64_t first_column, int64_t end_co
          column += 2 * (int64_t)cpu_state(kernel)->program.target->lanes) {
         int64_t within = column % work->blocking.tile_columns;
         const char *words = aim_at_strip(at, column);
-        cpu_state(kernel)->functions[work->strips->decoding_function].tile(
+        cpu_function_at(kernel, work->strips->decoding_function).tile(
             &at->arguments, NULL, words,
             t->operands[GEMM_B].data + (column - within) * t->b_column_bytes + 4 * within, NULL);
     }
@@ -192,7 +191,7 @@ static void visit_strips(slice_product *at, void (*visit)(slice_product *, int64
                         {at->piece.size.rows, end - column}};
         bool has_special =
             strips->prepacked
-                ? strips->scanned && prepacked_has_special(&at->thread->run->planes[strips->plane])
+                ? strips->scanned && at->thread->run->planes[strips->plane].has_special
                 : gemm_transpose_strip(at->thread, strip);
         at->arguments.needs_exact = has_special || at->thread->a_is_extreme;
         visit(at, column, end);
@@ -307,6 +306,19 @@ static void end_stretch(const gemm_thread *t, extent size)
     }
 }
 
+/* Products that share their A go in one queue of blocks, which threads take in order. */
+typedef struct progress {
+    _Atomic int64_t next, finished;
+} progress;
+
+/* A later product may read an earlier one's results, or write over its operands. Every earlier
+ * block has been taken by a thread that is running, so this wait ends. */
+static void await_earlier_products(const gemm_thread *t)
+{
+    for (int64_t spins = 0; t->progress->finished < t->blocks_before; spins++)
+        thread_relax(spins);
+}
+
 static void compute_block(gemm_thread *t, window block)
 {
     const gemm_layout *g = t->layout;
@@ -325,38 +337,71 @@ static void compute_block(gemm_thread *t, window block)
         if (t->earlier && t->end_k == stretch_end)
             end_stretch(t, block.size);
     }
+    await_earlier_products(t);
     panel_nest(&t->totals, block, false);
 }
 
 typedef struct shared_gemm {
     const execution *run;
-    const cpu_step *step;
-    gemm_layout layout;
-    _Atomic int64_t next;
+    const cpu_step *steps;
+    gemm_layout layouts[MOST_SHARING_PRODUCTS];
+    int count;
+    _Alignas(CACHE_LINE) progress progress;
 } shared_gemm;
+
+static int64_t count_blocks(const gemm_layout *g)
+{
+    return g->blocks.rows * g->blocks.columns;
+}
+
+/* A's panel stays valid if it lies as it did. */
+static void begin_product(gemm_thread *t, const shared_gemm *shared, int index, int thread)
+{
+    const gemm_layout *before = t->layout;
+    const segment *segments = t->segments;
+    t->layout = &shared->layouts[index];
+    gemm_place_thread(t, &shared->steps[index], thread);
+    if (!before || before->block.rows != t->layout->block.rows || segments != t->segments)
+        t->packed = (window){0};
+}
 
 static void gemm_task(void *argument, int thread)
 {
     shared_gemm *shared = argument;
-    const execution *run = shared->run;
-    const gemm_layout *g = &shared->layout;
-    gemm_thread t = {g, run, run->shapes, run->scratch + thread * run->scratch_bytes};
-    gemm_place_thread(&t, shared->step);
-
-    for (int64_t i = shared->next++; i < g->blocks.rows * g->blocks.columns; i = shared->next++) {
-        extent first = {i / g->blocks.columns * g->block.rows,
-                        i % g->blocks.columns * g->block.columns};
-        compute_block(&t, (window){first,
-                                   {min64(g->block.rows, g->result.rows - first.rows),
-                                    min64(g->block.columns, g->result.columns - first.columns)}});
+    gemm_thread t = {.run = shared->run, shared->run->shapes, .progress = &shared->progress};
+    int64_t number = shared->progress.next++;
+    for (int index = 0; index < shared->count; index++) {
+        const gemm_layout *g = &shared->layouts[index];
+        int64_t end = t.blocks_before + count_blocks(g);
+        if (number < end)
+            begin_product(&t, shared, index, thread);
+        for (; number < end; number = shared->progress.next++) {
+            int64_t i = number - t.blocks_before;
+            extent first = {i / g->blocks.columns * g->block.rows,
+                            i % g->blocks.columns * g->block.columns};
+            compute_block(&t, (window){first,
+                                       {min64(g->block.rows, g->result.rows - first.rows),
+                                        min64(g->block.columns, g->result.columns - first.columns)}});
+            if (index + 1 == shared->count)
+                continue;
+            finish_stores();
+            shared->progress.finished++;
+        }
+        t.blocks_before = end;
     }
     finish_stores();
 }
 
-void gemm_run(const execution *run, const cpu_step *step)
+int gemm_run(const execution *run, const cpu_step *step)
 {
-    shared_gemm shared = {
-        .run = run, .step = step, .layout = gemm_lay_out(run->kernel, step, run->shapes)};
-    if (shared.layout.threads)
-        pool_run(run->kernel->threads, shared.layout.threads, gemm_task, &shared);
+    shared_gemm shared = {run, step};
+    int threads = 0;
+    for (bool has_more = true; has_more; has_more = step++->gemm->shares_a_with_next) {
+        gemm_layout *g = &shared.layouts[shared.count++];
+        *g = gemm_lay_out(step, run->shapes, run->threads);
+        threads = (int)max64(threads, g->threads);
+    }
+    if (threads)
+        pool_run(run->kernel->threads, threads, gemm_task, &shared);
+    return shared.count;
 }

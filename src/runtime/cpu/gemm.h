@@ -47,11 +47,13 @@ typedef struct gemm_thread {
     bool takes_bf16;        /* All panels of this block have allowed it so far. */
     window packed;          /* What A's panel holds. */
     int64_t first_k, end_k; /* Of A's panel. */
+    const struct progress *progress;
+    int64_t blocks_before; /* Of earlier products, which must be finished before it writes. */
 } gemm_thread;
 
-gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes);
-/* With no scratch, it only measures. */
-void gemm_place_thread(gemm_thread *t, const cpu_step *step);
+gemm_layout gemm_lay_out(const cpu_step *step, const extent *shapes, int threads);
+/* In that thread's share of the run's scratch. */
+void gemm_place_thread(gemm_thread *t, const cpu_step *step, int thread);
 int64_t gemm_staged_pitch(const gemm_work *work);
 
 /* Runs the loop nest on an area of the panel's matrix, whose first entry is then the panel's. */

@@ -1,7 +1,7 @@
 /* How a GEMM is divided among threads, and what each keeps in its scratch memory. */
 #include "runtime/cpu/gemm.h"
 
-#include "base/numbers.h"
+#include <assert.h>
 
 /* A thread that is awake pays its way with a few microseconds of work. */
 enum { THREAD_PRODUCTS = 1 << 18, MODELLED_COST = 16 };
@@ -40,27 +40,43 @@ static void choose_blocks(gemm_layout *g, extent unit)
     g->threads = (int)min64(g->threads, g->blocks.rows * g->blocks.columns);
 }
 
-gemm_layout gemm_lay_out(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
+static gemm_layout layout_of(const cpu_step *step, const extent *shapes)
 {
-    gemm_layout g = {.work = step->gemm,
-                     .result = frame_shape(&step->loop_nest->frame, shapes),
-                     .depth = frame_shape(&step->gemm->a, shapes).columns,
-                     .strip_columns = step->loop_nest->step};
-    if (g.result.rows == 0 || g.result.columns == 0)
-        return g;
+    return (gemm_layout){.work = step->gemm,
+                         .result = frame_shape(&step->loop_nest->frame, shapes),
+                         .depth = frame_shape(&step->gemm->a, shapes).columns,
+                         .strip_columns = step->loop_nest->step};
+}
+
+static int64_t work_of(const gemm_layout *g)
+{
     /* Decoding B costs as much as a few more rows would. */
-    int64_t rows = g.work->numerics.summation == SUM_MODELLED ? g.result.rows * MODELLED_COST
-                                                              : g.result.rows + 4;
-    int64_t products =
-        saturating_multiply(saturating_multiply(rows, g.result.columns), g.depth + 1);
-    g.threads = (int)max64(1, min64(products / THREAD_PRODUCTS, pool_threads(kernel->threads)));
-    choose_blocks(&g,
-                  (extent){least_common_multiple(step->loop_nest->unit.rows, step->loop_nest->step),
-                           step->loop_nest->unit.columns});
-    g.block =
-        (extent){min64(g.block.rows, g.result.rows), min64(g.block.columns, g.result.columns)};
+    int64_t rows = g->work->numerics.summation == SUM_MODELLED ? g->result.rows * MODELLED_COST
+                                                               : g->result.rows + 4;
+    return saturating_multiply(saturating_multiply(rows, g->result.columns), g->depth + 1) /
+           (THREAD_PRODUCTS / THREAD_WORK);
+}
+
+static extent block_unit(const loop_nest *s)
+{
+    return (extent){least_common_multiple(s->unit.rows, s->step), s->unit.columns};
+}
+
+static void set_block(gemm_layout *g, extent block)
+{
+    g->block = (extent){min64(block.rows, g->result.rows), min64(block.columns, g->result.columns)};
     /* The extra line keeps a register tile's rows out of each other's cache sets. */
-    g.pitch = round_up(g.block.columns, step->loop_nest->step) + CACHE_LINE / 4;
+    g->pitch = round_up(g->block.columns, g->strip_columns) + CACHE_LINE / 4;
+}
+
+gemm_layout gemm_lay_out(const cpu_step *step, const extent *shapes, int threads)
+{
+    gemm_layout g = layout_of(step, shapes);
+    if (extent_is_empty(g.result))
+        return g;
+    g.threads = threads_for(work_of(&g), threads);
+    choose_blocks(&g, block_unit(step->loop_nest));
+    set_block(&g, g.block);
     return g;
 }
 
@@ -76,7 +92,12 @@ static panel place_nest(gemm_thread *t, const loop_nest *s, extent area, bool fl
 {
     if (!s)
         return p;
-    p.walker = walker_measure(s, frame_shape(&s->frame, t->shapes), extent_flipped(area, flipped));
+    area = extent_flipped(area, flipped);
+    if (!t->run) {
+        t->used += walker_bound(s, area);
+        return p;
+    }
+    p.walker = walker_measure(s, frame_shape(&s->frame, t->shapes), area);
     p.walker.run = t->run;
     t->used += walker_place(&p.walker, take(t, 0));
     return p;
@@ -164,49 +185,96 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
                                  b->panel_columns);
 }
 
-void gemm_place_thread(gemm_thread *t, const cpu_step *step)
+static int64_t tiled_rows(const gemm_layout *g)
+{
+    return round_up(g->block.rows, g->work->blocking.tile_rows);
+}
+
+/* A transposing loop nest writes whole squares. */
+static int64_t padded_rows(const gemm_layout *g)
+{
+    return round_up(tiled_rows(g), g->strip_columns);
+}
+
+static void place_run_grids(gemm_thread *t, int side, extent area, int64_t pitch)
+{
+    for (run_grid which = 0; which < RUN_GRIDS; which++)
+        if (run_grid_side(which) == side)
+            t->run_grids[which] = place_grid(t, &t->layout->work->run_grids[which], side, area, pitch);
+}
+
+/* All that is A's comes first, so that it lies in the same place for products that share it. With
+ * no run, it only finds a bound. */
+static void place_scratch(gemm_thread *t, const cpu_step *step)
 {
     const gemm_layout *g = t->layout;
     const gemm_work *work = g->work;
     const gemm_numerics *n = &work->numerics;
     const gemm_blocking *b = &work->blocking;
-    /* A transposing loop nest writes whole squares. */
-    int64_t rows = round_up(g->block.rows, b->tile_rows),
-            padded_rows = round_up(rows, step->loop_nest->step);
     int64_t depth = max64(1, min64(b->depth, g->depth)),
             columns = min64(b->panel_columns, g->block.columns);
-    place_a(t, work->pack[GEMM_A]->transposes ? padded_rows : rows, depth);
-    place_b(t, depth, columns);
-    for (run_grid which = 0; which < RUN_GRIDS; which++) {
-        int side = run_grid_side(which);
-        t->run_grids[which] = place_grid(t, &work->run_grids[which], side,
-                                         (extent){depth, side == GEMM_A ? g->block.rows : columns},
-                                         side == GEMM_A ? padded_rows : b->panel_columns);
-    }
-
-    panel totals = take_panel(t, padded_rows * g->pitch, (extent){g->pitch, 1}, n->total_bits);
-    t->totals = place_nest(t, step->loop_nest, g->block, false, totals);
-    t->start = place_nest(t, work->start, g->block, false, totals);
-    t->sums =
-        work->carries && work->promotes ? take(t, rows * g->pitch * n->sum_bits / 8) : totals.data;
-
-    if (g->depth > work->stretch)
-        t->earlier = (double *)take(t, g->block.rows * g->pitch * (int64_t)sizeof(double));
-
     int64_t slices = divide_up(depth, b->slice);
     int64_t segments = slices + divide_up(depth, n->runs[GEMM_A]) +
                        divide_up(depth, n->runs[GEMM_B]) + divide_up(depth, n->promote);
+    t->used = 0;
+    place_a(t, work->pack[GEMM_A]->transposes ? padded_rows(g) : tiled_rows(g), depth);
+    place_run_grids(t, GEMM_A, (extent){depth, g->block.rows}, padded_rows(g));
     t->segments = (segment *)take(t, segments * (int64_t)sizeof(segment));
+    t->slice_starts = (int *)take(t, (slices + 1) * (int64_t)sizeof(int));
+
+    place_b(t, depth, columns);
+    place_run_grids(t, GEMM_B, (extent){depth, columns}, b->panel_columns);
     if (work->summing_function)
         t->column_sums = take(t, 4 * segments * b->panel_columns);
-    t->slice_starts = (int *)take(t, (slices + 1) * (int64_t)sizeof(int));
+    panel totals = {.strides = {g->pitch, 1}, .bits = n->total_bits};
+    t->totals = place_nest(t, step->loop_nest, g->block, false, totals);
+    t->start = place_nest(t, work->start, g->block, false, totals);
 }
 
-step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes)
+/* ---- What has an entry for each result of a block ---- */
+
+static int64_t waiting_sum_bytes(const gemm_layout *g)
 {
-    gemm_layout g = gemm_lay_out(kernel, step, shapes);
-    gemm_thread t = {.layout = &g, .shapes = shapes};
-    if (g.threads)
-        gemm_place_thread(&t, step);
-    return (step_needs){t.used, g.threads};
+    return g->work->carries && g->work->promotes ? g->work->numerics.sum_bits / 8 : 0;
+}
+
+static int64_t earlier_bytes(const gemm_layout *g)
+{
+    return g->depth > g->work->stretch ? sizeof(double) : 0;
+}
+
+static int64_t entry_bytes(const gemm_layout *g)
+{
+    return g->work->numerics.total_bits / 8 + waiting_sum_bytes(g) + earlier_bytes(g);
+}
+
+void gemm_place_thread(gemm_thread *t, const cpu_step *step, int thread)
+{
+    const gemm_layout *g = t->layout;
+    t->scratch = t->run->scratch + thread * t->run->scratch_bytes;
+    place_scratch(t, step);
+    assert(t->used <= t->run->scratch_bytes);
+    int64_t entries = padded_rows(g) * g->pitch;
+    t->totals.data = t->start.data = t->run->totals + thread * entries * entry_bytes(g);
+    char *next = t->totals.data + entries * t->totals.bits / 8;
+    t->sums = waiting_sum_bytes(g) ? next : t->totals.data;
+    t->earlier = earlier_bytes(g) ? (double *)(next + entries * waiting_sum_bytes(g)) : NULL;
+}
+
+step_needs gemm_needs(const cpu_step *step, const extent *shapes, int threads)
+{
+    gemm_layout g = layout_of(step, shapes);
+    if (extent_is_empty(g.result))
+        return (step_needs){0};
+    extent unit = block_unit(step->loop_nest), most = g.work->blocking.most_totals;
+    set_block(&g, (extent){round_up(most.rows, unit.rows), round_up(most.columns, unit.columns)});
+    gemm_thread t = {.layout = &g};
+    place_scratch(&t, step);
+
+    /* Blocks in use at once cover the result no more than twice each way, but for their padding. */
+    int64_t work = work_of(&g), entries = padded_rows(&g) * g.pitch;
+    int64_t padding = (MOST_TILE_ROWS + g.strip_columns + CACHE_LINE / 4) * (padded_rows(&g) + g.pitch);
+    int64_t used = threads_for(work, threads);
+    int64_t all = min64(used * entries, 4 * g.result.rows * g.result.columns + used * padding);
+    return (step_needs){t.used, entries * entry_bytes(&g), all * entry_bytes(&g), work};
 }

@@ -304,7 +304,7 @@ bool gemm_transpose_strip(const gemm_thread *t, window area)
 {
     const gemm_work *work = t->layout->work;
     transposing_function *transpose =
-        cpu_state(t->run->kernel)->functions[work->strips->transposing].transposing;
+        cpu_function_at(t->run->kernel, work->strips->transposing).transposing;
     view codes = view_flipped(t->run->planes[work->strips->plane], !work->strips->plane_flipped);
     window piece = {extent_flipped(area.first, true), extent_flipped(area.size, true)};
     int64_t bytes = divide_up(area.size.rows * codes.bits, 8), done = 0;

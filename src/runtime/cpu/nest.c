@@ -1,7 +1,7 @@
 /* A loop nest's geometry, and its division among threads. */
 #include "runtime/cpu/nest.h"
 
-#include "base/numbers.h"
+#include <assert.h>
 
 enum {
     TILE_ELEMENTS = 8192,    /* Spreads the cost of the calls, and is still near when read again. */
@@ -21,19 +21,26 @@ static int64_t fit_units(int64_t wanted, int64_t unit, int64_t length)
     return min64(max64(round_down(wanted, unit), unit), round_up(length, unit));
 }
 
+static int64_t least_rows(const loop_nest *s, extent area)
+{
+    return min64(max64(s->unit.rows, s->merges ? FEWEST_MERGED_ROWS : 1), area.rows);
+}
+
+static int64_t widest_tile(const loop_nest *s)
+{
+    return max64(s->transposes ? SQUARE_TILE_SIDE : TILE_ELEMENTS, s->rotation);
+}
+
 walker walker_measure(const loop_nest *s, extent whole, extent area)
 {
     extent tile, region;
-    int64_t step = s->step;
-    int64_t least_rows = max64(s->unit.rows, s->merges ? FEWEST_MERGED_ROWS : 1);
-    least_rows = min64(least_rows, area.rows);
-    int64_t widest = max64(s->transposes ? SQUARE_TILE_SIDE : TILE_ELEMENTS, s->rotation);
+    int64_t step = s->step, fewest = least_rows(s, area), widest = widest_tile(s);
 
-    int64_t columns = min64(widest, divide_down(REGION_ELEMENTS, least_rows));
+    int64_t columns = min64(widest, divide_down(REGION_ELEMENTS, fewest));
     region.columns = fit_units(columns, s->unit.columns, area.columns);
     tile.columns = min64(widest, round_up(min64(region.columns, area.columns), step));
     tile.rows = divide_down(TILE_ELEMENTS, tile.columns);
-    int64_t rows = max64(least_rows, divide_down(TILE_ELEMENTS, round_up(region.columns, step)));
+    int64_t rows = max64(fewest, divide_down(TILE_ELEMENTS, round_up(region.columns, step)));
     region.rows = fit_units(rows, s->unit.rows, area.rows);
     tile.rows = s->transposes
                     ? min64(max64(round_down(tile.rows, step), step), round_up(area.rows, step))
@@ -50,16 +57,70 @@ static int64_t blocks_touched(int64_t length, int64_t block, int64_t start_unit)
     return divide_up(length, block) + (start_unit != FPJIT_WHOLE && start_unit % block != 0);
 }
 
+/* The last vector that spreads or folds a row may read past its end. */
+static int64_t overrun_bytes(const loop_nest *s, const buffer *b)
+{
+    return b->spans_region ? 2 * s->step * b->entry_bits / 8 : 0;
+}
+
+static int64_t head_bytes(const loop_nest *s)
+{
+    return s->buffer_count * (int64_t)sizeof(buffer_place) + (int64_t)sizeof(loop_arguments) +
+           s->most_slots * (int64_t)sizeof(slot_argument);
+}
+
+/* The most that walker_measure can give a tile or a region. Their sides never peak together. */
+typedef struct scope_limit {
+    extent sides;
+    int64_t elements;
+} scope_limit;
+
+static scope_limit limit_of_tile(const loop_nest *s, extent area, int64_t widest)
+{
+    int64_t step = s->step, unit = s->transposes ? step : s->unit.rows;
+    int64_t rows = unit == FPJIT_WHOLE ? area.rows : round_up(area.rows, unit);
+    return (scope_limit){{min64(rows, TILE_ELEMENTS / step), min64(widest, round_up(area.columns, step))},
+                         max64(TILE_ELEMENTS, s->transposes ? step * widest : 0)};
+}
+
+static scope_limit limit_of_region(const loop_nest *s, extent area, int64_t widest)
+{
+    int64_t step = s->step, rows = least_rows(s, area);
+    int64_t unit = min64(s->unit.columns, area.columns);
+    return (scope_limit){{min64(area.rows, max64(rows, TILE_ELEMENTS / step)),
+                          round_up(min64(area.columns, max64(widest, unit)), step)},
+                         max64(REGION_ELEMENTS, rows * unit) + rows * step};
+}
+
+static int64_t buffer_bound(const buffer *b, scope_limit scope)
+{
+    extent granule = extent_flipped(b->granule, b->flipped);
+    /* Blocks that are cut at either end, and the padding. */
+    extent spare = {granule.rows - 1 + 2 * (b->block.rows != 1),
+                    granule.columns - 1 + 2 * (b->block.columns != 1)};
+    extent most = {divide_down(scope.sides.rows, b->block.rows),
+                   divide_down(scope.sides.columns, b->block.columns)};
+    int64_t inner = divide_down(divide_down(scope.elements, b->block.rows), b->block.columns);
+    int64_t entries = min64(inner, most.rows * most.columns) + most.rows * spare.columns +
+                      most.columns * spare.rows + spare.rows * spare.columns;
+    return entries * b->entry_bits / 8;
+}
+
+int64_t walker_bound(const loop_nest *s, extent area)
+{
+    scope_limit tile = limit_of_tile(s, area, widest_tile(s)), region = limit_of_region(s, area, widest_tile(s));
+    int64_t used = head_bytes(s);
+    for (const buffer *b = s->buffers; b < s->buffers + s->buffer_count; b++)
+        used += CACHE_LINE + buffer_bound(b, b->spans_region ? region : tile) + overrun_bytes(s, b);
+    return round_up(used, CACHE_LINE);
+}
+
 int64_t walker_place(walker *w, char *scratch)
 {
     const loop_nest *s = w->loop_nest;
-    int64_t places_bytes = s->buffer_count * (int64_t)sizeof(buffer_place);
-    int64_t used = places_bytes + (int64_t)sizeof(loop_arguments) +
-                   s->most_slots * (int64_t)sizeof(slot_argument);
-    if (scratch) {
-        w->places = (buffer_place *)scratch;
-        w->arguments = (loop_arguments *)(scratch + places_bytes);
-    }
+    int64_t used = head_bytes(s);
+    w->places = (buffer_place *)scratch;
+    w->arguments = (loop_arguments *)(w->places + s->buffer_count);
     for (int i = 0; i < s->buffer_count; i++) {
         const buffer *b = &s->buffers[i];
         extent scope = w->tile;
@@ -73,10 +134,8 @@ int64_t walker_place(walker *w, char *scratch)
         int64_t bytes = round_up(entries.rows, b->granule.rows) * pitch;
 
         used = round_up(used, CACHE_LINE);
-        if (scratch)
-            w->places[i] = (buffer_place){(uint8_t *)scratch + used, pitch, bytes, false};
-        /* The last vector that spreads or folds a row may read past its end. */
-        used += bytes + (b->spans_region ? 2 * s->step * b->entry_bits / 8 : 0);
+        w->places[i] = (buffer_place){(uint8_t *)scratch + used, pitch, bytes, false};
+        used += bytes + overrun_bytes(s, b);
     }
     return round_up(used, CACHE_LINE);
 }
@@ -119,24 +178,20 @@ static extent joined(extent whole)
     return (extent){1, whole.rows * whole.columns};
 }
 
-static int threads_for(const fpjit_kernel *kernel, extent whole)
+static int64_t work_of(extent whole)
 {
-    int64_t worthwhile = whole.rows * whole.columns / THREAD_ELEMENTS;
-    return (int)max64(1, min64(worthwhile, pool_threads(kernel->threads)));
+    return whole.rows * whole.columns / (THREAD_ELEMENTS / THREAD_WORK);
 }
 
-step_needs nest_needs(const fpjit_kernel *kernel, const loop_nest *s, const extent *shapes)
+step_needs nest_needs(const loop_nest *s, const extent *shapes)
 {
     extent whole = frame_shape(&s->frame, shapes);
     if (whole.rows == 0 || whole.columns == 0)
-        return (step_needs){0, 1};
-    walker w = walker_measure(s, whole, whole);
-    int64_t bytes = walker_place(&w, NULL);
-    if (blocks_allow_joining(s, whole)) {
-        w = walker_measure(s, joined(whole), joined(whole));
-        bytes = max64(bytes, walker_place(&w, NULL));
-    }
-    return (step_needs){bytes, threads_for(kernel, whole)};
+        return (step_needs){0};
+    int64_t bytes = walker_bound(s, whole);
+    if (s->may_join_rows && whole.rows > 1)
+        bytes = max64(bytes, walker_bound(s, joined(whole)));
+    return (step_needs){bytes, .work = work_of(whole)};
 }
 
 typedef struct shared_nest {
@@ -149,7 +204,8 @@ static void nest_task(void *argument, int thread)
 {
     shared_nest *shared = argument;
     walker w = shared->measured;
-    walker_place(&w, w.run->scratch + thread * w.run->scratch_bytes);
+    int64_t used = walker_place(&w, w.run->scratch + thread * w.run->scratch_bytes);
+    assert(used <= w.run->scratch_bytes);
     for (;;) {
         int64_t first =
             atomic_fetch_add_explicit(&shared->next, shared->claim, memory_order_relaxed);
@@ -184,7 +240,7 @@ void nest_run(const execution *run, const loop_nest *s)
     shared.regions_across = regions.columns;
     shared.region_count = regions.rows * regions.columns;
 
-    int threads = (int)min64(threads_for(run->kernel, whole), shared.region_count);
+    int threads = (int)min64(threads_for(work_of(whole), run->threads), shared.region_count);
     shared.claim = shared.region_count;
     if (threads > 1)
         shared.claim = min64(divide_up(CLAIM_ELEMENTS, region.rows * region.columns),

@@ -2,6 +2,7 @@
 #ifndef FPJIT_RUNTIME_CPU_NEST_H
 #define FPJIT_RUNTIME_CPU_NEST_H
 
+#include "base/numbers.h"
 #include "runtime/cpu/copies.h"
 #include "runtime/cpu/state.h"
 
@@ -11,21 +12,33 @@ typedef struct execution {
     const extent *shapes; /* Of each node of the caller's graph. */
     const view *planes;
     const uint32_t *words;
+    int threads; /* That it may use. */
     char *scratch;
     int64_t scratch_bytes; /* Of each thread. */
+    char *totals;          /* For the blocks of a GEMM. */
 } execution;
 
-/* The scratch that one thread needs, and how many threads are worth using. */
+/* In these, no shape needs less than a smaller one does. */
 typedef struct step_needs {
-    int64_t bytes;
-    int threads;
+    int64_t bytes;            /* Of one thread's scratch. */
+    int64_t block_bytes;      /* Of a GEMM's totals, on one thread. */
+    int64_t all_blocks_bytes; /* The same on all. */
+    int64_t work;             /* Of which a thread is worth waking for THREAD_WORK. */
 } step_needs;
 
-step_needs nest_needs(const fpjit_kernel *kernel, const loop_nest *s, const extent *shapes);
+enum { THREAD_WORK = 64 };
+
+static inline int threads_for(int64_t work, int most)
+{
+    return (int)max64(1, min64(work / THREAD_WORK, most));
+}
+
+step_needs nest_needs(const loop_nest *s, const extent *shapes);
 void nest_run(const execution *run, const loop_nest *s);
 
-step_needs gemm_needs(const fpjit_kernel *kernel, const cpu_step *step, const extent *shapes);
-void gemm_run(const execution *run, const cpu_step *step);
+step_needs gemm_needs(const cpu_step *step, const extent *shapes, int threads);
+/* With those of the next steps that share its A. Returns how many it ran. */
+int gemm_run(const execution *run, const cpu_step *step);
 
 /* ---- For the GEMM, which runs loop nests on pieces of its matrices ---- */
 
@@ -47,7 +60,9 @@ typedef struct walker {
 
 /* Chooses tiles and regions for areas of up to this size. */
 walker walker_measure(const loop_nest *s, extent whole, extent area);
-/* Lays out the scratch and returns its size. With NULL, it only measures. */
+/* No less than the scratch for any area of up to this size. */
+int64_t walker_bound(const loop_nest *s, extent area);
+/* Lays out the scratch and returns its size. */
 int64_t walker_place(walker *w, char *scratch);
 /* The area must start at a multiple of the loop nest's unit. */
 void walker_cover(walker *w, window area);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { WIDEST_STEP = 64, GROUP_QUADS = MOST_GROUP_CODES / 4 };
+enum { GROUP_QUADS = MOST_GROUP_CODES / 4 };
 
 int64_t prepacked_view(const spec *type, part which, extent lines, view *strips)
 {
@@ -20,7 +20,7 @@ int64_t prepacked_view(const spec *type, part which, extent lines, view *strips)
     /* Where entries may straddle words, the kernel reads the word after the last. */
     bool needs_spare = order == WORDS_OF_32 && word_bits % bits != 0;
     int64_t words = divide_up(saturating_multiply(entries, bits), word_bits) + needs_spare;
-    int64_t bytes = dense_view((extent){round_up(lines.rows, WIDEST_STEP) / PREPACKED_COLUMNS,
+    int64_t bytes = dense_view((extent){round_up(lines.rows, FPJIT_PREPACKED_LINES) / PREPACKED_COLUMNS,
                                         saturating_multiply(PREPACKED_COLUMNS, words)},
                                (int)word_bits, strips);
     /* With no stride along its rows, nothing can take it for a plain plane. */
@@ -34,15 +34,11 @@ int64_t prepacked_view(const spec *type, part which, extent lines, view *strips)
 
 static uint8_t *word_of(const view *strips, int64_t line, int64_t word)
 {
+    line += strips->first_line;
     int64_t strip = line / PREPACKED_COLUMNS;
     return (uint8_t *)strips->address + strip / 2 * prepacked_strip_bytes(strips) +
            strip % 2 * strips->odd_strips +
            (word * PREPACKED_COLUMNS + line % PREPACKED_COLUMNS) * order_word_bytes(strips->strips);
-}
-
-bool prepacked_has_special(const view *strips)
-{
-    return *((const char *)strips->address - CACHE_LINE);
 }
 
 /* ---- Groups of 32 entries, which fill `bits` words of 32 bits in any order ---- */
@@ -134,48 +130,106 @@ static void move_group(const view *strips, int64_t line, int64_t number, group *
 /* ---- Making ---- */
 
 /* Only the narrow kernel for bytes asks. */
-static bool holds_special(const format *f, const fpjit_plane *codes)
+static bool holds_special(const format *f, const bound_plane *codes)
 {
-    bool seen[256] = {false}, found = false;
-    for (size_t i = 0; i < codes->bytes && f->bits == 8; i++)
-        seen[((const uint8_t *)codes->data)[i]] = true;
-    for (uint64_t code = 0; code < COUNT_OF(seen); code++)
-        found = found || (seen[code] && !isfinite(format_value(f, code)));
+    bool is_special[256] = {false}, has_any = false, found = false;
+    for (uint64_t code = 0; code < COUNT_OF(is_special) && f->bits == 8; code++)
+        has_any |= is_special[code] = !isfinite(format_value(f, code));
+    for (int64_t row = 0; row < codes->shape.rows && has_any && !found; row++)
+        for (int64_t i = 0; i < codes->shape.columns; i++)
+            found |= is_special[((const uint8_t *)view_address(&codes->view, (extent){row}))[i]];
     return found;
 }
 
-static void fill_strips(const view *strips, const fpjit_plane *dense, int64_t lines)
+/* Nibbles 0 to 3 go to the low halves of the four bytes, and the rest to the high halves. */
+static inline uint32_t nibbles_to_byte_lanes(uint32_t word)
 {
-    int64_t bytes = (int64_t)dense->bytes / lines, group_bytes = 4 * (int64_t)strips->bits;
-    group g = {0};
-    for (int64_t line = 0; line < lines; line++) {
-        for (int64_t done = 0, number = 0; done < bytes; done += group_bytes, number++) {
-            if (bytes - done < group_bytes)
-                g = (group){0};
-            memcpy(g.words, (const char *)dense->data + line * bytes + done,
-                   (size_t)min64(group_bytes, bytes - done));
-            move_group(strips, line, number, &g, true);
+    uint32_t moved = (word ^ word >> 8) & 0x0000ff00;
+    word ^= moved | moved << 8;
+    moved = (word ^ word >> 4) & 0x00f000f0;
+    return word ^ (moved | moved << 4);
+}
+
+static inline void scatter_words(uint8_t *to, const uint8_t *from, int64_t bytes, int size, bool has_nibbles)
+{
+    for (const uint8_t *end = from + bytes; from < end; from += size, to += (int64_t)PREPACKED_COLUMNS * size) {
+        uint32_t word = 0;
+        memcpy(&word, from, (size_t)size);
+        word = has_nibbles ? nibbles_to_byte_lanes(word) : word;
+        memcpy(to, &word, (size_t)size);
+    }
+}
+
+/* Whole groups, where each word stands by itself. Returns how many bytes that was. */
+static int64_t fill_words(const view *strips, int64_t line, const uint8_t *from, int64_t bytes)
+{
+    uint8_t *to = word_of(strips, line, 0);
+    bool has_lanes = strips->strips == BYTE_LANES && strips->bits < 8;
+    if (has_lanes && strips->bits != 4)
+        return 0;
+    if (has_lanes)
+        scatter_words(to, from, bytes, 4, true);
+    else if (strips->strips == WORDS_OF_8)
+        scatter_words(to, from, bytes, 1, false);
+    else if (strips->strips == WORDS_OF_16)
+        scatter_words(to, from, bytes, 2, false);
+    else
+        scatter_words(to, from, bytes, 4, false);
+    return bytes;
+}
+
+static void fill_strips(const view *strips, const bound_plane *rows)
+{
+    int64_t bits = rows->shape.columns * strips->bits, group_bytes = 4 * (int64_t)strips->bits;
+    for (int64_t line = 0; line < rows->shape.rows; line++) {
+        const uint8_t *from = (const uint8_t *)view_address(&rows->view, (extent){line});
+        int64_t done = fill_words(strips, line, from, round_down(bits / 8, group_bytes));
+        for (; 8 * done < bits; done += group_bytes) {
+            int64_t left = min64(bits - 8 * done, 8 * group_bytes);
+            group g = {0};
+            memcpy(g.words, from + done, (size_t)divide_up(left, 8));
+            g.words[left / 32] &= (uint32_t)low_bits((int)(left % 32));
+            move_group(strips, line, done / group_bytes, &g, true);
         }
     }
 }
 
-fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_error *error)
+static void fill_plane(const spec *type, part which, const bound_plane *rows, fpjit_tensor *made)
 {
-    const spec *type = &lines->spec->value;
-    for (part which = PART_CODES; (int)which < spec_count_parts(type); which++) {
-        view strips;
-        int64_t bytes = prepacked_view(type, which, (extent){lines->rows, lines->columns}, &strips);
-        if (bytes < 0)
-            continue;
-        fpjit_plane made = {.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED};
-        TRY(fpjit_memory_allocate(lines->device, made.bytes, &made.data, error));
-        format f = spec_part_format(type, which);
-        *(char *)memset(made.data, 0, made.bytes) =
-            (char)holds_special(&f, tensor_plane(lines, which));
-        strips.address += (uintptr_t)made.data;
-        fill_strips(&strips, tensor_plane(lines, which), lines->rows);
-        tensor_replace_plane(lines, which, made);
+    const fpjit_plane *plane = tensor_plane(made, which);
+    view own;
+    if (plane->layout != FPJIT_LAYOUT_PREPACKED) {
+        dense_view(rows->shape, rows->view.bits, &own);
+        view_gather(&rows->view, (window){.size = rows->shape},
+                    (tile_buffer){plane->data, own.strides.rows / 8, own.bits});
+        return;
     }
+    format f = spec_part_format(type, which);
+    *(char *)memset(plane->data, 0, plane->bytes) = (char)holds_special(&f, rows);
+    prepacked_view(type, which, tensor_shape(made), &own);
+    own.address += (uintptr_t)plane->data;
+    fill_strips(&own, rows);
+}
+
+fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_tensor *made, fpjit_error *error)
+{
+    const spec *type = &made->spec->value;
+    bound_plane planes[PARTS];
+    bound_tensor bound = {planes};
+    fpjit_status status = tensor_bind(lines, &(storage){.type = *type}, false, &bound, error);
+    if (status != FPJIT_OK) {
+        error_prefix(error, "b");
+        return status;
+    }
+    for (part which = PART_CODES; (int)which < bound.count && !extent_is_empty(tensor_shape(made)); which++) {
+        int64_t bytes = prepacked_view(type, which, tensor_shape(made), &(view){0});
+        if (bytes >= 0)
+            *tensor_plane(made, which) = (fpjit_plane){.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED};
+    }
+    TRY(tensor_allocate_planes(made, error));
+    for (part which = PART_CODES; (int)which < bound.count; which++)
+        if (!plane_is_empty(&planes[which]))
+            fill_plane(type, which, &planes[which], made);
     return FPJIT_OK;
 }
 
@@ -216,7 +270,7 @@ void prepacked_gather(const view *from, window piece, tile_buffer to)
         for (int64_t row = 0; row < piece.size.rows; row++) {
             for (int64_t i = 0, count = 0; i < piece.size.columns; i += count) {
                 int64_t line = piece.first.columns + i;
-                count = min64(PREPACKED_COLUMNS - line % PREPACKED_COLUMNS, piece.size.columns - i);
+                count = min64(PREPACKED_COLUMNS - (line + from->first_line) % PREPACKED_COLUMNS, piece.size.columns - i);
                 memcpy(to.data + row * to.pitch + i * to.bits / 8,
                        word_of(from, line, piece.first.rows + row), (size_t)(count * to.bits / 8));
             }

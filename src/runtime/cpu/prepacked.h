@@ -7,7 +7,7 @@
 
 /* These two are the back end's prepack_calls. The view's rows are whole strips. */
 int64_t prepacked_view(const spec *type, part which, extent lines, view *strips);
-fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_error *error);
+fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_tensor *made, fpjit_error *error);
 
 /* A view's strips lie along whichever axis has a stride. */
 static inline int64_t prepacked_strip_bytes(const view *strips)
@@ -15,7 +15,6 @@ static inline int64_t prepacked_strip_bytes(const view *strips)
     return (strips->strides.rows + strips->strides.columns) / 8;
 }
 
-bool prepacked_has_special(const view *strips);
 /* As view_gather. */
 void prepacked_gather(const view *from, window piece, tile_buffer to);
 

@@ -134,7 +134,7 @@ static void run_phase(walker *w, const phase *p, window scope, window region)
         arguments->size = piece.size;
         for (int i = 0; i < at->slot_count; i++)
             arguments->slots[i] = bind_slot(w, &at->slots[i], scope, region);
-        cpu_state(w->run->kernel)->functions[at->function].vector_loop(arguments);
+        cpu_function_at(w->run->kernel, at->function).vector_loop(arguments);
         for (int i = 0; i < at->slot_count; i++)
             if (w->places[at->slots[i].buffer].is_staging)
                 write_back(w, &at->slots[i], scope);

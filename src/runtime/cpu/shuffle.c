@@ -68,6 +68,7 @@ static fpjit_status generate(void *argument, fpjit_error *error)
     cpu_source source = cpu_emit_shuffle(&s->order, own->target, (int)s->step, &job->scratch);
     job->source = source.code;
     own->symbol = source.symbol;
+    own->program.function_count = 1;
     return FPJIT_OK;
 }
 
@@ -82,13 +83,8 @@ static fpjit_status find_kernel(fpjit_context *context, const shuffling *s, fpji
     }
     digest key = digest_extend(digest_extend_string((digest){0}, "shuffle"), sizes, sizeof sizes);
     key = digest_extend(key, o->origins, 8 * s->target_bytes * sizeof *o->origins);
-    *kernel = context_recall(context, key);
-    if (*kernel)
-        return FPJIT_OK;
     compilation job = {.context = context, .generate = generate, .subject = s};
-    TRY(kernel_compile(job, (fpjit_device){FPJIT_CPU}, kernel, error));
-    context_remember(context, key, *kernel);
-    return FPJIT_OK;
+    return kernel_obtain(&job, (fpjit_device){FPJIT_CPU}, key, kernel, error);
 }
 
 static void point_at(const fpjit_records *arrays, size_t count, size_t record, void **pointers)
@@ -144,7 +140,7 @@ fpjit_status fpjit_shuffle_bits(fpjit_context *context, const fpjit_shuffle *shu
         s.step *= 2;
     fpjit_kernel *kernel = NULL;
     TRY(find_kernel(context, &s, &kernel, error));
-    s.function = cpu_state(kernel)->functions->shuffling;
+    s.function = cpu_function_at(kernel, 0).shuffling;
     pool_run(kernel->threads,
              (int)divide_up((int64_t)(records / s.step), (int64_t)steps_a_task(&s)), run_task, &s);
     if (records % s.step)

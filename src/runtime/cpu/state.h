@@ -3,20 +3,24 @@
 #define FPJIT_RUNTIME_CPU_STATE_H
 
 #include "codegen/cpu/program.h"
+#include "os/object.h"
 #include "runtime/kernel.h"
-#include "llvm/module.h"
 
 typedef struct cpu_kernel {
     const cpu_target *target;
-    const llvm_module *llvm;
     cpu_program program;
     const char *symbol; /* In the job's scratch memory. */
-    const cpu_function *functions;
+    loaded_object object;
 } cpu_kernel;
 
 static inline cpu_kernel *cpu_state(const fpjit_kernel *kernel)
 {
     return (cpu_kernel *)kernel->state;
+}
+
+static inline cpu_function cpu_function_at(const fpjit_kernel *kernel, int index)
+{
+    return ((const cpu_function *)cpu_state(kernel)->object.table)[index];
 }
 
 #endif

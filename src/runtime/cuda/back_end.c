@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "codegen/cuda/emit.h"
 #include "codegen/cuda/mma_numerics.h"
+#include "runtime/bundle.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
@@ -12,9 +13,39 @@ static fpjit_status open_compiler(compilation *job, fpjit_error *error)
 {
     cuda_kernel *own = cuda_state(job->kernel);
     TRY(nvrtc_open(own->gpu ? own->gpu->driver->version : 0, &own->nvrtc, error));
-    cuda_target_limit(&own->target, nvrtc_number(own->nvrtc));
+    job->compiler_number = nvrtc_number(own->nvrtc);
+    cuda_target_limit(&own->target, job->compiler_number);
     job->compiler = own->nvrtc->version;
     job->compiler_options = nvrtc_options;
+    return FPJIT_OK;
+}
+
+/* A cubin also runs on later GPUs of its generation, unless it has its architecture's own
+ * instructions, or takes more shared memory than they have. */
+static bool runs_on(const cuda_target *target, const cuda_target *device)
+{
+    return target->capability == device->capability ||
+           (!strchr(target->name, 'a') && target->capability < device->capability &&
+            target->capability / 10 == device->capability / 10 && target->shared_bytes <= device->shared_bytes);
+}
+
+static fpjit_status take_bundled_target(const bundle *kernels, cuda_kernel *own, fpjit_error *error)
+{
+    const bundle_target *best = NULL;
+    for (const bundle_target *t = kernels->targets; t < kernels->targets + kernels->header.target_count; t++) {
+        cuda_target target;
+        if (!cuda_target_is_meant(t->name) || cuda_target_parse(t->name, &target, NULL) != FPJIT_OK ||
+            !runs_on(&target, &own->gpu->target) || (best && strcmp(t->name, best->name) < 0))
+            continue;
+        best = t;
+        own->target = target;
+    }
+    if (!best)
+        return bundle_refuse_target(kernels, own->gpu->target.name, error);
+    cuda_target_limit(&own->target, best->compiler_number);
+    if (best->compiler_number / 100 > own->gpu->driver->version / 1000)
+        return FAIL(error, FPJIT_ERROR_DEVICE, "the bundle's cubins need a driver for CUDA %d, but this one runs CUDA %d",
+                    best->compiler_number / 100, own->gpu->driver->version / 1000);
     return FPJIT_OK;
 }
 
@@ -26,7 +57,10 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
     job->target_name = own->target.name;
     job->device_model = own->gpu->name;
     /* The compiler limits the schedules. If there is none, whatever needs it will say so. */
-    open_compiler(job, NULL);
+    if (job->context->bundle)
+        TRY(take_bundled_target(job->context->bundle, own, error));
+    else
+        open_compiler(job, NULL);
     verdicts_recall(job);
     return FPJIT_OK;
 }
@@ -55,6 +89,7 @@ static void generate(compilation *job)
     fpjit_kernel *kernel = job->kernel;
     own->program = cuda_program_build(&kernel->passes, job->schedules, &job->accesses, &own->target,
                                       &kernel->memory, &job->scratch);
+    own->program.is_batched = kernel->takes_batches;
     job->source = cuda_emit(&own->program, &job->scratch);
 }
 
@@ -106,27 +141,39 @@ static int64_t slab_view(const spec *type, part which, extent lines, view *rows)
     int bits = spec_part_bits(type, PART_CODES);
     if (which != PART_CODES || !spec_has_codes(type) || bits > WIDEST_PREPACKED_CODE)
         return -1;
-    return dense_view((extent){divide_up(lines.rows, SLAB_LINES),
+    int64_t bytes = dense_view((extent){divide_up(lines.rows, SLAB_LINES),
                                SLAB_LINES * round_up(lines.columns, SLAB_TERMS)},
                       bits, rows);
+    rows->strides.columns = 0;
+    return bytes;
 }
 
 /* Slabs would only slow down weights that the narrow skeleton can never take. */
-static fpjit_status suits_slabs(int index, const spec *type, bool *suits, fpjit_error *error)
+static bool suits_slabs(const cuda_target *target, const spec *type)
 {
-    gpu *found = NULL;
-    TRY(gpu_open(index, &found, error));
     const factoring *form = type->written ? &type->written->form : NULL;
     spec seen = !form ? *type : type->is_turned ? spec_transposed(&form->type) : form->type;
     bool has_elements =
         !form || (form->codes_are_elements && !form->offsets &&
                   type->written->decoder->nodes[form->nodes[FACTOR_CODES]].number == PART_CODES);
-    *suits = found->target.capability >= FIRST_WITH_MMA && has_elements &&
+    return target->capability >= FIRST_WITH_MMA && has_elements && slab_view(type, PART_CODES, (extent){0}, &(view){0}) >= 0 &&
              (!seen.scaled || seen.block.columns == FPJIT_WHOLE || seen.block.columns % 16 == 0);
+}
+
+static bool slabs_apply(const compilation *job, const spec *type)
+{
+    return suits_slabs(&cuda_state(job->kernel)->target, type);
+}
+
+static fpjit_status writes_slabs(int index, const spec *type, bool *writes, fpjit_error *error)
+{
+    gpu *found = NULL;
+    TRY(gpu_open(index, &found, error));
+    *writes = suits_slabs(&found->target, type);
     return FPJIT_OK;
 }
 
-static const prepack_calls slabs = {.view = slab_view, .is_written = suits_slabs};
+static const prepack_calls slabs = {.view = slab_view, .lines_a_row = SLAB_LINES, .applies = slabs_apply, .is_written = writes_slabs};
 static const memory_calls gpu_memory = {.allocate = gpu_allocate,
                                         .free = gpu_free,
                                         .copy = gpu_copy,
@@ -151,6 +198,7 @@ const back_end cuda_back_end = {
     .compile = compile,
     .load = load_code,
     .vet = verdicts_require,
+    .export_vetting = probes_export,
     .unload = unload,
     .measure = launch_measure,
     .run = launch_run,

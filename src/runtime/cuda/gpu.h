@@ -68,6 +68,7 @@ extern const stream_calls gpu_streams;
 struct gpu_module {
     gpu *device;
     CUmodule handle;
+    CUdeviceptr zeros;        /* If it has a product: they stand in for the planes that K = 0 empties. */
     atomic_bool was_captured; /* Into a graph, which may run it at any later time. */
     gpu_module *next_retired;
     CUfunction steps[];
@@ -93,7 +94,7 @@ static inline cuda_kernel *cuda_state(const fpjit_kernel *kernel)
 }
 
 /* The back end's own two. */
-workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes);
+workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes, int64_t members);
 fpjit_status launch_run(const struct bound_run *run, fpjit_error *error);
 /* A run with a workspace of its own, and with copies of the tensors in the host's memory. */
 fpjit_status staged_run(struct bound_run *run, fpjit_error *error);

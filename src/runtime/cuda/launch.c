@@ -1,12 +1,12 @@
 /* Puts a run on the caller's stream. Nothing here allocates, loads or waits, so it can be captured.
  *
- * The workspace holds a line of zeros if a GEMM has K = 0, and then the stored values. */
+ * The workspace holds the stored values, each with its copies for all members of a batch. */
 #include "base/numbers.h"
 #include "codegen/cuda/mma.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/run.h"
 
-enum { ZEROS_BYTES = 64, LONGEST_GRID_Y = 65535 };
+enum { LONGEST_GRID_SIDE = 65535 /* Of its y and z. */ };
 
 #define LONGEST_MAPPED_STRIDE (INT64_C(1) << 40)
 
@@ -16,7 +16,7 @@ typedef struct launcher {
     const cuda_driver *driver;
     CUstream stream;
     uintptr_t workspace;
-    int64_t starts[MOST_STORAGES]; /* Of each stored value. */
+    int64_t starts[MOST_STORAGES + 1]; /* Of each stored value, and then their end. */
 } launcher;
 
 /* The kernel's argument ends with the run's words, straight after the planes that it has. */
@@ -27,7 +27,12 @@ typedef struct launch {
     uint32_t room_for_words[MOST_WORDS];
 } launch;
 
-/* The second argument of a wgmma kernel. The others take only the first. */
+typedef struct launch_batch {
+    launch_members members;
+    launch_move moves[MOST_STEP_PLANES];
+} launch_batch;
+
+/* The last argument of a wgmma kernel. */
 typedef struct tensor_maps {
     CUtensorMap maps[2];
     uint32_t is_mapped[2];
@@ -38,51 +43,72 @@ static int64_t depth_of(const cuda_step *step, const extent *shapes)
     return step->gemm ? frame_shape(&step->terms, shapes).columns : 0;
 }
 
-/* Such a GEMM still reads scales, to multiply a total of 0. */
-static bool needs_zeros(const cuda_program *program, const extent *shapes)
-{
-    for (int i = 0; i < program->step_count; i++)
-        if (program->steps[i].gemm && depth_of(&program->steps[i], shapes) == 0)
-            return true;
-    return false;
-}
-
 /* With `starts` NULL, it only measures. */
-static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *shapes,
+static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *shapes, int64_t members,
                                    int64_t *starts)
 {
     const pass_list *p = &kernel->passes;
-    int64_t used = needs_zeros(&cuda_state(kernel)->program, shapes) ? ZEROS_BYTES : 0;
+    int64_t used = 0;
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
         view unused[PARTS];
-        if (starts)
-            starts[i] = used;
-        used = storage_place(&p->storages[i], shapes, WIDEST_ACCESS, 0, used, unused);
+        int64_t start = used, bytes = storage_place(&p->storages[i], shapes, WIDEST_ACCESS, 0, 0, unused);
+        used = saturating_add(used, saturating_multiply(bytes, members));
+        if (starts) {
+            starts[i] = start;
+            starts[i + 1] = used;
+        }
     }
     return used;
 }
 
-workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes)
+workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes, int64_t members)
 {
-    int64_t used = place_stored_values(kernel, shapes, NULL);
+    int64_t used = place_stored_values(kernel, shapes, members, NULL);
     /* The last line lets the start be aligned. */
-    return (workspace_needs){used ? used + WORKSPACE_ALIGNMENT : 0};
+    return (workspace_needs){used ? saturating_add(used, WORKSPACE_ALIGNMENT) : 0};
 }
 
-/* Turned the way that its codes lie in memory. */
+static bool is_port(const launcher *l, int plane)
+{
+    return storage_of_plane(plane) < l->passes->input_count + l->passes->output_count;
+}
+
+static bool is_empty(const launcher *l, int plane)
+{
+    const storage *s = &l->passes->storages[storage_of_plane(plane)];
+    return extent_is_empty(spec_part_shape(&s->type, part_of_plane(plane), frame_shape(&s->frame, l->run->shapes)));
+}
+
+/* Turned the way that its codes lie in memory. A GEMM with K = 0 still reads scales, to multiply a
+ * total of 0. */
 static view plane_view(const launcher *l, int plane)
 {
     int index = storage_of_plane(plane);
     const storage *s = &l->passes->storages[index];
-    if (extent_is_empty(spec_part_shape(&s->type, part_of_plane(plane),
-                                        frame_shape(&s->frame, l->run->shapes))))
-        return (view){.address = l->workspace};
-    if (index < l->passes->input_count + l->passes->output_count)
+    if (is_empty(l, plane))
+        return (view){.address = cuda_state(l->run->kernel)->module->zeros};
+    if (is_port(l, plane))
         return view_flipped(l->run->ports[index].planes[part_of_plane(plane)].view,
                             s->layout.flipped);
     view planes[PARTS];
     storage_place(s, l->run->shapes, WIDEST_ACCESS, l->workspace, l->starts[index], planes);
     return view_flipped(planes[part_of_plane(plane)], s->layout.flipped);
+}
+
+static launch_move plane_move(const launcher *l, int plane)
+{
+    int index = storage_of_plane(plane);
+    launch_move made = {.every = 1, .last_index = INT32_MAX};
+    if (is_empty(l, plane))
+        return made;
+    if (!is_port(l, plane)) {
+        made.bytes = (l->starts[index + 1] - l->starts[index]) / l->run->batch.count;
+        return made;
+    }
+    const bound_tensor *port = &l->run->ports[index];
+    plane_step step = port->planes[part_of_plane(plane)].step;
+    return (launch_move){(uintptr_t)port->indexes, step.bytes, (uint32_t)step.every,
+                         (uint32_t)step.lines, (uint32_t)port->last_index};
 }
 
 /* The length of a plane's rows, if the step's have this length. 0 if it has but one entry. */
@@ -129,8 +155,8 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
 
     extent regions = extent_grid(made->sizes.shape, step->schedule.region);
     regions.rows += made->sizes.tail_columns > 0;
-    int64_t layers = max64(1, divide_up(regions.rows, LONGEST_GRID_Y));
-    if (regions.columns > INT32_MAX || layers > LONGEST_GRID_Y)
+    int64_t layers = max64(1, divide_up(regions.rows, LONGEST_GRID_SIDE));
+    if (regions.columns > INT32_MAX || layers > LONGEST_GRID_SIDE)
         return FAIL(error, FPJIT_ERROR_SHAPE,
                     "these shapes need more thread blocks than a GPU can launch");
     made->grid[0] = count ? (unsigned)regions.columns : 0;
@@ -140,9 +166,10 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
 }
 
 /* Encoding a map is arithmetic on the host. The kernel copies what no map can describe. */
-static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *step,
+static fpjit_status map_operands(const launcher *l, const cuda_step *step,
                                  const launch *made, tensor_maps *maps, fpjit_error *error)
 {
+    const cuda_driver *driver = l->driver;
     const mma_gemm *gemm = step->gemm ? step->gemm->mma : NULL;
     if (!gemm || !mma_skeletons[gemm->layout.shape.kind].takes_tensor_maps)
         return FPJIT_OK;
@@ -153,7 +180,8 @@ static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *ste
         launch_plane p = made->planes[gemm->slots[side]];
         int64_t lines = extent_flipped(made->sizes.shape, side == GEMM_B).rows;
         int64_t stride = lines == 1 ? round_up(depth * bytes, WIDEST_ACCESS) : p.strides.rows;
-        maps->is_mapped[side] = supply->route == ROUTE_DIRECT && depth > 0 &&
+        bool moves = l->run->batch.inputs && plane_move(l, step->planes[gemm->slots[side]].plane).bytes;
+        maps->is_mapped[side] = supply->route == ROUTE_DIRECT && depth > 0 && !moves &&
                                 max64(depth, lines) <= INT32_MAX && p.strides.columns == bytes &&
                                 stride >= depth * bytes && stride < LONGEST_MAPPED_STRIDE &&
                                 (p.address | (uint64_t)stride) % WIDEST_ACCESS == 0;
@@ -170,6 +198,34 @@ static fpjit_status map_operands(const cuda_driver *driver, const cuda_step *ste
     return FPJIT_OK;
 }
 
+static fpjit_status launch_grid(const launcher *l, int index, const launch *made, unsigned members,
+                                void **arguments, fpjit_error *error)
+{
+    const cuda_kernel *own = cuda_state(l->run->kernel);
+    const cuda_step *step = &own->program.steps[index];
+    return DRIVER_CALL(l->driver, error, cuLaunchKernel, own->module->steps[index],
+                       made->grid[0], made->grid[1], made->grid[2] * members,
+                       (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,
+                       l->stream, arguments, NULL);
+}
+
+/* It is not inlined, so that only batches need its stack. */
+__attribute__((noinline)) static fpjit_status launch_members_of(const launcher *l, int index, launch *made,
+                                                                tensor_maps *maps, fpjit_error *error)
+{
+    const cuda_step *step = &cuda_state(l->run->kernel)->program.steps[index];
+    launch_batch batch;
+    for (int i = 0; i < step->plane_count; i++)
+        batch.moves[i] = l->run->batch.inputs ? plane_move(l, step->planes[i].plane) : (launch_move){.every = 1};
+    int64_t count = l->run->batch.count, most = LONGEST_GRID_SIDE / made->grid[2];
+    for (int64_t first = 0; first < count; first += most) {
+        batch.members = (launch_members){(uint32_t)first, made->grid[2], l->run->draws};
+        TRY(launch_grid(l, index, made, (unsigned)min64(most, count - first),
+                        (void *[]){&made->sizes, &batch, maps}, error));
+    }
+    return FPJIT_OK;
+}
+
 static fpjit_status launch_step(const launcher *l, int index, launch *made, fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
@@ -181,24 +237,17 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
                (size_t)step->plane_count * sizeof(launch_plane),
            l->run->words, sizeof l->run->words);
     tensor_maps maps;
-    TRY(map_operands(l->driver, step, made, &maps, error));
-    return DRIVER_CALL(l->driver, error, cuLaunchKernel, cuda_state(kernel)->module->steps[index],
-                       made->grid[0], made->grid[1], made->grid[2],
-                       (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,
-                       l->stream, (void *[]){&made->sizes, &maps}, NULL);
+    TRY(map_operands(l, step, made, &maps, error));
+    return kernel->takes_batches ? launch_members_of(l, index, made, &maps, error)
+                                 : launch_grid(l, index, made, 1, (void *[]){&made->sizes, &maps}, error);
 }
 
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
 {
     const pass_list *p = l->passes;
-    if (needs_zeros(&cuda_state(l->run->kernel)->program, l->run->shapes))
-        TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async, l->workspace, 0, ZEROS_BYTES,
-                        l->stream));
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
-        const storage *s = &p->storages[i];
-        extent shape = frame_shape(&s->frame, l->run->shapes);
-        size_t bytes = (size_t)(shape.rows * shape.columns * storage_code_bits(s) / 8);
-        if (s->holds_keys && bytes)
+        size_t bytes = (size_t)(l->starts[i + 1] - l->starts[i]);
+        if (p->storages[i].holds_keys && bytes)
             TRY(DRIVER_CALL(l->driver, error, cuMemsetD8Async,
                             l->workspace + (uintptr_t)l->starts[i], 0, bytes, l->stream));
     }
@@ -208,6 +257,8 @@ static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
 static fpjit_status check_addresses(const launcher *l, const gpu *device, fpjit_error *error)
 {
     for (int i = 0; i < l->passes->input_count + l->passes->output_count; i++) {
+        if (l->run->batch.inputs && l->run->ports[i].indexes)
+            TRY(run_blame_port(l->run->kernel, i, gpu_check_reach(device, (uintptr_t)l->run->ports[i].indexes, "indexes", error), error));
         for (int which = 0; which < l->run->ports[i].count; which++) {
             const bound_plane *plane = &l->run->ports[i].planes[which];
             if (!plane_is_empty(plane))
@@ -247,12 +298,14 @@ static fpjit_status launch_all(const launcher *l, fpjit_error *error)
 fpjit_status launch_run(const bound_run *run, fpjit_error *error)
 {
     const gpu *device = cuda_state(run->kernel)->module->device;
+    if (run->batch.count == 0)
+        return FPJIT_OK;
     launcher l;
     l.run = run;
     l.passes = &run->kernel->passes;
     l.driver = device->driver;
     l.stream = run->arguments.stream;
     l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, WORKSPACE_ALIGNMENT);
-    place_stored_values(run->kernel, run->shapes, l.starts);
+    place_stored_values(run->kernel, run->shapes, run->batch.count, l.starts);
     RETURN_ON_GPU(device, launch_all(&l, error), error);
 }

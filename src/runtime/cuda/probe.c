@@ -8,7 +8,9 @@
 #include "ir/arithmetic.h"
 #include "reference/reference.h"
 #include "runtime/back_end.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/device.h"
+#include "runtime/export.h"
 #include "runtime/tensor.h"
 
 enum { ROWS = 136, COLUMNS = 96, DEPTH = 400, A = 0, B = 1, RESULT = 2 };
@@ -61,34 +63,62 @@ static void fill_plane(fpjit_tensor *t, part which, uint64_t seed)
     }
 }
 
-static fpjit_status make_port(probe *p, int port, const char *written, extent shape,
-                              bool transposed, fpjit_error *error)
+static fpjit_status describe_port(probe *p, int port, const char *written, extent shape,
+                                  bool transposed, fpjit_error *error)
 {
     fpjit_tensor *t = &p->at_home[port];
     shape = extent_flipped(shape, transposed);
     TRY(fpjit_spec_parse(written, &p->specs[port], error));
-    TRY(fpjit_tensor_allocate(t, sizeof *t, p->specs[port], shape.rows, shape.columns, error));
+    TRY(fpjit_tensor_describe(t, sizeof *t, p->specs[port], shape.rows, shape.columns, error));
     t->transposed = transposed;
+    return FPJIT_OK;
+}
+
+static fpjit_status describe(probe *p, probe_case c, fpjit_error *error)
+{
+    TRY(describe_port(p, A, c.a, (extent){ROWS, DEPTH}, false, error));
+    TRY(describe_port(p, B, c.b, (extent){DEPTH, COLUMNS}, !c.has_b_by_rows, error));
+    TRY(describe_port(p, RESULT, "f32", (extent){ROWS, COLUMNS}, false, error));
+    p->graph = fpjit_graph_create();
+    fpjit_value operands[2];
+    for (int port = A; port <= B; port++)
+        operands[port] =
+            graph_add(p->graph, (node){.op = OP_INPUT, .type = tensor_type(&p->at_home[port])}, NULL);
+    fpjit_gemm_options options = {.size = sizeof options, .accumulator = c.accumulator};
+    fpjit_graph_output(p->graph, NULL,
+                       fpjit_graph_gemm(p->graph, operands[A], operands[B], &options));
+    return FPJIT_OK;
+}
+
+static fpjit_status fill_port(probe *p, int port, fpjit_error *error)
+{
+    fpjit_tensor *t = &p->at_home[port];
+    TRY(tensor_allocate_planes(t, error));
     for (part which = PART_CODES; (int)which < PARTS; which++)
         if (tensor_plane(t, which)->bytes)
             fill_plane(t, which, (uint64_t)(PARTS * port + (int)which) << 32);
     return fpjit_tensor_clone(p->device, &p->there[port], sizeof p->there[port], t, NULL, error);
 }
 
-static fpjit_status set_up(probe *p, probe_case c, fpjit_error *error)
+static void probe_free(probe *p)
 {
-    TRY(make_port(p, A, c.a, (extent){ROWS, DEPTH}, false, error));
-    TRY(make_port(p, B, c.b, (extent){DEPTH, COLUMNS}, !c.has_b_by_rows, error));
-    TRY(make_port(p, RESULT, "f32", (extent){ROWS, COLUMNS}, false, error));
-    p->graph = fpjit_graph_create();
-    fpjit_value operands[2];
-    for (int port = A; port <= B; port++)
-        operands[port] =
-            graph_add(p->graph, (node){.op = OP_INPUT, .type = tensor_type(&p->there[port])}, NULL);
-    fpjit_gemm_options options = {.size = sizeof options, .accumulator = c.accumulator};
-    fpjit_graph_output(p->graph, NULL,
-                       fpjit_graph_gemm(p->graph, operands[A], operands[B], &options));
-    return FPJIT_OK;
+    for (int port = A; port <= RESULT; port++) {
+        fpjit_tensor_free(&p->at_home[port]);
+        fpjit_tensor_free(&p->there[port]);
+        fpjit_spec_free(p->specs[port]);
+    }
+    fpjit_tensor_free(&p->found[0]);
+    fpjit_tensor_free(&p->found[1]);
+    fpjit_prepacked_free(p->prepacked);
+    fpjit_graph_free(p->graph);
+}
+
+static fpjit_status request_of(const probe *p, const char *schedule, const fpjit_tensor *inputs,
+                               const fpjit_tensor *result, compilation *job, fpjit_error *error)
+{
+    fpjit_prepare_options options = {sizeof options, p->device, inputs, result, 2, 1, .schedule = schedule};
+    *job = (compilation){.context = p->context, .graph = p->graph, .is_vetting = true};
+    return request_read(job, &options, back_end_of(p->device), error);
 }
 
 static fpjit_status launch(probe *p, const char *schedule, const fpjit_tensor *b,
@@ -96,13 +126,11 @@ static fpjit_status launch(probe *p, const char *schedule, const fpjit_tensor *b
 {
     fpjit_tensor inputs[2] = {p->there[A], *b};
     const fpjit_tensor *result = &p->there[RESULT];
-    fpjit_prepare_options options = {sizeof options,      p->device, inputs, result, 2, 1,
-                                     .schedule = schedule};
-    compilation job = {.context = p->context, .graph = p->graph};
+    compilation job;
     fpjit_kernel *kernel = NULL;
     TRY(fpjit_memory_copy(p->device, result->codes.data, (fpjit_device){FPJIT_CPU},
                           p->at_home[RESULT].codes.data, result->codes.bytes, NULL, error));
-    TRY(request_read(&job, &options, back_end_of(p->device), error));
+    TRY(request_of(p, schedule, inputs, result, &job, error));
     TRY(kernel_compile(job, p->device, &kernel, error));
     fpjit_status status =
         fpjit_run(kernel, &(fpjit_arguments){sizeof(fpjit_arguments), inputs, result, 2, 1}, error);
@@ -126,7 +154,9 @@ static bool results_differ(const probe *p, fpjit_error *reason)
 static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *has_failed,
                             fpjit_error *error)
 {
-    TRY(set_up(p, case_for(kind, type), error));
+    TRY(describe(p, case_for(kind, type), error));
+    for (int port = A; port <= RESULT; port++)
+        TRY(fill_port(p, port, error));
     fpjit_tensor b = p->there[B];
     TRY(launch(p, "tiled", &b, error));
     TRY(fpjit_tensor_clone(the_host, &p->found[0], sizeof p->found[0], &p->there[RESULT], NULL,
@@ -152,14 +182,35 @@ fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_ske
     probe p = {context, device};
     *has_failed = false;
     fpjit_status status = compare(&p, kind, type, has_failed, error);
-    for (int port = A; port <= RESULT; port++) {
-        fpjit_tensor_free(&p.at_home[port]);
-        fpjit_tensor_free(&p.there[port]);
-        fpjit_spec_free(p.specs[port]);
-    }
-    fpjit_tensor_free(&p.found[0]);
-    fpjit_tensor_free(&p.found[1]);
-    fpjit_prepacked_free(p.prepacked);
-    fpjit_graph_free(p.graph);
+    probe_free(&p);
     return status;
+}
+
+static fpjit_status export_probe(probe *p, const char *target, const mma_layout *wanted, fpjit_error *error)
+{
+    mma_skeleton kind = wanted->shape.kind;
+    compilation job;
+    TRY(describe(p, case_for(kind, wanted->numerics.sides[GEMM_A].type), error));
+    TRY(request_of(p, "tiled", p->at_home, &p->at_home[RESULT], &job, error));
+    TRY(export_job(job, target, error));
+    if (kind == MMA_NARROW) {
+        TRY(export_prepacking(p->context, target, &p->specs[B]->value, false, true, error));
+        p->at_home[B].codes.layout = FPJIT_LAYOUT_PREPACKED;
+    }
+    TRY(request_of(p, mma_skeletons[kind].probe_schedule, p->at_home, &p->at_home[RESULT], &job, error));
+    return export_job(job, target, error);
+}
+
+fpjit_status probes_export(const compilation *job, fpjit_error *error)
+{
+    const cuda_program *program = &cuda_state(job->kernel)->program;
+    for (const cuda_step *step = program->steps; step < program->steps + program->step_count; step++) {
+        if (!step->gemm || !step->gemm->mma)
+            continue;
+        probe p = {job->context, {FPJIT_CUDA}};
+        fpjit_status status = export_probe(&p, job->target_name, &step->gemm->mma->layout, error);
+        probe_free(&p);
+        TRY(status);
+    }
+    return FPJIT_OK;
 }

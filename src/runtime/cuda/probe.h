@@ -10,6 +10,9 @@
 fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_skeleton kind,
                             mma_type type, bool *has_failed, fpjit_error *error);
 
+/* Exports what probing the variants of that kernel will run. */
+fpjit_status probes_export(const compilation *job, fpjit_error *error);
+
 /* Tells the job's target of the variants that failed, in this process or in the disk cache. */
 void verdicts_recall(compilation *job);
 /* Probes those of the kernel's variants that have no verdict, and fails unless all have passed. */

@@ -21,6 +21,7 @@ typedef struct staging {
     CUstream stream;
     host_plane planes[MOST_PORT_PLANES];
     int count;
+    size_t index_offsets[MOST_PORTS];
 } staging;
 
 static int by_start(const void *a, const void *b)
@@ -29,7 +30,13 @@ static int by_start(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* Returns the bytes that all spans take. */
+static size_t bytes_of_indexes(const bound_run *run, int input)
+{
+    const bound_tensor *port = &run->ports[input];
+    return run->batch.inputs && port->indexes && port->is_on_host ? (size_t)run->batch.count * sizeof(int32_t) : 0;
+}
+
+/* Returns the bytes that all spans take, with a batch's indexes. */
 static size_t lay_out_spans(staging *s)
 {
     const pass_list *p = &s->run->kernel->passes;
@@ -52,7 +59,12 @@ static size_t lay_out_spans(staging *s)
             used = at->offset + at->bytes;
         }
     }
-    return (size_t)round_up((int64_t)used, SPAN_ALIGNMENT);
+    used = (size_t)round_up((int64_t)used, SPAN_ALIGNMENT);
+    for (int i = 0; i < p->input_count; i++) {
+        s->index_offsets[i] = used;
+        used += (size_t)round_up((int64_t)bytes_of_indexes(s->run, i), SPAN_ALIGNMENT);
+    }
+    return used;
 }
 
 /* An output's span comes back whole, so what lies in its gaps must go there first. */
@@ -72,6 +84,13 @@ static fpjit_status run_copies(const staging *s, CUdeviceptr memory, fpjit_error
         if (!at->is_output || has_gaps(at))
             TRY(DRIVER_CALL(s->driver, error, cuMemcpyAsync, at->bound->start, at->start, at->bytes,
                             s->stream));
+    }
+    for (int i = 0; i < s->run->kernel->passes.input_count; i++) {
+        if (!bytes_of_indexes(s->run, i))
+            continue;
+        TRY(DRIVER_CALL(s->driver, error, cuMemcpyAsync, memory + s->index_offsets[i],
+                        (uintptr_t)s->run->ports[i].indexes, bytes_of_indexes(s->run, i), s->stream));
+        s->run->ports[i].indexes = (const int32_t *)(memory + s->index_offsets[i]);
     }
     TRY(launch_run(s->run, error));
     for (const host_plane *at = s->planes; at < s->planes + s->count; at++)
@@ -112,6 +131,8 @@ static fpjit_status run_in_own_memory(staging *s, const gpu *device, fpjit_error
 
 fpjit_status staged_run(bound_run *run, fpjit_error *error)
 {
+    if (run->batch.count == 0)
+        return FPJIT_OK;
     const gpu *device = cuda_state(run->kernel)->module->device;
     staging s;
     s.run = run;

@@ -1,6 +1,7 @@
 /* What the probes found: a bit for each variant, kept with the GPU and in the disk cache. */
 #include "codegen/cuda/mma.h"
 #include "codegen/cuda/templates.h"
+#include "runtime/bundle.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
@@ -17,10 +18,11 @@ static digest key_of(const fpjit_context *context, const gpu *device)
 {
     const nvrtc *compiler = NULL;
     if (!context->disk.directory ||
-        nvrtc_open(device->driver->version, &compiler, NULL) != FPJIT_OK)
+        (!context->bundle && nvrtc_open(device->driver->version, &compiler, NULL) != FPJIT_OK))
         return (digest){0};
+    digest_text of_bundle = digest_spell(context->bundle ? context->bundle->header.checksum : (digest){0});
     const char *const parts[] = {"verdicts",          FPJIT_VERSION,     device->name,
-                                 device->target.name, compiler->version, MMA_TEMPLATES,
+                                 device->target.name, compiler ? compiler->version : of_bundle.digits, MMA_TEMPLATES,
                                  template_mma,        template_wgmma};
     digest key = {(uint64_t)device->driver->version};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)

@@ -11,6 +11,12 @@ static void module_free(ptx_module *module)
     free(module);
 }
 
+static bool runs_on(const ptx_module *module, int capability)
+{
+    return module->capability == capability ||
+           (module->capability / 10 == 8 && capability / 10 == 8 && module->capability < capability);
+}
+
 CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
 {
     BEGIN(NEEDS_NO_CAPTURE);
@@ -21,7 +27,7 @@ CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
     CUresult result = CUDA_SUCCESS;
     if (!ptx_parse(image, module, &t))
         result = refuse(CUDA_ERROR_INVALID_PTX, t.message);
-    else if (module->capability != current_context()->capability)
+    else if (!runs_on(module, current_context()->capability))
         result = refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "the code is for another architecture");
     if (result != CUDA_SUCCESS) {
         module_free(module);
@@ -55,6 +61,15 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule loaded, const char *
             return CUDA_SUCCESS;
     }
     return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule loaded, const char *name)
+{
+    BEGIN(NEEDS_NO_CAPTURE);
+    if (bytes)
+        return refuse(CUDA_ERROR_NOT_SUPPORTED, "the sizes of globals are not kept");
+    *address = ((const ptx_module *)loaded)->zeros;
+    return *address && strcmp(name, "fpjit_zeros") == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)

@@ -156,6 +156,8 @@ static void declare_data(parser *p)
         for (int i = 0; i < place.bytes && (i == 0 || accept(p, ",")); i++)
             m->data[place.offset + i] = (uint8_t)number(p);
         expect(p, "}");
+    } else if (strcmp(p->symbols[p->symbol_count - 1].name, "fpjit_zeros") == 0) {
+        m->zeros = p->symbols[p->symbol_count - 1].address;
     } else {
         p->symbol_count--;
     }

@@ -134,6 +134,7 @@ typedef struct ptx_module {
     uint64_t *constants;
     uint8_t *data; /* Its read-only arrays. */
     int data_bytes;
+    uint64_t zeros; /* The one of those that the host asks for. */
     int instruction_count, function_count, constant_count, register_count, local_bytes;
     int gpu, pending_launches; /* The driver's. */
 } ptx_module;
