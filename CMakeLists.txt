@@ -18,7 +18,8 @@ add_library(fpjit SHARED)
 target_link_libraries(fpjit PRIVATE fpjit_core)
 target_include_directories(fpjit PUBLIC "$<BUILD_INTERFACE:${FPJIT_ROOT}/include>")
 # Our fork handlers and threads must not outlive the code that they run.
-target_link_options(fpjit PRIVATE ${no_undefined_symbols} LINKER:-z,nodelete LINKER:--gc-sections)
+target_link_options(fpjit PRIVATE ${no_undefined_symbols} LINKER:-z,nodelete LINKER:--gc-sections
+    LINKER:-Bsymbolic-functions)
 add_library(fpjit::fpjit ALIAS fpjit)
 
 if(FPJIT_BUILD_COMPILER)

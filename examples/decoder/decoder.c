@@ -22,14 +22,14 @@ static const char attend[] = "%all = gemm(%q, %k.T) * %attention_scale\n"
                              "%e = exp(%scores - block_max(%scores, row))\n"
                              "%y = gemm(%e, %v) / block_sum(%e, row)\n";
 
-static const char finish[] = "%h = %x + gemm(cast(%attended, activation), %wo.T)\n" NORMALIZE("%h")
+static const char finish[] = "%h = gemm cast(%attended, activation), %wo.T, c=%x\n" NORMALIZE("%h")
     "%g = gemm(%a, %wg.T)\n"
     "%m = cast(%g / (1 + exp(-%g)) * gemm(%a, %wu.T), activation)\n"
-    "%y = %h + gemm(%m, %wd.T)\n";
+    "%y = gemm %m, %wd.T, c=%h\n";
 
 static const char predict[] = NORMALIZE("%x") "%y = gemm(%a, %w.T)\n";
 
-enum { PROJECT, ROTATE_Q, ROTATE_K, ATTEND, FINISH, PREDICT, STEPS, MOST_PORTS = 8 };
+enum { PROJECT, ROTATE_Q, ROTATE_K, ATTEND, FINISH, PREDICT, STEPS, MOST_PORTS = 8, ATTENDING_TOKENS = 64 };
 
 struct decoder {
     const model *m;
@@ -49,6 +49,7 @@ typedef struct port {
     const char *name;
     fpjit_tensor tensor;
     fpjit_window window;
+    bool is_column; /* It has one entry for each row of the others. */
 } port;
 
 static void declare_type(FILE *text, const char *name, const fpjit_spec *spec)
@@ -69,7 +70,10 @@ static fpjit_graph *parse(const decoder *d, const char *program, const port *por
     for (size_t i = 0; i < a->input_count + a->output_count; i++) {
         fputs(i == a->input_count ? program : "", text);
         declare_type(text, ports[i].name, ports[i].tensor.spec);
-        fprintf(text, i < a->input_count ? "%%%1$s = input %1$s\n" : "%%to_%1$s = cast(%%%1$s, %1$s)\noutput %%to_%1$s\n", ports[i].name);
+        if (i < a->input_count)
+            fprintf(text, "%%%1$s = input %1$s%2$s\n", ports[i].name, ports[i].is_column ? " per row" : "");
+        else
+            fprintf(text, "%%to_%1$s = cast(%%%1$s, %1$s)\noutput %%to_%1$s\n", ports[i].name);
     }
     fclose(text);
     fpjit_graph *graph = NULL;
@@ -80,7 +84,7 @@ static fpjit_graph *parse(const decoder *d, const char *program, const port *por
 
 /* The last ports are the outputs. The very tensors that a kernel will run on serve as its examples,
  * so it is prepared for their layouts, prepacked or not, and tuned for their shapes. */
-static void run(decoder *d, fpjit_kernel **kernels, const char *program, int64_t members,
+static void run(decoder *d, fpjit_kernel **kernel, const char *program, int64_t members,
                 const port *ports, size_t inputs, size_t outputs)
 {
     fpjit_tensor tensors[MOST_PORTS];
@@ -94,7 +98,6 @@ static void run(decoder *d, fpjit_kernel **kernels, const char *program, int64_t
     a.inputs = tensors, a.input_count = inputs;
     a.outputs = tensors + inputs, a.output_count = outputs;
     a.batch = members ? &batch : NULL;
-    fpjit_kernel **kernel = &kernels[tensors[0].rows > 1];
     if (!d->is_preparing) {
         CHECK(fpjit_run(*kernel, &a, &error));
         return;
@@ -150,7 +153,7 @@ static void set_positions(const decoder *d, int64_t count)
 static void run_rotation(decoder *d, fpjit_kernel **kernels, int64_t first, fpjit_tensor y)
 {
     int64_t count = y.rows, columns = y.columns, distance = partner_distance(d->m);
-    run(d, kernels, rotate, 0,
+    run(d, &kernels[count > 1], rotate, 0,
         (port[]){{"x", slice(d->qk, 0, count, first, columns)},
                  {"ahead", slice(d->qk, 0, count, first + distance, columns)},
                  {"behind", slice(d->qk, 0, count, first - distance, columns)},
@@ -161,6 +164,33 @@ static void run_rotation(decoder *d, fpjit_kernel **kernels, int64_t first, fpji
         6, 1);
 }
 
+/* A batch with a member for each head. Indexes let several heads share keys and values. A few
+ * tokens at a time spares most of the scores that would be masked. */
+static void run_attention(decoder *d, fpjit_kernel **kernels, const fpjit_tensor *cache, int64_t count)
+{
+    int64_t size = d->m->head_size, group = d->m->heads / d->m->kv_heads;
+    for (int64_t done = 0, some = 0; done < count; done += some) {
+        some = count - done < ATTENDING_TOKENS ? count - done : ATTENDING_TOKENS;
+        fpjit_tensor q = rows(d->q, done, some), y = rows(d->attended, done, some);
+        fpjit_tensor position = rows(d->position, done, some);
+        fpjit_window own = {.columns = size, .column_step = size};
+        fpjit_window shared = {d->length + done + some, size, .column_step = size, .indexes = d->kv_head_of};
+        /* For one token, the heads that share can be the rows of one member. */
+        if (some == 1) {
+            q.rows = y.rows = d->m->heads;
+            q.columns = y.columns = size;
+            own = (fpjit_window){.rows = group, .row_step = group};
+            shared.indexes = NULL;
+            position.rows = group;
+            position.codes.layout = FPJIT_LAYOUT_ROWS; /* With a stride of 0. */
+        }
+        run(d, &kernels[some > 1], attend, some == 1 ? d->m->kv_heads : d->m->heads,
+            (port[]){{"q", q, own}, {"k", cache[0], shared}, {"v", cache[1], shared},
+                     {"position", position, .is_column = true}, {"y", y, own}},
+            4, 1);
+    }
+}
+
 static void run_layer(decoder *d, int64_t layer, int64_t count)
 {
     const fpjit_tensor *w = d->m->weights[layer], *cache = d->caches[layer];
@@ -169,7 +199,7 @@ static void run_layer(decoder *d, int64_t layer, int64_t count)
     fpjit_tensor x = rows(d->x, 0, count), q = rows(d->q, 0, count), attended = rows(d->attended, 0, count);
     fpjit_tensor added[] = {rows(cache[0], d->length, count), rows(cache[1], d->length, count)};
 
-    run(d, kernels[PROJECT], project, 0,
+    run(d, &kernels[PROJECT][count > 1], project, 0,
         (port[]){{"x", x}, {"gain", w[ATTENTION_NORM]}, {"wq", w[QUERY]}, {"wk", w[KEY]}, {"wv", w[VALUE]},
                  {"q", slice(d->qk, 0, count, size, q.columns)},
                  {"k", slice(d->qk, 0, count, first_key, cache->columns)},
@@ -181,15 +211,9 @@ static void run_layer(decoder *d, int64_t layer, int64_t count)
         CHECK(fpjit_simulate(d->m->context, &added[i], d->rounded_alone, &added[i],
                              &(fpjit_cast_options){sizeof(fpjit_cast_options), d->arguments.seed}, &error));
 
-    /* A batch with a member for each head. Indexes let several heads share keys and values. */
-    fpjit_window own = {.columns = size, .column_step = size};
-    fpjit_window shared = {d->length + count, size, .column_step = size, .indexes = d->kv_head_of};
-    run(d, kernels[ATTEND], attend, d->m->heads,
-        (port[]){{"q", q, own}, {"k", cache[0], shared}, {"v", cache[1], shared},
-                 {"position", rows(d->position, 0, count)}, {"y", attended, own}},
-        4, 1);
+    run_attention(d, kernels[ATTEND], cache, count);
 
-    run(d, kernels[FINISH], finish, 0,
+    run(d, &kernels[FINISH][count > 1], finish, 0,
         (port[]){{"x", x}, {"attended", attended}, {"wo", w[OUT]}, {"gain", w[MLP_NORM]},
                  {"wg", w[GATE]}, {"wu", w[UP]}, {"wd", w[DOWN]}, {"y", x}},
         7, 1);
@@ -204,7 +228,7 @@ static void run_model(decoder *d, const int32_t *tokens, int64_t count, fpjit_te
     for (int64_t layer = 0; layer < d->m->layers; layer++)
         run_layer(d, layer, count);
     if (logits.rows > 0)
-        run(d, d->kernels[0][PREDICT], predict, 0,
+        run(d, &d->kernels[0][PREDICT][logits.rows > 1], predict, 0,
             (port[]){{"x", rows(x, count - logits.rows, logits.rows)}, {"gain", w[FINAL_NORM]}, {"w", w[HEAD]}, {"y", logits}},
             3, 1);
 }

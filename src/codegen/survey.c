@@ -178,8 +178,9 @@ static fpjit_value narrowest_form(const cone *c, fpjit_value value)
 
 static void survey_gemm(cone *c, fpjit_value value, bool flipped)
 {
+    /* Of two products the earlier is stored, so that the later one's pass can use both. */
     if (c->gemm.value) {
-        blame(c, value);
+        blame(c, value < c->gemm.value ? value : c->gemm.value);
         return;
     }
     const node *n = node_in(c, value);

@@ -39,6 +39,8 @@ typedef enum factor {
 
 enum { MOST_SELECTED_TABLES = 4, WIDEST_TABULATED_CODE = 6 };
 
+typedef float code_tables[MOST_SELECTED_TABLES][1 << WIDEST_TABULATED_CODE];
+
 typedef struct factoring {
     fpjit_value nodes[FACTORS]; /* In the decoder. */
     fpjit_value offsets;        /* If set, value = element * scale + offset. */
@@ -46,7 +48,8 @@ typedef struct factoring {
     spec type;                  /* The same, or f32 if an offset would cost a product its bound. */
     bool codes_are_elements;    /* The type's elements have that plane's very codes. */
     int table_count;            /* One for each value of the selector, from its least. */
-    float tables[MOST_SELECTED_TABLES][1 << WIDEST_TABULATED_CODE];
+    bool has_element_tables;
+    code_tables tables, element_tables; /* Of FACTOR_TABULATED, and of FACTOR_ELEMENTS. */
 } factoring;
 
 typedef struct definition {

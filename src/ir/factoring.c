@@ -10,6 +10,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Integer kernels need runs of the first length. */
 enum {
@@ -230,10 +231,11 @@ static fpjit_status find_elements(definition *d, fpjit_value elements, arena *me
 typedef struct product {
     definition *owner;
     int64_t shared_block;
-    fpjit_value elements[MOST_FACTORS], scales[MOST_FACTORS];
+    fpjit_value elements[MOST_FACTORS], scales[MOST_FACTORS + 1];
     graph_op scale_ops[MOST_FACTORS];
     int element_count, scale_count;
     int steps_left;
+    fpjit_value choice, chosen[2]; /* If set, one more factor of the scale: the first where it holds. */
 } product;
 
 static fpjit_value unspread(const definition *d, fpjit_value value)
@@ -256,30 +258,23 @@ static void add_scale(product *p, graph_op op, fpjit_value value)
     p->scales[p->scale_count++] = unspread(p->owner, value);
 }
 
-/* Each step that it takes apart adds one factor, so the lists cannot fill. */
-static void collect(product *p, fpjit_value value)
+/* A small float's magnitude is decoded in fewer steps if its code loses the sign first, and has the
+ * bias of f16. The choice makes up for that bias. */
+static bool collect_magnitude(product *p, node magnitude)
 {
-    value = unspread(p->owner, value);
-    const node *n = node_in(p->owner, value);
-    fpjit_value first = n->operands[0], second = n->operands[1];
-    bool may_part = p->steps_left > 0 && !format_is_wide(&n->type.element);
-    if (is_shared(p, value)) {
-        add_scale(p, OP_MUL, value);
-    } else if (may_part && n->op == OP_MUL) {
-        p->steps_left--;
-        collect(p, first);
-        collect(p, second);
-    } else if (may_part && is_shared(p, second ? second : value) &&
-               (n->op == OP_DIV ||
-                (n->op == OP_LDEXP &&
-                 is_whole_within(node_in(p->owner, second)->whole, -149, 127)))) {
-        p->steps_left--;
-        graph_op op = n->op;
-        collect(p, first);
-        add_scale(p, op, second);
-    } else {
-        p->elements[p->element_count++] = value;
-    }
+    enum { HALF_BIAS = 15 };
+    const node plane = *node_in(p->owner, magnitude.operands[0]);
+    spec type = plane.type, whole = spec_of_integers(type.element.bits, false);
+    if (plane.op != OP_PLANE || type.element.kind != FORMAT_FLOAT || type.element.bits > 8 ||
+        !format_has_negative_zero(&type.element) || !format_fits_half(&type.element) || abs(type.element.bias) > HALF_BIAS)
+        return false;
+    fpjit_graph *g = p->owner->decoder;
+    for (int i = 0; i < 2; i++)
+        p->chosen[i] = graph_apply_with(g, OP_MUL, p->chosen[i], ldexp(1, HALF_BIAS - type.element.bias));
+    type.element.bias = HALF_BIAS;
+    fpjit_value code = graph_apply_with(g, OP_AND, graph_bits(g, magnitude.operands[0], &whole), (double)low_bits(type.element.bits - 1));
+    add_scale(p, OP_MUL, graph_bits(g, graph_cast(g, code, &whole), &type));
+    return true;
 }
 
 /* Whether their blocks all nest, and one of them is not a number. */
@@ -299,29 +294,132 @@ static bool can_combine(const definition *d, const fpjit_value *values, int coun
     return has_tensor;
 }
 
+static fpjit_value multiply_elements(const product *p)
+{
+    fpjit_value elements = p->elements[0];
+    for (int i = 1; i < p->element_count; i++)
+        elements = APPLY(p->owner->decoder, OP_MUL, elements, p->elements[i]);
+    return elements;
+}
+
+static bool is_whole_tensors(const product *p, fpjit_value value)
+{
+    const node *n = node_in(p->owner, value);
+    return node_is_number(n) || block_is_tensor(n->grain);
+}
+
+static fpjit_value apply_scales(const product *p, fpjit_value scales, bool of_tensor, bool of_blocks)
+{
+    fpjit_graph *g = p->owner->decoder;
+    for (int i = 0; i < p->scale_count; i++)
+        if (is_whole_tensors(p, p->scales[i]) ? of_tensor : of_blocks)
+            scales = !scales && p->scale_ops[i] == OP_MUL
+                         ? p->scales[i]
+                         : APPLY(g, p->scale_ops[i], scales ? scales : graph_number(g, 1), p->scales[i]);
+    return scales ? scales : graph_number(g, 1);
+}
+
+/* What the whole tensor shares goes into a choice, where it is worked out once. */
+static fpjit_value multiply_scales(const product *p)
+{
+    if (!p->choice)
+        return apply_scales(p, 0, true, true);
+    fpjit_value first = apply_scales(p, p->chosen[0], true, false), second = apply_scales(p, p->chosen[1], true, false);
+    return apply_scales(p, APPLY(p->owner->decoder, OP_SELECT, p->choice, first, second), false, true);
+}
+
+static void collect(product *p, fpjit_value value);
+
+/* Where a block chooses between products with constants, it can as well choose the constant for its
+ * scale. What is left may be integers where the products were not. */
+static bool collect_choice(product *p, node choice)
+{
+    fpjit_value condition = unspread(p->owner, choice.operands[0]);
+    product sides[2];
+    for (int i = 0; i < 2; i++) {
+        product *side = &sides[i];
+        *side = (product){p->owner, p->shared_block, .steps_left = p->steps_left - 1};
+        collect(side, choice.operands[1 + i]);
+        for (int k = 0; k < side->scale_count; k++)
+            if (!node_is_number(node_in(p->owner, side->scales[k])))
+                return false;
+        if (side->choice || side->element_count != 1 || !is_per_element(node_in(p->owner, side->elements[0])))
+            return false;
+    }
+    if (sides[0].scale_count + sides[1].scale_count == 0)
+        return false;
+    fpjit_graph *g = p->owner->decoder;
+    p->choice = condition;
+    for (int i = 0; i < 2; i++)
+        p->chosen[i] = multiply_scales(&sides[i]);
+    p->elements[p->element_count++] = APPLY(g, OP_SELECT, condition, sides[0].elements[0], sides[1].elements[0]);
+    return true;
+}
+
+/* Each step that it takes apart adds one factor, so the lists cannot fill. */
+static void collect(product *p, fpjit_value value)
+{
+    value = unspread(p->owner, value);
+    const node *n = node_in(p->owner, value);
+    fpjit_value first = n->operands[0], second = n->operands[1];
+    bool may_part = p->steps_left > 0 && !format_is_wide(&n->type.element);
+    bool joins_choice = p->choice && may_part && n->op == OP_MUL && is_whole_tensors(p, unspread(p->owner, second));
+    if (is_shared(p, value) && !joins_choice) {
+        if (!(p->choice && n->op == OP_ABS && collect_magnitude(p, *n)))
+            add_scale(p, OP_MUL, value);
+    } else if (may_part && n->op == OP_MUL) {
+        p->steps_left--;
+        collect(p, first);
+        collect(p, second);
+    } else if (may_part && is_shared(p, second ? second : value) &&
+               (n->op == OP_DIV ||
+                (n->op == OP_LDEXP &&
+                 is_whole_within(node_in(p->owner, second)->whole, -149, 127)))) {
+        p->steps_left--;
+        graph_op op = n->op;
+        collect(p, first);
+        add_scale(p, op, second);
+    } else if (!(may_part && n->op == OP_SELECT && !p->choice && is_shared(p, first) && collect_choice(p, *n))) {
+        p->elements[p->element_count++] = value;
+    }
+}
+
+/* Integer sums multiply each scale by the elements' unit, which a choice can take in for nothing. */
+static fpjit_status move_unit_into_choice(product *p, fpjit_value *elements, arena *memory, fpjit_error *error)
+{
+    definition *d = p->owner;
+    bool is_found = false;
+    TRY(find_elements(d, graph_spread_like(d->decoder, *elements, THE_TENSOR), memory, &is_found, error));
+    double unit = is_found ? integer_range_of(&d->form.found).unit : 0;
+    spec_drop(&d->form.found);
+    d->form.found = spec_f32;
+    if (unit == 0 || unit == 1)
+        return FPJIT_OK;
+    *elements = graph_apply_with(d->decoder, OP_DIV, *elements, unit);
+    for (int i = 0; i < 2; i++)
+        p->chosen[i] = graph_apply_with(d->decoder, OP_MUL, p->chosen[i], unit);
+    return FPJIT_OK;
+}
+
 /* Sets the elements and the scales, or returns false. */
-static bool take_apart(definition *d, fpjit_value value, int64_t shared_block)
+static bool take_apart(definition *d, fpjit_value value, int64_t shared_block, arena *memory)
 {
     product p = {d, shared_block, .steps_left = MOST_FACTORS - 1};
     fpjit_graph *g = d->decoder;
     collect(&p, value);
-    if (!can_combine(d, p.scales, p.scale_count) || !can_combine(d, p.elements, p.element_count))
+    p.scales[p.scale_count] = p.choice;
+    if (!can_combine(d, p.scales, p.scale_count + (p.choice != 0)) || !can_combine(d, p.elements, p.element_count))
         return false;
-    fpjit_value elements = p.elements[0];
-    for (int i = 1; i < p.element_count; i++)
-        elements = APPLY(g, OP_MUL, elements, p.elements[i]);
-    fpjit_value scales = p.scale_ops[0] == OP_MUL
-                             ? p.scales[0]
-                             : APPLY(g, p.scale_ops[0], graph_number(g, 1), p.scales[0]);
-    for (int i = 1; i < p.scale_count; i++)
-        scales = APPLY(g, p.scale_ops[i], scales, p.scales[i]);
+    fpjit_value elements = multiply_elements(&p);
+    if (p.choice && graph_is_open(g) && move_unit_into_choice(&p, &elements, memory, &g->error) != FPJIT_OK)
+        return false;
     d->form.nodes[FACTOR_ELEMENTS] = graph_spread_like(g, elements, THE_TENSOR);
-    d->form.nodes[FACTOR_SCALES] = scales;
+    d->form.nodes[FACTOR_SCALES] = multiply_scales(&p);
     return graph_is_open(g);
 }
 
 /* The same, after an offset has been taken off if there is one. */
-static bool take_apart_with_offset(definition *d, int64_t shared_block)
+static bool take_apart_with_offset(definition *d, int64_t shared_block, arena *memory)
 {
     factoring *form = &d->form;
     fpjit_graph *g = d->decoder;
@@ -329,9 +427,9 @@ static bool take_apart_with_offset(definition *d, int64_t shared_block)
     product p = {d, shared_block};
     form->offsets = 0;
     if (last.op != OP_ADD && last.op != OP_SUB)
-        return take_apart(d, form->nodes[FACTOR_VALUES], shared_block);
+        return take_apart(d, form->nodes[FACTOR_VALUES], shared_block, memory);
     int side = is_shared(&p, last.operands[1]);
-    if (!is_shared(&p, last.operands[side]) || !take_apart(d, last.operands[!side], shared_block))
+    if (!is_shared(&p, last.operands[side]) || !take_apart(d, last.operands[!side], shared_block, memory))
         return false;
     fpjit_value both[2] = {form->nodes[FACTOR_SCALES], unspread(d, last.operands[side])};
     if (!can_combine(d, both, 2))
@@ -404,6 +502,32 @@ static fpjit_value find_codes(const definition *d, fpjit_value cut, int *count, 
     return *count == 1 ? found : 0;
 }
 
+/* A table for each value of the selector, if the step follows from that and the codes. */
+static int fill_tables(const definition *d, const double *cases, fpjit_value step, fpjit_value *selector,
+                       code_tables tables, arena *memory)
+{
+    fpjit_value codes = d->form.nodes[FACTOR_CODES];
+    enumeration e = enumeration_of(d, cases, step, memory);
+    int place = e.leaves[0] != codes, width = (int)cases[codes];
+    *selector = e.leaves[!place];
+    if (e.leaf_count > 2 || e.leaves[place] != codes || e.count > MOST_SELECTED_TABLES * width ||
+        (*selector && (is_per_element(node_in(d, *selector)) || !is_read_as_whole(&e, *selector))))
+        return 0;
+    const float *values = list_values(&e, memory);
+    int count = (int)e.count / width;
+    for (int i = 0; i < (int)e.count; i++)
+        tables[place ? i % count : i / width][place ? i / count : i % width] = values[i];
+    return count;
+}
+
+static void tabulate_elements(definition *d, arena *memory)
+{
+    factoring *form = &d->form;
+    fpjit_value selector = 0;
+    form->has_element_tables = fill_tables(d, count_cases(d, memory), form->nodes[FACTOR_ELEMENTS], &selector, form->element_tables, memory) &&
+                               selector == form->nodes[FACTOR_SELECTOR];
+}
+
 static void tabulate(definition *d, arena *memory)
 {
     enum { MOST_TRIES = 64 };
@@ -420,18 +544,10 @@ static void tabulate(definition *d, arena *memory)
             continue;
         tries++;
         find_codes(d, v, &readers, memory);
-        enumeration e = enumeration_of(d, cases, v, memory);
-        int place = e.leaves[0] != codes, width = (int)cases[codes];
-        fpjit_value selector = e.leaves[!place];
-        if (readers || e.leaf_count > 2 || e.leaves[place] != codes ||
-            e.count > MOST_SELECTED_TABLES * width ||
-            (selector && (is_per_element(node_in(d, selector)) || !is_read_as_whole(&e, selector))))
+        fpjit_value selector = 0;
+        form->table_count = readers ? 0 : fill_tables(d, cases, v, &selector, form->tables, memory);
+        if (!form->table_count)
             continue;
-        const float *values = list_values(&e, memory);
-        form->table_count = (int)e.count / width;
-        for (int i = 0; i < (int)e.count; i++)
-            form->tables[place ? i % form->table_count : i / width]
-                        [place ? i / form->table_count : i % width] = values[i];
         form->nodes[FACTOR_TABULATED] = v;
         form->nodes[FACTOR_SELECTOR] = selector;
         return;
@@ -444,7 +560,7 @@ static fpjit_status find_product(definition *d, arena *memory, fpjit_error *erro
     factoring *form = &d->form;
     bool is_found = false;
     for (size_t i = 0; i < COUNT_OF(shared_blocks) && !is_found; i++)
-        if (take_apart_with_offset(d, shared_blocks[i]))
+        if (take_apart_with_offset(d, shared_blocks[i], memory))
             TRY(find_elements(d, form->nodes[FACTOR_ELEMENTS], memory, &is_found, error));
     if (!is_found) {
         form->nodes[FACTOR_ELEMENTS] = form->nodes[FACTOR_VALUES];
@@ -472,6 +588,8 @@ fpjit_status definition_factor(definition *d, arena *memory, fpjit_error *error)
     if (codes && node_in(d, codes)->type.element.bits <= WIDEST_TABULATED_CODE)
         tabulate(d, memory);
     TRY(find_product(d, memory, error));
+    if (form->table_count && graph_is_open(d->decoder))
+        tabulate_elements(d, memory);
     form->type = !form->offsets || split_offsets(d) ? form->found : spec_f32;
     return graph_is_open(d->decoder) ? FPJIT_OK : error_hand_over(&d->decoder->error, error);
 }
@@ -483,7 +601,7 @@ spec_text definition_describe(const definition *d)
     char elements[80] = "", scale[80] = "";
     if (f->kind != FORMAT_TABLE)
         snprintf(elements, sizeof elements, "%.60s", spec_spell(&(spec){.element = *f}).text);
-    else if (form->table_count > 1 && form->nodes[FACTOR_TABULATED] == form->nodes[FACTOR_ELEMENTS])
+    else if (form->table_count > 1 && form->has_element_tables)
         snprintf(elements, sizeof elements, "one of %d tables", form->table_count);
     else
         snprintf(elements, sizeof elements, "one of %d numbers", f->table->ranks);

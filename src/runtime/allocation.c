@@ -1,5 +1,6 @@
 /* Tensors whose memory is the library's. Each has a record of what it was given, so that the caller
  * may change the view, and still free it. */
+#include "os/lasting.h"
 #include "runtime/device.h"
 #include "runtime/tensor.h"
 
@@ -10,7 +11,18 @@ struct fpjit_allocation {
     fpjit_spec *spec;
     fpjit_device device;
     void *planes[PARTS];
+    bool is_lasting[PARTS];
 };
+
+static fpjit_status allocate_plane(struct fpjit_allocation *record, part which, const fpjit_plane *plane,
+                                   fpjit_error *error)
+{
+    record->is_lasting[which] = plane->layout == FPJIT_LAYOUT_PREPACKED && record->device.kind == FPJIT_CPU;
+    if (!record->is_lasting[which])
+        return fpjit_memory_allocate(record->device, plane->bytes, &record->planes[which], error);
+    record->planes[which] = lasting_allocate(plane->bytes);
+    return record->planes[which] ? FPJIT_OK : FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for %zu bytes", plane->bytes);
+}
 
 fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
 {
@@ -22,7 +34,7 @@ fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error)
     fpjit_status status = FPJIT_OK;
     for (part which = PART_CODES; (int)which < PARTS && status == FPJIT_OK; which++) {
         fpjit_plane *plane = tensor_plane(tensor, which);
-        status = fpjit_memory_allocate(tensor->device, plane->bytes, &record->planes[which], error);
+        status = allocate_plane(record, which, plane, error);
         plane->data = record->planes[which];
     }
     if (status == FPJIT_OK)
@@ -104,7 +116,10 @@ void fpjit_tensor_free(fpjit_tensor *tensor)
     if (!record)
         return;
     for (part which = PART_CODES; (int)which < PARTS; which++) {
-        fpjit_memory_free(record->device, record->planes[which]);
+        if (record->is_lasting[which])
+            lasting_free(record->planes[which]);
+        else
+            fpjit_memory_free(record->device, record->planes[which]);
         tensor_plane(tensor, which)->data = NULL;
     }
     fpjit_spec_free(record->spec);

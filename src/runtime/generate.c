@@ -1,4 +1,6 @@
 /* From a graph to a back end's source: expansion, fusion, and a schedule for each product. */
+#include "base/numbers.h"
+#include "codegen/summation.h"
 #include "runtime/back_end.h"
 #include "runtime/context.h"
 #include "runtime/tuning.h"
@@ -78,8 +80,9 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
     for (gemm_case product; (product = compilation_product(job, kernel->product_count)).node;) {
         gemm_schedule *chosen = &job->schedules[product.pass_index];
         TRY(choose_schedule(job, kernel->product_count, &product, chosen, error));
+        gemm_numerics sum = gemm_numerics_of(kernel->expanded, product.node, (lane_traits){0});
         *ARENA_APPEND(&kernel->memory, kernel->products, kernel->product_count) =
-            (struct product_words){schedule_spell(chosen),
+            (struct product_facts){kernel->expanded->frames[product.node->operands[GEMM_A]], min64(sum.runs[GEMM_A], sum.runs[GEMM_B]), sum.longest_run, schedule_spell(chosen),
                                    kernel->back_end->schedules->arithmetic(&product, chosen)};
     }
     if (job->hints.schedule && kernel->product_count == 0)

@@ -22,7 +22,9 @@ struct fpjit_kernel {
     bool needs_seed, takes_batches;
     int trips; /* Over the elements of its tensors. */
     size_t code_bytes;
-    struct product_words {
+    struct product_facts {
+        frame a;
+        int64_t run, longest_run; /* Between changes of scale; and that can be added exactly. */
         schedule_text schedule, arithmetic;
     } *products;
     size_t product_count;

@@ -3,7 +3,6 @@
 
 #include "base/float_mode.h"
 #include "base/numbers.h"
-#include "codegen/summation.h"
 #include "ir/arithmetic.h"
 #include "runtime/context.h"
 #include "runtime/device.h"
@@ -37,20 +36,15 @@ fpjit_status run_blame_port(const fpjit_kernel *kernel, int storage_index, fpjit
 static fpjit_status check_exactness(const fpjit_kernel *kernel, const extent *shapes,
                                     fpjit_error *error)
 {
-    for (int i = 0; i < kernel->passes.count; i++) {
-        if (!kernel->passes.items[i].gemm)
-            continue;
-        const node *gemm = &kernel->expanded->nodes[kernel->passes.items[i].gemm];
-        gemm_numerics numerics = gemm_numerics_of(kernel->expanded, gemm, (lane_traits){0});
-        int64_t run =
-            min64(frame_shape(&kernel->expanded->frames[gemm->operands[GEMM_A]], shapes).columns,
-                  min64(numerics.runs[GEMM_A], numerics.runs[GEMM_B]));
-        if (run > numerics.longest_run)
+    for (size_t i = 0; i < kernel->product_count; i++) {
+        const struct product_facts *p = &kernel->products[i];
+        int64_t run = min64(frame_shape(&p->a, shapes).columns, p->run);
+        if (run > p->longest_run)
             return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
                         "gemm: %" PRId64 " products of such wide integers could pass 2^53 and not "
                         "add exactly (the limit is %" PRId64
                         "); cast an operand to f64 to accept rounding",
-                        run, numerics.longest_run);
+                        run, p->longest_run);
     }
     return FPJIT_OK;
 }

@@ -53,7 +53,8 @@ static inline fpjit_plane *tensor_plane(fpjit_tensor *tensor, part which)
                                        : &tensor->more_planes[which - BUILT_IN_PARTS];
 }
 
-/* Gives each plane its bytes on the tensor's device, for fpjit_tensor_free. */
+/* Gives each plane its bytes on the tensor's device, for fpjit_tensor_free. A prepacked one in the
+ * host's memory starts as zeros. */
 fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error);
 
 /* These three see through `transposed`. */

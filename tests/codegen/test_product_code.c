@@ -70,7 +70,7 @@ Test(product_code, pairs_of_bf16_have_their_instruction)
 
 Test(product_code, values_from_f16_are_compared_in_vectors)
 {
-    static const char text[] = "%x = input f16; %q = cast %x to q4_0; output %q";
+    static const char listing[] = "%x = input f16; %q = cast %x to q4_0; output %q";
     fpjit_graph *graph = NULL;
     cr_assert_eq(fpjit_graph_parse(text, sizeof text - 1, &graph, NULL), FPJIT_OK);
     fpjit_context *context = must_create_context(NULL, 1);

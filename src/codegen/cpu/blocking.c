@@ -41,6 +41,7 @@ typedef struct situation {
     gemm_numerics numerics;
     bool has_strips, is_prepacked, reads_across;
     int step;
+    int widest_narrow; /* The columns of its tile. */
     int64_t slice_unit, depth_unit;
     int sum_lanes;   /* In a register. */
     int entry_codes; /* In 32 bits of a panel. */
@@ -58,6 +59,9 @@ static situation situation_of(const gemm_case *product)
                       p->storages[p->storage_of[pass_find_codes(p, product->pass_index, b).value]]
                           .layout.prepacked;
     at.step = cpu_target_step(at.target);
+    /* Memory serves two streams faster than one, so a tile may take two strips. */
+    bool takes_two = at.is_prepacked && at.step == PREPACKED_COLUMNS && at.numerics.scales_runs && gemm_decodes_entries(product, &at.numerics);
+    at.widest_narrow = takes_two ? 2 * at.step : at.step;
     at.slice_unit = least_common_multiple(max64(at.step, MOST_GROUP_CODES), at.numerics.group);
     at.depth_unit =
         least_common_multiple(at.slice_unit, pass_packing_block(p, product->pass_index));
@@ -81,7 +85,7 @@ static gemm_blocking blocking_in(const situation *at, const gemm_schedule *s)
                        .takes_bf16 = s->skeleton == &paired};
     if (s->skeleton == &narrow) {
         b.feed = at->reads_across ? FEED_REGISTERS : FEED_ROWS;
-        b.panel_columns = at->reads_across ? at->step : set[BLOCK].second;
+        b.panel_columns = at->reads_across ? (int)max64(at->step, b.tile_columns) : set[BLOCK].second;
         b.unroll = 1;
     }
     return b;
@@ -147,17 +151,18 @@ static fpjit_status check_paired(const situation *at, fpjit_error *error)
 
 static int sum_registers(const situation *at, const gemm_blocking *b)
 {
-    return b->tile_rows * b->tile_columns / at->sum_lanes;
+    return b->tile_rows * (int)min64(b->tile_columns, at->step) / at->sum_lanes;
 }
 
 /* Beside the sums, a step needs a register for A and at least one for B. */
 static fpjit_status check_tile(const situation *at, const gemm_blocking *b, fpjit_error *error)
 {
     int least = at->target->lanes * (b->feed == FEED_REGISTERS ? 2 : 1);
-    if (b->tile_columns < least || b->tile_columns > at->step || at->step % b->tile_columns != 0)
+    int most = b->feed == FEED_REGISTERS ? at->widest_narrow : at->step;
+    if (b->tile_columns < least || most % b->tile_columns != 0)
         return FAIL_ARGUMENT(error,
                              "on %s this tile's columns are a power of two from %d to %d, not %d",
-                             at->target->name, least, at->step, b->tile_columns);
+                             at->target->name, least, most, b->tile_columns);
     if (b->tile_rows > MOST_TILE_ROWS)
         return FAIL_ARGUMENT(error, "a tile has at most %d rows, not %d", MOST_TILE_ROWS,
                              b->tile_rows);
@@ -228,6 +233,12 @@ static void fill(gemm_schedule *s, int which, int64_t value, int64_t second)
         s->settings[which] = (setting){(int)value, (int)second};
 }
 
+/* Such a kernel is slow enough that A can stream from L2, past a deep piece of B in L1. */
+static bool has_short_quads_in_16_registers(const situation *at)
+{
+    return at->numerics.dot == DOT_SHORT_QUADS && at->numerics.scales_runs && at->target->registers == 16;
+}
+
 static void fill_tile(const situation *at, gemm_schedule *s)
 {
     int64_t rows = at->product->rows;
@@ -249,7 +260,7 @@ static void fill_tile(const situation *at, gemm_schedule *s)
      * keep the multipliers busy, and more would crowd L1. */
     while ((rows <= 32 || most > 8) && rows % most != 0)
         most--;
-    fill(s, TILE, most, columns);
+    fill(s, TILE, most, s->skeleton == &narrow && columns == at->step ? at->widest_narrow : columns);
 }
 
 static int64_t fit_size(int64_t wanted, int64_t unit)
@@ -263,19 +274,19 @@ static void fill_panels(const situation *at, gemm_schedule *s)
 {
     enum { MOST_FEW_ROWS = 128, MOST_L1_ROWS = 32, USUAL_SIDE = 1024, FEW_SIDE = 256 };
     const host_cpu *host = host_cpu_get();
-    bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow;
+    bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow || has_short_quads_in_16_registers(at);
     bool in_strips = has_few_rows && at->has_strips;
     int64_t k_per_kilobyte = INT64_C(8192) / at->numerics.sum_bits * at->entry_codes;
     int64_t slice = k_per_kilobyte * (host->first_cache >> 15) /
                     (in_strips && at->product->rows <= MOST_L1_ROWS ? 2 : 1);
-    if (at->entry_codes == 4 && at->numerics.scales_runs)
+    if (at->entry_codes == 4 && at->numerics.scales_runs && !has_short_quads_in_16_registers(at))
         slice = min64(slice, 512);
     slice *= s->skeleton == &paired ? 2 : 1;
     /* A strip must fit the cache only if it is transposed, or read by several tiles. */
     if (s->skeleton == &narrow)
         slice =
             !at->is_prepacked && at->product->rows <= 4 ? 512
-            : at->product->rows > s->settings[TILE].value && s->settings[TILE].second == at->step
+            : at->product->rows > s->settings[TILE].value && s->settings[TILE].second >= at->step
                 ? 256
                 : min64(at->product->depth, 4096);
     /* Such sums join their totals after every slice. */
@@ -311,6 +322,8 @@ static int64_t most_narrow_rows(const situation *at)
     int64_t tile_rows = at->target->registers / 4;
     if (!at->is_prepacked && !(at->reads_across && !at->numerics.dot && tile_rows == 8))
         return 4;
+    if (has_short_quads_in_16_registers(at))
+        return 8 * tile_rows;
     return at->entry_codes == 4 ? (at->numerics.scales_runs ? 64 : 16) * tile_rows : 2 * tile_rows;
 }
 

@@ -140,6 +140,8 @@ typedef struct plane_reader {
 /* Call it, and strip_reader_open, before the function's first loop or branch. */
 plane_reader plane_reader_open(writer *w, const cpu_target *target, const gemm_work *gemm,
                                int columns);
+/* To another column of a tile of two strips, whose parts are read in turn. */
+void plane_reader_move(plane_reader *r, operand column);
 /* The row of words that lies so many bytes into each strip. */
 operand plane_words(const plane_reader *r, part which, operand offset);
 /* The grid's entries at k + code, where k is a multiple of `turn`, and `code` is less. */

@@ -105,6 +105,8 @@ void tile_add_outer_product(tile_emitter *t, operand index, int k, int count, op
         if (n->dot == DOT_SHORT_QUADS) {
             t->chains[row] = dot_add(w, t->target, n->dot, left, right,
                                      k % n->chain ? t->chains[row] : (operand){0});
+            if (t->rows >= FEWEST_FENCED_ROWS || t->row_type.lanes < t->gemm->blocking.tile_columns)
+                t->chains[row] = in_each_register(w, t->target, fence, t->chains[row]);
             if ((k + 1) % n->chain == 0 || k + 1 == count)
                 sum = binary(w, "add", sum, dot_widen(w, t->target, t->chains[row]));
         } else if (t->takes_bf16) {
@@ -196,8 +198,8 @@ static void add_products(tile_emitter *t, operand first, operand length, int pla
 
 static operand row_address(const tile_emitter *t, const char *base, int row, int bits)
 {
-    operand offset = binary_with(t->w, "mul", t->pitch, (int64_t)row * bits / 8);
-    return advance(t->w, named(t->w, LLVM_POINTER, base), offset);
+    operand entry = binary(t->w, "add", binary_with(t->w, "mul", t->pitch, row), t->column);
+    return advance(t->w, named(t->w, LLVM_POINTER, base), binary_with(t->w, "mul", entry, bits / 8));
 }
 
 /* A row of a panel of B's, or the address of one of A's. */
@@ -207,9 +209,7 @@ static operand run_entries(const tile_emitter *t, run_grid which)
     const grid_panel *g = &t->gemm->run_grids[which];
     size_t side = (size_t)run_grid_side(which);
     if (g->body) {
-        operand first = segment_number(t, offsetof(segment, b_first));
-        operand k = binary(w, "add", ARGUMENT(t, first_k),
-                           binary_with(w, "mul", first, t->gemm->entry_codes));
+        operand k = binary(w, "add", t->first_k, binary_with(w, "mul", t->first, t->gemm->entry_codes));
         /* Unless zeros pad its start, a segment starts with its first entry. */
         if (g->run != FPJIT_WHOLE && g->run % t->gemm->alignment != 0)
             k = binary(w, "add", k,
@@ -221,7 +221,7 @@ static operand run_entries(const tile_emitter *t, run_grid which)
                           field(t, t->arguments, LLVM_POINTER,
                                 offsetof(tile_arguments, run_grids) + which * sizeof(uintptr_t)),
                           segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
-    return side == GEMM_A ? row : load(w, integers(t->row_type.lanes, g->bits), row);
+    return side == GEMM_A ? row : load(w, integers(t->row_type.lanes, g->bits), advance(w, row, binary_with(w, "mul", t->column, g->bits / 8)));
 }
 
 /* One instruction multiplies them if both fit 16 bits, as the sums of short runs do. */
@@ -234,16 +234,32 @@ static operand times_zeros(const tile_emitter *t, operand sums, operand zeros)
     return sum_of_pairs(t->w, t->target, sums, binary_with(t->w, "and", zeros, UINT16_MAX));
 }
 
-void tile_start_sums(const tile_emitter *t, operand first)
+/* What takes out B's offset and zero points. */
+static void add_heads(const tile_emitter *t, operand first)
 {
     writer *w = t->w;
     const gemm_numerics *n = &t->gemm->numerics;
     operand zeros = n->keeps_zeros[GEMM_B] ? run_entries(t, B_ZEROS) : (operand){0};
-    for (int row = 0; row < t->rows + t->sums_columns; row++) {
-        operand head = entries_are_offset(n, GEMM_B) ? left_entry(t, t->row_type, first, row, -1)
-                                                     : constant(w, t->row_type, 0);
-        store(w, zeros.name ? times_zeros(t, head, zeros) : head, t->sums[row]);
+    for (int row = 0; row < t->rows + t->sums_columns && entries_are_offset(n, GEMM_B); row++) {
+        operand head = left_entry(t, t->row_type, first, row, -1);
+        store(w, binary(w, "add", load(w, t->row_type, t->sums[row]), zeros.name ? times_zeros(t, head, zeros) : head), t->sums[row]);
     }
+}
+
+/* Beside a chain of 16-bit sums, a head would only wait in a register that cannot be spared. */
+static bool adds_heads_last(const tile_emitter *t)
+{
+    return t->gemm->numerics.dot == DOT_SHORT_QUADS;
+}
+
+void tile_start_sums(const tile_emitter *t, operand first)
+{
+    writer *w = t->w;
+    const gemm_numerics *n = &t->gemm->numerics;
+    for (int row = 0; row < t->rows + t->sums_columns; row++)
+        store(w, constant(w, t->row_type, 0), t->sums[row]);
+    if (!adds_heads_last(t))
+        add_heads(t, first);
     if (!t->gemm->carries)
         return;
     int continues = branch_begin(w, segment_flag(t, offsetof(segment, continues)));
@@ -323,7 +339,7 @@ static void add_to_totals(const tile_emitter *t, const run_factors *by, bool may
         operand scale = broadcast_entry(w, type, by->by_row, row);
         if (by->remainders.name) {
             operand of_a =
-                left_entry(t, t->row_type, segment_number(t, offsetof(segment, b_first)), row, -1);
+                left_entry(t, t->row_type, t->first, row, -1);
             total = add_scaled(t, total, convert(w, "sitofp", of_a, type), scale,
                                convert(w, "bitcast", by->remainders, type), may_be_large);
         }
@@ -373,20 +389,71 @@ static void finish_sums(const tile_emitter *t)
 static void add_segment(tile_emitter *t, operand number, int place)
 {
     writer *w = t->w;
-    operand segments = field(t, t->arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
-    t->segment = advance(w, segments, binary_with(w, "mul", number, sizeof(segment)));
-    operand first = segment_number(t, offsetof(segment, b_first));
-    operand lead = binary(w, "sub", segment_number(t, offsetof(segment, a_first)), first);
+    t->segment = advance(w, t->segments, binary_with(w, "mul", number, sizeof(segment)));
+    /* Every load waits for these two, so segments of one length do not look them up. */
+    bool is_regular = t->gemm->group_segments;
+    operand first = t->first =
+        is_regular ? binary_with(w, "mul", number, t->gemm->alignment / t->gemm->entry_codes)
+                   : segment_number(t, offsetof(segment, b_first));
+    operand lead = is_regular ? binary(w, "add", t->first_of_a, binary_with(w, "mul", number, entries_are_offset(&t->gemm->numerics, GEMM_B)))
+                              : binary(w, "sub", segment_number(t, offsetof(segment, a_first)), first);
     lead = binary_with(w, "mul", lead, t->entry_bytes);
     t->a = advance(w, named(w, LLVM_POINTER, "%a"), lead);
     t->ones =
         advance(w, field(t, t->arguments, LLVM_POINTER, offsetof(tile_arguments, ones)), lead);
     tile_start_sums(t, first);
     add_products(t, first, segment_number(t, offsetof(segment, length)), place);
+    if (adds_heads_last(t))
+        add_heads(t, first);
     if (entries_are_offset(&t->gemm->numerics, GEMM_A))
         correct_by_columns(t, number);
     if (t->rows > 0)
         finish_sums(t);
+}
+
+/* As many segments as share a group of codes. */
+static void add_group(tile_emitter *t, operand first, operand count, int together)
+{
+    writer *w = t->w;
+    int group = branch_begin(w, constant(w, integers(0, 1), 1));
+    for (int place = 0; place < together; place++) {
+        operand number = binary_with(w, "add", first, place);
+        if (place > 0)
+            branch_out_unless(w, compare(w, "slt", number, count), group);
+        add_segment(t, number, place);
+    }
+    branch_else(w, group);
+    branch_end(w, group);
+}
+
+/* Choosing among tables takes a register for each of sums. */
+static int columns_in_registers(const cpu_target *target, const gemm_work *gemm)
+{
+    int step = cpu_target_step(target);
+    if (gemm->blocking.tile_columns <= step)
+        return gemm->blocking.tile_columns;
+    return strips_have_selector(gemm->strips) ? step / 2 : step;
+}
+
+static void add_group_at(tile_emitter t, operand column, operand first, operand count, int together)
+{
+    writer *w = t.w;
+    t.column = column;
+    plane_reader_move(&t.planes, column);
+    plane_reader_move(&t.strips.planes, column);
+    for (int i = 0; i < t.gemm->strips->grid_count; i++)
+        t.strips.grids[i] = advance(w, t.strips.grids[i], binary_with(w, "mul", column, 4));
+    add_group(&t, first, count, together);
+}
+
+/* A tile's two strips take turns, so that memory has two streams. */
+static void add_group_in_turns(const tile_emitter *t, operand first, operand count, int together)
+{
+    writer *w = t->w;
+    loop each = loop_begin(w, t->column, constant(w, LLVM_I64, 2));
+    for (int within = 0; within < PREPACKED_COLUMNS; within += t->row_type.lanes)
+        add_group_at(*t, binary_with(w, "or", binary_with(w, "mul", each.index, PREPACKED_COLUMNS), within), first, count, together);
+    loop_end(w, each, 1);
 }
 
 static void emit_tile_function(tile_emitter t, int function)
@@ -395,7 +462,7 @@ static void emit_tile_function(tile_emitter t, int function)
     const gemm_work *gemm = t.gemm;
     function_begin(w, function, TILE_PARAMETERS);
     t.row_type =
-        (llvm_type){gemm->blocking.tile_columns, gemm->numerics.sum_bits, !gemm->numerics.dot};
+        (llvm_type){columns_in_registers(t.target, gemm), gemm->numerics.sum_bits, !gemm->numerics.dot};
     t.entry_bytes = gemm->numerics.sum_bits / 8;
     t.arguments = named(w, LLVM_POINTER, "%arguments");
     for (int row = 0; row < t.rows + t.sums_columns; row++)
@@ -404,19 +471,18 @@ static void emit_tile_function(tile_emitter t, int function)
         t.strips = strip_reader_open(w, t.target, gemm, t.row_type.lanes);
     t.planes = plane_reader_open(w, t.target, gemm, t.row_type.lanes);
     t.pitch = ARGUMENT(&t, pitch);
+    t.column = constant(w, LLVM_I64, 0);
+    t.first_k = ARGUMENT(&t, first_k);
+    t.segment = t.segments = field(&t, t.arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
+    t.first_of_a = segment_number(&t, offsetof(segment, a_first));
 
     operand count = ARGUMENT(&t, segment_count);
     int together = (int)max64(gemm->group_segments, 1);
     loop each = loop_begin(w, constant(w, LLVM_I64, 0), count);
-    int group = branch_begin(w, constant(w, integers(0, 1), 1));
-    for (int place = 0; place < together; place++) {
-        operand number = binary_with(w, "add", each.index, place);
-        if (place > 0)
-            branch_out_unless(w, compare(w, "slt", number, count), group);
-        add_segment(&t, number, place);
-    }
-    branch_else(w, group);
-    branch_end(w, group);
+    if (t.row_type.lanes < gemm->blocking.tile_columns)
+        add_group_in_turns(&t, each.index, count, together);
+    else
+        add_group(&t, each.index, count, together);
     loop_end(w, each, together);
     function_end(w);
 }

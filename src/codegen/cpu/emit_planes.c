@@ -45,6 +45,17 @@ plane_reader plane_reader_open(writer *w, const cpu_target *target, const gemm_w
     return r;
 }
 
+void plane_reader_move(plane_reader *r, operand column)
+{
+    writer *w = r->w;
+    operand is_second = compare(w, "ne", binary_with(w, "and", column, PREPACKED_COLUMNS), constant(w, LLVM_I64, 0));
+    operand within = binary_with(w, "urem", column, PREPACKED_COLUMNS);
+    for (int i = 0; i < PARTS; i++)
+        if (r->starts[i][0].name)
+            r->starts[i][0] = advance(w, choose(w, is_second, r->starts[i][1], r->starts[i][0]),
+                binary_with(w, "mul", within, order_word_bytes(r->gemm->strips->planes[i].order)));
+}
+
 static int count_strips(const plane_reader *r)
 {
     return (int)divide_up(r->columns, PREPACKED_COLUMNS);
@@ -105,10 +116,10 @@ operand plane_grid(const plane_reader *r, const grid_panel *g, operand k, int co
 /* The narrow kernel fetches a little ahead. The wide one fetches the slice that it decodes next. */
 void planes_prefetch(const plane_reader *r, operand k, int codes)
 {
-    enum { LEAD_BYTES = 3072 };
+    int64_t lead_bytes = r->target->register_bits == 512 ? 3072 : 1024;
     writer *w = r->w;
     bool is_narrow = r->gemm->blocking.feed == FEED_REGISTERS;
-    int64_t lead = is_narrow ? 8 * LEAD_BYTES / PREPACKED_COLUMNS / r->gemm->strips->code_bits
+    int64_t lead = is_narrow ? 8 * lead_bytes / PREPACKED_COLUMNS / r->gemm->strips->code_bits
                              : r->gemm->blocking.slice;
     for (part which = 0; (int)which < PARTS; which++) {
         const prepacked_plane *plane = &r->gemm->strips->planes[which];

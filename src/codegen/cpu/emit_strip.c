@@ -228,13 +228,8 @@ static operand selector_at(strip_reader *r, int code)
     if (known->name)
         return *known;
     operand chosen = load_grid(r, 0, code);
-    chosen =
-        convert(w, "fptosi", convert(w, "bitcast", chosen, floats(r->columns, 32)), chosen.type);
-    chosen = binary_with(w, "sub", chosen, strips->least_selector);
     int64_t step = INT64_C(0x1010101) << strips->code_bits;
-    return *known = strips->table_length == 2 << strips->code_bits
-                        ? choose(w, compare(w, "eq", chosen, constant(w, chosen.type, 0)),
-                                 constant(w, chosen.type, 0), constant(w, chosen.type, step))
+    return *known = strips_have_two_tables(strips) ? binary_with(w, "and", chosen, step)
                         : binary_with(w, "mul", binary_with(w, "and", chosen, 3), step);
 }
 
@@ -264,6 +259,27 @@ static operand look_up(const strip_reader *r, byte_field indexes, int byte)
 {
     const strip_work *strips = r->gemm->strips;
     return look_up_bytes(r->w, r->target, strips->table, strips->table_length, byte, indexes);
+}
+
+/* Where a lookup holds just one of two tables, the lanes that choose the second take its result. */
+static bool blends_tables(const strip_reader *r)
+{
+    const strip_work *strips = r->gemm->strips;
+    return strips->code_bits == 4 && strips_have_two_tables(strips) &&
+           strips->grids[0].run % 8 == 0 && r->codes % 8 == 0 && !cpu_instruction_for(r->target, PERMUTE_BYTES);
+}
+
+static operand blend_tables(strip_reader *r, int quad)
+{
+    writer *w = r->w;
+    const strip_work *strips = r->gemm->strips;
+    int half = strips->table_length / 2;
+    operand signs = regroup(w, load_grid(r, 0, code_in_quad(strips, quad, 0)), 8);
+    signs = r->target->features & X86_V3 ? in_each_register(w, r->target, hide, signs) : signs;
+    byte_field codes = quad_at(r, quad);
+    return choose(w, compare(w, "slt", signs, constant(w, signs.type, 0)),
+                  look_up_bytes(w, r->target, strips->table + half, half, 0, codes),
+                  look_up_bytes(w, r->target, strips->table, half, 0, codes));
 }
 
 /* In each four columns, so many codes of each come first, and then the next. Interleaving two
@@ -356,12 +372,16 @@ static operand decode_entry(strip_reader *r, int entry)
     const strip_work *strips = r->gemm->strips;
     bool is_pair = r->gemm->entry_codes == 2;
     if (strips->table_length && !is_pair)
-        return look_up(r, indexes_at(r, entry), 0);
+        return blends_tables(r) ? blend_tables(r, entry) : look_up(r, indexes_at(r, entry), 0);
     operand *known = r->known->values;
     if (strips->table_length) {
         if (!known[entry].name)
             look_up_halves(r, arranged(r, indexes_at(r, entry / 2), 2), 0, known + (entry & ~1));
         return known[entry];
+    }
+    if (is_pair && strips->codes_are_signed && strips->code_bits == 8) {
+        operand bytes = regroup(w, arranged(r, indexes_at(r, entry / 2), 2).bytes, 8);
+        return binary_with(w, "ashr", regroup(w, interleave(w, constant(w, bytes.type, 0), bytes, entry % 2), 16), 8);
     }
     /* With its sign bit flipped, a code counts from the lowest integer. */
     int sign = strips->codes_are_signed << (strips->code_bits - 1);
@@ -371,7 +391,7 @@ static operand decode_entry(strip_reader *r, int entry)
                          interleave(w, arranged(r, (byte_field){counts}, 2).bytes,
                                     constant(w, counts.type, 0), entry % 2),
                          16);
-    return binary_with(w, "add", counts, r->gemm->numerics.offsets[GEMM_B] - sign);
+    return binary_with(w, "add", counts, strips->least_entry);
 }
 
 operand strip_read(strip_reader *r, int entry)

@@ -72,6 +72,8 @@ typedef struct gemm_blocking {
 extern const schedule_space cpu_schedules;
 /* Whether B's codes lie along K in memory, and its other planes can come as grids. */
 bool gemm_can_have_strips(const gemm_case *product);
+/* For one that can: whether its strips give the entries of dot products with no lane program. */
+bool gemm_decodes_entries(const gemm_case *product, const gemm_numerics *numerics);
 gemm_blocking gemm_blocking_of(const gemm_case *product, const gemm_schedule *s);
 
 /* One entry for each run along K, down, and each row of A or column of B, across. */
@@ -107,7 +109,8 @@ typedef struct strip_work {
     strip_order prepacked;
     prepacked_plane planes[PARTS];
     int code_bits, word_bits;
-    bool codes_are_signed; /* For DECODE_ENTRIES with no table. */
+    bool codes_are_signed; /* These two are for DECODE_ENTRIES with no table. */
+    int least_entry;
     int group;             /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
     lane_program *body;
@@ -148,6 +151,7 @@ typedef struct gemm_work {
         *promotion; /* For SUM_MODELLED. They are gone after compilation. */
     bool carries;   /* A sum may wait in memory for the next slice of K. */
     bool promotes;  /* Sums are added to a separate total. */
+    bool has_panels_of_b_grids;
     bool shares_a_with_next; /* The next step is a product that can use this one's panel of A. */
     int function;
     int summing_function; /* Wide, if A's entries are offset: sums B's columns in each segment. */
@@ -157,6 +161,11 @@ typedef struct gemm_work {
 static inline bool strips_have_selector(const strip_work *strips)
 {
     return strips->table_length > INT64_C(1) << strips->code_bits;
+}
+
+static inline bool strips_have_two_tables(const strip_work *strips)
+{
+    return strips->table_length == 2 << strips->code_bits;
 }
 
 /* Whether the order of a run's two scales depends on their size. */

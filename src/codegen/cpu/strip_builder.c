@@ -19,13 +19,25 @@ static lane load_code(lowering *low, plane_use use)
     return lane_leaf(low->l, LANE_LOAD, TYPE_I32, 0);
 }
 
+/* A selector becomes the number of its table, or with two tables a mask for the second. */
+static lane grid_entry(const strip_work *strips, lowering *low, const grid *source, scale_form form)
+{
+    lane entry = low->hooks->spread(low, source, form);
+    if (!strips_have_selector(strips) || strips->grid_count > 0)
+        return entry;
+    lane number = lane_with(low->l, LANE_SUB, lane_to_integer(low->l, entry), strips->least_selector);
+    return strips_have_two_tables(strips)
+               ? lane_select(low->l, lane_with(low->l, LANE_EQUAL, number, 0), lane_integer(low->l, TYPE_I32, 0), lane_integer(low->l, TYPE_I32, -1))
+               : number;
+}
+
 static grid_panel build_grid(const strip_builder *builder, const grid *source, scale_form form)
 {
     int64_t run = source->block.rows;
     if (builder->strips->prepacked) {
         grid_builder *g =
             grid_in_registers(builder->owner, builder->strips, 2 * builder->owner->target->lanes);
-        lane_program *body = grid_finish(g, g->low.hooks->spread(&g->low, source, form));
+        lane_program *body = grid_finish(g, grid_entry(builder->strips, &g->low, source, form));
         if (body)
             return (grid_panel){.body = body, run, 32};
     }
@@ -35,7 +47,7 @@ static grid_panel build_grid(const strip_builder *builder, const grid *source, s
     grid by_run = *source;
     by_run.block = extent_flipped((extent){1, source->block.columns}, along_k);
     by_run.flipped = source->flipped != along_k;
-    flow *entries = map_end(m, m->low.hooks->spread(&m->low, &by_run, form));
+    flow *entries = map_end(m, grid_entry(builder->strips, &m->low, &by_run, form));
     return grid_panel_build(builder->owner, entries, run, along_k);
 }
 
@@ -44,7 +56,8 @@ static lane load_grid(lowering *low, const grid *source, scale_form form)
     strip_builder *builder = (strip_builder *)low;
     strip_work *strips = builder->strips;
     assert(strips->grid_count < MOST_STRIP_GRIDS);
-    strips->grids[strips->grid_count++] = build_grid(builder, source, form);
+    grid_panel made = build_grid(builder, source, form);
+    strips->grids[strips->grid_count++] = made;
     return lane_from_bits(low->l,
                           lane_leaf(low->l, LANE_LOAD, TYPE_I32, (uint64_t)strips->grid_count));
 }
@@ -229,13 +242,13 @@ static void fill_table(strip_work *strips, const gemm_numerics *n, const spec *t
         return;
     }
     const factoring *form = &factored->target.written->form;
-    if (n->dot && factored->operands[FACTOR_TABULATED] != factored->operands[FACTOR_ELEMENTS])
+    if (n->dot && !form->has_element_tables)
         return;
     strips->least_selector =
         factored->target.written->decoder->nodes[form->nodes[FACTOR_SELECTOR]].whole.least;
     for (int table = 0; table < form->table_count; table++)
         for (uint64_t code = 0; code < codes; code++)
-            add_entry(strips, n, type, form->tables[table][code]);
+            add_entry(strips, n, type, (n->dot ? form->element_tables : form->tables)[table][code]);
 }
 
 /* Whether the lanes decode it in as few steps as lookups of several bytes would take. */
@@ -244,6 +257,15 @@ static bool decodes_cheaply(const strip_work *strips, const format *f)
     return !strips_have_selector(strips) &&
            (f->kind == FORMAT_INTEGER ||
             (f->kind == FORMAT_FLOAT && format_fits_half(f) && strips->prepacked != BYTE_LANES));
+}
+
+/* Whether each code is its own entry, as in a format that takes a constant from its codes. */
+static bool counts_up(const strip_work *strips)
+{
+    bool does = !strips_have_selector(strips);
+    for (int i = 0; i < strips->table_length; i++)
+        does = does && (uint16_t)(strips->table[i] - strips->table[0]) == i;
+    return does;
 }
 
 static strip_decoding choose_decoding(const cpu_target *target, const gemm_numerics *n,
@@ -257,6 +279,7 @@ static strip_decoding choose_decoding(const cpu_target *target, const gemm_numer
     if (n->dot && f->kind == FORMAT_INTEGER && f->bits == strips->code_bits &&
         (n->keeps_zeros[GEMM_B] || !type->has_zeros) && (!factored || factored->number)) {
         strips->codes_are_signed = f->is_signed;
+        strips->least_entry = n->offsets[GEMM_B] - (f->is_signed << (f->bits - 1));
         return DECODE_ENTRIES;
     }
     /* To merge several selectors into the indexes of a quad costs more than to multiply. */
@@ -269,6 +292,10 @@ static strip_decoding choose_decoding(const cpu_target *target, const gemm_numer
                : cpu_instruction_for(target, PICK_BYTES) ? MOST_PICKED_ENTRIES
                                                          : 0;
     if (strips->table_length > 0 && strips->table_length <= most) {
+        if (n->dot && counts_up(strips)) {
+            strips->least_entry = (int16_t)strips->table[0];
+            strips->table_length = 0;
+        }
         if (n->dot)
             return DECODE_ENTRIES;
         if (2 * target->lanes == WIDE_REGISTER_WORDS && strips->table_length <= WIDE_REGISTER_WORDS)
@@ -278,6 +305,16 @@ static strip_decoding choose_decoding(const cpu_target *target, const gemm_numer
     }
     strips->table_length = 0;
     return DECODE_BY_LANES;
+}
+
+bool gemm_decodes_entries(const gemm_case *product, const gemm_numerics *numerics)
+{
+    const pass_list *p = product->passes;
+    fpjit_value b = product->node->operands[GEMM_B], codes = pass_find_codes(p, product->pass_index, b).value;
+    strip_work strips = {.code_bits = storage_part_bits(&p->storages[p->storage_of[codes]], stored_part(p, codes))};
+    bool flipped = false;
+    const node *factored = factored_b(p, product->node, &flipped);
+    return numerics->dot && choose_decoding(product->target, numerics, &strips, &p->graph->nodes[b].type, factored, flipped) == DECODE_ENTRIES;
 }
 
 /* The skeleton gives a written format's tabulated step in place of the code. */

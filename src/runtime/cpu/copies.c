@@ -20,8 +20,10 @@ static inline void copy_each(uint8_t *to, int64_t to_stride, const uint8_t *from
 static void copy_strided(uint8_t *to, int64_t to_stride, const uint8_t *from, int64_t from_stride,
                          int64_t count, int bits)
 {
-    /* A constant size makes each copy one move. */
-    if (bits == 8)
+    /* A constant size makes each copy one move, and a constant stride a vector of them. */
+    if (bits == 32 && from_stride == 0 && to_stride == 4)
+        copy_each(to, 4, memcpy(&(uint32_t){0}, from, 4), 0, count, 4);
+    else if (bits == 8)
         copy_each(to, to_stride, from, from_stride, count, 1);
     else if (bits == 16)
         copy_each(to, to_stride, from, from_stride, count, 2);

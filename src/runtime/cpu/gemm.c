@@ -368,7 +368,9 @@ static void begin_product(gemm_thread *t, const shared_gemm *shared, int index, 
 static void gemm_task(void *argument, int thread)
 {
     shared_gemm *shared = argument;
-    gemm_thread t = {.run = shared->run, shared->run->shapes, .progress = &shared->progress};
+    gemm_thread t;
+    gemm_thread_start(&t, shared->run);
+    t.progress = &shared->progress;
     int64_t number = shared->progress.next++;
     for (int index = 0; index < shared->count; index++) {
         const gemm_layout *g = &shared->layouts[index];
@@ -394,7 +396,11 @@ static void gemm_task(void *argument, int thread)
 
 int gemm_run(const execution *run, const cpu_step *step)
 {
-    shared_gemm shared = {run, step};
+    shared_gemm shared;
+    shared.run = run;
+    shared.steps = step;
+    shared.count = 0;
+    shared.progress = (progress){0};
     int threads = 0;
     for (bool has_more = true; has_more; has_more = step++->gemm->shares_a_with_next) {
         gemm_layout *g = &shared.layouts[shared.count++];

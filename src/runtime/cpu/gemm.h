@@ -13,7 +13,7 @@ typedef struct gemm_layout {
     extent result, block, blocks;
     int64_t depth;
     int64_t pitch; /* Of the totals, in entries. */
-    int64_t strip_columns;
+    int64_t step, strip_columns;
     int threads;
 } gemm_layout;
 
@@ -50,6 +50,17 @@ typedef struct gemm_thread {
     const struct progress *progress;
     int64_t blocks_before; /* Of earlier products, which must be finished before it writes. */
 } gemm_thread;
+
+/* To clear all of it would cost a small product more than its arithmetic does. */
+static inline void gemm_thread_start(gemm_thread *t, const execution *run)
+{
+    t->layout = NULL;
+    t->run = run;
+    t->shapes = run ? run->shapes : NULL;
+    t->scratch = NULL;
+    t->segments = NULL;
+    t->blocks_before = 0;
+}
 
 gemm_layout gemm_lay_out(const cpu_step *step, const extent *shapes, int threads);
 /* In that thread's share of the run's scratch. */

@@ -45,7 +45,8 @@ static gemm_layout layout_of(const cpu_step *step, const extent *shapes)
     return (gemm_layout){.work = step->gemm,
                          .result = frame_shape(&step->loop_nest->frame, shapes),
                          .depth = frame_shape(&step->gemm->a, shapes).columns,
-                         .strip_columns = step->loop_nest->step};
+                         .step = step->loop_nest->step,
+ .strip_columns = max64(step->loop_nest->step, step->gemm->blocking.tile_columns)};
 }
 
 static int64_t work_of(const gemm_layout *g)
@@ -57,9 +58,9 @@ static int64_t work_of(const gemm_layout *g)
            (THREAD_PRODUCTS / THREAD_WORK);
 }
 
-static extent block_unit(const loop_nest *s)
+static extent block_unit(const gemm_layout *g, const loop_nest *s)
 {
-    return (extent){least_common_multiple(s->unit.rows, s->step), s->unit.columns};
+    return (extent){least_common_multiple(s->unit.rows, g->step), least_common_multiple(s->unit.columns, g->strip_columns)};
 }
 
 static void set_block(gemm_layout *g, extent block)
@@ -75,7 +76,7 @@ gemm_layout gemm_lay_out(const cpu_step *step, const extent *shapes, int threads
     if (extent_is_empty(g.result))
         return g;
     g.threads = threads_for(work_of(&g), threads);
-    choose_blocks(&g, block_unit(step->loop_nest));
+    choose_blocks(&g, block_unit(&g, step->loop_nest));
     set_block(&g, g.block);
     return g;
 }
@@ -88,43 +89,45 @@ static char *take(gemm_thread *t, int64_t bytes)
 }
 
 /* `area` is the most that the loop nest covers at once. */
-static panel place_nest(gemm_thread *t, const loop_nest *s, extent area, bool flipped, panel p)
+static void place_nest(gemm_thread *t, panel *p, const loop_nest *s, extent area, bool flipped)
 {
     if (!s)
-        return p;
+        return;
     area = extent_flipped(area, flipped);
     if (!t->run) {
         t->used += walker_bound(s, area);
-        return p;
+        return;
     }
-    p.walker = walker_measure(s, frame_shape(&s->frame, t->shapes), area);
-    p.walker.run = t->run;
-    t->used += walker_place(&p.walker, take(t, 0));
-    return p;
+    p->walker = walker_measure(s, frame_shape(&s->frame, t->shapes), area);
+    p->walker.run = t->run;
+    t->used += walker_place(&p->walker, take(t, 0));
 }
 
-static panel take_panel(gemm_thread *t, int64_t entries, extent strides, int bits)
+static void take_panel(gemm_thread *t, panel *p, int64_t entries, extent strides, int bits)
 {
-    return (panel){.data = take(t, entries * bits / 8), strides, bits};
+    p->data = take(t, entries * bits / 8);
+    p->strides = strides;
+    p->bits = bits;
 }
 
 /* The spare rows are for whole transpositions, and for the end of a strip's last group. */
-static panel place_grid(gemm_thread *t, const grid_panel *g, int side, extent area, int64_t pitch)
+static void place_grid(gemm_thread *t, panel *p, const grid_panel *g, int side, extent area, int64_t pitch)
 {
-    if (!g->run || g->body)
-        return (panel){.strides = {pitch, 1}};
+    if (!g->run || g->body) {
+        take_panel(t, p, 0, (extent){pitch, 1}, 0);
+        return;
+    }
     area.rows = divide_up(area.rows, g->run) + 1;
     if (g->entries) {
         extent tables = {divide_up(round_up(area.columns, t->layout->strip_columns), g->lines) + 1,
                          area.rows * g->entries};
-        return place_nest(t, g->loop_nest, tables, false,
-                          take_panel(t, tables.rows * g->pitch, (extent){g->pitch, 1}, g->bits));
+        take_panel(t, p, tables.rows * g->pitch, (extent){g->pitch, 1}, g->bits);
+        place_nest(t, p, g->loop_nest, tables, false);
+        return;
     }
-    int64_t rows =
-        area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
-    return place_nest(t, g->loop_nest, area,
-                      g->loop_nest && g->loop_nest->domain.flipped == (side == GEMM_B),
-                      take_panel(t, rows * pitch, (extent){pitch, 1}, g->bits));
+    int64_t rows = area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
+    take_panel(t, p, rows * pitch, (extent){pitch, 1}, g->bits);
+    place_nest(t, p, g->loop_nest, area, g->loop_nest && g->loop_nest->domain.flipped == (side == GEMM_B));
 }
 
 static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
@@ -132,10 +135,11 @@ static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
     const gemm_work *work = t->layout->work;
     const loop_nest *s = work->pack[GEMM_A];
     int bits = work->numerics.sum_bits;
-    panel codes = take_panel(t, rows * work->a_pitch, (extent){work->a_pitch, 1}, bits);
-    t->a = codes.data;
-    if (work->blocking.takes_bf16)
-        t->a_pairs = take(t, 4 * rows * work->a_pitch);
+    panel *codes = &t->operands[GEMM_A];
+    take_panel(t, codes, rows * work->a_pitch, (extent){work->a_pitch, 1}, bits);
+    t->a = codes->data;
+    t->a_pairs = work->blocking.takes_bf16 ? take(t, 4 * rows * work->a_pitch) : NULL;
+    t->ones = NULL;
     if (entries_are_offset(&work->numerics, GEMM_A)) {
         t->ones = take(t, 4 * (int64_t)work->a_pitch);
         t->ones_codes = take(t, depth);
@@ -145,9 +149,9 @@ static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
         area.rows = min64(area.rows, ARRANGED_ROWS);
         rows = min64(rows, ARRANGED_ROWS);
         int64_t pitch = round_up(depth, s->step) + CACHE_LINE;
-        codes = take_panel(t, rows * pitch, (extent){pitch, 1}, bits / work->entry_codes);
+        take_panel(t, codes, rows * pitch, (extent){pitch, 1}, bits / work->entry_codes);
     }
-    t->operands[GEMM_A] = place_nest(t, s, area, s->domain.flipped, codes);
+    place_nest(t, codes, s, area, s->domain.flipped);
 }
 
 int64_t gemm_staged_pitch(const gemm_work *work)
@@ -161,19 +165,19 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
     const gemm_blocking *b = &work->blocking;
     const loop_nest *s = work->pack[GEMM_B];
     int bits = work->numerics.sum_bits;
+    panel *codes = &t->operands[GEMM_B];
     if (b->feed == FEED_ROWS) {
-        t->operands[GEMM_B] = place_nest(t, s, (extent){depth, columns}, false,
-                                         (panel){.strides = {0, 1}, .bits = bits});
+        take_panel(t, codes, 0, (extent){0, 1}, bits);
+        place_nest(t, codes, s, (extent){depth, columns}, false);
         return;
     }
     /* Pieces of B start on whole column panels, so a column is a slice's entries on from the last.
      */
     int64_t entries = b->feed == FEED_REGISTERS ? 0 : b->slice / (s ? 1 : work->entry_codes);
     t->b_column_bytes = entries * bits / 8;
-    t->operands[GEMM_B] =
-        place_nest(t, s, (extent){min64(b->slice, depth), columns}, s && s->domain.flipped,
-                   take_panel(t, entries * round_up(columns, t->layout->strip_columns),
-                              (extent){b->tile_columns, entries}, bits));
+    take_panel(t, codes, entries * round_up(columns, t->layout->strip_columns), (extent){b->tile_columns, entries}, bits);
+    place_nest(t, codes, s, (extent){min64(b->slice, depth), columns}, s && s->domain.flipped);
+    t->words = NULL;
     if (!work->strips)
         return;
     if (!work->strips->prepacked) {
@@ -181,7 +185,7 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
         t->staged = take(t, t->layout->strip_columns * gemm_staged_pitch(work));
     }
     for (int i = 0; i < work->strips->grid_count; i++)
-        t->grids[i] = place_grid(t, &work->strips->grids[i], GEMM_B, (extent){depth, columns},
+        place_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, (extent){depth, columns},
                                  b->panel_columns);
 }
 
@@ -190,17 +194,17 @@ static int64_t tiled_rows(const gemm_layout *g)
     return round_up(g->block.rows, g->work->blocking.tile_rows);
 }
 
-/* A transposing loop nest writes whole squares. */
+/* A transposing loop nest writes whole squares, and any may read whole steps of A's grids. */
 static int64_t padded_rows(const gemm_layout *g)
 {
-    return round_up(tiled_rows(g), g->strip_columns);
+    return round_up(tiled_rows(g), g->step);
 }
 
 static void place_run_grids(gemm_thread *t, int side, extent area, int64_t pitch)
 {
     for (run_grid which = 0; which < RUN_GRIDS; which++)
         if (run_grid_side(which) == side)
-            t->run_grids[which] = place_grid(t, &t->layout->work->run_grids[which], side, area, pitch);
+            place_grid(t, &t->run_grids[which], &t->layout->work->run_grids[which], side, area, pitch);
 }
 
 /* All that is A's comes first, so that it lies in the same place for products that share it. With
@@ -224,11 +228,11 @@ static void place_scratch(gemm_thread *t, const cpu_step *step)
 
     place_b(t, depth, columns);
     place_run_grids(t, GEMM_B, (extent){depth, columns}, b->panel_columns);
-    if (work->summing_function)
-        t->column_sums = take(t, 4 * segments * b->panel_columns);
-    panel totals = {.strides = {g->pitch, 1}, .bits = n->total_bits};
-    t->totals = place_nest(t, step->loop_nest, g->block, false, totals);
-    t->start = place_nest(t, work->start, g->block, false, totals);
+    t->column_sums = take(t, work->summing_function ? 4 * segments * b->panel_columns : 0);
+    take_panel(t, &t->totals, 0, (extent){g->pitch, 1}, n->total_bits);
+    take_panel(t, &t->start, 0, (extent){g->pitch, 1}, n->total_bits);
+    place_nest(t, &t->totals, step->loop_nest, g->block, false);
+    place_nest(t, &t->start, work->start, g->block, false);
 }
 
 /* ---- What has an entry for each result of a block ---- */
@@ -266,9 +270,11 @@ step_needs gemm_needs(const cpu_step *step, const extent *shapes, int threads)
     gemm_layout g = layout_of(step, shapes);
     if (extent_is_empty(g.result))
         return (step_needs){0};
-    extent unit = block_unit(step->loop_nest), most = g.work->blocking.most_totals;
+    extent unit = block_unit(&g, step->loop_nest), most = g.work->blocking.most_totals;
     set_block(&g, (extent){round_up(most.rows, unit.rows), round_up(most.columns, unit.columns)});
-    gemm_thread t = {.layout = &g};
+    gemm_thread t;
+    gemm_thread_start(&t, NULL);
+    t.layout = &g;
     place_scratch(&t, step);
 
     /* Blocks in use at once cover the result no more than twice each way, but for their padding. */

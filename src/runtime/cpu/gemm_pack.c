@@ -12,8 +12,7 @@ static bool are_within(const void *floats, int64_t count, uint32_t binades)
     four_entries outside = {0};
     for (int64_t i = 0; i < count; i += 4) {
         four_entries sizes = ((const four_entries *)floats)[i / 4] & INT32_MAX;
-        for (int64_t past = count - i; past < 4; past++)
-            sizes[past] = 0;
+        sizes &= (four_entries)((four_entries){0, 1, 2, 3} < (uint32_t)min64(count - i, 4));
         outside |= (four_entries)((sizes != 0) & (sizes - least >= span));
     }
     return !(outside[0] | outside[1] | outside[2] | outside[3]);
@@ -252,6 +251,8 @@ void gemm_pack_a(gemm_thread *t, int64_t first_row, int64_t rows)
 void gemm_pack_grids(gemm_thread *t, int64_t first_column, int64_t columns)
 {
     const gemm_work *work = t->layout->work;
+    if (!work->has_panels_of_b_grids)
+        return;
     pack_run_grids(t, GEMM_B, first_column, columns);
     for (int i = 0; work->strips && i < work->strips->grid_count; i++)
         pack_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, first_column, columns);

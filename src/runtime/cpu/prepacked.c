@@ -205,7 +205,7 @@ static void fill_plane(const spec *type, part which, const bound_plane *rows, fp
         return;
     }
     format f = spec_part_format(type, which);
-    *(char *)memset(plane->data, 0, plane->bytes) = (char)holds_special(&f, rows);
+    *(char *)plane->data = (char)holds_special(&f, rows);
     prepacked_view(type, which, tensor_shape(made), &own);
     own.address += (uintptr_t)plane->data;
     fill_strips(&own, rows);

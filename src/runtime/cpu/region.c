@@ -6,6 +6,7 @@
 
 /* Shorter pieces would leave too many cache lines half written. */
 enum { SHORTEST_BYPASSING_ROW = 512 };
+enum { LONGEST_GAPPED_ROW = 512, GAPPED_ROWS_AHEAD = 16 };
 
 /* The blocks that a window touches. */
 static inline window blocks_of(window scope, extent block, bool flipped)
@@ -43,6 +44,9 @@ static inline bool is_usable_in_place(const view *plane, const slot *s, window p
 static int64_t prefetch_distance(const walker *w, const view *plane, const buffer *b)
 {
     extent strides = extent_flipped(plane->strides, b->flipped);
+    /* The hardware sees no stream in short rows with gaps, such as one head's in a cache. */
+    if (w->area.columns * plane->bits <= 8 * LONGEST_GAPPED_ROW && strides.rows > 2 * w->area.columns * plane->bits)
+        return GAPPED_ROWS_AHEAD * strides.rows / 8;
     if (w->region.columns < w->area.columns)
         return divide_down(w->region.columns, b->block.columns) * strides.columns / 8;
     return divide_down(w->region.rows, b->block.rows) * strides.rows / 8;

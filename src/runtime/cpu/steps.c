@@ -66,7 +66,7 @@ static void find_planes(const bound_run *bound, int64_t member, view *planes)
             view *own = &planes[plane_of_part(i, which)];
             *own = !bound->batch.inputs ? plane->view
                                         : plane_of_matrix(plane, port->indexes ? port->indexes[member] : member);
-            own->has_special = own->strips && !plane_is_empty(plane) && *(const char *)plane->start;
+            own->has_special = own->strips && own->bits == 8 && !plane_is_empty(plane) && *(const char *)plane->start;
         }
     }
 }
