@@ -37,7 +37,10 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
 file(GLOB embedded CONFIGURE_DEPENDS "${FPJIT_ROOT}/templates/*.cu" "${FPJIT_ROOT}/formats/*.fpir")
 add_custom_command(OUTPUT embedded.c DEPENDS ${embedded} "${FPJIT_ROOT}/cmake/embed.cmake"
     COMMAND "${CMAKE_COMMAND}" "-DROOT=${FPJIT_ROOT}" -DOUTPUT=embedded.c -P "${FPJIT_ROOT}/cmake/embed.cmake")
-add_library(fpjit_core OBJECT ${core_sources} embedded.c)
+file(GLOB_RECURSE core_headers CONFIGURE_DEPENDS "${FPJIT_ROOT}/src/*.h")
+add_custom_command(OUTPUT fingerprint.c DEPENDS ${core_sources} ${core_headers} ${embedded}
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${FPJIT_ROOT}" -DOUTPUT=fingerprint.c -P "${FPJIT_ROOT}/cmake/fingerprint.cmake")
+add_library(fpjit_core OBJECT ${core_sources} embedded.c fingerprint.c)
 target_include_directories(fpjit_core SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(fpjit_core PUBLIC fpjit_options Threads::Threads ${CMAKE_DL_LIBS} m)
 # Paired into vectors, the two halves of an extent stall on their own stores, and slow a small launch.

@@ -267,8 +267,8 @@ FPJIT_API fpjit_status fpjit_tensor_clone(fpjit_device device, fpjit_tensor *cop
 FPJIT_API void fpjit_tensor_free(fpjit_tensor *tensor);
 
 /* A view of so many rows and columns from a place, in the same memory. It may be the tensor itself.
- * It must start where a byte and a block do, or else lie inside one block. If it shares a scale or a
- * byte with the rest of the tensor, it is read-only. Prepacked weights are cut only across K, at
+ * It must start where a byte and a block do, or else lie inside one block. If it shares a scale or
+ * a byte with the rest of the tensor, it is read-only. Prepacked weights are cut only across K, at
  * multiples of FPJIT_PREPACKED_LINES. */
 FPJIT_API fpjit_status fpjit_tensor_slice(const fpjit_tensor *tensor, int64_t first_row,
                                           int64_t rows, int64_t first_column, int64_t columns,
@@ -644,8 +644,8 @@ FPJIT_API fpjit_status fpjit_dequantize(fpjit_context *context, const fpjit_tens
 FPJIT_API fpjit_status fpjit_simulate(fpjit_context *context, const fpjit_tensor *x,
                                       const fpjit_spec *spec, const fpjit_tensor *y,
                                       const fpjit_cast_options *options, fpjit_error *error);
-/* Row i of y becomes row indexes[i] of the table, which may be prepacked, cast to the spec of y. The
- * indexes are on the table's device. Of the options it takes the seed and the stream. */
+/* Row i of y becomes row indexes[i] of the table, which may be prepacked, cast to the spec of y.
+ * The indexes are on the table's device. Of the options it takes the seed and the stream. */
 FPJIT_API fpjit_status fpjit_gather(fpjit_context *context, const fpjit_tensor *table,
                                     const int32_t *indexes, const fpjit_tensor *y,
                                     const fpjit_cast_options *options, fpjit_error *error);

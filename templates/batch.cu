@@ -11,7 +11,8 @@ template <class ARGUMENTS> struct batch {
 };
 
 template <int KEY_WORD, int PLANES, int WORDS>
-INLINE launch<PLANES, WORDS> own_member(launch<PLANES, WORDS> a, const batch<launch<PLANES, WORDS>> &all)
+INLINE launch<PLANES, WORDS> own_member(launch<PLANES, WORDS> a,
+                                        const batch<launch<PLANES, WORDS>> &all)
 {
     u32 member = all.first + blockIdx.z / all.layers;
     UNROLL for (int i = 0; i < PLANES; i++)

@@ -38,7 +38,8 @@ struct patch {
     }
 };
 
-/* The grid's y is short, so layers of it carry on. Past the last region, the result has no columns. */
+/* The grid's y is short, so layers of it carry on. Past the last region, the result has no columns.
+ */
 template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 x, u32 y, u32 layer)
 {
     i64 row = (i64)(layer * gridDim.y + y) * ROWS, column = x * COLUMNS;

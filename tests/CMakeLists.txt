@@ -14,7 +14,7 @@ target_link_libraries(fpjit-tests PRIVATE fpjit_test_support PkgConfig::CRITERIO
 add_dependencies(fpjit-tests fpjit-llvm)
 
 set(suites_for_both conformance cases fusion gemm shapes recipes cast_options scaling training stochastic
-    accumulators recorded integers narrow batches schedules tuner prepack measure encoders)
+    accumulators recorded integers narrow batches schedules tuner prepack measure encoders windows)
 set(suites_for_cuda mma cuda driver emulator instructions probes)
 foreach(source IN LISTS test_sources)
     get_filename_component(suite "${source}" NAME_WE)

@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NORMALIZE(x) \
-    "%a = cast(" x " / sqrt(block_sum(" x " * " x ", row) / %width + %epsilon) * %gain, activation)\n"
+#define NORMALIZE(x)                              \
+    "%a = cast(" x " / sqrt(block_sum(" x " * " x \
+    ", row) / %width + %epsilon) * %gain, activation)\n"
 
 /* The three products share one pass over %a. */
 static const char project[] = NORMALIZE("%x") "%q = gemm(%a, %wq.T)\n"
@@ -22,14 +23,24 @@ static const char attend[] = "%all = gemm(%q, %k.T) * %attention_scale\n"
                              "%e = exp(%scores - block_max(%scores, row))\n"
                              "%y = gemm(%e, %v) / block_sum(%e, row)\n";
 
-static const char finish[] = "%h = gemm cast(%attended, activation), %wo.T, c=%x\n" NORMALIZE("%h")
-    "%g = gemm(%a, %wg.T)\n"
-    "%m = cast(%g / (1 + exp(-%g)) * gemm(%a, %wu.T), activation)\n"
-    "%y = gemm %m, %wd.T, c=%h\n";
+static const char finish[] = "%h = gemm cast(%attended, activation), %wo.T, c=%x\n" NORMALIZE(
+    "%h") "%g = gemm(%a, %wg.T)\n"
+          "%m = cast(%g / (1 + exp(-%g)) * gemm(%a, %wu.T), activation)\n"
+          "%y = gemm %m, %wd.T, c=%h\n";
 
 static const char predict[] = NORMALIZE("%x") "%y = gemm(%a, %w.T)\n";
 
-enum { PROJECT, ROTATE_Q, ROTATE_K, ATTEND, FINISH, PREDICT, STEPS, MOST_PORTS = 8, ATTENDING_TOKENS = 64 };
+enum {
+    PROJECT,
+    ROTATE_Q,
+    ROTATE_K,
+    ATTEND,
+    FINISH,
+    PREDICT,
+    STEPS,
+    MOST_PORTS = 8,
+    ATTENDING_TOKENS = 64
+};
 
 struct decoder {
     const model *m;
@@ -56,10 +67,12 @@ static void declare_type(FILE *text, const char *name, const fpjit_spec *spec)
 {
     fpjit_spec_info info = {sizeof info};
     CHECK(fpjit_spec_describe(spec, &info, &error));
-    fprintf(text, "%s\ntype %s = %s\n", info.definition ? info.definition : "", name, fpjit_spec_name(spec));
+    fprintf(text, "%s\ntype %s = %s\n", info.definition ? info.definition : "", name,
+            fpjit_spec_name(spec));
 }
 
-static fpjit_graph *parse(const decoder *d, const char *program, const port *ports, const fpjit_arguments *a)
+static fpjit_graph *parse(const decoder *d, const char *program, const port *ports,
+                          const fpjit_arguments *a)
 {
     char *source = NULL;
     size_t length = 0;
@@ -71,7 +84,8 @@ static fpjit_graph *parse(const decoder *d, const char *program, const port *por
         fputs(i == a->input_count ? program : "", text);
         declare_type(text, ports[i].name, ports[i].tensor.spec);
         if (i < a->input_count)
-            fprintf(text, "%%%1$s = input %1$s%2$s\n", ports[i].name, ports[i].is_column ? " per row" : "");
+            fprintf(text, "%%%1$s = input %1$s%2$s\n", ports[i].name,
+                    ports[i].is_column ? " per row" : "");
         else
             fprintf(text, "%%to_%1$s = cast(%%%1$s, %1$s)\noutput %%to_%1$s\n", ports[i].name);
     }
@@ -103,7 +117,8 @@ static void run(decoder *d, fpjit_kernel **kernel, const char *program, int64_t 
         return;
     }
     fpjit_graph *graph = parse(d, program, ports, &a);
-    fpjit_prepare_options options = {sizeof options, {FPJIT_CPU}, a.inputs, a.outputs, inputs, outputs, .batch = a.batch};
+    fpjit_prepare_options options = {sizeof options, {FPJIT_CPU}, a.inputs,        a.outputs,
+                                     inputs,         outputs,     .batch = a.batch};
     CHECK(fpjit_prepare(d->m->context, graph, &options, kernel, &error));
     CHECK(fpjit_kernel_workspace(*kernel, &a, &a.workspace_bytes, &error));
     if (a.workspace_bytes > d->arguments.workspace_bytes)
@@ -111,7 +126,8 @@ static void run(decoder *d, fpjit_kernel **kernel, const char *program, int64_t 
     fpjit_graph_free(graph);
 }
 
-static fpjit_tensor slice(fpjit_tensor t, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns)
+static fpjit_tensor slice(fpjit_tensor t, int64_t first_row, int64_t rows, int64_t first_column,
+                          int64_t columns)
 {
     CHECK(fpjit_tensor_slice(&t, first_row, rows, first_column, columns, &t, sizeof t, &error));
     return t;
@@ -138,7 +154,8 @@ static void set_positions(const decoder *d, int64_t count)
         float *cosines = (float *)d->cos.codes.data + row * d->cos.columns;
         float *sines = (float *)d->sin.codes.data + row * d->sin.columns;
         for (int64_t i = 0; i < size; i++) {
-            float angle = position * d->m->frequencies[i / (2 * distance) * distance + i % distance];
+            float angle =
+                position * d->m->frequencies[i / (2 * distance) * distance + i % distance];
             cosines[i] = cosf(angle);
             sines[i] = sinf(angle);
         }
@@ -166,7 +183,8 @@ static void run_rotation(decoder *d, fpjit_kernel **kernels, int64_t first, fpji
 
 /* A batch with a member for each head. Indexes let several heads share keys and values. A few
  * tokens at a time spares most of the scores that would be masked. */
-static void run_attention(decoder *d, fpjit_kernel **kernels, const fpjit_tensor *cache, int64_t count)
+static void run_attention(decoder *d, fpjit_kernel **kernels, const fpjit_tensor *cache,
+                          int64_t count)
 {
     int64_t size = d->m->head_size, group = d->m->heads / d->m->kv_heads;
     for (int64_t done = 0, some = 0; done < count; done += some) {
@@ -174,7 +192,8 @@ static void run_attention(decoder *d, fpjit_kernel **kernels, const fpjit_tensor
         fpjit_tensor q = rows(d->q, done, some), y = rows(d->attended, done, some);
         fpjit_tensor position = rows(d->position, done, some);
         fpjit_window own = {.columns = size, .column_step = size};
-        fpjit_window shared = {d->length + done + some, size, .column_step = size, .indexes = d->kv_head_of};
+        fpjit_window shared = {d->length + done + some, size, .column_step = size,
+                               .indexes = d->kv_head_of};
         /* For one token, the heads that share can be the rows of one member. */
         if (some == 1) {
             q.rows = y.rows = d->m->heads;
@@ -185,8 +204,11 @@ static void run_attention(decoder *d, fpjit_kernel **kernels, const fpjit_tensor
             position.codes.layout = FPJIT_LAYOUT_ROWS; /* With a stride of 0. */
         }
         run(d, &kernels[some > 1], attend, some == 1 ? d->m->kv_heads : d->m->heads,
-            (port[]){{"q", q, own}, {"k", cache[0], shared}, {"v", cache[1], shared},
-                     {"position", position, .is_column = true}, {"y", y, own}},
+            (port[]){{"q", q, own},
+                     {"k", cache[0], shared},
+                     {"v", cache[1], shared},
+                     {"position", position, .is_column = true},
+                     {"y", y, own}},
             4, 1);
     }
 }
@@ -196,11 +218,16 @@ static void run_layer(decoder *d, int64_t layer, int64_t count)
     const fpjit_tensor *w = d->m->weights[layer], *cache = d->caches[layer];
     fpjit_kernel *(*kernels)[2] = d->kernels[layer];
     int64_t size = d->m->head_size, first_key = size + d->q.columns;
-    fpjit_tensor x = rows(d->x, 0, count), q = rows(d->q, 0, count), attended = rows(d->attended, 0, count);
+    fpjit_tensor x = rows(d->x, 0, count), q = rows(d->q, 0, count),
+                 attended = rows(d->attended, 0, count);
     fpjit_tensor added[] = {rows(cache[0], d->length, count), rows(cache[1], d->length, count)};
 
     run(d, &kernels[PROJECT][count > 1], project, 0,
-        (port[]){{"x", x}, {"gain", w[ATTENTION_NORM]}, {"wq", w[QUERY]}, {"wk", w[KEY]}, {"wv", w[VALUE]},
+        (port[]){{"x", x},
+                 {"gain", w[ATTENTION_NORM]},
+                 {"wq", w[QUERY]},
+                 {"wk", w[KEY]},
+                 {"wv", w[VALUE]},
                  {"q", slice(d->qk, 0, count, size, q.columns)},
                  {"k", slice(d->qk, 0, count, first_key, cache->columns)},
                  {"v", added[1]}},
@@ -209,13 +236,20 @@ static void run_layer(decoder *d, int64_t layer, int64_t count)
     run_rotation(d, kernels[ROTATE_K], first_key, added[0]);
     for (int i = 0; i < 2 && d->rounded_alone; i++)
         CHECK(fpjit_simulate(d->m->context, &added[i], d->rounded_alone, &added[i],
-                             &(fpjit_cast_options){sizeof(fpjit_cast_options), d->arguments.seed}, &error));
+                             &(fpjit_cast_options){sizeof(fpjit_cast_options), d->arguments.seed},
+                             &error));
 
     run_attention(d, kernels[ATTEND], cache, count);
 
     run(d, &kernels[FINISH][count > 1], finish, 0,
-        (port[]){{"x", x}, {"attended", attended}, {"wo", w[OUT]}, {"gain", w[MLP_NORM]},
-                 {"wg", w[GATE]}, {"wu", w[UP]}, {"wd", w[DOWN]}, {"y", x}},
+        (port[]){{"x", x},
+                 {"attended", attended},
+                 {"wo", w[OUT]},
+                 {"gain", w[MLP_NORM]},
+                 {"wg", w[GATE]},
+                 {"wu", w[UP]},
+                 {"wd", w[DOWN]},
+                 {"y", x}},
         7, 1);
 }
 
@@ -229,7 +263,10 @@ static void run_model(decoder *d, const int32_t *tokens, int64_t count, fpjit_te
         run_layer(d, layer, count);
     if (logits.rows > 0)
         run(d, &d->kernels[0][PREDICT][logits.rows > 1], predict, 0,
-            (port[]){{"x", rows(x, count - logits.rows, logits.rows)}, {"gain", w[FINAL_NORM]}, {"w", w[HEAD]}, {"y", logits}},
+            (port[]){{"x", rows(x, count - logits.rows, logits.rows)},
+                     {"gain", w[FINAL_NORM]},
+                     {"w", w[HEAD]},
+                     {"y", logits}},
             3, 1);
 }
 
@@ -237,7 +274,8 @@ void decoder_feed(decoder *d, const int32_t *tokens, int64_t count, const fpjit_
 {
     for (int64_t done = 0, first_wanted = count - logits->rows; done < count;) {
         int64_t some = count - done < d->most_tokens ? count - done : d->most_tokens;
-        int64_t first = done > first_wanted ? done - first_wanted : 0, end = done + some - first_wanted;
+        int64_t first = done > first_wanted ? done - first_wanted : 0,
+                end = done + some - first_wanted;
         run_model(d, tokens + done, some, rows(*logits, first, end > 0 ? end - first : 0));
         d->length += some;
         done += some;
@@ -251,7 +289,8 @@ static bool mixes_rows(const fpjit_spec *spec)
 {
     fpjit_spec_info info = {sizeof info};
     CHECK(fpjit_spec_describe(spec, &info, &error));
-    return info.block_rows > 1 || info.encoded_rows > 1 || info.rotate_rows > 1 || info.has_tensor_scale || info.is_stochastic;
+    return info.block_rows > 1 || info.encoded_rows > 1 || info.rotate_rows > 1 ||
+           info.has_tensor_scale || info.is_stochastic;
 }
 
 static void *zeros(int64_t count, size_t size)
@@ -268,9 +307,16 @@ decoder *decoder_create(const model *m, const fpjit_spec *activations, const fpj
     const fpjit_spec *f32 = spec_named("f32");
     int64_t queries = m->heads * m->head_size, keys = m->kv_heads * m->head_size;
     /* Such a spec gets each token alone. A cache cannot grow in it, and so keeps the values. */
-    int64_t most = mixes_rows(activations) || mixes_rows(cache) ? 1 : capacity < MOST_TOKENS ? capacity : MOST_TOKENS;
+    int64_t most = mixes_rows(activations) || mixes_rows(cache) ? 1
+                   : capacity < MOST_TOKENS                     ? capacity
+                                                                : MOST_TOKENS;
     decoder *d = zeros(1, sizeof *d);
-    *d = (decoder){m, activations, mixes_rows(cache) ? cache : NULL, 0, capacity, most,
+    *d = (decoder){m,
+                   activations,
+                   mixes_rows(cache) ? cache : NULL,
+                   0,
+                   capacity,
+                   most,
                    .x = allocate(f32, most, m->width),
                    .qk = allocate(f32, most, queries + keys + 2 * m->head_size),
                    .q = allocate(f32, most, queries),
@@ -296,7 +342,8 @@ decoder *decoder_create(const model *m, const fpjit_spec *activations, const fpj
     d->is_preparing = true;
     for (int64_t count = 1; count <= most; count = count < most ? most : count + 1) {
         d->length = capacity - count;
-        CHECK(fpjit_tensor_describe(&logits, sizeof logits, f32, count, m->weights[0][HEAD].rows, &error));
+        CHECK(fpjit_tensor_describe(&logits, sizeof logits, f32, count, m->weights[0][HEAD].rows,
+                                    &error));
         run_model(d, tokens, count, logits);
     }
     d->is_preparing = false;

@@ -88,8 +88,9 @@ static void export_kernels(fpjit_context *context, fpjit_export_kind kind, const
 int main(int argc, char **argv)
 {
     enum { GENERATE, LOGITS, SINGLY, WEIGHTS, HEAD_SPEC, ACTIVATIONS, CACHE, EXPORT, OPTIONS };
-    static const struct option options[OPTIONS + 1] = {{"generate", 1}, {"logits", 1}, {"singly", 0}, {"weights", 1},
-                                                       {"head", 1}, {"activations", 1}, {"cache", 1}, {"export", 1}};
+    static const struct option options[OPTIONS + 1] = {
+        {"generate", 1}, {"logits", 1},      {"singly", 0}, {"weights", 1},
+        {"head", 1},     {"activations", 1}, {"cache", 1},  {"export", 1}};
     const char *given[OPTIONS] = {"32", [ACTIVATIONS] = "f32", [CACHE] = "f32"};
     int which = 0, found = 0;
     while ((found = getopt_long(argc, argv, "", options, &which)) == 0)
@@ -104,23 +105,30 @@ int main(int argc, char **argv)
     model m = {.layer_spec = given[WEIGHTS] ? spec_named(given[WEIGHTS]) : NULL,
                .head_spec = given[HEAD_SPEC] ? spec_named(given[HEAD_SPEC]) : NULL};
     fpjit_context_options settings = {sizeof settings, .bundle = kernels_bundle,
-                                      .bundle_bytes = kernels_bundle_bytes, .export_targets = given[EXPORT]};
+                                      .bundle_bytes = kernels_bundle_bytes,
+                                      .export_targets = given[EXPORT]};
     CHECK(fpjit_context_create(&settings, &m.context, &error));
     model_load(&m, argv[optind]);
     if (count + wanted > m.longest_context)
-        fail("this decoder has no sliding window, so it takes %d tokens at most", (int)m.longest_context);
-    decoder *d = decoder_create(&m, spec_named(given[ACTIVATIONS]), spec_named(given[CACHE]), count + wanted);
-    fpjit_tensor logits = allocate(spec_named("f32"), given[LOGITS] ? count : 1, m.weights[0][HEAD].rows), row;
+        fail("this decoder has no sliding window, so it takes %d tokens at most",
+             (int)m.longest_context);
+    decoder *d = decoder_create(&m, spec_named(given[ACTIVATIONS]), spec_named(given[CACHE]),
+                                count + wanted);
+    fpjit_tensor logits = allocate(spec_named("f32"), given[LOGITS] ? count : 1,
+                                   m.weights[0][HEAD].rows),
+                 row;
 
     double ready = seconds();
     for (int i = 0; i < count && given[SINGLY]; i++) {
-        CHECK(fpjit_tensor_slice(&logits, given[LOGITS] ? i : 0, 1, 0, logits.columns, &row, sizeof row, &error));
+        CHECK(fpjit_tensor_slice(&logits, given[LOGITS] ? i : 0, 1, 0, logits.columns, &row,
+                                 sizeof row, &error));
         decoder_feed(d, prompt + i, 1, &row);
     }
     if (!given[SINGLY])
         decoder_feed(d, prompt, count, &logits);
     double prompted = seconds();
-    fpjit_file_entry entry = {sizeof entry, "logits", 2, (int64_t[]){count, logits.columns}, "F32", &logits};
+    fpjit_file_entry entry = {sizeof entry, "logits", 2, (int64_t[]){count, logits.columns},
+                              "F32",        &logits};
     if (given[LOGITS])
         CHECK(fpjit_file_save(given[LOGITS], &entry, 1, NULL, &error));
 

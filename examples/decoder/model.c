@@ -39,7 +39,8 @@ static int64_t size(const model *m, const char *name, const char *in_gguf, int64
 }
 
 /* transformers has kept these in three places. */
-static const char *rope_setting(const model *m, const char *name, const char *in_gguf, const char *usual)
+static const char *rope_setting(const model *m, const char *name, const char *in_gguf,
+                                const char *usual)
 {
     char old[80], new[80];
     snprintf(old, sizeof old, "rope_scaling.%s", name);
@@ -65,14 +66,16 @@ static void read_settings(model *m)
     m->kv_heads = size(m, "num_key_value_heads", "llama.attention.head_count_kv", m->heads);
     m->head_size = size(m, "head_dim", "llama.attention.key_length", m->width / m->heads);
     m->longest_context = size(m, "sliding_window", "llama.attention.sliding_window", INT32_MAX);
-    m->epsilon = strtod(setting(m, "rms_norm_eps", "llama.attention.layer_norm_rms_epsilon", NULL), NULL);
+    m->epsilon =
+        strtod(setting(m, "rms_norm_eps", "llama.attention.layer_norm_rms_epsilon", NULL), NULL);
     if (m->heads % m->kv_heads != 0 || m->head_size % 2 != 0 || m->head_size > 512)
         fail("the model's heads have sizes that this decoder cannot take");
 }
 
 static void find_frequencies(model *m)
 {
-    const char *type = rope_setting(m, "rope_type", "llama.rope.scaling.type", setting(m, "rope_scaling.type", "", "default"));
+    const char *type = rope_setting(m, "rope_type", "llama.rope.scaling.type",
+                                    setting(m, "rope_scaling.type", "", "default"));
     float base = strtof(rope_setting(m, "rope_theta", "llama.rope.freq_base", "10000"), NULL);
     const float *divisors = m->weights[0][ROPE_DIVISORS].codes.data;
     if (divisors && m->weights[0][ROPE_DIVISORS].columns != m->head_size / 2)
@@ -81,7 +84,8 @@ static void find_frequencies(model *m)
         double f = 1 / powf(base, 2 * (float)i / (float)m->head_size);
         if (strcmp(type, "llama3") == 0) {
             double turns = f * rope_number(m, "original_max_position_embeddings") / (2 * M_PI);
-            double low = rope_number(m, "low_freq_factor"), high = rope_number(m, "high_freq_factor");
+            double low = rope_number(m, "low_freq_factor"),
+                   high = rope_number(m, "high_freq_factor");
             double kept = fmin(fmax((turns - low) / (high - low), 0), 1);
             f *= kept + (1 - kept) / rope_number(m, "factor");
         } else if (strcmp(type, "default") != 0 && strcmp(type, "none") != 0) {
@@ -119,7 +123,9 @@ static void load_tensor(void *argument, int64_t index, int thread)
         w = allocate(w.spec, w.rows, w.columns);
         CHECK(fpjit_file_copy(m->file, (size_t)index, &w, &error));
     }
-    const fpjit_spec *wanted = entry.rank == 1 ? spec_named("f32") : kind > DOWN ? m->head_spec : m->layer_spec;
+    const fpjit_spec *wanted = entry.rank == 1 ? spec_named("f32")
+                               : kind > DOWN   ? m->head_spec
+                                               : m->layer_spec;
     if (wanted && strcmp(fpjit_spec_text(wanted), fpjit_spec_text(w.spec)) != 0) {
         fpjit_tensor rounded = allocate(wanted, w.rows, w.columns);
         fpjit_cast_options options = {sizeof options, .seed = &(uint64_t){(uint64_t)place}};
@@ -154,7 +160,8 @@ void model_load(model *m, const char *path)
         fail("out of memory");
     CHECK(fpjit_run_tasks(m->context, (int64_t)info.entry_count, load_tensor, m, &error));
 
-    if (!m->weights[0][HEAD].spec && (m->is_gguf || strcmp(setting(m, "tie_word_embeddings", "", ""), "true") == 0))
+    if (!m->weights[0][HEAD].spec &&
+        (m->is_gguf || strcmp(setting(m, "tie_word_embeddings", "", ""), "true") == 0))
         m->weights[0][HEAD] = m->weights[0][EMBEDDING];
     for (int layer = 0; layer < m->layers; layer++) {
         for (int kind = 0; kind <= (layer ? DOWN : HEAD); kind++) {

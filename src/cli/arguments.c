@@ -30,7 +30,8 @@ static bool is_short_out(const invocation *call, const char *word)
 /* Takes "--name", "--name=value" or "--name value", and moves `at` past it. */
 static bool take_option(invocation *call, int count, char **words, int *at)
 {
-    const char *name = is_short_out(call, words[*at]) ? "out" : words[*at] + 2, *value = strchr(name, '=');
+    const char *name = is_short_out(call, words[*at]) ? "out" : words[*at] + 2,
+               *value = strchr(name, '=');
     size_t length = strcspn(name, "=");
     const option *o = call->command->options;
     while (o->name && (strlen(o->name) != length || memcmp(o->name, name, length) != 0))

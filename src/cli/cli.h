@@ -24,8 +24,8 @@ typedef struct command {
 } command;
 
 extern const command info_command, cast_command, quantize_command, dequantize_command,
-    convert_command, sweep_command, rank_command, run_command, emit_command, export_command, tune_command,
-    verify_command, cache_command, doctor_command;
+    convert_command, sweep_command, rank_command, run_command, emit_command, export_command,
+    tune_command, verify_command, cache_command, doctor_command;
 
 #define JSON_OPTION {"json", NULL, "print the report as JSON"}
 #define DEVICE_OPTION {"device", "NAME", "compute on cpu (the default), cuda or cuda:N"}

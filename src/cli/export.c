@@ -25,7 +25,8 @@ typedef struct side {
 /* The file's name without its ending, as C can have it. */
 static void name_after(const char *path, char *name, size_t room)
 {
-    const char *start = strrchr(path, '/') ? strrchr(path, '/') + 1 : path, *end = strrchr(start, '.');
+    const char *start = strrchr(path, '/') ? strrchr(path, '/') + 1 : path,
+               *end = strrchr(start, '.');
     snprintf(name, room, "%.*s", (int)(end ? end - start : (long)strlen(start)), start);
     for (char *at = name; *at; at++)
         *at = isalnum((unsigned char)*at) ? *at : '_';
@@ -69,7 +70,8 @@ static bool take_side(const char **at, const char *openers, side *s)
 }
 
 /* `variants` gets their number: that of the sizes in a list, or 1. */
-static bool read_shapes(invocation *call, const program *p, side (*shapes)[2], int *variants, bool *is_used)
+static bool read_shapes(invocation *call, const program *p, side (*shapes)[2], int *variants,
+                        bool *is_used)
 {
     const char *unshaped = NULL;
     bool has_any = false;
@@ -78,8 +80,11 @@ static bool read_shapes(invocation *call, const program *p, side (*shapes)[2], i
         const char *written = hint_for(call, "shape", p, i, is_used), *at = written;
         unshaped = written ? unshaped : name;
         has_any = has_any || written;
-        if (written && !(take_side(&at, "=", &shapes[i][0]) && take_side(&at, "xX", &shapes[i][1]) && !*at))
-            return MISUSE(call, "expected a shape such as %s=16x4096 or %s=1,512x4096, not '%s%.80s'", name, name, name, written);
+        if (written &&
+            !(take_side(&at, "=", &shapes[i][0]) && take_side(&at, "xX", &shapes[i][1]) && !*at))
+            return MISUSE(call,
+                          "expected a shape such as %s=16x4096 or %s=1,512x4096, not '%s%.80s'",
+                          name, name, name, written);
         for (const side *s = shapes[i]; s < shapes[i] + 2; s++) {
             if (s->count > 1 && *variants > 1 && s->count != *variants)
                 return MISUSE(call, "the lists of sizes for one program must be equally long");
@@ -106,19 +111,23 @@ static bool export_variants(invocation *call, const program *p, bool *is_used)
     fpjit_tensor examples[MOST_INPUTS];
     fpjit_window whole[MOST_INPUTS] = {{0}};
     fpjit_batch batch = {sizeof batch, 1, whole, whole};
-    fpjit_prepare_options options = {sizeof options, .inputs = examples, .input_count = p->input_count,
+    fpjit_prepare_options options = {sizeof options, .inputs = examples,
+                                     .input_count = p->input_count,
                                      .batch = option_value(call, "batched") ? &batch : NULL};
     for (int variant = 0; variant < variants; variant++) {
         for (size_t i = 0; i < p->input_count; i++) {
-            if (fpjit_tensor_describe(&examples[i], sizeof *examples, p->specs[i], size_in(&shapes[i][0], variant),
+            if (fpjit_tensor_describe(&examples[i], sizeof *examples, p->specs[i],
+                                      size_in(&shapes[i][0], variant),
                                       size_in(&shapes[i][1], variant), &call->error) != FPJIT_OK)
                 return false;
             const char *rest = hint_for(call, "prepacked", p, i, is_used);
             if (rest && *rest)
-                return MISUSE(call, "--prepacked takes only the name of an input, with no '%.40s'", rest);
+                return MISUSE(call, "--prepacked takes only the name of an input, with no '%.40s'",
+                              rest);
             examples[i].codes.layout = rest ? FPJIT_LAYOUT_PREPACKED : FPJIT_LAYOUT_DENSE;
         }
-        if (fpjit_export_program(call->context, p->name, p->text, p->length, &options, &call->error) != FPJIT_OK)
+        if (fpjit_export_program(call->context, p->name, p->text, p->length, &options,
+                                 &call->error) != FPJIT_OK)
             return false;
     }
     return true;
@@ -132,8 +141,10 @@ static bool export_file(invocation *call, const char *path, bool *is_used)
     if (!p.text)
         return false;
     bool done = fpjit_graph_parse(p.text, p.length, &p.graph, &call->error) == FPJIT_OK;
-    for (; done && p.input_count < fpjit_graph_port_count(p.graph, FPJIT_PORT_INPUT); p.input_count++)
-        done = fpjit_graph_port_spec(p.graph, FPJIT_PORT_INPUT, p.input_count, &p.specs[p.input_count], &call->error) == FPJIT_OK;
+    for (; done && p.input_count < fpjit_graph_port_count(p.graph, FPJIT_PORT_INPUT);
+         p.input_count++)
+        done = fpjit_graph_port_spec(p.graph, FPJIT_PORT_INPUT, p.input_count,
+                                     &p.specs[p.input_count], &call->error) == FPJIT_OK;
     done = (done && export_variants(call, &p, is_used)) || REFUSE_IN(&call->error, "%s", path);
     for (size_t i = 0; i < p.input_count; i++)
         fpjit_spec_free(p.specs[i]);
@@ -166,7 +177,8 @@ typedef struct made_file {
 
 static bool make_file(invocation *call, fpjit_export_kind kind, made_file *made)
 {
-    static const char *const endings[] = {[FPJIT_EXPORT_BUNDLE] = "bundle", [FPJIT_EXPORT_OBJECT] = "o", [FPJIT_EXPORT_HEADER] = "h"};
+    static const char *const endings[] = {
+        [FPJIT_EXPORT_BUNDLE] = "bundle", [FPJIT_EXPORT_OBJECT] = "o", [FPJIT_EXPORT_HEADER] = "h"};
     const char *out = option_value(call, "out");
     size_t length = strlen(out);
     for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
@@ -179,7 +191,8 @@ static bool make_file(invocation *call, fpjit_export_kind kind, made_file *made)
     char name[64];
     name_after(made->path, name, sizeof name);
     return check_can_create(made->path, &call->error) &&
-           fpjit_export(call->context, name, kind, &made->data, &made->length, &call->error) == FPJIT_OK;
+           fpjit_export(call->context, name, kind, &made->data, &made->length, &call->error) ==
+               FPJIT_OK;
 }
 
 static bool print_file(FILE *stream, const void *argument, fpjit_error *error)
@@ -202,12 +215,15 @@ static bool run_export(invocation *call)
 {
     const char *out = option_value(call, "out");
     if (!out || !option_value(call, "target"))
-        return MISUSE(call, "export needs %s", out ? "a --target NAME; `fpjit doctor` lists the instruction sets" : "-o NAME");
+        return MISUSE(call, "export needs %s",
+                      out ? "a --target NAME; `fpjit doctor` lists the instruction sets"
+                          : "-o NAME");
     bool as_bundle = option_value(call, "bundle") || path_ends_in(out, ".bundle");
     char *targets = NULL;
     made_file files[2] = {0};
     bool done = print_to_memory(&targets, print_targets, call, &call->error) &&
-                fpjit_context_create(&(fpjit_context_options){sizeof(fpjit_context_options), .export_targets = targets},
+                fpjit_context_create(&(fpjit_context_options){sizeof(fpjit_context_options),
+                                                              .export_targets = targets},
                                      &call->context, &call->error) == FPJIT_OK &&
                 export_files(call) &&
                 make_file(call, as_bundle ? FPJIT_EXPORT_BUNDLE : FPJIT_EXPORT_OBJECT, &files[0]) &&
@@ -232,7 +248,8 @@ const command export_command = {
     {{"target", "NAME", "an instruction set, or a GPU's such as sm_90a; may be repeated", true},
      {"out", "NAME", "write NAME.o and NAME.h; -o is the same"},
      {"bundle", NULL, "write NAME.bundle, which is opened at run time, in place of NAME.o"},
-     {"shape", "INPUT=RxC", "choose schedules for this shape; x=1,512x4096 makes two kernels", true},
+     {"shape", "INPUT=RxC", "choose schedules for this shape; x=1,512x4096 makes two kernels",
+      true},
      {"prepacked", "INPUT", "these weights will be prepacked; may be repeated", true},
      {"batched", NULL, "the kernels will be prepared for batches"}},
     run_export};

@@ -8,13 +8,10 @@
 
 enum { STATUS_FAILED = 1, STATUS_MISUSE = 2 };
 
-static const command *const commands[] = {&info_command,     &cast_command,
-                                          &quantize_command, &dequantize_command,
-                                          &convert_command,  &sweep_command,
-                                          &rank_command,     &run_command,
-                                          &emit_command, &export_command,   &tune_command,
-                                          &verify_command,   &cache_command,
-                                          &doctor_command,   NULL};
+static const command *const commands[] = {
+    &info_command,  &cast_command,   &quantize_command, &dequantize_command, &convert_command,
+    &sweep_command, &rank_command,   &run_command,      &emit_command,       &export_command,
+    &tune_command,  &verify_command, &cache_command,    &doctor_command,     NULL};
 
 static void print_overview(FILE *stream)
 {

@@ -26,13 +26,17 @@ static bool add_settings(json_t *settings, const char *prefix, json_t *object)
     const char *key = NULL;
     json_t *value = NULL;
     bool done = true;
-    json_object_foreach(object, key, value) {
+    json_object_foreach(object, key, value)
+    {
         if (!done || json_is_null(value))
             continue;
         json_t *name = json_sprintf("%s%s%s", prefix, *prefix ? "." : "", key);
-        char *text = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+        char *text =
+            json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
         done = name &&
-               json_object_set_new(settings, json_string_value(name), json_is_string(value) ? json_incref(value) : json_string(text)) == 0 &&
+               json_object_set_new(settings, json_string_value(name),
+                                   json_is_string(value) ? json_incref(value)
+                                                         : json_string(text)) == 0 &&
                add_settings(settings, json_string_value(name), value);
         free(text);
         json_decref(name);

@@ -235,7 +235,8 @@ typedef struct product {
     graph_op scale_ops[MOST_FACTORS];
     int element_count, scale_count;
     int steps_left;
-    fpjit_value choice, chosen[2]; /* If set, one more factor of the scale: the first where it holds. */
+    fpjit_value choice,
+        chosen[2]; /* If set, one more factor of the scale: the first where it holds. */
 } product;
 
 static fpjit_value unspread(const definition *d, fpjit_value value)
@@ -266,13 +267,16 @@ static bool collect_magnitude(product *p, node magnitude)
     const node plane = *node_in(p->owner, magnitude.operands[0]);
     spec type = plane.type, whole = spec_of_integers(type.element.bits, false);
     if (plane.op != OP_PLANE || type.element.kind != FORMAT_FLOAT || type.element.bits > 8 ||
-        !format_has_negative_zero(&type.element) || !format_fits_half(&type.element) || abs(type.element.bias) > HALF_BIAS)
+        !format_has_negative_zero(&type.element) || !format_fits_half(&type.element) ||
+        abs(type.element.bias) > HALF_BIAS)
         return false;
     fpjit_graph *g = p->owner->decoder;
     for (int i = 0; i < 2; i++)
-        p->chosen[i] = graph_apply_with(g, OP_MUL, p->chosen[i], ldexp(1, HALF_BIAS - type.element.bias));
+        p->chosen[i] =
+            graph_apply_with(g, OP_MUL, p->chosen[i], ldexp(1, HALF_BIAS - type.element.bias));
     type.element.bias = HALF_BIAS;
-    fpjit_value code = graph_apply_with(g, OP_AND, graph_bits(g, magnitude.operands[0], &whole), (double)low_bits(type.element.bits - 1));
+    fpjit_value code = graph_apply_with(g, OP_AND, graph_bits(g, magnitude.operands[0], &whole),
+                                        (double)low_bits(type.element.bits - 1));
     add_scale(p, OP_MUL, graph_bits(g, graph_cast(g, code, &whole), &type));
     return true;
 }
@@ -308,14 +312,16 @@ static bool is_whole_tensors(const product *p, fpjit_value value)
     return node_is_number(n) || block_is_tensor(n->grain);
 }
 
-static fpjit_value apply_scales(const product *p, fpjit_value scales, bool of_tensor, bool of_blocks)
+static fpjit_value apply_scales(const product *p, fpjit_value scales, bool of_tensor,
+                                bool of_blocks)
 {
     fpjit_graph *g = p->owner->decoder;
     for (int i = 0; i < p->scale_count; i++)
         if (is_whole_tensors(p, p->scales[i]) ? of_tensor : of_blocks)
-            scales = !scales && p->scale_ops[i] == OP_MUL
-                         ? p->scales[i]
-                         : APPLY(g, p->scale_ops[i], scales ? scales : graph_number(g, 1), p->scales[i]);
+            scales =
+                !scales && p->scale_ops[i] == OP_MUL
+                    ? p->scales[i]
+                    : APPLY(g, p->scale_ops[i], scales ? scales : graph_number(g, 1), p->scales[i]);
     return scales ? scales : graph_number(g, 1);
 }
 
@@ -324,8 +330,10 @@ static fpjit_value multiply_scales(const product *p)
 {
     if (!p->choice)
         return apply_scales(p, 0, true, true);
-    fpjit_value first = apply_scales(p, p->chosen[0], true, false), second = apply_scales(p, p->chosen[1], true, false);
-    return apply_scales(p, APPLY(p->owner->decoder, OP_SELECT, p->choice, first, second), false, true);
+    fpjit_value first = apply_scales(p, p->chosen[0], true, false),
+                second = apply_scales(p, p->chosen[1], true, false);
+    return apply_scales(p, APPLY(p->owner->decoder, OP_SELECT, p->choice, first, second), false,
+                        true);
 }
 
 static void collect(product *p, fpjit_value value);
@@ -343,7 +351,8 @@ static bool collect_choice(product *p, node choice)
         for (int k = 0; k < side->scale_count; k++)
             if (!node_is_number(node_in(p->owner, side->scales[k])))
                 return false;
-        if (side->choice || side->element_count != 1 || !is_per_element(node_in(p->owner, side->elements[0])))
+        if (side->choice || side->element_count != 1 ||
+            !is_per_element(node_in(p->owner, side->elements[0])))
             return false;
     }
     if (sides[0].scale_count + sides[1].scale_count == 0)
@@ -352,7 +361,8 @@ static bool collect_choice(product *p, node choice)
     p->choice = condition;
     for (int i = 0; i < 2; i++)
         p->chosen[i] = multiply_scales(&sides[i]);
-    p->elements[p->element_count++] = APPLY(g, OP_SELECT, condition, sides[0].elements[0], sides[1].elements[0]);
+    p->elements[p->element_count++] =
+        APPLY(g, OP_SELECT, condition, sides[0].elements[0], sides[1].elements[0]);
     return true;
 }
 
@@ -363,7 +373,8 @@ static void collect(product *p, fpjit_value value)
     const node *n = node_in(p->owner, value);
     fpjit_value first = n->operands[0], second = n->operands[1];
     bool may_part = p->steps_left > 0 && !format_is_wide(&n->type.element);
-    bool joins_choice = p->choice && may_part && n->op == OP_MUL && is_whole_tensors(p, unspread(p->owner, second));
+    bool joins_choice =
+        p->choice && may_part && n->op == OP_MUL && is_whole_tensors(p, unspread(p->owner, second));
     if (is_shared(p, value) && !joins_choice) {
         if (!(p->choice && n->op == OP_ABS && collect_magnitude(p, *n)))
             add_scale(p, OP_MUL, value);
@@ -379,17 +390,21 @@ static void collect(product *p, fpjit_value value)
         graph_op op = n->op;
         collect(p, first);
         add_scale(p, op, second);
-    } else if (!(may_part && n->op == OP_SELECT && !p->choice && is_shared(p, first) && collect_choice(p, *n))) {
+    } else if (!(may_part && n->op == OP_SELECT && !p->choice && is_shared(p, first) &&
+                 collect_choice(p, *n))) {
         p->elements[p->element_count++] = value;
     }
 }
 
-/* Integer sums multiply each scale by the elements' unit, which a choice can take in for nothing. */
-static fpjit_status move_unit_into_choice(product *p, fpjit_value *elements, arena *memory, fpjit_error *error)
+/* Integer sums multiply each scale by the elements' unit, which a choice can take in for nothing.
+ */
+static fpjit_status move_unit_into_choice(product *p, fpjit_value *elements, arena *memory,
+                                          fpjit_error *error)
 {
     definition *d = p->owner;
     bool is_found = false;
-    TRY(find_elements(d, graph_spread_like(d->decoder, *elements, THE_TENSOR), memory, &is_found, error));
+    TRY(find_elements(d, graph_spread_like(d->decoder, *elements, THE_TENSOR), memory, &is_found,
+                      error));
     double unit = is_found ? integer_range_of(&d->form.found).unit : 0;
     spec_drop(&d->form.found);
     d->form.found = spec_f32;
@@ -408,10 +423,12 @@ static bool take_apart(definition *d, fpjit_value value, int64_t shared_block, a
     fpjit_graph *g = d->decoder;
     collect(&p, value);
     p.scales[p.scale_count] = p.choice;
-    if (!can_combine(d, p.scales, p.scale_count + (p.choice != 0)) || !can_combine(d, p.elements, p.element_count))
+    if (!can_combine(d, p.scales, p.scale_count + (p.choice != 0)) ||
+        !can_combine(d, p.elements, p.element_count))
         return false;
     fpjit_value elements = multiply_elements(&p);
-    if (p.choice && graph_is_open(g) && move_unit_into_choice(&p, &elements, memory, &g->error) != FPJIT_OK)
+    if (p.choice && graph_is_open(g) &&
+        move_unit_into_choice(&p, &elements, memory, &g->error) != FPJIT_OK)
         return false;
     d->form.nodes[FACTOR_ELEMENTS] = graph_spread_like(g, elements, THE_TENSOR);
     d->form.nodes[FACTOR_SCALES] = multiply_scales(&p);
@@ -429,7 +446,8 @@ static bool take_apart_with_offset(definition *d, int64_t shared_block, arena *m
     if (last.op != OP_ADD && last.op != OP_SUB)
         return take_apart(d, form->nodes[FACTOR_VALUES], shared_block, memory);
     int side = is_shared(&p, last.operands[1]);
-    if (!is_shared(&p, last.operands[side]) || !take_apart(d, last.operands[!side], shared_block, memory))
+    if (!is_shared(&p, last.operands[side]) ||
+        !take_apart(d, last.operands[!side], shared_block, memory))
         return false;
     fpjit_value both[2] = {form->nodes[FACTOR_SCALES], unspread(d, last.operands[side])};
     if (!can_combine(d, both, 2))
@@ -503,8 +521,8 @@ static fpjit_value find_codes(const definition *d, fpjit_value cut, int *count, 
 }
 
 /* A table for each value of the selector, if the step follows from that and the codes. */
-static int fill_tables(const definition *d, const double *cases, fpjit_value step, fpjit_value *selector,
-                       code_tables tables, arena *memory)
+static int fill_tables(const definition *d, const double *cases, fpjit_value step,
+                       fpjit_value *selector, code_tables tables, arena *memory)
 {
     fpjit_value codes = d->form.nodes[FACTOR_CODES];
     enumeration e = enumeration_of(d, cases, step, memory);
@@ -524,7 +542,8 @@ static void tabulate_elements(definition *d, arena *memory)
 {
     factoring *form = &d->form;
     fpjit_value selector = 0;
-    form->has_element_tables = fill_tables(d, count_cases(d, memory), form->nodes[FACTOR_ELEMENTS], &selector, form->element_tables, memory) &&
+    form->has_element_tables = fill_tables(d, count_cases(d, memory), form->nodes[FACTOR_ELEMENTS],
+                                           &selector, form->element_tables, memory) &&
                                selector == form->nodes[FACTOR_SELECTOR];
 }
 

@@ -11,7 +11,8 @@ fpjit_status fpjit_gather(fpjit_context *context, const fpjit_tensor *table, con
     call c;
     call_begin(&c, o.seed, o.stream);
     call_output(&c, y, "y", call_input(&c, table, "table"));
-    fpjit_window from = {.rows = 1, .row_step = 1, .indexes = indexes}, to = {.rows = 1, .row_step = 1};
+    fpjit_window from = {.rows = 1, .row_step = 1, .indexes = indexes},
+                 to = {.rows = 1, .row_step = 1};
     fpjit_batch batch = {sizeof batch, tensor_shape(c.outputs).rows, &from, &to};
     if (batch.count > 0 && !indexes)
         graph_refuse(c.graph, FPJIT_ERROR_ARGUMENT, "indexes is NULL");

@@ -70,15 +70,16 @@ static fpjit_status cut_stack(fpjit_tensor stack, const char *name, int64_t coun
     spec type = tensor_type(&stack);
     if (stack.rows % count != 0)
         return FAIL(error, FPJIT_ERROR_SHAPE,
-                    "%s: its %" PRId64 " stored rows do not make %" PRId64 " equal matrices",
-                    name, stack.rows, count);
+                    "%s: its %" PRId64 " stored rows do not make %" PRId64 " equal matrices", name,
+                    stack.rows, count);
     fpjit_status status = check_blocks(&type, rows, writes, error);
     if (status != FPJIT_OK)
         error_prefix(error, "%s", name);
     return status;
 }
 
-static fpjit_status check_batched_cast(const fpjit_matmul_options *o, int64_t rows, fpjit_error *error)
+static fpjit_status check_batched_cast(const fpjit_matmul_options *o, int64_t rows,
+                                       fpjit_error *error)
 {
     const spec *type = &o->quantize_a->value;
     fpjit_status status = o->shares_a ? FPJIT_OK : check_blocks(type, rows, true, error);
@@ -101,7 +102,8 @@ static fpjit_status cut_stacks(const call *c, const fpjit_matmul_options *o, fpj
     fpjit_value old = graph_find(c->graph, "c", false);
     if (old)
         inputs[c->graph->nodes[old].number] = *output;
-    return o->quantize_a ? check_batched_cast(o, window_shape(inputs, c->inputs).rows, error) : FPJIT_OK;
+    return o->quantize_a ? check_batched_cast(o, window_shape(inputs, c->inputs).rows, error)
+                         : FPJIT_OK;
 }
 
 static fpjit_status multiply(fpjit_context *context, const fpjit_tensor *a, const fpjit_tensor *b,

@@ -186,7 +186,8 @@ static fpjit_status run_trials(measurement *m, fpjit_error *error)
 {
     const pool *threads = m->context->threads;
     int all = (int)min64(pool_threads(threads), (int64_t)m->count);
-    bool shares_specs = m->x.device.kind == FPJIT_CPU && m->count > 2 * (size_t)pool_threads(threads);
+    bool shares_specs =
+        m->x.device.kind == FPJIT_CPU && m->count > 2 * (size_t)pool_threads(threads);
     TRY(work_on_all(m, prepare_trial, all, error));
     TRY(work_on_all(m, run_trial, shares_specs ? all : 1, error));
     return fpjit_memory_copy(the_host, m->here, m->x.device, m->there, m->count * sizeof *m->here,

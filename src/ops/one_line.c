@@ -130,7 +130,8 @@ fpjit_status call_prepare(call *c, fpjit_context *context, fpjit_kernel **kernel
                                      .input_count = c->arguments.input_count,
                                      .outputs = c->outputs,
                                      .output_count = c->arguments.output_count,
-                                     .schedule = c->schedule, .batch = c->arguments.batch};
+                                     .schedule = c->schedule,
+                                     .batch = c->arguments.batch};
     if (is_open(c) && context)
         options.device = choose_device(c, context);
     fpjit_status status = kernel_prepare(context, c->graph, &options, kernel, error);

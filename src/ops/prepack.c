@@ -18,13 +18,14 @@ static fpjit_status describe_lines(fpjit_prepacked *made, const fpjit_tensor *li
     spec type = tensor_type(lines);
     extent shape = tensor_shape(lines);
     TRY(spec_export(&type, &made->spec, error));
-    TRY(fpjit_tensor_describe(&made->tensor, sizeof made->tensor, made->spec, shape.rows, shape.columns, error));
+    TRY(fpjit_tensor_describe(&made->tensor, sizeof made->tensor, made->spec, shape.rows,
+                              shape.columns, error));
     made->tensor.device = device;
     return FPJIT_OK;
 }
 
-static fpjit_status copy_lines(fpjit_context *context, const fpjit_tensor *from, const fpjit_tensor *to,
-                               fpjit_stream stream, fpjit_error *error)
+static fpjit_status copy_lines(fpjit_context *context, const fpjit_tensor *from,
+                               const fpjit_tensor *to, fpjit_stream stream, fpjit_error *error)
 {
     call c;
     call_begin(&c, NULL, stream);
@@ -33,21 +34,22 @@ static fpjit_status copy_lines(fpjit_context *context, const fpjit_tensor *from,
     return call_finish(&c, context, error);
 }
 
-static fpjit_status write_by_kernel(fpjit_context *context, const fpjit_tensor *lines, fpjit_tensor *made,
-                                    fpjit_stream stream, fpjit_error *error)
+static fpjit_status write_by_kernel(fpjit_context *context, const fpjit_tensor *lines,
+                                    fpjit_tensor *made, fpjit_stream stream, fpjit_error *error)
 {
     const back_end *owner = back_end_of(made->device);
     const spec *type = &made->spec->value;
     bool is_written = false;
     TRY(owner->prepacking->is_written(made->device.index, type, &is_written, error));
     if (is_written)
-        made->codes = (fpjit_plane){
-            .bytes = (size_t)owner->prepacking->view(type, PART_CODES, tensor_shape(made), &(view){0}),
-            .layout = FPJIT_LAYOUT_PREPACKED,
-            .column_stride = BLANK_CODES};
+        made->codes = (fpjit_plane){.bytes = (size_t)owner->prepacking->view(
+                                        type, PART_CODES, tensor_shape(made), &(view){0}),
+                                    .layout = FPJIT_LAYOUT_PREPACKED,
+                                    .column_stride = BLANK_CODES};
     TRY(tensor_allocate_planes(made, error));
     if (is_written && made->codes.bytes)
-        TRY(owner->memory->clear(made->device.index, made->codes.data, made->codes.bytes, stream, error));
+        TRY(owner->memory->clear(made->device.index, made->codes.data, made->codes.bytes, stream,
+                                 error));
     TRY(copy_lines(context, lines, made, stream, error));
     made->codes.column_stride = 0;
     return fpjit_synchronize(made->device, stream, error);
@@ -86,8 +88,9 @@ static fpjit_status copy_weights(fpjit_context *context, const fpjit_tensor *b, 
     fpjit_device device = lines.device.kind == FPJIT_CPU ? context->device : lines.device;
     TRY(device_check(device, error));
     TRY(describe_lines(made, &lines, device, error));
-    TRY(back_end_of(device)->prepacking->rearrange ? write_on_host(context, &lines, &made->tensor, error)
-                                                   : write_by_kernel(context, &lines, &made->tensor, stream, error));
+    TRY(back_end_of(device)->prepacking->rearrange
+            ? write_on_host(context, &lines, &made->tensor, error)
+            : write_by_kernel(context, &lines, &made->tensor, stream, error));
     made->tensor.transposed = true;
     return FPJIT_OK;
 }

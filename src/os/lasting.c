@@ -28,7 +28,8 @@ static mapping *map_for(size_t piece)
 {
     mapping *m = malloc(sizeof *m);
     size_t bytes = HUGE_PAGE + (size_t)round_up(max64((int64_t)piece, USUAL_MAPPING), HUGE_PAGE);
-    void *start = m ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
+    void *start = m ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                    : MAP_FAILED;
     if (start == MAP_FAILED) {
         free(m);
         return NULL;

@@ -59,9 +59,10 @@ static fpjit_status read_sections(linker *l, fpjit_error *error)
         const Elf64_Shdr *s = &l->sections[i];
         if (!lies_within(s->sh_offset, s->sh_size, l->length))
             return DAMAGED(error, "section %zu lies outside it", i);
-        bool is_aligned = s->sh_addralign <= MOST_ALIGNMENT && !(s->sh_addralign & (s->sh_addralign - 1));
-        if (s->sh_type == SHT_REL ||
-            (is_loaded(l, i) && (s->sh_type != SHT_PROGBITS || s->sh_flags & SHF_TLS || !is_aligned)))
+        bool is_aligned =
+            s->sh_addralign <= MOST_ALIGNMENT && !(s->sh_addralign & (s->sh_addralign - 1));
+        if (s->sh_type == SHT_REL || (is_loaded(l, i) && (s->sh_type != SHT_PROGBITS ||
+                                                          s->sh_flags & SHF_TLS || !is_aligned)))
             return DAMAGED(error, "section %zu is not plain code or constants", i);
         l->symbols = s->sh_type == SHT_SYMTAB ? s : l->symbols;
     }
@@ -121,6 +122,8 @@ static char *address_of(const linker *l, const Elf64_Sym *symbol)
 
 static bool is_named(const linker *l, const Elf64_Sym *symbol, const char *name)
 {
+    if (!name)
+        return symbol->st_info == ELF64_ST_INFO(STB_GLOBAL, STT_OBJECT);
     const Elf64_Shdr *names = &l->sections[l->symbols->sh_link];
     return lies_within(symbol->st_name, strlen(name) + 1, names->sh_size) &&
            memcmp(l->data + names->sh_offset + symbol->st_name, name, strlen(name) + 1) == 0;

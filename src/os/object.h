@@ -11,8 +11,8 @@ typedef struct loaded_object {
     const void *table;
 } loaded_object;
 
-/* The table must have that name and so many functions. Nothing that the bytes say is trusted, but
- * for what the code does once it is called. */
+/* The table must have so many functions, and that name unless it is NULL. Nothing that the bytes
+ * say is trusted, but for what the code does once it is called. */
 fpjit_status object_load(const void *data, size_t length, const char *table, size_t functions,
                          loaded_object *object, fpjit_error *error);
 /* Also takes one that is all zeros. */

@@ -29,7 +29,7 @@ struct pool {
     bool knows_cores;
 
     atomic_bool busy, stopping; /* Whoever sets `busy` owns the job. */
-    atomic_int nesting;         /* While any such tasks run, a host's threads are not asked again. */
+    atomic_int nesting; /* While any such tasks run, a host's threads are not asked again. */
     job current;
     atomic_int unclaimed, unfinished;
     atomic_uint jobs; /* So far. */

@@ -14,14 +14,17 @@ struct fpjit_allocation {
     bool is_lasting[PARTS];
 };
 
-static fpjit_status allocate_plane(struct fpjit_allocation *record, part which, const fpjit_plane *plane,
-                                   fpjit_error *error)
+static fpjit_status allocate_plane(struct fpjit_allocation *record, part which,
+                                   const fpjit_plane *plane, fpjit_error *error)
 {
-    record->is_lasting[which] = plane->layout == FPJIT_LAYOUT_PREPACKED && record->device.kind == FPJIT_CPU;
+    record->is_lasting[which] =
+        plane->layout == FPJIT_LAYOUT_PREPACKED && record->device.kind == FPJIT_CPU;
     if (!record->is_lasting[which])
         return fpjit_memory_allocate(record->device, plane->bytes, &record->planes[which], error);
     record->planes[which] = lasting_allocate(plane->bytes);
-    return record->planes[which] ? FPJIT_OK : FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for %zu bytes", plane->bytes);
+    return record->planes[which]
+               ? FPJIT_OK
+               : FAIL(error, FPJIT_ERROR_MEMORY, "out of memory for %zu bytes", plane->bytes);
 }
 
 fpjit_status tensor_allocate_planes(fpjit_tensor *tensor, fpjit_error *error)

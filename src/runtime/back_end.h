@@ -69,7 +69,8 @@ struct back_end {
     /* Reads its options for a new context, and checks that the device can be used. */
     fpjit_status (*join_context)(fpjit_context *context, const fpjit_context_options *options,
                                  fpjit_error *error);
-    /* A job starts with one of these two. The second is for code that is only to be shown or exported. */
+    /* A job starts with one of these two. The second is for code that is only to be shown or
+     * exported. */
     fpjit_status (*open_device)(compilation *job, fpjit_error *error);
     fpjit_status (*open_target)(compilation *job, const char *name, fpjit_error *error);
     fpjit_status (*open_compiler)(compilation *job, fpjit_error *error);

@@ -10,6 +10,9 @@
 _Static_assert(sizeof(bundle_entry) == offsetof(bundle_entry, unused) + 6, "it has no padding");
 
 #define DAMAGED(error, why) FAIL(error, FPJIT_ERROR_FILE, "the bundle is damaged: " why)
+#define ANOTHER_VERSION(error)           \
+    FAIL(error, FPJIT_ERROR_UNSUPPORTED, \
+         "the bundle is from another version of fpjit; export it again")
 
 /* The bytes may have any alignment, so an entry is copied. */
 typedef struct cursor {
@@ -33,7 +36,8 @@ static bool advance(const bundle *b, cursor *at)
         return false;
     memcpy(e, b->data + at->next, sizeof *e);
     left -= sizeof *e;
-    if (e->schedule_bytes == 0 || e->schedule_bytes > left || e->code_bytes > left - e->schedule_bytes)
+    if (e->schedule_bytes == 0 || e->schedule_bytes > left ||
+        e->code_bytes > left - e->schedule_bytes)
         return false;
     at->schedules = b->data + at->next + sizeof *e;
     at->code = at->schedules + e->schedule_bytes;
@@ -54,7 +58,8 @@ static bool is_sound(const bundle *b, const cursor *at)
     const bundle_entry *e = &at->entry;
     bool is = e->target < b->header.target_count && at->code[-1] == '\0';
     for (int i = 0; i < 2 * MOST_PORTS; i++)
-        is = is && e->log2_shapes[i / 2][i % 2] < 63 && is_alignment(e->accesses.ports[i].of_start) &&
+        is = is && e->log2_shapes[i / 2][i % 2] < 63 &&
+             is_alignment(e->accesses.ports[i].of_start) &&
              is_alignment(e->accesses.ports[i].of_rows);
     return is;
 }
@@ -66,14 +71,15 @@ static fpjit_status check(bundle *b, size_t length, fpjit_error *error)
         return FAIL(error, FPJIT_ERROR_FILE, "this is not a bundle from fpjit_export");
     memcpy(h, b->data, sizeof *h);
     if (memcmp(h->magic, BUNDLE_MAGIC, sizeof h->magic) != 0)
-        return FAIL(error, FPJIT_ERROR_UNSUPPORTED,
-                    "the bundle is from another version of fpjit; export it again");
+        return ANOTHER_VERSION(error);
     if (h->bytes != length)
         return FAIL(error, FPJIT_ERROR_FILE, "the bundle should have %zu bytes, but it has %zu",
                     (size_t)h->bytes, length);
     size_t start = offsetof(bundle_header, target_count);
     if (!digest_equal(h->checksum, digest_extend((digest){0}, b->data + start, length - start)))
         return DAMAGED(error, "its checksum is wrong");
+    if (memcmp(h->fingerprint, source_fingerprint, sizeof h->fingerprint) != 0)
+        return ANOTHER_VERSION(error);
     if (h->target_count > MOST_BUNDLE_TARGETS || cursor_of(b).next > length)
         return DAMAGED(error, "its targets do not fit");
     memcpy(b->targets, b->data + sizeof *h, h->target_count * sizeof *b->targets);
@@ -84,8 +90,9 @@ static fpjit_status check(bundle *b, size_t length, fpjit_error *error)
     while (advance(b, &at))
         if (!is_sound(b, &at))
             return DAMAGED(error, "an entry makes no sense");
-    return at.seen == h->entry_count && at.next == length ? FPJIT_OK
-                                                          : DAMAGED(error, "its entries do not fill it");
+    return at.seen == h->entry_count && at.next == length
+               ? FPJIT_OK
+               : DAMAGED(error, "its entries do not fill it");
 }
 
 fpjit_status bundle_open(const void *data, size_t length, bundle **opened, fpjit_error *error)
@@ -149,14 +156,27 @@ fpjit_status bundle_refuse_target(const bundle *b, const char *wanted, fpjit_err
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", i ? ", " : "",
                  b->targets[i].name);
     return FAIL(error, FPJIT_ERROR_NOT_FOUND,
-                "the bundle has no target for %s, only %s; export it for that one too", wanted, names);
+                "the bundle has no target for %s, only %s; export it for that one too", wanted,
+                names);
 }
 
 /* ---- Kernels ---- */
 
-digest bundle_source_key(const compilation *job)
+digest bundle_code_key(const compilation *job, const bundle_entry *entry)
 {
-    return digest_extend((digest){0}, job->source.data, job->source.length);
+    const fpjit_kernel *kernel = job->kernel;
+    digest key = digest_extend(job->contract, entry, offsetof(bundle_entry, code));
+    key = digest_extend_string(key, job->target_name);
+    key = digest_extend(key, &job->accesses, sizeof job->accesses);
+    key = DIGEST_EXTEND_BY(key, job->request.has_long_rows);
+    for (size_t i = 0; i < kernel->product_count; i++)
+        key = digest_extend_string(key, kernel->products[i].schedule.text);
+    for (int i = 0; i < kernel->passes.storage_count; i++) {
+        const storage *s = &kernel->passes.storages[i];
+        key = DIGEST_EXTEND_BY(frame_digest(key, &s->frame), s->layout.flipped, s->holds_keys,
+                               storage_code_bits(s));
+    }
+    return key;
 }
 
 typedef struct naming {
@@ -171,7 +191,8 @@ static fpjit_status name_graph(void *argument, fpjit_error *error)
     (void)error;
     naming *n = argument;
     fpjit_graph bare = *n->graph;
-    bare.nodes = memcpy(ARENA_NEW(&n->memory, node, bare.count), bare.nodes, bare.count * sizeof(node));
+    bare.nodes =
+        memcpy(ARENA_NEW(&n->memory, node, bare.count), bare.nodes, bare.count * sizeof(node));
     for (fpjit_value v = 0; v < bare.count; v++)
         bare.nodes[v].name[0] = '\0';
     text printed = {.memory = &n->memory};
@@ -208,7 +229,8 @@ fpjit_status bundle_describe_job(const compilation *job, bundle_entry *entry, fp
 static int distance(const bundle_entry *a, const bundle_entry *b)
 {
     enum { NO_HINT = 13 }; /* A large size. */
-    int sum = (a->has_long_rows != b->has_long_rows) + (a->accesses.has_short_rows != b->accesses.has_short_rows);
+    int sum = (a->has_long_rows != b->has_long_rows) +
+              (a->accesses.has_short_rows != b->accesses.has_short_rows);
     for (int i = 0; i < 2 * MOST_PORTS; i++) {
         int x = a->log2_shapes[i / 2][i % 2], y = b->log2_shapes[i / 2][i % 2];
         sum += abs((x ? x : NO_HINT) - (y ? y : NO_HINT)) +
@@ -223,30 +245,33 @@ static fpjit_status refuse_graph(const compilation *job, bool has_graph, fpjit_e
     for (const node *n = job->graph->nodes + 1; n < job->graph->nodes + job->graph->count; n++) {
         if (n->op != OP_INPUT && n->op != OP_OUTPUT)
             continue;
-        layout own = job->request.layouts[n->number + (n->op == OP_OUTPUT ? job->graph->port_counts[FPJIT_PORT_INPUT] : 0)];
+        layout own =
+            job->request
+                .layouts[n->number +
+                         (n->op == OP_OUTPUT ? job->graph->port_counts[FPJIT_PORT_INPUT] : 0)];
         snprintf(ports + strlen(ports), sizeof ports - strlen(ports), "%s%s %s is %s%s%s%s",
                  ports[0] ? "; " : "", graph_ops[n->op].word, n->name, spec_spell(&n->type).text,
                  own.flipped ? ", transposed" : "", own.unpacked ? ", unpacked" : "",
                  own.prepacked ? ", prepacked" : "");
     }
     return FAIL(error, FPJIT_ERROR_NOT_FOUND, "the bundle has %s on %s (%s%s); export that too",
-                !has_graph ? "no kernel for this program" : job->hints.schedule ? "this program, but not for this schedule and these layouts" : "this program, but not for these layouts",
+                !has_graph            ? "no kernel for this program"
+                : job->hints.schedule ? "this program, but not for this schedule and these layouts"
+                                      : "this program, but not for these layouts",
                 job->target_name, ports, job->request.is_batched ? "; in a batch" : "");
 }
 
 static fpjit_status adopt_nearest(const bundle *b, uint32_t target, compilation *job,
-                                  fpjit_error *error)
+                                  const bundle_entry *wanted, fpjit_error *error)
 {
-    bundle_entry wanted;
-    TRY(bundle_describe_job(job, &wanted, error));
     cursor best = {0};
     bool has_graph = false;
     for (cursor at = cursor_of(b); advance(b, &at);) {
-        if (at.entry.target != target || !digest_equal(at.entry.graph, wanted.graph))
+        if (at.entry.target != target || !digest_equal(at.entry.graph, wanted->graph))
             continue;
         has_graph = true;
-        if (digest_equal(at.entry.layouts, wanted.layouts) &&
-            (!best.seen || distance(&at.entry, &wanted) < distance(&best.entry, &wanted)))
+        if (digest_equal(at.entry.layouts, wanted->layouts) &&
+            (!best.seen || distance(&at.entry, wanted) < distance(&best.entry, wanted)))
             best = at;
     }
     if (!best.seen)
@@ -263,19 +288,21 @@ fpjit_status bundle_find_code(const bundle *b, compilation *job, object_code *co
     const bundle_target *target = bundle_find_target(b, job->target_name);
     if (!target)
         return bundle_refuse_target(b, job->target_name, error);
+    bundle_entry wanted;
+    TRY(bundle_describe_job(job, &wanted, error));
     if (job->graph)
-        TRY(adopt_nearest(b, (uint32_t)(target - b->targets), job, error));
+        TRY(adopt_nearest(b, (uint32_t)(target - b->targets), job, &wanted, error));
     TRY(compilation_write_source(job, error));
-    digest source = bundle_source_key(job);
+    digest key = bundle_code_key(job, &wanted);
     for (cursor at = cursor_of(b); advance(b, &at);) {
-        if (at.entry.code_bytes && digest_equal(at.entry.source, source)) {
+        if (at.entry.code_bytes && digest_equal(at.entry.code, key)) {
             code->length = at.entry.code_bytes;
             return text_export(at.code, code->length, &code->data, error);
         }
     }
     return FAIL(error, FPJIT_ERROR_NOT_FOUND, "the bundle has %s on %s; export it again",
-                !job->graph                              ? "no kernel for this order of bits"
+                !job->graph      ? "no kernel for this order of bits"
                 : job->candidate ? "this program, but not with this schedule"
-                                                         : "this program only as another version of fpjit compiled it",
+                                 : "this program only as another build of fpjit lays it out",
                 job->target_name);
 }

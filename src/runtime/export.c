@@ -15,7 +15,9 @@ static fpjit_status open_target(compilation *job, const char *name, fpjit_error 
 {
     const back_end *owner = back_end_of_target(name);
     if (!owner)
-        return FAIL_ARGUMENT(error, "'%s' is a device; name an instruction set, or a GPU's target such as sm_90a", name);
+        return FAIL_ARGUMENT(
+            error, "'%s' is a device; name an instruction set, or a GPU's target such as sm_90a",
+            name);
     TRY(compilation_begin(job, owner, error));
     return owner->open_target(job, name, error);
 }
@@ -50,7 +52,8 @@ fpjit_status exporter_create(const char *targets, exporter **made, fpjit_error *
         return FAIL_MEMORY(error);
     for (const char *at = targets; *(at += strspn(at, ", ")); at += strcspn(at, ", "))
         TRY(add_target(*made, at, strcspn(at, ", "), error));
-    return (*made)->target_count ? FPJIT_OK : FAIL_ARGUMENT(error, "no target is named to export for");
+    return (*made)->target_count ? FPJIT_OK
+                                 : FAIL_ARGUMENT(error, "no target is named to export for");
 }
 
 void exporter_free(exporter *e)
@@ -76,7 +79,9 @@ fpjit_status exporter_require(const fpjit_context *context, const char *name, fp
     if (!context->exporter)
         return FAIL_ARGUMENT(error, "the context has no export_targets");
     if (!*name || name[strspn(name, letters)] || strlen(name) >= NAME_BYTES)
-        return FAIL_ARGUMENT(error, "the name '%.80s' must be 1 to %d letters, digits and underscores", name, NAME_BYTES - 1);
+        return FAIL_ARGUMENT(error,
+                             "the name '%.80s' must be 1 to %d letters, digits and underscores",
+                             name, NAME_BYTES - 1);
     return FPJIT_OK;
 }
 
@@ -87,7 +92,7 @@ static fpjit_status keep(const compilation *job, bundle_entry entry, object_code
                          fpjit_error *error)
 {
     const fpjit_kernel *kernel = job->kernel;
-    entry.source = bundle_source_key(job);
+    entry.code = bundle_code_key(job, &entry);
     entry.code_bytes = code.length;
     entry.schedule_bytes = 1;
     for (size_t i = 0; i < kernel->product_count; i++)
@@ -156,8 +161,10 @@ fpjit_status export_prepacking(fpjit_context *context, const char *target, const
         return FPJIT_OK;
     fpjit_graph *graph = fpjit_graph_create();
     fpjit_graph_output(graph, NULL, graph_add(graph, (node){.op = OP_INPUT, .type = *lines}, NULL));
-    compilation job = {.context = context, .graph = graph,
-                       .request.layouts = {{.flipped = flipped}, {.prepacked = is_written && is_prepacked}}};
+    compilation job = {
+        .context = context,
+        .graph = graph,
+        .request.layouts = {{.flipped = flipped}, {.prepacked = is_written && is_prepacked}}};
     fpjit_status status = fpjit_graph_check(graph, error);
     if (status == FPJIT_OK)
         status = export_job(job, target, error);
@@ -176,11 +183,14 @@ static fpjit_status settle_prepacked(compilation *job, const char *target, size_
     const node *port = &graph->nodes[graph_port(graph, FPJIT_PORT_INPUT, input)];
     bool flipped = !graph_multiplies_by(graph, input, true);
     if (flipped && !graph_multiplies_by(graph, input, false))
-        return FAIL_ARGUMENT(error, "input '%s' is to be prepacked, but it is no product's second operand", port->name);
+        return FAIL_ARGUMENT(error,
+                             "input '%s' is to be prepacked, but it is no product's second operand",
+                             port->name);
     spec lines = flipped ? spec_transposed(&port->type) : port->type;
     compilation opened = {0};
     fpjit_status status = open_target(&opened, target, error);
-    bool applies = status == FPJIT_OK && opened.kernel->back_end->prepacking->applies(&opened, &lines);
+    bool applies =
+        status == FPJIT_OK && opened.kernel->back_end->prepacking->applies(&opened, &lines);
     fpjit_kernel_free(opened.kernel);
     TRY(status);
     job->request.layouts[input] = (layout){.flipped = flipped, .prepacked = applies};
@@ -244,5 +254,6 @@ fpjit_status fpjit_export_program(fpjit_context *context, const char *name, cons
     TRY(fpjit_graph_parse(source, length, &graph, error));
     fpjit_status status = export_graph(context, graph, &o, error);
     fpjit_graph_free(graph);
-    return status == FPJIT_OK ? keep_program(context->exporter, name, source, length, error) : status;
+    return status == FPJIT_OK ? keep_program(context->exporter, name, source, length, error)
+                              : status;
 }

@@ -29,9 +29,10 @@ static int by_request(const void *a, const void *b)
 static bool repeats_request(const bundle_entry *a, const bundle_entry *b)
 {
     size_t hints = offsetof(bundle_entry, log2_shapes);
-    /* With no graph, only the source tells one from another. */
-    return (!digest_equal(a->graph, (digest){0}) || digest_equal(a->source, b->source)) && a->target == b->target &&
-           digest_equal(a->graph, b->graph) && digest_equal(a->layouts, b->layouts) &&
+    /* With no graph, only the code tells one from another. */
+    return (!digest_equal(a->graph, (digest){0}) || digest_equal(a->code, b->code)) &&
+           a->target == b->target && digest_equal(a->graph, b->graph) &&
+           digest_equal(a->layouts, b->layouts) &&
            memcmp((const char *)a + hints, (const char *)b + hints, sizeof *a - hints) == 0;
 }
 
@@ -42,8 +43,7 @@ static const exported_kernel **list_kernels(export_writer *w, uint32_t *count)
     for (const exported_kernel *k = w->all.kernels; k; k = k->next) {
         bool is_stale = false;
         for (uint32_t i = 0; i < *count && !is_stale; i++)
-            is_stale = 
-                       repeats_request(&kept[i]->entry, &k->entry);
+            is_stale = repeats_request(&kept[i]->entry, &k->entry);
         if (!is_stale)
             *ARENA_APPEND(&w->job.scratch, kept, *count) = k;
     }
@@ -56,21 +56,24 @@ static object_code write_bundle(export_writer *w)
 {
     bundle_header header = {.target_count = w->all.target_count};
     const exported_kernel **kernels = list_kernels(w, &header.entry_count);
-    size_t target_bytes = header.target_count * sizeof(bundle_target), room = sizeof header + target_bytes;
+    size_t target_bytes = header.target_count * sizeof(bundle_target),
+           room = sizeof header + target_bytes;
     for (uint32_t i = 0; i < header.entry_count; i++)
-        room += sizeof(bundle_entry) + kernels[i]->entry.schedule_bytes + kernels[i]->entry.code_bytes;
+        room +=
+            sizeof(bundle_entry) + kernels[i]->entry.schedule_bytes + kernels[i]->entry.code_bytes;
     char *data = ARENA_NEW(&w->job.scratch, char, room);
     char *at = mempcpy(data + sizeof header, w->all.targets, target_bytes);
     for (uint32_t i = 0; i < header.entry_count; i++) {
         bundle_entry entry = kernels[i]->entry;
         for (uint32_t k = 0; k < i; k++)
-            if (digest_equal(kernels[k]->entry.source, entry.source))
+            if (digest_equal(kernels[k]->entry.code, entry.code))
                 entry.code_bytes = 0;
         at = mempcpy(at, &entry, sizeof entry);
         at = mempcpy(at, kernels[i]->rest, entry.schedule_bytes + entry.code_bytes);
     }
     size_t start = offsetof(bundle_header, target_count);
     memcpy(header.magic, BUNDLE_MAGIC, sizeof header.magic);
+    memcpy(header.fingerprint, source_fingerprint, sizeof header.fingerprint);
     header.bytes = (size_t)(at - data);
     memcpy(data, &header, sizeof header);
     header.checksum = digest_extend((digest){0}, data + start, header.bytes - start);
@@ -92,7 +95,8 @@ static fpjit_status write_object(export_writer *w, fpjit_error *error)
             continue;
         TRY(cpu->open_target(job, t->name, error));
         if (architecture && strcmp(architecture, job->architecture) != 0)
-            return FAIL_ARGUMENT(error, "an object is for one architecture, but these targets have two; write a bundle instead");
+            return FAIL_ARGUMENT(error, "an object is for one architecture, but these targets have "
+                                        "two; write a bundle instead");
         architecture = job->architecture;
     }
     cpu->write_data(job, text_format(&job->scratch, "%s_bundle", w->name), write_bundle(w));
@@ -121,16 +125,18 @@ static object_code write_header(export_writer *w)
     text_append(&out, "/* Kernels that fpjit %s exported for", FPJIT_VERSION);
     for (uint32_t i = 0; i < w->all.target_count; i++)
         text_append(&out, "%s %s", i ? "," : "", w->all.targets[i].name);
-    text_append(&out,
-                ". */\n#ifndef FPJIT_EXPORTED_%s\n#define FPJIT_EXPORTED_%s\n\n#include <stddef.h>\n\n"
-                "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
-                "/* For fpjit_context_options, if the object is linked in. */\n"
-                "extern const unsigned char %s_bundle[];\nextern const size_t %s_bundle_bytes;\n",
-                w->name, w->name, w->name, w->name);
+    text_append(
+        &out,
+        ". */\n#ifndef FPJIT_EXPORTED_%s\n#define FPJIT_EXPORTED_%s\n\n#include <stddef.h>\n\n"
+        "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
+        "/* For fpjit_context_options, if the object is linked in. */\n"
+        "extern const unsigned char %s_bundle[];\nextern const size_t %s_bundle_bytes;\n",
+        w->name, w->name, w->name, w->name);
     const exported_program *p = NULL;
     for (size_t i = 0; i < w->program_count; i++) {
         p = p ? p->next : w->all.programs;
-        text_append(&out, "\nstatic const char %s_%s[] __attribute__((unused)) =", w->name, p->name);
+        text_append(&out, "\nstatic const char %s_%s[] __attribute__((unused)) =", w->name,
+                    p->name);
         write_literal(&out, p);
         text_append(&out, ";\n");
     }
@@ -158,7 +164,8 @@ fpjit_status fpjit_export(fpjit_context *context, const char *name, fpjit_export
     REQUIRE(length, error);
     TRY(exporter_require(context, name, error));
     if (*name >= '0' && *name <= '9')
-        return FAIL_ARGUMENT(error, "the name '%s' starts with a digit, which no name in C may", name);
+        return FAIL_ARGUMENT(error, "the name '%s' starts with a digit, which no name in C may",
+                             name);
     export_writer w = {{.context = context}, name, kind};
     process_lock();
     w.all = *context->exporter;

@@ -82,7 +82,9 @@ fpjit_status compilation_generate(void *argument, fpjit_error *error)
         TRY(choose_schedule(job, kernel->product_count, &product, chosen, error));
         gemm_numerics sum = gemm_numerics_of(kernel->expanded, product.node, (lane_traits){0});
         *ARENA_APPEND(&kernel->memory, kernel->products, kernel->product_count) =
-            (struct product_facts){kernel->expanded->frames[product.node->operands[GEMM_A]], min64(sum.runs[GEMM_A], sum.runs[GEMM_B]), sum.longest_run, schedule_spell(chosen),
+            (struct product_facts){kernel->expanded->frames[product.node->operands[GEMM_A]],
+                                   min64(sum.runs[GEMM_A], sum.runs[GEMM_B]), sum.longest_run,
+                                   schedule_spell(chosen),
                                    kernel->back_end->schedules->arithmetic(&product, chosen)};
     }
     if (job->hints.schedule && kernel->product_count == 0)

@@ -46,6 +46,12 @@ typedef struct product_hints {
     const char *schedule;
 } product_hints;
 
+static inline digest frame_digest(digest key, const frame *f)
+{
+    return DIGEST_EXTEND_BY(key, f->flipped, f->block.rows, f->block.columns, f->entries.rows,
+                            f->entries.columns);
+}
+
 /* One kernel on its way from a graph to code. */
 typedef struct compilation {
     fpjit_context *context;
@@ -65,9 +71,10 @@ typedef struct compilation {
     gemm_schedule *schedules; /* For each pass. */
 
     const char *target_name,
-        *device_model; /* The second is NULL if the code is only to be shown. */
+        *device_model;        /* The second is NULL if the code is only to be shown. */
     const char *architecture; /* Of a CPU. */
     text source;
+    digest contract; /* Of all that the runtime assumes when it calls the code. */
     const char *compiler, *compiler_options; /* With the source, these decide the code. */
     int compiler_number;                     /* Its version, if that limits the target. */
 } compilation;
@@ -112,7 +119,8 @@ gemm_case compilation_product(compilation *job, size_t product);
 fpjit_status compilation_generate(void *job, fpjit_error *error);
 /* The same under its own guard, and for a job with no graph too. */
 fpjit_status compilation_write_source(compilation *job, fpjit_error *error);
-/* Of that source, from the disk cache or the compiler. The caller frees it, even after a failure. */
+/* Of that source, from the disk cache or the compiler. The caller frees it, even after a failure.
+ */
 fpjit_status compilation_make_code(compilation *job, object_code *code, fpjit_error *error);
 
 /* These two give the job an empty kernel, for the caller to free. The second opens its device. */

@@ -62,7 +62,8 @@ static uint64_t block_stride(const piece *p, part which, int axis)
     view dense;
     dense_view(spec_part_shape(&p->type, which, (extent){p->tensor->rows, p->tensor->columns}),
                spec_part_bits(&p->type, which), &dense);
-    bool is_given = axis ? plane->layout == FPJIT_LAYOUT_STRIDED : plane->layout != FPJIT_LAYOUT_DENSE;
+    bool is_given =
+        axis ? plane->layout == FPJIT_LAYOUT_STRIDED : plane->layout != FPJIT_LAYOUT_DENSE;
     uint64_t stride = is_given ? 8 * (uint64_t)(axis ? plane->column_stride : plane->row_stride)
                                : (uint64_t)side_of(dense.strides, axis);
     return stride * (uint64_t)side_of(spec_part_entries(&p->type, which), axis);
@@ -106,7 +107,8 @@ static fpjit_status check_decoding(const piece *p, int axis, fpjit_error *error)
         return refuse_cut(s, side_of(d->period, own), "the decoder's period", error);
     for (const node *n = d->decoder->nodes + 1; n < d->decoder->nodes + d->decoder->count; n++) {
         int64_t block = side_of(n->grain, own);
-        if (node_class(n) == CLASS_REDUCTION && !(is_multiple(s->start, block) && ends_whole(s, block)))
+        if (node_class(n) == CLASS_REDUCTION &&
+            !(is_multiple(s->start, block) && ends_whole(s, block)))
             return refuse_cut(s, block, "a block that the decoder reduces", error);
     }
     return FPJIT_OK;
@@ -137,11 +139,11 @@ static fpjit_status check_plane(const piece *p, part which, int axis, bool *shar
         return refuse_cut(s, block, "a block", error);
     int64_t first = s->repeats && !starts_block && block != FPJIT_WHOLE ? block : s->start;
     if (bits_before(p, which, axis, first) % 8 != 0)
-        return FAIL(error, FPJIT_ERROR_SHAPE, "%s %s %" PRId64 " would start inside a byte of the %s",
-                    s->name, s->repeats ? "in steps of" : "from", s->start,
-                    spec_part_name(&p->type, which));
-    bool ends_byte = bits_before(p, which, axis, s->start + s->size) % 8 == 0 ||
-                     ends_whole(s, FPJIT_WHOLE);
+        return FAIL(error, FPJIT_ERROR_SHAPE,
+                    "%s %s %" PRId64 " would start inside a byte of the %s", s->name,
+                    s->repeats ? "in steps of" : "from", s->start, spec_part_name(&p->type, which));
+    bool ends_byte =
+        bits_before(p, which, axis, s->start + s->size) % 8 == 0 || ends_whole(s, FPJIT_WHOLE);
     *shares = *shares || !starts_block || !ends_whole(s, block) || !ends_byte;
     return FPJIT_OK;
 }
@@ -226,7 +228,8 @@ fpjit_status batch_read(const fpjit_batch *given, fpjit_batch *ours, fpjit_error
 {
     TRY(sized_read(ours, sizeof *ours, given, "fpjit_batch", error));
     if (ours->count < 0 || ours->count > INT32_MAX)
-        return FAIL_ARGUMENT(error, "a batch has from 0 to 2^31 - 1 members, not %" PRId64, ours->count);
+        return FAIL_ARGUMENT(error, "a batch has from 0 to 2^31 - 1 members, not %" PRId64,
+                             ours->count);
     if (!ours->inputs || !ours->outputs)
         return FAIL_ARGUMENT(error, "a batch needs a window for each input and each output");
     return FPJIT_OK;
@@ -282,8 +285,9 @@ static fpjit_status check_written(const piece *p, const fpjit_window *window, in
     if (count > 1 && p->spans[0].start < p->spans[0].size && p->spans[1].start < p->spans[1].size)
         return FAIL(error, FPJIT_ERROR_BUFFER, "the batch's members would write over each other");
     if (shares)
-        return FAIL(error, FPJIT_ERROR_SHAPE,
-                    "its windows share scales or bytes with their neighbours, and so cannot be written");
+        return FAIL(
+            error, FPJIT_ERROR_SHAPE,
+            "its windows share scales or bytes with their neighbours, and so cannot be written");
     return FPJIT_OK;
 }
 
@@ -299,11 +303,13 @@ static fpjit_status find_step(const piece *p, part which, const view *first, pla
             continue;
         int64_t every = divide_up(block, start), place = every * start;
         if (step->bytes && every != step->every)
-            return FAIL(error, FPJIT_ERROR_SHAPE, "a window that moves both ways must move by whole blocks");
+            return FAIL(error, FPJIT_ERROR_SHAPE,
+                        "a window that moves both ways must move by whole blocks");
         step->every = every;
         step->lines = is_prepacked(p, which) ? start % block : 0;
-        step->bytes += is_prepacked(p, which) ? prepacked_bytes_before(p->tensor->device, first, place)
-                                              : bytes_before(p, which, axis, place);
+        step->bytes += is_prepacked(p, which)
+                           ? prepacked_bytes_before(p->tensor->device, first, place)
+                           : bytes_before(p, which, axis, place);
     }
     return FPJIT_OK;
 }

@@ -47,7 +47,8 @@ static fpjit_status compile_and_publish(const compilation *job, digest key, obje
     return FPJIT_OK;
 }
 
-static void count_found(const compilation *job, uint64_t *count, const char *how, digest key, double start)
+static void count_found(const compilation *job, uint64_t *count, const char *how, digest key,
+                        double start)
 {
     double seconds = monotonic_seconds() - start;
     process_lock();
@@ -66,7 +67,8 @@ fpjit_status compilation_make_code(compilation *job, object_code *code, fpjit_er
     TRY(compilation_write_source(job, error));
 
     /* The source names its target. */
-    digest key = digest_extend_string(bundle_source_key(job), job->compiler);
+    digest key = digest_extend((digest){0}, job->source.data, job->source.length);
+    key = digest_extend_string(key, job->compiler);
     key = digest_extend_string(key, job->compiler_options);
     if (load_from_disk(job, key, code)) {
         count_found(job, &counts->disk_hits, "disk cache hit", key, start);
@@ -82,7 +84,7 @@ static fpjit_status load_from_bundle(compilation *job, object_code *code, fpjit_
     double start = monotonic_seconds();
     TRY(bundle_find_code(job->context->bundle, job, code, error));
     TRY(load_code(job, *code, error));
-    count_found(job, &job->context->counts.bundle_hits, "bundle hit", bundle_source_key(job), start);
+    count_found(job, &job->context->counts.bundle_hits, "bundle hit", job->contract, start);
     return FPJIT_OK;
 }
 
@@ -111,7 +113,8 @@ fpjit_status kernel_compile(compilation job, fpjit_device device, fpjit_kernel *
     fpjit_status status = compilation_open(&job, device, error);
     object_code code = {0};
     if (status == FPJIT_OK)
-        status = (job.context->bundle ? load_from_bundle : compilation_make_code)(&job, &code, error);
+        status =
+            (job.context->bundle ? load_from_bundle : compilation_make_code)(&job, &code, error);
     free(code.data);
     library_float_mode_leave(&host);
     arena_free(&job.scratch);
@@ -153,8 +156,9 @@ fpjit_status kernel_obtain(const compilation *job, fpjit_device device, digest k
     return FPJIT_OK;
 }
 
-/* A product's schedule follows from its sizes' buckets, the pinned text and what has been tuned. */
-static digest extend_by_products(digest key, const compilation *job)
+/* A product's schedule follows from its sizes' buckets, the pinned text and what has been tuned.
+ * It is not inlined, so that its large frame is gone while LLVM runs. */
+__attribute__((noinline)) static digest extend_by_products(digest key, const compilation *job)
 {
     const fpjit_graph *graph = job->graph;
     extent shapes[MOST_NODES];
@@ -175,8 +179,8 @@ static digest extend_by_products(digest key, const compilation *job)
 }
 
 static fpjit_status prepare(fpjit_context *context, const fpjit_graph *graph,
-                           const fpjit_prepare_options *options, bool checks_prepacked, fpjit_kernel **kernel,
-                           fpjit_error *error)
+                            const fpjit_prepare_options *options, bool checks_prepacked,
+                            fpjit_kernel **kernel, fpjit_error *error)
 {
     REQUIRE(kernel, error);
     *kernel = NULL;

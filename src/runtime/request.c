@@ -8,7 +8,8 @@ static uint8_t alignment_of(uint64_t bytes)
     return (uint8_t)(bytes & -bytes) % WIDEST_ACCESS;
 }
 
-static port_alignment find_alignment(const fpjit_tensor *example, const fpjit_window *window, const storage *s)
+static port_alignment find_alignment(const fpjit_tensor *example, const fpjit_window *window,
+                                     const storage *s)
 {
     const fpjit_plane *codes = &example->codes;
     bool across = s->layout.flipped != example->transposed;
@@ -32,7 +33,8 @@ static port_alignment find_alignment(const fpjit_tensor *example, const fpjit_wi
 }
 
 static fpjit_status read_examples(compilation *job, const back_end *chosen, fpjit_port port,
-                                  const fpjit_tensor *examples, size_t count, const fpjit_window *windows, int64_t *longest_row,
+                                  const fpjit_tensor *examples, size_t count,
+                                  const fpjit_window *windows, int64_t *longest_row,
                                   fpjit_error *error)
 {
     const fpjit_graph *graph = job->graph;
@@ -76,10 +78,10 @@ fpjit_status request_read(compilation *job, const fpjit_prepare_options *options
     if (options->batch)
         TRY(batch_read(options->batch, &batch, error));
     job->request.is_batched = options->batch != NULL;
-    TRY(read_examples(job, chosen, FPJIT_PORT_INPUT, options->inputs, options->input_count, batch.inputs,
-                      &longest_row, error));
-    TRY(read_examples(job, chosen, FPJIT_PORT_OUTPUT, options->outputs, options->output_count, batch.outputs,
-                      &longest_row, error));
+    TRY(read_examples(job, chosen, FPJIT_PORT_INPUT, options->inputs, options->input_count,
+                      batch.inputs, &longest_row, error));
+    TRY(read_examples(job, chosen, FPJIT_PORT_OUTPUT, options->outputs, options->output_count,
+                      batch.outputs, &longest_row, error));
     job->request.has_long_rows = longest_row > LONGEST_FUSED_BLOCK;
     job->accesses.has_short_rows = longest_row > 0 && longest_row <= LONGEST_SHORT_ROW;
     return FPJIT_OK;
@@ -115,7 +117,8 @@ static bool is_operand(const fpjit_graph *graph, size_t input, int side, bool fl
 {
     for (const node *n = graph->nodes; n < graph->nodes + graph->count; n++) {
         peeled operand = graph_peel(graph, n->op == OP_GEMM ? n->operands[side] : 0);
-        if (operand.value == graph_port(graph, FPJIT_PORT_INPUT, input) && operand.flipped == flipped)
+        if (operand.value == graph_port(graph, FPJIT_PORT_INPUT, input) &&
+            operand.flipped == flipped)
             return true;
     }
     return false;
@@ -136,12 +139,16 @@ static fpjit_status check_prepacked(const compilation *job, const fpjit_tensor *
     TRY(tensors_read(examples, i, &example, error));
     if (!graph_multiplies_by(graph, i, !is_k_by_n)) {
         if (graph_multiplies_by(graph, i, is_k_by_n))
-            return FAIL_ARGUMENT(error, "it was prepacked as B, but the product takes the transpose of that; "
-                "prepack the K x N matrix, or flip `transposed` in the view");
+            return FAIL_ARGUMENT(
+                error, "it was prepacked as B, but the product takes the transpose of that; "
+                       "prepack the K x N matrix, or flip `transposed` in the view");
         if (is_operand(graph, i, GEMM_A, false) || is_operand(graph, i, GEMM_A, true))
-            return FAIL_ARGUMENT(error, "it is prepacked, which serves only a product's second operand");
+            return FAIL_ARGUMENT(error,
+                                 "it is prepacked, which serves only a product's second operand");
     }
-    return !example.spec || tensor_has_type(&example, type) ? FPJIT_OK : tensor_refuse_type(&example, type, error);
+    return !example.spec || tensor_has_type(&example, type)
+               ? FPJIT_OK
+               : tensor_refuse_type(&example, type, error);
 }
 
 fpjit_status request_check_prepacked(const compilation *job, const fpjit_prepare_options *options,
@@ -154,7 +161,8 @@ fpjit_status request_check_prepacked(const compilation *job, const fpjit_prepare
         has_any = true;
         fpjit_status status = check_prepacked(job, options->inputs, i, error);
         if (status != FPJIT_OK) {
-            error_prefix(error, "input '%s'", fpjit_graph_port_name(job->graph, FPJIT_PORT_INPUT, i));
+            error_prefix(error, "input '%s'",
+                         fpjit_graph_port_name(job->graph, FPJIT_PORT_INPUT, i));
             return status;
         }
     }

@@ -56,12 +56,14 @@ static fpjit_status read_batch(const fpjit_kernel *kernel, const fpjit_batch *gi
     if (!given)
         return FPJIT_OK;
     if (!kernel->takes_batches)
-        return FAIL_ARGUMENT(error, "the kernel was not prepared for a batch; pass one to fpjit_prepare");
+        return FAIL_ARGUMENT(error,
+                             "the kernel was not prepared for a batch; pass one to fpjit_prepare");
     return batch_read(given, ours, error);
 }
 
 static fpjit_status read_shapes(const fpjit_kernel *kernel, const fpjit_arguments *arguments,
-                                fpjit_arguments *ours, fpjit_batch *batch, extent *shapes, fpjit_error *error)
+                                fpjit_arguments *ours, fpjit_batch *batch, extent *shapes,
+                                fpjit_error *error)
 {
     REQUIRE(kernel, error);
     REQUIRE(arguments, error);
@@ -115,8 +117,8 @@ int64_t storage_place(const storage *s, const extent *shapes, int64_t row_step, 
     return used;
 }
 
-static fpjit_status measure_workspace(const fpjit_kernel *kernel, const extent *shapes, int64_t count,
-                                      workspace_needs *needs, fpjit_error *error)
+static fpjit_status measure_workspace(const fpjit_kernel *kernel, const extent *shapes,
+                                      int64_t count, workspace_needs *needs, fpjit_error *error)
 {
     *needs = kernel->back_end->measure(kernel, shapes, count);
     if (needs->bytes >= LARGEST_PLANE_BYTES)
@@ -202,7 +204,8 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
                      (size_t)(writes ? index - kernel->passes.input_count : index), &tensor,
                      error));
     const fpjit_window *window = window_of(run, index);
-    extent given = window ? window_shape(window, &tensor) : tensor_shape(&tensor), wanted = frame_shape(&expected->frame, run->shapes);
+    extent given = window ? window_shape(window, &tensor) : tensor_shape(&tensor),
+           wanted = frame_shape(&expected->frame, run->shapes);
     if (writes && !extent_equal(given, wanted))
         return FAIL(error, FPJIT_ERROR_SHAPE,
                     "it is %" PRId64 "x%" PRId64 ", but the result is %" PRId64 "x%" PRId64,
@@ -210,7 +213,8 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
     bound->planes = index ? bound[-1].planes + bound[-1].count : run->planes;
     TRY(tensor_bind(&tensor, expected, writes, bound, error));
     if (window)
-        TRY(window_bind(window, &tensor, run->batch.count, writes, kernel->product_count > 0, bound, error));
+        TRY(window_bind(window, &tensor, run->batch.count, writes, kernel->product_count > 0, bound,
+                        error));
     if (!extent_equal(given, wanted))
         TRY(stretch(expected, given, wanted, bound, error));
     if (!device_equal(tensor.device, kernel->device) &&
@@ -240,7 +244,8 @@ static fpjit_status bind_port(bound_run *run, int index, bool takes_host, fpjit_
 
 static bool move_alike(const fpjit_window *a, const fpjit_window *b)
 {
-    return !a || (a->row_step == b->row_step && a->column_step == b->column_step && a->indexes == b->indexes);
+    return !a || (a->row_step == b->row_step && a->column_step == b->column_step &&
+                  a->indexes == b->indexes);
 }
 
 static fpjit_status check_overlap(bound_run *run, int output, int other, fpjit_error *error)
@@ -285,8 +290,7 @@ static fpjit_status bind_ports(bound_run *run, bool takes_host, fpjit_error *err
     for (int i = 0; i < p->input_count + p->output_count; i++) {
         TRY(run_blame_port(kernel, i, bind_port(run, i, takes_host, error), error));
         for (int other = 0; i >= p->input_count && other < i; other++)
-            TRY(run_blame_port(kernel, i, check_overlap(run, i, other, error),
-                               error));
+            TRY(run_blame_port(kernel, i, check_overlap(run, i, other, error), error));
     }
     return FPJIT_OK;
 }
@@ -323,9 +327,11 @@ static fpjit_status count_draws(bound_run *run, fpjit_error *error)
 {
     const fpjit_graph *graph = run->kernel->expanded;
     int64_t most = 0;
-    for (fpjit_value v = 1; v < graph->count && run->kernel->needs_seed && run->batch.count > 1; v++) {
+    for (fpjit_value v = 1; v < graph->count && run->kernel->needs_seed && run->batch.count > 1;
+         v++) {
         extent shape = frame_shape(&graph->frames[v], run->shapes);
-        most = node_is_stochastic(&graph->nodes[v]) ? max64(most, shape.rows * shape.columns) : most;
+        most =
+            node_is_stochastic(&graph->nodes[v]) ? max64(most, shape.rows * shape.columns) : most;
     }
     run->draws = (uint32_t)most;
     if (saturating_multiply(most, run->batch.count) > INT64_C(1) << 32)

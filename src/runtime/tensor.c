@@ -203,7 +203,8 @@ static fpjit_status bind_prepacked(fpjit_tensor *tensor, const storage *expected
                            .end = (uintptr_t)plane->data + plane->bytes};
     spec lines = tensor->transposed ? spec_transposed(&expected->type) : expected->type;
     bool is_marked = plane->layout == FPJIT_LAYOUT_PREPACKED;
-    bool is_slice = is_marked && plane->row_stride >= tensor->rows && plane->row_stride <= MOST_ELEMENTS;
+    bool is_slice =
+        is_marked && plane->row_stride >= tensor->rows && plane->row_stride <= MOST_ELEMENTS;
     extent whole = {is_slice ? plane->row_stride : tensor->rows, tensor->columns};
     int64_t bytes = prepacking->view(&lines, which, whole, &bound->view);
     if (bytes < 0 && !is_marked)
@@ -211,10 +212,13 @@ static fpjit_status bind_prepacked(fpjit_tensor *tensor, const storage *expected
     if (writes && plane->column_stride != BLANK_CODES)
         return FAIL_ARGUMENT(error, "they are prepacked, and so cannot be written");
     if (!is_marked || (writes && !prepacking->is_written) || plane->bytes != (size_t)bytes ||
-        plane->offset > (size_t)(whole.rows - tensor->rows) || plane->offset % FPJIT_PREPACKED_LINES != 0 || bound->start % 16 != 0 || (bytes && !plane->data))
+        plane->offset > (size_t)(whole.rows - tensor->rows) ||
+        plane->offset % FPJIT_PREPACKED_LINES != 0 || bound->start % 16 != 0 ||
+        (bytes && !plane->data))
         return FAIL_ARGUMENT(error, "the tensor is marked as prepacked, but they are not as "
                                     "fpjit_prepacked_tensor gave them");
-    bound->view.address += bound->start + (uintptr_t)prepacked_bytes_before(tensor->device, &bound->view, (int64_t)plane->offset);
+    bound->view.address += bound->start + (uintptr_t)prepacked_bytes_before(
+                                              tensor->device, &bound->view, (int64_t)plane->offset);
     return FPJIT_OK;
 }
 

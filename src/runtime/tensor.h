@@ -63,7 +63,8 @@ spec tensor_type(const fpjit_tensor *tensor);
 layout tensor_layout(const fpjit_tensor *tensor, const spec *type);
 
 bool tensor_has_type(const fpjit_tensor *tensor, const spec *expected);
-fpjit_status tensor_refuse_type(const fpjit_tensor *tensor, const spec *expected, fpjit_error *error);
+fpjit_status tensor_refuse_type(const fpjit_tensor *tensor, const spec *expected,
+                                fpjit_error *error);
 
 /* `bound` comes with room for its planes. */
 fpjit_status tensor_bind(fpjit_tensor *tensor, const storage *expected, bool writes,

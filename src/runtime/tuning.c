@@ -231,8 +231,10 @@ static bool find_for_any_machine(fpjit_context *context, const char *key, schedu
     char *all = NULL, *rest = NULL;
     if (fpjit_tuning_export(context, &all, NULL) != FPJIT_OK)
         return false;
-    for (const char *line = strtok_r(all, "\n", &rest); line && !found->text[0]; line = strtok_r(NULL, "\n", &rest))
-        if (strncmp(line, key, strcspn(key, " ") + 1) == 0 && same_key(strstr(line, " a="), strstr(key, " a=")))
+    for (const char *line = strtok_r(all, "\n", &rest); line && !found->text[0];
+         line = strtok_r(NULL, "\n", &rest))
+        if (strncmp(line, key, strcspn(key, " ") + 1) == 0 &&
+            same_key(strstr(line, " a="), strstr(key, " a=")))
             take_schedule(line, found);
     free(all);
     return found->text[0] != '\0';
@@ -243,7 +245,8 @@ bool tuning_recall(compilation *job, const gemm_case *product, gemm_schedule *fo
     schedule_text tuned;
     fpjit_error reason;
     const char *key = tuning_key(job, product);
-    if (!find_text(job->context, key, &tuned) && !(job->is_exported && find_for_any_machine(job->context, key, &tuned)))
+    if (!find_text(job->context, key, &tuned) &&
+        !(job->is_exported && find_for_any_machine(job->context, key, &tuned)))
         return false;
     if (schedule_parse(job->kernel->back_end->schedules, product, tuned.text, found, &reason) ==
         FPJIT_OK)

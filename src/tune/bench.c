@@ -109,12 +109,11 @@ static fpjit_status make_ports(tune_bench *b, const compilation *job, size_t *in
                                fpjit_error *error)
 {
     const pass_list *p = &job->kernel->passes;
-    extent shapes[MOST_NODES];
-    hints_apply(&job->hints, job->graph, shapes);
+    hints_apply(&job->hints, job->graph, b->shapes);
     for (int i = 0; i < p->input_count + p->output_count; i++) {
         bool is_input = i < p->input_count;
         fpjit_tensor *t = is_input ? &b->inputs[0][i] : &b->outputs[i - p->input_count];
-        TRY(allocate_port(b, &p->storages[i], frame_shape(&p->storages[i].frame, shapes),
+        TRY(allocate_port(b, &p->storages[i], frame_shape(&p->storages[i].frame, b->shapes),
                           &b->specs[i], t, error));
         for (part which = PART_CODES; is_input && (int)which < PARTS; which++) {
             *input_bytes += tensor_plane(t, which)->bytes;

@@ -14,6 +14,7 @@ typedef struct tune_bench {
     fpjit_device device;
     int input_count, output_count;
     fpjit_spec specs[2 * MOST_PORTS];
+    extent shapes[MOST_NODES];
     /* Runs take turns among copies of the inputs, so that weights come from memory, as a model's
      * do. */
     fpjit_tensor inputs[MOST_COPIES][MOST_PORTS], outputs[MOST_PORTS];

@@ -62,7 +62,7 @@ __attribute__((visibility("default"))) llvm_module_entry fpjit_llvm_module;
 
 const llvm_module *fpjit_llvm_module(void)
 {
-    static const llvm_module module = {
-        LLVM_MODULE_INTERFACE, "the host's LLVM", compile, before_fork, after_fork};
+    static const llvm_module module = {LLVM_MODULE_INTERFACE, "the host's LLVM", compile,
+                                       before_fork, after_fork};
     return &module;
 }

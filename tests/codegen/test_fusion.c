@@ -27,7 +27,7 @@ static int passes_of(fpjit_context *context, const fpjit_graph *graph, const fpj
     return info.passes;
 }
 
-/* The body may use %x, a bf16 input, and %w, an mxfp4 one. */
+/* The body may use %x, a bf16 input, and %w, an mxfp4 one, and declare another like %w. */
 static void expect_passes(int passes, const char *body)
 {
     char program[1000];
@@ -39,10 +39,11 @@ static void expect_passes(int passes, const char *body)
 
     dice d = {1};
     matrix inputs[] = {matrix_random(&d, &spec_named("bf16")->value, (extent){SIDE, SIDE}, false),
+                       matrix_random(&d, &spec_named("mxfp4")->value, (extent){SIDE, SIDE}, false),
                        matrix_random(&d, &spec_named("mxfp4")->value, (extent){SIDE, SIDE}, false)};
     assert_passes(trial_check(context, &(trial){graph, inputs}, NULL), body);
-    matrix_free(&inputs[0]);
-    matrix_free(&inputs[1]);
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        matrix_free(&inputs[i]);
     fpjit_context_free(context);
     fpjit_graph_free(graph);
 }
@@ -238,4 +239,13 @@ Test(fusion, no_packed_operand_is_copied_whole_as_f32)
                       "%c = gemm %d, %b\noutput %c",
                       "f32", "f32", LARGE),
         (size_t)LARGE * LARGE / 32 * 17 + PANELS);
+}
+
+Test(fusion, products_of_one_input_share_its_pass)
+{
+    bool is_on_cpu = strcmp(tested_device(), "cpu") == 0;
+    expect_passes(
+        is_on_cpu ? 1 : 3,
+        "%v = input mxfp4\n%a = cast %x to mxint8\n%q = gemm %a, %w.T\n%k = gemm %a, %v.T\n"
+        "output %q\noutput %k");
 }

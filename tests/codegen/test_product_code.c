@@ -72,7 +72,7 @@ Test(product_code, values_from_f16_are_compared_in_vectors)
 {
     static const char listing[] = "%x = input f16; %q = cast %x to q4_0; output %q";
     fpjit_graph *graph = NULL;
-    cr_assert_eq(fpjit_graph_parse(text, sizeof text - 1, &graph, NULL), FPJIT_OK);
+    cr_assert_eq(fpjit_graph_parse(listing, sizeof listing - 1, &graph, NULL), FPJIT_OK);
     fpjit_context *context = must_create_context(NULL, 1);
     static const char *const targets[] = {"x86-64-v3", "x86-64-v4"};
     for (size_t i = 0; i < COUNT_OF(targets); i++) {

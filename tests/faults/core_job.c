@@ -1,17 +1,18 @@
-/* Casts, a product, graphs, tuning tables and a scaling state. */
+/* Casts, a product, graphs, a bundle, tuning tables and a scaling state. */
 #include "jobs.h"
 
 #include <string.h>
 
 typedef struct job {
-    fpjit_context *context;
+    fpjit_context *context, *exporting, *bundled;
     fpjit_spec *f32, *mxfp4, *e4m3, *fitted;
     fpjit_tensor q, cast;
     fpjit_prepacked *prepacked;
-    fpjit_graph *graph;
+    fpjit_graph *graph, *shipped;
+    fpjit_kernel *kernel;
     fpjit_scaling *state, *restored;
     char *emitted;
-    char *texts[4];
+    char *texts[4], *exported[3];
     float product;
     fpjit_loss loss;
 } job;
@@ -59,8 +60,35 @@ static bool do_job(job *j, fpjit_error *e)
              fpjit_scaling_restore(j->texts[3], strlen(j->texts[3]), &j->restored, e));
 }
 
+static bool ship(job *j, fpjit_error *e)
+{
+    static const char program[] = "%x = input f32\n%y = %x + %x\noutput %y";
+    fpjit_context_info info = {sizeof info};
+    size_t length = 0;
+    if (fpjit_context_describe(j->context, &info, e))
+        return false;
+    fpjit_context_options from = {sizeof from, 1, .cache_directory = "cache",
+                                  .export_targets = info.cpu};
+    return !(fpjit_context_create(&from, &j->exporting, e) ||
+             fpjit_export_program(j->exporting, "twice", program, sizeof program - 1, NULL, e) ||
+             fpjit_export(j->exporting, "made", FPJIT_EXPORT_HEADER, &j->exported[0], &length, e) ||
+             fpjit_export(j->exporting, "made", FPJIT_EXPORT_OBJECT, &j->exported[1], &length, e) ||
+             fpjit_export(j->exporting, "made", FPJIT_EXPORT_BUNDLE, &j->exported[2], &length, e) ||
+             fpjit_context_create(&(fpjit_context_options){sizeof from, 1, .bundle = j->exported[2],
+                                                           .bundle_bytes = length},
+                                  &j->bundled, e) ||
+             fpjit_graph_parse(program, sizeof program - 1, &j->shipped, e) ||
+             fpjit_prepare(j->bundled, j->shipped, NULL, &j->kernel, e));
+}
+
 static void free_job(job *j)
 {
+    fpjit_kernel_free(j->kernel);
+    fpjit_graph_free(j->shipped);
+    fpjit_context_free(j->bundled);
+    fpjit_context_free(j->exporting);
+    for (int i = 0; i < 3; i++)
+        fpjit_free(j->exported[i]);
     for (int i = 0; i < 4; i++)
         fpjit_free(j->texts[i]);
     fpjit_free(j->emitted);
@@ -80,7 +108,7 @@ static void free_job(job *j)
 bool core_job(fpjit_error *error)
 {
     job j = {0};
-    bool done = do_job(&j, error);
+    bool done = do_job(&j, error) && ship(&j, error);
     if (done && (j.product != 34 || j.loss.noise != 1)) {
         *error = (fpjit_error){.message = "the product or the loss is wrong"};
         done = false;
@@ -88,6 +116,7 @@ bool core_job(fpjit_error *error)
     for (int i = 0; i < 4; i++)
         note_text(j.texts[i]);
     note_text(j.emitted);
+    note_text(j.exported[0]);
     free_job(&j);
     return done;
 }

@@ -92,3 +92,14 @@ Test(layouts, conversions_and_what_a_layout_holds)
     cr_expect_eq(fpjit_layout_check("gguf", spec, 5, 32, &error), FPJIT_ERROR_ARGUMENT);
     cr_expect(strstr(error.message, "the nearest that it has is q8_0"), "%s", error.message);
 }
+
+Test(layouts, settings_come_from_the_config)
+{
+    entry_in("theirs", "l.weight", false);
+    cr_expect_str_eq(fpjit_file_setting(file, "quantization_config.quant_method"),
+                     "compressed-tensors");
+    cr_expect_str_eq(
+        fpjit_file_setting(file, "quantization_config.config_groups.group_0.weights.num_bits"),
+        "4");
+    cr_expect_null(fpjit_file_setting(file, "quantization_config.absent"));
+}

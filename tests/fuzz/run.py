@@ -9,6 +9,8 @@ once it is mended, move it to findings/READER/.
 import io
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -50,12 +52,33 @@ def contents(folder: Path, pattern: str) -> list[bytes]:
     return [path.read_bytes() for path in sorted(folder.glob(pattern))]
 
 
+def exported(program: str) -> bytes:
+    """A bundle for this architecture, by the command in $FPJIT_BUILD."""
+    command = Path(os.environ["FPJIT_BUILD"], "fpjit")
+    target = {"x86_64": "x86-64-v3"}.get(platform.machine(), "aarch64")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "seed.bundle")
+        words = [command, "export", "-", "--target", target, "-o", path]
+        subprocess.run(words, input=program.encode(), check=True, stdout=subprocess.DEVNULL)
+        return path.read_bytes()
+
+
+def object_of(bundle: bytes) -> bytes:
+    """Its one kernel, with the table named as the reader expects."""
+    named = re.sub(rb"fpjit_[0-9a-f]{32}", b"table".ljust(38, b"\0"), bundle)
+    return named[named.index(b"\x7fELF") :]
+
+
 def sound_inputs() -> dict[str, list[bytes]]:
     x = np.arange(6).reshape(2, 3)
     arrays = (x.astype("<f4"), np.asfortranarray(x.astype(">f2")), np.zeros((), "V2"))
     formats = contents(HERE.parents[1] / "formats", "[iml]*[04b].fpir")
     programs = [
         text + b"%x = input f32\n%y = %x / block_sum(%x, row)\noutput %y" for text in formats
+    ]
+    bundles = [
+        exported(f"%x = input f32; %y = {line}; output %y")
+        for line in ("gemm %x, %x", "cast %x to nf4")
     ]
     return {
         "spec": [spec.encode() for spec in SPECS] + formats,
@@ -67,6 +90,8 @@ def sound_inputs() -> dict[str, list[bytes]]:
         "gguf": [samples.gguf_bytes(samples.GGUF_TENSORS)],
         "layouts": [checkpoint_bytes(*each) for each in samples.CHECKPOINTS.values()],
         "cache": [b"fpjit-o1" + (4).to_bytes(8, "little") + bytes(16) + b"\x7fELF"],
+        "object": [object_of(bundle) for bundle in bundles],
+        "bundle": bundles,
         "tuning": contents(STORED, "tuning*"),
         "scaling": contents(STORED, "scaling*"),
     }

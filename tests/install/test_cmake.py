@@ -56,3 +56,14 @@ def test_the_headers_are_plain_c_and_cpp(run, outside, prefix):
 
 def test_fetch_content(run, repository, outside):
     build_and_run_examples(run, repository, outside, f"-DFPJIT_GIT_URL=file://{repository}")
+
+
+def test_the_runtime_alone_needs_neither_llvm_nor_cpp(run, repository, outside):
+    run(
+        "cmake", "-S", repository, "-B", ".", "-G", "Ninja", "-DFPJIT_BUILD_COMPILER=OFF", **outside
+    )
+    commands = run("ninja", "-t", "commands", "fpjit", **outside)
+    assert "libfpjit.so" in commands
+    assert not re.search(
+        r"LLVM_CONFIG|CXX_COMPILER", (outside["cwd"] / "CMakeCache.txt").read_text()
+    )

@@ -223,14 +223,17 @@ Test(batches, the_whole_of_each_buffer_is_checked_first)
                  c = tensor_on("f32", 2, 1, memory + 2, NULL),
                  other = tensor_on("f32", 2, 1, memory + 3, NULL),
                  bias = tensor_on("f32", 1, 1, memory + 3, NULL), cut = a;
-    FAILS(fpjit_matmul(context, &other, &a, &c, &o, &error), FPJIT_ERROR_BUFFER, "c overlaps a");
-    FAILS(fpjit_matmul(context, &a, &other, &c, &o, &error), FPJIT_ERROR_BUFFER, "c overlaps b");
+    FAILS(fpjit_matmul(context, &other, &a, &c, &o, &error), FPJIT_ERROR_BUFFER,
+          "output 'c': it overlaps input 'a'");
+    FAILS(fpjit_matmul(context, &a, &other, &c, &o, &error), FPJIT_ERROR_BUFFER,
+          "output 'c': it overlaps input 'b'");
     cut.codes.bytes--;
-    FAILS(fpjit_matmul(context, &a, &cut, &c, &o, &error), FPJIT_ERROR_BUFFER, "b: ");
+    FAILS(fpjit_matmul(context, &a, &cut, &c, &o, &error), FPJIT_ERROR_BUFFER, "input 'b': ");
     FAILS(fpjit_matmul(context, &a, NULL, &c, &o, &error), FPJIT_ERROR_ARGUMENT, "b");
     FAILS(fpjit_matmul(NULL, &a, &a, &c, &o, &error), FPJIT_ERROR_ARGUMENT, "context");
     o.bias = &bias;
-    FAILS(fpjit_matmul(context, &a, &a, &c, &o, &error), FPJIT_ERROR_BUFFER, "c overlaps bias");
+    FAILS(fpjit_matmul(context, &a, &a, &c, &o, &error), FPJIT_ERROR_BUFFER,
+          "output 'c': it overlaps input 'bias'");
     cr_expect_arr_eq(memory, before, sizeof memory);
     fpjit_context_free(context);
 }

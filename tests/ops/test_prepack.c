@@ -125,7 +125,7 @@ Test(prepack, codes_are_read_only_whole_and_by_a_kernel_prepared_for_them)
           "not as fpjit_prepacked_tensor");
     FAILS(fpjit_matmul(context, &x, &b, &x,
                        &(fpjit_matmul_options){sizeof(fpjit_matmul_options), .batch = 2}, &error),
-          FPJIT_ERROR_ARGUMENT, "can only share");
+          FPJIT_ERROR_SHAPE, "would cut a group of prepacked lines");
     fpjit_graph *graph = must_parse_graph("%b = input e4m3\n%y = cast %b to f32\noutput %y");
     fpjit_kernel *kernel = NULL;
     OK(fpjit_prepare(context, graph,

@@ -117,9 +117,22 @@ static uint64_t tune_and_clear(int round)
     return (uint64_t)info.threads;
 }
 
-static uint64_t (*const jobs[])(int round) = {cast_to_a_new_format, measure_and_scale,
-                                              multiply_by_prepacked_codes,
-                                              call_a_shared_kernel_or_graph, tune_and_clear};
+static void keep_product(void *results, int64_t index, int thread)
+{
+    (void)thread;
+    ((uint64_t *)results)[index] = call_a_shared_kernel_or_graph((int)index);
+}
+
+static uint64_t call_from_tasks(int round)
+{
+    uint64_t results[ROUNDS];
+    MUST(fpjit_run_tasks(all.context, ROUNDS, keep_product, results, &error));
+    return results[round];
+}
+
+static uint64_t (*const jobs[])(int round) = {
+    cast_to_a_new_format,          measure_and_scale, multiply_by_prepacked_codes,
+    call_a_shared_kernel_or_graph, tune_and_clear,    call_from_tasks};
 
 /* The products are too large to emulate. */
 enum { JOBS_ON_A_GPU = 2 };

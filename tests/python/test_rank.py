@@ -218,6 +218,17 @@ def test_the_command_needs_no_text_and_writes_a_model(folder, tmp_path):
     assert plain_figures(original, loaded.float(), tokens(4))[0] < 3 * min(fitting)
 
 
+def test_a_winner_is_written_for_other_tools(folder, tmp_path):
+    out = tmp_path / "out"
+    done = command(folder, "--layout", "compressed-tensors", "--budget", "5", "--out", out)
+    assert done.returncode == 0, done.stderr
+    config = json.loads((out / "config.json").read_text())["quantization_config"]
+    assert config["quant_method"] == "compressed-tensors"
+    name = "model.layers.0.mlp.up_proj.weight"
+    original, rounded = (fpjit.load(path, library="torch")[name] for path in (folder, out))
+    assert 0 < (fpjit.dequantize(rounded) - original).norm() / original.norm() < 0.25
+
+
 def test_text_is_cut_into_parts_that_do_not_meet(folder, tmp_path, monkeypatch, capsys):
     from fpjit.models import __main__, _text
 

@@ -60,7 +60,8 @@ static situation situation_of(const gemm_case *product)
                           .layout.prepacked;
     at.step = cpu_target_step(at.target);
     /* Memory serves two streams faster than one, so a tile may take two strips. */
-    bool takes_two = at.is_prepacked && at.step == PREPACKED_COLUMNS && at.numerics.scales_runs && gemm_decodes_entries(product, &at.numerics);
+    bool takes_two = at.is_prepacked && at.step == PREPACKED_COLUMNS && at.numerics.scales_runs &&
+                     gemm_decodes_entries(product, &at.numerics);
     at.widest_narrow = takes_two ? 2 * at.step : at.step;
     at.slice_unit = least_common_multiple(max64(at.step, MOST_GROUP_CODES), at.numerics.group);
     at.depth_unit =
@@ -85,7 +86,8 @@ static gemm_blocking blocking_in(const situation *at, const gemm_schedule *s)
                        .takes_bf16 = s->skeleton == &paired};
     if (s->skeleton == &narrow) {
         b.feed = at->reads_across ? FEED_REGISTERS : FEED_ROWS;
-        b.panel_columns = at->reads_across ? (int)max64(at->step, b.tile_columns) : set[BLOCK].second;
+        b.panel_columns =
+            at->reads_across ? (int)max64(at->step, b.tile_columns) : set[BLOCK].second;
         b.unroll = 1;
     }
     return b;
@@ -236,7 +238,8 @@ static void fill(gemm_schedule *s, int which, int64_t value, int64_t second)
 /* Such a kernel is slow enough that A can stream from L2, past a deep piece of B in L1. */
 static bool has_short_quads_in_16_registers(const situation *at)
 {
-    return at->numerics.dot == DOT_SHORT_QUADS && at->numerics.scales_runs && at->target->registers == 16;
+    return at->numerics.dot == DOT_SHORT_QUADS && at->numerics.scales_runs &&
+           at->target->registers == 16;
 }
 
 static void fill_tile(const situation *at, gemm_schedule *s)
@@ -260,7 +263,8 @@ static void fill_tile(const situation *at, gemm_schedule *s)
      * keep the multipliers busy, and more would crowd L1. */
     while ((rows <= 32 || most > 8) && rows % most != 0)
         most--;
-    fill(s, TILE, most, s->skeleton == &narrow && columns == at->step ? at->widest_narrow : columns);
+    fill(s, TILE, most,
+         s->skeleton == &narrow && columns == at->step ? at->widest_narrow : columns);
 }
 
 static int64_t fit_size(int64_t wanted, int64_t unit)
@@ -274,7 +278,8 @@ static void fill_panels(const situation *at, gemm_schedule *s)
 {
     enum { MOST_FEW_ROWS = 128, MOST_L1_ROWS = 32, USUAL_SIDE = 1024, FEW_SIDE = 256 };
     const host_cpu *host = host_cpu_get();
-    bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow || has_short_quads_in_16_registers(at);
+    bool has_few_rows = at->product->rows <= MOST_FEW_ROWS || s->skeleton == &narrow ||
+                        has_short_quads_in_16_registers(at);
     bool in_strips = has_few_rows && at->has_strips;
     int64_t k_per_kilobyte = INT64_C(8192) / at->numerics.sum_bits * at->entry_codes;
     int64_t slice = k_per_kilobyte * (host->first_cache >> 15) /

@@ -73,14 +73,18 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory)
     return source;
 }
 
-text cpu_emit_data(const cpu_target *target, const char *name, const char *data, size_t length, arena *memory)
+text cpu_emit_data(const cpu_target *target, const char *name, const char *data, size_t length,
+                   arena *memory)
 {
     static const char digits[] = "0123456789abcdef";
     char *escaped = ARENA_NEW(memory, char, 3 * length + 1);
     for (size_t i = 0; i < length; i++)
-        memcpy(escaped + 3 * i, (char[]){'\\', digits[(uint8_t)data[i] / 16], digits[(uint8_t)data[i] % 16]}, 3);
+        memcpy(escaped + 3 * i,
+               (char[]){'\\', digits[(uint8_t)data[i] / 16], digits[(uint8_t)data[i] % 16]}, 3);
     text out = {.memory = memory};
-    text_append(&out, "target triple = \"%s\"\n@%s = constant [%zu x i8] c\"%s\"\n@%s_bytes = constant i64 %zu\n",
-                target->triple, name, length, escaped, name, length);
+    text_append(
+        &out,
+        "target triple = \"%s\"\n@%s = constant [%zu x i8] c\"%s\"\n@%s_bytes = constant i64 %zu\n",
+        target->triple, name, length, escaped, name, length);
     return out;
 }

@@ -17,7 +17,8 @@ cpu_source cpu_emit(const cpu_program *program, arena *memory);
 cpu_source cpu_emit_shuffle(const fpjit_shuffle *shuffle, const cpu_target *target, int records,
                             arena *memory);
 /* A module that defines the bytes under that name, and their number as NAME_bytes. */
-text cpu_emit_data(const cpu_target *target, const char *name, const char *data, size_t length, arena *memory);
+text cpu_emit_data(const cpu_target *target, const char *name, const char *data, size_t length,
+                   arena *memory);
 
 /* ---- Shared by the files of the emitter ---- */
 

@@ -199,7 +199,8 @@ static void add_products(tile_emitter *t, operand first, operand length, int pla
 static operand row_address(const tile_emitter *t, const char *base, int row, int bits)
 {
     operand entry = binary(t->w, "add", binary_with(t->w, "mul", t->pitch, row), t->column);
-    return advance(t->w, named(t->w, LLVM_POINTER, base), binary_with(t->w, "mul", entry, bits / 8));
+    return advance(t->w, named(t->w, LLVM_POINTER, base),
+                   binary_with(t->w, "mul", entry, bits / 8));
 }
 
 /* A row of a panel of B's, or the address of one of A's. */
@@ -209,7 +210,8 @@ static operand run_entries(const tile_emitter *t, run_grid which)
     const grid_panel *g = &t->gemm->run_grids[which];
     size_t side = (size_t)run_grid_side(which);
     if (g->body) {
-        operand k = binary(w, "add", t->first_k, binary_with(w, "mul", t->first, t->gemm->entry_codes));
+        operand k =
+            binary(w, "add", t->first_k, binary_with(w, "mul", t->first, t->gemm->entry_codes));
         /* Unless zeros pad its start, a segment starts with its first entry. */
         if (g->run != FPJIT_WHOLE && g->run % t->gemm->alignment != 0)
             k = binary(w, "add", k,
@@ -221,7 +223,9 @@ static operand run_entries(const tile_emitter *t, run_grid which)
                           field(t, t->arguments, LLVM_POINTER,
                                 offsetof(tile_arguments, run_grids) + which * sizeof(uintptr_t)),
                           segment_number(t, offsetof(segment, scales) + side * sizeof(int32_t)));
-    return side == GEMM_A ? row : load(w, integers(t->row_type.lanes, g->bits), advance(w, row, binary_with(w, "mul", t->column, g->bits / 8)));
+    return side == GEMM_A ? row
+                          : load(w, integers(t->row_type.lanes, g->bits),
+                                 advance(w, row, binary_with(w, "mul", t->column, g->bits / 8)));
 }
 
 /* One instruction multiplies them if both fit 16 bits, as the sums of short runs do. */
@@ -242,7 +246,10 @@ static void add_heads(const tile_emitter *t, operand first)
     operand zeros = n->keeps_zeros[GEMM_B] ? run_entries(t, B_ZEROS) : (operand){0};
     for (int row = 0; row < t->rows + t->sums_columns && entries_are_offset(n, GEMM_B); row++) {
         operand head = left_entry(t, t->row_type, first, row, -1);
-        store(w, binary(w, "add", load(w, t->row_type, t->sums[row]), zeros.name ? times_zeros(t, head, zeros) : head), t->sums[row]);
+        store(w,
+              binary(w, "add", load(w, t->row_type, t->sums[row]),
+                     zeros.name ? times_zeros(t, head, zeros) : head),
+              t->sums[row]);
     }
 }
 
@@ -338,8 +345,7 @@ static void add_to_totals(const tile_emitter *t, const run_factors *by, bool may
         }
         operand scale = broadcast_entry(w, type, by->by_row, row);
         if (by->remainders.name) {
-            operand of_a =
-                left_entry(t, t->row_type, t->first, row, -1);
+            operand of_a = left_entry(t, t->row_type, t->first, row, -1);
             total = add_scaled(t, total, convert(w, "sitofp", of_a, type), scale,
                                convert(w, "bitcast", by->remainders, type), may_be_large);
         }
@@ -395,8 +401,11 @@ static void add_segment(tile_emitter *t, operand number, int place)
     operand first = t->first =
         is_regular ? binary_with(w, "mul", number, t->gemm->alignment / t->gemm->entry_codes)
                    : segment_number(t, offsetof(segment, b_first));
-    operand lead = is_regular ? binary(w, "add", t->first_of_a, binary_with(w, "mul", number, entries_are_offset(&t->gemm->numerics, GEMM_B)))
-                              : binary(w, "sub", segment_number(t, offsetof(segment, a_first)), first);
+    operand lead =
+        is_regular
+            ? binary(w, "add", t->first_of_a,
+                     binary_with(w, "mul", number, entries_are_offset(&t->gemm->numerics, GEMM_B)))
+            : binary(w, "sub", segment_number(t, offsetof(segment, a_first)), first);
     lead = binary_with(w, "mul", lead, t->entry_bytes);
     t->a = advance(w, named(w, LLVM_POINTER, "%a"), lead);
     t->ones =
@@ -452,7 +461,9 @@ static void add_group_in_turns(const tile_emitter *t, operand first, operand cou
     writer *w = t->w;
     loop each = loop_begin(w, t->column, constant(w, LLVM_I64, 2));
     for (int within = 0; within < PREPACKED_COLUMNS; within += t->row_type.lanes)
-        add_group_at(*t, binary_with(w, "or", binary_with(w, "mul", each.index, PREPACKED_COLUMNS), within), first, count, together);
+        add_group_at(
+            *t, binary_with(w, "or", binary_with(w, "mul", each.index, PREPACKED_COLUMNS), within),
+            first, count, together);
     loop_end(w, each, 1);
 }
 
@@ -461,8 +472,8 @@ static void emit_tile_function(tile_emitter t, int function)
     writer *w = t.w;
     const gemm_work *gemm = t.gemm;
     function_begin(w, function, TILE_PARAMETERS);
-    t.row_type =
-        (llvm_type){columns_in_registers(t.target, gemm), gemm->numerics.sum_bits, !gemm->numerics.dot};
+    t.row_type = (llvm_type){columns_in_registers(t.target, gemm), gemm->numerics.sum_bits,
+                             !gemm->numerics.dot};
     t.entry_bytes = gemm->numerics.sum_bits / 8;
     t.arguments = named(w, LLVM_POINTER, "%arguments");
     for (int row = 0; row < t.rows + t.sums_columns; row++)
@@ -473,7 +484,8 @@ static void emit_tile_function(tile_emitter t, int function)
     t.pitch = ARGUMENT(&t, pitch);
     t.column = constant(w, LLVM_I64, 0);
     t.first_k = ARGUMENT(&t, first_k);
-    t.segment = t.segments = field(&t, t.arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
+    t.segment = t.segments =
+        field(&t, t.arguments, LLVM_POINTER, offsetof(tile_arguments, segments));
     t.first_of_a = segment_number(&t, offsetof(segment, a_first));
 
     operand count = ARGUMENT(&t, segment_count);

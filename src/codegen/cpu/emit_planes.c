@@ -48,11 +48,13 @@ plane_reader plane_reader_open(writer *w, const cpu_target *target, const gemm_w
 void plane_reader_move(plane_reader *r, operand column)
 {
     writer *w = r->w;
-    operand is_second = compare(w, "ne", binary_with(w, "and", column, PREPACKED_COLUMNS), constant(w, LLVM_I64, 0));
+    operand is_second = compare(w, "ne", binary_with(w, "and", column, PREPACKED_COLUMNS),
+                                constant(w, LLVM_I64, 0));
     operand within = binary_with(w, "urem", column, PREPACKED_COLUMNS);
     for (int i = 0; i < PARTS; i++)
         if (r->starts[i][0].name)
-            r->starts[i][0] = advance(w, choose(w, is_second, r->starts[i][1], r->starts[i][0]),
+            r->starts[i][0] = advance(
+                w, choose(w, is_second, r->starts[i][1], r->starts[i][0]),
                 binary_with(w, "mul", within, order_word_bytes(r->gemm->strips->planes[i].order)));
 }
 

@@ -229,7 +229,8 @@ static operand selector_at(strip_reader *r, int code)
         return *known;
     operand chosen = load_grid(r, 0, code);
     int64_t step = INT64_C(0x1010101) << strips->code_bits;
-    return *known = strips_have_two_tables(strips) ? binary_with(w, "and", chosen, step)
+    return *known = strips_have_two_tables(strips)
+                        ? binary_with(w, "and", chosen, step)
                         : binary_with(w, "mul", binary_with(w, "and", chosen, 3), step);
 }
 
@@ -266,7 +267,8 @@ static bool blends_tables(const strip_reader *r)
 {
     const strip_work *strips = r->gemm->strips;
     return strips->code_bits == 4 && strips_have_two_tables(strips) &&
-           strips->grids[0].run % 8 == 0 && r->codes % 8 == 0 && !cpu_instruction_for(r->target, PERMUTE_BYTES);
+           strips->grids[0].run % 8 == 0 && r->codes % 8 == 0 &&
+           !cpu_instruction_for(r->target, PERMUTE_BYTES);
 }
 
 static operand blend_tables(strip_reader *r, int quad)
@@ -381,7 +383,9 @@ static operand decode_entry(strip_reader *r, int entry)
     }
     if (is_pair && strips->codes_are_signed && strips->code_bits == 8) {
         operand bytes = regroup(w, arranged(r, indexes_at(r, entry / 2), 2).bytes, 8);
-        return binary_with(w, "ashr", regroup(w, interleave(w, constant(w, bytes.type, 0), bytes, entry % 2), 16), 8);
+        return binary_with(
+            w, "ashr", regroup(w, interleave(w, constant(w, bytes.type, 0), bytes, entry % 2), 16),
+            8);
     }
     /* With its sign bit flipped, a code counts from the lowest integer. */
     int sign = strips->codes_are_signed << (strips->code_bits - 1);

@@ -14,9 +14,9 @@ typedef struct tile_emitter {
     llvm_type row_type; /* A whole row of the tile, which LLVM splits into registers. */
     int64_t entry_bytes;
     operand arguments, pitch, segments, segment;
-    operand first_k, first_of_a; /* Of the slice. */
-    operand first;               /* The segment's first entry of B. */
-    operand column; /* Of the row's first, in the tile. */
+    operand first_k, first_of_a;        /* Of the slice. */
+    operand first;                      /* The segment's first entry of B. */
+    operand column;                     /* Of the row's first, in the tile. */
     operand a, ones;                    /* Where A's entry would be that goes with B's first. */
     operand sums[MOST_TILE_ROWS + 1];   /* Variables. */
     operand chains[MOST_TILE_ROWS + 1]; /* The 16-bit sums of DOT_SHORT_QUADS. */

@@ -111,7 +111,7 @@ typedef struct strip_work {
     int code_bits, word_bits;
     bool codes_are_signed; /* These two are for DECODE_ENTRIES with no table. */
     int least_entry;
-    int group;             /* The fewest codes that fill whole words. */
+    int group; /* The fewest codes that fill whole words. */
     /* Slot 0 is a code, or its value, and the rest are the grids. It is gone after compilation. */
     lane_program *body;
     /* For the narrow kernel's fast loop, which takes `turn` codes at a time; or NULL. It may move

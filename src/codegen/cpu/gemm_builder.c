@@ -191,7 +191,8 @@ gemm_work *gemm_build(const pass_builder *b, const gemm_schedule *schedule, int 
         if (has_run_grid(n, which))
             gemm->run_grids[which] = build_run_grid(b, gemm, which);
     for (run_grid which = 0; which < RUN_GRIDS; which++)
-        gemm->has_panels_of_b_grids |= run_grid_side(which) == GEMM_B && gemm->run_grids[which].loop_nest;
+        gemm->has_panels_of_b_grids |=
+            run_grid_side(which) == GEMM_B && gemm->run_grids[which].loop_nest;
     for (int i = 0; gemm->strips && i < gemm->strips->grid_count; i++)
         gemm->has_panels_of_b_grids |= gemm->strips->grids[i].loop_nest != NULL;
     if (entries_are_offset(n, GEMM_A) && feed != FEED_REGISTERS)

@@ -55,9 +55,9 @@ static void number_loop(void *argument, const cpu_step *step, vector_loop *at)
 
 static bool sum_alike(const gemm_numerics *a, const gemm_numerics *b)
 {
-    bool alike = a->summation == b->summation && a->summation != SUM_MODELLED && a->sum_bits == b->sum_bits &&
-                 a->total_bits == b->total_bits && a->scales_runs == b->scales_runs && a->dot == b->dot &&
-                 a->group == b->group;
+    bool alike = a->summation == b->summation && a->summation != SUM_MODELLED &&
+                 a->sum_bits == b->sum_bits && a->total_bits == b->total_bits &&
+                 a->scales_runs == b->scales_runs && a->dot == b->dot && a->group == b->group;
     for (int side = GEMM_A; side <= GEMM_B; side++)
         alike = alike && a->runs[side] == b->runs[side] && a->offsets[side] == b->offsets[side] &&
                 a->keeps_zeros[side] == b->keeps_zeros[side];
@@ -68,8 +68,9 @@ static bool pack_a_alike(const gemm_work *a, const gemm_work *b)
 {
     const gemm_blocking *x = &a->blocking, *y = &b->blocking;
     const strip_work *s = a->strips, *t = b->strips;
-    return a->node->operands[GEMM_A] == b->node->operands[GEMM_A] && sum_alike(&a->numerics, &b->numerics) &&
-           a->a_pitch == b->a_pitch && a->alignment == b->alignment && a->stretch == b->stretch &&
+    return a->node->operands[GEMM_A] == b->node->operands[GEMM_A] &&
+           sum_alike(&a->numerics, &b->numerics) && a->a_pitch == b->a_pitch &&
+           a->alignment == b->alignment && a->stretch == b->stretch &&
            x->tile_rows == y->tile_rows && x->depth == y->depth && x->slice == y->slice &&
            x->takes_bf16 == y->takes_bf16 && (s && s->parts_nibbles) == (t && t->parts_nibbles) &&
            (s && s->rescales) == (t && t->rescales);
@@ -79,7 +80,8 @@ static bool pack_a_alike(const gemm_work *a, const gemm_work *b)
 static bool can_start_early(const pass_list *p, int first, int index)
 {
     for (fpjit_value v = 1; v < p->graph->count; v++)
-        if (p->pass_of[v] >= first && p->pass_of[v] < index && p->items[index].seen[v] & SEEN_ELSEWHERE)
+        if (p->pass_of[v] >= first && p->pass_of[v] < index &&
+            p->items[index].seen[v] & SEEN_ELSEWHERE)
             return false;
     return true;
 }
@@ -96,8 +98,8 @@ cpu_program cpu_program_build(const pass_list *p, const gemm_schedule *schedules
         gemm_work *gemm =
             p->items[i].gemm ? gemm_build(b, &schedules[i], &program.function_count) : NULL;
         gemm_work *before = program.step_count ? program.steps[program.step_count - 1].gemm : NULL;
-        if (gemm && before && i - first_sharing < MOST_SHARING_PRODUCTS && pack_a_alike(before, gemm) &&
-            can_start_early(p, first_sharing, i))
+        if (gemm && before && i - first_sharing < MOST_SHARING_PRODUCTS &&
+            pack_a_alike(before, gemm) && can_start_early(p, first_sharing, i))
             before->shares_a_with_next = true;
         else
             first_sharing = i;

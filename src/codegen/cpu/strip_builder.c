@@ -25,9 +25,11 @@ static lane grid_entry(const strip_work *strips, lowering *low, const grid *sour
     lane entry = low->hooks->spread(low, source, form);
     if (!strips_have_selector(strips) || strips->grid_count > 0)
         return entry;
-    lane number = lane_with(low->l, LANE_SUB, lane_to_integer(low->l, entry), strips->least_selector);
+    lane number =
+        lane_with(low->l, LANE_SUB, lane_to_integer(low->l, entry), strips->least_selector);
     return strips_have_two_tables(strips)
-               ? lane_select(low->l, lane_with(low->l, LANE_EQUAL, number, 0), lane_integer(low->l, TYPE_I32, 0), lane_integer(low->l, TYPE_I32, -1))
+               ? lane_select(low->l, lane_with(low->l, LANE_EQUAL, number, 0),
+                             lane_integer(low->l, TYPE_I32, 0), lane_integer(low->l, TYPE_I32, -1))
                : number;
 }
 
@@ -310,11 +312,15 @@ static strip_decoding choose_decoding(const cpu_target *target, const gemm_numer
 bool gemm_decodes_entries(const gemm_case *product, const gemm_numerics *numerics)
 {
     const pass_list *p = product->passes;
-    fpjit_value b = product->node->operands[GEMM_B], codes = pass_find_codes(p, product->pass_index, b).value;
-    strip_work strips = {.code_bits = storage_part_bits(&p->storages[p->storage_of[codes]], stored_part(p, codes))};
+    fpjit_value b = product->node->operands[GEMM_B],
+                codes = pass_find_codes(p, product->pass_index, b).value;
+    strip_work strips = {
+        .code_bits = storage_part_bits(&p->storages[p->storage_of[codes]], stored_part(p, codes))};
     bool flipped = false;
     const node *factored = factored_b(p, product->node, &flipped);
-    return numerics->dot && choose_decoding(product->target, numerics, &strips, &p->graph->nodes[b].type, factored, flipped) == DECODE_ENTRIES;
+    return numerics->dot &&
+           choose_decoding(product->target, numerics, &strips, &p->graph->nodes[b].type, factored,
+                           flipped) == DECODE_ENTRIES;
 }
 
 /* The skeleton gives a written format's tabulated step in place of the code. */

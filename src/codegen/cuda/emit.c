@@ -411,18 +411,21 @@ static void print_opening(const emitter *e, int number, const cuda_program *prog
                "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
                "(const __grid_constant__ arguments %s%s) {",
                e->schedule->threads, least_blocks(e->step, &program->target), number,
-               program->is_batched ? "first, const __grid_constant__ batch<arguments> members" : "a",
+               program->is_batched ? "first, const __grid_constant__ batch<arguments> members"
+                                   : "a",
                has_maps ? ", const __grid_constant__ tensor_maps maps" : "");
     if (program->is_batched)
         print_line(e->out, "const arguments a = own_member<%d>(first, members);", WORD_KEY_LOW);
-    print_line(e->out, "const region r = own_region%s<%s>(a.size, blockIdx.z%s);", mma ? "_in_bands" : "",
-               sides(e, e->schedule->region), program->is_batched ? " % members.layers" : "");
+    print_line(e->out, "const region r = own_region%s<%s>(a.size, blockIdx.z%s);",
+               mma ? "_in_bands" : "", sides(e, e->schedule->region),
+               program->is_batched ? " % members.layers" : "");
     print_line(e->out, "if (r.columns <= 0) return;");
     if (gemm)
         print_line(e->out, "%s;", call_of(gemm));
 }
 
-static void print_kernel(printer *out, const cuda_step *step, int number, const cuda_program *program)
+static void print_kernel(printer *out, const cuda_step *step, int number,
+                         const cuda_program *program)
 {
     const cuda_schedule *s = &step->schedule;
     emitter e = emitter_start(out, step, &step->work, s);
@@ -498,7 +501,8 @@ static void print_templates(const cuda_program *program, text *out)
         for (int k = 0; k < work->op_count; k++)
             if (work->ops[k].kind == FLOW_ADD_UP || work->ops[k].combines == BY_PAIRS)
                 print_once(out, template_pairs);
-        print_once(out, gemm ? "extern \"C\" { __device__ u64 " ZEROS_NAME "[8]; }" : "");
+        print_once(out,
+                   gemm ? "extern \"C\" { __device__ __align__(16) u64 " ZEROS_NAME "[8]; }" : "");
         if (row_of(gemm)) {
             const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->template};
             for (size_t k = 0; k < COUNT_OF(parts); k++)

@@ -33,7 +33,8 @@ fpjit_status fpjit_file_open(const char *path, const fpjit_open_options *options
     if ((given.is_raw ? tensor_file_open_raw : tensor_file_open)(&opened->contents, path, raw_spec,
                                                                  &cause)) {
         const json_t *metadata = opened->contents.metadata;
-        bool has_settings = given.is_raw || model_settings_read(&opened->contents, &opened->settings, &cause);
+        bool has_settings =
+            given.is_raw || model_settings_read(&opened->contents, &opened->settings, &cause);
         opened->contents.path = NULL;
         opened->metadata = metadata ? json_dumps(metadata, JSON_COMPACT) : strdup("{}");
         if (json_had_memory(has_settings && (opened->metadata || REFUSE_MEMORY(&cause)), &cause)) {

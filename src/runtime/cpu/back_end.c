@@ -20,7 +20,8 @@ static const cpu_target *best_target(const bundle *kernels)
     return found;
 }
 
-static fpjit_status choose_target(const char *asked, const bundle *kernels, const cpu_target **target, fpjit_error *error)
+static fpjit_status choose_target(const char *asked, const bundle *kernels,
+                                  const cpu_target **target, fpjit_error *error)
 {
     const char *name = asked ? asked : process_setting("FPJIT_CPU");
     if (!name) {
@@ -83,6 +84,16 @@ static unit_limit limits(const compilation *job)
     return (unit_limit){cpu_allows_unit, cpu_state(job->kernel)->target, LONGEST_PACKED_BLOCK};
 }
 
+static void add_to_contract(void *argument, const cpu_step *step, vector_loop *at)
+{
+    digest *key = argument;
+    *key = DIGEST_EXTEND_BY(frame_digest(*key, &step->loop_nest->frame), at->function, at->vectors,
+                            at->flipped, at->block.rows, at->block.columns);
+    for (const slot *s = at->slots; s < at->slots + at->slot_count; s++)
+        *key = DIGEST_EXTEND_BY(*key, s->access, s->bits, s->combines, s->buffer, s->plane,
+                                s->terms, s->writes, s->block.rows, s->block.columns);
+}
+
 static void generate(compilation *job)
 {
     cpu_kernel *own = cpu_state(job->kernel);
@@ -92,13 +103,16 @@ static void generate(compilation *job)
     cpu_source source = cpu_emit(&own->program, &job->scratch);
     job->source = source.code;
     own->symbol = source.symbol;
+    cpu_program_visit(&own->program, add_to_contract, &job->contract);
     for (int i = 0; i < own->program.step_count; i++)
-        kernel->trips -= own->program.steps[i].gemm && own->program.steps[i].gemm->shares_a_with_next;
+        kernel->trips -=
+            own->program.steps[i].gemm && own->program.steps[i].gemm->shares_a_with_next;
 }
 
 static void write_data(compilation *job, const char *name, object_code data)
 {
-    job->source = cpu_emit_data(cpu_state(job->kernel)->target, name, data.data, data.length, &job->scratch);
+    job->source =
+        cpu_emit_data(cpu_state(job->kernel)->target, name, data.data, data.length, &job->scratch);
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
@@ -126,8 +140,8 @@ static fpjit_status load_code(const compilation *job, object_code code, fpjit_er
     cpu_kernel *own = cpu_state(job->kernel);
     fpjit_kernel *kernel = job->kernel;
     TRY(pool_start(kernel->threads, error));
-    return object_load(code.data, code.length, own->symbol, (size_t)own->program.function_count,
-                       &own->object, error);
+    return object_load(code.data, code.length, job->context->bundle ? NULL : own->symbol,
+                       (size_t)own->program.function_count, &own->object, error);
 }
 
 static void unload(fpjit_kernel *kernel)
@@ -145,8 +159,10 @@ static bool is_prepacked(const compilation *job, const spec *type)
     return is;
 }
 
-static const prepack_calls strips = {.view = prepacked_view, .lines_a_row = FPJIT_PREPACKED_LINES,
-                                     .applies = is_prepacked, .rearrange = prepacked_make};
+static const prepack_calls strips = {.view = prepacked_view,
+                                     .lines_a_row = FPJIT_PREPACKED_LINES,
+                                     .applies = is_prepacked,
+                                     .rearrange = prepacked_make};
 
 const back_end cpu_back_end = {
     .memory = &host_memory,

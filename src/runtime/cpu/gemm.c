@@ -164,9 +164,10 @@ static void decode_strip(slice_product *at, int64_t first_column, int64_t end_co
          column += 2 * (int64_t)cpu_state(kernel)->program.target->lanes) {
         int64_t within = column % work->blocking.tile_columns;
         const char *words = aim_at_strip(at, column);
-        cpu_function_at(kernel, work->strips->decoding_function).tile(
-            &at->arguments, NULL, words,
-            t->operands[GEMM_B].data + (column - within) * t->b_column_bytes + 4 * within, NULL);
+        cpu_function_at(kernel, work->strips->decoding_function)
+            .tile(&at->arguments, NULL, words,
+                  t->operands[GEMM_B].data + (column - within) * t->b_column_bytes + 4 * within,
+                  NULL);
     }
     at->arguments.segments = segments;
 }
@@ -346,6 +347,7 @@ typedef struct shared_gemm {
     const cpu_step *steps;
     gemm_layout layouts[MOST_SHARING_PRODUCTS];
     int count;
+    int64_t block_bytes; /* The most of any, since threads may be at different products. */
     _Alignas(CACHE_LINE) progress progress;
 } shared_gemm;
 
@@ -360,7 +362,7 @@ static void begin_product(gemm_thread *t, const shared_gemm *shared, int index, 
     const gemm_layout *before = t->layout;
     const segment *segments = t->segments;
     t->layout = &shared->layouts[index];
-    gemm_place_thread(t, &shared->steps[index], thread);
+    gemm_place_thread(t, &shared->steps[index], thread, shared->block_bytes);
     if (!before || before->block.rows != t->layout->block.rows || segments != t->segments)
         t->packed = (window){0};
 }
@@ -381,9 +383,10 @@ static void gemm_task(void *argument, int thread)
             int64_t i = number - t.blocks_before;
             extent first = {i / g->blocks.columns * g->block.rows,
                             i % g->blocks.columns * g->block.columns};
-            compute_block(&t, (window){first,
-                                       {min64(g->block.rows, g->result.rows - first.rows),
-                                        min64(g->block.columns, g->result.columns - first.columns)}});
+            compute_block(&t,
+                          (window){first,
+                                   {min64(g->block.rows, g->result.rows - first.rows),
+                                    min64(g->block.columns, g->result.columns - first.columns)}});
             if (index + 1 == shared->count)
                 continue;
             finish_stores();
@@ -400,12 +403,14 @@ int gemm_run(const execution *run, const cpu_step *step)
     shared.run = run;
     shared.steps = step;
     shared.count = 0;
+    shared.block_bytes = 0;
     shared.progress = (progress){0};
     int threads = 0;
     for (bool has_more = true; has_more; has_more = step++->gemm->shares_a_with_next) {
         gemm_layout *g = &shared.layouts[shared.count++];
         *g = gemm_lay_out(step, run->shapes, run->threads);
         threads = (int)max64(threads, g->threads);
+        shared.block_bytes = max64(shared.block_bytes, gemm_block_bytes(g));
     }
     if (threads)
         pool_run(run->kernel->threads, threads, gemm_task, &shared);

@@ -63,8 +63,9 @@ static inline void gemm_thread_start(gemm_thread *t, const execution *run)
 }
 
 gemm_layout gemm_lay_out(const cpu_step *step, const extent *shapes, int threads);
-/* In that thread's share of the run's scratch. */
-void gemm_place_thread(gemm_thread *t, const cpu_step *step, int thread);
+int64_t gemm_block_bytes(const gemm_layout *g);
+/* In that thread's share of the run's scratch. The threads' blocks lie so many bytes apart. */
+void gemm_place_thread(gemm_thread *t, const cpu_step *step, int thread, int64_t block_bytes);
 int64_t gemm_staged_pitch(const gemm_work *work);
 
 /* Runs the loop nest on an area of the panel's matrix, whose first entry is then the panel's. */

@@ -46,7 +46,8 @@ static gemm_layout layout_of(const cpu_step *step, const extent *shapes)
                          .result = frame_shape(&step->loop_nest->frame, shapes),
                          .depth = frame_shape(&step->gemm->a, shapes).columns,
                          .step = step->loop_nest->step,
- .strip_columns = max64(step->loop_nest->step, step->gemm->blocking.tile_columns)};
+                         .strip_columns =
+                             max64(step->loop_nest->step, step->gemm->blocking.tile_columns)};
 }
 
 static int64_t work_of(const gemm_layout *g)
@@ -60,7 +61,8 @@ static int64_t work_of(const gemm_layout *g)
 
 static extent block_unit(const gemm_layout *g, const loop_nest *s)
 {
-    return (extent){least_common_multiple(s->unit.rows, g->step), least_common_multiple(s->unit.columns, g->strip_columns)};
+    return (extent){least_common_multiple(s->unit.rows, g->step),
+                    least_common_multiple(s->unit.columns, g->strip_columns)};
 }
 
 static void set_block(gemm_layout *g, extent block)
@@ -111,7 +113,8 @@ static void take_panel(gemm_thread *t, panel *p, int64_t entries, extent strides
 }
 
 /* The spare rows are for whole transpositions, and for the end of a strip's last group. */
-static void place_grid(gemm_thread *t, panel *p, const grid_panel *g, int side, extent area, int64_t pitch)
+static void place_grid(gemm_thread *t, panel *p, const grid_panel *g, int side, extent area,
+                       int64_t pitch)
 {
     if (!g->run || g->body) {
         take_panel(t, p, 0, (extent){pitch, 1}, 0);
@@ -125,9 +128,11 @@ static void place_grid(gemm_thread *t, panel *p, const grid_panel *g, int side, 
         place_nest(t, p, g->loop_nest, tables, false);
         return;
     }
-    int64_t rows = area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
+    int64_t rows =
+        area.rows + (g->run == FPJIT_WHOLE ? 0 : t->layout->strip_columns + MOST_GROUP_CODES);
     take_panel(t, p, rows * pitch, (extent){pitch, 1}, g->bits);
-    place_nest(t, p, g->loop_nest, area, g->loop_nest && g->loop_nest->domain.flipped == (side == GEMM_B));
+    place_nest(t, p, g->loop_nest, area,
+               g->loop_nest && g->loop_nest->domain.flipped == (side == GEMM_B));
 }
 
 static void place_a(gemm_thread *t, int64_t rows, int64_t depth)
@@ -175,7 +180,8 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
      */
     int64_t entries = b->feed == FEED_REGISTERS ? 0 : b->slice / (s ? 1 : work->entry_codes);
     t->b_column_bytes = entries * bits / 8;
-    take_panel(t, codes, entries * round_up(columns, t->layout->strip_columns), (extent){b->tile_columns, entries}, bits);
+    take_panel(t, codes, entries * round_up(columns, t->layout->strip_columns),
+               (extent){b->tile_columns, entries}, bits);
     place_nest(t, codes, s, (extent){min64(b->slice, depth), columns}, s && s->domain.flipped);
     t->words = NULL;
     if (!work->strips)
@@ -186,7 +192,7 @@ static void place_b(gemm_thread *t, int64_t depth, int64_t columns)
     }
     for (int i = 0; i < work->strips->grid_count; i++)
         place_grid(t, &t->grids[i], &work->strips->grids[i], GEMM_B, (extent){depth, columns},
-                                 b->panel_columns);
+                   b->panel_columns);
 }
 
 static int64_t tiled_rows(const gemm_layout *g)
@@ -204,7 +210,8 @@ static void place_run_grids(gemm_thread *t, int side, extent area, int64_t pitch
 {
     for (run_grid which = 0; which < RUN_GRIDS; which++)
         if (run_grid_side(which) == side)
-            place_grid(t, &t->run_grids[which], &t->layout->work->run_grids[which], side, area, pitch);
+            place_grid(t, &t->run_grids[which], &t->layout->work->run_grids[which], side, area,
+                       pitch);
 }
 
 /* All that is A's comes first, so that it lies in the same place for products that share it. With
@@ -252,14 +259,19 @@ static int64_t entry_bytes(const gemm_layout *g)
     return g->work->numerics.total_bits / 8 + waiting_sum_bytes(g) + earlier_bytes(g);
 }
 
-void gemm_place_thread(gemm_thread *t, const cpu_step *step, int thread)
+int64_t gemm_block_bytes(const gemm_layout *g)
+{
+    return extent_is_empty(g->result) ? 0 : padded_rows(g) * g->pitch * entry_bytes(g);
+}
+
+void gemm_place_thread(gemm_thread *t, const cpu_step *step, int thread, int64_t block_bytes)
 {
     const gemm_layout *g = t->layout;
     t->scratch = t->run->scratch + thread * t->run->scratch_bytes;
     place_scratch(t, step);
     assert(t->used <= t->run->scratch_bytes);
     int64_t entries = padded_rows(g) * g->pitch;
-    t->totals.data = t->start.data = t->run->totals + thread * entries * entry_bytes(g);
+    t->totals.data = t->start.data = t->run->totals + thread * block_bytes;
     char *next = t->totals.data + entries * t->totals.bits / 8;
     t->sums = waiting_sum_bytes(g) ? next : t->totals.data;
     t->earlier = earlier_bytes(g) ? (double *)(next + entries * waiting_sum_bytes(g)) : NULL;
@@ -279,7 +291,8 @@ step_needs gemm_needs(const cpu_step *step, const extent *shapes, int threads)
 
     /* Blocks in use at once cover the result no more than twice each way, but for their padding. */
     int64_t work = work_of(&g), entries = padded_rows(&g) * g.pitch;
-    int64_t padding = (MOST_TILE_ROWS + g.strip_columns + CACHE_LINE / 4) * (padded_rows(&g) + g.pitch);
+    int64_t padding =
+        (MOST_TILE_ROWS + g.strip_columns + CACHE_LINE / 4) * (padded_rows(&g) + g.pitch);
     int64_t used = threads_for(work, threads);
     int64_t all = min64(used * entries, 4 * g.result.rows * g.result.columns + used * padding);
     return (step_needs){t.used, entries * entry_bytes(&g), all * entry_bytes(&g), work};

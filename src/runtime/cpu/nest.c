@@ -79,8 +79,9 @@ static scope_limit limit_of_tile(const loop_nest *s, extent area, int64_t widest
 {
     int64_t step = s->step, unit = s->transposes ? step : s->unit.rows;
     int64_t rows = unit == FPJIT_WHOLE ? area.rows : round_up(area.rows, unit);
-    return (scope_limit){{min64(rows, TILE_ELEMENTS / step), min64(widest, round_up(area.columns, step))},
-                         max64(TILE_ELEMENTS, s->transposes ? step * widest : 0)};
+    return (scope_limit){
+        {min64(rows, TILE_ELEMENTS / step), min64(widest, round_up(area.columns, step))},
+        max64(TILE_ELEMENTS, s->transposes ? step * widest : 0)};
 }
 
 static scope_limit limit_of_region(const loop_nest *s, extent area, int64_t widest)
@@ -108,7 +109,8 @@ static int64_t buffer_bound(const buffer *b, scope_limit scope)
 
 int64_t walker_bound(const loop_nest *s, extent area)
 {
-    scope_limit tile = limit_of_tile(s, area, widest_tile(s)), region = limit_of_region(s, area, widest_tile(s));
+    scope_limit tile = limit_of_tile(s, area, widest_tile(s)),
+                region = limit_of_region(s, area, widest_tile(s));
     int64_t used = head_bytes(s);
     for (const buffer *b = s->buffers; b < s->buffers + s->buffer_count; b++)
         used += CACHE_LINE + buffer_bound(b, b->spans_region ? region : tile) + overrun_bytes(s, b);

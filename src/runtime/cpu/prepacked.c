@@ -20,9 +20,10 @@ int64_t prepacked_view(const spec *type, part which, extent lines, view *strips)
     /* Where entries may straddle words, the kernel reads the word after the last. */
     bool needs_spare = order == WORDS_OF_32 && word_bits % bits != 0;
     int64_t words = divide_up(saturating_multiply(entries, bits), word_bits) + needs_spare;
-    int64_t bytes = dense_view((extent){round_up(lines.rows, FPJIT_PREPACKED_LINES) / PREPACKED_COLUMNS,
-                                        saturating_multiply(PREPACKED_COLUMNS, words)},
-                               (int)word_bits, strips);
+    int64_t bytes =
+        dense_view((extent){round_up(lines.rows, FPJIT_PREPACKED_LINES) / PREPACKED_COLUMNS,
+                            saturating_multiply(PREPACKED_COLUMNS, words)},
+                   (int)word_bits, strips);
     /* With no stride along its rows, nothing can take it for a plain plane. */
     *strips = (view){CACHE_LINE,
                      {strips->strides.rows, 0},
@@ -150,9 +151,11 @@ static inline uint32_t nibbles_to_byte_lanes(uint32_t word)
     return word ^ (moved | moved << 4);
 }
 
-static inline void scatter_words(uint8_t *to, const uint8_t *from, int64_t bytes, int size, bool has_nibbles)
+static inline void scatter_words(uint8_t *to, const uint8_t *from, int64_t bytes, int size,
+                                 bool has_nibbles)
 {
-    for (const uint8_t *end = from + bytes; from < end; from += size, to += (int64_t)PREPACKED_COLUMNS * size) {
+    for (const uint8_t *end = from + bytes; from < end;
+         from += size, to += (int64_t)PREPACKED_COLUMNS * size) {
         uint32_t word = 0;
         memcpy(&word, from, (size_t)size);
         word = has_nibbles ? nibbles_to_byte_lanes(word) : word;
@@ -221,10 +224,12 @@ fpjit_status prepacked_make(fpjit_tensor *lines, fpjit_tensor *made, fpjit_error
         error_prefix(error, "b");
         return status;
     }
-    for (part which = PART_CODES; (int)which < bound.count && !extent_is_empty(tensor_shape(made)); which++) {
+    for (part which = PART_CODES; (int)which < bound.count && !extent_is_empty(tensor_shape(made));
+         which++) {
         int64_t bytes = prepacked_view(type, which, tensor_shape(made), &(view){0});
         if (bytes >= 0)
-            *tensor_plane(made, which) = (fpjit_plane){.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED};
+            *tensor_plane(made, which) =
+                (fpjit_plane){.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED};
     }
     TRY(tensor_allocate_planes(made, error));
     for (part which = PART_CODES; (int)which < bound.count; which++)
@@ -270,7 +275,8 @@ void prepacked_gather(const view *from, window piece, tile_buffer to)
         for (int64_t row = 0; row < piece.size.rows; row++) {
             for (int64_t i = 0, count = 0; i < piece.size.columns; i += count) {
                 int64_t line = piece.first.columns + i;
-                count = min64(PREPACKED_COLUMNS - (line + from->first_line) % PREPACKED_COLUMNS, piece.size.columns - i);
+                count = min64(PREPACKED_COLUMNS - (line + from->first_line) % PREPACKED_COLUMNS,
+                              piece.size.columns - i);
                 memcpy(to.data + row * to.pitch + i * to.bits / 8,
                        word_of(from, line, piece.first.rows + row), (size_t)(count * to.bits / 8));
             }

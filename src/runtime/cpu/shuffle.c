@@ -83,7 +83,7 @@ static fpjit_status find_kernel(fpjit_context *context, const shuffling *s, fpji
     }
     digest key = digest_extend(digest_extend_string((digest){0}, "shuffle"), sizes, sizeof sizes);
     key = digest_extend(key, o->origins, 8 * s->target_bytes * sizeof *o->origins);
-    compilation job = {.context = context, .generate = generate, .subject = s};
+    compilation job = {.context = context, .generate = generate, .subject = s, .contract = key};
     return kernel_obtain(&job, (fpjit_device){FPJIT_CPU}, key, kernel, error);
 }
 

@@ -8,7 +8,7 @@
 
 enum {
     STEP_WORK = THREAD_WORK / 4, /* What setting up a step costs. */
-    MEMBERS_A_THREAD = 4         /* With so many, threads that take whole ones end about together. */
+    MEMBERS_A_THREAD = 4 /* With so many, threads that take whole ones end about together. */
 };
 
 /* With `planes` NULL, it only measures. */
@@ -34,17 +34,23 @@ workspace_needs steps_measure(const fpjit_kernel *kernel, const extent *shapes, 
     const cpu_program *program = &cpu_state(kernel)->program;
     int all = pool_threads(kernel->threads);
     step_needs most = {0};
+    bool shares = false;
     for (const cpu_step *s = program->steps; s < program->steps + program->step_count; s++) {
         step_needs own = s->gemm ? gemm_needs(s, shapes, all) : nest_needs(s->loop_nest, shapes);
         most = (step_needs){max64(most.bytes, own.bytes), max64(most.block_bytes, own.block_bytes),
-                            max64(most.all_blocks_bytes, own.all_blocks_bytes), max64(most.work, own.work)};
+                            max64(most.all_blocks_bytes, own.all_blocks_bytes),
+                            max64(most.work, own.work)};
         work = saturating_add(work, own.work + STEP_WORK);
+        shares = shares || (s->gemm && s->gemm->shares_a_with_next);
     }
     int together = threads_for(most.work, all);
+    if (shares)
+        most.all_blocks_bytes = together * most.block_bytes;
     int apart = (int)min64(members, threads_for(saturating_multiply(work, members), all));
     int64_t member_bytes = stored + most.bytes + most.block_bytes;
-    int64_t bytes = max64(saturating_add(saturating_multiply(together, most.bytes), stored + most.all_blocks_bytes),
-                          saturating_multiply(apart, member_bytes));
+    int64_t bytes = max64(
+        saturating_add(saturating_multiply(together, most.bytes), stored + most.all_blocks_bytes),
+        saturating_multiply(apart, member_bytes));
     /* The last line lets the start be aligned. */
     workspace_needs needs = {saturating_add(bytes, CACHE_LINE), most.bytes, together};
     if (apart > 1 && (together == 1 || members % all == 0 || members >= MEMBERS_A_THREAD * all)) {
@@ -64,9 +70,11 @@ static void find_planes(const bound_run *bound, int64_t member, view *planes)
                 continue;
             const bound_plane *plane = &port->planes[which];
             view *own = &planes[plane_of_part(i, which)];
-            *own = !bound->batch.inputs ? plane->view
-                                        : plane_of_matrix(plane, port->indexes ? port->indexes[member] : member);
-            own->has_special = own->strips && own->bits == 8 && !plane_is_empty(plane) && *(const char *)plane->start;
+            *own = !bound->batch.inputs
+                       ? plane->view
+                       : plane_of_matrix(plane, port->indexes ? port->indexes[member] : member);
+            own->has_special = own->strips && own->bits == 8 && !plane_is_empty(plane) &&
+                               *(const char *)plane->start;
         }
     }
 }
@@ -77,8 +85,14 @@ static void run_member(const bound_run *bound, int64_t member, char *workspace, 
     view *planes = (view *)workspace;
     find_planes(bound, member, planes);
     char *scratch = workspace + place_stored_values(&kernel->passes, bound->shapes, planes);
-    execution run = {kernel, bound->shapes, planes, bound->words, threads, scratch,
-                     bound->needs.thread_bytes, scratch + threads * bound->needs.thread_bytes};
+    execution run = {kernel,
+                     bound->shapes,
+                     planes,
+                     bound->words,
+                     threads,
+                     scratch,
+                     bound->needs.thread_bytes,
+                     scratch + threads * bound->needs.thread_bytes};
     uint32_t words[MOST_WORDS];
     if (bound->draws) {
         run.words = memcpy(words, bound->words, sizeof words);
@@ -114,7 +128,8 @@ fpjit_status steps_run(const bound_run *bound, fpjit_error *error)
     char *workspace = bound->arguments.workspace;
     workspace += -(uintptr_t)workspace & (CACHE_LINE - 1);
     if (bound->needs.member_bytes)
-        pool_run(bound->kernel->threads, bound->needs.threads, take_members, &(shared_members){bound, workspace});
+        pool_run(bound->kernel->threads, bound->needs.threads, take_members,
+                 &(shared_members){bound, workspace});
     for (int64_t i = 0; i < bound->batch.count && !bound->needs.member_bytes; i++)
         run_member(bound, i, workspace, bound->needs.threads);
     return FPJIT_OK;

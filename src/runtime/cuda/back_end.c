@@ -26,15 +26,18 @@ static bool runs_on(const cuda_target *target, const cuda_target *device)
 {
     return target->capability == device->capability ||
            (!strchr(target->name, 'a') && target->capability < device->capability &&
-            target->capability / 10 == device->capability / 10 && target->shared_bytes <= device->shared_bytes);
+            target->capability / 10 == device->capability / 10 &&
+            target->shared_bytes <= device->shared_bytes);
 }
 
 static fpjit_status take_bundled_target(const bundle *kernels, cuda_kernel *own, fpjit_error *error)
 {
     const bundle_target *best = NULL;
-    for (const bundle_target *t = kernels->targets; t < kernels->targets + kernels->header.target_count; t++) {
+    for (const bundle_target *t = kernels->targets;
+         t < kernels->targets + kernels->header.target_count; t++) {
         cuda_target target;
-        if (!cuda_target_is_meant(t->name) || cuda_target_parse(t->name, &target, NULL) != FPJIT_OK ||
+        if (!cuda_target_is_meant(t->name) ||
+            cuda_target_parse(t->name, &target, NULL) != FPJIT_OK ||
             !runs_on(&target, &own->gpu->target) || (best && strcmp(t->name, best->name) < 0))
             continue;
         best = t;
@@ -44,7 +47,8 @@ static fpjit_status take_bundled_target(const bundle *kernels, cuda_kernel *own,
         return bundle_refuse_target(kernels, own->gpu->target.name, error);
     cuda_target_limit(&own->target, best->compiler_number);
     if (best->compiler_number / 100 > own->gpu->driver->version / 1000)
-        return FAIL(error, FPJIT_ERROR_DEVICE, "the bundle's cubins need a driver for CUDA %d, but this one runs CUDA %d",
+        return FAIL(error, FPJIT_ERROR_DEVICE,
+                    "the bundle's cubins need a driver for CUDA %d, but this one runs CUDA %d",
                     best->compiler_number / 100, own->gpu->driver->version / 1000);
     return FPJIT_OK;
 }
@@ -91,6 +95,14 @@ static void generate(compilation *job)
                                       &kernel->memory, &job->scratch);
     own->program.is_batched = kernel->takes_batches;
     job->source = cuda_emit(&own->program, &job->scratch);
+    for (int i = 0; i < own->program.step_count; i++) {
+        const cuda_step *step = &own->program.steps[i];
+        job->contract = DIGEST_EXTEND_BY(
+            frame_digest(job->contract, &step->frame), step->shared_bytes, step->schedule.threads,
+            step->schedule.region.rows, step->schedule.region.columns, step->joined_columns);
+        for (int k = 0; k < step->plane_count; k++)
+            job->contract = DIGEST_EXTEND_BY(job->contract, step->planes[k].plane);
+    }
 }
 
 static void print_lanes(const fpjit_kernel *kernel, text *out)
@@ -142,8 +154,8 @@ static int64_t slab_view(const spec *type, part which, extent lines, view *rows)
     if (which != PART_CODES || !spec_has_codes(type) || bits > WIDEST_PREPACKED_CODE)
         return -1;
     int64_t bytes = dense_view((extent){divide_up(lines.rows, SLAB_LINES),
-                               SLAB_LINES * round_up(lines.columns, SLAB_TERMS)},
-                      bits, rows);
+                                        SLAB_LINES * round_up(lines.columns, SLAB_TERMS)},
+                               bits, rows);
     rows->strides.columns = 0;
     return bytes;
 }
@@ -156,8 +168,9 @@ static bool suits_slabs(const cuda_target *target, const spec *type)
     bool has_elements =
         !form || (form->codes_are_elements && !form->offsets &&
                   type->written->decoder->nodes[form->nodes[FACTOR_CODES]].number == PART_CODES);
-    return target->capability >= FIRST_WITH_MMA && has_elements && slab_view(type, PART_CODES, (extent){0}, &(view){0}) >= 0 &&
-             (!seen.scaled || seen.block.columns == FPJIT_WHOLE || seen.block.columns % 16 == 0);
+    return target->capability >= FIRST_WITH_MMA && has_elements &&
+           slab_view(type, PART_CODES, (extent){0}, &(view){0}) >= 0 &&
+           (!seen.scaled || seen.block.columns == FPJIT_WHOLE || seen.block.columns % 16 == 0);
 }
 
 static bool slabs_apply(const compilation *job, const spec *type)
@@ -173,7 +186,10 @@ static fpjit_status writes_slabs(int index, const spec *type, bool *writes, fpji
     return FPJIT_OK;
 }
 
-static const prepack_calls slabs = {.view = slab_view, .lines_a_row = SLAB_LINES, .applies = slabs_apply, .is_written = writes_slabs};
+static const prepack_calls slabs = {.view = slab_view,
+                                    .lines_a_row = SLAB_LINES,
+                                    .applies = slabs_apply,
+                                    .is_written = writes_slabs};
 static const memory_calls gpu_memory = {.allocate = gpu_allocate,
                                         .free = gpu_free,
                                         .copy = gpu_copy,

@@ -82,7 +82,7 @@ enum { DRIVER_CONSTANTS(AS_CONSTANT) };
     X(cuCtxSynchronize, void)                                                                 \
     X(cuModuleLoadData, CUmodule *, const void *)                                             \
     X(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                              \
-    X(cuModuleGetGlobal, CUdeviceptr *, size_t *, CUmodule, const char *) \
+    X(cuModuleGetGlobal, CUdeviceptr *, size_t *, CUmodule, const char *)                     \
     X(cuModuleUnload, CUmodule)                                                               \
     X(cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                              \
     X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \

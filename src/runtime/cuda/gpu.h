@@ -68,7 +68,7 @@ extern const stream_calls gpu_streams;
 struct gpu_module {
     gpu *device;
     CUmodule handle;
-    CUdeviceptr zeros;        /* If it has a product: they stand in for the planes that K = 0 empties. */
+    CUdeviceptr zeros; /* If it has a product: they stand in for the planes that K = 0 empties. */
     atomic_bool was_captured; /* Into a graph, which may run it at any later time. */
     gpu_module *next_retired;
     CUfunction steps[];

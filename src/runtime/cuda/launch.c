@@ -44,14 +44,15 @@ static int64_t depth_of(const cuda_step *step, const extent *shapes)
 }
 
 /* With `starts` NULL, it only measures. */
-static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *shapes, int64_t members,
-                                   int64_t *starts)
+static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *shapes,
+                                   int64_t members, int64_t *starts)
 {
     const pass_list *p = &kernel->passes;
     int64_t used = 0;
     for (int i = p->input_count + p->output_count; i < p->storage_count; i++) {
         view unused[PARTS];
-        int64_t start = used, bytes = storage_place(&p->storages[i], shapes, WIDEST_ACCESS, 0, 0, unused);
+        int64_t start = used,
+                bytes = storage_place(&p->storages[i], shapes, WIDEST_ACCESS, 0, 0, unused);
         used = saturating_add(used, saturating_multiply(bytes, members));
         if (starts) {
             starts[i] = start;
@@ -76,7 +77,8 @@ static bool is_port(const launcher *l, int plane)
 static bool is_empty(const launcher *l, int plane)
 {
     const storage *s = &l->passes->storages[storage_of_plane(plane)];
-    return extent_is_empty(spec_part_shape(&s->type, part_of_plane(plane), frame_shape(&s->frame, l->run->shapes)));
+    return extent_is_empty(
+        spec_part_shape(&s->type, part_of_plane(plane), frame_shape(&s->frame, l->run->shapes)));
 }
 
 /* Turned the way that its codes lie in memory. A GEMM with K = 0 still reads scales, to multiply a
@@ -166,8 +168,8 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
 }
 
 /* Encoding a map is arithmetic on the host. The kernel copies what no map can describe. */
-static fpjit_status map_operands(const launcher *l, const cuda_step *step,
-                                 const launch *made, tensor_maps *maps, fpjit_error *error)
+static fpjit_status map_operands(const launcher *l, const cuda_step *step, const launch *made,
+                                 tensor_maps *maps, fpjit_error *error)
 {
     const cuda_driver *driver = l->driver;
     const mma_gemm *gemm = step->gemm ? step->gemm->mma : NULL;
@@ -180,7 +182,8 @@ static fpjit_status map_operands(const launcher *l, const cuda_step *step,
         launch_plane p = made->planes[gemm->slots[side]];
         int64_t lines = extent_flipped(made->sizes.shape, side == GEMM_B).rows;
         int64_t stride = lines == 1 ? round_up(depth * bytes, WIDEST_ACCESS) : p.strides.rows;
-        bool moves = l->run->batch.inputs && plane_move(l, step->planes[gemm->slots[side]].plane).bytes;
+        bool moves =
+            l->run->batch.inputs && plane_move(l, step->planes[gemm->slots[side]].plane).bytes;
         maps->is_mapped[side] = supply->route == ROUTE_DIRECT && depth > 0 && !moves &&
                                 max64(depth, lines) <= INT32_MAX && p.strides.columns == bytes &&
                                 stride >= depth * bytes && stride < LONGEST_MAPPED_STRIDE &&
@@ -203,20 +206,20 @@ static fpjit_status launch_grid(const launcher *l, int index, const launch *made
 {
     const cuda_kernel *own = cuda_state(l->run->kernel);
     const cuda_step *step = &own->program.steps[index];
-    return DRIVER_CALL(l->driver, error, cuLaunchKernel, own->module->steps[index],
-                       made->grid[0], made->grid[1], made->grid[2] * members,
-                       (unsigned)step->schedule.threads, 1, 1, (unsigned)step->shared_bytes,
-                       l->stream, arguments, NULL);
+    return DRIVER_CALL(l->driver, error, cuLaunchKernel, own->module->steps[index], made->grid[0],
+                       made->grid[1], made->grid[2] * members, (unsigned)step->schedule.threads, 1,
+                       1, (unsigned)step->shared_bytes, l->stream, arguments, NULL);
 }
 
 /* It is not inlined, so that only batches need its stack. */
-__attribute__((noinline)) static fpjit_status launch_members_of(const launcher *l, int index, launch *made,
-                                                                tensor_maps *maps, fpjit_error *error)
+__attribute__((noinline)) static fpjit_status
+launch_members_of(const launcher *l, int index, launch *made, tensor_maps *maps, fpjit_error *error)
 {
     const cuda_step *step = &cuda_state(l->run->kernel)->program.steps[index];
     launch_batch batch;
     for (int i = 0; i < step->plane_count; i++)
-        batch.moves[i] = l->run->batch.inputs ? plane_move(l, step->planes[i].plane) : (launch_move){.every = 1};
+        batch.moves[i] =
+            l->run->batch.inputs ? plane_move(l, step->planes[i].plane) : (launch_move){.every = 1};
     int64_t count = l->run->batch.count, most = LONGEST_GRID_SIDE / made->grid[2];
     for (int64_t first = 0; first < count; first += most) {
         batch.members = (launch_members){(uint32_t)first, made->grid[2], l->run->draws};
@@ -238,8 +241,9 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
            l->run->words, sizeof l->run->words);
     tensor_maps maps;
     TRY(map_operands(l, step, made, &maps, error));
-    return kernel->takes_batches ? launch_members_of(l, index, made, &maps, error)
-                                 : launch_grid(l, index, made, 1, (void *[]){&made->sizes, &maps}, error);
+    return kernel->takes_batches
+               ? launch_members_of(l, index, made, &maps, error)
+               : launch_grid(l, index, made, 1, (void *[]){&made->sizes, &maps}, error);
 }
 
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
@@ -258,7 +262,10 @@ static fpjit_status check_addresses(const launcher *l, const gpu *device, fpjit_
 {
     for (int i = 0; i < l->passes->input_count + l->passes->output_count; i++) {
         if (l->run->batch.inputs && l->run->ports[i].indexes)
-            TRY(run_blame_port(l->run->kernel, i, gpu_check_reach(device, (uintptr_t)l->run->ports[i].indexes, "indexes", error), error));
+            TRY(run_blame_port(
+                l->run->kernel, i,
+                gpu_check_reach(device, (uintptr_t)l->run->ports[i].indexes, "indexes", error),
+                error));
         for (int which = 0; which < l->run->ports[i].count; which++) {
             const bound_plane *plane = &l->run->ports[i].planes[which];
             if (!plane_is_empty(plane))

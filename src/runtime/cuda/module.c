@@ -67,7 +67,8 @@ static fpjit_status load_steps(gpu_module *module, const cuda_program *program, 
         snprintf(name, sizeof name, STEP_NAME, i);
         TRY(DRIVER_CALL(driver, error, cuModuleGetFunction, &module->steps[i], handle, name));
         if (program->steps[i].gemm && !module->zeros)
-            TRY(DRIVER_CALL(driver, error, cuModuleGetGlobal, &module->zeros, NULL, handle, ZEROS_NAME));
+            TRY(DRIVER_CALL(driver, error, cuModuleGetGlobal, &module->zeros, NULL, handle,
+                            ZEROS_NAME));
         if (program->steps[i].shared_bytes > PLAIN_SHARED_BYTES)
             TRY(DRIVER_CALL(driver, error, cuFuncSetAttribute, module->steps[i],
                             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

@@ -82,8 +82,8 @@ static fpjit_status describe(probe *p, probe_case c, fpjit_error *error)
     p->graph = fpjit_graph_create();
     fpjit_value operands[2];
     for (int port = A; port <= B; port++)
-        operands[port] =
-            graph_add(p->graph, (node){.op = OP_INPUT, .type = tensor_type(&p->at_home[port])}, NULL);
+        operands[port] = graph_add(
+            p->graph, (node){.op = OP_INPUT, .type = tensor_type(&p->at_home[port])}, NULL);
     fpjit_gemm_options options = {.size = sizeof options, .accumulator = c.accumulator};
     fpjit_graph_output(p->graph, NULL,
                        fpjit_graph_gemm(p->graph, operands[A], operands[B], &options));
@@ -116,7 +116,8 @@ static void probe_free(probe *p)
 static fpjit_status request_of(const probe *p, const char *schedule, const fpjit_tensor *inputs,
                                const fpjit_tensor *result, compilation *job, fpjit_error *error)
 {
-    fpjit_prepare_options options = {sizeof options, p->device, inputs, result, 2, 1, .schedule = schedule};
+    fpjit_prepare_options options = {sizeof options,      p->device, inputs, result, 2, 1,
+                                     .schedule = schedule};
     *job = (compilation){.context = p->context, .graph = p->graph, .is_vetting = true};
     return request_read(job, &options, back_end_of(p->device), error);
 }
@@ -186,7 +187,8 @@ fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_ske
     return status;
 }
 
-static fpjit_status export_probe(probe *p, const char *target, const mma_layout *wanted, fpjit_error *error)
+static fpjit_status export_probe(probe *p, const char *target, const mma_layout *wanted,
+                                 fpjit_error *error)
 {
     mma_skeleton kind = wanted->shape.kind;
     compilation job;
@@ -197,14 +199,16 @@ static fpjit_status export_probe(probe *p, const char *target, const mma_layout 
         TRY(export_prepacking(p->context, target, &p->specs[B]->value, false, true, error));
         p->at_home[B].codes.layout = FPJIT_LAYOUT_PREPACKED;
     }
-    TRY(request_of(p, mma_skeletons[kind].probe_schedule, p->at_home, &p->at_home[RESULT], &job, error));
+    TRY(request_of(p, mma_skeletons[kind].probe_schedule, p->at_home, &p->at_home[RESULT], &job,
+                   error));
     return export_job(job, target, error);
 }
 
 fpjit_status probes_export(const compilation *job, fpjit_error *error)
 {
     const cuda_program *program = &cuda_state(job->kernel)->program;
-    for (const cuda_step *step = program->steps; step < program->steps + program->step_count; step++) {
+    for (const cuda_step *step = program->steps; step < program->steps + program->step_count;
+         step++) {
         if (!step->gemm || !step->gemm->mma)
             continue;
         probe p = {job->context, {FPJIT_CUDA}};

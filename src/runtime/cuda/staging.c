@@ -33,7 +33,9 @@ static int by_start(const void *a, const void *b)
 static size_t bytes_of_indexes(const bound_run *run, int input)
 {
     const bound_tensor *port = &run->ports[input];
-    return run->batch.inputs && port->indexes && port->is_on_host ? (size_t)run->batch.count * sizeof(int32_t) : 0;
+    return run->batch.inputs && port->indexes && port->is_on_host
+               ? (size_t)run->batch.count * sizeof(int32_t)
+               : 0;
 }
 
 /* Returns the bytes that all spans take, with a batch's indexes. */
@@ -89,7 +91,8 @@ static fpjit_status run_copies(const staging *s, CUdeviceptr memory, fpjit_error
         if (!bytes_of_indexes(s->run, i))
             continue;
         TRY(DRIVER_CALL(s->driver, error, cuMemcpyAsync, memory + s->index_offsets[i],
-                        (uintptr_t)s->run->ports[i].indexes, bytes_of_indexes(s->run, i), s->stream));
+                        (uintptr_t)s->run->ports[i].indexes, bytes_of_indexes(s->run, i),
+                        s->stream));
         s->run->ports[i].indexes = (const int32_t *)(memory + s->index_offsets[i]);
     }
     TRY(launch_run(s->run, error));

@@ -20,10 +20,16 @@ static digest key_of(const fpjit_context *context, const gpu *device)
     if (!context->disk.directory ||
         (!context->bundle && nvrtc_open(device->driver->version, &compiler, NULL) != FPJIT_OK))
         return (digest){0};
-    digest_text of_bundle = digest_spell(context->bundle ? context->bundle->header.checksum : (digest){0});
-    const char *const parts[] = {"verdicts",          FPJIT_VERSION,     device->name,
-                                 device->target.name, compiler ? compiler->version : of_bundle.digits, MMA_TEMPLATES,
-                                 template_mma,        template_wgmma};
+    digest_text of_bundle =
+        digest_spell(context->bundle ? context->bundle->header.checksum : (digest){0});
+    const char *const parts[] = {"verdicts",
+                                 FPJIT_VERSION,
+                                 device->name,
+                                 device->target.name,
+                                 compiler ? compiler->version : of_bundle.digits,
+                                 MMA_TEMPLATES,
+                                 template_mma,
+                                 template_wgmma};
     digest key = {(uint64_t)device->driver->version};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         key = digest_extend_string(key, parts[i]);

@@ -14,7 +14,8 @@ static void module_free(ptx_module *module)
 static bool runs_on(const ptx_module *module, int capability)
 {
     return module->capability == capability ||
-           (module->capability / 10 == 8 && capability / 10 == 8 && module->capability < capability);
+           (module->capability / 10 == 8 && capability / 10 == 8 &&
+            module->capability < capability);
 }
 
 CUresult cuModuleLoadData(CUmodule *loaded, const void *image)

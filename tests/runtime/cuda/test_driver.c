@@ -345,7 +345,8 @@ static void fail_each_call(test_driver_controls *driver, use which, char *failed
                   "call %d, %s: %s", number, o.function, o.error.message);
         bool may_pass = strstr(" cuCtxGetCurrent cuCtxPushCurrent cuCtxPopCurrent cuMemFree "
                                "cuCtxSynchronize cuModuleUnload cuEventDestroy cuMemFreeHost "
-                               "cuModuleLoadData cuModuleGetFunction cuFuncSetAttribute ",
+                               "cuModuleLoadData cuModuleGetFunction cuModuleGetGlobal "
+                               "cuFuncSetAttribute ",
                                o.function) != NULL;
         cr_expect(o.status != FPJIT_OK || may_pass, "call %d, %s, failed unseen", number,
                   o.function);
