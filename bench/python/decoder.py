@@ -68,7 +68,8 @@ def compare(threads: int, programs: Path) -> None:
 
 def time_first_token() -> None:
     """From the start of the process, in a folder that has only the two libraries."""
-    target = json.loads(run(_c.DIRECTORY / "fpjit", "doctor", "--json").stdout)["cpu"]
+    facts = json.loads(run(_c.DIRECTORY / "fpjit", "doctor", "--json").stdout)
+    target = facts["cpu"]["detail"].partition(",")[0]
     words = ("q4_0.gguf", 504, 3575, 282, 4649, 314, *NARROW, "--generate", 1)
     expected = run(DECODER, *words, "--export", target).stdout
     libraries = [shutil.copy(_c.DIRECTORY / f"libfpjit{end}.so.0", ".") for end in ("-files", "")]
@@ -93,7 +94,7 @@ def main(programs: Path) -> None:
         os.chdir(scratch)
         llama_cpp.write_gguf(folder, "f16.gguf")
         run(programs / "llama-quantize", "f16.gguf", "q4_0.gguf", "Q4_0")
-        run(_c.DIRECTORY / "fpjit", "quantize", folder, "if4", "-o", "if4")
+        run(_c.DIRECTORY / "fpjit", "quantize", folder, "if4/", "--to", "if4")
         print(f"{'tokens a second':20} threads   fpjit llama.cpp    ratio target")
         for threads in sorted({1, len(os.sched_getaffinity(0))}):
             compare(threads, programs)

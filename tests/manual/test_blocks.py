@@ -56,12 +56,13 @@ def test_commands():
     Path("all-MiniLM-L6-v2").mkdir()
     for folder in (".", "all-MiniLM-L6-v2"):
         save_file({"encoder.layer.0.output.dense.weight": WEIGHTS}, f"{folder}/model.safetensors")
+    Path("layer.fpir").write_text("%x = input f32; %w = input mxfp4; %y = gemm %x, %w.T; output %y")
     # The others are ./dev's own, which run these tests.
     ours = [line.removeprefix("build/") for line in lines("sh") if not line.startswith("./dev")]
     for line in dict.fromkeys(ours):
         program, *words = shlex.split(line, comments=True)
         assert program == "fpjit" and command(*words)
-    written = {"front.svg", "mxfp4.svg", "plan.json", "small.safetensors"}
+    written = {"front.svg", "mxfp4.svg", "plan.json", "small.safetensors", "kernels.o"}
     assert written <= set(os.listdir())
 
 

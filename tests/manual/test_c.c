@@ -40,7 +40,7 @@ TestSuite(manual, .init = set_up, .fini = clean_up);
 
 static fpjit_tensor filled(int64_t height, int64_t width, float value)
 {
-    static float memory[1 << 15], *next = memory;
+    static float memory[1 << 16], *next = memory;
     size_t count = (size_t)(height * width);
     fpjit_tensor t = {sizeof t, f32, height, width, {next, count * sizeof value}};
     while (count--)
@@ -96,6 +96,19 @@ Test(manual, graph)
 #include "c-api-3.inc"
     OK(error.status);
     cr_expect_not_null(fpjit_kernel_schedule(kernel, 0));
+    fpjit_kernel_free(kernel);
+    fpjit_graph_free(graph);
+}
+
+Test(manual, experts)
+{
+    static const char text[] = "%x = input f32; %w = input f32; %y = gemm %x, %w.T; output %y";
+    fpjit_graph *graph = NULL;
+    fpjit_kernel *kernel = NULL;
+    OK(fpjit_graph_parse(text, sizeof text - 1, &graph, &error));
+    fpjit_tensor x = filled(4, 64, 1), w = filled(512, 64, 2), y = filled(4, 64, 0);
+#include "c-api-4.inc"
+    expect_all(&y, 128);
     fpjit_kernel_free(kernel);
     fpjit_graph_free(graph);
 }
