@@ -12,6 +12,9 @@ typedef double f64;
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+/* Marks a path that long runs of usual data do not take. Profilers can count the event, and
+ * `./dev bench gpu-static` leaves the path out. */
+#define RARE asm volatile("pmevent 0;")
 
 /* Left to itself (0 blocks), the assembler trades registers for more blocks at once. If that makes
  * it spill, the host compiles again with ANY_REGISTERS. */
@@ -72,6 +75,7 @@ INLINE void end_stretch_if_due(T *totals, volatile f32 *earlier, i64 end, i64 de
     if constexpr (has_stretches<T>) {
         if ((u32)end % STRETCH != 0 || end >= depth)
             return;
+        RARE;
         UNROLL for (int n = 0; n < COUNT; n++)
         {
             earlier[n] = end == STRETCH ? totals[n] : earlier[n] + totals[n];
@@ -104,6 +108,11 @@ HOLDER(8, u32, u8);
 HOLDER(16, u32, u16);
 HOLDER(32, u32, u32);
 HOLDER(64, u64, u64);
+
+/* Neighbours that one access moves. */
+template <class T, int COUNT> struct alignas(COUNT * sizeof(T)) several {
+    T of[COUNT];
+};
 
 template <int BYTES> INLINE bool is_aligned(const plane &p)
 {

@@ -174,6 +174,20 @@ INLINE void load_cells(CELLS &to, const SOURCE &from, const patch &at)
     to.at(h, w) = at.holds(h, w) ? (typename CELLS::type)from.load(BLOCK_AT(CELLS, at, h, w)) : 0;
 }
 
+template <class CELLS, class T, int PITCH, bool IS_SHUFFLED>
+INLINE void load_cells(CELLS &to, const totals_of<T, PITCH, IS_SHUFFLED> &from, const patch &at)
+{
+    typedef typename CELLS::tiles L;
+    constexpr int each = L::columns * sizeof(T) < 16 ? L::columns : 16 / sizeof(T);
+    UNROLL for (int h = 0; h < L::rows; h++) UNROLL for (int w = 0; w < L::columns; w += each)
+    {
+        several<T, each> some = {};
+        if (at.holds(h, w))
+            some = *(const several<T, each> *)(shared_memory + from.place(at.row - from.r.row + h, at.column - from.r.column + w));
+        UNROLL for (int i = 0; i < each; i++) to.at(h, w + i) = some.of[i];
+    }
+}
+
 /* One block's part of a plane of tables. */
 template <class GRID, int ROWS, int COLUMNS> struct stored_table {
     const plane *p;
@@ -223,6 +237,7 @@ template <int DOWN, int ACROSS, class BY> struct group {
     {
         typedef typename CELLS::tiles L;
         if (!at.holds(L::rows - 1, L::columns - 1)) {
+            RARE;
             FOR_CELLS(KEYS, h, w) keys.at(h, w) = at.holds(h, w) ? keys.at(h, w) : 0;
         }
         FOR_CELLS(CELLS, h, w) joint.at(h, w) = 0;

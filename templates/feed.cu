@@ -1,8 +1,9 @@
 /* Operands on their way into shared memory, for the tensor-core skeletons. Lines are A's rows or
  * B's columns, and a tile is P::depth terms of each.
  *
- * P is generated, as codegen/cuda/cores.h describes. It has the sizes, the places in shared memory,
- * the instruction, and for each of the sides `a` and `b` the code that decodes it. */
+ * P is generated, as codegen/cuda/mma.h describes. It has the sizes, the places in shared memory,
+ * the instruction, and for each of the sides `a` and `b` the code that decodes it. Of those two, `x`
+ * is the instruction's first operand and `y` its second. */
 
 /* The lines that a thread block has of one operand. */
 struct span {
@@ -70,10 +71,16 @@ template <class P, class T> struct run_table {
     static constexpr int count = T::slots * T::lines, turns = (count + P::feeders - 1) / P::feeders;
     T sources[turns ? turns : 1];
 
-    static INLINE u32 &entry(int buffer, int slot, int line)
+    /* Lines that are eight apart lie side by side, since one thread needs them all. This only
+     * permutes a line's bits. */
+    static INLINE u32 place_of(u32 line)
     {
-        return in_shared<u32>(
-            T::offset + 4 * ((buffer * T::slots + slot) * T::lines + (T::lines > 1 ? line : 0)));
+        return T::lines == 1 ? 0 : T::lines < 32 ? line : (line & ~31) | line % 8 * 4 | line / 8 % 4;
+    }
+
+    static INLINE u32 &entry(int buffer, int slot, u32 place)
+    {
+        return in_shared<u32>(T::offset + 4 * ((buffer * T::slots + slot) * T::lines + place));
     }
 
     /* Of a term in the tile that starts at k. */
@@ -87,18 +94,29 @@ template <class P, class T> struct run_table {
             return (int)(block_of<T::run>(k + term) - block_of<T::run>(k));
     }
 
+    /* Whether a term's entry may differ from those before it, in a span that starts at a multiple
+     * of its own length. */
+    template <int SPAN> static INLINE bool starts_anew(int term)
+    {
+        constexpr i64 run = T::run ? T::run : SPAN;
+        return term == 0 || (run % SPAN != 0 && (SPAN % run != 0 || term % run == 0));
+    }
+
     static INLINE patch patch_at(const span &s, i64 k, u32 index)
     {
-        int line = index / T::slots;
-        i64 block = block_of<T::run>(k) + index % T::slots;
-        return {s.first + line, block, line < lesser(s.lines, T::lines), block * T::run < s.depth};
+        int line = index % T::lines, slot = index / T::lines;
+        i64 block = block_of<T::run>(k) + slot;
+        bool is_within = T::run && P::depth % (T::run ? T::run : 1) != 0
+                             ? block * T::run < s.depth
+                             : slot * (int)T::run < (int)lesser<i64>(s.depth - k, P::depth);
+        return {s.first + line, block, line < s.lines, is_within};
     }
 
     template <class ARGUMENTS>
-    INLINE void fetch(const ARGUMENTS &a, const span &s, i64 k, u32 thread)
+    INLINE void fetch(const ARGUMENTS &a, const span &s, i64 k, bool is_first, u32 thread)
     {
         if constexpr (count != 0) {
-            UNROLL for (int turn = 0; turn < turns; turn++) if (T::run || k == 0) sources[turn]
+            UNROLL for (int turn = 0; turn < turns; turn++) if (T::run || is_first) sources[turn]
                 .fetch(a, patch_at(s, k, turn * P::feeders + thread));
         }
     }
@@ -114,7 +132,7 @@ template <class P, class T> struct run_table {
                 patch at = patch_at(s, k, index);
                 u32 word = at.holds(0, 0) ? sources[turn].decode(a, at) : T::neutral;
                 if (index < count)
-                    entry(buffer, index % T::slots, index / T::slots) = word;
+                    entry(buffer, index / T::lines, place_of(index % T::lines)) = word;
                 if (at.holds(0, 0))
                     look(word);
             }
@@ -122,8 +140,69 @@ template <class P, class T> struct run_table {
     }
 };
 
-/* Codes that the tensor cores take as they are go straight to their place in a tile. Others wait in
- * a ring, where each thread has bytes of its own, until that thread decodes them. */
+/* Where the tables of one term are. */
+template <class P> struct table_place {
+    int buffer;
+    i64 k;
+    int term;
+
+    /* Of a thread's first line plus a constant, which have no bit in common. */
+    template <class T> INLINE u32 read(u32 first, u32 further, u32 otherwise) const
+    {
+        typedef run_table<P, T> R;
+        if constexpr (T::slots != 0)
+            return R::entry(buffer, R::slot_of(k, term), R::place_of(first) + R::place_of(further));
+        else
+            return otherwise;
+    }
+};
+
+/* A thread's fragments of a held side, whose codes become the instruction's operand in its own
+ * registers. It has two lines of each of DOWN squares. */
+template <class P, int DOWN, int LINE_STEP> struct fragment_decoder {
+    typedef typename P::x X;
+    u32 folds[2 * DOWN], zeros[2 * DOWN], choices[2 * DOWN];
+
+    template <class T, int SPAN> static INLINE void refresh(u32 *kept, table_place<P> at, u32 first_line)
+    {
+        if (run_table<P, T>::template starts_anew<SPAN>(at.term % SPAN))
+            UNROLL for (int i = 0; i < 2 * DOWN; i++) kept[i] =
+                at.template read<T>(first_line, i / 2 * LINE_STEP + i % 2 * 8, 0);
+    }
+
+    /* One step of a span. If it is usual, its scales are too, and its tile lies wholly within K. */
+    template <bool IS_USUAL, int SPAN, class CODES>
+    INLINE void decode(u32 (*to)[4], table_place<P> at, u32 first_line, i64 depth, CODES codes, u32 &doubts)
+    {
+        refresh<typename X::folds, SPAN>(folds, at, first_line);
+        refresh<typename X::zeros, SPAN>(zeros, at, first_line);
+        refresh<typename X::choices, SPAN>(choices, at, first_line);
+        int left = (int)lesser<i64>(depth - at.k, P::depth) - at.term - threadIdx.x % 4 * 2;
+        UNROLL for (int i = 0; i < DOWN; i++) UNROLL for (int r = 0; r < 4; r++)
+        {
+            int own = 2 * i + r % 2;
+            to[i][r] = X::template decode_pair<IS_USUAL>(codes(i * LINE_STEP + r % 2 * 8, r / 2 * 8), folds[own],
+                                                 zeros[own], choices[own], doubts);
+            to[i][r] &= IS_USUAL ? ALL_LANES : elements_before<16>(left - r / 2 * 8);
+        }
+    }
+};
+
+/* Sixteen lines of one step. The instruction wants x's registers by lines first, and y's by terms. */
+template <class P, class S, bool TERMS_FIRST>
+INLINE void load_fragments(u32 *to, int stage, int buffer, int line, int term)
+{
+    int lane = threadIdx.x % 32, first = lane / 8 % 2, second = lane / 16;
+    line += 8 * (TERMS_FIRST ? second : first);
+    term += 128 / P::bits * (TERMS_FIRST ? first : second);
+    u32 place = S::is_along_k ? place_in_tile<S::lines>(line + lane % 8, term * P::bits / 8)
+                              : place_in_tile<P::depth>(term + lane % 8, line * P::bits / 8);
+    load_matrices<!S::is_along_k>(to, S::tiles + (S::is_direct ? stage : buffer) * S::tile_bytes +
+                                          place);
+}
+
+/* Codes that the tensor cores take as they are go straight to their place in a tile, and held ones to
+ * rows of S::pitch bytes. Others wait in a ring, where each thread has bytes of its own, until that thread decodes them. */
 template <class P, class S> struct tile_feed {
     typedef typename S::panel::L L;
     static constexpr int tile_rows = S::is_along_k ? S::lines : P::depth;
@@ -172,7 +251,9 @@ template <class P, class S> struct tile_feed {
                       pieces = (RUNS::bytes + unit - 1) / unit;
         UNROLL for (int run = 0; run < RUNS::count; run++) UNROLL for (int i = 0; i < pieces; i++)
             visit(run, i * unit,
-                  S::is_direct
+                  S::is_held ? S::tiles + stage * S::tile_bytes + own_row(thread, turn) * S::pitch +
+                                   own_column(thread) / 8 * RUNS::bits + i * unit
+                  : S::is_direct
                       ? place_of(thread, stage, own_row(thread, turn), i * unit)
                       : S::ring + stage * S::ring_bytes +
                             (((turn * RUNS::count + run) * pieces + i) * P::feeders + thread) *
@@ -190,11 +271,14 @@ template <class P, class S> struct tile_feed {
     static INLINE void request_runs(const plane &p, const span &s, i64 k, u32 thread, int stage)
     {
         if constexpr (RUNS::piece >= 4) {
-            if (RUNS::is_dense(p) && is_aligned<RUNS::piece>(p)) {
+            if (RUNS::is_dense(p) && is_aligned<RUNS::piece>(p) && k + P::depth <= s.depth) {
+                /* Only this differs from one whole tile to the next. */
+                i64 passed = S::is_along_k != RUNS::is_across ? (u64)k / 8 * RUNS::bits : k * p.row_stride;
                 UNROLL for (int turn = 0; turn < turns; turn++)
                 {
-                    patch at = patch_at(s, k, thread, turn).template turned<RUNS::is_across>();
-                    const u8 *first = RUNS::start(p, at);
+                    patch at = patch_at({s.first, s.whole, P::depth, s.lines}, 0, thread, turn)
+                                   .template turned<RUNS::is_across>();
+                    const u8 *first = RUNS::start(p, at) + passed;
                     int bytes = (greater(at.columns, 0) * RUNS::bits + 7) / 8;
                     if (has_turn(thread, turn))
                         visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
@@ -206,6 +290,7 @@ template <class P, class S> struct tile_feed {
                 return;
             }
         }
+        RARE;
         ROLLED for (int turn = 0; turn < turns && has_turn(thread, turn); turn++)
         {
             RUNS codes;
@@ -245,7 +330,7 @@ template <class P, class S> struct tile_feed {
     INLINE void deliver(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int stage, int buffer,
                         u32 &doubts)
     {
-        if constexpr (!S::is_direct) {
+        if constexpr (!S::is_direct && !S::is_held) {
             constexpr int bytes = L::columns * P::bits / 8, piece = bytes < 16 ? bytes : 16;
             UNROLL for (int turn = 0; turn < turns; turn++)
             {
@@ -256,8 +341,10 @@ template <class P, class S> struct tile_feed {
                     take_runs(sources[turn].codes(), thread, turn, stage);
                 u32 words[L::rows][bytes / 4];
                 sources[turn].decode(a, at, words, doubts);
-                if (s.depth - k < P::depth)
+                if (s.depth - k < P::depth) {
+                    RARE;
                     clear_outside(words, at);
+                }
                 UNROLL for (int h = 0; h < L::rows; h++)
                     UNROLL for (int i = 0; i < bytes; i += piece) store_words<piece>(
                         place_of(thread, buffer, own_row(thread, turn) + h, i), &words[h][i / 4]);
@@ -279,27 +366,32 @@ template <class P, class S, class ELEMENTS> struct side_feed {
     run_table<P, typename S::scales> scales;
     run_table<P, typename S::zeros> zeros;
     run_table<P, typename S::folds> folds;
+    run_table<P, typename S::choices> choices;
 
-    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k, u32 thread)
+    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k, bool is_first, u32 thread)
     {
         elements.fetch(a, s, k, thread);
-        scales.fetch(a, s, k, thread);
-        zeros.fetch(a, s, k, thread);
-        folds.fetch(a, s, k, thread);
+        scales.fetch(a, s, k, is_first, thread);
+        zeros.fetch(a, s, k, is_first, thread);
+        folds.fetch(a, s, k, is_first, thread);
+        choices.fetch(a, s, k, is_first, thread);
     }
 
-    /* Returns whether its scales are all in range. */
+    /* Returns whether its scales are all usual. */
     template <class ARGUMENTS>
     INLINE bool deliver(const ARGUMENTS &a, i64 k, u32 thread, int stage, int buffer, u32 &doubts)
     {
-        bool are_in_range = S::scales::slots || is_in_range(S::gain);
+        bool are_usual = !P::checks_scales || S::scales::slots || is_in_range(S::gain);
         elements.deliver(a, s, k, thread, stage, buffer, doubts);
         scales.deliver(a, s, k, thread, buffer, [&](u32 bits) {
-            are_in_range &= is_in_range(__uint_as_float(bits) * S::gain);
+            are_usual &= !P::checks_scales || is_in_range(__uint_as_float(bits) * S::gain);
+        });
+        folds.deliver(a, s, k, thread, buffer, [&](u32 pair) {
+            are_usual &= (pair & 0x7fff) - S::least_fold < S::end_fold - S::least_fold;
         });
         zeros.deliver(a, s, k, thread, buffer, [](u32) {});
-        folds.deliver(a, s, k, thread, buffer, [](u32) {});
-        return are_in_range;
+        choices.deliver(a, s, k, thread, buffer, [](u32) {});
+        return are_usual;
     }
 };
 
@@ -322,9 +414,14 @@ template <int THREADS> struct poll {
     }
 };
 
-template <class P> INLINE poll<P::feeders> extreme_scales(int buffer)
+template <class P> INLINE poll<P::feeders> unusual_scales(int buffer)
 {
     return {(u32)(P::polls + buffer * P::feeders / 8)};
+}
+
+template <class P> INLINE bool has_usual_scales(int buffer)
+{
+    return !P::polls_scales || !unusual_scales<P>(buffer).has_yes();
 }
 
 /* A tile goes through three steps, each further ahead of the products than the next: its copies are
@@ -335,7 +432,7 @@ template <class P, class RIGHT> struct feed {
     side_feed<P, typename P::b, RIGHT> right;
     u32 doubts = 0; /* Not 0 if some value may have been too small for its tile. */
 
-    INLINE feed(const region &r, i64 depth, u32 feeder) : thread(feeder)
+    INLINE feed(const region &r, i64 depth, u32 feeder) : thread(feeder % P::feeders)
     {
         left.s = {r.row, r.whole_rows, depth, (int)r.rows};
         right.s = {r.column, r.whole_columns, depth, (int)r.columns};
@@ -351,17 +448,17 @@ template <class P, class RIGHT> struct feed {
             right.elements.request(a, right.s, k, thread, stage);
     }
 
-    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k)
+    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k, bool is_first)
     {
-        left.fetch(a, k, thread);
-        right.fetch(a, k, thread);
+        left.fetch(a, k, is_first, thread);
+        right.fetch(a, k, is_first, thread);
     }
 
     template <class ARGUMENTS> INLINE void deliver(const ARGUMENTS &a, i64 k, int stage, int buffer)
     {
-        bool are_in_range = left.deliver(a, k, thread, stage, buffer, doubts);
-        are_in_range &= right.deliver(a, k, thread, stage, buffer, doubts);
-        if constexpr (P::checks_scales)
-            extreme_scales<P>(buffer).answer(thread, !are_in_range);
+        bool are_usual = left.deliver(a, k, thread, stage, buffer, doubts);
+        are_usual &= right.deliver(a, k, thread, stage, buffer, doubts);
+        if constexpr (P::polls_scales)
+            unusual_scales<P>(buffer).answer(thread, !are_usual);
     }
 };

@@ -40,9 +40,9 @@ struct patch {
 
 /* The grid's y is short, so layers of it carry on. Past the last region, the result has no columns.
  */
-template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 x, u32 y, u32 layer)
+template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size, u32 layer)
 {
-    i64 row = (i64)(layer * gridDim.y + y) * ROWS, column = x * COLUMNS;
+    i64 row = (i64)(layer * gridDim.y + blockIdx.y) * ROWS, column = blockIdx.x * COLUMNS;
     i64 rows = lesser(size.rows - row, ROWS), columns = size.columns;
     if (rows <= 0) {
         columns = rows > -ROWS ? size.tail_columns : 0;
@@ -53,18 +53,15 @@ template <i64 ROWS, i64 COLUMNS> INLINE region region_at(const sizes &size, u32 
     return {row, column, rows, columns, size.rows, size.columns};
 }
 
-template <i64 ROWS, i64 COLUMNS> INLINE region own_region(const sizes &size, u32 layer)
-{
-    return region_at<ROWS, COLUMNS>(size, blockIdx.x, blockIdx.y, layer);
-}
-
-/* The totals that a GEMM left in shared memory, as a source for load_cells. */
-template <class T, int PITCH> struct totals_of {
+/* The totals that a GEMM left in shared memory. The tensor cores' skeletons shuffle each 128 bytes
+ * in pieces of 16, so that neither their squares nor any patches meet in a bank. */
+template <class T, int PITCH, bool IS_SHUFFLED> struct totals_of {
     const region &r;
 
-    INLINE T load(i64 row, i64 column) const
+    static INLINE u32 place(u32 row, u32 column)
     {
-        return ((const T *)shared_memory)[(int)(row - r.row) * PITCH + (int)(column - r.column)];
+        u32 byte = column * sizeof(T), turn = byte / 128 % 8 ^ (row & 6) ^ row % 2 * 4;
+        return row * PITCH * sizeof(T) + (IS_SHUFFLED ? byte ^ 16 * turn : byte);
     }
 };
 
@@ -126,3 +123,7 @@ template <class T, class L, i64 BLOCK_ROWS, i64 BLOCK_COLUMNS> struct cells {
 #define FOR_CELLS(CELLS, h, w)                                       \
     UNROLL for (int h = 0; h < CELLS::tiles::rows; h += CELLS::down) \
         UNROLL for (int w = 0; w < CELLS::tiles::columns; w += CELLS::across)
+
+#define FOR_PAIRS(CELLS, h, w)                                       \
+    UNROLL for (int h = 0; h < CELLS::tiles::rows; h += CELLS::down) \
+        UNROLL for (int w = 0; w < CELLS::tiles::columns; w += 2)

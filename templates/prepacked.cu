@@ -18,7 +18,7 @@ template <int BITS> INLINE u8 *slab_of(const plane &p, i64 line, i64 k)
 }
 
 /* Above each code, its half may hold anything. */
-template <int BITS> INLINE u32 pair_in(const u32 *words, int pair)
+template <int BITS, class WORDS> INLINE u32 pair_in(const WORDS &words, int pair)
 {
     int word = pair * BITS / 16, shift = pair * BITS % 16;
     u32 kept = (0xffff >> shift) * 0x10001u;
@@ -29,7 +29,7 @@ template <int BITS> INLINE u32 pair_in(const u32 *words, int pair)
 
 /* For all other kernels, an entry at a time. The column stride counts the lines to skip, and stores
  * need a plane of zeros. */
-template <int BITS, bool ACROSS> struct prepacked_grid {
+template <int BITS, bool ACROSS> struct slab_grid {
     const plane &p;
 
     /* Visits the one or two halves that hold the code, with its place in each. */
@@ -61,5 +61,29 @@ template <int BITS, bool ACROSS> struct prepacked_grid {
         visit_halves(row, column, [&](u32 *word, int half, int down, int up) {
             atomicOr(word, (code << up >> down & 0xffff) << half);
         });
+    }
+};
+
+/* Their scales, and other planes of whole bytes. A row has the entries of a slab's lines for each
+ * block in turn. */
+template <int BITS, bool ACROSS> struct strip_grid {
+    typedef typename holder<BITS>::entry entry;
+    const plane &p;
+
+    INLINE entry &at(i64 row, i64 column) const
+    {
+        u64 line = p.column_stride + (ACROSS ? column : row);
+        entry *own = (entry *)(p.data + line / SLAB_LINES * p.row_stride) + line % SLAB_LINES;
+        return own[(ACROSS ? row : column) * SLAB_LINES];
+    }
+
+    INLINE u32 load(i64 row, i64 column) const
+    {
+        return at(row, column);
+    }
+
+    INLINE void store(i64 row, i64 column, u32 code) const
+    {
+        at(row, column) = code;
     }
 };

@@ -1,5 +1,14 @@
-/* The inline PTX of the conversions in ir/native.h. Most convert two values at once. The second
- * source goes to the low bits, and the other is left zero. */
+/* Conversions between f32 and narrow floats: those of ir/native.h, and one for any small float.
+ * Those from f32 take two values at once. */
+
+struct two_codes {
+    u32 first, second;
+};
+
+INLINE two_codes parted(u32 both, int bits)
+{
+    return {both & (1 << bits) - 1, both >> bits};
+}
 
 INLINE f32 from_f16(u16 code)
 {
@@ -8,35 +17,84 @@ INLINE f32 from_f16(u16 code)
     return value;
 }
 
-#define TO_NATIVE(NAME, INSTRUCTION)                \
-    INLINE u32 to_##NAME(f32 value)                 \
-    {                                               \
-        u16 code;                                   \
-        asm(INSTRUCTION : "=h"(code) : "f"(value)); \
-        return code;                                \
+/* Two 16-bit floats in a word. The first is the low half. */
+#define PAIRS_OF(NAME)                                                                    \
+    INLINE two_codes to_##NAME(f32 first, f32 second)                                     \
+    {                                                                                     \
+        u16 codes[2];                                                                     \
+        asm("cvt.rn." #NAME ".f32 %0, %1;" : "=h"(codes[0]) : "f"(first));                \
+        asm("cvt.rn." #NAME ".f32 %0, %1;" : "=h"(codes[1]) : "f"(second));               \
+        return {codes[0], codes[1]};                                                      \
+    }                                                                                     \
+    struct NAME##_pairs {                                                                 \
+        static INLINE u32 of(u32 low, u32 high)                                           \
+        {                                                                                 \
+            u32 pair;                                                                     \
+            asm("cvt.rn." #NAME "x2.f32 %0, %1, %2;"                                      \
+                : "=r"(pair)                                                              \
+                : "f"(__uint_as_float(high)), "f"(__uint_as_float(low)));                 \
+            return pair;                                                                  \
+        }                                                                                 \
+        static INLINE u32 fma(u32 a, u32 b, u32 c)                                        \
+        {                                                                                 \
+            asm("fma.rn." #NAME "x2 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c)); \
+            return c;                                                                     \
+        }                                                                                 \
+    };
+
+PAIRS_OF(f16)
+PAIRS_OF(bf16)
+
+#define NATIVE(NAME, BITS, TO, FROM)                     \
+    INLINE two_codes to_##NAME(f32 first, f32 second)    \
+    {                                                    \
+        u16 both;                                        \
+        asm(TO : "=h"(both) : "f"(second), "f"(first));  \
+        return parted(both, BITS);                       \
+    }                                                    \
+    INLINE f32 from_##NAME(u32 code)                     \
+    {                                                    \
+        u32 halves;                                      \
+        asm(FROM : "=r"(halves) : "h"((u16)code));       \
+        return from_f16((u16)halves);                    \
     }
 
-#define FROM_NATIVE(NAME, INSTRUCTION)                    \
-    INLINE f32 from_##NAME(u32 code)                      \
-    {                                                     \
-        u32 halves;                                       \
-        asm(INSTRUCTION : "=r"(halves) : "h"((u16)code)); \
-        return from_f16((u16)halves);                     \
-    }
+#define IN_BYTE_PAIRS(NAME) \
+    NATIVE(NAME, 8, "cvt.rn.satfinite." #NAME "x2.f32 %0, %1, %2;", "cvt.rn.f16x2." #NAME "x2 %0, %1;")
 
-#define IN_BYTE_PAIRS(NAME)                                                 \
-    TO_NATIVE(NAME, "cvt.rn.satfinite." #NAME "x2.f32 %0, 0f00000000, %1;") \
-    FROM_NATIVE(NAME, "cvt.rn.f16x2." #NAME "x2 %0, %1;")
-
-TO_NATIVE(f16, "cvt.rn.f16.f32 %0, %1;")
-TO_NATIVE(bf16, "cvt.rn.bf16.f32 %0, %1;")
 IN_BYTE_PAIRS(e4m3)
 IN_BYTE_PAIRS(e5m2)
 IN_BYTE_PAIRS(e2m3)
 IN_BYTE_PAIRS(e3m2)
 
 /* This pair fits one byte, and inline assembly has no operand of that size. */
-TO_NATIVE(e2m1, "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, 0f00000000, %1; "
-                "mov.b16 %0, {pair, 0}; }")
-FROM_NATIVE(e2m1, "{ .reg .b8 pair, spare; mov.b16 {pair, spare}, %1; "
-                  "cvt.rn.f16x2.e2m1x2 %0, pair; }")
+NATIVE(e2m1, 4,
+       "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %1, %2; mov.b16 %0, {pair, 0}; }",
+       "{ .reg .b8 pair, spare; mov.b16 {pair, spare}, %1; cvt.rn.f16x2.e2m1x2 %0, pair; }")
+
+#define ON_HALVES(NAME)                                        \
+    INLINE u32 NAME##_of_halves(u32 a, u32 b)                  \
+    {                                                          \
+        asm(#NAME ".u16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b)); \
+        return a;                                              \
+    }
+
+ON_HALVES(min)
+ON_HALVES(max)
+
+/* LANE_TO_SMALL. Rounded to odd, a bf16 still rounds as its f32 would. Adding a power of two whose
+ * last place is the format's spacing then leaves a count of spacings in the sum's low bits. */
+INLINE two_codes to_small(f32 first, f32 second, u32 first_mask, u32 second_mask, u32 form, u32)
+{
+    constexpr u32 BOTH = 0x10001;
+    const int drop = 7 - form % 8, bits = form / 8 % 8 + 1, least = form >> 8 & 0xff;
+    const u32 x = __float_as_uint(first), y = __float_as_uint(second), sign = form & 64 ? 1 << bits - 1 : 0;
+    u32 high = __byte_perm(x, y, 0x7632), odd = min_of_halves(__byte_perm(x, y, 0x5410), BOTH);
+    u32 size = min_of_halves((high | odd) & 0x7fff * BOTH, (form >> 16) * BOTH);
+    u32 power = max_of_halves(size & 0x7f80 * BOTH, (least << 7) * BOTH);
+    u32 codes = bf16_pairs::fma(power, (127 + drop << 7) * BOTH, size) + (power >> drop) +
+                (-(least << 7 >> drop) & 0x7f) * BOTH;
+    codes = (codes & ~(sign * BOTH)) | (high >> 16 - bits & sign * BOTH);
+    codes &= __byte_perm(first_mask, second_mask, 0x5410) & ((1 << bits) - 1) * BOTH;
+    return parted((codes | codes >> 16 - bits) & (1 << 2 * bits) - 1, bits);
+}

@@ -10,27 +10,13 @@ template <class T> INLINE T &in_shared(u32 offset)
     return *(T *)(shared_memory + offset);
 }
 
-/* ---- Two 16-bit floats in a word. The first is the low half. ---- */
+/* ---- Decoding pairs ---- */
 
-#define PAIRS_OF(NAME)                                                                    \
-    struct NAME##_pairs {                                                                 \
-        static INLINE u32 of(u32 low, u32 high)                                           \
-        {                                                                                 \
-            u32 pair;                                                                     \
-            asm("cvt.rn." #NAME "x2.f32 %0, %1, %2;"                                      \
-                : "=r"(pair)                                                              \
-                : "f"(__uint_as_float(high)), "f"(__uint_as_float(low)));                 \
-            return pair;                                                                  \
-        }                                                                                 \
-        static INLINE u32 fma(u32 a, u32 b, u32 c)                                        \
-        {                                                                                 \
-            asm("fma.rn." #NAME "x2 %0, %1, %2, %3;" : "=r"(c) : "r"(a), "r"(b), "r"(c)); \
-            return c;                                                                     \
-        }                                                                                 \
-    };
-
-PAIRS_OF(f16)
-PAIRS_OF(bf16)
+/* Each lane has one entry of a table. The low five bits of each half name a lane. */
+INLINE u32 look_up_pair(u32 entry, u32 indexes)
+{
+    return __byte_perm(__shfl_sync(ALL_LANES, entry, indexes), __shfl_sync(ALL_LANES, entry, indexes >> 16), 0x5410);
+}
 
 /* From the low byte of each half. */
 #define PAIR_FROM(NAME)                               \
@@ -45,6 +31,12 @@ PAIRS_OF(bf16)
 
 PAIR_FROM(e4m3)
 PAIR_FROM(e5m2)
+
+/* The first so many threads of the block wait for each other. */
+template <int THREADS> INLINE void meet_among()
+{
+    asm volatile("barrier.sync.aligned 1, %0;" ::"n"(THREADS) : "memory");
+}
 
 /* ---- Copies by each thread. Past the source's bytes, they write zeros. ---- */
 
@@ -127,6 +119,12 @@ struct mbarrier {
                          : "memory");
     }
 
+    /* Each thread arrives once its copies so far have landed. */
+    INLINE void arrive_after_copies() const
+    {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(offset)) : "memory");
+    }
+
     INLINE void arrive_expecting(int bytes) const
     {
         asm volatile(
@@ -170,17 +168,35 @@ INLINE u64 describe_tile(u32 offset)
     return (shared_address(offset) & 0x3ffff) >> 4 | 1 << 16 | (u64)(1024 >> 4) << 32 | 1ull << 62;
 }
 
+#define SHARE_REGISTERS(WAY, COUNT) \
+    asm volatile("setmaxnreg." WAY ".sync.aligned.u32 %0;" ::"n"(COUNT))
+
+/* The sum of a word's four bytes, added to another. */
+template <bool IS_SIGNED> INLINE i32 add_bytes(u32 word, i32 sum)
+{
+    if constexpr (IS_SIGNED)
+        asm("dp4a.s32.s32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
+    else
+        asm("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(word));
+    return sum;
+}
+
 INLINE void begin_wgmmas()
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-INLINE void finish_wgmmas()
+INLINE void commit_wgmmas()
 {
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/* Keeps the compiler from moving a use of the register past the two functions above. */
+INLINE void await_wgmmas()
+{
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+/* Keeps the compiler from moving a use of the register past the functions above. */
 INLINE void hold(f32 &sum)
 {
     asm volatile("" : "+f"(sum)::"memory");
@@ -191,40 +207,7 @@ INLINE void hold(i32 &sum)
     asm volatile("" : "+r"(sum)::"memory");
 }
 
-#define SUMS_16(KIND, i) \
-    FOUR_SUMS(KIND, i), FOUR_SUMS(KIND, i + 4), FOUR_SUMS(KIND, i + 8), FOUR_SUMS(KIND, i + 12)
-#define SUMS_32(KIND, i) SUMS_16(KIND, i), SUMS_16(KIND, i + 16)
-#define SUMS_64(KIND, i) SUMS_32(KIND, i), SUMS_32(KIND, i + 32)
-
-#define PLACES_32                                                            \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define PLACES_64                                                                                \
-    PLACES_32 ", "                                                                               \
-              "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-              "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define PLACES_128                                                                               \
-    PLACES_64 ", "                                                                               \
-              "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-              "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
-              "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, " \
-              "%110, %111, "                                                                     \
-              "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, "   \
-              "%125, %126, %127"
-
-#define WGMMA(SHAPE, OPERANDS, ADDS, OPTIONS, ...)                                          \
-    static INLINE void multiply(sum *sums, u64 x, u64 y, int adds)                          \
-    {                                                                                       \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS ", 0; "                         \
-                     "wgmma.mma_async.sync.aligned." SHAPE " " OPERANDS ", p" OPTIONS "; }" \
-                     : __VA_ARGS__                                                          \
-                     : "l"(x), "l"(y), "r"(adds));                                          \
-    }
-
-#define WGMMA_64(TYPES, KIND, OPTIONS) \
-    WGMMA("m64n64" TYPES, "{" PLACES_32 "}, %32, %33", "%34", OPTIONS, SUMS_32(KIND, 0))
-#define WGMMA_128(TYPES, KIND, OPTIONS) \
-    WGMMA("m64n128" TYPES, "{" PLACES_64 "}, %64, %65", "%66", OPTIONS, SUMS_64(KIND, 0))
-#define WGMMA_256(TYPES, KIND, OPTIONS)                                                       \
-    WGMMA("m64n256" TYPES, "{" PLACES_128 "}, %128, %129", "%130", OPTIONS, SUMS_64(KIND, 0), \
-          SUMS_64(KIND, 64))
+INLINE void hold(u32 &fragment)
+{
+    asm volatile("" : "+r"(fragment)::"memory");
+}

@@ -2,14 +2,26 @@
  * Where scales or zero points change along K, the sums are promoted to totals and start again. The
  * totals end in shared memory, where the rest of the pass finds them. */
 
-/* Thread blocks start in this order, eight rows of regions at a time, so that those that run
- * together find each other's operands in L2. */
-template <i64 ROWS, i64 COLUMNS> INLINE region own_region_in_bands(const sizes &size, u32 layer)
+/* Tiles of the result are taken in this order, eight rows of them at a time, so that those under
+ * way together find each other's operands in L2. A tile has P::slices regions. */
+template <class P> struct tile_grid {
+    static constexpr int rows = P::region_rows * P::slices, columns = P::region_columns;
+    const sizes &size;
+    u32 down = (u64)(size.rows + rows - 1) / rows, across = (u64)(size.columns + columns - 1) / columns;
+
+    INLINE region at(u32 tile) const
+    {
+        u32 first = tile / across / 8 * 8, height = lesser(down - first, 8u), place = tile - first * across;
+        i64 row = (i64)(first + place % height) * rows, column = (i64)(place / height) * columns;
+        return {row, column, lesser<i64>(size.rows - row, rows), lesser<i64>(size.columns - column, columns),
+                size.rows, size.columns};
+    }
+};
+
+/* Even with K = 0 there is one, of zeros, so that the tables are always filled in. */
+template <class P> INLINE int count_tiles(i64 terms)
 {
-    u32 first = blockIdx.y / 8 * 8, height = lesser(gridDim.y - first, 8u);
-    u32 place = blockIdx.y % 8 * (gridDim.x % height) + blockIdx.x;
-    return region_at<ROWS, COLUMNS>(size, blockIdx.y % 8 * (gridDim.x / height) + place / height,
-                                    first + place % height, layer);
+    return greater((int)((u64)(terms + P::depth - 1) / P::depth), 1);
 }
 
 template <i64 RUN> INLINE bool ends_run(i64 end)
@@ -26,29 +38,39 @@ template <class P> INLINE bool must_promote(i64 end, i64 depth)
 
 template <class P, class T> INLINE T add_scaled(T old, T value, T x, T y)
 {
-    return fma(value, x * P::a::gain * (y * P::b::gain), old);
+    return fma(value, x * P::x::gain * (y * P::y::gain), old);
 }
 
 /* Extreme scales are multiplied in f64, so that nothing overflows on the way to a result that fits.
  * Which way a total takes depends on its own two scales alone. It is a call, to spare registers. */
 template <class P> __device__ __noinline__ f32 add_at_any_scale(f32 old, f32 value, f32 x, f32 y)
 {
-    return is_in_range(x * P::a::gain) && is_in_range(y * P::b::gain)
+    return is_in_range(x * P::x::gain) && is_in_range(y * P::y::gain)
                ? add_scaled<P, f32>(old, value, x, y)
                : (f32)add_scaled<P, f64>(old, value, x, y);
 }
 
-template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
+template <class P> using shared_totals = totals_of<typename P::total, P::pitch, true>;
+
+/* A rolled loop keeps totals that are seldom touched out of the registers. */
+template <class P, int COUNT> INLINE void clear_totals(typename P::kept *totals)
+{
+    _Pragma("unroll (P::parks_totals ? 1 : COUNT)") for (int n = 0; n < COUNT; n++) totals[n] = 0;
+}
+
+/* Squares go down the lines of x and across those of y. Where the same sums serve several parts of
+ * y in turn, `shift` is the part's first line. */
+template <class P, int DOWN, int ACROSS, int X_STEP> struct squares {
     typedef typename P::sum sum;
     typedef typename P::total total;
+    typedef typename P::kept kept;
+    typedef typename P::x X;
+    typedef typename P::y Y;
     static constexpr int count = DOWN * ACROSS * 4;
-    int first_row, first_column;
+    u32 first_x, first_y;
     sum sums[count] = {};
-    /* For zero points: of each row of A and each column of B, in the places of the sums. */
-    sum row_sums[DOWN][4] = {}, column_sums[ACROSS][4] = {};
 
-    INLINE squares(int row, int column)
-        : first_row(row + threadIdx.x % 32 / 4), first_column(column + threadIdx.x % 4 * 2)
+    INLINE squares(u32 x, u32 y) : first_x(x + threadIdx.x % 32 / 4), first_y(y + threadIdx.x % 4 * 2)
     {
     }
 
@@ -57,79 +79,68 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
         return sums + (i * ACROSS + j) * 4;
     }
 
-    INLINE int row_of(int n) const
+    static INLINE int x_of(int n)
     {
-        return first_row + n / (4 * ACROSS) * ROW_STEP + n % 4 / 2 * 8;
+        return n / (4 * ACROSS) * X_STEP + n % 4 / 2 * 8;
     }
 
-    INLINE int column_of(int n) const
+    static INLINE int y_of(int n)
     {
-        return first_column + n / 4 % ACROSS * 8 + n % 2;
+        return n / 4 % ACROSS * 8 + n % 2;
     }
-
-    INLINE void clear()
-    {
-        UNROLL for (int n = 0; n < count; n++) sums[n] = row_sums[n / (4 * ACROSS)][n % 4] =
-            column_sums[n / 4 % ACROSS][n % 4] = 0;
-    }
-
-    /* Where the tables of the sums' last term are. */
-    struct whereabouts {
-        int buffer;
-        i64 k;
-        int term;
-
-        template <class T> INLINE u32 read(int line, u32 otherwise) const
-        {
-            if constexpr (T::slots != 0)
-                return run_table<P, T>::entry(buffer, run_table<P, T>::slot_of(k, term), line);
-            else
-                return otherwise;
-        }
-
-        template <class S> INLINE f32 scale(int line) const
-        {
-            return __uint_as_float(read<typename S::scales>(line, __float_as_uint(1)));
-        }
-    };
 
     /* The sum of (x - p)(y - q) from those of xy, x and y. Parts may wrap, but the whole fits. */
-    INLINE sum without_zeros(int n, whereabouts at, u32 terms) const
+    template <class F, class G> INLINE void take_off_zeros(table_place<P> at, u32 terms, F x_sum, G y_sum)
     {
-        if constexpr (P::takes_off_zeros) {
-            u32 p = at.template read<typename P::a::zeros>(row_of(n), 0);
-            u32 q = at.template read<typename P::b::zeros>(column_of(n), 0);
-            return sums[n] - q * (row_sums[n / (4 * ACROSS)][n % 4] - terms * p) -
-                   p * column_sums[n / 4 % ACROSS][n % 4];
-        } else {
-            return sums[n];
+        UNROLL for (int n = 0; n < count; n++)
+        {
+            u32 p = at.template read<typename X::zeros>(first_x, x_of(n), 0);
+            u32 q = at.template read<typename Y::zeros>(first_y, y_of(n), 0);
+            sums[n] = sums[n] - q * (x_sum(n) - terms * p) - p * y_sum(n);
         }
     }
 
-    template <bool MAY_BE_EXTREME>
-    INLINE total added_to(total old, int n, whereabouts at, u32 terms) const
+    /* Shows each sum with its two scales, and whether those are sure to be in range. */
+    template <bool IS_USUAL, class F> INLINE void visit_scaled(table_place<P> at, int shift, F visit) const
     {
-        f32 x = at.template scale<typename P::a>(row_of(n)),
-            y = at.template scale<typename P::b>(column_of(n));
-        total value = (total)without_zeros(n, at, terms);
-        if constexpr (MAY_BE_EXTREME && P::checks_scales)
-            return add_at_any_scale<P>(old, value, x, y);
-        else
-            return add_scaled<P, total>(old, value, x, y);
-    }
-
-    INLINE void promote(typename P::kept *totals, whereabouts at, u32 terms) const
-    {
-        if (P::checks_scales && extreme_scales<P>(at.buffer).has_yes()) {
-            UNROLL for (int n = 0; n < count; n++) totals[n] =
-                added_to<true>(totals[n], n, at, terms);
+        auto visit_all = [&](bool are_in_range) {
+            UNROLL for (int n = 0; n < count; n++)
+            {
+                const u32 one = __float_as_uint(1);
+                f32 x = __uint_as_float(at.template read<typename X::scales>(first_x, x_of(n), one));
+                f32 y = __uint_as_float(at.template read<typename Y::scales>(first_y, shift + y_of(n), one));
+                visit(n, [&](total old) {
+                    if constexpr (P::checks_scales)
+                        if (!are_in_range)
+                            return add_at_any_scale<P>(old, sums[n], x, y);
+                    return add_scaled<P, total>(old, sums[n], x, y);
+                });
+            }
+        };
+        if (IS_USUAL || !P::checks_scales || has_usual_scales<P>(at.buffer)) {
+            visit_all(true);
         } else {
-            UNROLL for (int n = 0; n < count; n++) totals[n] =
-                added_to<false>(totals[n], n, at, terms);
+            RARE;
+            visit_all(false);
         }
     }
 
-    INLINE auto *running_totals(typename P::kept *totals)
+    /* Returns whether the sums must start again. */
+    template <bool IS_USUAL = false>
+    INLINE bool promote(kept *totals, table_place<P> at, i64 end, i64 depth, int shift = 0) const
+    {
+        if constexpr (P::keeps_last_sums) {
+            if (end >= depth)
+                return false;
+            RARE;
+            if (end == P::most_terms)
+                clear_totals<P, count>(totals);
+        }
+        visit_scaled<IS_USUAL>(at, shift, [&](int n, auto added_to) { totals[n] = added_to(totals[n]); });
+        return true;
+    }
+
+    INLINE auto *running_totals(kept *totals)
     {
         if constexpr (P::promotes)
             return totals;
@@ -137,38 +148,45 @@ template <class P, int DOWN, int ACROSS, int ROW_STEP> struct squares {
             return sums;
     }
 
-    /* A total that is not finite is a doubt, if its sum may have overflowed before its scale. */
-    INLINE void store_one(int n, total value, bool adds, u32 &doubts) const
+    /* Sums that are never promoted become their totals, by the last tile's tables. */
+    INLINE void settle(int buffer)
     {
-        if constexpr (P::a::may_overflow || P::b::may_overflow)
-            doubts |= value - value != 0;
-        total &stored = in_shared<total>((row_of(n) * P::pitch + column_of(n)) * sizeof(total));
-        stored = adds ? stored + value : value;
+        if constexpr (!P::promotes)
+            visit_scaled<false>({buffer}, 0, [&](int n, auto added_to) { sums[n] = added_to(0); });
     }
 
-    /* Sums that were never promoted are promoted here, by the last tile's tables. Totals that are
-     * seldom touched would not fit the registers. They are volatile, and a rolled loop keeps them
-     * in memory. */
-    INLINE void store(const typename P::kept *totals, int buffer, bool adds, u32 &doubts) const
+    INLINE total total_of(const kept *totals, int n, i64 depth) const
     {
-        if constexpr (P::promotes) {
-            _Pragma("unroll (P::parks_totals ? 1 : count)") for (int n = 0; n < count; n++)
-                store_one(n, totals[n], adds, doubts);
-        } else if (P::checks_scales && extreme_scales<P>(buffer).has_yes()) {
-            UNROLL for (int n = 0; n < count; n++)
-                store_one(n, added_to<true>(0, n, {buffer}, 0), adds, doubts);
-        } else {
-            UNROLL for (int n = 0; n < count; n++)
-                store_one(n, added_to<false>(0, n, {buffer}, 0), adds, doubts);
+        if constexpr (P::keeps_last_sums)
+            return (total)sums[n] + (depth > P::most_terms ? totals[n] : 0);
+        else if constexpr (P::promotes)
+            return totals[n];
+        else
+            return sums[n];
+    }
+
+    /* Of the region that starts at a row of the tile. A total that is not finite is a doubt, if its
+     * sum may have overflowed before its scale. */
+    INLINE void store(const kept *totals, i64 depth, u32 &doubts, u32 first_row = 0, int shift = 0) const
+    {
+        UNROLL for (int n = 0; n < count; n += 2)
+        {
+            u32 x = first_x + x_of(n), y = first_y + shift + y_of(n), row = (P::is_turned ? y : x) - first_row;
+            if (P::slices > 1 && row >= P::region_rows)
+                continue;
+            several<total, 2> two = {total_of(totals, n, depth), total_of(totals, n + 1, depth)};
+            UNROLL for (int i = 0; i < 2; i++)
+            {
+                if constexpr (X::may_overflow || Y::may_overflow)
+                    doubts |= two.of[i] - two.of[i] != 0;
+                if constexpr (P::is_turned)
+                    in_shared<total>(shared_totals<P>::place(row + i, x)) = two.of[i];
+            }
+            if constexpr (!P::is_turned)
+                in_shared<decltype(two)>(shared_totals<P>::place(row, y)) = two;
         }
     }
 };
-
-/* Even with K = 0 there is one tile, of zeros, so that the tables are always filled in. */
-INLINE bool starts_tile(i64 k, i64 depth)
-{
-    return k < depth || k <= 0;
-}
 
 template <class VALUES, class ARGUMENTS>
 INLINE f32 value_at(const ARGUMENTS &a, const span &s, int line, i64 k)
@@ -189,10 +207,10 @@ template <class S> INLINE bool is_out_of_reach(f32 value)
 
 /* A warp looks through a line for values that the tensor cores cannot take. If it finds one, it
  * works out that line's totals again, a product at a time. */
-template <class P, class S, class OTHER, class ARGUMENTS>
-INLINE void redo_lines(const ARGUMENTS &a, span own, span other, int line_step, int other_step)
+template <class P, class S, class OTHER, bool ARE_ROWS, class ARGUMENTS>
+INLINE void redo_lines(const ARGUMENTS &a, span own, span other)
 {
-    ROLLED for (int line = threadIdx.x / 32; line < own.lines; line += P::threads / 32)
+    ROLLED for (int line = threadIdx.x / 32; line < own.lines; line += P::multipliers / 32)
     {
         bool has_any = false;
         ROLLED for (i64 k = threadIdx.x % 32; k < own.depth; k += 32) has_any |=
@@ -205,10 +223,10 @@ INLINE void redo_lines(const ARGUMENTS &a, span own, span other, int line_step, 
             ROLLED for (i64 k = 0; k < own.depth; k++) total =
                 fma((f64)value_at<typename S::values>(a, own, line, k),
                     (f64)value_at<typename OTHER::values>(a, other, i, k), total);
-            in_shared<f32>(4 * (line * line_step + i * other_step)) = (f32)total;
+            in_shared<f32>(shared_totals<P>::place(ARE_ROWS ? line : i, ARE_ROWS ? i : line)) = (f32)total;
         }
     }
-    __syncthreads();
+    P::meet();
 }
 
 /* Makes the totals final and visible. An element times a tiny scale can fall between bf16's
@@ -220,18 +238,19 @@ INLINE void finish_totals(const ARGUMENTS &a, const region &r, u32 doubts)
     typedef typename P::a A;
     typedef typename P::b B;
     if constexpr (may_be_redone<A> || may_be_redone<B>) {
-        poll<P::threads> in_doubt{P::last_poll};
+        poll<P::multipliers> in_doubt{P::last_poll};
         in_doubt.answer(threadIdx.x, doubts);
-        __syncthreads();
+        P::meet();
         if (!in_doubt.has_yes())
             return;
+        RARE;
         span rows = {r.row, r.whole_rows, a.size.depth, (int)r.rows};
         span columns = {r.column, r.whole_columns, a.size.depth, (int)r.columns};
         if constexpr (may_be_redone<A>)
-            redo_lines<P, A, B>(a, rows, columns, P::pitch, 1);
+            redo_lines<P, A, B, true>(a, rows, columns);
         if constexpr (may_be_redone<B>)
-            redo_lines<P, B, A>(a, columns, rows, 1, P::pitch);
+            redo_lines<P, B, A, false>(a, columns, rows);
     } else {
-        __syncthreads();
+        P::meet();
     }
 }

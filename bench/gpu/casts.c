@@ -22,19 +22,20 @@ static const cast_row rows[] = {
     {"bf16", "e4m3:block=128", false, 0.85},
     {"bf16", "e4m3:block=128x128", false, 0.85},
     {"bf16", "e4m3:block=row", false, 0.85},
-    {"f32", "e2m1", false, 0.65},
-    {"bf16", "mxfp4", false, 0.65},
-    {"f32", "mxfp6", false, 0.65},
-    {"f32", "e3m1:bias=5", false, 0.65},
-    {"bf16", "e3m3:nan=fnuz", false, 0.65},
-    {"f32", "int3", false, 0.65},
-    {"bf16", "e2m1:block=16,scale=e4m3", false, 0.65},
-    {"e4m3", "bf16", false, 0.65},
-    {"mxfp4", "bf16", false, 0.65},
-    {"mxfp6", "f32", false, 0.65},
-    {"f32", "e4m3", true, 0.65},
-    {"bf16", "e4m3", true, 0.65},
-    {"bf16", "mxfp4", true, 0.65},
+    {"f32", "e2m1", false, 0.85},
+    {"bf16", "mxfp4", false, 0.85},
+    {"f32", "mxfp6", false, 0.85},
+    {"f32", "e3m1:bias=5", false, 0.85},
+    {"bf16", "e3m3:nan=fnuz", false, 0.85},
+    {"f32", "int3", false, 0.85},
+    {"bf16", "e2m1:block=16,scale=e4m3", false, 0.85},
+    {"e4m3", "bf16", false, 0.85},
+    {"mxfp4", "bf16", false, 0.85},
+    {"mxfp6", "f32", false, 0.85},
+    {"f32", "e4m3", true, 0.85},
+    {"bf16", "e4m3", true, 0.85},
+    {"bf16", "mxfp4", true, 0.85},
+    {"bf16", "nvfp4", false, 0.5},
     /* These read their input twice, or are bound by arithmetic, and have no target. */
     {"bf16", "e4m3:block=tensor", false, 0},
     {"f32", "e4m3:round=stochastic", false, 0},
@@ -83,6 +84,7 @@ static void check_against_cpu(const cast *c, const char *label)
 
 static void measure(const bench_rig *rig, const cast_row *row, const char *label)
 {
+    print_heading("Casts of 256 MB", "copy ms", false);
     int wider_bits =
         (int)max64(must_parse(row->from).element.bits, must_parse(row->to).element.bits);
     extent shape = {WIDER_BYTES / COLUMNS * 8 / wider_bits / rig->shrinkage,
@@ -106,12 +108,17 @@ static void measure(const bench_rig *rig, const cast_row *row, const char *label
 
 void bench_gpu_casts(const bench_rig *rig)
 {
-    print_heading("Casts of 256 MB", "copy ms", false);
     for (const cast_row *row = rows; row < rows + COUNT_OF(rows); row++) {
         char label[100];
         snprintf(label, sizeof label, "cast %s to %s%s", row->from, row->to,
                  row->transposes ? ", transposed" : "");
-        if (is_wanted(rig, label))
+        if (!is_wanted(rig, label))
+            continue;
+        extent shape = {COLUMNS, COLUMNS};
+        if (rig->task == TIME)
             measure(rig, row, label);
+        else
+            inspect_row(rig, &(inspected){row->from, NULL, row->to, .m = COLUMNS, COLUMNS, .transposes = row->transposes,
+                                          row->target, bits_per_value(row->from, shape) + bits_per_value(row->to, shape)});
     }
 }

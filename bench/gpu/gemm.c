@@ -20,16 +20,17 @@ typedef struct gemm_row {
 #define INT8_WITH_ZEROS "int8:block=row,rule=minmax"
 
 static const gemm_row rows[] = {
-    {"bf16", "mxfp4", 16, 8192, 28672, 2.2},
-    {"bf16", "int4:block=128", 1, 8192, 28672, 2.2},
-    {"bf16", "e3m2", 16, 8192, 28672, 1.5},
-    {"bf16", "e4m3", 16, 8192, 28672, 1.2},
-    {"bf16", "mxfp4", 2048, 8192, 8192, 0.5},
-    {"bf16", "e3m1:bias=5", 2048, 8192, 8192, 0.5},
-    {"bf16", "int4:block=128", 2048, 8192, 8192, 0.5},
-    {"mxfp8", "mxfp4", 2048, 8192, 8192, 0.5},
-    {"e4m3:block=128", "e4m3:block=128x128", 4096, 16384, 7168, 1.0, "fast"},
-    {INT8_WITH_ZEROS, INT8_WITH_ZEROS, 4096, 8192, 8192, 0.5},
+    {"bf16", "mxfp4", 16, 8192, 28672, 3},
+    {"bf16", "int4:block=128", 1, 8192, 28672, 3},
+    {"bf16", "if4", 16, 8192, 28672, 3},
+    {"bf16", "e3m2", 16, 8192, 28672, 2.1},
+    {"bf16", "e4m3", 16, 8192, 28672, 1.6},
+    {"bf16", "mxfp4", 2048, 8192, 8192, 0.85},
+    {"bf16", "e3m1:bias=5", 2048, 8192, 8192, 0.85},
+    {"bf16", "int4:block=128", 2048, 8192, 8192, 0.85},
+    {"mxfp8", "mxfp4", 2048, 8192, 8192, 0.8},
+    {"e4m3:block=128", "e4m3:block=128x128", 4096, 16384, 7168, 1.5, "fast"},
+    {INT8_WITH_ZEROS, INT8_WITH_ZEROS, 4096, 8192, 8192, 0.8},
 };
 
 #define AS_MEMBER(name, ...) cublasStatus_t (*name)(__VA_ARGS__);
@@ -207,8 +208,13 @@ bool bench_gpu_gemm(const bench_rig *rig)
         char label[120];
         snprintf(label, sizeof label, "gemm %s x %s%s, %dx%dx%d", row->a, row->b,
                  row->accumulator ? ", fast" : "", row->m, row->k, row->n);
-        if (is_wanted(rig, label))
+        if (!is_wanted(rig, label))
+            continue;
+        if (rig->task == TIME)
             return measure(rig, row, label);
+        inspect_row(rig, &(inspected){row->a, row->b, NULL, row->accumulator, row->m, row->k, row->n,
+                                      row->m <= MOST_NARROW_ROWS, false, row->target,
+                                      bits_per_value(row->b, (extent){row->n, row->k})});
     }
     return true;
 }

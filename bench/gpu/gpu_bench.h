@@ -8,7 +8,10 @@
 #include "runtime/device.h"
 #include "tune/stopwatch.h"
 
+typedef enum bench_task { TIME, WRITE_CUBIN, DESCRIBE } bench_task;
+
 typedef struct bench_rig {
+    bench_task task;
     const char *wanted, *table; /* The row's label, or NULL to list them all; the winner's file. */
     fpjit_context *context;     /* On the CPU, which checks the results. */
     const cuda_driver *driver;
@@ -30,6 +33,17 @@ fpjit_tensor gpu_blank(const char *written, int64_t rows, int64_t columns);
 /* Normally distributed values, which repeat after some hundreds of rows. */
 fpjit_tensor gpu_random(const bench_rig *rig, const char *written, int64_t rows, int64_t columns);
 fpjit_tensor brought_home(const fpjit_tensor *t);
+
+/* A product of M x K by N x K, or with no `b` a cast of M x K. */
+typedef struct inspected {
+    const char *a, *b, *to, *accumulator;
+    int64_t m, k, n;
+    bool is_prepacked, transposes;
+    double target, bits; /* For each of b's values, or for each that a cast reads and writes. */
+} inspected;
+
+double bits_per_value(const char *written, extent shape);
+void inspect_row(const bench_rig *rig, const inspected *row);
 
 void bench_gpu_casts(const bench_rig *rig);
 /* Returns whether every schedule that it tried gave the right result. */

@@ -1,8 +1,8 @@
-/*     fpjit-gpu-bench [LABEL TABLE]
+/*     fpjit-gpu-bench [LABEL TABLE | LABEL --cubin | LABEL --describe]
  *
  * With no arguments it lists the rows. Each is measured by a process of its own, since a fault in a
  * kernel ruins the GPU's context. A product is tuned first, and its winner goes to the file TABLE.
- */
+ * The two options are for inspect.c. */
 #include "gpu_bench.h"
 
 #include "os/process.h"
@@ -126,7 +126,6 @@ static void open_rig(bench_rig *rig)
     fpjit_error error;
     insist_ok(gpu_open(0, &device, &error), &error);
     bool is_emulated = strstr(device->name, "Emulated") != NULL;
-    rig->context = must_create_context(NULL, 0);
     rig->driver = device->driver;
     rig->rounds = is_emulated ? 1 : ROUNDS;
     rig->shrinkage = is_emulated ? 64 : 1;
@@ -144,8 +143,10 @@ int main(int argc, char **argv)
     /* So that a row which is stopped leaves what it has printed. */
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc == 3) {
-        rig = (bench_rig){.wanted = argv[1], .table = argv[2]};
-        open_rig(&rig);
+        bench_task task = strcmp(argv[2], "--cubin") == 0 ? WRITE_CUBIN : strcmp(argv[2], "--describe") == 0 ? DESCRIBE : TIME;
+        rig = (bench_rig){task, argv[1], argv[2], must_create_context(NULL, 0)};
+        if (task == TIME)
+            open_rig(&rig);
     }
     bool all_were_right = bench_gpu_gemm(&rig);
     bench_gpu_casts(&rig);

@@ -297,6 +297,30 @@ static const native_format *rounder_for(const encoding *e, uint64_t limit)
     return native_rounder(e->l->traits, e->f, limit);
 }
 
+/* A bf16 that was rounded to odd has two bits to spare below five of a mantissa. */
+static bool can_round_in_pairs(const encoding *e, uint64_t limit)
+{
+    const format *f = e->f;
+    return e->l->traits.has_pairs && e->from.bits == 32 && f->kind == FORMAT_FLOAT &&
+           f->round == ROUND_EVEN && f->bits < 8 && limit < 128 && f->mantissa_bits >= 1 &&
+           f->mantissa_bits <= 5 && abs(f->bias) < 100 && format_magnitude(f, limit) < 0x1p100;
+}
+
+/* From the low bits: the mantissa's width (3), the code's less one (3), whether it takes the sign (2),
+ * the exponent field of the least normal value (8), and the limit's magnitude as a bf16. */
+static lane small_form(const encoding *e, uint64_t limit, bool takes_sign)
+{
+    const format *f = e->f;
+    return integer(e, f->mantissa_bits | (f->bits - 1) << 3 | takes_sign << 6 |
+                          least_normal_bits(e) >> 23 << 8 | bits_of_float((float)format_magnitude(f, limit)));
+}
+
+static lane round_in_pairs(const encoding *e, uint64_t limit, bool takes_sign, lane clears)
+{
+    lane mask = lane_select(e->l, clears, integer(e, 0), integer(e, -1));
+    return lane_emit(e->l, LANE_TO_SMALL, TYPE_I32, e->input.value, mask, small_form(e, limit, takes_sign));
+}
+
 /* Whether a finite overflow goes past the largest value, to infinity or NaN. */
 static lane overflow_goes_past(const encoding *e)
 {
@@ -332,6 +356,8 @@ static lane round_magnitude(const encoding *e, lane goes_past)
     if (way) {
         code = round_natively(e, way, lane_from_bits(l, e->magnitude), limit);
         code = lane_with(l, LANE_UMIN, code, (int64_t)limit);
+    } else if (can_round_in_pairs(e, limit)) {
+        code = round_in_pairs(e, limit, false, lane_bool(l, false));
     } else if (f->round == ROUND_STOCHASTIC && can_round_by_adding(e, limit)) {
         code = round_by_adding_draw(e, limit);
     } else if (e->code_type == TYPE_I8 && f->mantissa_bits > 0) {
@@ -544,6 +570,13 @@ static encoding encoding_of(lane_program *l, const format *f, cast_input input, 
 static lane encode_narrow_format(lane_program *l, const format *f, cast_input input)
 {
     encoding e = encoding_of(l, f, input, true);
+    /* With no special codes, the pair's own sign and mask leave only NaN to be settled. */
+    if (f->kind == FORMAT_FLOAT && f->is_signed && !format_has_nan(f) && !f->flushes_subnormals &&
+        can_round_in_pairs(&e, format_largest_code(f)) && !rounder_for(&e, format_largest_code(f))) {
+        lane clears = input.clears ? input.clears : lane_bool(l, false);
+        lane code = round_in_pairs(&e, format_largest_code(f), true, clears);
+        return lane_select(l, lane_binary(l, LANE_AND, e.is_nan, lane_not(l, clears)), code_for_nan(&e), code);
+    }
     lane code = f->kind == FORMAT_INTEGER ? encode_integer(&e) : encode_float(&e);
     if (input.clears)
         code = lane_select(l, for_codes(&e, input.clears), code_constant(&e, 0), code);

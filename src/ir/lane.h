@@ -71,6 +71,9 @@ enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
     /* Only for the natives in the traits; the immediate says which: */                     \
     X(LANE_TO_NATIVE, "to_native", 1, 0)     /* From f32. */                                \
     X(LANE_FROM_NATIVE, "from_native", 1, 0) /* To f32. */                                  \
+    /* Only with has_pairs. An f32 to a small float's code, which the second operand masks. The  \
+     * third is a constant from small_form: */                                              \
+    X(LANE_TO_SMALL, "to_small", 3, 0)                                                      \
     /* Only with has_fma: */                                                                \
     X(LANE_FMA, "fma", 3, 0)                                                                \
     /* Only with has_packed_bytes: */                                                       \
@@ -108,6 +111,7 @@ typedef struct lane_traits {
     bool has_short_steps;   /* Too few lanes at a time to fill a register with bytes. */
     bool has_slow_division; /* Four multiplications, fused or not, cost less than one. */
     bool has_fma;
+    bool has_pairs; /* It rounds two values at once, in the halves of a word. */
     unsigned dots;    /* Each dot_kind that it has. */
     unsigned natives; /* A bit for each conversion of ir/native.h that it has. */
 } lane_traits;

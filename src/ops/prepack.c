@@ -41,17 +41,18 @@ static fpjit_status write_by_kernel(fpjit_context *context, const fpjit_tensor *
     const spec *type = &made->spec->value;
     bool is_written = false;
     TRY(owner->prepacking->is_written(made->device.index, type, &is_written, error));
-    if (is_written)
-        made->codes = (fpjit_plane){.bytes = (size_t)owner->prepacking->view(
-                                        type, PART_CODES, tensor_shape(made), &(view){0}),
-                                    .layout = FPJIT_LAYOUT_PREPACKED,
-                                    .column_stride = BLANK_CODES};
+    for (part which = PART_CODES; is_written && (int)which < spec_count_parts(type); which++) {
+        int64_t bytes = spec_has_part(type, which) ? owner->prepacking->view(type, which, tensor_shape(made), &(view){0}) : -1;
+        if (bytes >= 0)
+            *tensor_plane(made, which) = (fpjit_plane){.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED, .column_stride = BLANK_CODES};
+    }
     TRY(tensor_allocate_planes(made, error));
     if (is_written && made->codes.bytes)
         TRY(owner->memory->clear(made->device.index, made->codes.data, made->codes.bytes, stream,
                                  error));
     TRY(copy_lines(context, lines, made, stream, error));
-    made->codes.column_stride = 0;
+    for (part which = PART_CODES; (int)which < PARTS; which++)
+        tensor_plane(made, which)->column_stride = 0;
     return fpjit_synchronize(made->device, stream, error);
 }
 

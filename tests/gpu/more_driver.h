@@ -63,6 +63,10 @@ typedef struct test_driver_controls {
     /* Of spans between two events: all, and those that began with L2 clean and full of other data.
      */
     int timings, cold_timings;
+    /* So far: the extra turns that banks of shared memory took while it was told to count them, the
+     * bytes that tensor maps copied, and how often a warp took a path that is marked as rare. */
+    int counts_conflicts;
+    long conflicts, mapped_bytes, rare_events;
 } test_driver_controls;
 
 #define TEST_DRIVER_CONTROLS "test_driver"

@@ -243,6 +243,7 @@ static operand emit_instruction(const body_emitter *b, lane value, int vector)
     case LANE_SATURATE:
     case LANE_SATURATE_UNSIGNED:
         break;
+    case LANE_TO_SMALL:
     case LANE_TO_NATIVE:
     case LANE_FROM_NATIVE:
         assert(false && "no CPU target lists a native format");

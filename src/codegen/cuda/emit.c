@@ -84,7 +84,7 @@ static const char *runs_type(const emitter *e, const flow_op *op)
 static const char *grid_type(const emitter *e, const flow_op *op)
 {
     return text_format(e->memory, "%sgrid<%d, %s>",
-                       access_of(e, op)->is_prepacked ? "prepacked_" : "", op->use.bits,
+                       !access_of(e, op)->is_prepacked ? "" : part_of_plane(op->use.plane) == PART_CODES ? "slab_" : "strip_", op->use.bits,
                        boolean(op->use.crosses_memory));
 }
 
@@ -123,8 +123,8 @@ static void print_load(const emitter *e, int index)
 {
     const flow_op *op = &e->flow->ops[index];
     if (op->use.plane == PLANE_GEMM)
-        print_line(e->out, "load_cells(c%d_0, totals_of<u%d, %d>{r}, at);", index, op->use.bits,
-                   e->step->gemm->pitch);
+        print_line(e->out, "load_cells(c%d_0, totals_of<u%d, %d, %s>{r}, at);", index, op->use.bits,
+                   e->step->gemm->pitch, boolean(e->step->gemm->mma));
     else if (op->kind == FLOW_ADD_UP)
         print_line(e->out, "load_cells(c%d_0, added_up<%s, %d, %s>{%s, a.size}, at);", index,
                    sides(e, op->summed.block), op->summed.parts, grid_type(e, op), grid_of(e, op));
@@ -136,26 +136,35 @@ static void print_load(const emitter *e, int index)
         print_line(e->out, "load_cells(c%d_0, %s, at);", index, grid_of(e, op));
 }
 
-static void print_body(const emitter *e, int index, const char *const *loads)
+static void print_body(const emitter *e, int index, const char *const *loads, const char *const *neighbours)
 {
     const flow_op *op = &e->flow->ops[index];
     for (int i = 0; i < op->body->store_count; i++)
         print_line(e->out, "%s c%d_%d;", result_type(e, op, i), index, i);
-    print_line(e->out, "FOR_CELLS(decltype(c%d_0), h, w) {", index);
-    print_statements(e->out, op->body, loads);
-    for (int i = 0; i < op->body->store_count; i++)
-        print_line(e->out, "c%d_%d.at(h, w) = %s;", index, i,
-                   lane_expression(op->body, op->body->stores[i].value, e->memory));
+    print_line(e->out, "FOR_%s(decltype(c%d_0), h, w) {", neighbours ? "PAIRS" : "CELLS", index);
+    print_with_neighbour(e->out, op->body, loads, neighbours);
+    for (int i = 0; i < op->body->store_count; i++) {
+        lane value = op->body->stores[i].value;
+        print_line(e->out, "c%d_%d.at(h, w) = %s;", index, i, lane_expression(op->body, value, e->memory));
+        if (neighbours)
+            print_line(e->out, "c%d_%d.at(h, w + 1) = %s;", index, i, neighbour_expression(op->body, value, e->memory));
+    }
     print_line(e->out, "}");
+}
+
+static const char *const *inputs_at(const emitter *e, const flow_op *op, const char *column)
+{
+    const char **loads = ARENA_NEW(e->memory, const char *, (size_t)op->input_count + 1);
+    for (int i = 0; i < op->input_count; i++)
+        loads[i] = text_format(e->memory, "%s.at(h, %s)", name_of(e, op->inputs[i]), column);
+    return loads;
 }
 
 static void print_map(const emitter *e, int index)
 {
     const flow_op *op = &e->flow->ops[index];
-    const char **loads = ARENA_NEW(e->memory, const char *, (size_t)op->input_count);
-    for (int i = 0; i < op->input_count; i++)
-        loads[i] = text_format(e->memory, "%s.at(h, w)", name_of(e, op->inputs[i]));
-    print_body(e, index, loads);
+    bool in_pairs = op->block.columns == 1 && e->schedule->patch.columns > 1 && lanes_take_pairs(op->body);
+    print_body(e, index, inputs_at(e, op, "w"), in_pairs ? inputs_at(e, op, "w + 1") : NULL);
 }
 
 /* Takes the largest keys as far as they go within one phase. */
@@ -188,7 +197,7 @@ static void print_reduction(const emitter *e, int index)
     }
     print_keys(e, index);
     const char *key = text_format(e->memory, "keys%d.at(h, w)", index);
-    print_body(e, index, &key);
+    print_body(e, index, &key, NULL);
 }
 
 static void print_store(const emitter *e, const flow_op *op)
@@ -238,6 +247,11 @@ static void print_op(const emitter *e, int index)
 }
 
 /* ---- Phases ---- */
+
+static void print_barrier(const emitter *e)
+{
+    print_line(e->out, "%s();", e->step->gemm && e->step->gemm->mma ? "factors::meet" : "__syncthreads");
+}
 
 static bool ends_phase(const emitter *e, int index)
 {
@@ -339,11 +353,11 @@ static void print_phase(const emitter *e, const int *phases, int phase, int last
         print_line(e->out, "}");
     if (phase >= last)
         return;
-    print_line(e->out, "__syncthreads();");
+    print_barrier(e);
     for (int i = 0; i < e->flow->op_count; i++)
         if (ends_phase(e, i) && phases[i] == phase + 1)
             finish_table(e, i);
-    print_line(e->out, "__syncthreads();");
+    print_barrier(e);
 }
 
 /* Returns whether there are any. */
@@ -369,7 +383,7 @@ static bool declare_tables(const emitter *e)
 /* Last of all, since new scales may go where the old ones were read. */
 static void send_tables(const emitter *e)
 {
-    print_line(e->out, "__syncthreads();");
+    print_barrier(e);
     for (int i = 0; i < e->flow->op_count; i++) {
         const flow_op *op = &e->flow->ops[i];
         if (op->kind == FLOW_MERGE && has_table(e, i))
@@ -385,6 +399,8 @@ static int least_blocks(const cuda_step *step, const cuda_target *target)
     const mma_layout *made = step->gemm && step->gemm->mma ? &step->gemm->mma->layout : NULL;
     if (!made)
         return step->gemm || step->schedule.threads > GEMM_THREADS ? 2 : 0;
+    if (made->shape.kind == MMA_NARROW)
+        return mma_resident_blocks(made, step->shared_bytes, target);
     bool has_room = made->shape.threads <= GEMM_THREADS && made->registers <= 64 &&
                     2 * step->shared_bytes <= target->shared_bytes;
     return has_room ? 2 : 1;
@@ -395,33 +411,30 @@ static const mma_skeleton_row *row_of(const cuda_gemm *gemm)
     return gemm && gemm->mma ? &mma_skeletons[gemm->mma->layout.shape.kind] : NULL;
 }
 
-static const char *call_of(const cuda_gemm *gemm)
-{
-    if (row_of(gemm))
-        return row_of(gemm)->call;
-    return gemm->step ? "multiply_modelled<factors>(a, r)" : "multiply<factors>(a, r)";
-}
-
+/* A tensor-core skeleton calls the rest of the pass on each region that it has finished. */
 static void print_opening(const emitter *e, int number, const cuda_program *program)
 {
     const cuda_gemm *gemm = e->step->gemm;
     const mma_skeleton_row *mma = row_of(gemm);
-    bool has_maps = mma && mma->takes_tensor_maps;
+    const char *last = mma ? mma->argument : NULL;
     print_line(e->out,
                "extern \"C\" __global__ BOUNDS(%d, %d) void " STEP_NAME
                "(const __grid_constant__ arguments %s%s) {",
-               e->schedule->threads, least_blocks(e->step, &program->target), number,
+               step_threads(e->step), least_blocks(e->step, &program->target), number,
                program->is_batched ? "first, const __grid_constant__ batch<arguments> members"
                                    : "a",
-               has_maps ? ", const __grid_constant__ tensor_maps maps" : "");
+               last ? text_format(e->memory, ", const __grid_constant__ %s last", last) : "");
     if (program->is_batched)
         print_line(e->out, "const arguments a = own_member<%d>(first, members);", WORD_KEY_LOW);
-    print_line(e->out, "const region r = own_region%s<%s>(a.size, blockIdx.z%s);",
-               mma ? "_in_bands" : "", sides(e, e->schedule->region),
+    if (mma) {
+        print_line(e->out, "%s<factors>(a, %s[&](const region &r) {", mma->function, last ? "last, " : "");
+        return;
+    }
+    print_line(e->out, "const region r = own_region<%s>(a.size, blockIdx.z%s);", sides(e, e->schedule->region),
                program->is_batched ? " % members.layers" : "");
     print_line(e->out, "if (r.columns <= 0) return;");
     if (gemm)
-        print_line(e->out, "%s;", call_of(gemm));
+        print_line(e->out, "multiply%s<factors>(a, r);", gemm->step ? "_modelled" : "");
 }
 
 static void print_kernel(printer *out, const cuda_step *step, int number,
@@ -436,7 +449,7 @@ static void print_kernel(printer *out, const cuda_step *step, int number,
     print_opening(&e, number, program);
     bool has_tables = declare_tables(&e);
     if (has_tables)
-        print_line(out, "__syncthreads();");
+        print_barrier(&e);
     if (schedule_is_resident(s))
         print_line(out, "const patch at = own_patch<L>(r, 0, 0);");
     if (schedule_is_resident(s) && !has_tables && !schedule_rotates_between_warps(step, s))
@@ -450,6 +463,8 @@ static void print_kernel(printer *out, const cuda_step *step, int number,
         send_tables(&e);
         print_phase(&e, phases, last + 1, last);
     }
+    if (row_of(step->gemm))
+        print_line(out, "});");
     print_line(out, "}");
 }
 
@@ -504,8 +519,8 @@ static void print_templates(const cuda_program *program, text *out)
         print_once(out,
                    gemm ? "extern \"C\" { __device__ __align__(16) u64 " ZEROS_NAME "[8]; }" : "");
         if (row_of(gemm)) {
-            const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->template};
-            for (size_t k = 0; k < COUNT_OF(parts); k++)
+            const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->templates[0], row_of(gemm)->templates[1]};
+            for (size_t k = 0; k < COUNT_OF(parts) && parts[k]; k++)
                 print_once(out, parts[k]);
         } else if (gemm) {
             print_once(out, template_gemm);

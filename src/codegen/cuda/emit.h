@@ -21,6 +21,11 @@ void print_line(printer *out, const char *pattern, ...) PRINTF_LIKE(2, 3);
  * their position in `at`, `h` and `w`, and the run's words in `a`. */
 void print_statements(printer *out, const lane_program *l, const char *const *loads);
 const char *lane_expression(const lane_program *l, lane a, arena *memory);
+/* The same for the positions w and w + 1 together, if some conversion would take both at once. */
+bool lanes_take_pairs(const lane_program *l);
+void print_with_neighbour(printer *out, const lane_program *l, const char *const *loads,
+                          const char *const *neighbours);
+const char *neighbour_expression(const lane_program *l, lane a, arena *memory);
 
 /* A GEMM's sources load and decode apart, so that the skeleton can do other work in between. The
  * first opens a struct with the flow's loads and `fetch`, which skips the first op if the

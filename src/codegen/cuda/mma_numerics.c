@@ -282,7 +282,8 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
     *numerics =
         (mma_numerics){.bits = 16, .total_bits = general.total_bits, .most_terms = FPJIT_WHOLE};
     for (int i = GEMM_A; i <= GEMM_B; i++) {
-        const node *source = &graph->nodes[graph_peel(graph, gemm->operands[i]).value];
+        peeled operand = graph_peel(graph, gemm->operands[i]);
+        const node *source = &graph->nodes[operand.value];
         const spec *type = operand_has_remainders(graph, gemm->operands[i])
                                ? &spec_f32
                                : &graph->nodes[gemm->operands[i]].type;
@@ -290,6 +291,10 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
         numerics->sides[i] =
             (mma_side){type, source->op != OP_FACTORED || (source->number && type != &spec_f32),
                        .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
+        if (!numerics->sides[i].has_codes && type != &spec_f32 && source->target.written->form.has_element_tables) {
+            numerics->sides[i].tabulated = source->target.written;
+            numerics->sides[i].choice_block = extent_flipped(definition_choice_block(source->target.written), operand.flipped != (i == GEMM_B));
+        }
     }
     if (general.summation == SUM_MODELLED)
         return FAIL_ARGUMENT(error, "a bit-defined accumulator cannot use the tensor cores");

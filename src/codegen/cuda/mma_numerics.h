@@ -5,7 +5,7 @@
 #ifndef FPJIT_CODEGEN_CUDA_MMA_NUMERICS_H
 #define FPJIT_CODEGEN_CUDA_MMA_NUMERICS_H
 
-#include "codegen/cuda/target.h"
+#include "codegen/cuda/slabs.h"
 #include "ir/graph.h"
 
 #define MMA_TYPES(X)                            \
@@ -36,12 +36,13 @@ typedef enum mma_skeleton { MMA_SYNC, MMA_NARROW, MMA_WARPGROUPS } mma_skeleton;
 
 enum { MMA_SKELETONS = MMA_WARPGROUPS + 1 };
 
-/* Of a prepacked operand, as templates/prepacked.cu lays it out. */
-enum { SLAB_LINES = 32, SLAB_TERMS = 128, WIDEST_PREPACKED_CODE = 8 };
 
 typedef struct mma_side {
     const spec *stored;
     bool has_codes; /* Otherwise a written format's decoder works out the elements. */
+    /* If set, that decoder only looks codes up, in a table that each such block may choose. */
+    const struct definition *tabulated;
+    extent choice_block;
     mma_type type;
     int shift;          /* The tile holds 2^-shift times what it stands for. */
     double reach;       /* The largest magnitude in a tile of bf16. */

@@ -17,6 +17,7 @@ typedef struct pair_builder {
     const format *f;
     const mma_type_facts *to;
     lane codes;
+    pair_decoder *made;
 } pair_builder;
 
 static lane both(const pair_builder *b, int64_t half)
@@ -137,6 +138,10 @@ static bool decode_floats(const pair_builder *b)
                      low, top};
     start(b, lane_binary(l, LANE_OR, mend_special_codes(b, p), p.signs), both(b, 0), p.fields);
     multiply_by(b, both(b, power_code(b, exponent)));
+    /* Other scales are often large, since a tensor scale makes them fill their range. */
+    b->made->merges_fold = b->side->folds_scales && b->side->stored->scale.kind == FORMAT_POWER && exponent > 0;
+    if (b->made->merges_fold)
+        b->made->end_fold = (uint32_t)power_code(b, b->to->bias + 1 - exponent);
     return true;
 }
 
@@ -180,32 +185,68 @@ static void decode_integers(const pair_builder *b)
 
 /* ---- All other formats, a value at a time ---- */
 
+int mma_code_bits(const mma_side *side)
+{
+    return side->tabulated ? side->tabulated->planes[PART_CODES].format.bits : side->stored->element.bits;
+}
+
+/* The number of a chosen table lies above the code. */
+static int index_bits(const mma_side *side)
+{
+    int tables = side->tabulated ? side->tabulated->form.table_count : 1;
+    return mma_code_bits(side) + (tables > 2 ? 2 : tables - 1);
+}
+
+static lane element_at(lane_program *l, const mma_side *side, lane index)
+{
+    index = lane_with(l, LANE_AND, index, (int64_t)low_bits(index_bits(side)));
+    if (!side->tabulated)
+        return lane_bits(l, mma_shifted(l, lane_decode(l, &side->stored->element, index), side->shift));
+    uint64_t entries[MOST_SELECTED_TABLES << WIDEST_TABULATED_CODE];
+    int count = 1 << index_bits(side), codes = 1 << mma_code_bits(side);
+    for (int i = 0; i < count; i++)
+        entries[i] = bits_of_float(ldexpf(side->tabulated->form.element_tables[i / codes][i % codes], -side->shift));
+    return lane_lookup(l, TYPE_I32, entries, count, index);
+}
+
 static void decode_values(const pair_builder *b)
 {
     lane_program *l = b->l;
-    lane values[2];
-    for (int half = 0; half < 2; half++) {
-        lane code = lane_with(l, LANE_AND, lane_with(l, LANE_SHR, b->codes, 16L * half),
-                              (int64_t)low_bits(b->f->bits));
-        values[half] = lane_bits(l, mma_shifted(l, lane_decode(l, b->f, code), b->side->shift));
-    }
+    lane indexes = lane_binary(l, LANE_OR, with_both(b, LANE_AND, b->codes, (int64_t)low_bits(mma_code_bits(b->side))),
+                               lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CHOICE));
+    lane values[] = {element_at(l, b->side, indexes), element_at(l, b->side, lane_with(l, LANE_SHR, indexes, 16))};
     start(b, values[0], values[1],
           lane_with(l, LANE_SHL, lane_binary(l, LANE_OR, values[0], values[1]), 1));
+    b->made->by_values = true;
 }
 
-pair_decoder pair_decoder_build(const mma_side *side, lane_traits traits, arena *memory)
+/* The body then gets the pair itself in place of the codes. */
+static void decode_by_shuffles(const pair_builder *b)
+{
+    lane_program *l = b->made->entry = lanes_create(b->l->memory, b->l->traits);
+    lane_store_to(l, 0, element_at(l, b->side, lane_leaf(l, LANE_LOAD, TYPE_I32, 0)));
+    start(b, b->codes, both(b, 0), with_both(b, LANE_AND, b->codes, MAGNITUDE));
+}
+
+static bool decode_by_fields(const pair_builder *b)
+{
+    if (b->side->tabulated)
+        return false;
+    if (b->f->kind == FORMAT_INTEGER)
+        decode_integers(b);
+    else if (b->f->kind == FORMAT_FLOAT)
+        b->made->native = decode_natively(b);
+    return b->l->store_count || decode_floats(b);
+}
+
+pair_decoder pair_decoder_build(const mma_side *side, bool is_held, lane_traits traits, arena *memory)
 {
     lane_program *l = lanes_create(memory, traits);
+    pair_decoder made = {l, .least_fold = bits_of_float((float)side->safe_scale) >> 16, .end_fold = SIGN};
     pair_builder b = {l, side, &side->stored->element, &mma_types[side->type],
-                      lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CODES)};
-    pair_decoder made = {l};
-    if (b.f->kind == FORMAT_INTEGER)
-        decode_integers(&b);
-    else if (b.f->kind == FORMAT_FLOAT)
-        made.native = decode_natively(&b);
-    made.by_values = !l->store_count && !decode_floats(&b);
-    if (made.by_values)
-        decode_values(&b);
+                      lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CODES), &made};
+    if (!decode_by_fields(&b))
+        (is_held && 1 << index_bits(side) <= WARP_LANES ? decode_by_shuffles : decode_values)(&b);
     if (side->folds_scales)
         multiply_by(&b, lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_FOLD));
     return made;

@@ -26,7 +26,9 @@ cuda_flow step_add_flow(step_builder *b, const flow *f, bool runs_along, bool ru
         int index = storage_of_plane(op->use.plane);
         bool is_first = part_of_plane(op->use.plane) == PART_CODES;
         bool has_codes = (is_first || p->storages[index].type.written) && !op->entries.rows;
-        bool is_prepacked = is_first && p->storages[index].layout.prepacked;
+        const storage *s = &p->storages[index];
+        spec lines = s->layout.flipped ? spec_transposed(&s->type) : s->type;
+        bool is_prepacked = s->layout.prepacked && (is_first || slabs_have_strips(&lines, part_of_plane(op->use.plane)));
         if (op->kind == FLOW_ADD_UP)
             b->step.terms = op->summed.terms;
         bool is_patch = op->kind == FLOW_LOAD ||
@@ -146,9 +148,15 @@ static cuda_gemm *build_gemm(step_builder *b, const gemm_schedule *schedule)
         return gemm;
     }
     const mma_layout *made = &gemm->mma->layout;
-    *gemm = (cuda_gemm){gemm->node,  made->shape.tile,   made->least, made->shape.threads,
+    extent slice = {made->shape.tile.rows / made->slices, made->shape.tile.columns};
+    *gemm = (cuda_gemm){gemm->node,  slice,   made->least, made->multipliers,
                         made->pitch, made->shared_bytes, gemm->mma};
     return gemm;
+}
+
+int step_threads(const cuda_step *step)
+{
+    return step->gemm && step->gemm->mma ? step->gemm->mma->layout.shape.threads : step->schedule.threads;
 }
 
 /* ---- Passes ---- */

@@ -74,6 +74,9 @@ typedef struct cuda_step {
     bool expects_joining; /* So the hints' rows may be less aligned than the accesses. */
 } cuda_step;
 
+/* Of a thread block. Those of its schedule come first, and any others only feed a product. */
+int step_threads(const cuda_step *step);
+
 typedef struct cuda_program {
     cuda_target target;
     cuda_step *steps;
@@ -130,6 +133,13 @@ typedef struct launch_move {
     int64_t bytes;
     uint32_t every, lines, last_index, unused;
 } launch_move;
+
+/* ---- A narrow kernel's last argument, as templates/narrow.cu describes it ---- */
+
+typedef struct launch_stripes {
+    uint64_t counters, totals, mark;
+    uint32_t length;
+} launch_stripes;
 
 #define STEP_NAME "fpjit_step_%d"
 #define ZEROS_NAME "fpjit_zeros"

@@ -8,7 +8,7 @@
 #include <math.h>
 
 enum {
-    SETUP_COST = 90,    /* Finding a patch. */
+    SETUP_COST = 120,   /* Finding a patch. */
     ENTRY_COST = 8,     /* Addressing and moving one entry of a grid. */
     TABLE_COST = 40,    /* Its barriers. */
     SECTOR_COST = 10,   /* 32 bytes of device memory. */
@@ -285,7 +285,7 @@ static int body_length(const lane_program *body)
         lane_op op = body->code[i].op;
         if (live[i] && op != LANE_CONSTANT && op != LANE_LOAD && op != LANE_BITCAST)
             length +=
-                (op == LANE_FDIV ? 8 : 1) * (lane_type_bits(body->code[i].type) == 64 ? 2 : 1);
+                (op == LANE_FDIV ? 8 : op == LANE_TO_SMALL ? 6 : 1) * (lane_type_bits(body->code[i].type) == 64 ? 2 : 1);
     }
     return length;
 }

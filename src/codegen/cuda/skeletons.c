@@ -14,6 +14,7 @@ enum {
     MOST_STAGES = 8,
     USUAL_STAGES = 4,
     LONGEST_TILE = 256,
+    MOST_SPLIT = 16,
     BUSY_BLOCKS = 128, /* About as many as a large GPU has multiprocessors. */
     SHORTEST_WORTHY_RUN = 8,
     SHORTEST_WGMMA_SIDE = 256
@@ -56,7 +57,7 @@ static void read_warps(setting warps, mma_shape *shape)
 {
     shape->warps = pair_of(warps);
     shape->threads = shape->feeders =
-        (int)min64(WARP_LANES * shape->warps.rows * shape->warps.columns * shape->split, INT32_MAX);
+        (int)min64(WARP_LANES * shape->warps.rows * shape->warps.columns, INT32_MAX);
 }
 
 static fpjit_status check_warps(const mma_shape *shape, fpjit_error *error)
@@ -67,11 +68,13 @@ static fpjit_status check_warps(const mma_shape *shape, fpjit_error *error)
                        shape->tile.columns / 16, error);
 }
 
+/* Stripes fill the GPU evenly, unless the tiles fill it many times over. Each must be long enough
+ * to be worth its totals' trip through memory. */
 static setting usual_split(const gemm_case *product, extent tile)
 {
+    enum { FILLING_WARPS = 2 * 16 * BUSY_BLOCKS, SHORTEST_STRIPE = 4 * SLAB_TERMS };
     int64_t warps = count_blocks(product, tile) * divide_up(tile.columns, SLAB_LINES), split = 1;
-    while (split * tile.columns < 8L * SLAB_LINES && split * warps < 12L * BUSY_BLOCKS &&
-           split * SLAB_TERMS < product->depth && split < 4)
+    while (split * warps < 2L * FILLING_WARPS && 2 * split * SHORTEST_STRIPE <= product->depth && split < MOST_SPLIT)
         split *= 2;
     return (setting){(int)split};
 }
@@ -79,12 +82,12 @@ static setting usual_split(const gemm_case *product, extent tile)
 static void read_split(setting split, mma_shape *shape)
 {
     shape->split = split.value;
-    read_warps((setting){1, (int)shape->tile.columns / SLAB_LINES}, shape);
+    read_warps((setting){(int)shape->tile.columns / SLAB_LINES, 1}, shape);
 }
 
 static fpjit_status check_split(const mma_shape *shape, fpjit_error *error)
 {
-    return check_power("split", shape->split, 1, 16, error);
+    return check_power("split", shape->split, 1, MOST_SPLIT, error);
 }
 
 static setting usual_feeders(const gemm_case *product, extent tile)
@@ -126,14 +129,13 @@ const mma_skeleton_row mma_skeletons[] =
           usual_warps,
           read_warps,
           check_warps,
-          .template = template_mma,
-          .call = "multiply_in_warps<factors, columns_in_tile<factors>>(a, r)",
-          .probe_schedule = "mma:tile=64x64,stages=3"},
+          .templates = {template_mma},
+          .function = "multiply_in_warps"},
      [MMA_NARROW] =
          {.skeleton = {"narrow",
                        {{"tile", KNOB_PAIR, "16x128 16x64 16x32 16x256 32x128 32x64 64x128 64x256"},
                         {"stages", KNOB_NUMBER, "2 3 4 6"},
-                        {"split", KNOB_NUMBER, "1 2 4 8"}}},
+                        {"split", KNOB_NUMBER, "1 2 4 8 16"}}},
           .needs = "sm_80 or newer",
           .least_tile = {16, SLAB_LINES},
           .usual_tiles =
@@ -142,23 +144,22 @@ const mma_skeleton_row mma_skeletons[] =
           usual_split,
           read_split,
           check_split,
-          .template = template_mma,
-          .call = "multiply_in_warps<factors, columns_in_slab<factors>>(a, r)",
-          .probe_schedule = "narrow:tile=32x64,stages=2,split=2"},
+          .templates = {template_mma, template_narrow},
+          .function = "multiply_in_stripes",
+          .argument = "stripes"},
      [MMA_WARPGROUPS] = {.skeleton = {"wgmma",
-                                      {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 256x64"},
+                                      {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 256x64 64x128 64x256"},
                                        {"stages", KNOB_NUMBER, "3 4 5 6"},
                                        {"feeders", KNOB_NUMBER, "4 8"}}},
                          .needs = "sm_90a",
-                         .least_tile = {128, 64},
-                         .usual_tiles = (const setting[]){{256, 128}, {128, 128}, {128, 64}, {0}},
+                         .least_tile = {64, 64},
+                         .usual_tiles = (const setting[]){{256, 128}, {128, 256}, {128, 128}, {128, 64}, {0}},
                          usual_feeders,
                          read_feeders,
                          check_feeders,
-                         .template = template_wgmma,
-                         .call = "multiply_in_warpgroups<factors>(a, maps, r)",
-                         .takes_tensor_maps = true,
-                         .probe_schedule = "wgmma:tile=128x64,stages=3"}};
+                         .templates = {template_wgmma},
+                         .function = "multiply_in_warpgroups",
+                         .argument = "tensor_maps"}};
 
 static const mma_skeleton_row *row_of(const gemm_schedule *s)
 {
@@ -245,9 +246,20 @@ static bool fill_in(const gemm_case *product, gemm_schedule *s)
         s->settings[KNOB_STAGES].value = stages;
         bool is_legal = lay_out(product, s, &made, NULL) == FPJIT_OK;
         if (stages == 2 || (is_legal && (stages < USUAL_STAGES || is_kind(s, MMA_WARPGROUPS) ||
-                                         2 * made.shared_bytes <= target->shared_bytes)))
+                                         (is_kind(s, MMA_NARROW) ? 3 : 2) * made.shared_bytes <= target->shared_bytes)))
             return is_legal;
     }
+}
+
+/* wgmma reads y once for each 64 lines of x, and x once in all, so y should have more lines. If the
+ * feeders must decode y, it should have fewer. */
+static bool is_lopsided(const gemm_case *product, const gemm_schedule *s)
+{
+    mma_layout made;
+    if (!is_kind(s, MMA_WARPGROUPS) || lay_out(product, s, &made, NULL) != FPJIT_OK)
+        return false;
+    const mma_supply *x = &made.supplies[made.x], *y = &made.supplies[!made.x];
+    return y->route == ROUTE_DIRECT ? x->lines > y->lines : x->lines < y->lines;
 }
 
 /* Smaller tiles, until there are enough blocks. If none is legal, larger ones may hold the unit. */
@@ -262,8 +274,8 @@ static bool choose_tile(const gemm_case *product, gemm_schedule *s)
         if (is_legal || !has_legal)
             *s = next;
         has_legal = has_legal || is_legal;
-        if (is_legal && !overshoots(product, pair_of(*tile)) &&
-            count_blocks(product, pair_of(*tile)) >= BUSY_BLOCKS)
+        int64_t blocks = count_blocks(product, pair_of(*tile)) * (is_kind(s, MMA_NARROW) ? next.settings[KNOB_LAST].value : 1);
+        if (is_legal && !overshoots(product, pair_of(*tile)) && blocks >= BUSY_BLOCKS && !is_lopsided(product, s))
             break;
     }
     return has_legal;
@@ -274,7 +286,7 @@ static bool complete_settings(const gemm_case *product, gemm_schedule *s)
     return s->settings[KNOB_TILE].value ? fill_in(product, s) : choose_tile(product, s);
 }
 
-/* wgmma gives the bits of mma, but for FP8. So only with FP8 must the layouts not decide. */
+/* Only with FP8 would mma give much other bits, so there the layouts do not decide. */
 static bool is_promising(const gemm_case *product, const gemm_schedule *s)
 {
     mma_layout made;
@@ -285,7 +297,7 @@ static bool is_promising(const gemm_case *product, const gemm_schedule *s)
         return min64(sides[GEMM_A].run, sides[GEMM_B].run) >= SHORTEST_WORTHY_RUN;
     bool turns = made.supplies[GEMM_A].turns || made.supplies[GEMM_B].turns;
     return min64(product->rows, min64(product->columns, product->depth)) >= SHORTEST_WGMMA_SIDE &&
-           made.interval == made.depth && (!turns || made.numerics.bits == 8);
+           2 * made.interval >= made.depth && (!turns || made.numerics.bits == 8);
 }
 
 static void complete(const gemm_case *product, gemm_schedule *s)

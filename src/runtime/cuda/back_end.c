@@ -1,7 +1,7 @@
 /* CUDA as a back end: from passes to a module on a GPU. */
 #include "base/numbers.h"
 #include "codegen/cuda/emit.h"
-#include "codegen/cuda/mma_numerics.h"
+#include "codegen/cuda/slabs.h"
 #include "runtime/bundle.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
@@ -58,6 +58,8 @@ static fpjit_status open_device(compilation *job, fpjit_error *error)
     cuda_kernel *own = cuda_state(job->kernel);
     TRY(gpu_open(job->kernel->device.index, &own->gpu, error));
     own->target = own->gpu->target;
+    /* A probe is small, yet its thread blocks must take several tiles each. */
+    own->multiprocessors = job->is_vetting ? 1 : own->gpu->multiprocessors;
     job->target_name = own->target.name;
     job->device_model = own->gpu->name;
     /* The compiler limits the schedules. If there is none, whatever needs it will say so. */
@@ -147,42 +149,28 @@ static fpjit_status call(fpjit_context *context, struct bound_run *run, fpjit_er
     return staged_run(run, error);
 }
 
-/* The view's rows are whole rows of slabs. */
+/* The view's rows are whole rows of slabs, or whole strips. */
 static int64_t slab_view(const spec *type, part which, extent lines, view *rows)
 {
-    int bits = spec_part_bits(type, PART_CODES);
-    if (which != PART_CODES || !spec_has_codes(type) || bits > WIDEST_PREPACKED_CODE)
+    int bits = storage_part_bits(&(storage){.type = *type}, which);
+    if (which == PART_CODES ? !spec_has_codes(type) || bits > WIDEST_HELD_CODE : !slabs_have_strips(type, which))
         return -1;
-    int64_t bytes = dense_view((extent){divide_up(lines.rows, SLAB_LINES),
-                                        SLAB_LINES * round_up(lines.columns, SLAB_TERMS)},
-                               bits, rows);
+    int64_t entries = which == PART_CODES ? round_up(lines.columns, SLAB_TERMS) : spec_part_shape(type, which, lines).columns;
+    int64_t bytes = dense_view((extent){divide_up(lines.rows, SLAB_LINES), SLAB_LINES * entries}, bits, rows);
     rows->strides.columns = 0;
     return bytes;
 }
 
-/* Slabs would only slow down weights that the narrow skeleton can never take. */
-static bool suits_slabs(const cuda_target *target, const spec *type)
-{
-    const factoring *form = type->written ? &type->written->form : NULL;
-    spec seen = !form ? *type : type->is_turned ? spec_transposed(&form->type) : form->type;
-    bool has_elements =
-        !form || (form->codes_are_elements && !form->offsets &&
-                  type->written->decoder->nodes[form->nodes[FACTOR_CODES]].number == PART_CODES);
-    return target->capability >= FIRST_WITH_MMA && has_elements &&
-           slab_view(type, PART_CODES, (extent){0}, &(view){0}) >= 0 &&
-           (!seen.scaled || seen.block.columns == FPJIT_WHOLE || seen.block.columns % 16 == 0);
-}
-
 static bool slabs_apply(const compilation *job, const spec *type)
 {
-    return suits_slabs(&cuda_state(job->kernel)->target, type);
+    return slabs_suit(&cuda_state(job->kernel)->target, type);
 }
 
 static fpjit_status writes_slabs(int index, const spec *type, bool *writes, fpjit_error *error)
 {
     gpu *found = NULL;
     TRY(gpu_open(index, &found, error));
-    *writes = suits_slabs(&found->target, type);
+    *writes = slabs_suit(&found->target, type);
     return FPJIT_OK;
 }
 

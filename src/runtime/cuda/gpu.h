@@ -69,6 +69,7 @@ struct gpu_module {
     gpu *device;
     CUmodule handle;
     CUdeviceptr zeros; /* If it has a product: they stand in for the planes that K = 0 empties. */
+    uint64_t mark;     /* For the counters of stripes. */
     atomic_bool was_captured; /* Into a graph, which may run it at any later time. */
     gpu_module *next_retired;
     CUfunction steps[];
@@ -83,6 +84,7 @@ void module_retire(gpu_module *module);
 typedef struct cuda_kernel {
     cuda_target target;
     gpu *gpu; /* NULL if the code is only to be shown. */
+    int multiprocessors; /* That it spreads over. */
     const struct nvrtc *nvrtc;
     cuda_program program;
     gpu_module *module;

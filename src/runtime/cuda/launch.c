@@ -1,6 +1,7 @@
 /* Puts a run on the caller's stream. Nothing here allocates, loads or waits, so it can be captured.
  *
- * The workspace holds the stored values, each with its copies for all members of a batch. */
+ * The workspace holds the stored values, each with its copies for all members of a batch, and then
+ * the counters and totals of a narrow product's stripes. */
 #include "base/numbers.h"
 #include "codegen/cuda/mma.h"
 #include "runtime/cuda/gpu.h"
@@ -15,13 +16,14 @@ typedef struct launcher {
     const pass_list *passes;
     const cuda_driver *driver;
     CUstream stream;
-    uintptr_t workspace;
+    uintptr_t workspace, stripes;
     int64_t starts[MOST_STORAGES + 1]; /* Of each stored value, and then their end. */
 } launcher;
 
 /* The kernel's argument ends with the run's words, straight after the planes that it has. */
 typedef struct launch {
     unsigned grid[3];
+    launch_stripes stripes;
     launch_sizes sizes;
     launch_plane planes[MOST_STEP_PLANES];
     uint32_t room_for_words[MOST_WORDS];
@@ -38,9 +40,52 @@ typedef struct tensor_maps {
     uint32_t is_mapped[2];
 } tensor_maps;
 
+static const mma_layout *layout_of(const cuda_step *step)
+{
+    return step->gemm && step->gemm->mma ? &step->gemm->mma->layout : NULL;
+}
+
 static int64_t depth_of(const cuda_step *step, const extent *shapes)
 {
     return step->gemm ? frame_shape(&step->terms, shapes).columns : 0;
+}
+
+/* The work of a tensor-core skeleton: tiles of the result, and of K. */
+static extent count_tiles(const cuda_step *step, const extent *shapes)
+{
+    extent tile = {step->schedule.region.rows * layout_of(step)->slices, step->schedule.region.columns};
+    extent tiles = extent_grid(frame_shape(&step->frame, shapes), tile);
+    return (extent){saturating_multiply(tiles.rows, tiles.columns), max64(1, divide_up(depth_of(step, shapes), layout_of(step)->depth))};
+}
+
+/* At most. It is 0 if each thread block takes one whole tile, as in a batch, whose members fill the GPU. */
+static int64_t count_stripes(const fpjit_kernel *kernel, const cuda_step *step, const extent *shapes)
+{
+    const mma_layout *made = layout_of(step);
+    if (!made || made->shape.split == 1 || kernel->takes_batches)
+        return 0;
+    const cuda_kernel *own = cuda_state(kernel);
+    extent tiles = count_tiles(step, shapes);
+    return min64(saturating_multiply(tiles.rows, min64(made->shape.split, tiles.columns)),
+                 (int64_t)own->multiprocessors * mma_resident_blocks(made, step->shared_bytes, &own->target));
+}
+
+static int64_t counter_bytes(int64_t stripes)
+{
+    return round_up(stripes * (int64_t)sizeof(uint64_t), WORKSPACE_ALIGNMENT);
+}
+
+static int64_t stripe_bytes(const fpjit_kernel *kernel, const extent *shapes)
+{
+    const cuda_program *program = &cuda_state(kernel)->program;
+    int64_t most = 0;
+    for (const cuda_step *step = program->steps; step < program->steps + program->step_count; step++) {
+        const mma_layout *made = layout_of(step);
+        int64_t stripes = count_stripes(kernel, step, shapes);
+        if (stripes)
+            most = max64(most, counter_bytes(stripes) + 2 * stripes * made->shape.tile.rows * made->pitch * made->numerics.total_bits / 8);
+    }
+    return most;
 }
 
 /* With `starts` NULL, it only measures. */
@@ -64,7 +109,7 @@ static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *sha
 
 workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes, int64_t members)
 {
-    int64_t used = place_stored_values(kernel, shapes, members, NULL);
+    int64_t used = saturating_add(place_stored_values(kernel, shapes, members, NULL), stripe_bytes(kernel, shapes));
     /* The last line lets the start be aligned. */
     return (workspace_needs){used ? saturating_add(used, WORKSPACE_ALIGNMENT) : 0};
 }
@@ -132,6 +177,26 @@ static bool can_join_rows(const cuda_step *step, extent shape, const launch_plan
     return true;
 }
 
+static fpjit_status refuse_grid(fpjit_error *error)
+{
+    return FAIL(error, FPJIT_ERROR_SHAPE, "these shapes need more thread blocks than a GPU can launch");
+}
+
+static fpjit_status describe_tiles(const launcher *l, const cuda_step *step, launch *made, fpjit_error *error)
+{
+    const fpjit_kernel *kernel = l->run->kernel;
+    extent tiles = count_tiles(step, l->run->shapes);
+    mma_skeleton kind = layout_of(step)->shape.kind;
+    int64_t all = saturating_multiply(tiles.rows, tiles.columns), stripes = count_stripes(kernel, step, l->run->shapes);
+    if (max64(tiles.columns, kind == MMA_NARROW ? all : tiles.rows) > INT32_MAX)
+        return refuse_grid(error);
+    int64_t length = stripes ? divide_up(all, stripes) : tiles.columns;
+    made->stripes = (launch_stripes){l->stripes, l->stripes + (uint64_t)counter_bytes(stripes), cuda_state(kernel)->module->mark, (uint32_t)length};
+    made->grid[0] = (unsigned)(kind == MMA_WARPGROUPS ? min64(tiles.rows, cuda_state(kernel)->multiprocessors) : divide_up(all, length));
+    made->grid[1] = made->grid[2] = 1;
+    return FPJIT_OK;
+}
+
 static fpjit_status describe_launch(const launcher *l, const cuda_step *step, launch *made,
                                     fpjit_error *error)
 {
@@ -155,12 +220,13 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
         made->planes[i].strides = (extent){strides.rows / 8, strides.columns / 8};
     }
 
+    if (layout_of(step))
+        return describe_tiles(l, step, made, error);
     extent regions = extent_grid(made->sizes.shape, step->schedule.region);
     regions.rows += made->sizes.tail_columns > 0;
     int64_t layers = max64(1, divide_up(regions.rows, LONGEST_GRID_SIDE));
     if (regions.columns > INT32_MAX || layers > LONGEST_GRID_SIDE)
-        return FAIL(error, FPJIT_ERROR_SHAPE,
-                    "these shapes need more thread blocks than a GPU can launch");
+        return refuse_grid(error);
     made->grid[0] = count ? (unsigned)regions.columns : 0;
     made->grid[1] = (unsigned)divide_up(regions.rows, layers);
     made->grid[2] = (unsigned)layers;
@@ -173,7 +239,7 @@ static fpjit_status map_operands(const launcher *l, const cuda_step *step, const
 {
     const cuda_driver *driver = l->driver;
     const mma_gemm *gemm = step->gemm ? step->gemm->mma : NULL;
-    if (!gemm || !mma_skeletons[gemm->layout.shape.kind].takes_tensor_maps)
+    if (!gemm || gemm->layout.shape.kind != MMA_WARPGROUPS)
         return FPJIT_OK;
     *maps = (tensor_maps){0};
     int64_t bytes = gemm->layout.numerics.bits / 8, depth = made->sizes.depth;
@@ -207,13 +273,13 @@ static fpjit_status launch_grid(const launcher *l, int index, const launch *made
     const cuda_kernel *own = cuda_state(l->run->kernel);
     const cuda_step *step = &own->program.steps[index];
     return DRIVER_CALL(l->driver, error, cuLaunchKernel, own->module->steps[index], made->grid[0],
-                       made->grid[1], made->grid[2] * members, (unsigned)step->schedule.threads, 1,
+                       made->grid[1], made->grid[2] * members, (unsigned)step_threads(step), 1,
                        1, (unsigned)step->shared_bytes, l->stream, arguments, NULL);
 }
 
 /* It is not inlined, so that only batches need its stack. */
 __attribute__((noinline)) static fpjit_status
-launch_members_of(const launcher *l, int index, launch *made, tensor_maps *maps, fpjit_error *error)
+launch_members_of(const launcher *l, int index, launch *made, void *last, fpjit_error *error)
 {
     const cuda_step *step = &cuda_state(l->run->kernel)->program.steps[index];
     launch_batch batch;
@@ -224,7 +290,7 @@ launch_members_of(const launcher *l, int index, launch *made, tensor_maps *maps,
     for (int64_t first = 0; first < count; first += most) {
         batch.members = (launch_members){(uint32_t)first, made->grid[2], l->run->draws};
         TRY(launch_grid(l, index, made, (unsigned)min64(most, count - first),
-                        (void *[]){&made->sizes, &batch, maps}, error));
+                        (void *[]){&made->sizes, &batch, last}, error));
     }
     return FPJIT_OK;
 }
@@ -241,9 +307,10 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
            l->run->words, sizeof l->run->words);
     tensor_maps maps;
     TRY(map_operands(l, step, made, &maps, error));
+    void *last = layout_of(step) && layout_of(step)->shape.kind == MMA_NARROW ? (void *)&made->stripes : &maps;
     return kernel->takes_batches
-               ? launch_members_of(l, index, made, &maps, error)
-               : launch_grid(l, index, made, 1, (void *[]){&made->sizes, &maps}, error);
+               ? launch_members_of(l, index, made, last, error)
+               : launch_grid(l, index, made, 1, (void *[]){&made->sizes, last}, error);
 }
 
 static fpjit_status clear_workspace(const launcher *l, fpjit_error *error)
@@ -313,6 +380,6 @@ fpjit_status launch_run(const bound_run *run, fpjit_error *error)
     l.driver = device->driver;
     l.stream = run->arguments.stream;
     l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, WORKSPACE_ALIGNMENT);
-    place_stored_values(run->kernel, run->shapes, run->batch.count, l.starts);
+    l.stripes = l.workspace + (uintptr_t)place_stored_values(run->kernel, run->shapes, run->batch.count, l.starts);
     RETURN_ON_GPU(device, launch_all(&l, error), error);
 }

@@ -1,6 +1,7 @@
 /* Loaded cubins. The driver does not promise that unloading waits for a module's kernels, and
  * waiting would break a capture. So modules are retired, and unloaded many at a time by a later
  * load, which is slow anyway. */
+#include "base/numbers.h"
 #include "runtime/cuda/gpu.h"
 
 #include "os/process.h"
@@ -84,6 +85,8 @@ fpjit_status module_load(gpu *device, const cuda_program *program, const void *c
     if (!made)
         return FAIL_MEMORY(error);
     made->device = device;
+    /* No kernel that was cut short, in any process, can have left this one in memory. */
+    made->mark = DIGEST_EXTEND_BY((digest){0}, (int64_t)bits_of_double(monotonic_seconds()), (intptr_t)made).low << 8 | 1U << 8;
     visit v;
     fpjit_status status = visit_begin(device, &v, error);
     if (status == FPJIT_OK)

@@ -9,6 +9,7 @@
 /* NVRTC would otherwise fuse a * b + c, and round once where the CPU rounds twice. */
 #define OPTIONS(X)       \
     X("--std=c++17")     \
+    X("-default-device") \
     X("--fmad=false")    \
     X("--ftz=false")     \
     X("--prec-div=true") \
@@ -65,10 +66,11 @@ static fpjit_status compile_once(const nvrtc *compiler, const char *source,
 {
     char architecture[64];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", target->name);
-    /* From 12.9 on, NVRTC would start the driver to keep a cache of its own. */
+    /* From 12.4 on, NVRTC can leave out declarations that no kernel needs. From 12.9 on, it would
+     * start the driver to keep a cache of its own. */
     const char *options[] = {architecture, any_registers ? "-DANY_REGISTERS" : "-UANY_REGISTERS",
-                             OPTIONS(AS_ITEM) "--no-cache"};
-    int count = (int)COUNT_OF(options) - (nvrtc_number(compiler) < 1209);
+                             OPTIONS(AS_ITEM) "--minimal", "--no-cache"};
+    int count = (int)COUNT_OF(options) - (nvrtc_number(compiler) < 1209) - (nvrtc_number(compiler) < 1204);
 
     nvrtcProgram program = NULL;
     object_code log = {0};

@@ -1,6 +1,6 @@
 /* One small product on a skeleton, and again on the tiled kernel. Its values are small integers and
  * its scales 1 or 2, so every order of summation gives the same numbers. One operand is copied and
- * the other decoded, the shape is ragged, and the pipeline goes round more than once. */
+ * the other decoded, the shape is ragged, the pipeline goes round more than once, and thread blocks take several tiles or share one. */
 #include "runtime/cuda/probe.h"
 
 #include "base/numbers.h"
@@ -16,7 +16,7 @@
 enum { ROWS = 136, COLUMNS = 96, DEPTH = 400, A = 0, B = 1, RESULT = 2 };
 
 typedef struct probe_case {
-    const char *a, *b, *accumulator;
+    const char *schedule, *a, *b, *accumulator;
     bool has_b_by_rows; /* B is stored K x N. */
 } probe_case;
 
@@ -29,21 +29,29 @@ typedef struct probe {
     fpjit_prepacked *prepacked;
 } probe;
 
-static probe_case case_for(mma_skeleton kind, mma_type type)
+static probe_case case_for(const mma_layout *wanted)
 {
-    switch (type) {
+    static const char *const schedules[] = {[MMA_SYNC] = "mma:tile=64x64,stages=3",
+                                            [MMA_NARROW] = "narrow:tile=64x64,stages=2,split=2",
+                                            [MMA_WARPGROUPS] = "wgmma:tile=128x128,stages=3"};
+    mma_skeleton kind = wanted->shape.kind;
+    bool has_fragments = mma_has_x_in_registers(wanted);
+    const char *schedule = has_fragments ? schedules[kind] : "wgmma:tile=128x64,stages=3";
+    switch (wanted->numerics.sides[GEMM_A].type) {
     case MMA_F16:
-        return (probe_case){"f16", "e4m3:block=32"};
+        return (probe_case){schedule, "f16", "e4m3:block=32", NULL, !has_fragments};
     case MMA_BF16:
-        return (probe_case){"bf16", "mxfp4", NULL, kind == MMA_SYNC};
+        return (probe_case){schedule, "bf16", "mxfp4", NULL, kind == MMA_SYNC || !has_fragments};
     case MMA_E4M3:
     case MMA_E5M2:
-        return (probe_case){"e4m3:block=128", "e5m2", "fast"};
+        return (probe_case){schedule, "e4m3:block=128", "e5m2", "fast"};
     case MMA_S8:
     case MMA_U8:
         break;
     }
-    return (probe_case){"int8", kind == MMA_SYNC ? "uint4:block=32,rule=minmax" : "uint4:block=32"};
+    if (kind == MMA_WARPGROUPS && has_fragments)
+        return (probe_case){schedule, "int8:block=row,rule=minmax", "int8:block=row,rule=minmax"};
+    return (probe_case){schedule, "int8", kind == MMA_SYNC ? "uint4:block=32,rule=minmax" : "uint4:block=32"};
 }
 
 static void fill_plane(fpjit_tensor *t, part which, uint64_t seed)
@@ -134,7 +142,7 @@ static fpjit_status launch(probe *p, const char *schedule, const fpjit_tensor *b
     TRY(request_of(p, schedule, inputs, result, &job, error));
     TRY(kernel_compile(job, p->device, &kernel, error));
     fpjit_status status =
-        fpjit_run(kernel, &(fpjit_arguments){sizeof(fpjit_arguments), inputs, result, 2, 1}, error);
+        fpjit_call(p->context, kernel, &(fpjit_arguments){sizeof(fpjit_arguments), inputs, result, 2, 1}, error);
     fpjit_kernel_free(kernel);
     return status;
 }
@@ -152,21 +160,21 @@ static bool results_differ(const probe *p, fpjit_error *reason)
     return false;
 }
 
-static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *has_failed,
+static fpjit_status compare(probe *p, const mma_layout *wanted, bool *has_failed,
                             fpjit_error *error)
 {
-    TRY(describe(p, case_for(kind, type), error));
+    TRY(describe(p, case_for(wanted), error));
     for (int port = A; port <= RESULT; port++)
         TRY(fill_port(p, port, error));
     fpjit_tensor b = p->there[B];
     TRY(launch(p, "tiled", &b, error));
     TRY(fpjit_tensor_clone(the_host, &p->found[0], sizeof p->found[0], &p->there[RESULT], NULL,
                            error));
-    if (kind == MMA_NARROW) {
+    if (wanted->shape.kind == MMA_NARROW) {
         TRY(fpjit_prepack(p->context, &b, NULL, &p->prepacked, error));
         TRY(fpjit_prepacked_tensor(p->prepacked, &b, sizeof b, error));
     }
-    TRY(launch(p, mma_skeletons[kind].probe_schedule, &b, error));
+    TRY(launch(p, case_for(wanted).schedule, &b, error));
     /* A kernel's fault stays with its context, as no passing trouble does. */
     fpjit_status status = fpjit_synchronize(p->device, NULL, error);
     *has_failed = status != FPJIT_OK && fpjit_synchronize(p->device, NULL, NULL) != FPJIT_OK;
@@ -177,12 +185,11 @@ static fpjit_status compare(probe *p, mma_skeleton kind, mma_type type, bool *ha
     return *has_failed ? FPJIT_ERROR_DEVICE : FPJIT_OK;
 }
 
-fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, mma_skeleton kind,
-                            mma_type type, bool *has_failed, fpjit_error *error)
+fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, const mma_layout *wanted, bool *has_failed, fpjit_error *error)
 {
     probe p = {context, device};
     *has_failed = false;
-    fpjit_status status = compare(&p, kind, type, has_failed, error);
+    fpjit_status status = compare(&p, wanted, has_failed, error);
     probe_free(&p);
     return status;
 }
@@ -192,14 +199,14 @@ static fpjit_status export_probe(probe *p, const char *target, const mma_layout 
 {
     mma_skeleton kind = wanted->shape.kind;
     compilation job;
-    TRY(describe(p, case_for(kind, wanted->numerics.sides[GEMM_A].type), error));
+    TRY(describe(p, case_for(wanted), error));
     TRY(request_of(p, "tiled", p->at_home, &p->at_home[RESULT], &job, error));
     TRY(export_job(job, target, error));
     if (kind == MMA_NARROW) {
         TRY(export_prepacking(p->context, target, &p->specs[B]->value, false, true, error));
         p->at_home[B].codes.layout = FPJIT_LAYOUT_PREPACKED;
     }
-    TRY(request_of(p, mma_skeletons[kind].probe_schedule, p->at_home, &p->at_home[RESULT], &job,
+    TRY(request_of(p, case_for(wanted).schedule, p->at_home, &p->at_home[RESULT], &job,
                    error));
     return export_job(job, target, error);
 }

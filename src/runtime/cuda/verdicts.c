@@ -1,6 +1,5 @@
 /* What the probes found: a bit for each variant, kept with the GPU and in the disk cache. */
 #include "codegen/cuda/mma.h"
-#include "codegen/cuda/templates.h"
 #include "runtime/bundle.h"
 #include "runtime/context.h"
 #include "runtime/cuda/gpu.h"
@@ -23,13 +22,10 @@ static digest key_of(const fpjit_context *context, const gpu *device)
     digest_text of_bundle =
         digest_spell(context->bundle ? context->bundle->header.checksum : (digest){0});
     const char *const parts[] = {"verdicts",
-                                 FPJIT_VERSION,
+                                 source_fingerprint,
                                  device->name,
                                  device->target.name,
-                                 compiler ? compiler->version : of_bundle.digits,
-                                 MMA_TEMPLATES,
-                                 template_mma,
-                                 template_wgmma};
+                                 compiler ? compiler->version : of_bundle.digits};
     digest key = {(uint64_t)device->driver->version};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         key = digest_extend_string(key, parts[i]);
@@ -93,7 +89,7 @@ static fpjit_status require_variant(fpjit_context *context, const fpjit_kernel *
         return FAIL(error, FPJIT_ERROR_DEVICE, "%s on %s failed its check against tiled on %s",
                     name, mma_types[type].word, device->name);
     fpjit_status status =
-        probe_skeleton(context, kernel->device, wanted->shape.kind, type, &has_failed, error);
+        probe_skeleton(context, kernel->device, wanted, &has_failed, error);
     if (status != FPJIT_OK && !has_failed) {
         error_prefix(error, "checking %s against tiled", name);
         return status;

@@ -88,6 +88,7 @@ uint8_t *access_memory(const warp *w, const instruction *in, int lane, uint64_t 
                     : NULL;
     else {
         place = device_bytes(b->module->gpu, address, bytes);
+        b->warps[w->first_thread / LANES].unfenced_lanes |= (uint32_t)(kind == WRITES) << lane;
         *(kind == READS ? &b->traffic->read : &b->traffic->written) += bytes;
     }
     if (!place || (address & (bytes - 1)))
@@ -95,7 +96,36 @@ uint8_t *access_memory(const warp *w, const instruction *in, int lane, uint64_t 
               place ? "misaligned" : "out of bounds");
     if (window == SHARED_WINDOW)
         check_shared(w, in, lane, offset, bytes, kind);
+    if (window == SHARED_WINDOW && b->traffic->counts_conflicts && bytes <= 16) {
+        w->block->touching_lanes |= 1U << lane;
+        w->block->touched[lane] = (uint32_t)offset;
+        w->block->touched_bytes = (uint32_t)max64((int64_t)bytes, 4);
+    }
     return place;
+}
+
+/* Lanes go 128 bytes at a time, and then each bank serves one address in a turn. */
+void count_conflicts(thread_block *b)
+{
+    int together = (int)(128 / b->touched_bytes);
+    for (int first = 0; first < LANES; first += together) {
+        int turns[LANES] = {0}, most = 1;
+        for (int lane = first; lane < first + together; lane++) {
+            bool is_new = b->touching_lanes >> lane & 1;
+            for (int other = first; other < lane; other++)
+                is_new = is_new && !(b->touching_lanes >> other & 1 && b->touched[other] / 4 == b->touched[lane] / 4);
+            turns[b->touched[lane] / 4 % LANES] += is_new;
+            most = (int)max64(most, turns[b->touched[lane] / 4 % LANES]);
+        }
+        b->traffic->conflicts += (size_t)most - 1;
+    }
+    b->touching_lanes = 0;
+}
+
+void run_device_fence(warp *w, const instruction *in)
+{
+    (void)in;
+    w->unfenced_lanes &= ~w->active;
 }
 
 static inline uint8_t *locate(const warp *w, const instruction *in, int lane, size_t bytes,
@@ -190,9 +220,30 @@ void run_st(warp *w, const instruction *in)
     }
 }
 
+/* This is how a thread block tells others of its stores. */
+static void compare_and_swap(warp *w, const instruction *in, size_t bytes)
+{
+    for (unsigned i = 0; i < w->block->launch->threads / LANES; i++)
+        if (w->block->warps[i].unfenced_lanes)
+            fault(w, in, 0, "no fence follows a store to device memory by warp %u", i);
+    FOR_ACTIVE_LANES(w)
+    {
+        uint8_t *place = locate(w, in, lane, bytes, UPDATES);
+        uint64_t old = 0;
+        copy_small(&old, place, bytes);
+        if (old == extended(in->type, input(w, in, 1)[lane]))
+            copy_small(place, &input(w, in, 2)[lane], bytes);
+        w->registers[in->outputs[0]].of[lane] = old;
+    }
+}
+
 void run_atom(warp *w, const instruction *in)
 {
     size_t bytes = (size_t)in->type->bits / 8;
+    if (in->flags & FLAG(CAS)) {
+        compare_and_swap(w, in, bytes);
+        return;
+    }
     bool adds = (in->flags & FLAG(ADD)) && in->type->class == FLOAT && bytes == sizeof(double);
     if (!adds && (in->type->class != UNSIGNED || !(in->flags & (FLAG(MAX) | FLAG(OR)))))
         fault(w, in, 0, "only unsigned maxima, ors and sums of f64 are known");

@@ -170,6 +170,33 @@ void run_max(warp *w, const instruction *in)
             bits_of_double(extreme(double_of_bits(a), double_of_bits(b), true)));
 }
 
+#define ON_HALVES(choose) \
+    EACH(choose((uint16_t)a, (uint16_t)b) | choose((uint16_t)(a >> 16), (uint16_t)(b >> 16)) << 16)
+
+void run_min_halves(warp *w, const instruction *in)
+{
+    ON_HALVES(min64);
+}
+
+void run_max_halves(warp *w, const instruction *in)
+{
+    ON_HALVES(max64);
+}
+
+static uint64_t dot_of_bytes(const instruction *in, uint64_t a, uint64_t b)
+{
+    const ptx_type left = {.class = in->type->class, .bits = 8}, right = {.class = in->source_type->class, .bits = 8};
+    uint64_t sum = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += extended(&left, a >> shift) * extended(&right, b >> shift);
+    return sum;
+}
+
+void run_dp4a(warp *w, const instruction *in)
+{
+    EACH(c + dot_of_bytes(in, a, b));
+}
+
 /* Counts past the width are clamped to it. */
 static inline uint64_t shifted_right(const ptx_type *type, uint64_t a, uint64_t count)
 {

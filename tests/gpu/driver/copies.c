@@ -22,7 +22,7 @@ void run_cp_async(warp *w, const instruction *in)
             fault(w, in, lane, "the source is %s", from % bytes ? "misaligned" : "out of bounds");
         access_await(w, in, lane, to, bytes);
         *LIST_ADD(w->queues->copies) = (thread_copy){
-            source, to, w->copy_groups[lane], (uint8_t)lane, (uint8_t)bytes, (uint8_t)source_bytes};
+            source, to, w->copy_groups[lane], ++w->block->serial, (uint8_t)lane, (uint8_t)bytes, (uint8_t)source_bytes};
     }
 }
 
@@ -40,13 +40,13 @@ void run_cp_commit(warp *w, const instruction *in)
     w->copy_groups[lane]++;
 }
 
-void run_cp_wait(warp *w, const instruction *in)
+/* Those of these lanes that are in a group before the newest so many, or began by that serial. */
+static void land_copies(warp *w, uint32_t of_lanes, uint32_t newest, uint32_t serial)
 {
-    uint32_t newest = (uint32_t)input(w, in, 0)[0];
     size_t kept = 0;
     for (size_t i = 0; i < w->queues->copies.count; i++) {
         thread_copy copy = w->queues->copies.items[i];
-        if (!(w->active >> copy.lane & 1) || w->copy_groups[copy.lane] - copy.group <= newest) {
+        if (!(of_lanes >> copy.lane & 1) || (w->copy_groups[copy.lane] - copy.group <= newest && copy.serial > serial)) {
             w->queues->copies.items[kept++] = copy;
             continue;
         }
@@ -56,6 +56,11 @@ void run_cp_wait(warp *w, const instruction *in)
         access_land(w->block, copy.to, copy.bytes, w->first_thread + copy.lane);
     }
     w->queues->copies.count = kept;
+}
+
+void run_cp_wait(warp *w, const instruction *in)
+{
+    land_copies(w, w->active, (uint32_t)input(w, in, 0)[0], 0);
 }
 
 /* ---- mbarrier ---- */
@@ -105,6 +110,27 @@ void run_mbarrier_arrive(warp *w, const instruction *in)
         m->bytes += in->input_count > 1 ? (uint32_t)input(w, in, 1)[lane] : 0;
         end_phase_if_due(w->block, m);
     }
+}
+
+void run_cp_arrive(warp *w, const instruction *in)
+{
+    int lane = __builtin_ctz(w->active);
+    *LIST_ADD(w->block->queues->arrivals) = (late_arrival){
+        w, mbarrier_at(w, in, lane, input(w, in, 0)[lane] + (uint64_t)in->offset), w->active, w->block->serial};
+}
+
+bool late_arrival_land(thread_block *b)
+{
+    if (!b->queues->arrivals.count)
+        return false;
+    late_arrival *all = b->queues->arrivals.items, late = all[0];
+    memmove(all, all + 1, --b->queues->arrivals.count * sizeof *all);
+    land_copies(late.by, late.lanes, UINT32_MAX, late.serial);
+    late.barrier->pending -= __builtin_popcount(late.lanes);
+    if (late.barrier->pending < 0)
+        trap_spring(b->trap, "more arrivals than the mbarrier expects");
+    end_phase_if_due(b, late.barrier);
+    return true;
 }
 
 /* It asks whether the phase of that parity is over: the one before the first counts as over. */
@@ -204,6 +230,7 @@ bool tensor_copy_land(thread_block *b)
     for (uint32_t row = 0; row < copy.map.box[1]; row++)
         copy_row(b, &copy, row);
     access_land(b, copy.to, bytes, -1);
+    b->traffic->mapped += bytes;
     copy.barrier->bytes -= (int64_t)bytes;
     end_phase_if_due(b, copy.barrier);
     return true;

@@ -110,7 +110,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     const int known[][2] = {
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, contexts[device].capability / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, contexts[device].capability % 10},
-        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 1},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},
         {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, L2_BYTES},
         {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, !getenv("TEST_DRIVER_NO_POOLS")}};
     for (size_t i = 0; i < COUNT_OF(known); i++) {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #define ACCESS (SPACE_FLAGS | FLAG(VOLATILE) | FLAG(V2) | FLAG(V4))
-#define UPDATES (SPACE_FLAGS | FLAG(MAX) | FLAG(ADD) | FLAG(OR))
+#define UPDATES (SPACE_FLAGS | FLAG(MAX) | FLAG(ADD) | FLAG(OR) | FLAG(CAS))
 #define HALVES (FLAG(LO) | FLAG(HI) | FLAG(WIDE))
 #define COMPARISONS (2 * FLAG(UNORDERED) - FLAG(EQ))
 
@@ -33,6 +33,9 @@ static const form forms[] = {
     {"neg", run_neg},
     {"abs", run_abs},
     {"copysign", run_copysign},
+    FIXED("min.u16x2", run_min_halves, STRAIGHT, false, 90),
+    FIXED("max.u16x2", run_max_halves, STRAIGHT, false, 90),
+    {"dp4a", run_dp4a, .most_types = 2},
     {"min", run_min},
     {"max", run_max},
     {"and", run_and},
@@ -61,6 +64,7 @@ static const form forms[] = {
     {"mma.sync.aligned", run_mma, ALIGNED, .most_types = 4, .least_capability = 80},
     FIXED("cp.async.ca.shared.global", run_cp_async, STRAIGHT, true, 80),
     FIXED("cp.async.cg.shared.global", run_cp_async_past_l1, STRAIGHT, true, 80),
+    FIXED("cp.async.mbarrier.arrive.noinc.shared::cta.b64", run_cp_arrive, STRAIGHT, true, 80),
     FIXED("cp.async.commit_group", run_cp_commit, STRAIGHT, true, 80),
     FIXED("cp.async.wait_group", run_cp_wait, STRAIGHT, true, 80),
     FIXED("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes",
@@ -74,6 +78,12 @@ static const form forms[] = {
     FIXED("wgmma.commit_group.sync.aligned", run_wgmma_commit, ALIGNED, true, 90),
     FIXED("wgmma.wait_group.sync.aligned", run_wgmma_wait, ALIGNED, true, 90),
     {"wgmma.mma_async.sync.aligned", run_wgmma, ALIGNED, .most_types = 3, .least_capability = 90},
+    FIXED("setmaxnreg.inc.sync.aligned.u32", run_setmaxnreg, ALIGNED, true, 90),
+    FIXED("setmaxnreg.dec.sync.aligned.u32", run_setmaxnreg, ALIGNED, true, 90),
+    FIXED("barrier.sync.aligned", run_named_barrier, ALIGNED, true, 70),
+    FIXED("membar.gl", run_device_fence, STRAIGHT, true, 70),
+    FIXED("fence.sc.gpu", run_device_fence, STRAIGHT, true, 70),
+    FIXED("pmevent", run_event, STRAIGHT, true, 70),
     FIXED("bar.warp.sync", run_nothing, COLLECTIVE, true, 70),
     FIXED("trap", run_trap, STRAIGHT, true, 70),
     {"bar", NULL, BARRIER, true, FLAG(SYNC)},

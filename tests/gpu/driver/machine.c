@@ -44,6 +44,42 @@ void run_trap(warp *w, const instruction *in)
     fault(w, in, __builtin_ctz(w->active), "the kernel trapped");
 }
 
+void run_event(warp *w, const instruction *in)
+{
+    (void)in;
+    w->block->traffic->events++;
+}
+
+/* Only one is known, beside the barrier of the whole block. */
+void run_named_barrier(warp *w, const instruction *in)
+{
+    thread_block *b = w->block;
+    if (in->input_count != 2 || input(w, in, 0)[0] != 1)
+        fault(w, in, 0, "only barrier 1 is known, with a count of threads");
+    if (!w->awaited_phase) {
+        access_publish_fences(w);
+        w->awaited_phase = b->named_phase + 1;
+        b->named_arrivals = (b->named_arrivals + LANES) % (int)input(w, in, 1)[0];
+        b->named_phase += !b->named_arrivals;
+        b->epoch += !b->named_arrivals;
+    }
+    w->is_asleep = b->named_phase < w->awaited_phase;
+    w->awaited_phase = w->is_asleep ? w->awaited_phase : 0;
+}
+
+/* A kernel starts with all the registers that its threads may have. A warp that wants more sleeps
+ * until others have given them up. */
+void run_setmaxnreg(warp *w, const instruction *in)
+{
+    thread_block *b = w->block;
+    int wanted = (int)input(w, in, 0)[0], more = wanted - (int)round_down(65536 / b->launch->threads, 8);
+    if (wanted % 8 != 0 || wanted < 24 || wanted > 256 || (strstr(in->text, ".inc") ? more < 0 : more > 0))
+        fault(w, in, 0, "a warp cannot go to %d registers that way", wanted);
+    w->is_asleep = more > b->spare_registers;
+    b->spare_registers -= w->is_asleep ? 0 : more;
+    b->epoch += more < 0;
+}
+
 static void add_strand(warp *w, strand made)
 {
     if (!made.lanes)
@@ -137,6 +173,8 @@ static bool run_strand(warp *w, strand s, int limit)
         }
         if (in->execute) {
             in->execute(w, in);
+            if (w->block->touching_lanes)
+                count_conflicts(w->block);
             if (w->is_asleep)
                 break;
             continue;
@@ -164,7 +202,7 @@ static void run_warp(warp *w)
     }
 }
 
-/* A copy by a tensor map lands only when no warp can go on without it. If there is none, waits time
+/* A copy that reports to an mbarrier lands only when no warp can go on without it. If there is none, waits time
  * out for a while, as they would on a GPU. */
 static void run_to_barrier(thread_block *b, warp *warps, int count)
 {
@@ -178,11 +216,11 @@ static void run_to_barrier(thread_block *b, warp *warps, int count)
         }
         if (!sleeper)
             return;
-        if (b->epoch != epoch || tensor_copy_land(b))
+        if (b->epoch != epoch || tensor_copy_land(b) || late_arrival_land(b))
             continue;
         if (++b->timeouts > MOST_TIMEOUTS)
             fault(sleeper, &b->module->code[sleeper->strands[0].next], 0,
-                  "a deadlock: the mbarrier's phase never ends");
+                  "a deadlock: the wait never ends");
         for (int i = 0; i < count; i++)
             warps[i].has_polled = false;
     }
@@ -201,6 +239,8 @@ static void start_warp(warp *w, const uint64_t position[3])
     w->alive = EVERY_LANE;
     w->strands[0] = (strand){launch->function->start, EVERY_LANE};
     w->strand_count = 1;
+    w->awaited_phase = 0;
+    w->unfenced_lanes = 0;
     w->is_at_barrier = w->has_polled = w->may_start_wgmma = w->has_open_wgmma = false;
     w->queues = &w->block->queues->warps[w->first_thread / LANES];
     w->queues->copies.count = w->queues->accumulators.count = w->queues->pinned.count = 0;
@@ -214,8 +254,9 @@ static void run_block(thread_block *b, warp *warps, int count, uint64_t number)
     memset(b->shadows, 0, (launch->shared_bytes / 4 + 1) * sizeof *b->shadows);
     for (int i = 0; i < count; i++)
         start_warp(&warps[i], position);
-    b->mbarrier_count = 0;
-    b->queues->copies.count = 0;
+    b->warps = warps;
+    b->mbarrier_count = b->named_arrivals = b->spare_registers = 0;
+    b->queues->copies.count = b->queues->arrivals.count = 0;
     for (b->epoch = 1; warps[0].alive; b->epoch++) {
         run_to_barrier(b, warps, count);
         for (int i = 0; i < count; i++) {

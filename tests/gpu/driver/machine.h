@@ -21,9 +21,13 @@ typedef struct kernel_launch {
     bool is_reversed; /* Blocks and warps then run from last to first. */
 } kernel_launch;
 
-/* Bytes of device memory that instructions touched. */
+/* The first two are bytes of device memory that instructions touched. */
 typedef struct memory_traffic {
     size_t read, written;
+    bool counts_conflicts;
+    /* The extra turns that banks of shared memory took, the bytes that tensor maps brought there,
+     * and the events of rare paths. */
+    size_t conflicts, mapped, events;
 } memory_traffic;
 
 /* Returns false, with the trap's message set, if the kernel faults. */
@@ -80,9 +84,16 @@ typedef struct tensor_copy {
 
 typedef struct thread_copy {
     const uint8_t *from;
-    uint32_t to, group;
+    uint32_t to, group, serial;
     uint8_t lane, bytes, source_bytes;
 } thread_copy;
+
+/* Of some lanes, once the copies that their warp began before it have landed. */
+typedef struct late_arrival {
+    warp *by;
+    mbarrier *barrier;
+    uint32_t lanes, serial;
+} late_arrival;
 
 /* An accumulator of a wgmma, until its warp has waited. */
 typedef struct held_register {
@@ -99,6 +110,7 @@ typedef struct warp_queues {
 
 typedef struct block_queues {
     LIST_OF(tensor_copy) copies;
+    LIST_OF(late_arrival) arrivals;
     warp_queues warps[MOST_WARPS];
 } block_queues;
 
@@ -111,9 +123,14 @@ typedef struct thread_block {
     shadow *shadows;
     uint32_t epoch; /* Advances at each barrier, and with each phase of an mbarrier. */
     block_queues *queues;
+    warp *warps;
     mbarrier mbarriers[MOST_MBARRIERS];
     int mbarrier_count, timeouts;
     memory_traffic *traffic;
+    uint32_t serial; /* Of the last copy by a thread. */
+    int named_arrivals, named_phase, spare_registers;
+    /* What the instruction under way has touched of shared memory. */
+    uint32_t touching_lanes, touched[LANES], touched_bytes;
     /* For each thread: its proxy fences, and those that it has told others of at a barrier. */
     uint16_t fences[MOST_WARPS * LANES], known_fences[MOST_WARPS * LANES];
 } thread_block;
@@ -137,6 +154,8 @@ struct warp {
     bool is_at_barrier, is_asleep;
     bool has_polled; /* The first try of each wait fails, as it may on hardware. */
     bool may_start_wgmma, has_open_wgmma;
+    int awaited_phase;       /* Of the named barrier, or 0. */
+    uint32_t unfenced_lanes; /* That have stored to device memory since their last fence. */
     warp_queues *queues;
 };
 
@@ -190,8 +209,14 @@ static inline uint32_t swizzled(uint32_t offset)
     return offset ^ (offset >> 7 & 7) << 4;
 }
 
-/* Finishes the oldest copy by a tensor map. Returns false if there is none. */
+/* Each finishes the oldest of its kind, and returns false if there is none. */
 bool tensor_copy_land(thread_block *b);
+bool late_arrival_land(thread_block *b);
+/* After an instruction. */
+void count_conflicts(thread_block *b);
+
+behaviour run_cp_arrive, run_setmaxnreg, run_named_barrier, run_device_fence, run_event, run_min_halves,
+    run_max_halves, run_dp4a;
 
 behaviour run_nothing, run_trap, run_fma_f16x2, run_fma_bf16x2, run_ldmatrix, run_ldmatrix_trans,
     run_mma, run_cp_async, run_cp_async_past_l1, run_cp_commit, run_cp_wait, run_cp_tensor,

@@ -120,15 +120,22 @@ void run_mma(warp *w, const instruction *in)
 
 enum { WARPGROUP_ROWS = 64, WARPGROUP_THREADS = 128 };
 
+/* A descriptor, or a warp's fragment as mma has it. */
+static int inputs_of_a(const instruction *in)
+{
+    return in->has_vector_input ? 4 : 1;
+}
+
 /* In units of 16 bytes the layout is ((8, n), 2) : ((8, stride), 1), and then swizzled. */
 static void read_described(warp *w, const instruction *in, bool is_b, int first_line,
                            core_factors *to)
 {
     const ptx_type *type = is_b ? in->second_source_type : in->source_type;
-    uint64_t descriptor = input(w, in, is_b)[0];
+    int place = is_b ? inputs_of_a(in) : 0;
+    uint64_t descriptor = input(w, in, place)[0];
     uint32_t start = descriptor & 0x3fff, stride = descriptor >> 32 & 0x3fff;
     for (int lane = 1; lane < LANES; lane++)
-        if (input(w, in, is_b)[lane] != descriptor)
+        if (input(w, in, place)[lane] != descriptor)
             fault(w, in, lane, "the lanes' descriptors differ");
     if (descriptor >> 46 != 1 << 16 || descriptor & 0xc000c000 || start % 64 > 6 ||
         stride % 64 != 0)
@@ -165,13 +172,14 @@ static held_register *hold_accumulators(warp *w, const instruction *in)
     return w->queues->accumulators.items + first;
 }
 
-/* Floats have a sign for each factor, and 16-bit ones may be transposed. */
+/* Floats have a sign for each factor, and 16-bit tiles may be transposed. */
 static bool has_plain_factors(const warp *w, const instruction *in)
 {
-    int count = in->type->class != FLOAT ? 3 : in->source_type->bits == 8 ? 5 : 7;
-    bool is_plain = in->input_count == count;
-    for (int i = 3; i < count && is_plain; i++)
-        is_plain = (uint32_t)input(w, in, i)[0] == (i < 5);
+    int first = inputs_of_a(in) + 2;
+    int count = in->type->class != FLOAT ? 0 : in->source_type->bits == 8 ? 2 : 4 - in->has_vector_input;
+    bool is_plain = in->input_count == first + count;
+    for (int i = 0; i < count && is_plain; i++)
+        is_plain = (uint32_t)input(w, in, first + i)[0] == (i < 2);
     return is_plain;
 }
 
@@ -185,14 +193,17 @@ void run_wgmma(warp *w, const instruction *in)
     int thread = w->first_thread % WARPGROUP_THREADS;
     held_register *held = hold_accumulators(w, in);
     core_factors a, b;
-    read_described(w, in, false, thread / LANES * CORE_ROWS, &a);
+    if (in->has_vector_input)
+        read_fragment(w, in, false, &a);
+    else
+        read_described(w, in, false, thread / LANES * CORE_ROWS, &a);
     for (int r = 0; r < in->output_count; r += 4) {
         uint32_t sums[CORE_ROWS][CORE_COLUMNS], *places[4 * LANES];
         read_described(w, in, true, index_of(&c_of_warpgroup, 0, r) / WARPGROUP_ROWS, &b);
         for (int i = 0; i < 4 * LANES; i++) {
             int index = index_of(&c_of_warpgroup, thread + i % LANES, r + i / LANES);
             places[i] = &sums[index % CORE_ROWS][index / WARPGROUP_ROWS % CORE_COLUMNS];
-            *places[i] = input(w, in, 2)[0] & 1 ? held[r + i / LANES].of[i % LANES] : 0;
+            *places[i] = input(w, in, inputs_of_a(in) + 1)[0] & 1 ? held[r + i / LANES].of[i % LANES] : 0;
         }
         core_multiply(w->block->module->capability, in->source_type, &a, &b, sums);
         for (int i = 0; i < 4 * LANES; i++)

@@ -223,6 +223,7 @@ static void parse_operands(parser *p, instruction *in, bool is_output)
             parse_address(p, in);
         } else {
             bool is_vector = accept(p, "{");
+            in->has_vector_input = in->has_vector_input || (is_vector && !is_output);
             do
                 add_operand(p, in, is_output, operand(p));
             while (accept(p, is_vector ? "," : "|"));

@@ -53,6 +53,7 @@ typedef struct ptx_type {
     X(ADD, "add")             \
     X(MAX, "max")             \
     X(OR, "or")               \
+    X(CAS, "cas")             \
     X(LEFT, "l")              \
     X(RIGHT, "r")             \
     X(WRAP, "wrap")           \
@@ -101,7 +102,7 @@ struct instruction {
     int m, n, k; /* The shape of a matrix product. */
     uint64_t flags;
     int guard; /* 0 if it has none. */
-    bool is_negated;
+    bool is_negated, has_vector_input;
     int *outputs, inputs[MOST_INPUTS]; /* Constants are negative. */
     int output_count, input_count;
     int64_t offset, second_offset; /* Added to the addresses, which are the first inputs. */

@@ -51,10 +51,13 @@ CUresult stream_add(CUstream given, work item)
 static bool perform(CUcontext context, work *item, trap *t)
 {
     if (item->kind != RECORD) {
-        memory_traffic traffic = {.written = item->bytes};
+        memory_traffic traffic = {.written = item->bytes, .counts_conflicts = test_driver.counts_conflicts};
         item->launch.is_reversed = item->kind == LAUNCH && test_driver.launches++ % 2;
         bool worked = item->kind == LAUNCH ? machine_run(&item->launch, &traffic, t)
                                            : memory_work(context->gpu, item);
+        test_driver.conflicts += (long)traffic.conflicts;
+        test_driver.mapped_bytes += (long)traffic.mapped;
+        test_driver.rare_events += (long)traffic.events;
         if (traffic.read >= L2_BYTES)
             context->is_evicted = true;
         context->dirty_bytes = traffic.written + (traffic.read < L2_BYTES) * context->dirty_bytes;
