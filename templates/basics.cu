@@ -12,6 +12,13 @@ typedef double f64;
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+/* For slow paths that many places share. The assembler ignores setmaxnreg if warps with different
+ * shares of the registers call one function. */
+#ifdef SHARES_REGISTERS
+#define CALLED INLINE
+#else
+#define CALLED __device__ __noinline__
+#endif
 /* Marks a path that long runs of usual data do not take. Profilers can count the event, and
  * `./dev bench gpu-static` leaves the path out. */
 #define RARE asm volatile("pmevent 0;")
@@ -73,9 +80,11 @@ template <int COUNT, class T>
 INLINE void end_stretch_if_due(T *totals, volatile f32 *earlier, i64 end, i64 depth)
 {
     if constexpr (has_stretches<T>) {
-        if ((u32)end % STRETCH != 0 || end >= depth)
+        if ((u32)end % STRETCH != 0)
             return;
         RARE;
+        if (end >= depth)
+            return;
         UNROLL for (int n = 0; n < COUNT; n++)
         {
             earlier[n] = end == STRETCH ? totals[n] : earlier[n] + totals[n];

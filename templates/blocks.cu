@@ -49,14 +49,14 @@ struct by_adding {
 };
 
 /* For entries that are packed or misaligned. */
-__device__ __noinline__ u64 load_bytes(const u8 *from, int bytes)
+CALLED u64 load_bytes(const u8 *from, int bytes)
 {
     u64 bits = 0;
     ROLLED for (int i = 0; i < bytes; i++) bits |= (u64)from[i] << 8 * i;
     return bits;
 }
 
-__device__ __noinline__ void store_bytes(u8 *to, int bytes, u64 bits)
+CALLED void store_bytes(u8 *to, int bytes, u64 bits)
 {
     ROLLED for (int i = 0; i < bytes; i++) to[i] = (u8)(bits >> 8 * i);
 }
@@ -88,6 +88,7 @@ template <int BITS, bool ACROSS> struct grid {
         } else if (BITS == 8 * sizeof(entry) && has_aligned_entries()) {
             return *(const entry *)address(row, column);
         } else {
+            RARE;
             return (type)load_bytes(address(row, column), BITS / 8);
         }
     }
@@ -95,10 +96,12 @@ template <int BITS, bool ACROSS> struct grid {
     INLINE void store(i64 row, i64 column, type code) const
     {
         static_assert(BITS == 8 * sizeof(entry), "entries fill their containers");
-        if (has_aligned_entries())
+        if (has_aligned_entries()) {
             *(entry *)address(row, column) = (entry)code;
-        else
+        } else {
+            RARE;
             store_bytes(address(row, column), BITS / 8, code);
+        }
     }
 
     template <class BY> INLINE void raise(i64 row, i64 column, type key) const

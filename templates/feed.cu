@@ -11,6 +11,11 @@ struct span {
     int lines;
 };
 
+template <class P> INLINE int count_whole_tiles(i64 depth)
+{
+    return (int)((u64)depth / P::depth);
+}
+
 /* A tile is cut into strips of 128 bytes, and those into pieces of 16 that each row takes in
  * another order. No eight rows of a piece then share a bank. Tensor maps and wgmma know it too. */
 template <int ROWS> INLINE u32 place_in_tile(u32 row, u32 byte)
@@ -18,12 +23,12 @@ template <int ROWS> INLINE u32 place_in_tile(u32 row, u32 byte)
     return byte / 128 * (128 * ROWS) + 128 * row + (byte % 128 ^ row % 8 * 16);
 }
 
-template <int BYTES> INLINE void store_words(u32 offset, const u32 *words)
+template <int BYTES> INLINE void store_words(int offset, const u32 *words)
 {
     runs<tiling<1, BYTES>, 8, false, BYTES>::store_piece(shared_memory + offset, words, 0);
 }
 
-template <int BYTES> INLINE void load_words(u32 offset, u32 *words)
+template <int BYTES> INLINE void load_words(int offset, u32 *words)
 {
     runs<tiling<1, BYTES>, 8, false, BYTES>::load_piece(shared_memory + offset, words, 0);
 }
@@ -61,24 +66,26 @@ template <class CELLS> INLINE u32 four_bytes(CELLS &codes, int h, int w)
 
 /* What stands for a table that a side lacks. */
 struct no_table {
-    static constexpr int lines = 0, slots = 0, offset = 0;
+    static constexpr int lines = 0, sharing = 1, slots = 0, offset = 0;
     static constexpr i64 run = 0;
 };
 
-/* A word for each line and each block along K that a tile meets. If T::lines is 1, all lines have
- * the same. */
+/* A word for each T::sharing lines and each block along K that a tile meets. */
 template <class P, class T> struct run_table {
     static constexpr int count = T::slots * T::lines, turns = (count + P::feeders - 1) / P::feeders;
+    static constexpr int own_lines = T::lines > P::feeders ? T::lines / P::feeders : 1;
     T sources[turns ? turns : 1];
+    i64 lines[own_lines];
+    int own_place;
 
     /* Lines that are eight apart lie side by side, since one thread needs them all. This only
      * permutes a line's bits. */
-    static INLINE u32 place_of(u32 line)
+    static INLINE int place_of(u32 line)
     {
         return T::lines == 1 ? 0 : T::lines < 32 ? line : (line & ~31) | line % 8 * 4 | line / 8 % 4;
     }
 
-    static INLINE u32 &entry(int buffer, int slot, u32 place)
+    static INLINE u32 &entry(int buffer, int slot, int place)
     {
         return in_shared<u32>(T::offset + 4 * ((buffer * T::slots + slot) * T::lines + place));
     }
@@ -102,39 +109,44 @@ template <class P, class T> struct run_table {
         return term == 0 || (run % SPAN != 0 && (SPAN % run != 0 || term % run == 0));
     }
 
-    static INLINE patch patch_at(const span &s, i64 k, u32 index)
-    {
-        int line = index % T::lines, slot = index / T::lines;
-        i64 block = block_of<T::run>(k) + slot;
-        bool is_within = T::run && P::depth % (T::run ? T::run : 1) != 0
-                             ? block * T::run < s.depth
-                             : slot * (int)T::run < (int)lesser<i64>(s.depth - k, P::depth);
-        return {s.first + line, block, line < s.lines, is_within};
-    }
-
-    template <class ARGUMENTS>
-    INLINE void fetch(const ARGUMENTS &a, const span &s, i64 k, bool is_first, u32 thread)
+    /* A line past the last gets that one's entries. */
+    INLINE void begin(const span &s, u32 thread)
     {
         if constexpr (count != 0) {
-            UNROLL for (int turn = 0; turn < turns; turn++) if (T::run || is_first) sources[turn]
-                .fetch(a, patch_at(s, k, turn * P::feeders + thread));
+            UNROLL for (int i = 0; i < own_lines; i++) lines[i] =
+                pinned(s.first + lesser<int>((i * P::feeders + thread) % T::lines * T::sharing, s.lines - 1));
+            own_place = pinned<int>(thread / T::lines * T::lines + place_of(thread % T::lines));
         }
     }
 
-    /* It shows each entry to `look`. */
+    template <bool IS_WHOLE> INLINE patch patch_at(const span &s, int tile, u32 thread, int turn) const
+    {
+        i64 block = block_of<T::run>((u64)(u32)tile * P::depth) + (turn * P::feeders + thread) / T::lines % T::slots;
+        bool is_within = IS_WHOLE && (T::slots == 1 || T::slots * T::run == P::depth);
+        return {lines[turn % own_lines], block, 1, is_within || block * T::run < s.depth};
+    }
+
+    template <bool IS_WHOLE, class ARGUMENTS>
+    INLINE void fetch(const ARGUMENTS &a, const span &s, int tile, u32 thread)
+    {
+        if constexpr (count != 0) {
+            UNROLL for (int turn = 0; turn < turns; turn++) sources[turn].fetch(
+                a, patch_at<IS_WHOLE>(s, tile, thread, turn));
+        }
+    }
+
+    /* It shows each entry to `look`. Those past the end of K are never used, unless K is 0. */
     template <class ARGUMENTS, class F>
-    INLINE void deliver(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int buffer, F look)
+    INLINE void deliver(const ARGUMENTS &a, const span &s, int tile, u32 thread, int buffer, F look)
     {
         if constexpr (count != 0) {
             UNROLL for (int turn = 0; turn < turns; turn++)
             {
-                u32 index = turn * P::feeders + thread;
-                patch at = patch_at(s, k, index);
-                u32 word = at.holds(0, 0) ? sources[turn].decode(a, at) : T::neutral;
-                if (index < count)
-                    entry(buffer, index / T::lines, place_of(index % T::lines)) = word;
-                if (at.holds(0, 0))
-                    look(word);
+                u32 word = sources[turn].decode(a, patch_at<false>(s, tile, thread, turn));
+                word = T::neutral && s.depth == 0 ? T::neutral : word;
+                if (turn * P::feeders + thread < count)
+                    entry(buffer, 0, turn * P::feeders + own_place) = word;
+                look(word);
             }
         }
     }
@@ -151,7 +163,7 @@ template <class P> struct table_place {
     {
         typedef run_table<P, T> R;
         if constexpr (T::slots != 0)
-            return R::entry(buffer, R::slot_of(k, term), R::place_of(first) + R::place_of(further));
+            return R::entry(buffer, R::slot_of(k, term), R::place_of(first / T::sharing) + R::place_of(further / T::sharing));
         else
             return otherwise;
     }
@@ -181,7 +193,8 @@ template <class P, int DOWN, int LINE_STEP> struct fragment_decoder {
         UNROLL for (int i = 0; i < DOWN; i++) UNROLL for (int r = 0; r < 4; r++)
         {
             int own = 2 * i + r % 2;
-            to[i][r] = X::template decode_pair<IS_USUAL>(codes(i * LINE_STEP + r % 2 * 8, r / 2 * 8), folds[own],
+            placed_codes two = codes(i * LINE_STEP + r % 2 * 8, r / 2 * 8);
+            to[i][r] = X::template decode_pair<IS_USUAL>(two.word, two.place, folds[own],
                                                  zeros[own], choices[own], doubts);
             to[i][r] &= IS_USUAL ? ALL_LANES : elements_before<16>(left - r / 2 * 8);
         }
@@ -192,13 +205,13 @@ template <class P, int DOWN, int LINE_STEP> struct fragment_decoder {
 template <class P, class S, bool TERMS_FIRST>
 INLINE void load_fragments(u32 *to, int stage, int buffer, int line, int term)
 {
-    int lane = threadIdx.x % 32, first = lane / 8 % 2, second = lane / 16;
-    line += 8 * (TERMS_FIRST ? second : first);
-    term += 128 / P::bits * (TERMS_FIRST ? first : second);
-    u32 place = S::is_along_k ? place_in_tile<S::lines>(line + lane % 8, term * P::bits / 8)
-                              : place_in_tile<P::depth>(term + lane % 8, line * P::bits / 8);
-    load_matrices<!S::is_along_k>(to, S::tiles + (S::is_direct ? stage : buffer) * S::tile_bytes +
-                                          place);
+    u32 lane = threadIdx.x % 32, first = lane / 8 % 2, second = lane / 16;
+    u32 down = 8 * (TERMS_FIRST ? second : first), byte = 16 * (TERMS_FIRST ? first : second);
+    u32 start = shared_address(S::tiles + (S::is_direct ? stage : buffer) * S::tile_bytes), passed = term * P::bits / 8;
+    if constexpr (S::is_along_k)
+        load_matrices<false>(to, (start + place_in_tile<S::lines>(down + lane % 8, byte) ^ passed % 128) + 128 * (line + passed / 128 * S::lines));
+    else
+        load_matrices<true>(to, start + place_in_tile<P::depth>(term + byte / 2 + lane % 8, 2 * (line + down)));
 }
 
 /* Codes that the tensor cores take as they are go straight to their place in a tile, and held ones to
@@ -211,10 +224,17 @@ template <class P, class S> struct tile_feed {
                          turns = (tile_rows + down - 1) / down;
     static_assert(P::feeders % across == 0, "a thread keeps its columns from turn to turn");
     typename S::panel sources[turns];
+    const u8 *start; /* Of the thread's codes in the first tile. */
+    int quick_tiles; /* So many are whole, and can be copied in pieces. */
+    int rows_left, first_place; /* From the thread's first row on; and that row's in the first stage. */
 
+    /* Held rows that are copied together lie so far apart that they fill the banks. */
     static INLINE int own_row(u32 thread, int turn)
     {
-        return turn * down + thread / across * L::rows;
+        u32 row = thread / across;
+        if constexpr (S::is_held)
+            row = (row & ~7) | row % (8 / across) * across | row % 8 / (8 / across);
+        return turn * down + row * L::rows;
     }
 
     static INLINE int own_column(u32 thread)
@@ -244,15 +264,14 @@ template <class P, class S> struct tile_feed {
     }
 
     /* Visits the pieces of a patch's runs, with the place where each waits. */
-    template <class RUNS, class F>
-    static INLINE void visit_pieces(u32 thread, int turn, int stage, F visit)
+    template <class RUNS, class F> INLINE void visit_pieces(u32 thread, int turn, int stage, F visit) const
     {
         constexpr int unit = RUNS::piece < 4 ? 4 : RUNS::piece,
                       pieces = (RUNS::bytes + unit - 1) / unit;
         UNROLL for (int run = 0; run < RUNS::count; run++) UNROLL for (int i = 0; i < pieces; i++)
             visit(run, i * unit,
-                  S::is_held ? S::tiles + stage * S::tile_bytes + own_row(thread, turn) * S::pitch +
-                                   own_column(thread) / 8 * RUNS::bits + i * unit
+                  S::is_held || (S::is_direct && down % 8 == 0)
+                      ? stage * S::tile_bytes + turn * down * (S::is_held ? S::pitch : 128) + first_place + i * unit
                   : S::is_direct
                       ? place_of(thread, stage, own_row(thread, turn), i * unit)
                       : S::ring + stage * S::ring_bytes +
@@ -267,34 +286,58 @@ template <class P, class S> struct tile_feed {
         words[h][w * P::bits / 32] &= h < at.rows ? elements_before<P::bits>(at.columns - w) : 0;
     }
 
+    template <class RUNS> static INLINE patch in_whole_tile(const span &s, u32 thread, int turn)
+    {
+        return patch_at({s.first, s.whole, P::depth, s.lines}, 0, thread, turn).template turned<RUNS::is_across>();
+    }
+
+    template <class ARGUMENTS> INLINE void begin(const ARGUMENTS &a, const span &s, u32 thread)
+    {
+        if constexpr (S::is_copied) {
+            typedef typename S::panel::copied RUNS;
+            const plane &p = a.planes[S::plane];
+            start = pinned(RUNS::start(p, in_whole_tile<RUNS>(s, thread, 0)));
+            quick_tiles = pinned(RUNS::is_dense(p) && is_aligned<RUNS::piece>(p) ? count_whole_tiles<P>(s.depth) : 0);
+            rows_left = pinned(s.lines - own_row(thread, 0));
+            first_place = pinned(S::is_held ? S::tiles + own_row(thread, 0) * S::pitch + own_column(thread) / 8 * RUNS::bits
+                                            : (int)place_of(thread, 0, own_row(thread, 0), 0));
+        }
+    }
+
     template <class RUNS>
-    static INLINE void request_runs(const plane &p, const span &s, i64 k, u32 thread, int stage)
+    INLINE void request_quickly(const plane &p, const span &s, u32 tile, u32 thread, int stage)
+    {
+        constexpr bool runs_along_k = S::is_along_k != RUNS::is_across;
+        const u8 *first = start + (runs_along_k ? (u64)tile * (P::depth / 8 * RUNS::bits) : tile * p.row_stride * P::depth);
+        /* Where tensor maps usually do this, few registers are left for it. */
+        _Pragma("unroll (S::is_direct && P::feeder_registers ? 1 : turns)") for (int turn = 0; turn < turns; turn++)
+        {
+            patch at = in_whole_tile<RUNS>(s, thread, turn);
+            int bytes = (greater(at.columns, 0) * RUNS::bits + 7) / 8;
+            if (has_turn(thread, turn))
+                visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
+                    const u8 *from = first + run * p.row_stride + byte;
+                    if constexpr (runs_along_k)
+                        copy_async_if<RUNS::piece>(S::is_along_k ? turn * down < rows_left : run < at.rows, place, from);
+                    else
+                        copy_async<RUNS::piece>(place, from, lesser(greater(bytes - byte, 0), RUNS::piece));
+                });
+            first += RUNS::is_across ? down / 8 * RUNS::bits : down * p.row_stride;
+        }
+    }
+
+    template <class RUNS>
+    INLINE void request_runs(const plane &p, const span &s, int tile, u32 thread, int stage)
     {
         if constexpr (RUNS::piece >= 4) {
-            if (RUNS::is_dense(p) && is_aligned<RUNS::piece>(p) && k + P::depth <= s.depth) {
-                /* Only this differs from one whole tile to the next. */
-                i64 passed = S::is_along_k != RUNS::is_across ? (u64)k / 8 * RUNS::bits : k * p.row_stride;
-                UNROLL for (int turn = 0; turn < turns; turn++)
-                {
-                    patch at = patch_at({s.first, s.whole, P::depth, s.lines}, 0, thread, turn)
-                                   .template turned<RUNS::is_across>();
-                    const u8 *first = RUNS::start(p, at) + passed;
-                    int bytes = (greater(at.columns, 0) * RUNS::bits + 7) / 8;
-                    if (has_turn(thread, turn))
-                        visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
-                            copy_async<RUNS::piece>(
-                                place, first + run * p.row_stride + byte,
-                                run < at.rows ? lesser(greater(bytes - byte, 0), RUNS::piece) : 0);
-                        });
-                }
-                return;
-            }
+            if (tile < quick_tiles)
+                return request_quickly<RUNS>(p, s, tile, thread, stage);
         }
         RARE;
         ROLLED for (int turn = 0; turn < turns && has_turn(thread, turn); turn++)
         {
             RUNS codes;
-            patch at = patch_at(s, k, thread, turn);
+            patch at = patch_at(s, (i64)tile * P::depth, thread, turn);
             codes.load(p, at);
             if constexpr (S::is_direct)
                 clear_outside(codes.words, at);
@@ -306,10 +349,10 @@ template <class P, class S> struct tile_feed {
     }
 
     template <class ARGUMENTS>
-    INLINE void request(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int stage)
+    INLINE void request(const ARGUMENTS &a, const span &s, int tile, u32 thread, int stage)
     {
         if constexpr (S::is_copied)
-            request_runs<typename S::panel::copied>(a.planes[S::plane], s, k, thread, stage);
+            request_runs<typename S::panel::copied>(a.planes[S::plane], s, tile, thread, stage);
     }
 
     template <class ARGUMENTS>
@@ -319,7 +362,7 @@ template <class P, class S> struct tile_feed {
             a, patch_at(s, k, thread, turn));
     }
 
-    template <class RUNS> static INLINE void take_runs(RUNS &codes, u32 thread, int turn, int stage)
+    template <class RUNS> INLINE void take_runs(RUNS &codes, u32 thread, int turn, int stage)
     {
         visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
             load_words<(RUNS::piece < 4 ? 4 : RUNS::piece)>(place, &codes.words[run][byte / 4]);
@@ -368,34 +411,54 @@ template <class P, class S, class ELEMENTS> struct side_feed {
     run_table<P, typename S::folds> folds;
     run_table<P, typename S::choices> choices;
 
-    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k, bool is_first, u32 thread)
+    template <class ARGUMENTS> INLINE void begin(const ARGUMENTS &a, span own, u32 thread)
     {
-        elements.fetch(a, s, k, thread);
-        scales.fetch(a, s, k, is_first, thread);
-        zeros.fetch(a, s, k, is_first, thread);
-        folds.fetch(a, s, k, is_first, thread);
-        choices.fetch(a, s, k, is_first, thread);
+        s = own;
+        elements.begin(a, s, thread);
+        scales.begin(s, thread);
+        zeros.begin(s, thread);
+        folds.begin(s, thread);
+        choices.begin(s, thread);
+    }
+
+    template <bool IS_WHOLE, class ARGUMENTS> INLINE void fetch_tables(const ARGUMENTS &a, int tile, u32 thread)
+    {
+        scales.template fetch<IS_WHOLE>(a, s, tile, thread);
+        zeros.template fetch<IS_WHOLE>(a, s, tile, thread);
+        folds.template fetch<IS_WHOLE>(a, s, tile, thread);
+        choices.template fetch<IS_WHOLE>(a, s, tile, thread);
+    }
+
+    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, int tile, u32 thread)
+    {
+        elements.fetch(a, s, (i64)tile * P::depth, thread);
+        if constexpr (S::scales::slots + S::zeros::slots + S::folds::slots + S::choices::slots != 0) {
+            if (tile < count_whole_tiles<P>(s.depth))
+                return fetch_tables<true>(a, tile, thread);
+            RARE;
+            fetch_tables<false>(a, tile, thread);
+        }
     }
 
     /* Returns whether its scales are all usual. */
     template <class ARGUMENTS>
-    INLINE bool deliver(const ARGUMENTS &a, i64 k, u32 thread, int stage, int buffer, u32 &doubts)
+    INLINE bool deliver(const ARGUMENTS &a, int tile, u32 thread, int stage, int buffer, u32 &doubts)
     {
         bool are_usual = !P::checks_scales || S::scales::slots || is_in_range(S::gain);
-        elements.deliver(a, s, k, thread, stage, buffer, doubts);
-        scales.deliver(a, s, k, thread, buffer, [&](u32 bits) {
+        elements.deliver(a, s, (i64)tile * P::depth, thread, stage, buffer, doubts);
+        scales.deliver(a, s, tile, thread, buffer, [&](u32 bits) {
             are_usual &= !P::checks_scales || is_in_range(__uint_as_float(bits) * S::gain);
         });
-        folds.deliver(a, s, k, thread, buffer, [&](u32 pair) {
+        folds.deliver(a, s, tile, thread, buffer, [&](u32 pair) {
             are_usual &= (pair & 0x7fff) - S::least_fold < S::end_fold - S::least_fold;
         });
-        zeros.deliver(a, s, k, thread, buffer, [](u32) {});
-        choices.deliver(a, s, k, thread, buffer, [](u32) {});
+        zeros.deliver(a, s, tile, thread, buffer, [](u32) {});
+        choices.deliver(a, s, tile, thread, buffer, [](u32) {});
         return are_usual;
     }
 };
 
-/* Each warp leaves a word, so that after a barrier anyone can ask whether any thread said yes. */
+/* Each warp leaves a word, so that after a barrier any whole warp can ask whether any thread said yes. */
 template <int THREADS> struct poll {
     u32 offset;
 
@@ -408,9 +471,7 @@ template <int THREADS> struct poll {
 
     INLINE bool has_yes() const
     {
-        u32 any = 0;
-        UNROLL for (int i = 0; i < THREADS / 32; i++) any |= in_shared<u32>(offset + 4 * i);
-        return any;
+        return __any_sync(ALL_LANES, in_shared<u32>(offset + threadIdx.x % (THREADS / 32) * 4));
     }
 };
 
@@ -432,32 +493,33 @@ template <class P, class RIGHT> struct feed {
     side_feed<P, typename P::b, RIGHT> right;
     u32 doubts = 0; /* Not 0 if some value may have been too small for its tile. */
 
-    INLINE feed(const region &r, i64 depth, u32 feeder) : thread(feeder % P::feeders)
+    template <class ARGUMENTS>
+    INLINE feed(const ARGUMENTS &a, const region &r) : thread(threadIdx.x % P::feeders)
     {
-        left.s = {r.row, r.whole_rows, depth, (int)r.rows};
-        right.s = {r.column, r.whole_columns, depth, (int)r.columns};
+        left.begin(a, {r.row, r.whole_rows, a.size.depth, (int)r.rows}, thread);
+        right.begin(a, {r.column, r.whole_columns, a.size.depth, (int)r.columns}, thread);
     }
 
     template <class ARGUMENTS>
-    INLINE void request(const ARGUMENTS &a, i64 k, int stage, bool of_left = true,
+    INLINE void request(const ARGUMENTS &a, int tile, int stage, bool of_left = true,
                         bool of_right = true)
     {
         if (of_left)
-            left.elements.request(a, left.s, k, thread, stage);
+            left.elements.request(a, left.s, tile, thread, stage);
         if (of_right)
-            right.elements.request(a, right.s, k, thread, stage);
+            right.elements.request(a, right.s, tile, thread, stage);
     }
 
-    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, i64 k, bool is_first)
+    template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, int tile)
     {
-        left.fetch(a, k, is_first, thread);
-        right.fetch(a, k, is_first, thread);
+        left.fetch(a, tile, thread);
+        right.fetch(a, tile, thread);
     }
 
-    template <class ARGUMENTS> INLINE void deliver(const ARGUMENTS &a, i64 k, int stage, int buffer)
+    template <class ARGUMENTS> INLINE void deliver(const ARGUMENTS &a, int tile, int stage, int buffer)
     {
-        bool are_usual = left.deliver(a, k, thread, stage, buffer, doubts);
-        are_usual &= right.deliver(a, k, thread, stage, buffer, doubts);
+        bool are_usual = left.deliver(a, tile, thread, stage, buffer, doubts);
+        are_usual &= right.deliver(a, tile, thread, stage, buffer, doubts);
         if constexpr (P::polls_scales)
             unusual_scales<P>(buffer).answer(thread, !are_usual);
     }

@@ -121,10 +121,10 @@ template <class P, class SOURCE> struct warp_product {
         }
     }
 
-    INLINE void add_tile(total *totals, int stage, int buffer, i64 k, i64 depth, u32 &doubts)
+    INLINE void add_tile(total *totals, int stage, int buffer, bool is_whole, i64 k, i64 depth, u32 &doubts)
     {
         if constexpr (P::x::is_held && P::interval) {
-            if (k + P::depth <= depth && has_usual_scales<P>(buffer))
+            if (has_usual_scales<P>(buffer) & is_whole)
                 return add_steps<true>(totals, {stage}, buffer, k, depth, doubts);
             RARE;
         }
@@ -132,52 +132,51 @@ template <class P, class SOURCE> struct warp_product {
     }
 };
 
-/* Leaves the totals of the terms from `start` to `end` in shared memory, and returns the doubts.
+/* Leaves the totals of the tiles of K from `first` to `end` in shared memory, and returns the doubts.
  * One barrier a tile is enough: a stage is refilled only after the barrier that follows its
  * products, and what is decoded has two buffers. */
 template <class P, class SOURCE, class ARGUMENTS>
-INLINE u32 multiply_terms(const ARGUMENTS &a, const region &r, i64 start, i64 end)
+INLINE u32 multiply_tiles(const ARGUMENTS &a, const region &r, int first, int end)
 {
-    feed<P, typename SOURCE::b_feed> operands(r, a.size.depth, threadIdx.x);
+    feed<P, typename SOURCE::b_feed> operands(a, r);
     warp_product<P, SOURCE> product;
     constexpr int count = product.own.count, lead = P::stages - 1;
     typename P::kept totals[count];
     volatile f32 earlier[count];
     if constexpr (!P::keeps_last_sums)
         clear_totals<P, count>(totals);
-    const int tiles = count_tiles<P>(end - start);
+    const i64 depth = lesser((i64)end * P::depth, a.size.depth), terms = depth - (i64)first * P::depth;
     int stage = 0, buffer = 0;
-    ROLLED for (int tile = -lead; tile < tiles; tile++)
+    ROLLED for (int tile = first - lead; tile < end; tile++)
     {
-        i64 k = (start / P::depth + tile) * P::depth;
         int emptied = stage;
         stage = stage + 1 == P::stages ? 0 : stage + 1;
         buffer ^= 1;
-        if (tile >= 0) {
+        if (tile >= first) {
             wait_for_copies_but<P::stages - 2>();
-            operands.deliver(a, k, stage, buffer);
+            operands.deliver(a, tile, stage, buffer);
             __syncthreads();
         }
-        if (tile + lead < tiles)
-            operands.request(a, k + lead * P::depth, emptied);
+        if (tile < end - lead)
+            operands.request(a, tile + lead, emptied);
         close_copy_group();
-        if (tile >= -1)
-            operands.fetch(a, k + P::depth, tile < 0);
-        if (tile < 0)
+        if ((u32)(tile + 1 - first) < end - first)
+            operands.fetch(a, tile + 1);
+        if (tile < first)
             continue;
-        product.add_tile(totals, stage, buffer, k, end, operands.doubts);
-        end_stretch_if_due<count>(product.own.running_totals(totals), earlier, k + P::depth - start, end - start);
+        product.add_tile(totals, stage, buffer, tile < count_whole_tiles<P>(a.size.depth), (u64)(u32)tile * P::depth, depth, operands.doubts);
+        end_stretch_if_due<count>(product.own.running_totals(totals), earlier, (i64)(tile + 1 - first) * P::depth, terms);
     }
-    add_earlier<count>(product.own.running_totals(totals), earlier, end - start);
+    add_earlier<count>(product.own.running_totals(totals), earlier, terms);
     product.own.settle(buffer);
     __syncthreads();
-    product.own.store(totals, end, operands.doubts);
+    product.own.store(totals, depth, operands.doubts);
     return operands.doubts;
 }
 
 template <class P, class ARGUMENTS, class F> INLINE void multiply_in_warps(const ARGUMENTS &a, F finish)
 {
     const region r = tile_grid<P>{a.size}.at(blockIdx.x);
-    finish_totals<P>(a, r, multiply_terms<P, lines_in_tile<P>>(a, r, 0, a.size.depth));
+    finish_totals<P>(a, r, multiply_tiles<P, lines_in_tile<P>>(a, r, 0, count_tiles<P>(a.size.depth)));
     finish(r);
 }

@@ -9,25 +9,25 @@ template <class P> struct lines_in_slab {
     typedef typename P::b S;
     static_assert(W::x_lines == SLAB_LINES && P::depth == SLAB_TERMS, "a warp takes whole slabs");
 
-    static INLINE u32 own_place(int stage, int piece)
+    static INLINE int own_place(int stage, int piece)
     {
-        return S::ring + stage * S::ring_bytes + (piece * P::threads + threadIdx.x) * 16;
+        return S::ring + stage * S::ring_bytes + (piece * P::threads + (int)threadIdx.x) * 16;
     }
 
     struct b_feed {
-        /* A warp past the matrix's end takes its last slabs again. */
-        template <class ARGUMENTS>
-        INLINE void request(const ARGUMENTS &a, const span &s, i64 k, u32 thread, int stage)
+        const u8 *start;
+        int has_slabs;
+
+        template <class ARGUMENTS> INLINE void begin(const ARGUMENTS &a, const span &s, u32 thread)
         {
-            i64 line = s.first + lesser<int>(W::first_x(), s.lines - 1);
-            const u8 *first = slab_of<S::code_bits>(a.planes[S::plane], line, k) + thread % 32 * 16;
-            if (s.depth > 0) {
-                UNROLL for (int i = 0; i < S::code_bits; i++)
-                    copy_async<16>(own_place(stage, i), first + 512 * i, 16);
-            } else {
-                RARE;
-                ROLLED for (int i = 0; i < S::code_bits; i++) in_shared<uint4>(own_place(stage, i)) = {};
-            }
+            start = pinned(slab_of<S::code_bits>(a.planes[S::plane], s.first + W::first_x(), 0) + thread % 32 * 16);
+            has_slabs = pinned<int>(W::first_x() < s.lines && s.depth > 0);
+        }
+
+        template <class ARGUMENTS> INLINE void request(const ARGUMENTS &, const span &, u32 tile, u32, int stage)
+        {
+            UNROLL for (int i = 0; i < S::code_bits; i++)
+                copy_async_if<16>(has_slabs, own_place(stage, i), start + (u64)tile * (512 * S::code_bits) + 512 * i);
         }
 
         template <class... ANY> INLINE void fetch(const ANY &...)
@@ -54,7 +54,7 @@ template <class P> struct lines_in_slab {
             load_words<16>(own_place(stage, i), words + 4 * i);
         auto codes = [&](int line, int term) {
             int pair = slab_pair(at.term / 16, line, term);
-            return IS_USUAL ? pair_in<S::code_bits>(words, pair) : pair_in<S::code_bits>(*this, pair);
+            return IS_USUAL ? pair_in<S::code_bits, S::highest_place>(words, pair) : pair_in<S::code_bits, 0>(*this, pair);
         };
         decoder.template decode<IS_USUAL, IS_USUAL ? SLAB_TERMS : 16>(to, at, W::first_x() + threadIdx.x % 32 / 4, depth, codes, doubts);
     }
@@ -96,12 +96,13 @@ template <class P> INLINE bool join_stripes(const stripes &s, int rows, u32 star
     poll<P::threads> in_doubt{P::last_poll};
     in_doubt.answer(threadIdx.x, doubts);
     __syncthreads();
+    const bool has_doubts = in_doubt.has_yes();
     ROLLED for (int i = threadIdx.x; i < rows * across; i += P::threads) left_by(blockIdx.x)[i] =
         in_shared<piece>(16 * i);
     __threadfence();
     __syncthreads();
     if (threadIdx.x == 0) {
-        in_shared<u32>(P::tally) = count_in(s.counters + first, s.mark, all, in_doubt.has_yes());
+        in_shared<u32>(P::tally) = count_in(s.counters + first, s.mark, all, has_doubts);
         __threadfence();
     }
     __syncthreads();
@@ -132,8 +133,7 @@ INLINE void multiply_in_stripes(const ARGUMENTS &a, const stripes &s, F finish)
         const u32 start = from / deep * deep;
         const region r = grid.at(from / deep);
         to = lesser(start + deep, end);
-        u32 doubts = multiply_terms<P, lines_in_slab<P>>(a, r, (i64)(from - start) * P::depth,
-                                                         lesser((i64)(to - start) * P::depth, a.size.depth));
+        u32 doubts = multiply_tiles<P, lines_in_slab<P>>(a, r, pinned<int>(from - start), pinned<int>(to - start));
         if (to - from == deep || join_stripes<P>(s, (int)r.rows, start, start + deep, doubts)) {
             finish_totals<P>(a, r, doubts);
             finish(r);

@@ -17,14 +17,19 @@ template <int BITS> INLINE u8 *slab_of(const plane &p, i64 line, i64 k)
            (u64)k / SLAB_TERMS * (SLAB_LINES * SLAB_TERMS * BITS / 8);
 }
 
-/* Above each code, its half may hold anything. */
-template <int BITS, class WORDS> INLINE u32 pair_in(const WORDS &words, int pair)
+/* A code in each half, so many bits from its bottom. The other bits may be anything. */
+struct placed_codes {
+    u32 word;
+    int place;
+};
+
+template <int BITS, int HIGHEST_PLACE, class WORDS> INLINE placed_codes pair_in(const WORDS &words, int pair)
 {
-    int word = pair * BITS / 16, shift = pair * BITS % 16;
+    int word = pair * BITS / 16, shift = pair * BITS % 16, place = shift % 8 <= HIGHEST_PLACE ? shift % 8 : 0;
     u32 kept = (0xffff >> shift) * 0x10001u;
-    return shift + BITS <= 16
-               ? words[word] >> shift
-               : (words[word] >> shift & kept) | (words[word + 1] << (16 - shift) & ~kept);
+    if (shift + BITS <= 16)
+        return {words[word] >> shift - place, place};
+    return {(words[word] >> shift & kept) | (words[word + 1] << (16 - shift) & ~kept), 0};
 }
 
 /* For all other kernels, an entry at a time. The column stride counts the lines to skip, and stores

@@ -19,13 +19,6 @@ INLINE f32 from_f16(u16 code)
 
 /* Two 16-bit floats in a word. The first is the low half. */
 #define PAIRS_OF(NAME)                                                                    \
-    INLINE two_codes to_##NAME(f32 first, f32 second)                                     \
-    {                                                                                     \
-        u16 codes[2];                                                                     \
-        asm("cvt.rn." #NAME ".f32 %0, %1;" : "=h"(codes[0]) : "f"(first));                \
-        asm("cvt.rn." #NAME ".f32 %0, %1;" : "=h"(codes[1]) : "f"(second));               \
-        return {codes[0], codes[1]};                                                      \
-    }                                                                                     \
     struct NAME##_pairs {                                                                 \
         static INLINE u32 of(u32 low, u32 high)                                           \
         {                                                                                 \
@@ -44,6 +37,23 @@ INLINE f32 from_f16(u16 code)
 
 PAIRS_OF(f16)
 PAIRS_OF(bf16)
+
+INLINE two_codes to_bf16(f32 first, f32 second)
+{
+    return parted(bf16_pairs::of(__float_as_uint(first), __float_as_uint(second)), 16);
+}
+
+INLINE two_codes to_f16(f32 first, f32 second)
+{
+#if __CUDA_ARCH__ >= 800
+    return parted(f16_pairs::of(__float_as_uint(first), __float_as_uint(second)), 16);
+#else
+    u16 codes[2];
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(codes[0]) : "f"(first));
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(codes[1]) : "f"(second));
+    return {codes[0], codes[1]};
+#endif
+}
 
 #define NATIVE(NAME, BITS, TO, FROM)                     \
     INLINE two_codes to_##NAME(f32 first, f32 second)    \
@@ -92,9 +102,14 @@ INLINE two_codes to_small(f32 first, f32 second, u32 first_mask, u32 second_mask
     u32 high = __byte_perm(x, y, 0x7632), odd = min_of_halves(__byte_perm(x, y, 0x5410), BOTH);
     u32 size = min_of_halves((high | odd) & 0x7fff * BOTH, (form >> 16) * BOTH);
     u32 power = max_of_halves(size & 0x7f80 * BOTH, (least << 7) * BOTH);
-    u32 codes = bf16_pairs::fma(power, (127 + drop << 7) * BOTH, size) + (power >> drop) +
-                (-(least << 7 >> drop) & 0x7f) * BOTH;
-    codes = (codes & ~(sign * BOTH)) | (high >> 16 - bits & sign * BOTH);
-    codes &= __byte_perm(first_mask, second_mask, 0x5410) & ((1 << bits) - 1) * BOTH;
-    return parted((codes | codes >> 16 - bits) & (1 << 2 * bits) - 1, bits);
+    /* The count starts so that it cancels the least exponent, if the sum has room for that. */
+    const u32 field = (1 << bits) - 1 - sign, start = -(least << 7 >> drop) & field, early = field < 64 ? start : 0;
+    u32 codes = bf16_pairs::fma(power, ((127 + drop << 7) + early) * BOTH, size) + (power >> drop) + (start - early) * BOTH;
+    u32 mask = __byte_perm(first_mask, second_mask, 0x5410);
+    codes = (codes & mask & field * BOTH) | (high >> 16 - bits & mask & sign * BOTH);
+    u32 both = codes * ((1 << 32 - 2 * bits) + (1 << 16 - bits)) >> 32 - 2 * bits;
+    /* Hidden from the compiler, which would take the two apart again before they are packed. */
+    asm("" : "+r"(both));
+    __builtin_assume(both < 1 << 2 * bits);
+    return parted(both, bits);
 }

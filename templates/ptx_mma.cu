@@ -5,7 +5,18 @@ INLINE u32 shared_address(u32 offset)
     return (u32)__cvta_generic_to_shared(shared_memory) + offset;
 }
 
-template <class T> INLINE T &in_shared(u32 offset)
+/* The compiler must then keep it, and cannot work it out again in each turn of a loop. */
+template <class T> INLINE T pinned(T value)
+{
+    if constexpr (sizeof(T) == 8)
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
+    return value;
+}
+
+/* A signed offset cannot wrap, so its constant part can go in the instruction. */
+template <class T> INLINE T &in_shared(int offset)
 {
     return *(T *)(shared_memory + offset);
 }
@@ -52,6 +63,20 @@ template <int BYTES> INLINE void copy_async(u32 to, const u8 *from, int source_b
                      : "memory");
 }
 
+/* All of the bytes or none, which takes fewer instructions. */
+template <int BYTES> INLINE void copy_async_if(bool has_source, u32 to, const u8 *from)
+{
+#define COPY_IF(CACHE)                                                                        \
+    asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." CACHE                      \
+                 ".shared.global [%0], [%1], %2, p; }" ::"r"(shared_address(to)),             \
+                 "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"((u32)has_source)        \
+                 : "memory")
+    if constexpr (BYTES == 16)
+        COPY_IF("cg");
+    else
+        COPY_IF("ca");
+}
+
 INLINE void close_copy_group()
 {
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -67,10 +92,10 @@ template <int NEWEST> INLINE void wait_for_copies_but()
 #define LOAD_MATRICES(SUFFIX)                                                                 \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" SUFFIX ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                         \
-                 : "r"(shared_address(row))                                                   \
+                 : "r"(row)                                                                   \
                  : "memory")
 
-/* Each eight lanes point at the 16-byte rows of one matrix. */
+/* Each eight lanes give the addresses of the 16-byte rows of one matrix. */
 template <bool TRANSPOSES> INLINE void load_matrices(u32 *to, u32 row)
 {
     if constexpr (TRANSPOSES)

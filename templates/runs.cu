@@ -8,7 +8,7 @@ struct run_shape {
 };
 
 /* For ragged ends, odd strides and misaligned rows. It is a call, so that it compiles once. */
-__device__ __noinline__ void move_bytes(u8 *memory, i64 row_stride, i64 column_stride, u8 *buffer,
+CALLED void move_bytes(u8 *memory, i64 row_stride, i64 column_stride, u8 *buffer,
                                         run_shape shape, bool stores)
 {
     int code_bytes = shape.bits % 8 ? 0 : shape.bits / 8,
@@ -85,6 +85,7 @@ template <class L, int BITS, bool ACROSS, int PIECE> struct runs {
 
     INLINE void move_slowly(const plane &p, const patch &at, bool stores)
     {
+        RARE;
         if (!at.holds(0, 0))
             return;
         u32 buffer[count][word_count];

@@ -45,16 +45,16 @@ template <class P> constexpr bool feeders_may_doubt = P::y::may_underflow || (P:
 /* ---- The feeders ---- */
 
 template <class P>
-INLINE void request_boxes(const tensor_maps &t, const region &r, ring_place<P> at, i64 k)
+INLINE void request_boxes(const tensor_maps &t, const region &r, ring_place<P> at, int k)
 {
     typedef typename P::a A;
     typedef typename P::b B;
     bool has_left = A::is_direct && t.is_mapped[0], has_right = B::is_direct && t.is_mapped[1];
     at.filled().arrive_expecting(has_left * A::tile_bytes + has_right * B::tile_bytes);
     if (has_left)
-        at.filled().copy_box(A::tiles + at.stage * A::tile_bytes, t.maps[0], (int)k, (int)r.row);
+        at.filled().copy_box(A::tiles + at.stage * A::tile_bytes, t.maps[0], k, (int)r.row);
     if (has_right)
-        at.filled().copy_box(B::tiles + at.stage * B::tile_bytes, t.maps[1], (int)k, (int)r.column);
+        at.filled().copy_box(B::tiles + at.stage * B::tile_bytes, t.maps[1], k, (int)r.column);
 }
 
 template <class P, class ARGUMENTS>
@@ -66,43 +66,44 @@ INLINE void feed_ring(const ARGUMENTS &a, const tensor_maps &t, const region &r,
                    stages_right = B::is_copied && !B::is_direct && !B::is_held;
     constexpr int lead = stages_left || stages_right ? P::stages - 1 : 0;
     bool copies_left = A::is_direct && !t.is_mapped[0], copies_right = B::is_direct && !t.is_mapped[1];
-    feed<P, tile_feed<P, B>> operands(r, a.size.depth, threadIdx.x);
+    feed<P, tile_feed<P, B>> operands(a, r);
     ring_place<P> ahead = at;
     const int tiles = count_tiles<P>(a.size.depth);
     ROLLED for (int tile = -greater(lead, 1); tile < tiles; tile++)
     {
-        i64 k = (i64)tile * P::depth;
         if constexpr (lead != 0) {
             if (tile + lead < tiles)
-                operands.request(a, k + lead * P::depth, ahead.stage, stages_left, stages_right);
+                operands.request(a, tile + lead, ahead.stage, stages_left, stages_right);
             close_copy_group();
             ahead.advance();
         }
         if (tile >= 0) {
             at.emptied().wait(at.parity ^ 1);
             if (operands.thread == 0)
-                request_boxes(t, r, at, k);
+                request_boxes(t, r, at, (u32)tile * P::depth);
             if constexpr (P::x::is_held) {
-                operands.request(a, k, at.stage, A::is_held, B::is_held);
+                operands.request(a, tile, at.stage, A::is_held, B::is_held);
                 at.filled().arrive_after_copies();
             }
             if (copies_left || copies_right) {
                 RARE;
-                operands.request(a, k, at.stage, copies_left, copies_right);
+                operands.request(a, tile, at.stage, copies_left, copies_right);
                 close_copy_group();
                 wait_for_copies_but<0>();
+                fence_for_async_proxy();
             }
             if constexpr (lead != 0)
                 wait_for_copies_but<lead>();
-            operands.deliver(a, k, at.stage, at.stage);
+            operands.deliver(a, tile, at.stage, at.stage);
             if (feeders_may_doubt<P> && tile == tiles - 1)
                 at.doubts().answer(operands.thread, operands.doubts);
-            fence_for_async_proxy();
+            if constexpr (!P::y::is_direct || !(P::x::is_direct || P::x::is_held))
+                fence_for_async_proxy();
             at.filled().arrive();
             at.advance();
         }
-        if (tile >= -1)
-            operands.fetch(a, k + P::depth, tile < 0);
+        if ((u32)(tile + 1) < tiles)
+            operands.fetch(a, tile + 1);
     }
 }
 
@@ -151,7 +152,7 @@ template <class P> struct group_product {
         UNROLL for (int step = 0; step < STEPS; step++)
         {
             auto codes = [&](int line, int term) {
-                return pairs.at(start + line * X::pitch + (2 * step + term / 8) * X::code_bits);
+                return placed_codes{pairs.at(start + line * X::pitch + (2 * step + term / 8) * X::code_bits)};
             };
             decoder.template decode<IS_USUAL, P::interval>(x[step], {at.buffer, at.k, at.term + 16 * step}, own.first_x, depth, codes, doubts);
         }
@@ -160,7 +161,7 @@ template <class P> struct group_product {
     INLINE void take_x(table_place<P> at, i64 depth)
     {
         if constexpr (X::is_held) {
-            if (at.k + P::depth <= depth && has_usual_scales<P>(at.buffer))
+            if (has_usual_scales<P>(at.buffer) & (at.k + P::depth <= depth))
                 return decode_x<true>(at, depth);
             RARE;
             decode_x<false>(at, depth);
@@ -276,6 +277,9 @@ INLINE void drain_ring(const ARGUMENTS &a, const region &r, ring_place<P> &at, F
         slice.row += first_row;
         slice.rows = lesser<i64>(r.rows - first_row, P::region_rows);
         P::meet();
+        /* Or else all would be converted before the loop, into twice the registers. */
+        if constexpr (P::keeps_last_sums)
+            UNROLL for (int n = 0; n < product.own.count; n++) hold(product.own.sums[n]);
         UNROLL for (int wave = 0; wave < product.WAVES; wave++)
             product.own.store(totals + wave * product.own.count, depth, product.doubts, first_row, wave * P::wave);
         finish_totals<P>(a, slice, product.doubts);

@@ -63,7 +63,7 @@ static test_driver_controls count_run(const bench_rig *rig, const inspected *row
     }
     driver->counts_conflicts = 1;
     driver->conflicts = driver->mapped_bytes = driver->rare_events = 0;
-    fpjit_arguments arguments = {sizeof arguments, inputs, &c, row->b ? 2 : 1, 1};
+    fpjit_arguments arguments = {sizeof arguments, inputs, &c, row->b ? 2 : 1, 1, .seed = &(uint64_t){1}};
     insist_ok(fpjit_call(rig->context, kernel, &arguments, &error), &error);
     insist_ok(fpjit_synchronize(the_gpu, NULL, &error), &error);
     fpjit_prepacked_free(prepacked);

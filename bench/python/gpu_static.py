@@ -82,7 +82,7 @@ def product_bound(label: str, facts: Facts, cubin: dict[str, Any]) -> tuple[Cycl
         for_a_bit = weights / 8 / READ_BYTES * HERTZ * MULTIPROCESSORS
         cycles["memory"] = facts["b_bits"] * for_a_bit
         return cycles, 16 * for_a_bit, f"{loop.total()} for {count(loop, 'HMMA IMMA')} HMMA"
-    feeding = steady_loop(turns, "SYNCS,FENCE", "HGMMA IGMMA QGMMA")
+    feeding = steady_loop(turns, "SYNCS,UTMALDG LDGSTS", "HGMMA IGMMA QGMMA")
     # With two tiles in shared memory, each warp also reads its own 16 lines of the first.
     own_lines = 4 * count(loop, "HGMMA IGMMA QGMMA") * facts["multipliers"] * (not facts["has_fragments"])
     cycles = added(cycles, cycles_of(feeding, facts["feeders"]), {"shared": own_lines})

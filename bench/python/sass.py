@@ -42,6 +42,7 @@ def read_blocks(text: str) -> tuple[list[list[Instruction]], dict[str, int]]:
             labels[found[1]] = len(blocks) - 1
         elif found := INSTRUCTION.search(line):
             guard, opcode, operands = found.groups()
+            opcode = "NOP" if guard == "@!PT " else opcode
             target = re.search(r"`\((\S+)\)", operands) if opcode.startswith("BRA") else None
             has_condition = bool(guard or (target and re.search(r"U?[PR]\d", operands[: target.start()])))
             blocks[-1].append(Instruction(opcode, has_condition, target and target[1]))

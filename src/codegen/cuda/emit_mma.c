@@ -47,14 +47,14 @@ static void print_pair_decoder(const side_printer *p)
         stores[i] = lane_expression(d->body, d->body->stores[i].value, p->out->code.memory);
     if (d->entry)
         print_own_entry(p);
-    print_line(p->out, "template <bool IS_USUAL> static INLINE u32 decode_pair(u32 codes, u32 fold, "
+    print_line(p->out, "template <bool IS_USUAL> static INLINE u32 decode_pair(u32 codes, u32 place, u32 fold, "
                        "u32 minus_zero, u32 choice, u32 &doubts) {");
     if (d->entry && p->supply->tables[TABLE_CHOICES].slots)
         print_line(p->out, "codes = (codes & %#x) | choice;", 0x10001U * (unsigned)low_bits(mma_code_bits(p->numerics)));
     if (d->entry)
         print_line(p->out, "codes = look_up_pair(own_entry(), codes);");
     print_statements(p->out, d->body,
-                     (const char *[]){[PAIR_CODES] = "codes", [PAIR_FOLD] = "fold", [PAIR_MINUS_ZERO] = "minus_zero", [PAIR_CHOICE] = "choice"});
+                     (const char *[]){[PAIR_CODES] = "codes", [PAIR_PLACE] = "place", [PAIR_FOLD] = "fold", [PAIR_MINUS_ZERO] = "minus_zero", [PAIR_CHOICE] = "choice"});
     print_line(p->out, "doubts |= IS_USUAL ? 0 : %s;", stores[PAIR_DOUBTS]);
     if (d->by_values)
         print_line(p->out, "u32 pair = %s::of(%s, %s);", pairs_of(p), stores[PAIR_FIRST],
@@ -92,7 +92,7 @@ static const char *tile_word(const side_printer *p)
         p->supply->source && p->flows->panel.accesses[0].in_runs && !first->use.crosses_memory
             ? text_format(memory, "neighbours_in<%d>(c0_0.words[h], w)", first->use.bits)
             : text_format(memory, "c%d_0.at(h, w) | c%d_0.at(h, w + 1) << 16", last, last);
-    return text_format(memory, "decode_pair<false>(%s, %s, %s, 0, doubts)", codes,
+    return text_format(memory, "decode_pair<false>(%s, 0, %s, %s, 0, doubts)", codes,
                        pair_of_results(p, PAIR_FOLD), pair_of_results(p, PAIR_MINUS_ZERO));
 }
 
@@ -143,7 +143,7 @@ static void print_table(const side_printer *p, table_role role)
     }
     print_entries(p, &p->flows->tables[role], mma_table_names[role],
                   (role == TABLE_ZEROS || role == TABLE_FOLDS) && route_is_held(p->supply->route));
-    print_line(p->out, "static constexpr int lines = %d, slots = %d, offset = %d;", t->lines,
+    print_line(p->out, "static constexpr int lines = %d, sharing = %d, slots = %d, offset = %d;", t->lines, t->sharing,
                t->slots, t->offset);
     print_line(p->out, "static constexpr i64 run = %" PRId64 ";", side_or_zero(t->run));
     print_line(p->out, "static constexpr u32 neutral = %#x;",
@@ -169,8 +169,8 @@ static void print_side(printer *out, const cuda_step *step, int side)
         "static constexpr int lines = %d, tiles = %d, tile_bytes = %d, ring = %d, ring_bytes = %d;",
         s->lines, s->tiles, s->tile_bytes, s->ring, s->ring_bytes);
     print_line(out, "static constexpr i64 run = %" PRId64 ";", side_or_zero(p.numerics->run));
-    print_line(out, "static constexpr int plane = %d, code_bits = %d, pitch = %d;", gemm->slots[side],
-               s->source ? storage_code_bits(s->source) : 0, s->pitch);
+    print_line(out, "static constexpr int plane = %d, code_bits = %d, pitch = %d, highest_place = %d;", gemm->slots[side],
+               s->source ? storage_code_bits(s->source) : 0, s->pitch, p.flows->pairs.highest_place);
     print_line(out, "static constexpr u32 is_signed = %d, least_fold = %#x, end_fold = %#x;", p.numerics->type != MMA_U8, p.flows->pairs.least_fold, p.flows->pairs.end_fold);
     print_line(out, "static constexpr f32 gain = 0x1p%df;", ilogb(p.numerics->gain));
     if (p.flows->pairs.body)

@@ -37,9 +37,10 @@ typedef enum table_role { TABLE_SCALES, TABLE_ZEROS, TABLE_FOLDS, TABLE_CHOICES 
 enum { TABLE_ROLES = TABLE_CHOICES + 1 };
 extern const char *const mma_table_names[TABLE_ROLES];
 
-/* A word for each of `lines` and each of `slots` blocks along K. With no slots, there is none. */
+/* A word for each of `lines`, which so many of the operand's share, and each of `slots` blocks along
+ * K. With no slots, there is none. */
 typedef struct mma_table {
-    int lines, slots, offset;
+    int lines, sharing, slots, offset;
     int64_t run;
 } mma_table;
 
@@ -111,7 +112,7 @@ fpjit_status mma_layout_of(const gemm_case *product, const mma_shape *shape, mma
 
 /* Two codes to two elements of a tile, with one instruction for both at each step. Its stores are
  * below, and then a multiplier and an addend for each fused operation on the pair. */
-enum { PAIR_CODES, PAIR_FOLD, PAIR_MINUS_ZERO, PAIR_CHOICE };
+enum { PAIR_CODES, PAIR_FOLD, PAIR_MINUS_ZERO, PAIR_CHOICE, PAIR_PLACE };
 enum { PAIR_FIRST, PAIR_SECOND, PAIR_DOUBTS, PAIR_STEPS };
 
 typedef struct pair_decoder {
@@ -123,6 +124,7 @@ typedef struct pair_decoder {
     /* A fold is usual if its magnitude's code is in this range. The last two steps may then be one. */
     uint32_t least_fold, end_fold;
     bool merges_fold;
+    int highest_place; /* At which it takes codes, in their halves. */
 } pair_decoder;
 
 /* The value times 2^-shift. */

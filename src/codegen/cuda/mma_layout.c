@@ -136,12 +136,12 @@ static mma_table table_for(const gemm_case *product, const mma_layout *made, int
     extent unit = pass_of(product)->unit, least = made->least;
     int lines = made->supplies[side].lines, depth = made->depth;
     int64_t step = least_common_multiple(*along_lines(&unit, side), *along_lines(&least, side));
-    bool is_shared = block.rows == FPJIT_WHOLE || (block.rows % lines == 0 && lines % step == 0);
+    int64_t sharing = block.rows == FPJIT_WHOLE ? lines : lines % step ? 1 : min64(block.rows & -block.rows, lines);
     int64_t run = block.columns;
     int64_t slots = run == FPJIT_WHOLE || run % depth == 0 ? 1
                     : depth % run == 0                     ? depth / run
                                                            : (depth + run - 2) / run + 1;
-    return (mma_table){is_shared ? 1 : lines, (int)slots, 0, run};
+    return (mma_table){lines / (int)sharing, (int)sharing, (int)slots, 0, run};
 }
 
 static void choose_tables(const gemm_case *product, mma_layout *made, int side)
@@ -269,13 +269,14 @@ static fpjit_status check_sums(const mma_layout *made, fpjit_error *error)
 /* A warpgroup's feeders keep what they need, and leave the rest of the registers to the others. */
 static fpjit_status share_registers(mma_layout *made, fpjit_error *error)
 {
-    enum { ALL_REGISTERS = 1 << 16, COPYING_REGISTERS = 40, HOLDING_REGISTERS = 56, DECODING_REGISTERS = 88 };
+    enum { ALL_REGISTERS = 1 << 16, LEAST_REGISTERS = 40, COPYING_REGISTERS = 56, DECODING_REGISTERS = 88 };
     const mma_shape *shape = &made->shape;
     int most = MOST_SUM_REGISTERS / (shape->threads == MOST_MMA_THREADS ? 2 : 1);
     if (shape->kind == MMA_WARPGROUPS) {
+        int least = made->registers > MOST_SUM_REGISTERS ? LEAST_REGISTERS : COPYING_REGISTERS;
         for (const mma_supply *s = made->supplies; s < made->supplies + 2; s++)
-            made->feeder_registers = (int)max64(made->feeder_registers, s->route == ROUTE_DIRECT ? COPYING_REGISTERS
-                                                                        : s->route == ROUTE_HELD ? HOLDING_REGISTERS
+            made->feeder_registers = (int)max64(made->feeder_registers, s->route == ROUTE_DIRECT ? least
+                                                                        : s->route == ROUTE_HELD ? COPYING_REGISTERS
                                                                                                  : DECODING_REGISTERS);
         int64_t all = round_down(ALL_REGISTERS / shape->threads, 8) * shape->threads;
         made->multiplier_registers = (int)round_down((all - (int64_t)made->feeder_registers * shape->feeders) / made->multipliers, 8);

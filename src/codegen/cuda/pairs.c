@@ -123,6 +123,17 @@ static lane mend_special_codes(const pair_builder *b, placed_pair p)
     return lane_binary(l, LANE_OR, fields, spread(b, p, is_nan, MAGNITUDE));
 }
 
+/* Where two copies of a code do not meet, one multiplication moves both its fields and its sign. */
+static lane spread_by_multiplying(const pair_builder *b, int low)
+{
+    lane_program *l = b->l;
+    lane place = lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_PLACE);
+    lane codes = lane_binary(l, LANE_AND, b->codes, lane_binary(l, LANE_SHL, both(b, (int64_t)low_bits(b->f->bits)), place));
+    lane moves = lane_integer(l, TYPE_I32, (1 << low) + (1 << (16 - b->f->bits)));
+    b->made->highest_place = low;
+    return lane_binary(l, LANE_MUL, codes, lane_binary(l, LANE_SHR, moves, place));
+}
+
 static bool decode_floats(const pair_builder *b)
 {
     lane_program *l = b->l;
@@ -136,7 +147,12 @@ static bool decode_floats(const pair_builder *b)
                      with_both(b, LANE_AND, lane_with(l, LANE_SHL, b->codes, 16 - f->bits),
                                f->is_signed ? SIGN : 0),
                      low, top};
-    start(b, lane_binary(l, LANE_OR, mend_special_codes(b, p), p.signs), both(b, 0), p.fields);
+    if (f->is_signed && !format_has_nan(f) && low + 2 * f->bits <= 16) {
+        lane pair = with_both(b, LANE_AND, spread_by_multiplying(b, low), SIGN | (int64_t)(low_bits(top) - low_bits(low)));
+        start(b, pair, both(b, 0), with_both(b, LANE_AND, pair, MAGNITUDE));
+    } else {
+        start(b, lane_binary(l, LANE_OR, mend_special_codes(b, p), p.signs), both(b, 0), p.fields);
+    }
     multiply_by(b, both(b, power_code(b, exponent)));
     /* Other scales are often large, since a tensor scale makes them fill their range. */
     b->made->merges_fold = b->side->folds_scales && b->side->stored->scale.kind == FORMAT_POWER && exponent > 0;
@@ -177,10 +193,17 @@ static void decode_integers(const pair_builder *b)
             l, LANE_MUL, lane_with(l, LANE_SHR, with_both(b, LANE_XOR, tops, top_bit), f->bits - 1),
             SIGN | power);
     start(b, with_both(b, LANE_XOR, kept, power | offset), both(b, 0), both(b, 1));
+    int exponent = -f->bias - b->side->shift, top = b->to->mantissa_bits + exponent;
+    /* A constant addend can be scaled beforehand. */
+    if (fits && !b->side->stored->has_zeros && top > -b->to->bias && top <= b->to->bias) {
+        store(b, both(b, power_code(b, exponent)));
+        store(b, both(b, SIGN | power_code(b, top) | offset));
+        return;
+    }
     add(b, addend);
     if (b->side->stored->has_zeros)
         add(b, lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_MINUS_ZERO));
-    multiply_by(b, both(b, power_code(b, -f->bias - b->side->shift)));
+    multiply_by(b, both(b, power_code(b, exponent)));
 }
 
 /* ---- All other formats, a value at a time ---- */

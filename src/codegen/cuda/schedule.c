@@ -8,13 +8,13 @@
 #include <math.h>
 
 enum {
-    SETUP_COST = 120,   /* Finding a patch. */
+    SETUP_COST = 150,   /* Finding a patch. */
     ENTRY_COST = 8,     /* Addressing and moving one entry of a grid. */
     TABLE_COST = 40,    /* Its barriers. */
     SECTOR_COST = 10,   /* 32 bytes of device memory. */
     LINE_COST = 4,      /* Each 128 bytes that an instruction touches. */
     WRITE_COST = 6,     /* Each sector that an instruction writes to, whole or not. */
-    LONGEST_BODY = 400, /* Past this many operations, a kernel compiles slowly. */
+    LONGEST_BODY = 600, /* Past this many operations, a kernel compiles slowly. */
     LARGEST_CACHED_REGION = 1 << 14,
     SHORT_ROW = 512,
     USUAL_SIDE = 4096,
@@ -230,7 +230,7 @@ static double estimate(const search *at, const cuda_schedule *s)
     cost *= waste_along(s->region.rows, tile_of(s).rows, USUAL_SIDE) *
             waste_along(s->region.columns, tile_of(s).columns, usual_row);
     /* After a GEMM, little time is at stake but the compiler's. */
-    double excess = length / (at->step->gemm ? LONGEST_BODY / 4 : LONGEST_BODY);
+    double excess = length / (at->step->gemm ? LONGEST_BODY / 6 : LONGEST_BODY);
     return cost / (double)(s->patch.rows * s->patch.columns) * (1 + excess * excess / 16) *
            (s->threads > 256 ? 1.05 : 1);
 }

@@ -15,6 +15,8 @@ void run_cp_async(warp *w, const instruction *in)
         uint64_t from = input(w, in, 1)[lane] + (uint64_t)in->second_offset;
         uint32_t bytes = (uint32_t)input(w, in, 2)[lane];
         uint32_t source_bytes = in->input_count > 3 ? (uint32_t)input(w, in, 3)[lane] : bytes;
+        if (in->ends_with_predicate)
+            source_bytes = source_bytes & 1 ? 0 : bytes;
         if ((bytes != 4 && bytes != 8 && bytes != 16) || source_bytes > bytes)
             fault(w, in, lane, "it cannot copy %u of %u bytes", source_bytes, bytes);
         const uint8_t *source = device_bytes(w->block->module->gpu, from, source_bytes);

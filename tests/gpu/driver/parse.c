@@ -11,6 +11,7 @@ typedef struct symbol {
     int count; /* Of a family such as %r<10>, or 0. */
     int first_register;
     uint64_t address; /* If it is no register. */
+    bool is_predicate;
 } symbol;
 
 typedef struct label {
@@ -25,6 +26,7 @@ typedef struct parser {
     symbol *symbols;
     label *labels;
     int symbol_count, label_count;
+    bool saw_predicate; /* As the last operand. */
 } parser;
 
 /* ---- Tokens ---- */
@@ -112,9 +114,9 @@ static const symbol *find_symbol(const parser *p, const char *name, int *member)
 
 static void declare_registers(parser *p)
 {
-    advance(p);
+    bool is_predicate = strcmp(advance(p), ".pred") == 0;
     do {
-        symbol made = {advance(p), 0, p->module->register_count};
+        symbol made = {advance(p), 0, p->module->register_count, .is_predicate = is_predicate};
         if (accept(p, "<")) {
             made.count = (int)number(p);
             expect(p, ">");
@@ -178,12 +180,14 @@ static int constant(const parser *p, uint64_t value)
 
 static int operand(parser *p)
 {
+    p->saw_predicate = false;
     if (isdigit((unsigned char)*p->token) || *p->token == '-')
         return constant(p, number(p));
     if (accept(p, "_"))
         return SINK;
     int member = 0;
     const symbol *s = find_symbol(p, advance(p), &member);
+    p->saw_predicate = s->is_predicate;
     return s->first_register ? s->first_register + member : constant(p, s->address);
 }
 
@@ -269,6 +273,7 @@ static void parse_instruction(parser *p)
         in.target = p->module->function_count;
     else if (*p->token != ';')
         parse_operands(p, &in, !f->has_no_output);
+    in.ends_with_predicate = p->saw_predicate;
     expect(p, ";");
     *ARENA_APPEND(&p->module->memory, p->module->code, p->module->instruction_count) = in;
 }

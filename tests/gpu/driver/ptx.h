@@ -102,7 +102,7 @@ struct instruction {
     int m, n, k; /* The shape of a matrix product. */
     uint64_t flags;
     int guard; /* 0 if it has none. */
-    bool is_negated, has_vector_input;
+    bool is_negated, has_vector_input, ends_with_predicate;
     int *outputs, inputs[MOST_INPUTS]; /* Constants are negative. */
     int output_count, input_count;
     int64_t offset, second_offset; /* Added to the addresses, which are the first inputs. */
