@@ -186,7 +186,9 @@ INLINE void load_cells(CELLS &to, const totals_of<T, PITCH, IS_SHUFFLED> &from, 
     {
         several<T, each> some = {};
         if (at.holds(h, w))
-            some = *(const several<T, each> *)(shared_memory + from.place(at.row - from.r.row + h, at.column - from.r.column + w));
+            some = *(const several<T, each> *)(shared_memory +
+                                               from.place(at.row - from.r.row + h,
+                                                          at.column - from.r.column + w));
         UNROLL for (int i = 0; i < each; i++) to.at(h, w + i) = some.of[i];
     }
 }

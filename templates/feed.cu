@@ -2,8 +2,8 @@
  * B's columns, and a tile is P::depth terms of each.
  *
  * P is generated, as codegen/cuda/mma.h describes. It has the sizes, the places in shared memory,
- * the instruction, and for each of the sides `a` and `b` the code that decodes it. Of those two, `x`
- * is the instruction's first operand and `y` its second. */
+ * the instruction, and for each of the sides `a` and `b` the code that decodes it. Of those two,
+ * `x` is the instruction's first operand and `y` its second. */
 
 /* The lines that a thread block has of one operand. */
 struct span {
@@ -82,7 +82,9 @@ template <class P, class T> struct run_table {
      * permutes a line's bits. */
     static INLINE int place_of(u32 line)
     {
-        return T::lines == 1 ? 0 : T::lines < 32 ? line : (line & ~31) | line % 8 * 4 | line / 8 % 4;
+        return T::lines == 1   ? 0
+               : T::lines < 32 ? line
+                               : (line & ~31) | line % 8 * 4 | line / 8 % 4;
     }
 
     static INLINE u32 &entry(int buffer, int slot, int place)
@@ -114,14 +116,17 @@ template <class P, class T> struct run_table {
     {
         if constexpr (count != 0) {
             UNROLL for (int i = 0; i < own_lines; i++) lines[i] =
-                pinned(s.first + lesser<int>((i * P::feeders + thread) % T::lines * T::sharing, s.lines - 1));
+                pinned(s.first +
+                       lesser<int>((i * P::feeders + thread) % T::lines * T::sharing, s.lines - 1));
             own_place = pinned<int>(thread / T::lines * T::lines + place_of(thread % T::lines));
         }
     }
 
-    template <bool IS_WHOLE> INLINE patch patch_at(const span &s, int tile, u32 thread, int turn) const
+    template <bool IS_WHOLE>
+    INLINE patch patch_at(const span &s, int tile, u32 thread, int turn) const
     {
-        i64 block = block_of<T::run>((u64)(u32)tile * P::depth) + (turn * P::feeders + thread) / T::lines % T::slots;
+        i64 block = block_of<T::run>((u64)(u32)tile * P::depth) +
+                    (turn * P::feeders + thread) / T::lines % T::slots;
         bool is_within = IS_WHOLE && (T::slots == 1 || T::slots * T::run == P::depth);
         return {lines[turn % own_lines], block, 1, is_within || block * T::run < s.depth};
     }
@@ -163,7 +168,8 @@ template <class P> struct table_place {
     {
         typedef run_table<P, T> R;
         if constexpr (T::slots != 0)
-            return R::entry(buffer, R::slot_of(k, term), R::place_of(first / T::sharing) + R::place_of(further / T::sharing));
+            return R::entry(buffer, R::slot_of(k, term),
+                            R::place_of(first / T::sharing) + R::place_of(further / T::sharing));
         else
             return otherwise;
     }
@@ -175,7 +181,8 @@ template <class P, int DOWN, int LINE_STEP> struct fragment_decoder {
     typedef typename P::x X;
     u32 folds[2 * DOWN], zeros[2 * DOWN], choices[2 * DOWN];
 
-    template <class T, int SPAN> static INLINE void refresh(u32 *kept, table_place<P> at, u32 first_line)
+    template <class T, int SPAN>
+    static INLINE void refresh(u32 *kept, table_place<P> at, u32 first_line)
     {
         if (run_table<P, T>::template starts_anew<SPAN>(at.term % SPAN))
             UNROLL for (int i = 0; i < 2 * DOWN; i++) kept[i] =
@@ -184,7 +191,8 @@ template <class P, int DOWN, int LINE_STEP> struct fragment_decoder {
 
     /* One step of a span. If it is usual, its scales are too, and its tile lies wholly within K. */
     template <bool IS_USUAL, int SPAN, class CODES>
-    INLINE void decode(u32 (*to)[4], table_place<P> at, u32 first_line, i64 depth, CODES codes, u32 &doubts)
+    INLINE void decode(u32 (*to)[4], table_place<P> at, u32 first_line, i64 depth, CODES codes,
+                       u32 &doubts)
     {
         refresh<typename X::folds, SPAN>(folds, at, first_line);
         refresh<typename X::zeros, SPAN>(zeros, at, first_line);
@@ -195,27 +203,33 @@ template <class P, int DOWN, int LINE_STEP> struct fragment_decoder {
             int own = 2 * i + r % 2;
             placed_codes two = codes(i * LINE_STEP + r % 2 * 8, r / 2 * 8);
             to[i][r] = X::template decode_pair<IS_USUAL>(two.word, two.place, folds[own],
-                                                 zeros[own], choices[own], doubts);
+                                                         zeros[own], choices[own], doubts);
             to[i][r] &= IS_USUAL ? ALL_LANES : elements_before<16>(left - r / 2 * 8);
         }
     }
 };
 
-/* Sixteen lines of one step. The instruction wants x's registers by lines first, and y's by terms. */
+/* Sixteen lines of one step. The instruction wants x's registers by lines first, and y's by terms.
+ */
 template <class P, class S, bool TERMS_FIRST>
 INLINE void load_fragments(u32 *to, int stage, int buffer, int line, int term)
 {
     u32 lane = threadIdx.x % 32, first = lane / 8 % 2, second = lane / 16;
     u32 down = 8 * (TERMS_FIRST ? second : first), byte = 16 * (TERMS_FIRST ? first : second);
-    u32 start = shared_address(S::tiles + (S::is_direct ? stage : buffer) * S::tile_bytes), passed = term * P::bits / 8;
+    u32 start = shared_address(S::tiles + (S::is_direct ? stage : buffer) * S::tile_bytes),
+        passed = term * P::bits / 8;
     if constexpr (S::is_along_k)
-        load_matrices<false>(to, (start + place_in_tile<S::lines>(down + lane % 8, byte) ^ passed % 128) + 128 * (line + passed / 128 * S::lines));
+        load_matrices<false>(
+            to, (start + place_in_tile<S::lines>(down + lane % 8, byte) ^ passed % 128) +
+                    128 * (line + passed / 128 * S::lines));
     else
-        load_matrices<true>(to, start + place_in_tile<P::depth>(term + byte / 2 + lane % 8, 2 * (line + down)));
+        load_matrices<true>(
+            to, start + place_in_tile<P::depth>(term + byte / 2 + lane % 8, 2 * (line + down)));
 }
 
-/* Codes that the tensor cores take as they are go straight to their place in a tile, and held ones to
- * rows of S::pitch bytes. Others wait in a ring, where each thread has bytes of its own, until that thread decodes them. */
+/* Codes that the tensor cores take as they are go straight to their place in a tile, and held ones
+ * to rows of S::pitch bytes. Others wait in a ring, where each thread has bytes of its own, until
+ * that thread decodes them. */
 template <class P, class S> struct tile_feed {
     typedef typename S::panel::L L;
     static constexpr int tile_rows = S::is_along_k ? S::lines : P::depth;
@@ -226,7 +240,8 @@ template <class P, class S> struct tile_feed {
     typename S::panel sources[turns];
     const u8 *start; /* Of the thread's codes in the first tile. */
     int quick_tiles; /* So many are whole, and can be copied in pieces. */
-    int rows_left, first_place; /* From the thread's first row on; and that row's in the first stage. */
+    int rows_left,
+        first_place; /* From the thread's first row on; and that row's in the first stage. */
 
     /* Held rows that are copied together lie so far apart that they fill the banks. */
     static INLINE int own_row(u32 thread, int turn)
@@ -264,14 +279,16 @@ template <class P, class S> struct tile_feed {
     }
 
     /* Visits the pieces of a patch's runs, with the place where each waits. */
-    template <class RUNS, class F> INLINE void visit_pieces(u32 thread, int turn, int stage, F visit) const
+    template <class RUNS, class F>
+    INLINE void visit_pieces(u32 thread, int turn, int stage, F visit) const
     {
         constexpr int unit = RUNS::piece < 4 ? 4 : RUNS::piece,
                       pieces = (RUNS::bytes + unit - 1) / unit;
         UNROLL for (int run = 0; run < RUNS::count; run++) UNROLL for (int i = 0; i < pieces; i++)
             visit(run, i * unit,
                   S::is_held || (S::is_direct && down % 8 == 0)
-                      ? stage * S::tile_bytes + turn * down * (S::is_held ? S::pitch : 128) + first_place + i * unit
+                      ? stage * S::tile_bytes + turn * down * (S::is_held ? S::pitch : 128) +
+                            first_place + i * unit
                   : S::is_direct
                       ? place_of(thread, stage, own_row(thread, turn), i * unit)
                       : S::ring + stage * S::ring_bytes +
@@ -288,7 +305,8 @@ template <class P, class S> struct tile_feed {
 
     template <class RUNS> static INLINE patch in_whole_tile(const span &s, u32 thread, int turn)
     {
-        return patch_at({s.first, s.whole, P::depth, s.lines}, 0, thread, turn).template turned<RUNS::is_across>();
+        return patch_at({s.first, s.whole, P::depth, s.lines}, 0, thread, turn)
+            .template turned<RUNS::is_across>();
     }
 
     template <class ARGUMENTS> INLINE void begin(const ARGUMENTS &a, const span &s, u32 thread)
@@ -297,9 +315,12 @@ template <class P, class S> struct tile_feed {
             typedef typename S::panel::copied RUNS;
             const plane &p = a.planes[S::plane];
             start = pinned(RUNS::start(p, in_whole_tile<RUNS>(s, thread, 0)));
-            quick_tiles = pinned(RUNS::is_dense(p) && is_aligned<RUNS::piece>(p) ? count_whole_tiles<P>(s.depth) : 0);
+            quick_tiles = pinned(RUNS::is_dense(p) && is_aligned<RUNS::piece>(p)
+                                     ? count_whole_tiles<P>(s.depth)
+                                     : 0);
             rows_left = pinned(s.lines - own_row(thread, 0));
-            first_place = pinned(S::is_held ? S::tiles + own_row(thread, 0) * S::pitch + own_column(thread) / 8 * RUNS::bits
+            first_place = pinned(S::is_held ? S::tiles + own_row(thread, 0) * S::pitch +
+                                                  own_column(thread) / 8 * RUNS::bits
                                             : (int)place_of(thread, 0, own_row(thread, 0), 0));
         }
     }
@@ -308,9 +329,12 @@ template <class P, class S> struct tile_feed {
     INLINE void request_quickly(const plane &p, const span &s, u32 tile, u32 thread, int stage)
     {
         constexpr bool runs_along_k = S::is_along_k != RUNS::is_across;
-        const u8 *first = start + (runs_along_k ? (u64)tile * (P::depth / 8 * RUNS::bits) : tile * p.row_stride * P::depth);
+        const u8 *first = start + (runs_along_k ? (u64)tile * (P::depth / 8 * RUNS::bits)
+                                                : tile * p.row_stride * P::depth);
         /* Where tensor maps usually do this, few registers are left for it. */
-        _Pragma("unroll (S::is_direct && P::feeder_registers ? 1 : turns)") for (int turn = 0; turn < turns; turn++)
+        _Pragma("unroll (S::is_direct && P::feeder_registers ? 1 : turns)") for (int turn = 0;
+                                                                                 turn < turns;
+                                                                                 turn++)
         {
             patch at = in_whole_tile<RUNS>(s, thread, turn);
             int bytes = (greater(at.columns, 0) * RUNS::bits + 7) / 8;
@@ -318,9 +342,11 @@ template <class P, class S> struct tile_feed {
                 visit_pieces<RUNS>(thread, turn, stage, [&](int run, int byte, u32 place) {
                     const u8 *from = first + run * p.row_stride + byte;
                     if constexpr (runs_along_k)
-                        copy_async_if<RUNS::piece>(S::is_along_k ? turn * down < rows_left : run < at.rows, place, from);
+                        copy_async_if<RUNS::piece>(
+                            S::is_along_k ? turn * down < rows_left : run < at.rows, place, from);
                     else
-                        copy_async<RUNS::piece>(place, from, lesser(greater(bytes - byte, 0), RUNS::piece));
+                        copy_async<RUNS::piece>(place, from,
+                                                lesser(greater(bytes - byte, 0), RUNS::piece));
                 });
             first += RUNS::is_across ? down / 8 * RUNS::bits : down * p.row_stride;
         }
@@ -329,7 +355,9 @@ template <class P, class S> struct tile_feed {
     template <class RUNS>
     INLINE void request_runs(const plane &p, const span &s, int tile, u32 thread, int stage)
     {
-        if constexpr (RUNS::piece >= 4) {
+        /* Tensor maps take such aligned rows, and their feeders have few registers to spare. */
+        constexpr bool is_mapped = S::is_direct && P::feeder_registers && RUNS::piece == 16;
+        if constexpr (RUNS::piece >= 4 && !is_mapped) {
             if (tile < quick_tiles)
                 return request_quickly<RUNS>(p, s, tile, thread, stage);
         }
@@ -421,7 +449,8 @@ template <class P, class S, class ELEMENTS> struct side_feed {
         choices.begin(s, thread);
     }
 
-    template <bool IS_WHOLE, class ARGUMENTS> INLINE void fetch_tables(const ARGUMENTS &a, int tile, u32 thread)
+    template <bool IS_WHOLE, class ARGUMENTS>
+    INLINE void fetch_tables(const ARGUMENTS &a, int tile, u32 thread)
     {
         scales.template fetch<IS_WHOLE>(a, s, tile, thread);
         zeros.template fetch<IS_WHOLE>(a, s, tile, thread);
@@ -432,7 +461,8 @@ template <class P, class S, class ELEMENTS> struct side_feed {
     template <class ARGUMENTS> INLINE void fetch(const ARGUMENTS &a, int tile, u32 thread)
     {
         elements.fetch(a, s, (i64)tile * P::depth, thread);
-        if constexpr (S::scales::slots + S::zeros::slots + S::folds::slots + S::choices::slots != 0) {
+        if constexpr (S::scales::slots + S::zeros::slots + S::folds::slots + S::choices::slots !=
+                      0) {
             if (tile < count_whole_tiles<P>(s.depth))
                 return fetch_tables<true>(a, tile, thread);
             RARE;
@@ -442,7 +472,8 @@ template <class P, class S, class ELEMENTS> struct side_feed {
 
     /* Returns whether its scales are all usual. */
     template <class ARGUMENTS>
-    INLINE bool deliver(const ARGUMENTS &a, int tile, u32 thread, int stage, int buffer, u32 &doubts)
+    INLINE bool deliver(const ARGUMENTS &a, int tile, u32 thread, int stage, int buffer,
+                        u32 &doubts)
     {
         bool are_usual = !P::checks_scales || S::scales::slots || is_in_range(S::gain);
         elements.deliver(a, s, (i64)tile * P::depth, thread, stage, buffer, doubts);
@@ -458,7 +489,8 @@ template <class P, class S, class ELEMENTS> struct side_feed {
     }
 };
 
-/* Each warp leaves a word, so that after a barrier any whole warp can ask whether any thread said yes. */
+/* Each warp leaves a word, so that after a barrier any whole warp can ask whether any thread said
+ * yes. */
 template <int THREADS> struct poll {
     u32 offset;
 
@@ -516,7 +548,8 @@ template <class P, class RIGHT> struct feed {
         right.fetch(a, tile, thread);
     }
 
-    template <class ARGUMENTS> INLINE void deliver(const ARGUMENTS &a, int tile, int stage, int buffer)
+    template <class ARGUMENTS>
+    INLINE void deliver(const ARGUMENTS &a, int tile, int stage, int buffer)
     {
         bool are_usual = left.deliver(a, tile, thread, stage, buffer, doubts);
         are_usual &= right.deliver(a, tile, thread, stage, buffer, doubts);

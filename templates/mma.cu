@@ -3,7 +3,8 @@
  * for x. */
 
 template <class P> struct warp_part {
-    static constexpr int x_lines = P::x::lines / P::warps_down, y_lines = P::y::lines / P::warps_across;
+    static constexpr int x_lines = P::x::lines / P::warps_down,
+                         y_lines = P::y::lines / P::warps_across;
     static constexpr int step = 256 / P::bits;
 
     static INLINE u32 first_x()
@@ -24,8 +25,8 @@ template <class P> struct lines_in_tile {
     template <bool IS_USUAL> INLINE void load(u32 (*to)[4], table_place<P> at, i64, u32 &)
     {
         typedef warp_part<P> W;
-        UNROLL for (int i = 0; i < W::x_lines / 16; i++)
-            load_fragments<P, typename P::x, false>(to[i], stage, at.buffer, W::first_x() + 16 * i, at.term);
+        UNROLL for (int i = 0; i < W::x_lines / 16; i++) load_fragments<P, typename P::x, false>(
+            to[i], stage, at.buffer, W::first_x() + 16 * i, at.term);
     }
 };
 
@@ -69,7 +70,8 @@ template <class P, class SOURCE> struct warp_product {
     }
 
     /* The sums have come from one term of the tile to another. */
-    template <bool IS_USUAL> INLINE void promote_if_due(total *totals, table_place<P> at, int to, i64 depth)
+    template <bool IS_USUAL>
+    INLINE void promote_if_due(total *totals, table_place<P> at, int to, i64 depth)
     {
         if (!IS_USUAL && at.k + at.term >= depth)
             return;
@@ -102,7 +104,8 @@ template <class P, class SOURCE> struct warp_product {
     template <bool IS_USUAL>
     INLINE void add_steps(total *totals, SOURCE source, int buffer, i64 k, i64 depth, u32 &doubts)
     {
-        constexpr int together = P::interval && (IS_USUAL || !P::x::is_held) ? P::interval : W::step;
+        constexpr int together =
+            P::interval && (IS_USUAL || !P::x::is_held) ? P::interval : W::step;
         _Pragma("unroll (IS_USUAL ? P::depth / together : 1)") for (int first = 0; first < P::depth;
                                                                     first += together)
         {
@@ -121,7 +124,8 @@ template <class P, class SOURCE> struct warp_product {
         }
     }
 
-    INLINE void add_tile(total *totals, int stage, int buffer, bool is_whole, i64 k, i64 depth, u32 &doubts)
+    INLINE void add_tile(total *totals, int stage, int buffer, bool is_whole, i64 k, i64 depth,
+                         u32 &doubts)
     {
         if constexpr (P::x::is_held && P::interval) {
             if (has_usual_scales<P>(buffer) & is_whole)
@@ -132,8 +136,8 @@ template <class P, class SOURCE> struct warp_product {
     }
 };
 
-/* Leaves the totals of the tiles of K from `first` to `end` in shared memory, and returns the doubts.
- * One barrier a tile is enough: a stage is refilled only after the barrier that follows its
+/* Leaves the totals of the tiles of K from `first` to `end` in shared memory, and returns the
+ * doubts. One barrier a tile is enough: a stage is refilled only after the barrier that follows its
  * products, and what is decoded has two buffers. */
 template <class P, class SOURCE, class ARGUMENTS>
 INLINE u32 multiply_tiles(const ARGUMENTS &a, const region &r, int first, int end)
@@ -145,7 +149,8 @@ INLINE u32 multiply_tiles(const ARGUMENTS &a, const region &r, int first, int en
     volatile f32 earlier[count];
     if constexpr (!P::keeps_last_sums)
         clear_totals<P, count>(totals);
-    const i64 depth = lesser((i64)end * P::depth, a.size.depth), terms = depth - (i64)first * P::depth;
+    const i64 depth = lesser((i64)end * P::depth, a.size.depth),
+              terms = depth - (i64)first * P::depth;
     int stage = 0, buffer = 0;
     ROLLED for (int tile = first - lead; tile < end; tile++)
     {
@@ -164,8 +169,10 @@ INLINE u32 multiply_tiles(const ARGUMENTS &a, const region &r, int first, int en
             operands.fetch(a, tile + 1);
         if (tile < first)
             continue;
-        product.add_tile(totals, stage, buffer, tile < count_whole_tiles<P>(a.size.depth), (u64)(u32)tile * P::depth, depth, operands.doubts);
-        end_stretch_if_due<count>(product.own.running_totals(totals), earlier, (i64)(tile + 1 - first) * P::depth, terms);
+        product.add_tile(totals, stage, buffer, tile < count_whole_tiles<P>(a.size.depth),
+                         (u64)(u32)tile * P::depth, depth, operands.doubts);
+        end_stretch_if_due<count>(product.own.running_totals(totals), earlier,
+                                  (i64)(tile + 1 - first) * P::depth, terms);
     }
     add_earlier<count>(product.own.running_totals(totals), earlier, terms);
     product.own.settle(buffer);
@@ -174,9 +181,11 @@ INLINE u32 multiply_tiles(const ARGUMENTS &a, const region &r, int first, int en
     return operands.doubts;
 }
 
-template <class P, class ARGUMENTS, class F> INLINE void multiply_in_warps(const ARGUMENTS &a, F finish)
+template <class P, class ARGUMENTS, class F>
+INLINE void multiply_in_warps(const ARGUMENTS &a, F finish)
 {
     const region r = tile_grid<P>{a.size}.at(blockIdx.x);
-    finish_totals<P>(a, r, multiply_tiles<P, lines_in_tile<P>>(a, r, 0, count_tiles<P>(a.size.depth)));
+    finish_totals<P>(a, r,
+                     multiply_tiles<P, lines_in_tile<P>>(a, r, 0, count_tiles<P>(a.size.depth)));
     finish(r);
 }

@@ -2,7 +2,8 @@
  * way from each thread's own bytes. Each warp has one slab of each tile.
  *
  * All of K for each tile of the result in turn makes one line, and each thread block takes a stripe
- * of that. Of the blocks that share a tile, the last to finish adds their totals in a fixed order. */
+ * of that. Of the blocks that share a tile, the last to finish adds their totals in a fixed order.
+ */
 
 template <class P> struct lines_in_slab {
     typedef warp_part<P> W;
@@ -20,14 +21,16 @@ template <class P> struct lines_in_slab {
 
         template <class ARGUMENTS> INLINE void begin(const ARGUMENTS &a, const span &s, u32 thread)
         {
-            start = pinned(slab_of<S::code_bits>(a.planes[S::plane], s.first + W::first_x(), 0) + thread % 32 * 16);
+            start = pinned(slab_of<S::code_bits>(a.planes[S::plane], s.first + W::first_x(), 0) +
+                           thread % 32 * 16);
             has_slabs = pinned<int>(W::first_x() < s.lines && s.depth > 0);
         }
 
-        template <class ARGUMENTS> INLINE void request(const ARGUMENTS &, const span &, u32 tile, u32, int stage)
+        template <class ARGUMENTS>
+        INLINE void request(const ARGUMENTS &, const span &, u32 tile, u32, int stage)
         {
-            UNROLL for (int i = 0; i < S::code_bits; i++)
-                copy_async_if<16>(has_slabs, own_place(stage, i), start + (u64)tile * (512 * S::code_bits) + 512 * i);
+            UNROLL for (int i = 0; i < S::code_bits; i++) copy_async_if<16>(
+                has_slabs, own_place(stage, i), start + (u64)tile * (512 * S::code_bits) + 512 * i);
         }
 
         template <class... ANY> INLINE void fetch(const ANY &...)
@@ -48,15 +51,18 @@ template <class P> struct lines_in_slab {
         return in_shared<u32>(own_place(stage, word / 4) + word % 4 * 4);
     }
 
-    template <bool IS_USUAL> INLINE void load(u32 (*to)[4], table_place<P> at, i64 depth, u32 &doubts)
+    template <bool IS_USUAL>
+    INLINE void load(u32 (*to)[4], table_place<P> at, i64 depth, u32 &doubts)
     {
         UNROLL for (int i = 0; i < S::code_bits; i++) if (IS_USUAL && at.term == 0)
             load_words<16>(own_place(stage, i), words + 4 * i);
         auto codes = [&](int line, int term) {
             int pair = slab_pair(at.term / 16, line, term);
-            return IS_USUAL ? pair_in<S::code_bits, S::highest_place>(words, pair) : pair_in<S::code_bits, 0>(*this, pair);
+            return IS_USUAL ? pair_in<S::code_bits, S::highest_place>(words, pair)
+                            : pair_in<S::code_bits, 0>(*this, pair);
         };
-        decoder.template decode<IS_USUAL, IS_USUAL ? SLAB_TERMS : 16>(to, at, W::first_x() + threadIdx.x % 32 / 4, depth, codes, doubts);
+        decoder.template decode<IS_USUAL, IS_USUAL ? SLAB_TERMS : 16>(
+            to, at, W::first_x() + threadIdx.x % 32 / 4, depth, codes, doubts);
     }
 };
 
@@ -85,13 +91,15 @@ INLINE u32 count_in(u64 *counter, u64 mark, u32 all, bool has_doubts)
 }
 
 /* Returns whether this block came last, and so has the tile's totals and doubts. */
-template <class P> INLINE bool join_stripes(const stripes &s, int rows, u32 start, u32 end, u32 &doubts)
+template <class P>
+INLINE bool join_stripes(const stripes &s, int rows, u32 start, u32 end, u32 &doubts)
 {
     typedef several<typename P::total, 16 / sizeof(typename P::total)> piece;
     constexpr int across = P::pitch * sizeof(typename P::total) / 16;
     const u32 first = start / s.length, all = (end - 1) / s.length - first + 1;
     auto left_by = [&](u32 block) {
-        return (piece *)s.totals + (u64)(2 * block + (block * s.length < start)) * (P::y::lines * across);
+        return (piece *)s.totals +
+               (u64)(2 * block + (block * s.length < start)) * (P::y::lines * across);
     };
     poll<P::threads> in_doubt{P::last_poll};
     in_doubt.answer(threadIdx.x, doubts);
@@ -133,7 +141,8 @@ INLINE void multiply_in_stripes(const ARGUMENTS &a, const stripes &s, F finish)
         const u32 start = from / deep * deep;
         const region r = grid.at(from / deep);
         to = lesser(start + deep, end);
-        u32 doubts = multiply_tiles<P, lines_in_slab<P>>(a, r, pinned<int>(from - start), pinned<int>(to - start));
+        u32 doubts = multiply_tiles<P, lines_in_slab<P>>(a, r, pinned<int>(from - start),
+                                                         pinned<int>(to - start));
         if (to - from == deep || join_stripes<P>(s, (int)r.rows, start, start + deep, doubts)) {
             finish_totals<P>(a, r, doubts);
             finish(r);

@@ -23,9 +23,11 @@ struct placed_codes {
     int place;
 };
 
-template <int BITS, int HIGHEST_PLACE, class WORDS> INLINE placed_codes pair_in(const WORDS &words, int pair)
+template <int BITS, int HIGHEST_PLACE, class WORDS>
+INLINE placed_codes pair_in(const WORDS &words, int pair)
 {
-    int word = pair * BITS / 16, shift = pair * BITS % 16, place = shift % 8 <= HIGHEST_PLACE ? shift % 8 : 0;
+    int word = pair * BITS / 16, shift = pair * BITS % 16,
+        place = shift % 8 <= HIGHEST_PLACE ? shift % 8 : 0;
     u32 kept = (0xffff >> shift) * 0x10001u;
     if (shift + BITS <= 16)
         return {words[word] >> shift - place, place};

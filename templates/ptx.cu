@@ -55,22 +55,23 @@ INLINE two_codes to_f16(f32 first, f32 second)
 #endif
 }
 
-#define NATIVE(NAME, BITS, TO, FROM)                     \
-    INLINE two_codes to_##NAME(f32 first, f32 second)    \
-    {                                                    \
-        u16 both;                                        \
-        asm(TO : "=h"(both) : "f"(second), "f"(first));  \
-        return parted(both, BITS);                       \
-    }                                                    \
-    INLINE f32 from_##NAME(u32 code)                     \
-    {                                                    \
-        u32 halves;                                      \
-        asm(FROM : "=r"(halves) : "h"((u16)code));       \
-        return from_f16((u16)halves);                    \
+#define NATIVE(NAME, BITS, TO, FROM)                    \
+    INLINE two_codes to_##NAME(f32 first, f32 second)   \
+    {                                                   \
+        u16 both;                                       \
+        asm(TO : "=h"(both) : "f"(second), "f"(first)); \
+        return parted(both, BITS);                      \
+    }                                                   \
+    INLINE f32 from_##NAME(u32 code)                    \
+    {                                                   \
+        u32 halves;                                     \
+        asm(FROM : "=r"(halves) : "h"((u16)code));      \
+        return from_f16((u16)halves);                   \
     }
 
-#define IN_BYTE_PAIRS(NAME) \
-    NATIVE(NAME, 8, "cvt.rn.satfinite." #NAME "x2.f32 %0, %1, %2;", "cvt.rn.f16x2." #NAME "x2 %0, %1;")
+#define IN_BYTE_PAIRS(NAME)                                         \
+    NATIVE(NAME, 8, "cvt.rn.satfinite." #NAME "x2.f32 %0, %1, %2;", \
+           "cvt.rn.f16x2." #NAME "x2 %0, %1;")
 
 IN_BYTE_PAIRS(e4m3)
 IN_BYTE_PAIRS(e5m2)
@@ -82,11 +83,11 @@ NATIVE(e2m1, 4,
        "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %1, %2; mov.b16 %0, {pair, 0}; }",
        "{ .reg .b8 pair, spare; mov.b16 {pair, spare}, %1; cvt.rn.f16x2.e2m1x2 %0, pair; }")
 
-#define ON_HALVES(NAME)                                        \
-    INLINE u32 NAME##_of_halves(u32 a, u32 b)                  \
-    {                                                          \
+#define ON_HALVES(NAME)                                             \
+    INLINE u32 NAME##_of_halves(u32 a, u32 b)                       \
+    {                                                               \
         asm(#NAME ".u16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b)); \
-        return a;                                              \
+        return a;                                                   \
     }
 
 ON_HALVES(min)
@@ -98,13 +99,16 @@ INLINE two_codes to_small(f32 first, f32 second, u32 first_mask, u32 second_mask
 {
     constexpr u32 BOTH = 0x10001;
     const int drop = 7 - form % 8, bits = form / 8 % 8 + 1, least = form >> 8 & 0xff;
-    const u32 x = __float_as_uint(first), y = __float_as_uint(second), sign = form & 64 ? 1 << bits - 1 : 0;
+    const u32 x = __float_as_uint(first), y = __float_as_uint(second),
+              sign = form & 64 ? 1 << bits - 1 : 0;
     u32 high = __byte_perm(x, y, 0x7632), odd = min_of_halves(__byte_perm(x, y, 0x5410), BOTH);
     u32 size = min_of_halves((high | odd) & 0x7fff * BOTH, (form >> 16) * BOTH);
     u32 power = max_of_halves(size & 0x7f80 * BOTH, (least << 7) * BOTH);
     /* The count starts so that it cancels the least exponent, if the sum has room for that. */
-    const u32 field = (1 << bits) - 1 - sign, start = -(least << 7 >> drop) & field, early = field < 64 ? start : 0;
-    u32 codes = bf16_pairs::fma(power, ((127 + drop << 7) + early) * BOTH, size) + (power >> drop) + (start - early) * BOTH;
+    const u32 field = (1 << bits) - 1 - sign, start = -(least << 7 >> drop) & field,
+              early = field < 64 ? start : 0;
+    u32 codes = bf16_pairs::fma(power, ((127 + drop << 7) + early) * BOTH, size) + (power >> drop) +
+                (start - early) * BOTH;
     u32 mask = __byte_perm(first_mask, second_mask, 0x5410);
     codes = (codes & mask & field * BOTH) | (high >> 16 - bits & mask & sign * BOTH);
     u32 both = codes * ((1 << 32 - 2 * bits) + (1 << 16 - bits)) >> 32 - 2 * bits;

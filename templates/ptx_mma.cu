@@ -26,7 +26,8 @@ template <class T> INLINE T &in_shared(int offset)
 /* Each lane has one entry of a table. The low five bits of each half name a lane. */
 INLINE u32 look_up_pair(u32 entry, u32 indexes)
 {
-    return __byte_perm(__shfl_sync(ALL_LANES, entry, indexes), __shfl_sync(ALL_LANES, entry, indexes >> 16), 0x5410);
+    return __byte_perm(__shfl_sync(ALL_LANES, entry, indexes),
+                       __shfl_sync(ALL_LANES, entry, indexes >> 16), 0x5410);
 }
 
 /* From the low byte of each half. */
@@ -66,10 +67,10 @@ template <int BYTES> INLINE void copy_async(u32 to, const u8 *from, int source_b
 /* All of the bytes or none, which takes fewer instructions. */
 template <int BYTES> INLINE void copy_async_if(bool has_source, u32 to, const u8 *from)
 {
-#define COPY_IF(CACHE)                                                                        \
-    asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." CACHE                      \
-                 ".shared.global [%0], [%1], %2, p; }" ::"r"(shared_address(to)),             \
-                 "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"((u32)has_source)        \
+#define COPY_IF(CACHE)                                                                 \
+    asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." CACHE               \
+                 ".shared.global [%0], [%1], %2, p; }" ::"r"(shared_address(to)),      \
+                 "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"((u32)has_source) \
                  : "memory")
     if constexpr (BYTES == 16)
         COPY_IF("cg");
@@ -147,7 +148,9 @@ struct mbarrier {
     /* Each thread arrives once its copies so far have landed. */
     INLINE void arrive_after_copies() const
     {
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(offset)) : "memory");
+        asm volatile(
+            "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(offset))
+            : "memory");
     }
 
     INLINE void arrive_expecting(int bytes) const

@@ -8,8 +8,8 @@ struct run_shape {
 };
 
 /* For ragged ends, odd strides and misaligned rows. It is a call, so that it compiles once. */
-CALLED void move_bytes(u8 *memory, i64 row_stride, i64 column_stride, u8 *buffer,
-                                        run_shape shape, bool stores)
+CALLED void move_bytes(u8 *memory, i64 row_stride, i64 column_stride, u8 *buffer, run_shape shape,
+                       bool stores)
 {
     int code_bytes = shape.bits % 8 ? 0 : shape.bits / 8,
         spare_bits = -shape.length * shape.bits & 7;

@@ -7,14 +7,20 @@
 template <class P> struct tile_grid {
     static constexpr int rows = P::region_rows * P::slices, columns = P::region_columns;
     const sizes &size;
-    u32 down = (u64)(size.rows + rows - 1) / rows, across = (u64)(size.columns + columns - 1) / columns;
+    u32 down = (u64)(size.rows + rows - 1) / rows,
+        across = (u64)(size.columns + columns - 1) / columns;
 
     INLINE region at(u32 tile) const
     {
-        u32 first = tile / across / 8 * 8, height = lesser(down - first, 8u), place = tile - first * across;
+        u32 first = tile / across / 8 * 8, height = lesser(down - first, 8u),
+            place = tile - first * across;
         i64 row = (i64)(first + place % height) * rows, column = (i64)(place / height) * columns;
-        return {row, column, lesser<i64>(size.rows - row, rows), lesser<i64>(size.columns - column, columns),
-                size.rows, size.columns};
+        return {row,
+                column,
+                lesser<i64>(size.rows - row, rows),
+                lesser<i64>(size.columns - column, columns),
+                size.rows,
+                size.columns};
     }
 };
 
@@ -70,7 +76,8 @@ template <class P, int DOWN, int ACROSS, int X_STEP> struct squares {
     u32 first_x, first_y;
     sum sums[count] = {};
 
-    INLINE squares(u32 x, u32 y) : first_x(x + threadIdx.x % 32 / 4), first_y(y + threadIdx.x % 4 * 2)
+    INLINE squares(u32 x, u32 y)
+        : first_x(x + threadIdx.x % 32 / 4), first_y(y + threadIdx.x % 4 * 2)
     {
     }
 
@@ -90,7 +97,8 @@ template <class P, int DOWN, int ACROSS, int X_STEP> struct squares {
     }
 
     /* The sum of (x - p)(y - q) from those of xy, x and y. Parts may wrap, but the whole fits. */
-    template <class F, class G> INLINE void take_off_zeros(table_place<P> at, u32 terms, F x_sum, G y_sum)
+    template <class F, class G>
+    INLINE void take_off_zeros(table_place<P> at, u32 terms, F x_sum, G y_sum)
     {
         UNROLL for (int n = 0; n < count; n++)
         {
@@ -101,14 +109,17 @@ template <class P, int DOWN, int ACROSS, int X_STEP> struct squares {
     }
 
     /* Shows each sum with its two scales, and whether those are sure to be in range. */
-    template <bool IS_USUAL, class F> INLINE void visit_scaled(table_place<P> at, int shift, F visit) const
+    template <bool IS_USUAL, class F>
+    INLINE void visit_scaled(table_place<P> at, int shift, F visit) const
     {
         auto visit_all = [&](bool are_in_range) {
             UNROLL for (int n = 0; n < count; n++)
             {
                 const u32 one = __float_as_uint(1);
-                f32 x = __uint_as_float(at.template read<typename X::scales>(first_x, x_of(n), one));
-                f32 y = __uint_as_float(at.template read<typename Y::scales>(first_y, shift + y_of(n), one));
+                f32 x =
+                    __uint_as_float(at.template read<typename X::scales>(first_x, x_of(n), one));
+                f32 y = __uint_as_float(
+                    at.template read<typename Y::scales>(first_y, shift + y_of(n), one));
                 visit(n, [&](total old) {
                     if constexpr (P::checks_scales)
                         if (!are_in_range)
@@ -136,7 +147,8 @@ template <class P, int DOWN, int ACROSS, int X_STEP> struct squares {
             if (end == P::most_terms)
                 clear_totals<P, count>(totals);
         }
-        visit_scaled<IS_USUAL>(at, shift, [&](int n, auto added_to) { totals[n] = added_to(totals[n]); });
+        visit_scaled<IS_USUAL>(at, shift,
+                               [&](int n, auto added_to) { totals[n] = added_to(totals[n]); });
         return true;
     }
 
@@ -167,11 +179,13 @@ template <class P, int DOWN, int ACROSS, int X_STEP> struct squares {
 
     /* Of the region that starts at a row of the tile. A total that is not finite is a doubt, if its
      * sum may have overflowed before its scale. */
-    INLINE void store(const kept *totals, i64 depth, u32 &doubts, u32 first_row = 0, int shift = 0) const
+    INLINE void store(const kept *totals, i64 depth, u32 &doubts, u32 first_row = 0,
+                      int shift = 0) const
     {
         UNROLL for (int n = 0; n < count; n += 2)
         {
-            u32 x = first_x + x_of(n), y = first_y + shift + y_of(n), row = (P::is_turned ? y : x) - first_row;
+            u32 x = first_x + x_of(n), y = first_y + shift + y_of(n),
+                row = (P::is_turned ? y : x) - first_row;
             if (P::slices > 1 && row >= P::region_rows)
                 continue;
             several<total, 2> two = {total_of(totals, n, depth), total_of(totals, n + 1, depth)};
@@ -223,7 +237,8 @@ INLINE void redo_lines(const ARGUMENTS &a, span own, span other)
             ROLLED for (i64 k = 0; k < own.depth; k++) total =
                 fma((f64)value_at<typename S::values>(a, own, line, k),
                     (f64)value_at<typename OTHER::values>(a, other, i, k), total);
-            in_shared<f32>(shared_totals<P>::place(ARE_ROWS ? line : i, ARE_ROWS ? i : line)) = (f32)total;
+            in_shared<f32>(shared_totals<P>::place(ARE_ROWS ? line : i, ARE_ROWS ? i : line)) =
+                (f32)total;
         }
     }
     P::meet();

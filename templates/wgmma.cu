@@ -40,7 +40,8 @@ template <class P> struct ring_place {
     }
 };
 
-template <class P> constexpr bool feeders_may_doubt = P::y::may_underflow || (P::x::may_underflow && !P::x::is_held);
+template <class P>
+constexpr bool feeders_may_doubt = P::y::may_underflow || (P::x::may_underflow && !P::x::is_held);
 
 /* ---- The feeders ---- */
 
@@ -65,7 +66,8 @@ INLINE void feed_ring(const ARGUMENTS &a, const tensor_maps &t, const region &r,
     constexpr bool stages_left = A::is_copied && !A::is_direct && !A::is_held,
                    stages_right = B::is_copied && !B::is_direct && !B::is_held;
     constexpr int lead = stages_left || stages_right ? P::stages - 1 : 0;
-    bool copies_left = A::is_direct && !t.is_mapped[0], copies_right = B::is_direct && !t.is_mapped[1];
+    bool copies_left = A::is_direct && !t.is_mapped[0],
+         copies_right = B::is_direct && !t.is_mapped[1];
     feed<P, tile_feed<P, B>> operands(a, r);
     ring_place<P> ahead = at;
     const int tiles = count_tiles<P>(a.size.depth);
@@ -130,8 +132,10 @@ template <int BITS> struct held_pairs {
 template <class P> struct group_product {
     typedef typename P::x X;
     typedef typename P::y Y;
-    static constexpr int DOWN = X::lines / 128, WAVES = Y::lines / P::wave, STEPS = P::interval * P::bits / 256;
-    static constexpr bool sums_x = P::takes_off_zeros && Y::zeros::slots, sums_y = P::takes_off_zeros && X::zeros::slots;
+    static constexpr int DOWN = X::lines / 128, WAVES = Y::lines / P::wave,
+                         STEPS = P::interval * P::bits / 256;
+    static constexpr bool sums_x = P::takes_off_zeros && Y::zeros::slots,
+                          sums_y = P::takes_off_zeros && X::zeros::slots;
     squares<P, DOWN, P::wave / 8, 64> own{first_line(), 0};
     u32 x[STEPS][DOWN][4];
     /* For zero points: the lane's share of its own lines of x, and all of one line of y. */
@@ -148,13 +152,16 @@ template <class P> struct group_product {
     {
         fragment_decoder<P, DOWN, 64> decoder;
         const held_pairs<X::code_bits> pairs;
-        u32 start = X::tiles + at.buffer * X::tile_bytes + own.first_x * X::pitch + at.term / 8 * X::code_bits;
+        u32 start = X::tiles + at.buffer * X::tile_bytes + own.first_x * X::pitch +
+                    at.term / 8 * X::code_bits;
         UNROLL for (int step = 0; step < STEPS; step++)
         {
             auto codes = [&](int line, int term) {
-                return placed_codes{pairs.at(start + line * X::pitch + (2 * step + term / 8) * X::code_bits)};
+                return placed_codes{
+                    pairs.at(start + line * X::pitch + (2 * step + term / 8) * X::code_bits)};
             };
-            decoder.template decode<IS_USUAL, P::interval>(x[step], {at.buffer, at.k, at.term + 16 * step}, own.first_x, depth, codes, doubts);
+            decoder.template decode<IS_USUAL, P::interval>(
+                x[step], {at.buffer, at.k, at.term + 16 * step}, own.first_x, depth, codes, doubts);
         }
     }
 
@@ -168,7 +175,8 @@ template <class P> struct group_product {
         } else if constexpr (sums_x) {
             UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < DOWN; i++)
             {
-                load_fragments<P, X, false>(x[step][i], at.buffer, at.buffer, first_line() + 64 * i, 32 * step);
+                load_fragments<P, X, false>(x[step][i], at.buffer, at.buffer, first_line() + 64 * i,
+                                            32 * step);
                 UNROLL for (int r = 0; r < 4; r++) x_sums[2 * i + r % 2] =
                     add_bytes<X::is_signed>(x[step][i][r], x_sums[2 * i + r % 2]);
             }
@@ -181,7 +189,9 @@ template <class P> struct group_product {
             UNROLL for (int byte = 0; byte < 128; byte += 16)
             {
                 u32 words[4];
-                load_words<16>(Y::tiles + stage * Y::tile_bytes + place_in_tile<Y::lines>(threadIdx.x, byte), words);
+                load_words<16>(Y::tiles + stage * Y::tile_bytes +
+                                   place_in_tile<Y::lines>(threadIdx.x, byte),
+                               words);
                 UNROLL for (int i = 0; i < 4; i++) y_sum = add_bytes<Y::is_signed>(words[i], y_sum);
             }
     }
@@ -196,12 +206,15 @@ template <class P> struct group_product {
     /* It waits for the products. The other warpgroup keeps the tensor cores busy meanwhile. */
     INLINE void add_wave(int stage, int first, int wave)
     {
-        u64 x_tile = describe_tile(X::tiles + stage * X::tile_bytes + threadIdx.x / 128 * (X::lines / 2 * 128) + first * P::bits / 8);
-        u64 y_tile = describe_tile(Y::tiles + stage * Y::tile_bytes + wave * P::wave * 128 + first * P::bits / 8);
+        u64 x_tile = describe_tile(X::tiles + stage * X::tile_bytes +
+                                   threadIdx.x / 128 * (X::lines / 2 * 128) + first * P::bits / 8);
+        u64 y_tile = describe_tile(Y::tiles + stage * Y::tile_bytes + wave * P::wave * 128 +
+                                   first * P::bits / 8);
         hold_registers();
         begin_wgmmas();
         UNROLL for (int step = 0; step < STEPS; step++) UNROLL for (int i = 0; i < DOWN; i++)
-            P::multiply(own.square(i, 0), x[step][i], x_tile + i * 64 * 128 / 16 + 2 * step, y_tile + 2 * step, adds || step);
+            P::multiply(own.square(i, 0), x[step][i], x_tile + i * 64 * 128 / 16 + 2 * step,
+                        y_tile + 2 * step, adds || step);
         commit_wgmmas();
         add_y_sum(stage);
         await_wgmmas();
@@ -210,13 +223,16 @@ template <class P> struct group_product {
 
     INLINE void take_off_zeros(table_place<P> at)
     {
-        UNROLL for (int n = 0; n < 4 * DOWN; n++) x_sums[n / 2] += __shfl_xor_sync(ALL_LANES, x_sums[n / 2], 1 + n % 2);
+        UNROLL for (int n = 0; n < 4 * DOWN; n++) x_sums[n / 2] +=
+            __shfl_xor_sync(ALL_LANES, x_sums[n / 2], 1 + n % 2);
         if (sums_y && threadIdx.x < Y::lines)
             in_shared<i32>(P::tally + 4 * threadIdx.x) = y_sum;
         P::meet();
         own.take_off_zeros(
             at, terms, [&](int n) { return x_sums[own.x_of(n) / 64 * 2 + n % 4 / 2]; },
-            [&](int n) { return sums_y ? in_shared<i32>(P::tally + 4 * (own.first_y + own.y_of(n))) : 0; });
+            [&](int n) {
+                return sums_y ? in_shared<i32>(P::tally + 4 * (own.first_y + own.y_of(n))) : 0;
+            });
         P::meet();
         UNROLL for (int i = 0; i < 2 * DOWN; i++) x_sums[i] = 0;
         y_sum = terms = 0;
@@ -256,8 +272,8 @@ INLINE void drain_ring(const ARGUMENTS &a, const region &r, ring_place<P> &at, F
     ROLLED for (i64 k = 0;; k += P::depth)
     {
         at.filled().wait(at.parity);
-        ROLLED for (int first = 0; first < P::depth && (first == 0 || k + first < depth); first += P::interval)
-            product.add_interval(totals, {at.stage, k, first}, depth);
+        ROLLED for (int first = 0; first < P::depth && (first == 0 || k + first < depth);
+                    first += P::interval) product.add_interval(totals, {at.stage, k, first}, depth);
         if (k + P::depth >= depth)
             break;
         at.emptied().arrive();
@@ -280,8 +296,8 @@ INLINE void drain_ring(const ARGUMENTS &a, const region &r, ring_place<P> &at, F
         /* Or else all would be converted before the loop, into twice the registers. */
         if constexpr (P::keeps_last_sums)
             UNROLL for (int n = 0; n < product.own.count; n++) hold(product.own.sums[n]);
-        UNROLL for (int wave = 0; wave < product.WAVES; wave++)
-            product.own.store(totals + wave * product.own.count, depth, product.doubts, first_row, wave * P::wave);
+        UNROLL for (int wave = 0; wave < product.WAVES; wave++) product.own.store(
+            totals + wave * product.own.count, depth, product.doubts, first_row, wave * P::wave);
         finish_totals<P>(a, slice, product.doubts);
         finish(slice);
     }

@@ -30,8 +30,8 @@ foreach(source IN LISTS test_sources)
     endif()
 endforeach()
 set_tests_properties(recorded PROPERTIES ENVIRONMENT "FPJIT_TEST_DATA=${FPJIT_ROOT}/../shared/data")
-set_tests_properties(assembly cubins PROPERTIES ENVIRONMENT
-    "FPJIT_NVRTC=${FPJIT_TEST_NVRTC};TEST_NVDISASM=${python_root}/lib/python3*/site-packages/nvidia/cu*/bin/nvdisasm")
+set(disassembler "TEST_NVDISASM=${python_root}/lib/python3*/site-packages/nvidia/cu*/bin/nvdisasm")
+set_tests_properties(assembly cubins PROPERTIES ENVIRONMENT "FPJIT_NVRTC=${FPJIT_TEST_NVRTC};${disassembler}")
 
 # The other architectures have other conversions, other tiles, or another compiler behind NVRTC.
 add_emulated_test(cuda_other_formats 75,120
@@ -55,7 +55,7 @@ add_emulated_test(cuda_threads 90 fpjit-threads cuda "${PROJECT_BINARY_DIR}/thre
 foreach(suite cli gpu lint)
     add_test(NAME ${suite}_scripts COMMAND "${FPJIT_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider
         "${CMAKE_CURRENT_SOURCE_DIR}/${suite}")
-    set_tests_properties(${suite}_scripts PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DIR};${emulated}")
+    set_tests_properties(${suite}_scripts PROPERTIES ENVIRONMENT "FPJIT_BUILD=${PROJECT_BINARY_DIR};${disassembler};${emulated}")
 endforeach()
 include(python/python.cmake)
 

@@ -118,7 +118,9 @@ void bench_gpu_casts(const bench_rig *rig)
         if (rig->task == TIME)
             measure(rig, row, label);
         else
-            inspect_row(rig, &(inspected){row->from, NULL, row->to, .m = COLUMNS, COLUMNS, .transposes = row->transposes,
-                                          row->target, bits_per_value(row->from, shape) + bits_per_value(row->to, shape)});
+            inspect_row(rig, &(inspected){row->from, NULL, row->to, .m = COLUMNS, COLUMNS,
+                                          .transposes = row->transposes, row->target,
+                                          bits_per_value(row->from, shape) +
+                                              bits_per_value(row->to, shape)});
     }
 }

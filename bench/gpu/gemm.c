@@ -212,8 +212,8 @@ bool bench_gpu_gemm(const bench_rig *rig)
             continue;
         if (rig->task == TIME)
             return measure(rig, row, label);
-        inspect_row(rig, &(inspected){row->a, row->b, NULL, row->accumulator, row->m, row->k, row->n,
-                                      row->m <= MOST_NARROW_ROWS, false, row->target,
+        inspect_row(rig, &(inspected){row->a, row->b, NULL, row->accumulator, row->m, row->k,
+                                      row->n, row->m <= MOST_NARROW_ROWS, false, row->target,
                                       bits_per_value(row->b, (extent){row->n, row->k})});
     }
     return true;

@@ -16,11 +16,12 @@ static fpjit_graph *graph_of(const inspected *row)
     char program[400];
     if (row->b)
         snprintf(program, sizeof program,
-                 "%%a = input %s; %%b = input %s; %%c = gemm %%a, %%b.T%s%s to bf16; output %%c", row->a,
-                 row->b, row->accumulator ? ", acc=" : "", row->accumulator ? row->accumulator : "");
+                 "%%a = input %s; %%b = input %s; %%c = gemm %%a, %%b.T%s%s to bf16; output %%c",
+                 row->a, row->b, row->accumulator ? ", acc=" : "",
+                 row->accumulator ? row->accumulator : "");
     else
-        snprintf(program, sizeof program, "%%a = input %s; %%c = cast %%a%s to %s; output %%c", row->a,
-                 row->transposes ? ".T" : "", row->to);
+        snprintf(program, sizeof program, "%%a = input %s; %%c = cast %%a%s to %s; output %%c",
+                 row->a, row->transposes ? ".T" : "", row->to);
     return must_parse_graph(program);
 }
 
@@ -28,11 +29,13 @@ static fpjit_tensor example(const char *written, int64_t rows, int64_t columns)
 {
     fpjit_tensor t;
     fpjit_error error;
-    insist_ok(fpjit_tensor_describe(&t, sizeof t, spec_named(written), rows, columns, &error), &error);
+    insist_ok(fpjit_tensor_describe(&t, sizeof t, spec_named(written), rows, columns, &error),
+              &error);
     return t;
 }
 
-static void write_cubin(const bench_rig *rig, const fpjit_graph *graph, const fpjit_prepare_options *examples)
+static void write_cubin(const bench_rig *rig, const fpjit_graph *graph,
+                        const fpjit_prepare_options *examples)
 {
     char *cubin = NULL;
     size_t length = 0;
@@ -44,10 +47,11 @@ static void write_cubin(const bench_rig *rig, const fpjit_graph *graph, const fp
 }
 
 /* On one tile of the result. */
-static test_driver_controls count_run(const bench_rig *rig, const inspected *row, const fpjit_kernel *kernel,
-                                      extent tile, int64_t depth)
+static test_driver_controls count_run(const bench_rig *rig, const inspected *row,
+                                      const fpjit_kernel *kernel, extent tile, int64_t depth)
 {
-    test_driver_controls *driver = dlsym(dlopen(getenv("FPJIT_CUDA_DRIVER"), RTLD_NOW), TEST_DRIVER_CONTROLS);
+    test_driver_controls *driver =
+        dlsym(dlopen(getenv("FPJIT_CUDA_DRIVER"), RTLD_NOW), TEST_DRIVER_CONTROLS);
     insist(driver ? NULL : "it must name the test driver", "FPJIT_CUDA_DRIVER");
     fpjit_tensor inputs[2] = {gpu_random(rig, row->a, tile.rows, depth)}, b = {0};
     fpjit_tensor c = gpu_blank(row->b ? "bf16" : row->to, tile.rows, tile.columns);
@@ -63,7 +67,8 @@ static test_driver_controls count_run(const bench_rig *rig, const inspected *row
     }
     driver->counts_conflicts = 1;
     driver->conflicts = driver->mapped_bytes = driver->rare_events = 0;
-    fpjit_arguments arguments = {sizeof arguments, inputs, &c, row->b ? 2 : 1, 1, .seed = &(uint64_t){1}};
+    fpjit_arguments arguments = {sizeof arguments, inputs, &c,
+                                 row->b ? 2 : 1,   1,      .seed = &(uint64_t){1}};
     insist_ok(fpjit_call(rig->context, kernel, &arguments, &error), &error);
     insist_ok(fpjit_synchronize(the_gpu, NULL, &error), &error);
     fpjit_prepacked_free(prepacked);
@@ -77,22 +82,32 @@ static test_driver_controls count_run(const bench_rig *rig, const inspected *row
 static void describe_product(const bench_rig *rig, const inspected *row, const fpjit_kernel *kernel)
 {
     const mma_layout *made = &cuda_state(kernel)->program.steps->gemm->mma->layout;
-    test_driver_controls once = count_run(rig, row, kernel, made->shape.tile, (int64_t)SHORT_TILES * made->depth),
-                         twice = count_run(rig, row, kernel, made->shape.tile, 2L * SHORT_TILES * made->depth);
-    printf("\"schedule\": \"%s\", \"rows\": %d, \"columns\": %d, \"depth\": %d, \"interval\": %d, \"multipliers\": %d, "
-           "\"feeders\": %d, \"has_fragments\": %d, \"b_bits\": %g, \"conflicts\": %g, \"last_conflicts\": %ld, \"mapped_bytes\": %g, \"rare_events\": %ld}\n",
-           fpjit_kernel_schedule(kernel, 0), (int)made->shape.tile.rows, (int)made->shape.tile.columns, made->depth, made->interval,
-           made->multipliers / WARP_LANES, (made->shape.threads - made->multipliers) / WARP_LANES, mma_has_x_in_registers(made), row->bits,
-           (double)(twice.conflicts - once.conflicts) / SHORT_TILES, 2 * once.conflicts - twice.conflicts,
-           (double)(twice.mapped_bytes - once.mapped_bytes) / SHORT_TILES, twice.rare_events - once.rare_events);
+    test_driver_controls once = count_run(rig, row, kernel, made->shape.tile,
+                                          (int64_t)SHORT_TILES * made->depth),
+                         twice = count_run(rig, row, kernel, made->shape.tile,
+                                           2L * SHORT_TILES * made->depth);
+    printf("\"schedule\": \"%s\", \"rows\": %d, \"columns\": %d, \"depth\": %d, \"interval\": %d, "
+           "\"multipliers\": %d, "
+           "\"feeders\": %d, \"has_fragments\": %d, \"b_bits\": %g, \"conflicts\": %g, "
+           "\"last_conflicts\": %ld, \"mapped_bytes\": %g, \"rare_events\": %ld}\n",
+           fpjit_kernel_schedule(kernel, 0), (int)made->shape.tile.rows,
+           (int)made->shape.tile.columns, made->depth, made->interval,
+           made->multipliers / WARP_LANES, (made->shape.threads - made->multipliers) / WARP_LANES,
+           mma_has_x_in_registers(made), row->bits,
+           (double)(twice.conflicts - once.conflicts) / SHORT_TILES,
+           2 * once.conflicts - twice.conflicts,
+           (double)(twice.mapped_bytes - once.mapped_bytes) / SHORT_TILES,
+           twice.rare_events - once.rare_events);
 }
 
 /* A step that only finishes a grid has patches of one entry. */
 static void describe_cast(const bench_rig *rig, const inspected *row, const fpjit_kernel *kernel)
 {
     const cuda_program *program = &cuda_state(kernel)->program;
-    test_driver_controls counted = count_run(rig, row, kernel, (extent){SAMPLE_SIDE, SAMPLE_SIDE}, SAMPLE_SIDE);
-    printf("\"bits\": %g, \"conflicts\": %g, \"patches\": [", row->bits, (double)counted.conflicts / (SAMPLE_SIDE * SAMPLE_SIDE));
+    test_driver_controls counted =
+        count_run(rig, row, kernel, (extent){SAMPLE_SIDE, SAMPLE_SIDE}, SAMPLE_SIDE);
+    printf("\"bits\": %g, \"conflicts\": %g, \"patches\": [", row->bits,
+           (double)counted.conflicts / (SAMPLE_SIDE * SAMPLE_SIDE));
     for (int i = 0; i < program->step_count; i++) {
         extent patch = program->steps[i].schedule.patch;
         printf("%s%d", i ? ", " : "", (int)(patch.rows * patch.columns));
@@ -116,7 +131,8 @@ void inspect_row(const bench_rig *rig, const inspected *row)
     if (row->b)
         inputs[1] = example(row->b, row->n, row->k);
     inputs[1].codes.layout = row->is_prepacked ? FPJIT_LAYOUT_PREPACKED : FPJIT_LAYOUT_DENSE;
-    fpjit_prepare_options examples = {sizeof examples, the_gpu, inputs, .input_count = row->b ? 2 : 1};
+    fpjit_prepare_options examples = {sizeof examples, the_gpu, inputs,
+                                      .input_count = row->b ? 2 : 1};
     fpjit_kernel *kernel = NULL;
     fpjit_error error;
     if (rig->task == WRITE_CUBIN) {

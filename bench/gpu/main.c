@@ -143,7 +143,9 @@ int main(int argc, char **argv)
     /* So that a row which is stopped leaves what it has printed. */
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc == 3) {
-        bench_task task = strcmp(argv[2], "--cubin") == 0 ? WRITE_CUBIN : strcmp(argv[2], "--describe") == 0 ? DESCRIBE : TIME;
+        bench_task task = strcmp(argv[2], "--cubin") == 0      ? WRITE_CUBIN
+                          : strcmp(argv[2], "--describe") == 0 ? DESCRIBE
+                                                               : TIME;
         rig = (bench_rig){task, argv[1], argv[2], must_create_context(NULL, 0)};
         if (task == TIME)
             open_rig(&rig);

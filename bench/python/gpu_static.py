@@ -27,8 +27,11 @@ CUBLAS_SHARE = 0.9  # Of the tensor cores' peak. Published figures are lower.
 
 # The cycles for which an instruction keeps its pipe. Any other takes only its turn to issue.
 PIPES = {
-    "integer": (2, "LOP3 SHF PRMT IADD3 VIADD ISETP FSETP SEL FSEL VIMNMX VIMNMX3 VIADDMNMX FMNMX LEA MOV"
-                " F2FP I2FP PLOP3 IABS R2P P2R BMSK SGXT HMNMX2 HSETP2 CS2R"),
+    "integer": (
+        2,
+        "LOP3 SHF PRMT IADD3 VIADD ISETP FSETP SEL FSEL VIMNMX VIMNMX3 VIADDMNMX FMNMX LEA MOV"
+        " F2FP I2FP PLOP3 IABS R2P P2R BMSK SGXT HMNMX2 HSETP2 CS2R",
+    ),
     "imad": (2, "IMAD IDP"),
     "fma": (1, "IMAD IDP FFMA FMUL FADD"),
     "half": (2, "HFMA2 HMUL2 HADD2"),
@@ -57,7 +60,9 @@ def wavefronts(opcode: str) -> float:
 def cycles_of(opcodes: Counter[str], warps: float) -> Cycles:
     """Of one multiprocessor, when so many of its warps each run those instructions."""
     each = {pipe: cost * count(opcodes, names) for pipe, (cost, names) in PIPES.items()}
-    cycles = {unit: n * warps / SCHEDULERS for unit, n in (each | {"issue": opcodes.total()}).items()}
+    cycles = {
+        unit: n * warps / SCHEDULERS for unit, n in (each | {"issue": opcodes.total()}).items()
+    }
     return cycles | {"shared": warps * sum(wavefronts(name) * n for name, n in opcodes.items())}
 
 
@@ -66,7 +71,11 @@ def added(*parts: Cycles) -> Cycles:
 
 
 def steady_loop(turns: list[Counter[str]], wanted: str, unwanted: str = "") -> Counter[str]:
-    return next(turn for turn in turns if all(count(turn, names) for names in wanted.split(",")) and not count(turn, unwanted))
+    return next(
+        turn
+        for turn in turns
+        if all(count(turn, names) for names in wanted.split(",")) and not count(turn, unwanted)
+    )
 
 
 def product_bound(label: str, facts: Facts, cubin: dict[str, Any]) -> tuple[Cycles, float, str]:
@@ -76,7 +85,10 @@ def product_bound(label: str, facts: Facts, cubin: dict[str, Any]) -> tuple[Cycl
     turns = sass.loops(cubin["fpjit_step_0"])
     products = facts["rows"] * facts["columns"] * facts["depth"]
     loop = steady_loop(turns, "HMMA IMMA HGMMA IGMMA QGMMA,BAR SYNCS")
-    cycles = added(cycles_of(loop, facts["multipliers"]), {"shared": facts["conflicts"] + facts["mapped_bytes"] / 128})
+    cycles = added(
+        cycles_of(loop, facts["multipliers"]),
+        {"shared": facts["conflicts"] + facts["mapped_bytes"] / 128},
+    )
     if not facts["feeders"]:
         weights = facts["columns"] * facts["depth"]
         for_a_bit = weights / 8 / READ_BYTES * HERTZ * MULTIPROCESSORS
@@ -84,7 +96,9 @@ def product_bound(label: str, facts: Facts, cubin: dict[str, Any]) -> tuple[Cycl
         return cycles, 16 * for_a_bit, f"{loop.total()} for {count(loop, 'HMMA IMMA')} HMMA"
     feeding = steady_loop(turns, "SYNCS,UTMALDG LDGSTS", "HGMMA IGMMA QGMMA")
     # With two tiles in shared memory, each warp also reads its own 16 lines of the first.
-    own_lines = 4 * count(loop, "HGMMA IGMMA QGMMA") * facts["multipliers"] * (not facts["has_fragments"])
+    own_lines = (
+        4 * count(loop, "HGMMA IGMMA QGMMA") * facts["multipliers"] * (not facts["has_fragments"])
+    )
     cycles = added(cycles, cycles_of(feeding, facts["feeders"]), {"shared": own_lines})
     cycles["tensor"] = products / PRODUCTS_A_CYCLE / (1 if count(loop, "HGMMA") else 2)
     peak = products / PRODUCTS_A_CYCLE / (2 if count(loop, "IGMMA") else 1)
@@ -93,28 +107,46 @@ def product_bound(label: str, facts: Facts, cubin: dict[str, Any]) -> tuple[Cycl
 
 def cast_bound(facts: Facts, cubin: dict[str, Any]) -> tuple[Cycles, float, str]:
     """The cycles of one value, a copy's, and what was counted."""
-    steps = [(sass.whole_kernel(cubin[f"fpjit_step_{i}"]), size) for i, size in enumerate(facts["patches"]) if size > 1]
-    cycles = added(*(cycles_of(code, 1 / 32 / size) for code, size in steps), {"shared": facts["conflicts"]})
+    steps = [
+        (sass.whole_kernel(cubin[f"fpjit_step_{i}"]), size)
+        for i, size in enumerate(facts["patches"])
+        if size > 1
+    ]
+    cycles = added(
+        *(cycles_of(code, 1 / 32 / size) for code, size in steps), {"shared": facts["conflicts"]}
+    )
     copy = facts["bits"] / 8 / COPY_BYTES * HERTZ * MULTIPROCESSORS
     each = sum(code.total() / size for code, size in steps)
     return cycles | {"memory": copy}, copy, f"{each:.1f} a value"
 
 
 def inspect(build: Path, nvdisasm: Path, label: str) -> tuple[str, bool]:
-    emulated = dict(line.split("=", 1) for line in (build / "emulator/environment").read_text().splitlines())
-    real = {"FPJIT_NVRTC": emulated["TEST_NVRTC_REAL"], "LD_LIBRARY_PATH": emulated["LD_LIBRARY_PATH"]}
+    emulated = dict(
+        line.split("=", 1) for line in (build / "emulator/environment").read_text().splitlines()
+    )
+    real = {
+        "FPJIT_NVRTC": emulated["TEST_NVRTC_REAL"],
+        "LD_LIBRARY_PATH": emulated["LD_LIBRARY_PATH"],
+    }
 
     def ask(option: str, settings: dict[str, str]) -> bytes:
-        return subprocess.check_output([build / "fpjit-gpu-bench", label, option], env=os.environ | settings)
+        return subprocess.check_output(
+            [build / "fpjit-gpu-bench", label, option], env=os.environ | settings
+        )
 
     facts = json.loads(ask("--describe", emulated | {"TEST_DRIVER_GPUS": "90"}))
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(ask("--cubin", real))
         cubin = sass.read_kernels(nvdisasm, Path(file.name))
     is_product = label.startswith("gemm")
-    cycles, yardstick, counted = product_bound(label, facts, cubin) if is_product else cast_bound(facts, cubin)
+    cycles, yardstick, counted = (
+        product_bound(label, facts, cubin) if is_product else cast_bound(facts, cubin)
+    )
     pipe = max(("issue", *PIPES.keys() - {"tensor"}), key=cycles.__getitem__)
-    ratios = [yardstick / max(cycles.get(unit, 0), 1e-9) for unit in (pipe, "shared", "memory" if "memory" in cycles else "tensor")]
+    ratios = [
+        yardstick / max(cycles.get(unit, 0), 1e-9)
+        for unit in (pipe, "shared", "memory" if "memory" in cycles else "tensor")
+    ]
     shown = [f"{ratio:6.2f}" if ratio < 100 else " " * 6 for ratio in ratios]
     holds = min(ratios) >= facts["target"]
     line = f"{label:66} {counted:22} {shown[0]} {pipe:8}{shown[1]} {shown[2]} {facts['target'] or '':6}"
@@ -126,12 +158,16 @@ def inspect(build: Path, nvdisasm: Path, label: str) -> tuple[str, bool]:
 
 def main(build: str, nvdisasm: str, wanted: str = "") -> int:
     labels = subprocess.check_output([Path(build, "fpjit-gpu-bench")], text=True).splitlines()
-    rows = [label for label in labels if label.startswith(("gemm", "cast")) and re.search(wanted, label)]
+    rows = [
+        label for label in labels if label.startswith(("gemm", "cast")) and re.search(wanted, label)
+    ]
     print("Bounds, not timings: the most that each unit allows, beside cuBLAS or a copy.")
     print(f"{'':66} {'instructions':22} {'by them':15}shared  other target")
     all_hold = bool(rows)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for line, holds in pool.map(lambda label: inspect(Path(build), Path(nvdisasm), label), rows):
+        for line, holds in pool.map(
+            lambda label: inspect(Path(build), Path(nvdisasm), label), rows
+        ):
             print(line, flush=True)
             all_hold = all_hold and holds
     return int(not all_hold)

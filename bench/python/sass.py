@@ -30,7 +30,9 @@ class Instruction:
 def read_kernels(nvdisasm: Path, cubin: Path) -> dict[str, nx.DiGraph]:
     listing = subprocess.check_output([nvdisasm, "-c", cubin], text=True)
     sections = re.split(r"^\.text\.(\w+):$", listing, flags=re.MULTILINE)
-    return {name: warm_blocks(text) for name, text in zip(sections[1::2], sections[2::2], strict=True)}
+    return {
+        name: warm_blocks(text) for name, text in zip(sections[1::2], sections[2::2], strict=True)
+    }
 
 
 def read_blocks(text: str) -> tuple[list[list[Instruction]], dict[str, int]]:
@@ -44,7 +46,9 @@ def read_blocks(text: str) -> tuple[list[list[Instruction]], dict[str, int]]:
             guard, opcode, operands = found.groups()
             opcode = "NOP" if guard == "@!PT " else opcode
             target = re.search(r"`\((\S+)\)", operands) if opcode.startswith("BRA") else None
-            has_condition = bool(guard or (target and re.search(r"U?[PR]\d", operands[: target.start()])))
+            has_condition = bool(
+                guard or (target and re.search(r"U?[PR]\d", operands[: target.start()]))
+            )
             blocks[-1].append(Instruction(opcode, has_condition, target and target[1]))
             if target or blocks[-1][-1].name in FINAL:
                 blocks.append([])
@@ -72,7 +76,9 @@ def warm_blocks(text: str) -> nx.DiGraph:
 
 
 def back_edges(graph: nx.DiGraph) -> list[tuple[int, int]]:
-    dominators = nx.DiGraph((above, node) for node, above in nx.immediate_dominators(graph, 0).items())
+    dominators = nx.DiGraph(
+        (above, node) for node, above in nx.immediate_dominators(graph, 0).items()
+    )
     return [(u, v) for u, v in graph.edges if nx.has_path(dominators, v, u)]
 
 

@@ -306,19 +306,21 @@ static bool can_round_in_pairs(const encoding *e, uint64_t limit)
            f->mantissa_bits <= 5 && abs(f->bias) < 100 && format_magnitude(f, limit) < 0x1p100;
 }
 
-/* From the low bits: the mantissa's width (3), the code's less one (3), whether it takes the sign (2),
- * the exponent field of the least normal value (8), and the limit's magnitude as a bf16. */
+/* From the low bits: the mantissa's width (3), the code's less one (3), whether it takes the sign
+ * (2), the exponent field of the least normal value (8), and the limit's magnitude as a bf16. */
 static lane small_form(const encoding *e, uint64_t limit, bool takes_sign)
 {
     const format *f = e->f;
     return integer(e, f->mantissa_bits | (f->bits - 1) << 3 | takes_sign << 6 |
-                          least_normal_bits(e) >> 23 << 8 | bits_of_float((float)format_magnitude(f, limit)));
+                          least_normal_bits(e) >> 23 << 8 |
+                          bits_of_float((float)format_magnitude(f, limit)));
 }
 
 static lane round_in_pairs(const encoding *e, uint64_t limit, bool takes_sign, lane clears)
 {
     lane mask = lane_select(e->l, clears, integer(e, 0), integer(e, -1));
-    return lane_emit(e->l, LANE_TO_SMALL, TYPE_I32, e->input.value, mask, small_form(e, limit, takes_sign));
+    return lane_emit(e->l, LANE_TO_SMALL, TYPE_I32, e->input.value, mask,
+                     small_form(e, limit, takes_sign));
 }
 
 /* Whether a finite overflow goes past the largest value, to infinity or NaN. */
@@ -572,10 +574,12 @@ static lane encode_narrow_format(lane_program *l, const format *f, cast_input in
     encoding e = encoding_of(l, f, input, true);
     /* With no special codes, the pair's own sign and mask leave only NaN to be settled. */
     if (f->kind == FORMAT_FLOAT && f->is_signed && !format_has_nan(f) && !f->flushes_subnormals &&
-        can_round_in_pairs(&e, format_largest_code(f)) && !rounder_for(&e, format_largest_code(f))) {
+        can_round_in_pairs(&e, format_largest_code(f)) &&
+        !rounder_for(&e, format_largest_code(f))) {
         lane clears = input.clears ? input.clears : lane_bool(l, false);
         lane code = round_in_pairs(&e, format_largest_code(f), true, clears);
-        return lane_select(l, lane_binary(l, LANE_AND, e.is_nan, lane_not(l, clears)), code_for_nan(&e), code);
+        return lane_select(l, lane_binary(l, LANE_AND, e.is_nan, lane_not(l, clears)),
+                           code_for_nan(&e), code);
     }
     lane code = f->kind == FORMAT_INTEGER ? encode_integer(&e) : encode_float(&e);
     if (input.clears)

@@ -26,59 +26,59 @@ typedef enum lane_type { LANE_TYPES(AS_ENUMERATOR) } lane_type;
 
 enum { COMMUTES = 1, COMPARES = 2, IDEMPOTENT = 4 };
 
-#define LANE_OPS(X)                                                                         \
-    /* op, word, operands, properties */                                                    \
-    X(LANE_CONSTANT, "constant", 0, 0)                                                      \
-    X(LANE_LOAD, "load", 0, 0)           /* From a slot, zero-extended. */                  \
-    X(LANE_ARGUMENT, "argument", 0, 0)   /* One of the run's 32-bit words. */               \
-    X(LANE_INDEX_LOW, "index_low", 0, 0) /* Row-major; column-major if flipped. */          \
-    X(LANE_INDEX_HIGH, "index_high", 0, 0)                                                  \
-    X(LANE_COLUMN, "column", 0, 0) /* Both modulo the immediate, unless that is 0. */       \
-    X(LANE_ROW, "row", 0, 0)                                                                \
-    X(LANE_ADD, "add", 2, COMMUTES)                                                         \
-    X(LANE_SUB, "sub", 2, 0)                                                                \
-    X(LANE_MUL, "mul", 2, COMMUTES)                                                         \
-    X(LANE_AND, "and", 2, COMMUTES | IDEMPOTENT)                                            \
-    X(LANE_OR, "or", 2, COMMUTES | IDEMPOTENT)                                              \
-    X(LANE_XOR, "xor", 2, COMMUTES)                                                         \
-    X(LANE_SHL, "shl", 2, 0)                                                                \
-    X(LANE_SHR, "shr", 2, 0)                                                                \
-    X(LANE_SAR, "sar", 2, 0)                                                                \
-    X(LANE_UMIN, "umin", 2, COMMUTES | IDEMPOTENT)                                          \
-    X(LANE_SMIN, "smin", 2, COMMUTES | IDEMPOTENT)                                          \
-    X(LANE_SMAX, "smax", 2, COMMUTES | IDEMPOTENT)                                          \
-    X(LANE_EQUAL, "equal", 2, COMMUTES | COMPARES)                                          \
-    X(LANE_LESS, "less", 2, COMPARES) /* Signed. */                                         \
-    X(LANE_FADD, "fadd", 2, COMMUTES)                                                       \
-    X(LANE_FSUB, "fsub", 2, 0)                                                              \
-    X(LANE_FMUL, "fmul", 2, COMMUTES)                                                       \
-    X(LANE_FDIV, "fdiv", 2, 0)                                                              \
-    X(LANE_SQRT, "sqrt", 1, 0)                                                              \
-    X(LANE_FEQUAL, "fequal", 2, COMMUTES | COMPARES)                                        \
-    X(LANE_FLESS_EQUAL, "fless_equal", 2, COMPARES)                                         \
-    X(LANE_FLESS, "fless", 2, COMPARES)                                                     \
-    X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                                  \
-    X(LANE_SELECT, "select", 3, 0)                                                          \
-    X(LANE_BITCAST, "bitcast", 1, 0)                                                        \
-    X(LANE_WIDEN, "widen", 1, 0)           /* An integer with zeros, or f32 to f64. */      \
-    X(LANE_NARROW, "narrow", 1, 0)         /* An integer's low bits, or f64 to f32. */      \
-    X(LANE_TO_FLOAT, "to_float", 1, 0)     /* From a signed integer. */                     \
-    X(LANE_TO_INTEGER, "to_integer", 1, 0) /* Toward zero. Out of range, anything. */       \
-    X(LANE_LOOKUP, "lookup", 1, 0)         /* In the constants that the immediate names. */ \
-    X(LANE_ENTRY, "entry", 2, 0)           /* Of a table, at an index. */                   \
-    /* Only with has_halves: */                                                             \
-    X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */        \
-    /* Only for the natives in the traits; the immediate says which: */                     \
-    X(LANE_TO_NATIVE, "to_native", 1, 0)     /* From f32. */                                \
-    X(LANE_FROM_NATIVE, "from_native", 1, 0) /* To f32. */                                  \
-    /* Only with has_pairs. An f32 to a small float's code, which the second operand masks. The  \
-     * third is a constant from small_form: */                                              \
-    X(LANE_TO_SMALL, "to_small", 3, 0)                                                      \
-    /* Only with has_fma: */                                                                \
-    X(LANE_FMA, "fma", 3, 0)                                                                \
-    /* Only with has_packed_bytes: */                                                       \
-    X(LANE_DOT_HALVES, "dot_halves", 2, 0) /* low * low + high * high, all signed. */       \
-    X(LANE_SATURATE, "saturate", 1, 0)     /* Signed, to half the width. */                 \
+#define LANE_OPS(X)                                                                             \
+    /* op, word, operands, properties */                                                        \
+    X(LANE_CONSTANT, "constant", 0, 0)                                                          \
+    X(LANE_LOAD, "load", 0, 0)           /* From a slot, zero-extended. */                      \
+    X(LANE_ARGUMENT, "argument", 0, 0)   /* One of the run's 32-bit words. */                   \
+    X(LANE_INDEX_LOW, "index_low", 0, 0) /* Row-major; column-major if flipped. */              \
+    X(LANE_INDEX_HIGH, "index_high", 0, 0)                                                      \
+    X(LANE_COLUMN, "column", 0, 0) /* Both modulo the immediate, unless that is 0. */           \
+    X(LANE_ROW, "row", 0, 0)                                                                    \
+    X(LANE_ADD, "add", 2, COMMUTES)                                                             \
+    X(LANE_SUB, "sub", 2, 0)                                                                    \
+    X(LANE_MUL, "mul", 2, COMMUTES)                                                             \
+    X(LANE_AND, "and", 2, COMMUTES | IDEMPOTENT)                                                \
+    X(LANE_OR, "or", 2, COMMUTES | IDEMPOTENT)                                                  \
+    X(LANE_XOR, "xor", 2, COMMUTES)                                                             \
+    X(LANE_SHL, "shl", 2, 0)                                                                    \
+    X(LANE_SHR, "shr", 2, 0)                                                                    \
+    X(LANE_SAR, "sar", 2, 0)                                                                    \
+    X(LANE_UMIN, "umin", 2, COMMUTES | IDEMPOTENT)                                              \
+    X(LANE_SMIN, "smin", 2, COMMUTES | IDEMPOTENT)                                              \
+    X(LANE_SMAX, "smax", 2, COMMUTES | IDEMPOTENT)                                              \
+    X(LANE_EQUAL, "equal", 2, COMMUTES | COMPARES)                                              \
+    X(LANE_LESS, "less", 2, COMPARES) /* Signed. */                                             \
+    X(LANE_FADD, "fadd", 2, COMMUTES)                                                           \
+    X(LANE_FSUB, "fsub", 2, 0)                                                                  \
+    X(LANE_FMUL, "fmul", 2, COMMUTES)                                                           \
+    X(LANE_FDIV, "fdiv", 2, 0)                                                                  \
+    X(LANE_SQRT, "sqrt", 1, 0)                                                                  \
+    X(LANE_FEQUAL, "fequal", 2, COMMUTES | COMPARES)                                            \
+    X(LANE_FLESS_EQUAL, "fless_equal", 2, COMPARES)                                             \
+    X(LANE_FLESS, "fless", 2, COMPARES)                                                         \
+    X(LANE_UNORDERED, "unordered", 2, COMMUTES | COMPARES)                                      \
+    X(LANE_SELECT, "select", 3, 0)                                                              \
+    X(LANE_BITCAST, "bitcast", 1, 0)                                                            \
+    X(LANE_WIDEN, "widen", 1, 0)           /* An integer with zeros, or f32 to f64. */          \
+    X(LANE_NARROW, "narrow", 1, 0)         /* An integer's low bits, or f64 to f32. */          \
+    X(LANE_TO_FLOAT, "to_float", 1, 0)     /* From a signed integer. */                         \
+    X(LANE_TO_INTEGER, "to_integer", 1, 0) /* Toward zero. Out of range, anything. */           \
+    X(LANE_LOOKUP, "lookup", 1, 0)         /* In the constants that the immediate names. */     \
+    X(LANE_ENTRY, "entry", 2, 0)           /* Of a table, at an index. */                       \
+    /* Only with has_halves: */                                                                 \
+    X(LANE_FROM_HALF, "from_half", 1, 0) /* The f32 that an f16's bits stand for. */            \
+    /* Only for the natives in the traits; the immediate says which: */                         \
+    X(LANE_TO_NATIVE, "to_native", 1, 0)     /* From f32. */                                    \
+    X(LANE_FROM_NATIVE, "from_native", 1, 0) /* To f32. */                                      \
+    /* Only with has_pairs. An f32 to a small float's code, which the second operand masks. The \
+     * third is a constant from small_form: */                                                  \
+    X(LANE_TO_SMALL, "to_small", 3, 0)                                                          \
+    /* Only with has_fma: */                                                                    \
+    X(LANE_FMA, "fma", 3, 0)                                                                    \
+    /* Only with has_packed_bytes: */                                                           \
+    X(LANE_DOT_HALVES, "dot_halves", 2, 0) /* low * low + high * high, all signed. */           \
+    X(LANE_SATURATE, "saturate", 1, 0)     /* Signed, to half the width. */                     \
     X(LANE_SATURATE_UNSIGNED, "saturate_unsigned", 1, 0) /* From signed. */
 
 typedef enum lane_op { LANE_OPS(AS_ENUMERATOR) } lane_op;
@@ -111,7 +111,7 @@ typedef struct lane_traits {
     bool has_short_steps;   /* Too few lanes at a time to fill a register with bytes. */
     bool has_slow_division; /* Four multiplications, fused or not, cost less than one. */
     bool has_fma;
-    bool has_pairs; /* It rounds two values at once, in the halves of a word. */
+    bool has_pairs;   /* It rounds two values at once, in the halves of a word. */
     unsigned dots;    /* Each dot_kind that it has. */
     unsigned natives; /* A bit for each conversion of ir/native.h that it has. */
 } lane_traits;

@@ -42,9 +42,13 @@ static fpjit_status write_by_kernel(fpjit_context *context, const fpjit_tensor *
     bool is_written = false;
     TRY(owner->prepacking->is_written(made->device.index, type, &is_written, error));
     for (part which = PART_CODES; is_written && (int)which < spec_count_parts(type); which++) {
-        int64_t bytes = spec_has_part(type, which) ? owner->prepacking->view(type, which, tensor_shape(made), &(view){0}) : -1;
+        int64_t bytes = spec_has_part(type, which)
+                            ? owner->prepacking->view(type, which, tensor_shape(made), &(view){0})
+                            : -1;
         if (bytes >= 0)
-            *tensor_plane(made, which) = (fpjit_plane){.bytes = (size_t)bytes, .layout = FPJIT_LAYOUT_PREPACKED, .column_stride = BLANK_CODES};
+            *tensor_plane(made, which) = (fpjit_plane){.bytes = (size_t)bytes,
+                                                       .layout = FPJIT_LAYOUT_PREPACKED,
+                                                       .column_stride = BLANK_CODES};
     }
     TRY(tensor_allocate_planes(made, error));
     if (is_written && made->codes.bytes)

@@ -156,7 +156,7 @@ Test(assembly, casts_have_wide_accesses_and_the_targets_own_conversions)
                  {"e5m2", "f32", "sm_90a", "cvt.rn.f16x2.e5m2x2", true},
                  {"f32", "e6m23:block=row", "sm_90a", "fma.rn.f32", true},
                  {"f32", "e4m3:block=row,round=up", "sm_90a", "fma.rn.f32", false},
-                 {"f32", "bf16", "sm_80", "cvt.rn.bf16.f32", true},
+                 {"f32", "bf16", "sm_80", "cvt.rn.bf16x2.f32", true},
                  {"f32", "e2m1", "sm_100", "e2m1x2", false},
                  {"f32", "e2m1", "sm_100a", "cvt.rn.satfinite.e2m1x2.f32", true},
                  {"mxfp6_e3m2", "f32", "sm_120a", "cvt.rn.f16x2.e3m2x2", true}};

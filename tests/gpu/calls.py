@@ -1,4 +1,4 @@
-"""What the three calls of `./dev gpu` run. A job is one process, and so one CUDA context."""
+"""What the calls of `./dev gpu` run. A job is one process, and so one CUDA context."""
 
 import os
 import re
@@ -16,7 +16,16 @@ MOST_JOBS = 16
 # The most telling come first: what no emulation can vouch for, and then the widest nets.
 SUITES = ("instructions", "mma", "cuda", "cases", "gemm", "prepack", "conformance", "integers")
 SUITES += ("narrow", "shapes", "fusion", "recipes", "accumulators", "recorded", "stochastic")
-SUITES += ("cast_options", "scaling", "training", "batches", "schedules", "tuner", "measure")
+SUITES += (
+    "cast_options",
+    "scaling",
+    "training",
+    "batches",
+    "windows",
+    "schedules",
+    "tuner",
+    "measure",
+)
 # Each uses one of the hardware's conversions in another way.
 VERIFIED = ("e4m3", "e5m2", "e4m3fnuz", "e3m2", "e2m1", "f16", "bf16")
 # The reference takes nearly three minutes of a core for all 2^32.
@@ -28,6 +37,7 @@ SANITIZED = (
     ("racecheck", "gemms", 3),
     ("synccheck", "graphs", 12),
 )
+PEERS = Path(__file__).resolve().parents[2] / "bench/python/gpu_peers.py"
 TORCH_CHECKS = Path(__file__).with_name("torch_checks.py")
 
 
@@ -124,9 +134,20 @@ def list_rows(directory: Path, rows: str) -> list[Part]:
     return [Part("bench", jobs, "no row matches")]
 
 
+def list_peers(directory: Path, rows: str) -> list[Part]:
+    if not find_spec("torch"):
+        return [Part("peers", [], "PyTorch is not installed")]
+    command = [sys.executable, "-B", str(PEERS)]
+    labels = [
+        label for label in listing(directory, *command).splitlines() if re.search(rows, label)
+    ]
+    return [Part("peers", [Job(label, [*command, label]) for label in labels], "no row matches")]
+
+
 # A benchmark's rows go one at a time, so that nothing else is timed with them.
 CALLS = {
     "checks": Call(list_checks, MOST_JOBS, 300),
     "python": Call(list_python, MOST_JOBS, 300),
     "bench": Call(list_rows, 1, 60),
+    "peers": Call(list_peers, 1, 120),
 }

@@ -13,6 +13,16 @@ from bundle import ROOT, SYSTEM_LIBRARY, libraries_of, pack
 
 WITH_PYTORCH = {"PYTHONPATH": sysconfig.get_path("purelib")}
 TOOLS = ("bash", "cat", "dirname", "gzip", "tar", "uname")
+# Humming needs a real GPU.
+STAND_IN = """
+import torch
+
+class HummingLayer(torch.nn.Identity):
+    def __init__(self, n, k, weight_config, torch_dtype):
+        super().__init__()
+        assert weight_config["dtype"] == "float4e2m1"
+        self.load_from_unquantized = self.transform = lambda *_: None
+"""
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +90,9 @@ def test_casts_are_verified_and_every_benchmark_runs(machine, tmp_path):
 
     table = machine / "build/gpu-tuning.txt"
     heading, *entries = table.read_text().splitlines()
-    assert heading == "fpjit-tuning 1" and len(entries) == report.count("the best of") == 10
+    assert heading == "fpjit-tuning 1" and len(entries) == report.count("the best of") == 11
     assert all(entry.startswith("target=sm_90a model=Emulated_sm_90 ") for entry in entries)
-    assert sum("prepacked" in entry for entry in entries) == 4
+    assert sum("prepacked" in entry for entry in entries) == 5
 
 
 def test_a_row_that_fails_spoils_no_other(machine):
@@ -95,6 +105,17 @@ def test_a_row_that_fails_spoils_no_other(machine):
 def test_python_runs_where_there_is_pytorch(machine):
     assert "not run: PyTorch is not installed" in dev_gpu(machine, "python")
     assert "5 passed" in dev_gpu(machine, "python", **WITH_PYTORCH)
+
+
+def test_a_peer_is_timed_where_it_is_installed_and_fails_alone(machine, tmp_path):
+    assert "not run: PyTorch is not installed" in dev_gpu(machine, "peers")
+    rows = "peers:mxfp., M = 16, beside humming"
+    assert "not run: humming is not installed" in dev_gpu(machine, rows, **WITH_PYTORCH)
+    (tmp_path / "humming").mkdir()
+    (tmp_path / "humming/layer.py").write_text(STAND_IN)
+    path = f"{WITH_PYTORCH['PYTHONPATH']}:{tmp_path}"
+    report = dev_gpu(machine, rows, status=1, PYTHONPATH=path)
+    assert "1 passed, 1 FAILED" in report and "times mean nothing" in report
 
 
 def test_the_tensor_cores_come_first_and_what_never_began_is_reported(machine):

@@ -58,12 +58,14 @@ Test(tasks, each_runs_once_on_a_thread_of_its_own_and_may_call_the_library, .tim
 Test(tasks, products_that_share_an_input_do_not_meet_in_the_workspace, .timeout = 120)
 {
     enum { ROWS = 256, DEPTH = 128, PRODUCTS = 3 };
-    fpjit_graph *graph = must_parse_graph("%x = input f32; %a = input f32; %b = input f32; %c = input f32\n"
-                                          "%q = gemm %x, %a.T; %k = gemm %x, %b.T; %v = gemm %x, %c.T\n"
-                                          "output %q; output %k; output %v");
+    fpjit_graph *graph =
+        must_parse_graph("%x = input f32; %a = input f32; %b = input f32; %c = input f32\n"
+                         "%q = gemm %x, %a.T; %k = gemm %x, %b.T; %v = gemm %x, %c.T\n"
+                         "output %q; output %k; output %v");
     dice d = {1};
     fpjit_context *context = must_create_context(NULL, 2);
-    fpjit_tensor inputs[1 + PRODUCTS] = {tensor_normal(&d, ROWS, DEPTH)}, outputs[PRODUCTS], expected[PRODUCTS];
+    fpjit_tensor inputs[1 + PRODUCTS] = {tensor_normal(&d, ROWS, DEPTH)}, outputs[PRODUCTS],
+                            expected[PRODUCTS];
     for (int i = 0; i < PRODUCTS; i++) {
         inputs[1 + i] = tensor_normal(&d, i == 1 ? 96 : 320, DEPTH);
         fpjit_tensor b = inputs[1 + i];
@@ -78,7 +80,8 @@ Test(tasks, products_that_share_an_input_do_not_meet_in_the_workspace, .timeout 
     for (int turn = 0; turn < 300; turn++) {
         OK(fpjit_call(context, kernel, &a, &error));
         for (int i = 0; i < PRODUCTS; i++)
-            cr_assert_arr_eq(outputs[i].codes.data, expected[i].codes.data, expected[i].codes.bytes);
+            cr_assert_arr_eq(outputs[i].codes.data, expected[i].codes.data,
+                             expected[i].codes.bytes);
     }
     for (int i = 0; i < PRODUCTS; i++) {
         fpjit_tensor_free(&inputs[1 + i]);

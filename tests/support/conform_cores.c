@@ -87,7 +87,7 @@ static void roll_schedule(dice *d, int kind, char written[100])
         snprintf(written, 100, "narrow:tile=%dx%d,stages=%d,split=%d", 16 << roll(d, 0, 2),
                  32 << roll(d, 0, 2), stages, 1 << roll(d, 0, 2));
     else
-        snprintf(written, 100, "wgmma:tile=%dx%d,stages=%d,feeders=%d", 128 << roll(d, 0, 1),
+        snprintf(written, 100, "wgmma:tile=%dx%d,stages=%d,feeders=%d", 64 << roll(d, 0, 2),
                  64 << roll(d, 0, 2), stages, 4 << roll(d, 0, 1));
 }
 

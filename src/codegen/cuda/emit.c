@@ -84,8 +84,10 @@ static const char *runs_type(const emitter *e, const flow_op *op)
 static const char *grid_type(const emitter *e, const flow_op *op)
 {
     return text_format(e->memory, "%sgrid<%d, %s>",
-                       !access_of(e, op)->is_prepacked ? "" : part_of_plane(op->use.plane) == PART_CODES ? "slab_" : "strip_", op->use.bits,
-                       boolean(op->use.crosses_memory));
+                       !access_of(e, op)->is_prepacked              ? ""
+                       : part_of_plane(op->use.plane) == PART_CODES ? "slab_"
+                                                                    : "strip_",
+                       op->use.bits, boolean(op->use.crosses_memory));
 }
 
 static const char *grid_of(const emitter *e, const flow_op *op)
@@ -136,7 +138,8 @@ static void print_load(const emitter *e, int index)
         print_line(e->out, "load_cells(c%d_0, %s, at);", index, grid_of(e, op));
 }
 
-static void print_body(const emitter *e, int index, const char *const *loads, const char *const *neighbours)
+static void print_body(const emitter *e, int index, const char *const *loads,
+                       const char *const *neighbours)
 {
     const flow_op *op = &e->flow->ops[index];
     for (int i = 0; i < op->body->store_count; i++)
@@ -145,9 +148,11 @@ static void print_body(const emitter *e, int index, const char *const *loads, co
     print_with_neighbour(e->out, op->body, loads, neighbours);
     for (int i = 0; i < op->body->store_count; i++) {
         lane value = op->body->stores[i].value;
-        print_line(e->out, "c%d_%d.at(h, w) = %s;", index, i, lane_expression(op->body, value, e->memory));
+        print_line(e->out, "c%d_%d.at(h, w) = %s;", index, i,
+                   lane_expression(op->body, value, e->memory));
         if (neighbours)
-            print_line(e->out, "c%d_%d.at(h, w + 1) = %s;", index, i, neighbour_expression(op->body, value, e->memory));
+            print_line(e->out, "c%d_%d.at(h, w + 1) = %s;", index, i,
+                       neighbour_expression(op->body, value, e->memory));
     }
     print_line(e->out, "}");
 }
@@ -163,7 +168,8 @@ static const char *const *inputs_at(const emitter *e, const flow_op *op, const c
 static void print_map(const emitter *e, int index)
 {
     const flow_op *op = &e->flow->ops[index];
-    bool in_pairs = op->block.columns == 1 && e->schedule->patch.columns > 1 && lanes_take_pairs(op->body);
+    bool in_pairs =
+        op->block.columns == 1 && e->schedule->patch.columns > 1 && lanes_take_pairs(op->body);
     print_body(e, index, inputs_at(e, op, "w"), in_pairs ? inputs_at(e, op, "w + 1") : NULL);
 }
 
@@ -250,7 +256,8 @@ static void print_op(const emitter *e, int index)
 
 static void print_barrier(const emitter *e)
 {
-    print_line(e->out, "%s();", e->step->gemm && e->step->gemm->mma ? "factors::meet" : "__syncthreads");
+    print_line(e->out, "%s();",
+               e->step->gemm && e->step->gemm->mma ? "factors::meet" : "__syncthreads");
 }
 
 static bool ends_phase(const emitter *e, int index)
@@ -427,11 +434,12 @@ static void print_opening(const emitter *e, int number, const cuda_program *prog
     if (program->is_batched)
         print_line(e->out, "const arguments a = own_member<%d>(first, members);", WORD_KEY_LOW);
     if (mma) {
-        print_line(e->out, "%s<factors>(a, %s[&](const region &r) {", mma->function, last ? "last, " : "");
+        print_line(e->out, "%s<factors>(a, %s[&](const region &r) {", mma->function,
+                   last ? "last, " : "");
         return;
     }
-    print_line(e->out, "const region r = own_region<%s>(a.size, blockIdx.z%s);", sides(e, e->schedule->region),
-               program->is_batched ? " % members.layers" : "");
+    print_line(e->out, "const region r = own_region<%s>(a.size, blockIdx.z%s);",
+               sides(e, e->schedule->region), program->is_batched ? " % members.layers" : "");
     print_line(e->out, "if (r.columns <= 0) return;");
     if (gemm)
         print_line(e->out, "multiply%s<factors>(a, r);", gemm->step ? "_modelled" : "");
@@ -519,7 +527,8 @@ static void print_templates(const cuda_program *program, text *out)
         print_once(out,
                    gemm ? "extern \"C\" { __device__ __align__(16) u64 " ZEROS_NAME "[8]; }" : "");
         if (row_of(gemm)) {
-            const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->templates[0], row_of(gemm)->templates[1]};
+            const char *const parts[] = {MMA_TEMPLATES, row_of(gemm)->templates[0],
+                                         row_of(gemm)->templates[1]};
             for (size_t k = 0; k < COUNT_OF(parts) && parts[k]; k++)
                 print_once(out, parts[k]);
         } else if (gemm) {

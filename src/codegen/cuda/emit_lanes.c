@@ -148,7 +148,8 @@ static const char *pattern_of(const lane_instruction *at)
     return "";
 }
 
-static const char *expand(const lane_program *l, const lane_instruction *at, bool of_neighbour, arena *memory)
+static const char *expand(const lane_program *l, const lane_instruction *at, bool of_neighbour,
+                          arena *memory)
 {
     text made = {.memory = memory};
     for (const char *next = pattern_of(at); *next; next++) {
@@ -168,7 +169,8 @@ static const char *expand(const lane_program *l, const lane_instruction *at, boo
         else if (*next == 'i')
             text_append(&made, "%" PRIu64, at->immediate);
         else
-            text_append(&made, "%s", expression_of(l, at->operands[*next - '0'], of_neighbour, memory));
+            text_append(&made, "%s",
+                        expression_of(l, at->operands[*next - '0'], of_neighbour, memory));
     }
     return made.data;
 }
@@ -203,10 +205,13 @@ static void print_pair(printer *out, const lane_program *l, lane a, bool has_nei
     const lane_instruction *at = &l->code[a];
     text operands = {.memory = out->code.memory};
     for (int i = 0; i < 3 && at->operands[i]; i++)
-        text_append(&operands, "%s%s, %s", i ? ", " : "", lane_expression(l, at->operands[i], operands.memory),
-                    has_neighbour ? neighbour_expression(l, at->operands[i], operands.memory) : "0");
+        text_append(&operands, "%s%s, %s", i ? ", " : "",
+                    lane_expression(l, at->operands[i], operands.memory),
+                    has_neighbour ? neighbour_expression(l, at->operands[i], operands.memory)
+                                  : "0");
     print_line(out, "const auto [v%u, n%u] = to_%s(%s);", a, a,
-               at->op == LANE_TO_SMALL ? "small" : native_formats[at->immediate].word, operands.data);
+               at->op == LANE_TO_SMALL ? "small" : native_formats[at->immediate].word,
+               operands.data);
 }
 
 void print_with_neighbour(printer *out, const lane_program *l, const char *const *loads,
@@ -223,8 +228,10 @@ void print_with_neighbour(printer *out, const lane_program *l, const char *const
         if (takes_pairs(at))
             print_pair(out, l, a, neighbours != NULL);
         for (int i = 0; i < (neighbours ? 2 : 1) && !takes_pairs(at); i++)
-            print_line(out, "const %s %s = %s;", type_name(at->type, memory), expression_of(l, a, i, memory),
-                       at->op == LANE_LOAD ? (i ? neighbours : loads)[at->immediate] : expand(l, at, i, memory));
+            print_line(out, "const %s %s = %s;", type_name(at->type, memory),
+                       expression_of(l, a, i, memory),
+                       at->op == LANE_LOAD ? (i ? neighbours : loads)[at->immediate]
+                                           : expand(l, at, i, memory));
     }
 }
 

@@ -35,7 +35,8 @@ static void print_own_entry(const side_printer *p)
 static void print_merged_steps(const side_printer *p, const char *const *stores)
 {
     const char *pairs = pairs_of(p);
-    print_line(p->out, "if (IS_USUAL) return %s::fma(pair, %s::fma(fold, %s, %s), %s);", pairs, pairs, stores[0], stores[1], stores[3]);
+    print_line(p->out, "if (IS_USUAL) return %s::fma(pair, %s::fma(fold, %s, %s), %s);", pairs,
+               pairs, stores[0], stores[1], stores[3]);
 }
 
 static void print_pair_decoder(const side_printer *p)
@@ -47,14 +48,21 @@ static void print_pair_decoder(const side_printer *p)
         stores[i] = lane_expression(d->body, d->body->stores[i].value, p->out->code.memory);
     if (d->entry)
         print_own_entry(p);
-    print_line(p->out, "template <bool IS_USUAL> static INLINE u32 decode_pair(u32 codes, u32 place, u32 fold, "
-                       "u32 minus_zero, u32 choice, u32 &doubts) {");
+    print_line(
+        p->out,
+        "template <bool IS_USUAL> static INLINE u32 decode_pair(u32 codes, u32 place, u32 fold, "
+        "u32 minus_zero, u32 choice, u32 &doubts) {");
     if (d->entry && p->supply->tables[TABLE_CHOICES].slots)
-        print_line(p->out, "codes = (codes & %#x) | choice;", 0x10001U * (unsigned)low_bits(mma_code_bits(p->numerics)));
+        print_line(p->out, "codes = (codes & %#x) | choice;",
+                   0x10001U * (unsigned)low_bits(mma_code_bits(p->numerics)));
     if (d->entry)
         print_line(p->out, "codes = look_up_pair(own_entry(), codes);");
     print_statements(p->out, d->body,
-                     (const char *[]){[PAIR_CODES] = "codes", [PAIR_PLACE] = "place", [PAIR_FOLD] = "fold", [PAIR_MINUS_ZERO] = "minus_zero", [PAIR_CHOICE] = "choice"});
+                     (const char *[]){[PAIR_CODES] = "codes",
+                                      [PAIR_PLACE] = "place",
+                                      [PAIR_FOLD] = "fold",
+                                      [PAIR_MINUS_ZERO] = "minus_zero",
+                                      [PAIR_CHOICE] = "choice"});
     print_line(p->out, "doubts |= IS_USUAL ? 0 : %s;", stores[PAIR_DOUBTS]);
     if (d->by_values)
         print_line(p->out, "u32 pair = %s::of(%s, %s);", pairs_of(p), stores[PAIR_FIRST],
@@ -143,8 +151,8 @@ static void print_table(const side_printer *p, table_role role)
     }
     print_entries(p, &p->flows->tables[role], mma_table_names[role],
                   (role == TABLE_ZEROS || role == TABLE_FOLDS) && route_is_held(p->supply->route));
-    print_line(p->out, "static constexpr int lines = %d, sharing = %d, slots = %d, offset = %d;", t->lines, t->sharing,
-               t->slots, t->offset);
+    print_line(p->out, "static constexpr int lines = %d, sharing = %d, slots = %d, offset = %d;",
+               t->lines, t->sharing, t->slots, t->offset);
     print_line(p->out, "static constexpr i64 run = %" PRId64 ";", side_or_zero(t->run));
     print_line(p->out, "static constexpr u32 neutral = %#x;",
                role == TABLE_SCALES ? bits_of_float(1) : 0);
@@ -158,20 +166,24 @@ static void print_side(printer *out, const cuda_step *step, int side)
                       &gemm->flows[side]};
     const mma_supply *s = p.supply;
     print_line(out, "struct %c {", "ab"[side]);
-    print_line(out,
-               "static constexpr bool is_copied = %s, is_direct = %s, is_held = %s, is_along_k = %s, "
-               "may_underflow = %s, may_overflow = %s;",
-               boolean(s->route != ROUTE_REGISTERS), boolean(s->route == ROUTE_DIRECT),
-               boolean(route_is_held(s->route)), boolean(s->is_along_k), boolean(p.numerics->safe_scale > 0),
-               boolean(p.numerics->may_overflow));
+    print_line(
+        out,
+        "static constexpr bool is_copied = %s, is_direct = %s, is_held = %s, is_along_k = %s, "
+        "may_underflow = %s, may_overflow = %s;",
+        boolean(s->route != ROUTE_REGISTERS), boolean(s->route == ROUTE_DIRECT),
+        boolean(route_is_held(s->route)), boolean(s->is_along_k),
+        boolean(p.numerics->safe_scale > 0), boolean(p.numerics->may_overflow));
     print_line(
         out,
         "static constexpr int lines = %d, tiles = %d, tile_bytes = %d, ring = %d, ring_bytes = %d;",
         s->lines, s->tiles, s->tile_bytes, s->ring, s->ring_bytes);
     print_line(out, "static constexpr i64 run = %" PRId64 ";", side_or_zero(p.numerics->run));
-    print_line(out, "static constexpr int plane = %d, code_bits = %d, pitch = %d, highest_place = %d;", gemm->slots[side],
-               s->source ? storage_code_bits(s->source) : 0, s->pitch, p.flows->pairs.highest_place);
-    print_line(out, "static constexpr u32 is_signed = %d, least_fold = %#x, end_fold = %#x;", p.numerics->type != MMA_U8, p.flows->pairs.least_fold, p.flows->pairs.end_fold);
+    print_line(out,
+               "static constexpr int plane = %d, code_bits = %d, pitch = %d, highest_place = %d;",
+               gemm->slots[side], s->source ? storage_code_bits(s->source) : 0, s->pitch,
+               p.flows->pairs.highest_place);
+    print_line(out, "static constexpr u32 is_signed = %d, least_fold = %#x, end_fold = %#x;",
+               p.numerics->type != MMA_U8, p.flows->pairs.least_fold, p.flows->pairs.end_fold);
     print_line(out, "static constexpr f32 gain = 0x1p%df;", ilogb(p.numerics->gain));
     if (p.flows->pairs.body)
         print_pair_decoder(&p);
@@ -196,15 +208,24 @@ static void print_wgmma(printer *out, const mma_layout *made, const char *types,
         text_append(&places, "%s%%%d", i ? ", " : "", i);
         text_append(&sums, "%s\"%s\"(sums[%d])", i ? ", " : "", kind, i);
     }
-    const char *x = has_fragments ? text_format(sums.memory, "{%%%d, %%%d, %%%d, %%%d}", count + 2, count + 3, count + 4, count + 5)
+    const char *x = has_fragments ? text_format(sums.memory, "{%%%d, %%%d, %%%d, %%%d}", count + 2,
+                                                count + 3, count + 4, count + 5)
                                   : text_format(sums.memory, "%%%d", count + 2);
     /* Floats have a sign for each factor, and 16-bit tiles may be transposed. */
-    const char *options = n->sums_integers ? "" : n->bits == 8 ? ", 1, 1" : has_fragments ? ", 1, 1, 0" : ", 1, 1, 0, 0";
-    print_line(out, "static INLINE void multiply(sum *sums, const u32 *x, u64 x_tile, u64 y_tile, int adds) {");
+    const char *options = n->sums_integers ? ""
+                          : n->bits == 8   ? ", 1, 1"
+                          : has_fragments  ? ", 1, 1, 0"
+                                           : ", 1, 1, 0, 0";
+    print_line(
+        out,
+        "static INLINE void multiply(sum *sums, const u32 *x, u64 x_tile, u64 y_tile, int adds) {");
     print_line(out, "asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; \"", count + 1);
-    print_line(out, "    \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s {%s}, %s, %%%d, p%s; }\"", made->wave, 256 / n->bits, types, places.data, x, count, options);
+    print_line(out, "    \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s {%s}, %s, %%%d, p%s; }\"",
+               made->wave, 256 / n->bits, types, places.data, x, count, options);
     print_line(out, "    : %s", sums.data);
-    print_line(out, "    : \"l\"(y_tile), \"r\"(adds), %s);", has_fragments ? "\"r\"(x[0]), \"r\"(x[1]), \"r\"(x[2]), \"r\"(x[3])" : "\"l\"(x_tile)");
+    print_line(out, "    : \"l\"(y_tile), \"r\"(adds), %s);",
+               has_fragments ? "\"r\"(x[0]), \"r\"(x[1]), \"r\"(x[2]), \"r\"(x[3])"
+                             : "\"l\"(x_tile)");
     print_line(out, "}");
 }
 
@@ -212,8 +233,9 @@ static void print_instruction(printer *out, const mma_layout *made)
 {
     const mma_numerics *n = &made->numerics;
     const char *sum = n->sums_integers ? "s32" : "f32", *kind = n->sums_integers ? "+r" : "+f";
-    const char *types = text_format(out->code.memory, "%s.%s.%s", sum, mma_types[n->sides[made->x].type].word,
-                                    mma_types[n->sides[!made->x].type].word);
+    const char *types =
+        text_format(out->code.memory, "%s.%s.%s", sum, mma_types[n->sides[made->x].type].word,
+                    mma_types[n->sides[!made->x].type].word);
     if (made->shape.kind == MMA_WARPGROUPS)
         print_wgmma(out, made, types, kind);
     else
@@ -272,7 +294,8 @@ void print_mma_factors(printer *out, const cuda_step *step)
     print_line(out, "typedef %stotal kept;", made->parks_totals ? "volatile " : "");
     print_constants(out, step);
     print_line(out, "static INLINE void meet() { %s(); }",
-               made->multipliers < made->shape.threads ? "meet_among<multipliers>" : "__syncthreads");
+               made->multipliers < made->shape.threads ? "meet_among<multipliers>"
+                                                       : "__syncthreads");
     print_instruction(out, made);
     for (int side = GEMM_A; side <= GEMM_B; side++)
         print_side(out, step, side);

@@ -1,5 +1,5 @@
-/* A product on the tensor cores, as templates/feed.cu, sums.cu, mma.cu, narrow.cu and wgmma.cu need it.
- * The instruction's first operand is called x, and its second y. */
+/* A product on the tensor cores, as templates/feed.cu, sums.cu, mma.cu, narrow.cu and wgmma.cu need
+ * it. The instruction's first operand is called x, and its second y. */
 #ifndef FPJIT_CODEGEN_CUDA_MMA_H
 #define FPJIT_CODEGEN_CUDA_MMA_H
 
@@ -37,8 +37,8 @@ typedef enum table_role { TABLE_SCALES, TABLE_ZEROS, TABLE_FOLDS, TABLE_CHOICES 
 enum { TABLE_ROLES = TABLE_CHOICES + 1 };
 extern const char *const mma_table_names[TABLE_ROLES];
 
-/* A word for each of `lines`, which so many of the operand's share, and each of `slots` blocks along
- * K. With no slots, there is none. */
+/* A word for each of `lines`, which so many of the operand's share, and each of `slots` blocks
+ * along K. With no slots, there is none. */
 typedef struct mma_table {
     int lines, sharing, slots, offset;
     int64_t run;
@@ -64,7 +64,7 @@ typedef struct mma_supply {
     bool is_along_k;       /* Whether a row of its tile is a line. */
     bool turns;            /* Its rows in memory are its tile's columns. */
     extent patch;          /* That a thread takes at a time. */
-    int lines, pitch; /* The second is in bytes, for ROUTE_HELD. */
+    int lines, pitch;      /* The second is in bytes, for ROUTE_HELD. */
     int tiles, tile_bytes, ring, ring_bytes;
     mma_table tables[TABLE_ROLES];
 } mma_supply;
@@ -85,6 +85,11 @@ typedef struct mma_layout {
     bool parks_totals, keeps_last_sums, checks_scales, polls_scales;
     int polls, last_poll, tally, mbarriers, shared_bytes;
 } mma_layout;
+
+static inline bool mma_takes_off_zeros(const mma_numerics *n)
+{
+    return n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros;
+}
 
 static inline bool mma_has_x_in_registers(const mma_layout *made)
 {
@@ -121,7 +126,8 @@ typedef struct pair_decoder {
     bool by_values;     /* The first two stores are f32s. Otherwise the first is the pair. */
     /* If set, it gives the f32 of one entry of a table, in which the codes are first looked up. */
     lane_program *entry;
-    /* A fold is usual if its magnitude's code is in this range. The last two steps may then be one. */
+    /* A fold is usual if its magnitude's code is in this range. The last two steps may then be one.
+     */
     uint32_t least_fold, end_fold;
     bool merges_fold;
     int highest_place; /* At which it takes codes, in their halves. */
@@ -130,7 +136,8 @@ typedef struct pair_decoder {
 /* The value times 2^-shift. */
 lane mma_shifted(lane_program *l, lane value, int shift);
 /* A held side is decoded by whole warps. */
-pair_decoder pair_decoder_build(const mma_side *side, bool is_held, lane_traits traits, arena *memory);
+pair_decoder pair_decoder_build(const mma_side *side, bool is_held, lane_traits traits,
+                                arena *memory);
 /* Of a tabulated side, or of its elements. */
 int mma_code_bits(const mma_side *side);
 

@@ -92,7 +92,8 @@ static flow *build_panel(const side_builder *b, const pair_decoder *pairs)
     lane_program *l = m->low.l;
     if (route_is_held(b->supply->route)) {
         peeled codes = pass_find_codes(m->low.passes, m->low.pass_index, b->operand);
-        lower_code(&m->low, n->tabulated ? codes.value : b->operand, flipped != (n->tabulated && codes.flipped));
+        lower_code(&m->low, n->tabulated ? codes.value : b->operand,
+                   flipped != (n->tabulated && codes.flipped));
         return m->owner;
     }
     /* So that the load of the codes is the first op. */
@@ -112,12 +113,16 @@ static lane choice(const side_builder *b, lowering *low)
 {
     const mma_side *n = b->numerics;
     peeled operand = graph_peel(low->passes->graph, b->operand);
-    grid selectors = {.kind = GRID_VALUE,
-                      .value = node_at(low, operand.value)->operands[FACTOR_SELECTOR],
-                      .flipped = b->by_lines != operand.flipped,
-                      .block = {n->choice_block.rows, n->choice_block.columns == FPJIT_WHOLE ? FPJIT_WHOLE : 1}};
+    grid selectors = {
+        .kind = GRID_VALUE,
+        .value = node_at(low, operand.value)->operands[FACTOR_SELECTOR],
+        .flipped = b->by_lines != operand.flipped,
+        .block = {n->choice_block.rows, n->choice_block.columns == FPJIT_WHOLE ? FPJIT_WHOLE : 1}};
     const node *selector = &n->tabulated->decoder->nodes[n->tabulated->form.nodes[FACTOR_SELECTOR]];
-    lane number = lane_with(low->l, LANE_SUB, lane_to_integer(low->l, low->hooks->spread(low, &selectors, SCALE_ITSELF)), selector->whole.least);
+    lane number =
+        lane_with(low->l, LANE_SUB,
+                  lane_to_integer(low->l, low->hooks->spread(low, &selectors, SCALE_ITSELF)),
+                  selector->whole.least);
     return lane_with(low->l, LANE_MUL, number, INT64_C(0x10001) << mma_code_bits(n));
 }
 
@@ -140,7 +145,8 @@ static void build_side(const side_builder *b, bool needs_values, mma_flows *made
 {
     bool is_held = route_is_held(b->supply->route);
     if (is_held || suits_pairs(b->numerics))
-        made->pairs = pair_decoder_build(b->numerics, is_held, b->step->flows.traits, b->step->flows.memory);
+        made->pairs =
+            pair_decoder_build(b->numerics, is_held, b->step->flows.traits, b->step->flows.memory);
     made->panel = step_add_flow(b->step, build_panel(b, &made->pairs), true, b->supply->turns);
     for (table_role role = TABLE_SCALES; (int)role < TABLE_ROLES; role++) {
         if (!b->supply->tables[role].slots)

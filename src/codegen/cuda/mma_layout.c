@@ -17,8 +17,10 @@ enum {
     RESERVED_SHARED_BYTES = 1024 /* The system's own, in each thread block. */
 };
 
-const char *const mma_table_names[] = {
-    [TABLE_SCALES] = "scales", [TABLE_ZEROS] = "zeros", [TABLE_FOLDS] = "folds", [TABLE_CHOICES] = "choices"};
+const char *const mma_table_names[] = {[TABLE_SCALES] = "scales",
+                                       [TABLE_ZEROS] = "zeros",
+                                       [TABLE_FOLDS] = "folds",
+                                       [TABLE_CHOICES] = "choices"};
 
 static int64_t *along_lines(extent *of_result, int side)
 {
@@ -50,8 +52,9 @@ static bool can_hold(const gemm_case *product, const mma_layout *made, int side)
 {
     const mma_side *n = &made->numerics.sides[side];
     const storage *source = storage_of(product, side);
-    return source && is_stored_along_k(product, side) && storage_code_bits(source) <= WIDEST_HELD_CODE &&
-           made->numerics.bits == 16 && !n->rounds_values &&
+    return source && is_stored_along_k(product, side) &&
+           storage_code_bits(source) <= WIDEST_HELD_CODE && made->numerics.bits == 16 &&
+           !n->rounds_values &&
            (n->tabulated ? block_has_whole_steps(n->choice_block) : n->has_codes) &&
            (!(n->folds_scales || n->stored->has_zeros) || block_has_whole_steps(n->block));
 }
@@ -67,11 +70,13 @@ static fpjit_status choose_x(const gemm_case *product, mma_layout *made, fpjit_e
 {
     mma_skeleton kind = made->shape.kind;
     made->x = kind == MMA_NARROW || holds_in_warpgroups(product, made, GEMM_B) ? GEMM_B : GEMM_A;
-    if (kind == MMA_NARROW && !(can_hold(product, made, GEMM_B) && storage_of(product, GEMM_B)->layout.prepacked))
+    if (kind == MMA_NARROW &&
+        !(can_hold(product, made, GEMM_B) && storage_of(product, GEMM_B)->layout.prepacked))
         return FAIL_ARGUMENT(error, "narrow needs a B that fpjit_prepack made, of 8 bits or fewer, "
                                     "with blocks that are multiples of 16 along K");
     if (kind == MMA_WARPGROUPS && made->x == GEMM_A && made->shape.tile.rows < WGMMA_LINES)
-        return FAIL_ARGUMENT(error, "wgmma needs a tile of %d rows, unless it decodes B in registers", WGMMA_LINES);
+        return FAIL_ARGUMENT(
+            error, "wgmma needs a tile of %d rows, unless it decodes B in registers", WGMMA_LINES);
     return FPJIT_OK;
 }
 
@@ -136,7 +141,9 @@ static mma_table table_for(const gemm_case *product, const mma_layout *made, int
     extent unit = pass_of(product)->unit, least = made->least;
     int lines = made->supplies[side].lines, depth = made->depth;
     int64_t step = least_common_multiple(*along_lines(&unit, side), *along_lines(&least, side));
-    int64_t sharing = block.rows == FPJIT_WHOLE ? lines : lines % step ? 1 : min64(block.rows & -block.rows, lines);
+    int64_t sharing = block.rows == FPJIT_WHOLE ? lines
+                      : lines % step            ? 1
+                                                : min64(block.rows & -block.rows, lines);
     int64_t run = block.columns;
     int64_t slots = run == FPJIT_WHOLE || run % depth == 0 ? 1
                     : depth % run == 0                     ? depth / run
@@ -170,8 +177,10 @@ static int take(int64_t *used, int64_t bytes, int64_t alignment)
 static int tile_bytes(const mma_layout *made, const mma_supply *s)
 {
     extent tile = extent_flipped((extent){s->lines, made->depth}, !s->is_along_k);
-    return route_is_held(s->route) ? s->lines * s->pitch
-                                   : (int)(tile.rows * round_up(tile.columns * made->numerics.bits / 8, TILE_ROW_BYTES));
+    return route_is_held(s->route)
+               ? s->lines * s->pitch
+               : (int)(tile.rows *
+                       round_up(tile.columns * made->numerics.bits / 8, TILE_ROW_BYTES));
 }
 
 static int64_t totals_bytes(const mma_layout *made)
@@ -179,12 +188,14 @@ static int64_t totals_bytes(const mma_layout *made)
     return made->shape.tile.rows / made->slices * made->pitch * made->numerics.total_bits / 8;
 }
 
-/* The totals come first. On mma.sync they lie over the tiles and rings, which are done with by then. */
+/* The totals come first. On mma.sync they lie over the tiles and rings, which are done with by
+ * then. */
 static void place_all(mma_layout *made)
 {
     const mma_shape *shape = &made->shape;
     bool has_ring = shape->kind == MMA_WARPGROUPS;
-    int64_t used = has_ring ? totals_bytes(made) : 0, stages = shape->stages, buffers = has_ring ? stages : 2;
+    int64_t used = has_ring ? totals_bytes(made) : 0, stages = shape->stages,
+            buffers = has_ring ? stages : 2;
     for (mma_supply *s = made->supplies; s < made->supplies + 2; s++) {
         s->tile_bytes = tile_bytes(made, s);
         s->tiles = take(&used, s->tile_bytes * (s->route == ROUTE_DIRECT ? stages : buffers),
@@ -201,7 +212,8 @@ static void place_all(mma_layout *made)
     made->polls = take(&used, (1 + has_ring) * buffers * shape->feeders / 8, WIDEST_ACCESS);
     made->last_poll = take(&used, shape->threads / 8, WIDEST_ACCESS);
     bool sums_lines = has_ring && made->numerics.sides[made->x].defers_zeros;
-    made->tally = take(&used, 4L * (sums_lines ? made->supplies[!made->x].lines : 1), WIDEST_ACCESS);
+    made->tally =
+        take(&used, 4L * (sums_lines ? made->supplies[!made->x].lines : 1), WIDEST_ACCESS);
     made->mbarriers = take(&used, has_ring ? 16 * stages : 0, WIDEST_ACCESS);
     made->shared_bytes = (int)round_up(used, WIDEST_ACCESS);
 }
@@ -216,11 +228,6 @@ static int common_interval(const mma_layout *made)
     return interval * made->numerics.bits >= 256 ? interval : 0;
 }
 
-static bool takes_off_zeros(const mma_numerics *n)
-{
-    return n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros;
-}
-
 /* Sums that promote after each interval anyway can serve half of y, and then the other half. */
 static void count_registers(mma_layout *made)
 {
@@ -231,7 +238,7 @@ static void count_registers(mma_layout *made)
     int totals = mma_promotes_sums(n) && !made->parks_totals ? sums * n->total_bits / 32 : 0;
     int64_t run = min64(n->most_terms, min64(n->sides[GEMM_A].run, n->sides[GEMM_B].run));
     bool has_waves = shape->kind == MMA_WARPGROUPS && totals && run == made->interval &&
-                     !takes_off_zeros(n) && sums + totals > MOST_SUM_REGISTERS;
+                     !mma_takes_off_zeros(n) && sums + totals > MOST_SUM_REGISTERS;
     made->wave = (int)*along_lines(&tile, !made->x) / (1 + has_waves);
     made->registers = sums / (1 + has_waves) + totals;
 }
@@ -255,8 +262,12 @@ static void choose_sums(mma_layout *made)
 static fpjit_status check_sums(const mma_layout *made, fpjit_error *error)
 {
     const mma_numerics *n = &made->numerics;
-    if (made->shape.kind == MMA_WARPGROUPS && takes_off_zeros(n) && made->interval != made->depth)
-        return FAIL_ARGUMENT(error, "wgmma needs integers with zero points to have blocks that are multiples of %d along K", made->depth);
+    if (made->shape.kind == MMA_WARPGROUPS && mma_takes_off_zeros(n) &&
+        made->interval != made->depth)
+        return FAIL_ARGUMENT(
+            error,
+            "wgmma needs integers with zero points to have blocks that are multiples of %d along K",
+            made->depth);
     if (made->shape.kind == MMA_WARPGROUPS && !made->interval)
         return FAIL_ARGUMENT(error, "wgmma needs these blocks to be multiples of %d along K",
                              256 / n->bits);
@@ -269,17 +280,24 @@ static fpjit_status check_sums(const mma_layout *made, fpjit_error *error)
 /* A warpgroup's feeders keep what they need, and leave the rest of the registers to the others. */
 static fpjit_status share_registers(mma_layout *made, fpjit_error *error)
 {
-    enum { ALL_REGISTERS = 1 << 16, LEAST_REGISTERS = 40, COPYING_REGISTERS = 56, DECODING_REGISTERS = 88 };
+    enum {
+        ALL_REGISTERS = 1 << 16,
+        LEAST_REGISTERS = 40,
+        COPYING_REGISTERS = 56,
+        DECODING_REGISTERS = 88
+    };
     const mma_shape *shape = &made->shape;
     int most = MOST_SUM_REGISTERS / (shape->threads == MOST_MMA_THREADS ? 2 : 1);
     if (shape->kind == MMA_WARPGROUPS) {
         int least = made->registers > MOST_SUM_REGISTERS ? LEAST_REGISTERS : COPYING_REGISTERS;
         for (const mma_supply *s = made->supplies; s < made->supplies + 2; s++)
-            made->feeder_registers = (int)max64(made->feeder_registers, s->route == ROUTE_DIRECT ? least
-                                                                        : s->route == ROUTE_HELD ? COPYING_REGISTERS
-                                                                                                 : DECODING_REGISTERS);
+            made->feeder_registers =
+                (int)max64(made->feeder_registers, s->route == ROUTE_DIRECT ? least
+                                                   : s->route == ROUTE_HELD ? COPYING_REGISTERS
+                                                                            : DECODING_REGISTERS);
         int64_t all = round_down(ALL_REGISTERS / shape->threads, 8) * shape->threads;
-        made->multiplier_registers = (int)round_down((all - (int64_t)made->feeder_registers * shape->feeders) / made->multipliers, 8);
+        made->multiplier_registers = (int)round_down(
+            (all - (int64_t)made->feeder_registers * shape->feeders) / made->multipliers, 8);
         most = made->multiplier_registers - SPARE_REGISTERS;
     }
     if (made->registers > most)
@@ -298,21 +316,24 @@ static void choose_slices(const pass *p, mma_layout *made, int64_t most_bytes)
 {
     extent tile = made->shape.tile;
     made->slices = 1;
-    while (made->shape.kind == MMA_WARPGROUPS && totals_bytes(made) > most_bytes &&
-           cuda_tile_holds_unit(p, made->least, (extent){tile.rows / made->slices / 2, tile.columns}))
+    while (
+        made->shape.kind == MMA_WARPGROUPS && totals_bytes(made) > most_bytes &&
+        cuda_tile_holds_unit(p, made->least, (extent){tile.rows / made->slices / 2, tile.columns}))
         made->slices *= 2;
 }
 
-static fpjit_status choose_supplies(const gemm_case *product, mma_layout *made, bool has_rings, fpjit_error *error)
+static fpjit_status choose_supplies(const gemm_case *product, mma_layout *made, bool has_rings,
+                                    fpjit_error *error)
 {
     const pass *p = pass_of(product);
     made->least = (extent){PANEL_RUN, PANEL_RUN};
     for (int side = GEMM_A; side <= GEMM_B; side++)
         choose_route(product, made, side, has_rings);
     if (!cuda_tile_holds_unit(p, made->least, made->shape.tile))
-        return FAIL_ARGUMENT(
-            error, "the tile does not hold whole blocks of the result, which are %" PRId64 "x%" PRId64,
-            p->unit.rows, p->unit.columns);
+        return FAIL_ARGUMENT(error,
+                             "the tile does not hold whole blocks of the result, which are %" PRId64
+                             "x%" PRId64,
+                             p->unit.rows, p->unit.columns);
     for (int side = GEMM_A; side <= GEMM_B; side++)
         choose_tables(product, made, side);
     made->polls_scales = made->checks_scales || made->supplies[made->x].tables[TABLE_FOLDS].slots;
@@ -350,5 +371,6 @@ int mma_resident_blocks(const mma_layout *made, int shared_bytes, const cuda_tar
 {
     int warps = RESIDENT_NARROW_WARPS / (made->registers > MOST_SUM_REGISTERS / 4 ? 2 : 1);
     return (int)max64(1, min64(warps * WARP_LANES / made->shape.threads,
-                               (target->shared_bytes + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES)));
+                               (target->shared_bytes + RESERVED_SHARED_BYTES) /
+                                   (shared_bytes + RESERVED_SHARED_BYTES)));
 }

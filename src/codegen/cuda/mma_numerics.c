@@ -291,9 +291,11 @@ fpjit_status mma_numerics_of(const fpjit_graph *graph, const node *gemm, const c
         numerics->sides[i] =
             (mma_side){type, source->op != OP_FACTORED || (source->number && type != &spec_f32),
                        .gain = 1, .block = extent_flipped(block, i == GEMM_B), .run = FPJIT_WHOLE};
-        if (!numerics->sides[i].has_codes && type != &spec_f32 && source->target.written->form.has_element_tables) {
+        if (!numerics->sides[i].has_codes && type != &spec_f32 &&
+            source->target.written->form.has_element_tables) {
             numerics->sides[i].tabulated = source->target.written;
-            numerics->sides[i].choice_block = extent_flipped(definition_choice_block(source->target.written), operand.flipped != (i == GEMM_B));
+            numerics->sides[i].choice_block = extent_flipped(
+                definition_choice_block(source->target.written), operand.flipped != (i == GEMM_B));
         }
     }
     if (general.summation == SUM_MODELLED)

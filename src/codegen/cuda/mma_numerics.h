@@ -36,7 +36,6 @@ typedef enum mma_skeleton { MMA_SYNC, MMA_NARROW, MMA_WARPGROUPS } mma_skeleton;
 
 enum { MMA_SKELETONS = MMA_WARPGROUPS + 1 };
 
-
 typedef struct mma_side {
     const spec *stored;
     bool has_codes; /* Otherwise a written format's decoder works out the elements. */

@@ -128,7 +128,9 @@ static lane spread_by_multiplying(const pair_builder *b, int low)
 {
     lane_program *l = b->l;
     lane place = lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_PLACE);
-    lane codes = lane_binary(l, LANE_AND, b->codes, lane_binary(l, LANE_SHL, both(b, (int64_t)low_bits(b->f->bits)), place));
+    lane codes =
+        lane_binary(l, LANE_AND, b->codes,
+                    lane_binary(l, LANE_SHL, both(b, (int64_t)low_bits(b->f->bits)), place));
     lane moves = lane_integer(l, TYPE_I32, (1 << low) + (1 << (16 - b->f->bits)));
     b->made->highest_place = low;
     return lane_binary(l, LANE_MUL, codes, lane_binary(l, LANE_SHR, moves, place));
@@ -148,14 +150,16 @@ static bool decode_floats(const pair_builder *b)
                                f->is_signed ? SIGN : 0),
                      low, top};
     if (f->is_signed && !format_has_nan(f) && low + 2 * f->bits <= 16) {
-        lane pair = with_both(b, LANE_AND, spread_by_multiplying(b, low), SIGN | (int64_t)(low_bits(top) - low_bits(low)));
+        lane pair = with_both(b, LANE_AND, spread_by_multiplying(b, low),
+                              SIGN | (int64_t)(low_bits(top) - low_bits(low)));
         start(b, pair, both(b, 0), with_both(b, LANE_AND, pair, MAGNITUDE));
     } else {
         start(b, lane_binary(l, LANE_OR, mend_special_codes(b, p), p.signs), both(b, 0), p.fields);
     }
     multiply_by(b, both(b, power_code(b, exponent)));
     /* Other scales are often large, since a tensor scale makes them fill their range. */
-    b->made->merges_fold = b->side->folds_scales && b->side->stored->scale.kind == FORMAT_POWER && exponent > 0;
+    b->made->merges_fold =
+        b->side->folds_scales && b->side->stored->scale.kind == FORMAT_POWER && exponent > 0;
     if (b->made->merges_fold)
         b->made->end_fold = (uint32_t)power_code(b, b->to->bias + 1 - exponent);
     return true;
@@ -210,7 +214,8 @@ static void decode_integers(const pair_builder *b)
 
 int mma_code_bits(const mma_side *side)
 {
-    return side->tabulated ? side->tabulated->planes[PART_CODES].format.bits : side->stored->element.bits;
+    return side->tabulated ? side->tabulated->planes[PART_CODES].format.bits
+                           : side->stored->element.bits;
 }
 
 /* The number of a chosen table lies above the code. */
@@ -224,20 +229,24 @@ static lane element_at(lane_program *l, const mma_side *side, lane index)
 {
     index = lane_with(l, LANE_AND, index, (int64_t)low_bits(index_bits(side)));
     if (!side->tabulated)
-        return lane_bits(l, mma_shifted(l, lane_decode(l, &side->stored->element, index), side->shift));
+        return lane_bits(
+            l, mma_shifted(l, lane_decode(l, &side->stored->element, index), side->shift));
     uint64_t entries[MOST_SELECTED_TABLES << WIDEST_TABULATED_CODE];
     int count = 1 << index_bits(side), codes = 1 << mma_code_bits(side);
     for (int i = 0; i < count; i++)
-        entries[i] = bits_of_float(ldexpf(side->tabulated->form.element_tables[i / codes][i % codes], -side->shift));
+        entries[i] = bits_of_float(
+            ldexpf(side->tabulated->form.element_tables[i / codes][i % codes], -side->shift));
     return lane_lookup(l, TYPE_I32, entries, count, index);
 }
 
 static void decode_values(const pair_builder *b)
 {
     lane_program *l = b->l;
-    lane indexes = lane_binary(l, LANE_OR, with_both(b, LANE_AND, b->codes, (int64_t)low_bits(mma_code_bits(b->side))),
-                               lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CHOICE));
-    lane values[] = {element_at(l, b->side, indexes), element_at(l, b->side, lane_with(l, LANE_SHR, indexes, 16))};
+    lane indexes = lane_binary(
+        l, LANE_OR, with_both(b, LANE_AND, b->codes, (int64_t)low_bits(mma_code_bits(b->side))),
+        lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CHOICE));
+    lane values[] = {element_at(l, b->side, indexes),
+                     element_at(l, b->side, lane_with(l, LANE_SHR, indexes, 16))};
     start(b, values[0], values[1],
           lane_with(l, LANE_SHL, lane_binary(l, LANE_OR, values[0], values[1]), 1));
     b->made->by_values = true;
@@ -262,12 +271,18 @@ static bool decode_by_fields(const pair_builder *b)
     return b->l->store_count || decode_floats(b);
 }
 
-pair_decoder pair_decoder_build(const mma_side *side, bool is_held, lane_traits traits, arena *memory)
+pair_decoder pair_decoder_build(const mma_side *side, bool is_held, lane_traits traits,
+                                arena *memory)
 {
     lane_program *l = lanes_create(memory, traits);
-    pair_decoder made = {l, .least_fold = bits_of_float((float)side->safe_scale) >> 16, .end_fold = SIGN};
-    pair_builder b = {l, side, &side->stored->element, &mma_types[side->type],
-                      lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CODES), &made};
+    pair_decoder made = {l, .least_fold = bits_of_float((float)side->safe_scale) >> 16,
+                         .end_fold = SIGN};
+    pair_builder b = {l,
+                      side,
+                      &side->stored->element,
+                      &mma_types[side->type],
+                      lane_leaf(l, LANE_LOAD, TYPE_I32, PAIR_CODES),
+                      &made};
     if (!decode_by_fields(&b))
         (is_held && 1 << index_bits(side) <= WARP_LANES ? decode_by_shuffles : decode_values)(&b);
     if (side->folds_scales)

@@ -10,7 +10,7 @@ static void print_mma_side(const mma_gemm *gemm, int side, text *out)
                                          [ROUTE_STAGED] = "copied, then decoded",
                                          [ROUTE_REGISTERS] = "loaded, then decoded",
                                          [ROUTE_HELD] = "copied, then decoded in registers",
-[ROUTE_SLABS] = "decoded from slabs"};
+                                         [ROUTE_SLABS] = "decoded from slabs"};
     const mma_side *n = &gemm->layout.numerics.sides[side];
     const mma_flows *flows = &gemm->flows[side];
     char name = "AB"[side];

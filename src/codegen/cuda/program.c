@@ -28,7 +28,8 @@ cuda_flow step_add_flow(step_builder *b, const flow *f, bool runs_along, bool ru
         bool has_codes = (is_first || p->storages[index].type.written) && !op->entries.rows;
         const storage *s = &p->storages[index];
         spec lines = s->layout.flipped ? spec_transposed(&s->type) : s->type;
-        bool is_prepacked = s->layout.prepacked && (is_first || slabs_have_strips(&lines, part_of_plane(op->use.plane)));
+        bool is_prepacked = s->layout.prepacked &&
+                            (is_first || slabs_have_strips(&lines, part_of_plane(op->use.plane)));
         if (op->kind == FLOW_ADD_UP)
             b->step.terms = op->summed.terms;
         bool is_patch = op->kind == FLOW_LOAD ||
@@ -149,14 +150,15 @@ static cuda_gemm *build_gemm(step_builder *b, const gemm_schedule *schedule)
     }
     const mma_layout *made = &gemm->mma->layout;
     extent slice = {made->shape.tile.rows / made->slices, made->shape.tile.columns};
-    *gemm = (cuda_gemm){gemm->node,  slice,   made->least, made->multipliers,
-                        made->pitch, made->shared_bytes, gemm->mma};
+    *gemm = (cuda_gemm){gemm->node,         slice,    made->least, made->multipliers, made->pitch,
+                        made->shared_bytes, gemm->mma};
     return gemm;
 }
 
 int step_threads(const cuda_step *step)
 {
-    return step->gemm && step->gemm->mma ? step->gemm->mma->layout.shape.threads : step->schedule.threads;
+    return step->gemm && step->gemm->mma ? step->gemm->mma->layout.shape.threads
+                                         : step->schedule.threads;
 }
 
 /* ---- Passes ---- */

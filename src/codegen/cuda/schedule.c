@@ -8,13 +8,14 @@
 #include <math.h>
 
 enum {
-    SETUP_COST = 150,   /* Finding a patch. */
-    ENTRY_COST = 8,     /* Addressing and moving one entry of a grid. */
-    TABLE_COST = 40,    /* Its barriers. */
-    SECTOR_COST = 10,   /* 32 bytes of device memory. */
-    LINE_COST = 4,      /* Each 128 bytes that an instruction touches. */
-    WRITE_COST = 6,     /* Each sector that an instruction writes to, whole or not. */
-    LONGEST_BODY = 600, /* Past this many operations, a kernel compiles slowly. */
+    SETUP_COST = 150,     /* Finding a patch. */
+    ENTRY_COST = 8,       /* Addressing and moving one entry of a grid. */
+    TABLE_COST = 40,      /* Its barriers. */
+    SECTOR_COST = 10,     /* 32 bytes of device memory. */
+    LINE_COST = 4,        /* Each 128 bytes that an instruction touches. */
+    HIDDEN_LINE_COST = 1, /* The same, where instructions take longer than the cache does. */
+    WRITE_COST = 6,       /* Each sector that an instruction writes to, whole or not. */
+    LONGEST_BODY = 600,   /* Past this many operations, a kernel compiles slowly. */
     LARGEST_CACHED_REGION = 1 << 14,
     SHORT_ROW = 512,
     USUAL_SIDE = 4096,
@@ -146,10 +147,12 @@ typedef struct search {
     bool has_short_rows;
     exchange *exchanges;
     int *lengths; /* Of each op's lane program. */
+    bool is_bound_by_rounding;
 } search;
 
 /* For a whole warp, as all costs are. */
-static double runs_cost(const cuda_schedule *s, const flow_op *op, const plane_access *access)
+static double runs_cost(const search *at, const cuda_schedule *s, const flow_op *op,
+                        const plane_access *access)
 {
     extent lanes = extent_flipped(lanes_of(s), op->use.crosses_memory);
     int64_t bytes = run_bits(s, op) / 8, span = bytes * lanes.columns;
@@ -157,7 +160,8 @@ static double runs_cost(const cuda_schedule *s, const flow_op *op, const plane_a
                            ? divide_up(bytes, 4)
                            : bytes / schedule_piece(s, op, access, true);
     int64_t sectors = lanes.rows * divide_up(span, 32), lines = lanes.rows * divide_up(span, 128);
-    int64_t each = 1 + LINE_COST * lines + (op->kind == FLOW_STORE ? WRITE_COST * sectors : 0);
+    int64_t each = 1 + (at->is_bound_by_rounding ? HIDDEN_LINE_COST : LINE_COST) * lines +
+                   (op->kind == FLOW_STORE ? WRITE_COST * sectors : 0);
     /* Memory is opened in pages, so a tile's short rows are slower than its long ones. */
     double tile_row =
         (double)(extent_flipped(tile_of(s), op->use.crosses_memory).columns * op->use.bits) / 8;
@@ -217,7 +221,7 @@ static double estimate(const search *at, const cuda_schedule *s)
         if (op->kind == FLOW_ROTATE)
             each = rotation_cost(s, op->rotation);
         length += cells * each;
-        cost += cells * each + (access->in_runs ? runs_cost(s, op, access) : 0) +
+        cost += cells * each + (access->in_runs ? runs_cost(at, s, op, access) : 0) +
                 (how->table.rows ? TABLE_COST : 0);
         visits_twice = visits_twice || (op->kind == FLOW_REDUCE && how->table.rows);
     }
@@ -284,8 +288,10 @@ static int body_length(const lane_program *body)
     for (lane i = 1; i < body->count; i++) {
         lane_op op = body->code[i].op;
         if (live[i] && op != LANE_CONSTANT && op != LANE_LOAD && op != LANE_BITCAST)
-            length +=
-                (op == LANE_FDIV ? 8 : op == LANE_TO_SMALL ? 6 : 1) * (lane_type_bits(body->code[i].type) == 64 ? 2 : 1);
+            length += (op == LANE_FDIV       ? 8
+                       : op == LANE_TO_SMALL ? 6
+                                             : 1) *
+                      (lane_type_bits(body->code[i].type) == 64 ? 2 : 1);
     }
     return length;
 }
@@ -322,16 +328,22 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
     size_t count = (size_t)step->work.flow->op_count;
     search at = {step, has_short_rows, ARENA_NEW(scratch, exchange, count),
                  ARENA_NEW(scratch, int, count)};
-    bool has_runs = step->gemm != NULL;
+    bool has_runs = step->gemm != NULL, transposes = false;
     for (size_t i = 0; i < count; i++) {
         const flow_op *op = &step->work.flow->ops[i];
         at.lengths[i] = op->body ? body_length(op->body) : 0;
+        for (lane k = 1; op->body && k < op->body->count; k++)
+            at.is_bound_by_rounding |= op->body->code[k].op == LANE_TO_SMALL;
+        transposes = transposes || op->use.crosses_memory;
         has_runs = has_runs || step->work.accesses[i].in_runs || op->combines == BY_PAIRS;
     }
+    at.is_bound_by_rounding &= !transposes;
     double least_cost = INFINITY;
     int64_t longest = has_runs ? LONGEST_SIDE : 1;
     for (int64_t rows = 1; rows <= longest; rows *= 2)
-        for (int64_t columns = 1; columns <= longest && rows * columns <= LARGEST_PATCH;
+        for (int64_t columns = 1;
+             columns <= longest << (has_runs && at.is_bound_by_rounding && rows == 1) &&
+             rows * columns <= LARGEST_PATCH;
              columns *= 2)
             try_patch(&at, (extent){rows, columns}, &step->schedule, &least_cost);
     assert(isfinite(least_cost) && "the planner leaves room for a patch of 8 x 8");

@@ -74,7 +74,8 @@ static setting usual_split(const gemm_case *product, extent tile)
 {
     enum { FILLING_WARPS = 2 * 16 * BUSY_BLOCKS, SHORTEST_STRIPE = 4 * SLAB_TERMS };
     int64_t warps = count_blocks(product, tile) * divide_up(tile.columns, SLAB_LINES), split = 1;
-    while (split * warps < 2L * FILLING_WARPS && 2 * split * SHORTEST_STRIPE <= product->depth && split < MOST_SPLIT)
+    while (split * warps < 2L * FILLING_WARPS && 2 * split * SHORTEST_STRIPE <= product->depth &&
+           split < MOST_SPLIT)
         split *= 2;
     return (setting){(int)split};
 }
@@ -147,19 +148,20 @@ const mma_skeleton_row mma_skeletons[] =
           .templates = {template_mma, template_narrow},
           .function = "multiply_in_stripes",
           .argument = "stripes"},
-     [MMA_WARPGROUPS] = {.skeleton = {"wgmma",
-                                      {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 256x64 64x128 64x256"},
-                                       {"stages", KNOB_NUMBER, "3 4 5 6"},
-                                       {"feeders", KNOB_NUMBER, "4 8"}}},
-                         .needs = "sm_90a",
-                         .least_tile = {64, 64},
-                         .usual_tiles = (const setting[]){{256, 128}, {128, 256}, {128, 128}, {128, 64}, {0}},
-                         usual_feeders,
-                         read_feeders,
-                         check_feeders,
-                         .templates = {template_wgmma},
-                         .function = "multiply_in_warpgroups",
-                         .argument = "tensor_maps"}};
+     [MMA_WARPGROUPS] = {
+         .skeleton = {"wgmma",
+                      {{"tile", KNOB_PAIR, "128x128 128x256 256x128 128x64 256x64 64x128 64x256"},
+                       {"stages", KNOB_NUMBER, "3 4 5 6"},
+                       {"feeders", KNOB_NUMBER, "4 8"}}},
+         .needs = "sm_90a",
+         .least_tile = {64, 64},
+         .usual_tiles = (const setting[]){{256, 128}, {128, 256}, {128, 128}, {128, 64}, {0}},
+         usual_feeders,
+         read_feeders,
+         check_feeders,
+         .templates = {template_wgmma},
+         .function = "multiply_in_warpgroups",
+         .argument = "tensor_maps"}};
 
 static const mma_skeleton_row *row_of(const gemm_schedule *s)
 {
@@ -246,7 +248,8 @@ static bool fill_in(const gemm_case *product, gemm_schedule *s)
         s->settings[KNOB_STAGES].value = stages;
         bool is_legal = lay_out(product, s, &made, NULL) == FPJIT_OK;
         if (stages == 2 || (is_legal && (stages < USUAL_STAGES || is_kind(s, MMA_WARPGROUPS) ||
-                                         (is_kind(s, MMA_NARROW) ? 3 : 2) * made.shared_bytes <= target->shared_bytes)))
+                                         (is_kind(s, MMA_NARROW) ? 3 : 2) * made.shared_bytes <=
+                                             target->shared_bytes)))
             return is_legal;
     }
 }
@@ -262,6 +265,14 @@ static bool is_lopsided(const gemm_case *product, const gemm_schedule *s)
     return y->route == ROUTE_DIRECT ? x->lines > y->lines : x->lines < y->lines;
 }
 
+/* On mma.sync, zero points need sums of lines too, which with 64 others take all the registers. */
+static bool is_crowded(const gemm_case *product, const gemm_schedule *s)
+{
+    mma_layout made;
+    return is_kind(s, MMA_SYNC) && lay_out(product, s, &made, NULL) == FPJIT_OK &&
+           mma_takes_off_zeros(&made.numerics) && made.registers >= 64;
+}
+
 /* Smaller tiles, until there are enough blocks. If none is legal, larger ones may hold the unit. */
 static bool choose_tile(const gemm_case *product, gemm_schedule *s)
 {
@@ -274,8 +285,10 @@ static bool choose_tile(const gemm_case *product, gemm_schedule *s)
         if (is_legal || !has_legal)
             *s = next;
         has_legal = has_legal || is_legal;
-        int64_t blocks = count_blocks(product, pair_of(*tile)) * (is_kind(s, MMA_NARROW) ? next.settings[KNOB_LAST].value : 1);
-        if (is_legal && !overshoots(product, pair_of(*tile)) && blocks >= BUSY_BLOCKS && !is_lopsided(product, s))
+        int64_t blocks = count_blocks(product, pair_of(*tile)) *
+                         (is_kind(s, MMA_NARROW) ? next.settings[KNOB_LAST].value : 1);
+        if (is_legal && !overshoots(product, pair_of(*tile)) && blocks >= BUSY_BLOCKS &&
+            !is_lopsided(product, s) && !is_crowded(product, s))
             break;
     }
     return has_legal;

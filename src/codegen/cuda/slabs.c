@@ -12,7 +12,8 @@ extent definition_choice_block(const definition *written)
 static bool has_held_elements(const spec *lines)
 {
     const definition *d = lines->written;
-    return !d->form.offsets && d->decoder->nodes[d->form.nodes[FACTOR_CODES]].number == PART_CODES &&
+    return !d->form.offsets &&
+           d->decoder->nodes[d->form.nodes[FACTOR_CODES]].number == PART_CODES &&
            (d->form.codes_are_elements ||
             (d->form.has_element_tables &&
              block_has_whole_steps(extent_flipped(definition_choice_block(d), lines->is_turned))));

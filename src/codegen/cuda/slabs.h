@@ -1,5 +1,5 @@
-/* Which weights, and which of their planes, get the order of templates/prepacked.cu. Specs here have
- * a row for each line. */
+/* Which weights, and which of their planes, get the order of templates/prepacked.cu. Specs here
+ * have a row for each line. */
 #ifndef FPJIT_CODEGEN_CUDA_SLABS_H
 #define FPJIT_CODEGEN_CUDA_SLABS_H
 

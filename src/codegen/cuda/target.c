@@ -24,7 +24,7 @@ static cuda_target describe(int capability, bool has_own_instructions)
                           .traits = {.has_halves = true,
                                      .has_slow_division = true,
                                      .has_fma = true,
-.has_pairs = capability >= 90,
+                                     .has_pairs = capability >= 90,
                                      .natives = 1U << NATIVE_F16}};
     snprintf(target.name, sizeof target.name, "sm_%d%s", capability,
              has_own_instructions ? "a" : "");

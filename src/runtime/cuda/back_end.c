@@ -153,10 +153,13 @@ static fpjit_status call(fpjit_context *context, struct bound_run *run, fpjit_er
 static int64_t slab_view(const spec *type, part which, extent lines, view *rows)
 {
     int bits = storage_part_bits(&(storage){.type = *type}, which);
-    if (which == PART_CODES ? !spec_has_codes(type) || bits > WIDEST_HELD_CODE : !slabs_have_strips(type, which))
+    if (which == PART_CODES ? !spec_has_codes(type) || bits > WIDEST_HELD_CODE
+                            : !slabs_have_strips(type, which))
         return -1;
-    int64_t entries = which == PART_CODES ? round_up(lines.columns, SLAB_TERMS) : spec_part_shape(type, which, lines).columns;
-    int64_t bytes = dense_view((extent){divide_up(lines.rows, SLAB_LINES), SLAB_LINES * entries}, bits, rows);
+    int64_t entries = which == PART_CODES ? round_up(lines.columns, SLAB_TERMS)
+                                          : spec_part_shape(type, which, lines).columns;
+    int64_t bytes =
+        dense_view((extent){divide_up(lines.rows, SLAB_LINES), SLAB_LINES * entries}, bits, rows);
     rows->strides.columns = 0;
     return bytes;
 }

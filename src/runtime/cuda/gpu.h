@@ -83,7 +83,7 @@ void module_retire(gpu_module *module);
 /* What CUDA keeps in a kernel. */
 typedef struct cuda_kernel {
     cuda_target target;
-    gpu *gpu; /* NULL if the code is only to be shown. */
+    gpu *gpu;            /* NULL if the code is only to be shown. */
     int multiprocessors; /* That it spreads over. */
     const struct nvrtc *nvrtc;
     cuda_program program;

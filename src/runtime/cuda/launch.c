@@ -53,13 +53,17 @@ static int64_t depth_of(const cuda_step *step, const extent *shapes)
 /* The work of a tensor-core skeleton: tiles of the result, and of K. */
 static extent count_tiles(const cuda_step *step, const extent *shapes)
 {
-    extent tile = {step->schedule.region.rows * layout_of(step)->slices, step->schedule.region.columns};
+    extent tile = {step->schedule.region.rows * layout_of(step)->slices,
+                   step->schedule.region.columns};
     extent tiles = extent_grid(frame_shape(&step->frame, shapes), tile);
-    return (extent){saturating_multiply(tiles.rows, tiles.columns), max64(1, divide_up(depth_of(step, shapes), layout_of(step)->depth))};
+    return (extent){saturating_multiply(tiles.rows, tiles.columns),
+                    max64(1, divide_up(depth_of(step, shapes), layout_of(step)->depth))};
 }
 
-/* At most. It is 0 if each thread block takes one whole tile, as in a batch, whose members fill the GPU. */
-static int64_t count_stripes(const fpjit_kernel *kernel, const cuda_step *step, const extent *shapes)
+/* At most. It is 0 if each thread block takes one whole tile, as in a batch, whose members fill the
+ * GPU. */
+static int64_t count_stripes(const fpjit_kernel *kernel, const cuda_step *step,
+                             const extent *shapes)
 {
     const mma_layout *made = layout_of(step);
     if (!made || made->shape.split == 1 || kernel->takes_batches)
@@ -67,7 +71,8 @@ static int64_t count_stripes(const fpjit_kernel *kernel, const cuda_step *step, 
     const cuda_kernel *own = cuda_state(kernel);
     extent tiles = count_tiles(step, shapes);
     return min64(saturating_multiply(tiles.rows, min64(made->shape.split, tiles.columns)),
-                 (int64_t)own->multiprocessors * mma_resident_blocks(made, step->shared_bytes, &own->target));
+                 (int64_t)own->multiprocessors *
+                     mma_resident_blocks(made, step->shared_bytes, &own->target));
 }
 
 static int64_t counter_bytes(int64_t stripes)
@@ -79,11 +84,14 @@ static int64_t stripe_bytes(const fpjit_kernel *kernel, const extent *shapes)
 {
     const cuda_program *program = &cuda_state(kernel)->program;
     int64_t most = 0;
-    for (const cuda_step *step = program->steps; step < program->steps + program->step_count; step++) {
+    for (const cuda_step *step = program->steps; step < program->steps + program->step_count;
+         step++) {
         const mma_layout *made = layout_of(step);
         int64_t stripes = count_stripes(kernel, step, shapes);
         if (stripes)
-            most = max64(most, counter_bytes(stripes) + 2 * stripes * made->shape.tile.rows * made->pitch * made->numerics.total_bits / 8);
+            most = max64(most, counter_bytes(stripes) + 2 * stripes * made->shape.tile.rows *
+                                                            made->pitch *
+                                                            made->numerics.total_bits / 8);
     }
     return most;
 }
@@ -109,7 +117,8 @@ static int64_t place_stored_values(const fpjit_kernel *kernel, const extent *sha
 
 workspace_needs launch_measure(const fpjit_kernel *kernel, const extent *shapes, int64_t members)
 {
-    int64_t used = saturating_add(place_stored_values(kernel, shapes, members, NULL), stripe_bytes(kernel, shapes));
+    int64_t used = saturating_add(place_stored_values(kernel, shapes, members, NULL),
+                                  stripe_bytes(kernel, shapes));
     /* The last line lets the start be aligned. */
     return (workspace_needs){used ? saturating_add(used, WORKSPACE_ALIGNMENT) : 0};
 }
@@ -179,20 +188,26 @@ static bool can_join_rows(const cuda_step *step, extent shape, const launch_plan
 
 static fpjit_status refuse_grid(fpjit_error *error)
 {
-    return FAIL(error, FPJIT_ERROR_SHAPE, "these shapes need more thread blocks than a GPU can launch");
+    return FAIL(error, FPJIT_ERROR_SHAPE,
+                "these shapes need more thread blocks than a GPU can launch");
 }
 
-static fpjit_status describe_tiles(const launcher *l, const cuda_step *step, launch *made, fpjit_error *error)
+static fpjit_status describe_tiles(const launcher *l, const cuda_step *step, launch *made,
+                                   fpjit_error *error)
 {
     const fpjit_kernel *kernel = l->run->kernel;
     extent tiles = count_tiles(step, l->run->shapes);
     mma_skeleton kind = layout_of(step)->shape.kind;
-    int64_t all = saturating_multiply(tiles.rows, tiles.columns), stripes = count_stripes(kernel, step, l->run->shapes);
+    int64_t all = saturating_multiply(tiles.rows, tiles.columns),
+            stripes = count_stripes(kernel, step, l->run->shapes);
     if (max64(tiles.columns, kind == MMA_NARROW ? all : tiles.rows) > INT32_MAX)
         return refuse_grid(error);
     int64_t length = stripes ? divide_up(all, stripes) : tiles.columns;
-    made->stripes = (launch_stripes){l->stripes, l->stripes + (uint64_t)counter_bytes(stripes), cuda_state(kernel)->module->mark, (uint32_t)length};
-    made->grid[0] = (unsigned)(kind == MMA_WARPGROUPS ? min64(tiles.rows, cuda_state(kernel)->multiprocessors) : divide_up(all, length));
+    made->stripes = (launch_stripes){l->stripes, l->stripes + (uint64_t)counter_bytes(stripes),
+                                     cuda_state(kernel)->module->mark, (uint32_t)length};
+    made->grid[0] =
+        (unsigned)(kind == MMA_WARPGROUPS ? min64(tiles.rows, cuda_state(kernel)->multiprocessors)
+                                          : divide_up(all, length));
     made->grid[1] = made->grid[2] = 1;
     return FPJIT_OK;
 }
@@ -273,8 +288,8 @@ static fpjit_status launch_grid(const launcher *l, int index, const launch *made
     const cuda_kernel *own = cuda_state(l->run->kernel);
     const cuda_step *step = &own->program.steps[index];
     return DRIVER_CALL(l->driver, error, cuLaunchKernel, own->module->steps[index], made->grid[0],
-                       made->grid[1], made->grid[2] * members, (unsigned)step_threads(step), 1,
-                       1, (unsigned)step->shared_bytes, l->stream, arguments, NULL);
+                       made->grid[1], made->grid[2] * members, (unsigned)step_threads(step), 1, 1,
+                       (unsigned)step->shared_bytes, l->stream, arguments, NULL);
 }
 
 /* It is not inlined, so that only batches need its stack. */
@@ -307,7 +322,9 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
            l->run->words, sizeof l->run->words);
     tensor_maps maps;
     TRY(map_operands(l, step, made, &maps, error));
-    void *last = layout_of(step) && layout_of(step)->shape.kind == MMA_NARROW ? (void *)&made->stripes : &maps;
+    void *last = layout_of(step) && layout_of(step)->shape.kind == MMA_NARROW
+                     ? (void *)&made->stripes
+                     : &maps;
     return kernel->takes_batches
                ? launch_members_of(l, index, made, last, error)
                : launch_grid(l, index, made, 1, (void *[]){&made->sizes, last}, error);
@@ -380,6 +397,7 @@ fpjit_status launch_run(const bound_run *run, fpjit_error *error)
     l.driver = device->driver;
     l.stream = run->arguments.stream;
     l.workspace = (uintptr_t)round_up((int64_t)run->arguments.workspace, WORKSPACE_ALIGNMENT);
-    l.stripes = l.workspace + (uintptr_t)place_stored_values(run->kernel, run->shapes, run->batch.count, l.starts);
+    l.stripes = l.workspace + (uintptr_t)place_stored_values(run->kernel, run->shapes,
+                                                             run->batch.count, l.starts);
     RETURN_ON_GPU(device, launch_all(&l, error), error);
 }

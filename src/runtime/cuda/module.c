@@ -86,7 +86,11 @@ fpjit_status module_load(gpu *device, const cuda_program *program, const void *c
         return FAIL_MEMORY(error);
     made->device = device;
     /* No kernel that was cut short, in any process, can have left this one in memory. */
-    made->mark = DIGEST_EXTEND_BY((digest){0}, (int64_t)bits_of_double(monotonic_seconds()), (intptr_t)made).low << 8 | 1U << 8;
+    made->mark =
+        DIGEST_EXTEND_BY((digest){0}, (int64_t)bits_of_double(monotonic_seconds()), (intptr_t)made)
+                .low
+            << 8 |
+        1U << 8;
     visit v;
     fpjit_status status = visit_begin(device, &v, error);
     if (status == FPJIT_OK)

@@ -70,7 +70,8 @@ static fpjit_status compile_once(const nvrtc *compiler, const char *source,
      * start the driver to keep a cache of its own. */
     const char *options[] = {architecture, any_registers ? "-DANY_REGISTERS" : "-UANY_REGISTERS",
                              OPTIONS(AS_ITEM) "--minimal", "--no-cache"};
-    int count = (int)COUNT_OF(options) - (nvrtc_number(compiler) < 1209) - (nvrtc_number(compiler) < 1204);
+    int count =
+        (int)COUNT_OF(options) - (nvrtc_number(compiler) < 1209) - (nvrtc_number(compiler) < 1204);
 
     nvrtcProgram program = NULL;
     object_code log = {0};

@@ -1,6 +1,7 @@
 /* One small product on a skeleton, and again on the tiled kernel. Its values are small integers and
  * its scales 1 or 2, so every order of summation gives the same numbers. One operand is copied and
- * the other decoded, the shape is ragged, the pipeline goes round more than once, and thread blocks take several tiles or share one. */
+ * the other decoded, the shape is ragged, the pipeline goes round more than once, and thread blocks
+ * take several tiles or share one. */
 #include "runtime/cuda/probe.h"
 
 #include "base/numbers.h"
@@ -39,7 +40,8 @@ static probe_case case_for(const mma_layout *wanted)
     const char *schedule = has_fragments ? schedules[kind] : "wgmma:tile=128x64,stages=3";
     switch (wanted->numerics.sides[GEMM_A].type) {
     case MMA_F16:
-        return (probe_case){schedule, "f16", "e4m3:block=32", NULL, !has_fragments};
+        return (probe_case){schedule, "f16", has_fragments ? "e4m3:block=32" : "e4m3:block=32x1",
+                            NULL, !has_fragments};
     case MMA_BF16:
         return (probe_case){schedule, "bf16", "mxfp4", NULL, kind == MMA_SYNC || !has_fragments};
     case MMA_E4M3:
@@ -51,7 +53,8 @@ static probe_case case_for(const mma_layout *wanted)
     }
     if (kind == MMA_WARPGROUPS && has_fragments)
         return (probe_case){schedule, "int8:block=row,rule=minmax", "int8:block=row,rule=minmax"};
-    return (probe_case){schedule, "int8", kind == MMA_SYNC ? "uint4:block=32,rule=minmax" : "uint4:block=32"};
+    return (probe_case){schedule, "int8",
+                        kind == MMA_SYNC ? "uint4:block=32,rule=minmax" : "uint4:block=32"};
 }
 
 static void fill_plane(fpjit_tensor *t, part which, uint64_t seed)
@@ -142,7 +145,8 @@ static fpjit_status launch(probe *p, const char *schedule, const fpjit_tensor *b
     TRY(request_of(p, schedule, inputs, result, &job, error));
     TRY(kernel_compile(job, p->device, &kernel, error));
     fpjit_status status =
-        fpjit_call(p->context, kernel, &(fpjit_arguments){sizeof(fpjit_arguments), inputs, result, 2, 1}, error);
+        fpjit_call(p->context, kernel,
+                   &(fpjit_arguments){sizeof(fpjit_arguments), inputs, result, 2, 1}, error);
     fpjit_kernel_free(kernel);
     return status;
 }
@@ -185,7 +189,8 @@ static fpjit_status compare(probe *p, const mma_layout *wanted, bool *has_failed
     return *has_failed ? FPJIT_ERROR_DEVICE : FPJIT_OK;
 }
 
-fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, const mma_layout *wanted, bool *has_failed, fpjit_error *error)
+fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, const mma_layout *wanted,
+                            bool *has_failed, fpjit_error *error)
 {
     probe p = {context, device};
     *has_failed = false;
@@ -206,8 +211,7 @@ static fpjit_status export_probe(probe *p, const char *target, const mma_layout 
         TRY(export_prepacking(p->context, target, &p->specs[B]->value, false, true, error));
         p->at_home[B].codes.layout = FPJIT_LAYOUT_PREPACKED;
     }
-    TRY(request_of(p, case_for(wanted).schedule, p->at_home, &p->at_home[RESULT], &job,
-                   error));
+    TRY(request_of(p, case_for(wanted).schedule, p->at_home, &p->at_home[RESULT], &job, error));
     return export_job(job, target, error);
 }
 

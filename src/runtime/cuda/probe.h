@@ -7,7 +7,8 @@
 #include "runtime/kernel.h"
 
 /* An error with `has_failed` set is the skeleton's own, and would come again. */
-fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, const mma_layout *wanted, bool *has_failed, fpjit_error *error);
+fpjit_status probe_skeleton(fpjit_context *context, fpjit_device device, const mma_layout *wanted,
+                            bool *has_failed, fpjit_error *error);
 
 /* Exports what probing the variants of that kernel will run. */
 fpjit_status probes_export(const compilation *job, fpjit_error *error);

@@ -21,10 +21,7 @@ static digest key_of(const fpjit_context *context, const gpu *device)
         return (digest){0};
     digest_text of_bundle =
         digest_spell(context->bundle ? context->bundle->header.checksum : (digest){0});
-    const char *const parts[] = {"verdicts",
-                                 source_fingerprint,
-                                 device->name,
-                                 device->target.name,
+    const char *const parts[] = {"verdicts", source_fingerprint, device->name, device->target.name,
                                  compiler ? compiler->version : of_bundle.digits};
     digest key = {(uint64_t)device->driver->version};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
@@ -88,8 +85,7 @@ static fpjit_status require_variant(fpjit_context *context, const fpjit_kernel *
     if (has_failed)
         return FAIL(error, FPJIT_ERROR_DEVICE, "%s on %s failed its check against tiled on %s",
                     name, mma_types[type].word, device->name);
-    fpjit_status status =
-        probe_skeleton(context, kernel->device, wanted, &has_failed, error);
+    fpjit_status status = probe_skeleton(context, kernel->device, wanted, &has_failed, error);
     if (status != FPJIT_OK && !has_failed) {
         error_prefix(error, "checking %s against tiled", name);
         return status;

@@ -130,14 +130,18 @@ Test(cubins, wgmma_on_sm_90a)
 {
     product fast = scaled_fp8;
     fast.options = ", acc=fast";
-    expect_code(bf16_by_bf16, "sm_90a", "HGMMA.64x128x16.F32.BF16 UTMALDG.2D");
-    expect_code(bf16_by_mxfp4, "sm_90a", "HGMMA.64x128x16.F32.BF16 UTMALDG.2D STS.128" WIDE_COPIES);
+    expect_code(bf16_by_bf16, "sm_90a", "HGMMA.64x256x16.F32.BF16 UTMALDG.2D USETMAXREG");
+    expect_code(bf16_by_mxfp4, "sm_90a",
+                "HGMMA.64x256x16.F32.BF16 UTMALDG.2D USETMAXREG" WIDE_COPIES);
     expect_code(bf16_by_int4, "sm_90a", "HGMMA.64x128x16.F32.BF16 UTMALDG.2D" WIDE_COPIES);
     expect_code(mx_by_mx, "sm_90a", "HGMMA.64x128x16.F32.BF16" WIDE_COPIES);
     expect_code(scaled_fp8, "sm_90a", "HGMMA.64x128x16.F32 F2FP.F16.E4M3.UNPACK_B" WIDE_COPIES);
     expect_code(fast, "sm_90a", "QGMMA.64x128x32.F32.E4M3.E4M3 UTMALDG.2D");
     expect_code((product){"int8:block=row", "uint8:block=row", 4096}, "sm_90a",
-                "IGMMA.64x128x32.S8.U8 UTMALDG.2D");
+                "IGMMA.64x256x32.S8.U8 UTMALDG.2D");
+    expect_code(int8_with_zeros, "sm_90a", "IGMMA.64x256x32.S8.S8 IDP.4A UTMALDG.2D");
+    /* setmaxnreg shares out what a block of 384 threads starts with. */
+    cr_expect(strstr(report, "168 registers"), "%s", report);
 }
 
 Test(cubins, mma_and_narrow_on_sm_90a)
@@ -148,7 +152,7 @@ Test(cubins, mma_and_narrow_on_sm_90a)
     for (size_t i = 0; i < COUNT_OF(weights); i++)
         expect_code((product){"bf16", weights[i], 16, true}, "sm_90a",
                     BF16_MMA " LDS.128 .BF16_V2");
-    expect_code(int8_with_zeros, "sm_90a", "IMMA.16832.S8.S8" WIDE_COPIES);
+    expect_code((product){"bf16", "if4", 16, true}, "sm_90a", BF16_MMA " SHFL.IDX");
     expect_code((product){"bf16", "mxfp4", 16}, "sm_90a", BF16_MMA);
 }
 
@@ -186,7 +190,11 @@ Test(cubins, only_pairs_that_need_no_rounding_get_the_tensor_cores)
     expect_choice(bf16_by_bf16, "sm_75", "tiled");
     expect_choice(bf16_by_bf16, "sm_90", "mma");
     expect_choice((product){"bf16", "mxfp4", 1}, "sm_90a", "mma:tile=16x");
-    expect_choice((product){"bf16", "mxfp4", 1, true}, "sm_90a", "narrow:tile=16x");
+    static const char *const narrow[] = {"mxfp4", "if4", "q4_0",
+                                         "table:values=(-1,0,0.375,2),block=64"};
+    for (size_t i = 0; i < COUNT_OF(narrow); i++)
+        expect_choice((product){"bf16", narrow[i], 1, true}, "sm_90a", "narrow:tile=16x");
+    expect_choice((product){"bf16", "nf4", 1, true, ", acc=fast"}, "sm_90a", "narrow:tile=16x");
 }
 
 Test(cubins, an_illegal_schedule_gets_its_limit_named)
@@ -194,24 +202,26 @@ Test(cubins, an_illegal_schedule_gets_its_limit_named)
     const struct {
         product p;
         const char *target, *schedule, *words;
-    } cases[] = {{bf16_by_bf16, "sm_75", "mma", "needs sm_80 or newer"},
-                 {bf16_by_bf16, "sm_120a", "wgmma", "needs sm_90a"},
-                 {bf16_by_bf16, "sm_80", "mma:tile=96x64", "rows must be a power of two"},
-                 {bf16_by_bf16, "sm_80", "mma:tile=16x64,warps=2x2", "warps down must be"},
-                 {bf16_by_bf16, "sm_80", "mma:warps=1048576x1048576", "warps down must be"},
-                 {bf16_by_bf16, "sm_80", "mma:stages=9", "stages must be from 2 to 8"},
-                 {bf16_by_bf16, "sm_80", "mma:tile=256x256,warps=2x4", "need 256 registers"},
-                 {bf16_by_bf16, "sm_80", "mma:tile=128x128,warps=8x4", "has 32 warps"},
-                 {bf16_by_bf16, "sm_89", "mma:tile=128x128,stages=4", "bytes of shared memory"},
-                 {bf16_by_bf16, "sm_90a", "wgmma:feeders=5", "feeders must be"},
-                 {bf16_by_mxfp4, "sm_80", "narrow", "fpjit_prepack"},
-                 {{"bf16", "e2m1", 1, true}, "sm_80", "narrow:split=3", "split must be"},
-                 {{"int8", "int4:block=256", 1, true}, "sm_80", "narrow", "must divide 128"},
-                 {int8_with_zeros, "sm_90a", "wgmma", "no zero points"},
-                 {{"f16", "e4m3:block=24", 512}, "sm_90a", "wgmma", "multiples of 16"},
-                 {{"f32", "e4m3", 512}, "sm_80", "mma", "acc=fast would round them"},
-                 {{"int16", "int8", 512}, "sm_80", "mma", "only up to 8 bits"},
-                 {{"e4m3", "e4m3", 512, false, ", acc=f32"}, "sm_80", "mma", "bit-defined"}};
+    } cases[] = {
+        {bf16_by_bf16, "sm_75", "mma", "needs sm_80 or newer"},
+        {bf16_by_bf16, "sm_120a", "wgmma", "needs sm_90a"},
+        {bf16_by_bf16, "sm_80", "mma:tile=96x64", "rows must be a power of two"},
+        {bf16_by_bf16, "sm_80", "mma:tile=16x64,warps=2x2", "warps down must be"},
+        {bf16_by_bf16, "sm_80", "mma:warps=1048576x1048576", "warps down must be"},
+        {bf16_by_bf16, "sm_80", "mma:stages=9", "stages must be from 2 to 8"},
+        {bf16_by_bf16, "sm_80", "mma:tile=256x256,warps=2x4", "need 256 registers"},
+        {bf16_by_bf16, "sm_80", "mma:tile=128x128,warps=8x4", "has 32 warps"},
+        {bf16_by_bf16, "sm_89", "mma:tile=128x128,stages=4", "bytes of shared memory"},
+        {bf16_by_bf16, "sm_90a", "wgmma:feeders=5", "feeders must be"},
+        {bf16_by_mxfp4, "sm_80", "narrow", "fpjit_prepack"},
+        {{"bf16", "e2m1", 1, true}, "sm_80", "narrow:split=3", "split must be"},
+        {{"int8", "int4:block=256", 1, true}, "sm_80", "narrow", "must divide 128"},
+        {{"int8", "int8:block=64,rule=minmax", 512}, "sm_90a", "wgmma", "multiples of 128"},
+        {bf16_by_bf16, "sm_90a", "wgmma:tile=64x128", "needs a tile of 128 rows"},
+        {{"f16", "e4m3:block=24", 512}, "sm_90a", "wgmma", "multiples of 16"},
+        {{"f32", "e4m3", 512}, "sm_80", "mma", "acc=fast would round them"},
+        {{"int16", "int8", 512}, "sm_80", "mma", "only up to 8 bits"},
+        {{"e4m3", "e4m3", 512, false, ", acc=f32"}, "sm_80", "mma", "bit-defined"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char *graph = NULL;
         fpjit_error error;

@@ -123,6 +123,9 @@ static void keeps_the_bound(int kind)
         {"int8:block=row", "uint5:block=row", 19, 393, 2},
         {"uint8:block=32,rule=minmax", "int8:block=64,rule=minmax", 23, 200, 50, NOT_WGMMA},
         {"e3m4:block=33", "e2m2:block=7x48", 9, 301, 24, NOT_WGMMA},
+        {"uint8:block=row,rule=minmax", "int8:block=256,rule=minmax", 150, 600, 70, NOT_NARROW},
+        {"bf16", "if4", 13, 416, 137},
+        {"f16", "q4_0", 2, 288, 131},
         {"f16", "f16", 7, 77, 13, NOT_NARROW},
         {"int11:block=col", "table:values=(-3,-1,0,0.75,5),block=16", 4, 37, 5, NOT_WGMMA}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -160,6 +163,27 @@ static void takes_any_shape(int kind)
     }
 }
 
+/* The test driver has two multiprocessors, so each thread block takes several tiles. */
+Test(mma, wgmma_holds_either_operand_and_takes_its_sums_in_waves)
+{
+    static const struct {
+        const char *a, *b, *schedule;
+    } cases[] = {{"bf16", "mxfp4", "wgmma:tile=256x128"},
+                 {"bf16", "uint3:block=32,rule=minmax", "wgmma:tile=64x256,feeders=8"},
+                 {"mxfp6", "bf16", "wgmma:tile=128x256"},
+                 {"bf16", "int7:block=128", "wgmma:tile=128x128"},
+                 {"bf16", "if4", "wgmma:tile=64x128"},
+                 {"int8:block=128", "int8:block=128x128", "wgmma:tile=128x256"}};
+    skip_unless_there(WGMMA);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        dice d = {i};
+        pinned_product p = along_k;
+        p.schedule = cases[i].schedule;
+        matrix a = random_lines(&d, cases[i].a, 259, 144, i % 2);
+        free(multiply_as(p, WGMMA, a, random_lines(&d, cases[i].b, 261, 144, i % 2)));
+    }
+}
+
 /* ---- What is exact ---- */
 
 static matrix all_lowest_under_the_highest_zero(int64_t depth)
@@ -182,10 +206,9 @@ static void gives_known_sums(int kind)
     cr_expect_eq(dot(kind, filled("uint8", 255, 33409), filled("uint8", 255, 33409), "f64"),
                  255. * 255 * 33409);
     turn = 1;
-    if (kind != WGMMA)
-        cr_expect_eq(dot(kind, all_lowest_under_the_highest_zero(40000),
-                         all_lowest_under_the_highest_zero(40000), "f64"),
-                     2601000000);
+    cr_expect_eq(dot(kind, all_lowest_under_the_highest_zero(40000),
+                     all_lowest_under_the_highest_zero(40000), "f64"),
+                 2601000000);
 }
 
 /* A tiny first run is followed by runs whose second half undoes the first. */
@@ -317,7 +340,9 @@ static void expect_every_code(int kind, const char *ones, const char *written)
         b.codes[line * K + line * 37 % K] = (uint64_t)line & low_bits(b.type.element.bits);
     double *values = matrix_values(&b, false);
     pinned_product p = along_k;
-    p.schedule = kind == MMA ? "mma:tile=16x128,warps=1x4" : "narrow:tile=16x64,split=1";
+    p.schedule = (const char *[]){[MMA] = "mma:tile=16x128,warps=1x4",
+                                  [NARROW] = "narrow:tile=16x64,split=1",
+                                  [WGMMA] = "wgmma:tile=64x128"}[kind];
     double *found = multiply_as(p, kind, filled(ones, 1, K), b);
     for (int line = 0; line < LINES; line++) {
         double value = values[line * K + line * 37 % K];
@@ -359,6 +384,15 @@ static void decodes_every_code_of_every_width(int kind)
 
 ON_SKELETON(decodes_every_code_of_every_width, mma, MMA)
 ON_SKELETON(decodes_every_code_of_every_width, narrow, NARROW)
+
+Test(mma, wgmma_decodes_every_code_of_every_width)
+{
+    static const char *const specs[] = {"int2",          "e2m0:nan=fn", "e2m1", "int5:bias=3",
+                                        "e3m2:nan=ieee", "int7",        "e4m3"};
+    skip_unless_there(WGMMA);
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        expect_every_code(WGMMA, i % 2 ? "f16" : "bf16", specs[i]);
+}
 
 /* The test driver runs warps in the other order at each launch. */
 Test(mma, a_split_of_k_gives_the_same_bits_every_time)

@@ -113,7 +113,8 @@ void count_conflicts(thread_block *b)
         for (int lane = first; lane < first + together; lane++) {
             bool is_new = b->touching_lanes >> lane & 1;
             for (int other = first; other < lane; other++)
-                is_new = is_new && !(b->touching_lanes >> other & 1 && b->touched[other] / 4 == b->touched[lane] / 4);
+                is_new = is_new && !(b->touching_lanes >> other & 1 &&
+                                     b->touched[other] / 4 == b->touched[lane] / 4);
             turns[b->touched[lane] / 4 % LANES] += is_new;
             most = (int)max64(most, turns[b->touched[lane] / 4 % LANES]);
         }

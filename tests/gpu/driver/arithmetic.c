@@ -185,7 +185,8 @@ void run_max_halves(warp *w, const instruction *in)
 
 static uint64_t dot_of_bytes(const instruction *in, uint64_t a, uint64_t b)
 {
-    const ptx_type left = {.class = in->type->class, .bits = 8}, right = {.class = in->source_type->class, .bits = 8};
+    const ptx_type left = {.class = in->type->class, .bits = 8},
+                   right = {.class = in->source_type->class, .bits = 8};
     uint64_t sum = 0;
     for (int shift = 0; shift < 32; shift += 8)
         sum += extended(&left, a >> shift) * extended(&right, b >> shift);

@@ -23,8 +23,13 @@ void run_cp_async(warp *w, const instruction *in)
         if (from % bytes != 0 || (source_bytes && !source))
             fault(w, in, lane, "the source is %s", from % bytes ? "misaligned" : "out of bounds");
         access_await(w, in, lane, to, bytes);
-        *LIST_ADD(w->queues->copies) = (thread_copy){
-            source, to, w->copy_groups[lane], ++w->block->serial, (uint8_t)lane, (uint8_t)bytes, (uint8_t)source_bytes};
+        *LIST_ADD(w->queues->copies) = (thread_copy){source,
+                                                     to,
+                                                     w->copy_groups[lane],
+                                                     ++w->block->serial,
+                                                     (uint8_t)lane,
+                                                     (uint8_t)bytes,
+                                                     (uint8_t)source_bytes};
     }
 }
 
@@ -48,7 +53,8 @@ static void land_copies(warp *w, uint32_t of_lanes, uint32_t newest, uint32_t se
     size_t kept = 0;
     for (size_t i = 0; i < w->queues->copies.count; i++) {
         thread_copy copy = w->queues->copies.items[i];
-        if (!(of_lanes >> copy.lane & 1) || (w->copy_groups[copy.lane] - copy.group <= newest && copy.serial > serial)) {
+        if (!(of_lanes >> copy.lane & 1) ||
+            (w->copy_groups[copy.lane] - copy.group <= newest && copy.serial > serial)) {
             w->queues->copies.items[kept++] = copy;
             continue;
         }
@@ -117,8 +123,9 @@ void run_mbarrier_arrive(warp *w, const instruction *in)
 void run_cp_arrive(warp *w, const instruction *in)
 {
     int lane = __builtin_ctz(w->active);
-    *LIST_ADD(w->block->queues->arrivals) = (late_arrival){
-        w, mbarrier_at(w, in, lane, input(w, in, 0)[lane] + (uint64_t)in->offset), w->active, w->block->serial};
+    *LIST_ADD(w->block->queues->arrivals) =
+        (late_arrival){w, mbarrier_at(w, in, lane, input(w, in, 0)[lane] + (uint64_t)in->offset),
+                       w->active, w->block->serial};
 }
 
 bool late_arrival_land(thread_block *b)

@@ -72,8 +72,10 @@ void run_named_barrier(warp *w, const instruction *in)
 void run_setmaxnreg(warp *w, const instruction *in)
 {
     thread_block *b = w->block;
-    int wanted = (int)input(w, in, 0)[0], more = wanted - (int)round_down(65536 / b->launch->threads, 8);
-    if (wanted % 8 != 0 || wanted < 24 || wanted > 256 || (strstr(in->text, ".inc") ? more < 0 : more > 0))
+    int wanted = (int)input(w, in, 0)[0],
+        more = wanted - (int)round_down(65536 / b->launch->threads, 8);
+    if (wanted % 8 != 0 || wanted < 24 || wanted > 256 ||
+        (strstr(in->text, ".inc") ? more < 0 : more > 0))
         fault(w, in, 0, "a warp cannot go to %d registers that way", wanted);
     w->is_asleep = more > b->spare_registers;
     b->spare_registers -= w->is_asleep ? 0 : more;
@@ -202,8 +204,8 @@ static void run_warp(warp *w)
     }
 }
 
-/* A copy that reports to an mbarrier lands only when no warp can go on without it. If there is none, waits time
- * out for a while, as they would on a GPU. */
+/* A copy that reports to an mbarrier lands only when no warp can go on without it. If there is
+ * none, waits time out for a while, as they would on a GPU. */
 static void run_to_barrier(thread_block *b, warp *warps, int count)
 {
     for (;;) {

@@ -215,8 +215,8 @@ bool late_arrival_land(thread_block *b);
 /* After an instruction. */
 void count_conflicts(thread_block *b);
 
-behaviour run_cp_arrive, run_setmaxnreg, run_named_barrier, run_device_fence, run_event, run_min_halves,
-    run_max_halves, run_dp4a;
+behaviour run_cp_arrive, run_setmaxnreg, run_named_barrier, run_device_fence, run_event,
+    run_min_halves, run_max_halves, run_dp4a;
 
 behaviour run_nothing, run_trap, run_fma_f16x2, run_fma_bf16x2, run_ldmatrix, run_ldmatrix_trans,
     run_mma, run_cp_async, run_cp_async_past_l1, run_cp_commit, run_cp_wait, run_cp_tensor,

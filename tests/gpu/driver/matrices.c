@@ -176,7 +176,9 @@ static held_register *hold_accumulators(warp *w, const instruction *in)
 static bool has_plain_factors(const warp *w, const instruction *in)
 {
     int first = inputs_of_a(in) + 2;
-    int count = in->type->class != FLOAT ? 0 : in->source_type->bits == 8 ? 2 : 4 - in->has_vector_input;
+    int count = in->type->class != FLOAT     ? 0
+                : in->source_type->bits == 8 ? 2
+                                             : 4 - in->has_vector_input;
     bool is_plain = in->input_count == first + count;
     for (int i = 0; i < count && is_plain; i++)
         is_plain = (uint32_t)input(w, in, first + i)[0] == (i < 2);
@@ -203,7 +205,8 @@ void run_wgmma(warp *w, const instruction *in)
         for (int i = 0; i < 4 * LANES; i++) {
             int index = index_of(&c_of_warpgroup, thread + i % LANES, r + i / LANES);
             places[i] = &sums[index % CORE_ROWS][index / WARPGROUP_ROWS % CORE_COLUMNS];
-            *places[i] = input(w, in, inputs_of_a(in) + 1)[0] & 1 ? held[r + i / LANES].of[i % LANES] : 0;
+            *places[i] =
+                input(w, in, inputs_of_a(in) + 1)[0] & 1 ? held[r + i / LANES].of[i % LANES] : 0;
         }
         core_multiply(w->block->module->capability, in->source_type, &a, &b, sums);
         for (int i = 0; i < 4 * LANES; i++)

@@ -51,7 +51,8 @@ CUresult stream_add(CUstream given, work item)
 static bool perform(CUcontext context, work *item, trap *t)
 {
     if (item->kind != RECORD) {
-        memory_traffic traffic = {.written = item->bytes, .counts_conflicts = test_driver.counts_conflicts};
+        memory_traffic traffic = {.written = item->bytes,
+                                  .counts_conflicts = test_driver.counts_conflicts};
         item->launch.is_reversed = item->kind == LAUNCH && test_driver.launches++ % 2;
         bool worked = item->kind == LAUNCH ? machine_run(&item->launch, &traffic, t)
                                            : memory_work(context->gpu, item);

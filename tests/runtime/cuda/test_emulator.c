@@ -123,6 +123,36 @@ REFUSES(bytes_that_never_come,
         MBARRIER(1) "@%p0 mbarrier.arrive.expect_tx.shared::cta.b64 _, [s], 16;" WAIT, "never ends")
 REFUSES(a_store_over_an_mbarrier, MBARRIER(1) "@%p0 st.shared.u32 [s+4], %r0;", "awaits")
 
+REFUSES(a_named_barrier_that_too_few_reach,
+        "setp.gt.u32 %p0, %r0, 31; @%p0 bra END; barrier.sync.aligned 1, 64;", "never ends")
+REFUSES_IN(384, 256, registers_that_nobody_gave_up, "setmaxnreg.inc.sync.aligned.u32 232;",
+           "never ends")
+REFUSES(a_counter_with_no_fence_before_it,
+        "st.global.u32 [%rd0+8], %r0; atom.global.cas.b64 %rd0, [%rd0], 0, 1;", "no fence follows")
+
+/* Of one warp, whose lanes each store so many bytes, so far apart. */
+static long conflicts_of(const char *store, int stride)
+{
+    char body[200];
+    test_driver_controls *driver = test_driver_open();
+    driver->counts_conflicts = 1;
+    driver->conflicts = 0;
+    snprintf(body, sizeof body, "mul.lo.u32 %%r1, %%r0, %d; %s", stride, store);
+    cr_expect_str_eq(complaint_about(body, 32, 4096), "");
+    return driver->conflicts;
+}
+
+Test(emulator, counts_bank_conflicts)
+{
+    const char *word = "st.shared.u32 [%r1], %r0;",
+               *piece = "st.shared.v4.u32 [%r1], {%r0, %r0, %r0, %r0};";
+    cr_expect_eq(conflicts_of(word, 4), 0);
+    cr_expect_eq(conflicts_of(word, 8), 1);
+    cr_expect_eq(conflicts_of(word, 128), 31);
+    cr_expect_eq(conflicts_of(piece, 16), 0);
+    cr_expect_eq(conflicts_of(piece, 128), 4 * 7);
+}
+
 #define FILL_TILE "shl.b32 %r1, %r0, 3; st.shared.v2.u32 [%r1], {%r0, %r0};"
 #define PROXY_FENCE "fence.proxy.async.shared::cta;"
 #define WGMMA_FENCE "wgmma.fence.sync.aligned;"
@@ -194,9 +224,11 @@ static void expect_caught(planted p)
         expect_caught((planted){fault, program, {rows, columns}}); \
     }
 
-CATCHES(swapped_sources_in_ptx, "x2.f32 %0, 0f00000000, %1;=>x2.f32 %0, %1, 0f00000000;",
+CATCHES(swapped_sources_in_ptx,
+        "satfinite.\" #NAME \"x2.f32 %0, %1, %2;=>satfinite.\" #NAME \"x2.f32 %0, %2, %1;",
         CAST("f32", "e4m3"), 8, 64)
-CATCHES(a_wrong_type_in_ptx, "cvt.rn.bf16.f32=>cvt.rn.f16.f32", CAST("f32", "bf16"), 8, 64)
+CATCHES(a_wrong_type_in_ptx, "\"cvt.rn.\" #NAME \"x2.f32=>\"cvt.rn.f16x2.f32", CAST("f32", "bf16"),
+        8, 64)
 CATCHES(a_wrong_source_in_ptx, "cvt.f32.f16 %0=>cvt.f32.bf16 %0", CAST("e5m2", "f32"), 8, 64)
 CATCHES(a_short_shuffle, "step < ACROSS;=>step < ACROSS / 2;", CAST("f32", "e4m3:block=128"), 16,
         256)

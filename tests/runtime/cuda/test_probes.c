@@ -77,16 +77,20 @@ static bool probes_wgmma(void)
 Test(probes, a_variant_is_checked_once_for_all_processes)
 {
     cr_assert(holds_in_another_process(probes_wgmma));
-    cr_expect(starts_with(prepare_product("mxfp4", NULL), "wgmma") && !strstr(logged, "its check"),
+    cr_expect(starts_with(prepare_product("e7m7", NULL), "wgmma") && !strstr(logged, "its check"),
+              "%s", logged);
+    /* Codes that are decoded in registers take another form of the instruction. */
+    cr_expect(starts_with(prepare_product("mxfp4", NULL), "wgmma") &&
+                  strstr(logged, "wgmma on bf16 passed"),
               "%s", logged);
     cr_expect(starts_with(prepare_product("f16", NULL), "wgmma") &&
                   strstr(logged, "wgmma on f16 passed"),
               "%s", logged);
-    cr_expect(starts_with(prepare_product("e5m2", NULL), "wgmma") && !strstr(logged, "its check"),
+    cr_expect(starts_with(prepare_product("e4m9", NULL), "wgmma") && !strstr(logged, "its check"),
               "%s", logged);
 }
 
-#define WRONG_DESCRIPTOR "y + byte / 16=>y"
+#define WRONG_DESCRIPTOR "y_tile + 2 * step=>y_tile"
 
 Test(probes, a_failure_is_reported_and_the_next_skeleton_serves_later_calls)
 {
@@ -170,7 +174,37 @@ CATCHES(a_missing_transposition, "LOAD_MATRICES(\".trans\")=>LOAD_MATRICES(\"\")
         "bf16", "bf16", "total (")
 CATCHES(swapped_fragments, "{%8, %9}=>{%9, %8}", "mma:tile=32x32", "f16", "f16", "total (")
 CATCHES(a_lost_zero_point, "- q * (=>- 0 * (", "mma:tile=32x32", "int8", "int8", "total (")
-CATCHES(a_lost_share, "share > 0=>false", "narrow:tile=16x32", "bf16", "e2m1", "total (")
+#define NARROW "narrow:tile=16x32", "bf16", "e2m1"
+#define HELD "wgmma:tile=128x128", "bf16", "mxfp4"
+#define ZEROS "wgmma:tile=128x128", "int8:block=row,rule=minmax", "int8:block=row,rule=minmax"
+
+CATCHES(a_lost_stripe, "block = first + 1;=>block = first + 2;", NARROW, "total (")
+CATCHES(two_tiles_in_one_place, "2 * block + (block * s.length < start)=>0 * block", NARROW,
+        "total (")
+CATCHES(totals_that_are_counted_in_too_soon,
+        "    __threadfence();\n    __syncthreads();=>    __syncthreads();", NARROW,
+        "no fence follows")
+CATCHES(a_tally_that_is_read_too_soon, "    __syncthreads();\n    doubts = in=>    doubts = in",
+        NARROW, "shared memory")
+CATCHES(another_order_of_held_scales,
+        "own_place = pinned<int>(thread / T::lines * T::lines + place_of(=>own_place = "
+        "pinned<int>(thread / T::lines * T::lines + (",
+        NARROW, "total (")
+CATCHES(another_pair_of_held_codes, "threadIdx.x % 4 * BITS / 4=>threadIdx.x % 2 * BITS / 4", HELD,
+        "total (")
+CATCHES(held_codes_that_have_not_landed,
+        "at.filled().arrive_after_copies();=>$ + P::x::is_held * P::feeders=>", HELD,
+        "awaits a copy")
+CATCHES(registers_that_are_not_given_up, "SHARE_REGISTERS(\"dec\", P::feeder_registers);=>", HELD,
+        "")
+CATCHES(totals_that_are_overwritten_too_soon, "P::meet();\n        /* Or else=>/* Or else", HELD,
+        "a race")
+CATCHES(totals_in_another_order,
+        "IS_SHUFFLED ? byte ^ 16 * turn=>IS_SHUFFLED ? byte ^ 16 * (turn + threadIdx.x % 2)", HELD,
+        "")
+CATCHES(line_sums_that_are_read_too_soon, "P::meet();\n        own.take_off=>own.take_off", ZEROS,
+        "shared memory")
+CATCHES(half_a_line_sum, "n < 4 * DOWN; n++=>n < 4 * DOWN; n += 2", ZEROS, "total (")
 CATCHES(another_swizzle, "row % 8 * 16=>row % 4 * 16", "wgmma:tile=128x64", "bf16", "bf16",
         "total (")
 CATCHES(a_missing_proxy_fence, "fence_for_async_proxy();\n            at.filled=>at.filled",
@@ -179,7 +213,7 @@ CATCHES(a_stage_that_is_still_in_use, "at.emptied().wait(at.parity ^ 1);=>", "wg
         "bf16", "bf16", "")
 CATCHES(a_deadlock_by_a_trap, "MOST_TRIES = 1 << 25=>MOST_TRIES = 9$at.filled().arrive();=>",
         "wgmma:tile=128x64", "bf16", "bf16", "the kernel trapped")
-CATCHES(sums_that_are_read_too_soon, "    finish_wgmmas();=>", "wgmma:tile=128x64", "f16", "f16",
+CATCHES(sums_that_are_read_too_soon, "        await_wgmmas();=>", "wgmma:tile=128x64", "f16", "f16",
         "")
 
 Test(probes, without_promotion_an_all_positive_fp8_sum_is_far_off)
@@ -261,7 +295,8 @@ Test(probes, the_tuner_times_by_events_on_a_cold_cache_and_keeps_prepacked_produ
 
 static bool spoil_later_candidates(void *user, const fpjit_candidate *candidate)
 {
-    setenv("TEST_NVRTC_FAULT", "stored + value : value;=>stored + value : n == 1 ? 0 : value;", 1);
+    setenv("TEST_NVRTC_FAULT",
+           "total_of(totals, n + 1, depth)}=>n ? total_of(totals, n + 1, depth) : 0}", 1);
     return count_candidate(user, candidate);
 }
 
