@@ -142,7 +142,8 @@ def growth(work: Path) -> None:
         ):
             seconds, megabytes = measure(name, folder / source, folder / target, *options)
             print(
-                f"  {layers:2} tensors: {name} {source} {target:14} {seconds:6.2f} s {megabytes:5.0f} MB"
+                f"  {layers:2} tensors: {name} {source} {target:14}"
+                f" {seconds:6.2f} s {megabytes:5.0f} MB"
             )
         shutil.rmtree(folder)
 

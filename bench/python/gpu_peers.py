@@ -167,7 +167,8 @@ def measure(label: str) -> str:
     rounds = [[seconds_of(replay, ballast) for replay in replays] for _ in range(ROUNDS)]
     our_time, their_time = map(statistics.median, zip(*rounds, strict=True))
     note = " (emulated: times mean nothing)" * IS_TRIAL
-    return f"{1e3 * our_time:8.3f} ms, theirs {1e3 * their_time:8.3f} ms: {their_time / our_time:.2f} x{note}"
+    times = f"{1e3 * our_time:8.3f} ms, theirs {1e3 * their_time:8.3f} ms"
+    return f"{times}: {their_time / our_time:.2f} x{note}"
 
 
 if __name__ == "__main__":

@@ -149,10 +149,11 @@ def inspect(build: Path, nvdisasm: Path, label: str) -> tuple[str, bool]:
     ]
     shown = [f"{ratio:6.2f}" if ratio < 100 else " " * 6 for ratio in ratios]
     holds = min(ratios) >= facts["target"]
-    line = f"{label:66} {counted:22} {shown[0]} {pipe:8}{shown[1]} {shown[2]} {facts['target'] or '':6}"
-    line += "" if holds else " BELOW"
+    line = f"{label:66} {counted:22} {shown[0]} {pipe:8}{shown[1]} {shown[2]}"
+    line += f" {facts['target'] or '':6}" + ("" if holds else " BELOW")
     if is_product:
-        line += f"\n    by {facts['schedule']}; bank conflicts: {facts['conflicts']:g} a turn, {facts['last_conflicts']} outside the loop"
+        line += f"\n    by {facts['schedule']}; bank conflicts: "
+        line += f"{facts['conflicts']:g} a turn, {facts['last_conflicts']} outside the loop"
     return line, holds
 
 

@@ -38,7 +38,16 @@ def test_weights_and_experts_are_rounded_and_the_metadata_is_kept(fpjit, model):
     fpjit.fails(*words, saying="rows have 96 values; the nearest that fits is iq4_nl. --fallback")
     fpjit.fails(*words[:3], "--to=nvfp4", saying="GGUF has no type for e2m1:block=16")
     assert "iq4_nl" in fpjit(*words, "--fallback=iq4_nl").stdout
-    assert formats(fpjit, "out.gguf") == "F16 q4_k q4_k iq4_nl F32 F32 F32 F16".split()
+    assert formats(fpjit, "out.gguf") == [
+        "F16",
+        "q4_k",
+        "q4_k",
+        "iq4_nl",
+        "F32",
+        "F32",
+        "F32",
+        "F16",
+    ]
     written = Path("out.gguf").read_bytes()
     assert [pair in written for pair in PAIRS] == [True, False, True, True]
     assert string(b"general.file_type") + struct.pack("<II", 4, 14) in written

@@ -2,9 +2,9 @@
 
 usage: check.py BUNDLE REPORT [NAME[:ROWS]]
 
-NAME is a call (checks, python, bench or peers), or is in the names of the parts to run. ROWS is a regular
-expression for tests or rows. Each call ends within $FPJIT_GPU_SECONDS. The report and the tuning
-table beside it are written again after each job.
+NAME is a call (checks, python, bench or peers), or is in the names of the parts to run. ROWS is a
+regular expression for tests or rows. Each call ends within $FPJIT_GPU_SECONDS. The report and the
+tuning table beside it are written again after each job.
 """
 
 import os

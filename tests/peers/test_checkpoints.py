@@ -420,7 +420,22 @@ def test_mlx(mode, bits, group, dtype):
 
 # ---- GGUF ----
 
-GGML_TYPES = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs tq2_0 mxfp4".split()
+GGML_TYPES = [
+    "q4_0",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q8_0",
+    "q2_k",
+    "q3_k",
+    "q4_k",
+    "q5_k",
+    "q6_k",
+    "iq4_nl",
+    "iq4_xs",
+    "tq2_0",
+    "mxfp4",
+]
 
 
 def write_gguf(path, tensors, **options):

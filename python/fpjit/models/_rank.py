@@ -104,7 +104,8 @@ def rank(
     `specs` join the usual candidates, or with `only` replace them, and are always measured. With a
     `budget` in bits for each rounded value, a spec for each layer competes too.
 
-    With the layout "compressed-tensors", only specs that it holds compete, and the winner is saved so.
+    With the layout "compressed-tensors", only specs that it holds compete, and the winner is
+    saved so.
 
     An executor's workers measure the finalists, and are sent the model. After an interruption, the
     same call goes on from its last finished step.

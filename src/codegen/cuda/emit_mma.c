@@ -275,7 +275,7 @@ static void print_constants(printer *out, const cuda_step *step)
         {"mbarriers", made->mbarriers},
         {"is_turned", made->x == GEMM_B},
         {"promotes", mma_promotes_sums(n)},
-        {"takes_off_zeros", n->sides[GEMM_A].defers_zeros || n->sides[GEMM_B].defers_zeros},
+        {"takes_off_zeros", mma_takes_off_zeros(n)},
         {"parks_totals", made->parks_totals},
         {"keeps_last_sums", made->keeps_last_sums},
         {"checks_scales", made->checks_scales},

@@ -175,8 +175,8 @@ CATCHES(a_missing_transposition, "LOAD_MATRICES(\".trans\")=>LOAD_MATRICES(\"\")
 CATCHES(swapped_fragments, "{%8, %9}=>{%9, %8}", "mma:tile=32x32", "f16", "f16", "total (")
 CATCHES(a_lost_zero_point, "- q * (=>- 0 * (", "mma:tile=32x32", "int8", "int8", "total (")
 #define NARROW "narrow:tile=16x32", "bf16", "e2m1"
-#define HELD "wgmma:tile=128x128", "bf16", "mxfp4"
-#define ZEROS "wgmma:tile=128x128", "int8:block=row,rule=minmax", "int8:block=row,rule=minmax"
+#define HELD "wgmma:tile=128x128", "bf16", "mxfp4:block=32x1"
+#define ZEROS "wgmma:tile=128x128", "int8:block=row,rule=minmax", "int8:block=col,rule=minmax"
 
 CATCHES(a_lost_stripe, "block = first + 1;=>block = first + 2;", NARROW, "total (")
 CATCHES(two_tiles_in_one_place, "2 * block + (block * s.length < start)=>0 * block", NARROW,
