@@ -56,6 +56,7 @@ class Launch:
         inputs: Sequence[Layout],
         outputs: Sequence[Layout],
         schedule: bytes | None = None,
+        allows_any_prepacked: bool = False,
     ) -> None:
         self.layouts, self.input_count = (*inputs, *outputs), len(inputs)
         check_together([layout.place for layout in self.layouts])
@@ -67,6 +68,7 @@ class Launch:
             outputs=examples(outputs),
             output_count=len(outputs),
             schedule=schedule,
+            allows_any_prepacked=allows_any_prepacked,
         )
         self.kernel = graph.prepare(options, self.place.context)
         planes = [

@@ -131,10 +131,11 @@ fpjit_status call_prepare(call *c, fpjit_context *context, fpjit_kernel **kernel
                                      .outputs = c->outputs,
                                      .output_count = c->arguments.output_count,
                                      .schedule = c->schedule,
-                                     .batch = c->arguments.batch};
+                                     .batch = c->arguments.batch,
+                                     .allows_any_prepacked = true};
     if (is_open(c) && context)
         options.device = choose_device(c, context);
-    fpjit_status status = kernel_prepare(context, c->graph, &options, kernel, error);
+    fpjit_status status = fpjit_prepare(context, c->graph, &options, kernel, error);
     fpjit_graph_free(c->graph);
     /* The caller built no graph. */
     if (status == FPJIT_ERROR_GRAPH) {

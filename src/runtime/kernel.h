@@ -135,9 +135,5 @@ fpjit_status kernel_build(compilation job, fpjit_device device, fpjit_kernel **k
 /* With the memory cache too, under this key. It also exports the kernel, if the context does. */
 fpjit_status kernel_obtain(const compilation *job, fpjit_device device, digest key,
                            fpjit_kernel **kernel, fpjit_error *error);
-/* fpjit_prepare for the one-line calls, which read prepacked tensors in any way. */
-fpjit_status kernel_prepare(fpjit_context *context, const fpjit_graph *graph,
-                            const fpjit_prepare_options *options, fpjit_kernel **kernel,
-                            fpjit_error *error);
 
 #endif

@@ -178,9 +178,9 @@ __attribute__((noinline)) static digest extend_by_products(digest key, const com
     return job->hints.schedule ? digest_extend_string(key, job->hints.schedule) : key;
 }
 
-static fpjit_status prepare(fpjit_context *context, const fpjit_graph *graph,
-                            const fpjit_prepare_options *options, bool checks_prepacked,
-                            fpjit_kernel **kernel, fpjit_error *error)
+fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
+                           const fpjit_prepare_options *options, fpjit_kernel **kernel,
+                           fpjit_error *error)
 {
     REQUIRE(kernel, error);
     *kernel = NULL;
@@ -190,7 +190,7 @@ static fpjit_status prepare(fpjit_context *context, const fpjit_graph *graph,
     TRY(device_check(o.device, error));
     compilation job = {.context = context, .graph = graph};
     TRY(request_read(&job, &o, back_end_of(o.device), error));
-    if (checks_prepacked)
+    if (!o.allows_any_prepacked)
         TRY(request_check_prepacked(&job, &o, error));
 
     digest key = {(uint64_t)o.device.kind, (uint64_t)o.device.index};
@@ -199,20 +199,6 @@ static fpjit_status prepare(fpjit_context *context, const fpjit_graph *graph,
     if (back_end_of(o.device)->takes_access_hints)
         key = digest_extend(key, &job.accesses, sizeof job.accesses);
     return kernel_obtain(&job, o.device, extend_by_products(key, &job), kernel, error);
-}
-
-fpjit_status kernel_prepare(fpjit_context *context, const fpjit_graph *graph,
-                            const fpjit_prepare_options *options, fpjit_kernel **kernel,
-                            fpjit_error *error)
-{
-    return prepare(context, graph, options, false, kernel, error);
-}
-
-fpjit_status fpjit_prepare(fpjit_context *context, const fpjit_graph *graph,
-                           const fpjit_prepare_options *options, fpjit_kernel **kernel,
-                           fpjit_error *error)
-{
-    return prepare(context, graph, options, true, kernel, error);
 }
 
 void fpjit_kernel_free(fpjit_kernel *kernel)

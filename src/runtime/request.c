@@ -141,7 +141,8 @@ static fpjit_status check_prepacked(const compilation *job, const fpjit_tensor *
         if (graph_multiplies_by(graph, i, is_k_by_n))
             return FAIL_ARGUMENT(
                 error, "it was prepacked as B, but the product takes the transpose of that; "
-                       "prepack the K x N matrix, or flip `transposed` in the view");
+                       "prepack the K x N matrix, flip `transposed` in the view, or set "
+                       "allows_any_prepacked");
         if (is_operand(graph, i, GEMM_A, false) || is_operand(graph, i, GEMM_A, true))
             return FAIL_ARGUMENT(error,
                                  "it is prepacked, which serves only a product's second operand");

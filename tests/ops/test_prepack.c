@@ -1,6 +1,7 @@
 /* Prepacked weights stand for the weights themselves, wherever a tensor is read. */
 #include "fixture.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 TestSuite(prepack, .init = set_up, .fini = clean_up);
@@ -139,4 +140,34 @@ Test(prepack, codes_are_read_only_whole_and_by_a_kernel_prepared_for_them)
     fpjit_prepacked_free(prepacked);
     fpjit_tensor_free(&plain);
     fpjit_tensor_free(&x);
+}
+
+Test(prepack, a_graph_that_does_not_suit_them_fails_to_prepare_unless_that_is_meant)
+{
+    static const char *const cases[][3] = {{"e4m3", "%x, %w.T", "takes the transpose of that"},
+                                           {"e4m3", "%w, %x", "only a product's second operand"},
+                                           {"e5m2", "%x, %w", "e5m2"}};
+    fpjit_tensor plain = weights("e4m3", 64, 64);
+    fpjit_prepacked *prepacked = NULL;
+    OK(fpjit_prepack(context, &plain, NULL, &prepacked, &error));
+    fpjit_tensor inputs[] = {tensor_new("f32", 64, 64), view_of(prepacked)};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char program[200];
+        snprintf(program, sizeof program,
+                 "%%x = input f32\n%%w = input %s\n%%y = gemm %s\noutput %%y", cases[i][0],
+                 cases[i][1]);
+        fpjit_graph *graph = must_parse_graph(program);
+        fpjit_prepare_options options = {sizeof options, inputs[1].device, inputs,
+                                         .input_count = 2};
+        fpjit_kernel *kernel = NULL;
+        FAILS(fpjit_prepare(context, graph, &options, &kernel, &error), FPJIT_ERROR_ARGUMENT,
+              cases[i][2]);
+        options.allows_any_prepacked = true;
+        OK(fpjit_prepare(context, graph, &options, &kernel, &error));
+        fpjit_kernel_free(kernel);
+        fpjit_graph_free(graph);
+    }
+    fpjit_prepacked_free(prepacked);
+    fpjit_tensor_free(&plain);
+    fpjit_tensor_free(&inputs[0]);
 }

@@ -91,7 +91,8 @@ static verdict execute(fpjit_context *context, const trial *t, trial_state *s)
                                      .outputs = arguments.outputs,
                                      .input_count = arguments.input_count,
                                      .output_count = arguments.output_count,
-                                     .schedule = t->schedule};
+                                     .schedule = t->schedule,
+                                     .allows_any_prepacked = true};
     CHECK(move_tensors(s, s->input_tensors, arguments.input_count));
     CHECK(move_tensors(s, s->output_tensors, arguments.output_count));
     fpjit_error error;

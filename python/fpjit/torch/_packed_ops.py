@@ -21,7 +21,7 @@ def product_launch(x: Layout, weight: Layout, bias: Layout | None, transposes: b
     shape = (*x.shape[:-1], weight.shape[0 if transposes else 1])
     result = array_blueprint(x.place, x.spec, shape, None)
     inputs = [x, weight, bias] if bias else [x, weight]
-    return Launch(graph, inputs, [result.layout])
+    return Launch(graph, inputs, [result.layout], allows_any_prepacked=True)
 
 
 find_launch = _context.holds_kernels(product_launch)

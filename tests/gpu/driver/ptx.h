@@ -35,6 +35,7 @@ typedef struct ptx_type {
     X(PARAM, "param")         \
     X(TO, "to")               \
     X(VOLATILE, "volatile")   \
+    X(RELAXED, "relaxed")     \
     X(NC, "nc")               \
     X(V2, "v2")               \
     X(V4, "v4")               \
