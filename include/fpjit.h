@@ -538,8 +538,8 @@ typedef struct fpjit_prepare_options {
      * Default: the tuned one for these shapes, else the heuristic's. */
     const char *schedule;
     const fpjit_batch *batch; /* Needed if runs will have one. Its windows are hints too. */
-    /* Lets a product read a prepacked input the slow way round, as a gradient must. */
-    bool allows_any_prepacked;
+    /* If not 0, a product may read a prepacked input the slow way round, as a gradient must. */
+    uint64_t allows_any_prepacked;
 } fpjit_prepare_options;
 
 typedef struct fpjit_arguments {

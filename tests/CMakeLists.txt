@@ -79,6 +79,7 @@ set_property(TEST example cuda_example APPEND PROPERTY
 # `./dev test` leaves these and the emulated ones to `./dev test-slow`.
 set_tests_properties(assembly conformance cubins gpu_scripts install peers PROPERTIES LABELS slow)
 # The longest start first, so that no core waits at the end.
-set_tests_properties(conformance cuda_conformance mma gpu_scripts python python_torch PROPERTIES COST 100)
+set_tests_properties(conformance cuda_conformance mma gpu_scripts peers python python_torch PROPERTIES COST 100)
+set_tests_properties(cli_scripts install manual python_rank python_torch_oldest PROPERTIES COST 50)
 
 include(sanitizers/sanitizers.cmake)

@@ -5,6 +5,7 @@
 #include "codegen/cuda/mma.h"
 #include "gpu/more_driver.h"
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,6 +54,7 @@ static test_driver_controls count_run(const bench_rig *rig, const inspected *row
     test_driver_controls *driver =
         dlsym(dlopen(getenv("FPJIT_CUDA_DRIVER"), RTLD_NOW), TEST_DRIVER_CONTROLS);
     insist(driver ? NULL : "it must name the test driver", "FPJIT_CUDA_DRIVER");
+    assert(driver);
     fpjit_tensor inputs[2] = {gpu_random(rig, row->a, tile.rows, depth)}, b = {0};
     fpjit_tensor c = gpu_blank(row->b ? "bf16" : row->to, tile.rows, tile.columns);
     fpjit_prepacked *prepacked = NULL;
@@ -94,9 +96,9 @@ static void describe_product(const bench_rig *rig, const inspected *row, const f
            (int)made->shape.tile.columns, made->depth, made->interval,
            made->multipliers / WARP_LANES, (made->shape.threads - made->multipliers) / WARP_LANES,
            mma_has_x_in_registers(made), row->bits,
-           (double)(twice.conflicts - once.conflicts) / SHORT_TILES,
+           (double)(twice.conflicts - once.conflicts) / (double)SHORT_TILES,
            2 * once.conflicts - twice.conflicts,
-           (double)(twice.mapped_bytes - once.mapped_bytes) / SHORT_TILES,
+           (double)(twice.mapped_bytes - once.mapped_bytes) / (double)SHORT_TILES,
            twice.rare_events - once.rare_events);
 }
 

@@ -332,7 +332,7 @@ decoder *decoder_create(const model *m, const fpjit_spec *activations, const fpj
     for (int64_t i = 0; i < 2 * m->layers; i++)
         d->caches[i / 2][i % 2] = allocate(d->rounded_alone ? f32 : cache, capacity, keys);
     for (int64_t i = 0; i < queries; i++) {
-        ((float *)d->is_first.codes.data)[i] = i / partner_distance(m) % 2 == 0;
+        ((float *)d->is_first.codes.data)[i] = i / partner_distance(m) % 2 ? 0.F : 1.F;
         d->kv_head_of[i / m->head_size] = (int32_t)(i / m->head_size / (m->heads / m->kv_heads));
     }
 

@@ -217,7 +217,9 @@ void tensor_file_close(tensor_file *file)
 
 size_t tensor_file_bytes(const tensor_file *file)
 {
-    size_t bytes = file->shards ? 0 : file->contents.bytes;
+    if (!file->shards)
+        return file->contents.bytes;
+    size_t bytes = 0;
     for (size_t i = 0; i < file->shard_count; i++)
         bytes += file->shards[i].contents.bytes;
     return bytes;

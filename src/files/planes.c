@@ -2,6 +2,7 @@
  * those that touch every code. */
 #include "files/storage.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -110,6 +111,7 @@ static bool reorder(journey *j, const char *order)
     sheet to = j->now;
     uint16_t origins[64];
     int bits = (int)strlen(order) * to.bits;
+    assert(bits >= 8 && "an order covers whole bytes");
     for (int i = 0; i < bits; i++)
         origins[i] = (uint16_t)((order[i / to.bits] - '0') * to.bits + i % to.bits);
     bool done = allocate(j, &to);
@@ -165,7 +167,8 @@ static bool multiply_out(journey *j, const tensor_file *file, const second_level
     /* The last run may be short, so these have room for all of it. */
     size_t count = (size_t)(runs * second->run);
     uint8_t *inputs = calloc(second->factors.bytes + count, 1);
-    to.data = calloc(count, sizeof(float));
+    float *values = calloc(count, sizeof *values);
+    to.data = (uint8_t *)values;
     char *text = NULL;
     if (asprintf(&text,
                  "%%s = input %s; %%t = input f32; %%p = parameter; %%y = %%s %c %%t + %%p; "

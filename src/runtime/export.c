@@ -224,7 +224,7 @@ static fpjit_status keep_program(exporter *e, const char *name, const char *sour
     exported_program *made = calloc(1, sizeof *made + length), **place = &e->programs;
     if (!made)
         return FAIL_MEMORY(error);
-    memcpy(made->name, name, strlen(name));
+    memcpy(made->name, name, strlen(name) + 1);
     memcpy(made->text, source, made->length = length);
     process_lock();
     while (*place && strcmp((*place)->name, name) != 0)

@@ -40,6 +40,7 @@ static bool repeats_request(const bundle_entry *a, const bundle_entry *b)
 static const exported_kernel **list_kernels(export_writer *w, uint32_t *count)
 {
     const exported_kernel **kept = NULL;
+    *count = 0;
     for (const exported_kernel *k = w->all.kernels; k; k = k->next) {
         bool is_stale = false;
         for (uint32_t i = 0; i < *count && !is_stale; i++)

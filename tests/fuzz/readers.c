@@ -1,9 +1,9 @@
 /* libFuzzer targets for all that reads users' bytes. $FUZZ_READER names one. Whatever is accepted
  * must also hold together: it prints and parses back to itself, or its planes lie in its file. */
+#include "readers.h"
+
 #include "files/storage.h"
 #include "os/disk_cache.h"
-#include "os/object.h"
-#include "runtime/bundle.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,12 +11,6 @@
 #include <unistd.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length);
-
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
 
 static char *terminated(const char *data, size_t length)
 {
@@ -153,44 +147,6 @@ static void read_cache_entry(const char *data, size_t length)
 }
 
 /* It is loaded, and never called. */
-static void read_object(const char *data, size_t length)
-{
-    for (size_t functions = 1; functions < 4; functions++) {
-        loaded_object o = {0};
-        if (object_load(data, length, length % 2 ? NULL : "table", functions, &o,
-                        &(fpjit_error){0}) == FPJIT_OK)
-            require((uintptr_t)o.table - (uintptr_t)o.memory < o.bytes &&
-                    *(const uintptr_t *)o.table - (uintptr_t)o.memory < o.bytes);
-        object_unload(&o);
-    }
-}
-
-/* Its size, fingerprint and checksum are put right first, or no change would get past them. */
-static void read_bundle(const char *data, size_t length)
-{
-    static const char program[] = "%x = input f32; %y = gemm %x, %x; output %y";
-    bundle_header *header = malloc(length + sizeof *header);
-    require(header);
-    memcpy(header, data, length);
-    size_t start = offsetof(bundle_header, target_count);
-    header->bytes = length;
-    memcpy(header->fingerprint, source_fingerprint, sizeof header->fingerprint);
-    header->checksum =
-        digest_extend((digest){0}, (char *)header + start, length > start ? length - start : 0);
-    fpjit_context *context = NULL;
-    fpjit_graph *graph = NULL;
-    fpjit_kernel *kernel = NULL;
-    fpjit_context_options options = {sizeof options, 1, .no_disk_cache = true, .bundle = header,
-                                     .bundle_bytes = length};
-    if (fpjit_context_create(&options, &context, &(fpjit_error){0}) == FPJIT_OK &&
-        fpjit_graph_parse(program, sizeof program - 1, &graph, NULL) == FPJIT_OK)
-        fpjit_prepare(context, graph, NULL, &kernel, &(fpjit_error){0});
-    fpjit_kernel_free(kernel);
-    fpjit_graph_free(graph);
-    fpjit_context_free(context);
-    free(header);
-}
-
 static void read_tuning_table(const char *data, size_t length)
 {
     fpjit_context *context = NULL;

@@ -98,7 +98,7 @@ def test_a_damaged_or_newer_folder_is_an_error(tmp_path):
         with pytest.raises(kind, match=r"conversion|lack its codes"):
             load()
     config = json.loads((tmp_path / "saved/config.json").read_text())
-    config["quantization_config"]["version"] = 2
+    config["quantization_config"]["version"] = 3
     (tmp_path / "saved/config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match="needs a newer fpjit"):
         load()

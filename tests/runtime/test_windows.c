@@ -77,8 +77,9 @@ Test(windows, a_slice_has_its_part_of_the_values_or_is_refused)
         for (int turn = 0; turn < (is_on_gpu() ? 20 : 300); turn++) {
             int grain = turn % 2 ? 16 : 1 << roll(&d, 0, 3), steps = SIDE / grain;
             int top = roll(&d, 0, steps - 1), left = roll(&d, 0, steps - 1);
-            extent start = {top * grain, left * grain},
-                   size = {roll(&d, 1, steps - top) * grain, roll(&d, 1, steps - left) * grain};
+            extent start = {top * (int64_t)grain, left * (int64_t)grain},
+                   size = {roll(&d, 1, steps - top) * (int64_t)grain,
+                           roll(&d, 1, steps - left) * (int64_t)grain};
             fpjit_status status = cut(t, start, size, &piece);
             refused += status == FPJIT_ERROR_SHAPE;
             if (status == FPJIT_ERROR_SHAPE && grain < 16)
@@ -103,11 +104,11 @@ Test(windows, writing_a_slice_changes_nothing_else)
     fpjit_tensor t = integers("mxfp4", 6, 128), x = integers("f32", 2, 64), piece;
     double *expected = values_of(t), *written = values_of(x);
     for (int row = 0; row < 2; row++)
-        memcpy(expected + (3 + row) * 128 + 32, written + row * 64, 64 * sizeof *written);
+        memcpy(expected + (3 + row) * 128L + 32, written + row * 64L, 64 * sizeof *written);
     OK(cut(t, (extent){3, 32}, (extent){2, 64}, &piece));
     OK(fpjit_quantize(context, &x, &piece, NULL, &error));
     double *found = values_of(t);
-    expect_numbers(found, expected, 6 * 128, "the whole");
+    expect_numbers(found, expected, 6L * 128, "the whole");
     free(found);
     free(expected);
     free(written);
@@ -216,9 +217,9 @@ Test(windows, heads_read_a_growing_cache_through_one_kernel)
 {
     enum { HEADS = 4, SIZE = 64, CAPACITY = 70 };
     static const int32_t shared[HEADS] = {0, 0, 1, 1};
-    fpjit_tensor inputs[] = {integers("bf16", 3, HEADS * SIZE),
-                             integers("mxfp4", CAPACITY, 2 * SIZE)};
-    fpjit_tensor y = integers("f32", HEADS * 3, CAPACITY), held;
+    fpjit_tensor inputs[] = {integers("bf16", 3, (int64_t)HEADS * SIZE),
+                             integers("mxfp4", CAPACITY, 2L * SIZE)};
+    fpjit_tensor y = integers("f32", (int64_t)HEADS * 3, CAPACITY), held;
     fpjit_window windows[] = {{.columns = SIZE, .column_step = SIZE},
                               {CAPACITY, SIZE, 0, SIZE, indexes_on_device(shared, HEADS, &held)},
                               {3, CAPACITY, 3}};
@@ -243,10 +244,10 @@ Test(windows, indexes_choose_among_experts_prepacked_or_not)
     static const char *const specs[] = {"mxfp4", "mx6"};
     for (int turn = 0; turn < 6; turn++) {
         int rows = turn % 3 == 2 ? 40 : 1;
-        fpjit_tensor w = integers(specs[turn / 3], EXPERTS * N, K),
-                     y = integers("f32", TOKENS * rows, N), held;
+        fpjit_tensor w = integers(specs[turn / 3], (int64_t)EXPERTS * N, K),
+                     y = integers("f32", (int64_t)TOKENS * rows, N), held;
         fpjit_prepacked *owner = NULL;
-        fpjit_tensor inputs[] = {integers("bf16", TOKENS * rows, K),
+        fpjit_tensor inputs[] = {integers("bf16", (int64_t)TOKENS * rows, K),
                                  turn % 3 ? prepack(w, &owner) : w};
         fpjit_window windows[] = {{rows, 0, rows},
                                   {N, 0, N, 0, indexes_on_device(chosen, TOKENS, &held)},
@@ -274,9 +275,10 @@ Test(windows, a_batch_of_several_passes_equals_its_members_one_by_one)
                                   "%s = gemm(cast(%q, e4m3:block=tensor), %k.T) / 256\n"
                                   "%y = gemm(exp(%s - block_max(%s, row)), %k); output %y";
     enum { HEADS = 3, SIZE = 32 };
-    fpjit_tensor inputs[] = {integers("f32", HEADS * 5, SIZE), integers("f32", 19, HEADS * SIZE)};
-    fpjit_tensor y = integers("f32", 5, HEADS * SIZE), alone = integers("f32", 5, HEADS * SIZE),
-                 parts[3];
+    fpjit_tensor inputs[] = {integers("f32", (int64_t)HEADS * 5, SIZE),
+                             integers("f32", 19, (int64_t)HEADS * SIZE)};
+    fpjit_tensor y = integers("f32", 5, (int64_t)HEADS * SIZE),
+                 alone = integers("f32", 5, (int64_t)HEADS * SIZE), parts[3];
     fpjit_window across = {.columns = SIZE, .column_step = SIZE},
                  windows[] = {{5, 0, 5}, across, across};
     fpjit_batch batch = {sizeof batch, HEADS, windows, windows + 2};
@@ -284,14 +286,14 @@ Test(windows, a_batch_of_several_passes_equals_its_members_one_by_one)
     fpjit_kernel *kernel = prepare(program, &a);
     OK(fpjit_call(context, kernel, &a, &error));
     for (int head = 0; head < HEADS; head++) {
-        OK(cut(inputs[0], (extent){5 * head}, (extent){5, SIZE}, &parts[0]));
-        OK(cut(inputs[1], (extent){0, SIZE * head}, (extent){19, SIZE}, &parts[1]));
-        OK(cut(alone, (extent){0, SIZE * head}, (extent){5, SIZE}, &parts[2]));
+        OK(cut(inputs[0], (extent){5L * head}, (extent){5, SIZE}, &parts[0]));
+        OK(cut(inputs[1], (extent){0, (int64_t)SIZE * head}, (extent){19, SIZE}, &parts[1]));
+        OK(cut(alone, (extent){0, (int64_t)SIZE * head}, (extent){5, SIZE}, &parts[2]));
         OK(fpjit_call(context, kernel, &(fpjit_arguments){sizeof a, parts, parts + 2, 2, 1},
                       &error));
     }
     double *found = values_of(y), *expected = values_of(alone);
-    expect_numbers(found, expected, 5 * HEADS * SIZE, "attention");
+    expect_numbers(found, expected, 5L * HEADS * SIZE, "attention");
     free(found);
     free(expected);
     fpjit_kernel_free(kernel);
@@ -344,7 +346,8 @@ Test(windows, a_gather_reads_rows_of_plain_and_prepacked_tables)
         OK(fpjit_gather(context, &table, indexes, &y, NULL, &error));
         double *whole = values_of(w), *found = values_of(y);
         for (size_t k = 0; k < COUNT_OF(tokens); k++)
-            expect_numbers(found + k * COLUMNS, whole + tokens[k] * COLUMNS, COLUMNS, specs[i / 2]);
+            expect_numbers(found + k * COLUMNS, whole + (int64_t)tokens[k] * COLUMNS, COLUMNS,
+                           specs[i / 2]);
         free(whole);
         free(found);
         fpjit_prepacked_free(owner);
@@ -420,8 +423,8 @@ Test(windows, no_smaller_shape_needs_a_larger_workspace)
     static const char *const programs[] = {
         LAYER,
         "%x = input bf16; %w = input mxfp4; %y = gemm cast(%x, int8:block=32), %w.T; output %y",
-        "%x = input bf16; %w = input mxfp4; %s = gemm %x, %w.T\n"
-        "%y = cast(gemm(%s - block_max(%s, row), %w), nvfp4); output %y"};
+        ("%x = input bf16; %w = input mxfp4; %s = gemm %x, %w.T\n"
+         "%y = cast(gemm(%s - block_max(%s, row), %w), nvfp4); output %y")};
     dice d = {3};
     for (size_t i = 0; i < 2 * COUNT_OF(programs); i++) {
         fpjit_tensor inputs[] = {tensor_on("bf16", i % 2 ? 1 : 512, 1024, NULL, NULL),

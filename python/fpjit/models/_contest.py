@@ -128,7 +128,7 @@ class Contest:
         """Layers that a server fuses need one spec."""
         siblings = siblings_of(self.weights)
         firsts = [self.weights.index(siblings[w][0] if self.layout else w) for w in self.weights]
-        groups = torch.tensor(firsts).unique(return_inverse=True)[1]
+        groups = torch.unique(torch.tensor(firsts), return_inverse=True)[1]
         sums = (x.new_zeros(len(x), len({*firsts})).index_add(1, groups, x) for x in (kls, bits))
         rows = choose_plan(next(sums), next(sums), most_bits)
         return [rows[group] for group in groups]

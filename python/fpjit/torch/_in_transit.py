@@ -29,7 +29,9 @@ class InTransit(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, codes: QTensor, dtype: torch.dtype) -> "InTransit":
-        made = Tensor._make_wrapper_subclass(cls, codes.shape, dtype=dtype, device=codes.device)
+        made = Tensor._make_wrapper_subclass(
+            cls, codes.shape, dtype=dtype, device=torch.device(codes.device)
+        )
         made.codes = codes
         return made
 

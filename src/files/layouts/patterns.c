@@ -47,9 +47,12 @@ static pcre2_code *compiled(patterns *all, const char *pattern, fpjit_error *err
 bool pattern_matches(patterns **cache, const char *pattern, const char *name, bool *matches,
                      fpjit_error *error)
 {
-    if (!*cache && (*cache = malloc(sizeof **cache)))
-        **cache = (patterns){json_object(), NULL, pcre2_match_data_create(1, NULL),
-                             pcre2_match_context_create(NULL)};
+    if (!*cache) {
+        *cache = malloc(sizeof **cache);
+        if (*cache)
+            **cache = (patterns){json_object(), NULL, pcre2_match_data_create(1, NULL),
+                                 pcre2_match_context_create(NULL)};
+    }
     patterns *all = *cache;
     if (!all || !all->indexes || !all->match || !all->limits)
         return REFUSE_MEMORY(error);

@@ -342,6 +342,7 @@ static void compute_block(gemm_thread *t, window block)
     panel_nest(&t->totals, block, false);
 }
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): what threads write has its own line.
 typedef struct shared_gemm {
     const execution *run;
     const cpu_step *steps;

@@ -97,8 +97,8 @@ static int64_t buffer_bound(const buffer *b, scope_limit scope)
 {
     extent granule = extent_flipped(b->granule, b->flipped);
     /* Blocks that are cut at either end, and the padding. */
-    extent spare = {granule.rows - 1 + 2 * (b->block.rows != 1),
-                    granule.columns - 1 + 2 * (b->block.columns != 1)};
+    extent spare = {granule.rows - 1 + 2L * (b->block.rows != 1),
+                    granule.columns - 1 + 2L * (b->block.columns != 1)};
     extent most = {divide_down(scope.sides.rows, b->block.rows),
                    divide_down(scope.sides.columns, b->block.columns)};
     int64_t inner = divide_down(divide_down(scope.elements, b->block.rows), b->block.columns);

@@ -45,7 +45,7 @@ static int64_t prefetch_distance(const walker *w, const view *plane, const buffe
 {
     extent strides = extent_flipped(plane->strides, b->flipped);
     /* The hardware sees no stream in short rows with gaps, such as one head's in a cache. */
-    if (w->area.columns * plane->bits <= 8 * LONGEST_GAPPED_ROW &&
+    if (w->area.columns * plane->bits <= 8L * LONGEST_GAPPED_ROW &&
         strides.rows > 2 * w->area.columns * plane->bits)
         return GAPPED_ROWS_AHEAD * strides.rows / 8;
     if (w->region.columns < w->area.columns)

@@ -53,7 +53,8 @@ workspace_needs steps_measure(const fpjit_kernel *kernel, const extent *shapes, 
         saturating_multiply(apart, member_bytes));
     /* The last line lets the start be aligned. */
     workspace_needs needs = {saturating_add(bytes, CACHE_LINE), most.bytes, together};
-    if (apart > 1 && (together == 1 || members % all == 0 || members >= MEMBERS_A_THREAD * all)) {
+    if (apart > 1 &&
+        (together == 1 || members % all == 0 || members >= (int64_t)MEMBERS_A_THREAD * all)) {
         needs.threads = apart;
         needs.member_bytes = member_bytes;
     }

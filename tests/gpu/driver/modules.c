@@ -64,6 +64,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule loaded, const char *
     return CUDA_ERROR_NOT_FOUND;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the signature is the driver's.
 CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule loaded, const char *name)
 {
     BEGIN(NEEDS_NO_CAPTURE);

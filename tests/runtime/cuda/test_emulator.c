@@ -150,7 +150,7 @@ Test(emulator, counts_bank_conflicts)
     cr_expect_eq(conflicts_of(word, 8), 1);
     cr_expect_eq(conflicts_of(word, 128), 31);
     cr_expect_eq(conflicts_of(piece, 16), 0);
-    cr_expect_eq(conflicts_of(piece, 128), 4 * 7);
+    cr_expect_eq(conflicts_of(piece, 128), 4L * 7);
 }
 
 #define FILL_TILE "shl.b32 %r1, %r0, 3; st.shared.v2.u32 [%r1], {%r0, %r0};"
