@@ -100,8 +100,8 @@ static void check_tensors(const char *path, const char *raw_spec)
         }
         /* With no compiler, each plane goes as far as its first kernel, which checks its buffers.
          */
-        for (part p = PART_CODES; p < PART_COUNT && tensor_is_scattered(t) && !t->storage->blocks;
-             p++) {
+        bool has_planes = t->storage && tensor_is_scattered(t) && !t->storage->blocks;
+        for (part p = PART_CODES; p < PART_COUNT && has_planes; p++) {
             size_t bytes = part_plane(&t->view, p)->bytes;
             uint8_t *plane = bytes ? malloc(bytes) : NULL;
             if (plane)
