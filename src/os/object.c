@@ -84,10 +84,12 @@ static size_t place_sections(linker *l, bool of_code, size_t used)
 
 static fpjit_status copy_sections(linker *l, fpjit_error *error)
 {
-    l->code_bytes = place_sections(l, true, 0);
+    /* A caller built with -fsanitize=function reads the bytes before a function. */
+    enum { LEADING_BYTES = 64 };
+    l->code_bytes = place_sections(l, true, LEADING_BYTES);
     l->code_pages_bytes = (size_t)round_up((int64_t)l->code_bytes, sysconf(_SC_PAGESIZE));
     size_t bytes = place_sections(l, false, l->code_pages_bytes);
-    if (bytes == 0 || bytes > LARGEST_IMAGE)
+    if (bytes > LARGEST_IMAGE)
         return DAMAGED(error, "it would take %zu bytes of memory", bytes);
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)

@@ -80,7 +80,10 @@ bool layer_set_group(stored_layer *l, int64_t group, fpjit_error *error)
     l->block_rows = 1;
     l->block_columns = group == -1 ? FPJIT_WHOLE : group;
     return group == -1 || (group > 0 && group <= LARGEST_BLOCK) ||
-           REFUSE(error, "its config has no size of a group, but %" PRId64, group);
+           REFUSE(
+               error,
+               "its config has no size of a group: that must be -1, or a whole number from 1 to %d",
+               LARGEST_BLOCK);
 }
 
 bool read_block(const json_t *sides, int64_t *rows, int64_t *columns, fpjit_error *error)
