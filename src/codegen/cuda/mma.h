@@ -1,4 +1,4 @@
-/* A product on the tensor cores, as templates/feed.cu, sums.cu, mma.cu, narrow.cu and wgmma.cu need
+/* A product on the tensor cores, as the skeletons' templates need
  * it. The instruction's first operand is called x, and its second y. */
 #ifndef FPJIT_CODEGEN_CUDA_MMA_H
 #define FPJIT_CODEGEN_CUDA_MMA_H

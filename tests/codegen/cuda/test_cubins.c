@@ -190,7 +190,7 @@ Test(cubins, only_pairs_that_need_no_rounding_get_the_tensor_cores)
     expect_choice(bf16_by_bf16, "sm_75", "tiled");
     expect_choice(bf16_by_bf16, "sm_90", "mma");
     expect_choice((product){"bf16", "mxfp4", 1}, "sm_90a", "mma:tile=16x");
-    static const char *const narrow[] = {"mxfp4", "if4", "q4_0",
+    static const char *const narrow[] = {"mxfp4", "if4", "q4_0", "iq4_nl",
                                          "table:values=(-1,0,0.375,2),block=64"};
     for (size_t i = 0; i < COUNT_OF(narrow); i++)
         expect_choice((product){"bf16", narrow[i], 1, true}, "sm_90a", "narrow:tile=16x");
