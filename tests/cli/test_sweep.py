@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -294,7 +295,13 @@ def test_a_terminal_sees_progress(fpjit, model):
     subprocess.run(
         [fpjit.path, "sweep", "in.safetensors", *FEW], stdout=subprocess.DEVNULL, stderr=theirs
     )
-    shown = os.read(ours, 4096)
+    os.close(theirs)
+    shown = b""
+    # One read may give only a part. After the last, a terminal whose other end is closed fails.
+    with contextlib.suppress(OSError):
+        while part := os.read(ours, 4096):
+            shown += part
+    os.close(ours)
     assert b"sweep: 0%" in shown and shown.count(b"sweep: ") > 1 and shown.endswith(b"\r\033[K")
 
 
