@@ -1,5 +1,5 @@
-/* A product on the tensor cores, as the skeletons' templates need
- * it. The instruction's first operand is called x, and its second y. */
+/* A product on the tensor cores, as the skeletons' templates need it. The instruction's first
+ * operand is called x, and its second y. */
 #ifndef FPJIT_CODEGEN_CUDA_MMA_H
 #define FPJIT_CODEGEN_CUDA_MMA_H
 

@@ -340,12 +340,13 @@ void schedule_choose(cuda_step *step, bool has_short_rows, arena *scratch)
     at.is_bound_by_rounding &= !transposes;
     double least_cost = INFINITY;
     int64_t longest = has_runs ? LONGEST_SIDE : 1;
-    for (int64_t rows = 1; rows <= longest; rows *= 2)
-        for (int64_t columns = 1;
-             columns <= longest << (has_runs && at.is_bound_by_rounding && rows == 1) &&
-             rows * columns <= LARGEST_PATCH;
+    for (int64_t rows = 1; rows <= longest; rows *= 2) {
+        /* One long row can hold a whole block, whose scale is then worked out once. */
+        int64_t widest = has_runs && at.is_bound_by_rounding && rows == 1 ? 2 * longest : longest;
+        for (int64_t columns = 1; columns <= widest && rows * columns <= LARGEST_PATCH;
              columns *= 2)
             try_patch(&at, (extent){rows, columns}, &step->schedule, &least_cost);
+    }
     assert(isfinite(least_cost) && "the planner leaves room for a patch of 8 x 8");
     step->shared_bytes = schedule_exchanges(step, &step->schedule, at.exchanges);
 

@@ -255,22 +255,17 @@ static bool fill_in(const gemm_case *product, gemm_schedule *s)
 }
 
 /* wgmma reads y once for each 64 lines of x, and x once in all, so y should have more lines. If the
- * feeders must decode y, it should have fewer. */
-static bool is_lopsided(const gemm_case *product, const gemm_schedule *s)
+ * feeders must decode y, it should have fewer. On mma.sync, zero points need sums of lines too,
+ * which with 64 others take all the registers. */
+static bool is_well_shaped(const gemm_case *product, const gemm_schedule *s)
 {
     mma_layout made;
-    if (!is_kind(s, MMA_WARPGROUPS) || lay_out(product, s, &made, NULL) != FPJIT_OK)
+    if (lay_out(product, s, &made, NULL) != FPJIT_OK)
         return false;
     const mma_supply *x = &made.supplies[made.x], *y = &made.supplies[!made.x];
-    return y->route == ROUTE_DIRECT ? x->lines > y->lines : x->lines < y->lines;
-}
-
-/* On mma.sync, zero points need sums of lines too, which with 64 others take all the registers. */
-static bool is_crowded(const gemm_case *product, const gemm_schedule *s)
-{
-    mma_layout made;
-    return is_kind(s, MMA_SYNC) && lay_out(product, s, &made, NULL) == FPJIT_OK &&
-           mma_takes_off_zeros(&made.numerics) && made.registers >= 64;
+    if (is_kind(s, MMA_WARPGROUPS))
+        return y->route == ROUTE_DIRECT ? x->lines <= y->lines : x->lines >= y->lines;
+    return !(is_kind(s, MMA_SYNC) && mma_takes_off_zeros(&made.numerics) && made.registers >= 64);
 }
 
 /* Smaller tiles, until there are enough blocks. If none is legal, larger ones may hold the unit. */
@@ -288,7 +283,7 @@ static bool choose_tile(const gemm_case *product, gemm_schedule *s)
         int64_t blocks = count_blocks(product, pair_of(*tile)) *
                          (is_kind(s, MMA_NARROW) ? next.settings[KNOB_LAST].value : 1);
         if (is_legal && !overshoots(product, pair_of(*tile)) && blocks >= BUSY_BLOCKS &&
-            !is_lopsided(product, s) && !is_crowded(product, s))
+            is_well_shaped(product, s))
             break;
     }
     return has_legal;
