@@ -256,8 +256,7 @@ static void print_op(const emitter *e, int index)
 
 static void print_barrier(const emitter *e)
 {
-    print_line(e->out, "%s();",
-               e->step->gemm && e->step->gemm->mma ? "factors::meet" : "__syncthreads");
+    print_line(e->out, "%s();", step_layout(e->step) ? "factors::meet" : "__syncthreads");
 }
 
 static bool ends_phase(const emitter *e, int index)
@@ -403,7 +402,7 @@ static void send_tables(const emitter *e)
 /* Blocks that wait at barriers need company, if registers and shared memory allow it. */
 static int least_blocks(const cuda_step *step, const cuda_target *target)
 {
-    const mma_layout *made = step->gemm && step->gemm->mma ? &step->gemm->mma->layout : NULL;
+    const mma_layout *made = step_layout(step);
     if (!made)
         return step->gemm || step->schedule.threads > GEMM_THREADS ? 2 : 0;
     if (made->shape.kind == MMA_NARROW)

@@ -106,6 +106,9 @@ static inline int mma_variant(const mma_layout *made)
            (n->bits == 8 ? 2 + n->sums_integers : n->sides[GEMM_A].type == MMA_BF16);
 }
 
+/* NULL unless the step has a product on the tensor cores. */
+const mma_layout *step_layout(const cuda_step *step);
+
 /* How many thread blocks of a narrow kernel a multiprocessor is sure to hold. */
 int mma_resident_blocks(const mma_layout *made, int shared_bytes, const cuda_target *target);
 

@@ -155,10 +155,14 @@ static cuda_gemm *build_gemm(step_builder *b, const gemm_schedule *schedule)
     return gemm;
 }
 
+const mma_layout *step_layout(const cuda_step *step)
+{
+    return step->gemm && step->gemm->mma ? &step->gemm->mma->layout : NULL;
+}
+
 int step_threads(const cuda_step *step)
 {
-    return step->gemm && step->gemm->mma ? step->gemm->mma->layout.shape.threads
-                                         : step->schedule.threads;
+    return step_layout(step) ? step_layout(step)->shape.threads : step->schedule.threads;
 }
 
 /* ---- Passes ---- */

@@ -40,11 +40,6 @@ typedef struct tensor_maps {
     uint32_t is_mapped[2];
 } tensor_maps;
 
-static const mma_layout *layout_of(const cuda_step *step)
-{
-    return step->gemm && step->gemm->mma ? &step->gemm->mma->layout : NULL;
-}
-
 static int64_t depth_of(const cuda_step *step, const extent *shapes)
 {
     return step->gemm ? frame_shape(&step->terms, shapes).columns : 0;
@@ -53,11 +48,11 @@ static int64_t depth_of(const cuda_step *step, const extent *shapes)
 /* The work of a tensor-core skeleton: tiles of the result, and of K. */
 static extent count_tiles(const cuda_step *step, const extent *shapes)
 {
-    extent tile = {step->schedule.region.rows * layout_of(step)->slices,
+    extent tile = {step->schedule.region.rows * step_layout(step)->slices,
                    step->schedule.region.columns};
     extent tiles = extent_grid(frame_shape(&step->frame, shapes), tile);
     return (extent){saturating_multiply(tiles.rows, tiles.columns),
-                    max64(1, divide_up(depth_of(step, shapes), layout_of(step)->depth))};
+                    max64(1, divide_up(depth_of(step, shapes), step_layout(step)->depth))};
 }
 
 /* At most. It is 0 if each thread block takes one whole tile, as in a batch, whose members fill the
@@ -65,7 +60,7 @@ static extent count_tiles(const cuda_step *step, const extent *shapes)
 static int64_t count_stripes(const fpjit_kernel *kernel, const cuda_step *step,
                              const extent *shapes)
 {
-    const mma_layout *made = layout_of(step);
+    const mma_layout *made = step_layout(step);
     if (!made || made->shape.split == 1 || kernel->takes_batches)
         return 0;
     const cuda_kernel *own = cuda_state(kernel);
@@ -86,7 +81,7 @@ static int64_t stripe_bytes(const fpjit_kernel *kernel, const extent *shapes)
     int64_t most = 0;
     for (const cuda_step *step = program->steps; step < program->steps + program->step_count;
          step++) {
-        const mma_layout *made = layout_of(step);
+        const mma_layout *made = step_layout(step);
         int64_t stripes = count_stripes(kernel, step, shapes);
         if (stripes)
             most = max64(most, counter_bytes(stripes) + 2 * stripes * made->shape.tile.rows *
@@ -197,7 +192,7 @@ static fpjit_status describe_tiles(const launcher *l, const cuda_step *step, lau
 {
     const fpjit_kernel *kernel = l->run->kernel;
     extent tiles = count_tiles(step, l->run->shapes);
-    mma_skeleton kind = layout_of(step)->shape.kind;
+    mma_skeleton kind = step_layout(step)->shape.kind;
     int64_t all = saturating_multiply(tiles.rows, tiles.columns),
             stripes = count_stripes(kernel, step, l->run->shapes);
     if (max64(tiles.columns, kind == MMA_NARROW ? all : tiles.rows) > INT32_MAX)
@@ -235,7 +230,7 @@ static fpjit_status describe_launch(const launcher *l, const cuda_step *step, la
         made->planes[i].strides = (extent){strides.rows / 8, strides.columns / 8};
     }
 
-    if (layout_of(step))
+    if (step_layout(step))
         return describe_tiles(l, step, made, error);
     extent regions = extent_grid(made->sizes.shape, step->schedule.region);
     regions.rows += made->sizes.tail_columns > 0;
@@ -322,7 +317,7 @@ static fpjit_status launch_step(const launcher *l, int index, launch *made, fpji
            l->run->words, sizeof l->run->words);
     tensor_maps maps;
     TRY(map_operands(l, step, made, &maps, error));
-    void *last = layout_of(step) && layout_of(step)->shape.kind == MMA_NARROW
+    void *last = step_layout(step) && step_layout(step)->shape.kind == MMA_NARROW
                      ? (void *)&made->stripes
                      : &maps;
     return kernel->takes_batches

@@ -220,10 +220,10 @@ fpjit_status probes_export(const compilation *job, fpjit_error *error)
     const cuda_program *program = &cuda_state(job->kernel)->program;
     for (const cuda_step *step = program->steps; step < program->steps + program->step_count;
          step++) {
-        if (!step->gemm || !step->gemm->mma)
+        if (!step_layout(step))
             continue;
         probe p = {job->context, {FPJIT_CUDA}};
-        fpjit_status status = export_probe(&p, job->target_name, &step->gemm->mma->layout, error);
+        fpjit_status status = export_probe(&p, job->target_name, step_layout(step), error);
         probe_free(&p);
         TRY(status);
     }

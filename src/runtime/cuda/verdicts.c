@@ -108,7 +108,7 @@ fpjit_status verdicts_require(fpjit_context *context, const fpjit_kernel *kernel
     const cuda_program *program = &cuda_state(kernel)->program;
     for (const cuda_step *step = program->steps; step < program->steps + program->step_count;
          step++)
-        if (step->gemm && step->gemm->mma)
-            TRY(require_variant(context, kernel, &step->gemm->mma->layout, error));
+        if (step_layout(step))
+            TRY(require_variant(context, kernel, step_layout(step), error));
     return FPJIT_OK;
 }
